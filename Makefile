@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+SOURCE := cli daemon handlers layouts schemas storage systemd
+# The editable install links each source file, so it is redone when the set of files changes.
+STAMP := .venv/installed-$(shell (cat pyproject.toml; find $(SOURCE) -type f ! -name '*.pyc' | sort) | cksum | cut -d' ' -f1)
+
+.PHONY: test check demo torture bench schemas install
+
+test: $(STAMP)
+	$(BIN)/pytest -n 2
+
+check: $(STAMP)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict $(SOURCE)
+
+demo: $(STAMP)
+	$(BIN)/python docs/demo.py
+
+torture: $(STAMP)
+	$(BIN)/python tests/torture $(ARGS)
+
+bench: $(STAMP)
+	$(BIN)/python benchmarks $(ARGS)
+
+schemas: $(STAMP)
+	$(BIN)/python -m runclerk.schemas.publish schemas
+
+install: $(STAMP)
+
+$(STAMP):
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]' --config-settings editable_mode=strict
+	rm -f .venv/installed-*
+	touch $@

@@ -1,0 +1,77 @@
+"""What can go wrong, and how each kind is reported."""
+
+import errno
+from typing import NamedTuple
+
+
+class RunclerkError(Exception):
+    """Ends a command with one line and an exit code."""
+
+    exit_code = 1
+
+
+class UsageError(RunclerkError):
+    """Bad arguments or settings."""
+
+    exit_code = 2
+
+
+class NoDaemonError(RunclerkError):
+    exit_code = 3
+
+    def __init__(self) -> None:
+        super().__init__("no daemon is running; start one with `runclerk watch` or `runclerk service install`")
+
+
+class Finding(NamedTuple):
+    """Something that runclerk will not settle by itself."""
+
+    code: str
+    path: str
+    message: str
+    fix: str
+
+
+FAILURES = frozenset({
+    "disk-full", "read-only", "io-error", "permission-denied", "watch-limit", "owned-elsewhere", "not-a-folder",
+    "not-a-file", "hard-linked", "not-owner", "git-failed", "bad-journal", "internal-error",
+})  # fmt: skip
+"""Codes that mean runclerk could not do its work. Some show only when it really writes."""
+
+
+class Problem(RunclerkError):
+    """Stops one job on one run, and becomes a finding."""
+
+    def __init__(self, code: str, path: str, message: str, fix: str) -> None:
+        super().__init__(f"{path}: {message}. {fix}")
+        self.finding = Finding(code, path, message, fix)
+
+
+class Busy(RunclerkError):
+    """Someone else is at work on a file. The job is tried again shortly."""
+
+
+class Cancelled(Exception):
+    """Long work gave way to a pause or a stop."""
+
+
+_NO_SPACE = ("disk-full", "Free some space; runclerk retries by itself.")
+_NO_ACCESS = (
+    "permission-denied",
+    "Give the user that runs runclerk access to it; runclerk retries by itself.",
+)
+_CURES = {
+    errno.ENOSPC: _NO_SPACE,
+    errno.EDQUOT: _NO_SPACE,
+    errno.EACCES: _NO_ACCESS,
+    errno.EPERM: _NO_ACCESS,
+    errno.EROFS: ("read-only", "Mount it read-write; runclerk retries by itself."),
+    errno.EXDEV: ("io-error", "Keep a workspace and all its runs on one file system."),
+}
+
+
+def finding_for(error: OSError, path: str, doing: str) -> Finding:
+    """Describe a failed system call, e.g. `cannot write the manifest: No space left on device`."""
+    fallback = ("io-error", "Check the file and its disk; runclerk retries by itself.")
+    code, fix = _CURES.get(error.errno or 0, fallback)
+    return Finding(code, path, f"cannot {doing}: {error.strerror or error}", fix)

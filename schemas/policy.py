@@ -1,0 +1,44 @@
+"""The settings in force for one workspace, and the shape of a custom layout."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Policy:
+    """These defaults, overlaid by the layout's, then `[defaults]`, then the root's. Durations are seconds."""
+
+    progress_quiet: float = 10
+    relocate_after: float = 60
+    compress_after: float = 14 * 86400
+    compress_schedule: str = "17 3 * * *"
+    rescan_every: float = 600
+    poll_every: float = 2
+    stale_after: float = 7 * 86400
+    ignore: tuple[str, ...] = ()
+    language: str = "en"
+    event_grammars: tuple[str, ...] = ("ralph", "key-value")
+    event_patterns: tuple[str, ...] = ()
+    lease: bool = True
+    roll_stream_log: bool = False
+    manifest: bool = True
+    events: bool = True
+    overview: bool = True
+    relocate: bool = True
+    compress: bool = True
+
+
+@dataclass(frozen=True)
+class CustomShape:
+    """A `[layouts.<name>]` table."""
+
+    name: str
+    runs: str = "*"
+    workspace: str | None = None
+    state_file: str | None = None
+    state_field: str = "status"
+    title_field: str = "title"
+    finished_values: tuple[str, ...] = ()
+    active_values: tuple[str, ...] = ()
+    marker_file: str | None = None
+    completed_folder: str | None = None
+    output_patterns: tuple[str, ...] = ()

@@ -1,0 +1,63 @@
+"""Words for durations, sizes and times, and users' text made safe to show."""
+
+import re
+import time
+from collections.abc import Iterable
+
+# Controls, line separators, direction overrides, and the surrogates that stand for undecodable bytes.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_AMOUNT = r"(\d+(?:\.\d+)?)\s*(ms|s|m|h|d|w)\s*"
+
+
+def printable(text: str) -> str:
+    r"""Spell out what a terminal would act on: a newline becomes `\n`, an escape `\x1b`."""
+    return _UNPRINTABLE.sub(_spell, text)
+
+
+def _spell(match: re.Match[str]) -> str:
+    code = ord(match[0])
+    return f"\\x{code - 0xDC00:02x}" if 0xDC80 <= code <= 0xDCFF else ascii(match[0])[1:-1]
+
+
+def nearest(word: str, choices: Iterable[str]) -> str:
+    """The choice most like a mistyped word; empty if there are none."""
+    from difflib import get_close_matches
+
+    return "".join(get_close_matches(word, list(choices), n=1, cutoff=0))
+
+
+def parse_duration(text: str) -> float:
+    """Seconds in `200ms`, `10s`, `14d` or `1h30m`."""
+    spelled = text.strip().lower()
+    if spelled != "0" and not re.fullmatch(f"(?:{_AMOUNT})+", spelled):
+        raise ValueError(f'{text!r} is not a duration; write one such as "200ms", "10s", "5m", "2h" or "14d"')
+    return sum(float(amount) * _UNITS[unit] for amount, unit in re.findall(_AMOUNT, spelled))
+
+
+def duration(seconds: float) -> str:
+    """A duration in its two largest units: `45s`, `3m 20s`, `2d 4h`."""
+    whole = max(0, round(seconds))
+    for large, small in ("dh", "hm", "ms"):
+        count, rest = divmod(whole, int(_UNITS[large]))
+        if count:
+            rest //= int(_UNITS[small])
+            return f"{count}{large} {rest}{small}" if rest else f"{count}{large}"
+    return f"{whole}s"
+
+
+def size(count: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if abs(count) < 1024:
+            return f"{count:.0f} B" if unit == "B" else f"{count:.1f} {unit}"
+        count /= 1024
+    return f"{count:.1f} TiB"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def timestamp(seconds: float) -> str:
+    """RFC 3339 in UTC, with milliseconds."""
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds)) + f".{int(seconds % 1 * 1000):03d}Z"

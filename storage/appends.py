@@ -1,0 +1,58 @@
+"""Appends to files that others may append to as well."""
+
+import os
+from collections import Counter
+from contextlib import suppress
+
+from runclerk.storage.folder import Folder, write_all
+
+_APPEND = os.O_RDWR | os.O_APPEND | os.O_CREAT
+
+
+def end_of(folder: Folder, path: str) -> int:
+    status = folder.stat(path)
+    return status.st_size if status else 0
+
+
+def append_lines(folder: Folder, path: str, lines: bytes) -> None:
+    """Append whole lines, all of them or none, creating the file if need be."""
+    with folder.open_file(path, _APPEND) as descriptor:
+        _append(descriptor, _after_line_end(descriptor, lines))
+
+
+def complete_append(folder: Folder, path: str, lines: bytes, offset: int) -> None:
+    """Finish an append that began at `offset` and may have been cut short, so that it happens once."""
+    with folder.open_file(path, _APPEND) as descriptor:
+        size = os.fstat(descriptor).st_size
+        since = os.pread(descriptor, max(0, size - offset), offset)
+        if offset and since and os.pread(descriptor, 1, offset - 1) != b"\n":
+            since = since.removeprefix(b"\n")
+        if lines in since:
+            return
+        if since and lines.startswith(since):
+            _append(descriptor, lines[len(since) :])
+            return
+        present = Counter(since.splitlines(keepends=True))  # Others have appended too.
+        missing = []
+        for line in lines.splitlines(keepends=True):
+            present[line] -= 1
+            if present[line] < 0:
+                missing.append(line)
+        _append(descriptor, _after_line_end(descriptor, b"".join(missing)))
+
+
+def _after_line_end(descriptor: int, lines: bytes) -> bytes:
+    size = os.fstat(descriptor).st_size
+    return b"\n" + lines if lines and size and os.pread(descriptor, 1, size - 1) != b"\n" else lines
+
+
+def _append(descriptor: int, data: bytes) -> None:
+    size = os.fstat(descriptor).st_size
+    try:
+        write_all(descriptor, data)
+        os.fsync(descriptor)
+    except OSError:
+        with suppress(OSError):
+            if data.startswith(os.pread(descriptor, len(data) + 1, size)):  # Nobody else's bytes follow.
+                os.ftruncate(descriptor, size)
+        raise

@@ -1,0 +1,51 @@
+"""A planned rewrite of a file that others append to, and the effects that go with it."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from runclerk.storage import appends
+from runclerk.storage.sidecar import fingerprint
+from runclerk.storage.site import Site
+
+
+@dataclass(frozen=True)
+class Change:
+    """Turn `old`, the start of the file, into `new`. What has been appended since stays behind it."""
+
+    path: str
+    old: bytes
+    new: bytes
+    log_path: str = ""
+    log: bytes = b""
+    """Lines that reach `log_path` exactly when the rewrite happens."""
+    memo: dict[str, Any] = field(default_factory=dict)
+    whole: bool = False
+    """The change holds only if nothing has been appended."""
+
+    def fits(self, content: bytes) -> bool:
+        return content == self.old if self.whole else content.startswith(self.old)
+
+    def effects(self, site: Site, inode: int) -> dict[str, Any]:
+        """What the journal must know to carry out the rest of this change."""
+        version = {"sha": fingerprint(self.new), "size": len(self.new), "inode": inode}
+        return {
+            "log_path": self.log_path,
+            "log_offset": appends.end_of(site.folder, self.log_path) if self.log else 0,
+            "memo": {**self.memo, "written": {**site.memo.get("written", {}), self.path: version}},
+        }
+
+
+def apply_effects(site: Site, effects: dict[str, Any], log: bytes, *, again: bool) -> None:
+    if log and again:
+        appends.complete_append(site.folder, effects["log_path"], log, effects["log_offset"])
+    elif log:
+        appends.append_lines(site.folder, effects["log_path"], log)
+    with suppress(OSError):  # With the lines logged, the rewrite must go on; the memo is only advice.
+        site.remember(**effects["memo"])
+
+
+def nothing_logged(site: Site, effects: dict[str, Any]) -> bool:
+    """Whether a failed change can simply be abandoned."""
+    path = effects["log_path"]
+    return not path or not site.folder.has_file(path) or appends.end_of(site.folder, path) <= effects["log_offset"]

@@ -1,0 +1,135 @@
+"""Parses JSON, YAML and TOML within limits, and edits JSON without disturbing the rest of it."""
+
+import json
+import re
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+NESTING_LIMIT = 100
+CONTAINER_LIMIT = 500_000
+"""An empty list is two bytes in a file and over sixty in memory."""
+YAML_ALIAS_LIMIT = 100
+YAML_NODE_LIMIT = 100_000
+_CONTAINERS = frozenset({dict, list})
+_SPACE = re.compile(r"[\s,:]*")
+_ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False)
+
+
+def parse(name: str, data: bytes) -> Any:
+    """The document, in the format of the name's ending. Raises ValueError with the cause."""
+    ending = name.rpartition(".")[2].lower()
+    try:
+        if ending in ("yaml", "yml"):
+            document = _parse_yaml(data)
+        elif ending == "toml":
+            import tomllib
+
+            document = tomllib.loads(data.decode("utf-8-sig"))
+        else:
+            if data.count(b"[") + data.count(b"{") > max(CONTAINER_LIMIT, len(data) // 64):
+                raise ValueError(f"it has over {CONTAINER_LIMIT:,} lists and objects")
+            document = json.loads(data)
+        _check_nesting(document)
+    except RecursionError:
+        raise ValueError(f"it nests more than {NESTING_LIMIT} levels deep") from None
+    return document
+
+
+def _check_nesting(document: Any) -> None:
+    level = [document] if type(document) in _CONTAINERS else []
+    for _ in range(NESTING_LIMIT):
+        groups = (item.values() if type(item) is dict else item for item in level)
+        level = [value for group in groups for value in group if type(value) in _CONTAINERS]
+        if not level:
+            return
+    raise RecursionError
+
+
+@cache
+def _yaml_loader() -> Any:
+    import yaml
+
+    class Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+        pass
+
+    # Times stay the strings that were written, since other tools compare them as such.
+    Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: loader.construct_scalar(node))
+    return Loader
+
+
+def _parse_yaml(data: bytes) -> Any:
+    import yaml
+
+    try:
+        # Count first: aliases multiply what a small file stands for, and libyaml recurses without a limit.
+        sizes: dict[str | None, int] = {}
+        opened: list[tuple[str | None, int]] = []
+        nodes = aliases = 0
+        for event in yaml.parse(data, _yaml_loader()):
+            if isinstance(event, yaml.AliasEvent):
+                aliases += 1
+                nodes += sizes.get(event.anchor, YAML_NODE_LIMIT)
+            elif isinstance(event, yaml.ScalarEvent):
+                nodes += 1
+                sizes[event.anchor] = 1
+            elif isinstance(event, yaml.CollectionStartEvent):
+                opened.append((event.anchor, nodes))
+                nodes += 1
+            elif isinstance(event, yaml.CollectionEndEvent):
+                anchor, first = opened.pop()
+                sizes[anchor] = nodes - first
+            if len(opened) > NESTING_LIMIT:
+                raise RecursionError
+            if aliases > YAML_ALIAS_LIMIT or nodes > YAML_NODE_LIMIT:
+                raise ValueError(
+                    f"it has over {YAML_ALIAS_LIMIT} aliases, or stands for over {YAML_NODE_LIMIT:,} values"
+                )
+        return yaml.load(data, _yaml_loader())
+    except yaml.YAMLError as error:
+        raise ValueError(" ".join(str(error).replace('in "<byte string>", ', "at ").split())) from None
+
+
+def encode(text: str) -> bytes:
+    """UTF-8 for JSON text. A file name's undecodable bytes become `\\udcXX` escapes, which read back the same."""
+    return text.encode("utf-8", "backslashreplace")
+
+
+def compact(document: Any) -> str:
+    return _ENCODER.encode(document)
+
+
+def pretty(document: Any) -> bytes:
+    return encode(json.dumps(document, ensure_ascii=False, indent=2) + "\n")
+
+
+def edit_json(data: bytes, values: Mapping[tuple[str, ...], Any]) -> bytes:
+    """Set values by their key paths, keeping every other byte. An absent last key is added."""
+    encoding = json.detect_encoding(data)
+    text = data.decode(encoding)
+    for keys, value in values.items():
+        start = end = text.index("{")
+        for key in keys:
+            start, end, found = _member(text, start, key)
+        spelled = compact(value)
+        if not found:
+            spelled = f"{'' if text[start - 1] == '{' else ', '}{compact(keys[-1])}: {spelled}"
+        text = text[:start] + spelled + text[end:]
+    return text.encode(encoding, "backslashreplace")
+
+
+def _member(text: str, opening: int, key: str) -> tuple[int, int, bool]:
+    """The span of a key's value in the object at `opening`; or, if it has none, where one would go."""
+
+    def skip(position: int) -> int:
+        space = _SPACE.match(text, position)
+        return space.end() if space else position
+
+    decoder, end, span = json.JSONDecoder(), opening + 1, None
+    while text[skip(end)] != "}":
+        name, after_name = decoder.raw_decode(text, skip(end))
+        start = skip(after_name)
+        end = decoder.raw_decode(text, start)[1]
+        if name == key:
+            span = start, end, True  # As in parsing, the last of repeated keys counts.
+    return span or (end, end, False)

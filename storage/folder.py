@@ -1,0 +1,248 @@
+"""An open folder. Paths below it are walked one name at a time, and no link is ever followed.
+
+Work through a descriptor also follows a run that is renamed meanwhile, and cannot recreate one that is gone.
+"""
+
+import errno
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import NamedTuple, Self
+
+from runclerk.schemas import text
+from runclerk.schemas.errors import Busy, Problem
+
+MIB = 1 << 20
+STATE_LIMIT = 16 * MIB
+NARRATIVE_LIMIT = 64 * MIB
+
+OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+# O_NONBLOCK: should a FIFO take a file's place after it was checked, opening it must not hang.
+OPEN_SAFELY = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
+
+Stamp = tuple[int, int, int, int]
+"""Size, mtime, ctime and inode: what tells one version of a file from the next."""
+
+
+def stamp_of(status: os.stat_result) -> Stamp:
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+
+
+def changed_at(status: os.stat_result) -> float:
+    """The mtime, unless that lies in the future, where a wait for quiet would never end."""
+    return min(status.st_mtime, status.st_ctime)
+
+
+def is_inside(relative: str) -> bool:
+    """Whether a path taken from a file's content names something below its folder."""
+    try:
+        return b"\0" not in os.fsencode(relative) and not {"", ".", ".."} & set(relative.split("/"))
+    except UnicodeEncodeError:
+        return False
+
+
+def joined(parent: str, name: str) -> str:
+    return name if parent == "." else f"{parent}/{name}"
+
+
+def wrong_kind(path: str, wanted: str) -> Problem:
+    return Problem(
+        f"not-a-{wanted}",
+        path,
+        f"this should be a {wanted}, but is a link or something else, which runclerk does not open",
+        f"Put a real {wanted} in its place, or remove it.",
+    )
+
+
+def read_all(descriptor: int) -> bytes:
+    chunks, offset, wanted = [], 0, os.fstat(descriptor).st_size + 1
+    while chunk := os.pread(descriptor, wanted, offset):
+        chunks.append(chunk)
+        offset += len(chunk)
+        if len(chunk) < wanted:
+            break
+    return b"".join(chunks)
+
+
+def write_all(descriptor: int, data: bytes, offset: int | None = None) -> None:
+    rest = memoryview(data)
+    while rest:
+        if offset is None:
+            written = os.write(descriptor, rest)
+        else:
+            written = os.pwrite(descriptor, rest, offset + len(data) - len(rest))
+        rest = rest[written:]
+
+
+def set_mtime(descriptor: int, mtime_ns: int) -> None:
+    os.utime(descriptor, ns=(os.fstat(descriptor).st_atime_ns, mtime_ns))
+
+
+class Content(NamedTuple):
+    data: bytes
+    status: os.stat_result
+
+
+class Folder:
+    __slots__ = ("descriptor", "path")
+
+    def __init__(self, descriptor: int, path: str) -> None:
+        self.descriptor = descriptor
+        self.path = path
+
+    @classmethod
+    def open(cls, path: str) -> Self:
+        return cls(os.open(path, OPEN_FOLDER), path)
+
+    def close(self) -> None:
+        os.close(self.descriptor)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def path_of(self, relative: str) -> str:
+        return self.path if relative == "." else f"{self.path}/{relative}"
+
+    def child(self, relative: str, *, create: bool = False) -> "Folder":
+        current = self
+        for name in relative.split("/"):
+            try:
+                following = current._step(name, create)
+            finally:
+                if current is not self:
+                    current.close()
+            current = following
+        return current
+
+    def _step(self, name: str, create: bool) -> "Folder":
+        if create:
+            status = self.stat(name)
+            if status is None:
+                parent = os.fstat(self.descriptor)
+                with suppress(FileExistsError), self.keeping_mtime():
+                    os.mkdir(name, dir_fd=self.descriptor)
+                    self.hand_to_owner(name)
+                    # A fresh mtime would look like someone else's new entry, and delay a move.
+                    os.utime(
+                        name,
+                        ns=(parent.st_atime_ns, parent.st_mtime_ns),
+                        dir_fd=self.descriptor,
+                        follow_symlinks=False,
+                    )
+            elif not stat.S_ISDIR(status.st_mode):
+                raise wrong_kind(self.path_of(name), "folder")
+        return Folder(os.open(name, OPEN_FOLDER, dir_fd=self.descriptor), self.path_of(name))
+
+    def hand_to_owner(self, name: str) -> None:
+        """What root creates in another user's folder must stay writable for that user's tools."""
+        if os.geteuid() == 0 and (status := os.fstat(self.descriptor)).st_uid != 0:
+            with suppress(OSError):
+                os.chown(name, status.st_uid, status.st_gid, dir_fd=self.descriptor, follow_symlinks=False)
+
+    @contextmanager
+    def parent_of(self, relative: str, *, create: bool = False) -> Iterator[tuple["Folder", str]]:
+        parent, _, name = relative.rpartition("/")
+        if not parent:
+            yield self, name
+            return
+        with self.child(parent, create=create) as folder:
+            yield folder, name
+
+    def stat(self, relative: str) -> os.stat_result | None:
+        """The entry's own status, or None if it is absent or lies behind a link."""
+        try:
+            with self.parent_of(relative) as (folder, name):
+                return os.stat(name, dir_fd=folder.descriptor, follow_symlinks=False)
+        except OSError as error:
+            if error.errno in ABSENT:
+                return None
+            raise
+
+    def has_folder(self, relative: str) -> bool:
+        status = self.stat(relative)
+        return status is not None and stat.S_ISDIR(status.st_mode)
+
+    def has_file(self, relative: str) -> bool:
+        status = self.stat(relative)
+        return status is not None and stat.S_ISREG(status.st_mode)
+
+    def names(self, relative: str = ".") -> list[str]:
+        """The entries of a folder, sorted; none if it is absent."""
+        try:
+            # A descriptor of its own: threads and forked workers would share this one's position.
+            with self.child(relative) as folder:
+                return sorted(os.listdir(folder.descriptor))
+        except OSError as error:
+            if error.errno in ABSENT:
+                return []
+            raise
+
+    def subfolders(self, relative: str = ".") -> list[str]:
+        """The real folders in a folder, sorted; none if it is absent or closed to this user."""
+        try:
+            with self.child(relative) as folder, os.scandir(folder.descriptor) as entries:
+                return sorted(entry.name for entry in entries if entry.is_dir(follow_symlinks=False))
+        except OSError as error:
+            if error.errno in (*ABSENT, errno.EACCES):
+                return []
+            raise
+
+    @contextmanager
+    def open_file(self, relative: str, flags: int = os.O_RDONLY) -> Iterator[int]:
+        """Open a regular file. With O_CREAT, the folders above it are made too."""
+        with self.parent_of(relative, create=bool(flags & os.O_CREAT)) as (folder, name):
+            status = folder.stat(name)
+            if status is not None and not stat.S_ISREG(status.st_mode):
+                raise wrong_kind(self.path_of(relative), "file")
+            try:
+                if status is None and flags & os.O_CREAT:
+                    with folder.keeping_mtime():
+                        descriptor = os.open(name, flags | OPEN_SAFELY, 0o666, dir_fd=folder.descriptor)
+                        folder.hand_to_owner(name)
+                else:
+                    descriptor = os.open(name, flags & ~os.O_CREAT | OPEN_SAFELY, dir_fd=folder.descriptor)
+            except BlockingIOError:
+                raise Busy(f"another process holds a lease on {relative}") from None
+        try:
+            if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+                raise wrong_kind(self.path_of(relative), "file")
+            yield descriptor
+        finally:
+            os.close(descriptor)
+
+    def read(self, relative: str, limit: int = STATE_LIMIT) -> Content | None:
+        """A whole file with its status from before the read, or None if it is absent."""
+        try:
+            with self.open_file(relative) as descriptor:
+                status = os.fstat(descriptor)
+                if status.st_size > limit:
+                    message = f"it holds {text.size(status.st_size)}, over the limit of {text.size(limit)}"
+                    raise Problem("too-large", self.path_of(relative), message, "Split or shorten it.")
+                return Content(read_all(descriptor), status)
+        except OSError as error:
+            if error.errno in ABSENT:
+                return None
+            raise
+
+    def read_bytes(self, relative: str, limit: int = STATE_LIMIT) -> bytes:
+        content = self.read(relative, limit)
+        return content.data if content else b""
+
+    @contextmanager
+    def keeping_mtime(self) -> Iterator[None]:
+        """Undo the effect of runclerk's own entries on this folder's mtime, which other tools rely on."""
+        before = os.fstat(self.descriptor)
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # Only the owner may set it.
+                os.utime(self.descriptor, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+    def remove(self, relative: str) -> None:
+        with suppress(FileNotFoundError), self.parent_of(relative) as (folder, name):
+            os.unlink(name, dir_fd=folder.descriptor)

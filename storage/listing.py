@@ -1,0 +1,107 @@
+"""Walks a run and stamps its files."""
+
+import hashlib
+import marshal
+import os
+import stat
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from runclerk.schemas.errors import Finding, finding_for
+from runclerk.storage.folder import ABSENT, OPEN_FOLDER, Folder, Stamp
+
+DEPTH_LIMIT = 64
+SIDECAR = ".runclerk"
+IGNORED_FOLDERS = frozenset({".git", "node_modules", "__pycache__", ".venv", SIDECAR})
+_IGNORED_ENDINGS = (".tmp", ".swp", "~")
+_IGNORED_FILES = frozenset({".DS_Store", ".git"})
+
+Watch = Callable[[int, str], None]
+"""Called with a folder's descriptor and its path prefix, before the folder is listed."""
+
+
+def _is_scratch(name: str) -> bool:
+    return name.endswith(_IGNORED_ENDINGS) or (name[0] == "." and (name in _IGNORED_FILES or name[1:2] == "#"))
+
+
+class Ignore:
+    """What stays out of a manifest: the built-in names, and the user's patterns relative to the run."""
+
+    def __init__(self, patterns: Sequence[str]) -> None:
+        self.by_user: Callable[[str], bool] | None = None
+        if patterns:
+            from pathspec import GitIgnoreSpec
+
+            self.by_user = GitIgnoreSpec.from_lines(patterns).match_file
+
+    def file(self, prefix: str, name: str) -> bool:
+        return _is_scratch(name) or (self.by_user is not None and self.by_user(prefix + name))
+
+    def folder(self, prefix: str, name: str) -> bool:
+        return name in IGNORED_FOLDERS or (self.by_user is not None and self.by_user(f"{prefix}{name}/"))
+
+
+@dataclass(slots=True)
+class Listing:
+    files: dict[str, Stamp] = field(default_factory=dict)
+    folders: dict[str, int] = field(default_factory=dict)
+    """Each folder's mtime, by its path prefix: "" for the top, "out/" below."""
+    ignored: dict[str, Stamp] = field(default_factory=dict)
+    others: list[str] = field(default_factory=list)
+    """Links and special files."""
+    unseen: dict[str, Finding] = field(default_factory=dict)
+    """Folders that could not be listed, by prefix. Their files are unknown, not deleted."""
+
+    def signature(self, context: object) -> bytes:
+        """One value that changes whenever anything here, or the context, does."""
+        parts = context, sorted(self.files.items()), sorted(self.folders.items()), sorted(self.unseen)
+        # Version 2 is the last in which equal values always give equal bytes.
+        data = marshal.dumps((*parts, sorted(self.ignored.items()), sorted(self.others)), 2)  # type: ignore[arg-type]
+        return hashlib.blake2b(data, digest_size=16).digest()
+
+
+def scan(folder: Folder, ignore: Ignore | None, watch: Watch | None = None) -> Listing:
+    """List everything below `folder`. With no `ignore`, nothing is left out."""
+    listing = Listing()
+    _walk(folder, folder.descriptor, "", listing, ignore, watch)
+    return listing
+
+
+def _walk(
+    top: Folder, descriptor: int, prefix: str, listing: Listing, ignore: Ignore | None, watch: Watch | None
+) -> None:
+    if watch:
+        watch(descriptor, prefix)  # First: what comes later is an event, what came earlier is listed.
+    listing.folders[prefix] = os.fstat(descriptor).st_mtime_ns
+    files, below = listing.files, []
+    with os.scandir(descriptor) as entries:
+        for entry in entries:
+            name = entry.name
+            try:
+                status = entry.stat(follow_symlinks=False)
+            except FileNotFoundError:
+                continue
+            kind = status.st_mode & 0o170000
+            if kind == stat.S_IFREG:
+                stamp = status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+                (listing.ignored if ignore and ignore.file(prefix, name) else files)[prefix + name] = stamp
+            elif kind != stat.S_IFDIR:
+                listing.others.append(prefix + name)
+            elif not (ignore and ignore.folder(prefix, name)):
+                below.append(name)
+    for name in below:
+        inner = f"{prefix}{name}/"
+        if inner.count("/") > DEPTH_LIMIT:
+            message = f"it lies more than {DEPTH_LIMIT} folders deep, and is not indexed"
+            fix = "Move it higher up, or add it to `ignore` in the settings."
+            listing.unseen[inner] = Finding("too-deep", top.path_of(inner[:-1]), message, fix)
+            continue
+        try:
+            child = os.open(name, OPEN_FOLDER, dir_fd=descriptor)
+            try:
+                _walk(top, child, inner, listing, ignore, watch)
+            finally:
+                os.close(child)
+        except OSError as error:
+            if error.errno not in ABSENT:
+                listing.unseen[inner] = finding_for(error, top.path_of(inner[:-1]), "list this folder")

@@ -1,0 +1,35 @@
+"""Finishes whatever a crash or a failed write left in a folder's journal."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from runclerk.storage import compressed, rewrite_by_swap, rewrite_in_place
+from runclerk.storage.folder import set_mtime
+from runclerk.storage.site import Site
+
+
+def recover(site: Site) -> bool:
+    """True if that changed the folder's files."""
+    for entry in site.entries("mtime"):
+        # A later mtime than the interrupted pass can explain is someone else's, and stays.
+        if os.fstat(site.folder.descriptor).st_mtime - entry.facts["at"] < 2:
+            set_mtime(site.folder.descriptor, entry.facts["mtime"])
+        site.drop(entry.sequence, "mtime")
+    changed = rewrite_in_place.recover(site)
+    changed |= rewrite_by_swap.recover(site)
+    wanted = rewrite_by_swap.kept_sequences(site) | set(site.sequences(compressed.KIND))
+    for sequence in set(site.sequences("kept")) - wanted:
+        site.drop(sequence, "kept")
+    return changed
+
+
+@contextmanager
+def folder_mtime_journalled(site: Site) -> Iterator[None]:
+    """Make the folder's mtime survive a crash between a write and the call that restores it."""
+    entry = site.record("mtime", {"mtime": os.fstat(site.folder.descriptor).st_mtime_ns, "at": time.time()})
+    try:
+        yield
+    finally:
+        site.drop(entry.sequence, "mtime")

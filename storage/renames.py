@@ -1,0 +1,64 @@
+"""The two renames that cannot destroy a file: one that never replaces, and one that exchanges."""
+
+import errno
+import os
+import sys
+from collections.abc import Callable
+from functools import cache
+
+from runclerk.storage.folder import Folder
+
+_NO_REPLACE, _EXCHANGE = (4, 2) if sys.platform == "darwin" else (1, 2)
+_UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP)
+
+
+@cache
+def _system_call() -> Callable[[int, bytes, int, bytes, int], int]:
+    import ctypes
+
+    name = "renameatx_np" if sys.platform == "darwin" else "renameat2"
+    function = getattr(ctypes.CDLL(None, use_errno=True), name, None)
+
+    def call(source: int, name: bytes, target: int, new_name: bytes, flag: int) -> int:
+        if function is None:
+            return errno.ENOSYS
+        return ctypes.get_errno() if function(source, name, target, new_name, flag) else 0
+
+    return call
+
+
+def _rename_with(flag: int, source: Folder, name: str, target: Folder, new_name: str) -> bool:
+    """False where the file system does not know the flag, as with NFS."""
+    code = _system_call()(source.descriptor, os.fsencode(name), target.descriptor, os.fsencode(new_name), flag)
+    if code and code not in _UNSUPPORTED:
+        raise OSError(code, os.strerror(code), target.path_of(new_name))
+    return not code
+
+
+def rename(source: Folder, name: str, target: Folder, new_name: str) -> None:
+    os.rename(name, new_name, src_dir_fd=source.descriptor, dst_dir_fd=target.descriptor)
+
+
+def _link(source: Folder, name: str, target: Folder, new_name: str) -> None:
+    os.link(name, new_name, src_dir_fd=source.descriptor, dst_dir_fd=target.descriptor, follow_symlinks=False)
+
+
+def rename_new(source: Folder, name: str, target: Folder, new_name: str) -> None:
+    """Rename, or raise FileExistsError."""
+    if _rename_with(_NO_REPLACE, source, name, target, new_name):
+        return
+    if not source.has_folder(name):
+        _link(source, name, target, new_name)
+        source.remove(name)
+    elif target.stat(new_name):
+        raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), target.path_of(new_name))
+    else:
+        rename(source, name, target, new_name)  # A plain rename replaces at most an empty folder.
+
+
+def exchange(ours: Folder, name: str, target: Folder, target_name: str) -> None:
+    """Give two files each other's place. Whatever was at the target ends up under `name`."""
+    if not _rename_with(_EXCHANGE, ours, name, target, target_name):
+        _link(target, target_name, ours, f"{name}~")
+        rename(ours, name, target, target_name)
+        rename(ours, f"{name}~", ours, name)

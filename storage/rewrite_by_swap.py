@@ -1,0 +1,189 @@
+"""Rewrites a file where there are no leases: swap in a new one, and keep the old one while it may be open.
+
+A writer that had opened the old file writes to it after the swap. Those late bytes are carried over to
+the point where the old file ended, not to the end, so each writer's lines keep their order. Carrying over
+is another swap. The newest journal entry lists every file that is still kept, and that point for each.
+"""
+
+import os
+import time
+from typing import Any, NamedTuple
+
+from runclerk.schemas.errors import Busy, Problem
+from runclerk.storage.change import Change, apply_effects, nothing_logged
+from runclerk.storage.folder import NARRATIVE_LIMIT, Content
+from runclerk.storage.leases import open_for_writing
+from runclerk.storage.renames import exchange
+from runclerk.storage.sidecar import fingerprint
+from runclerk.storage.site import Entry, Site
+
+KIND = "swap"
+GRACE = 0.5
+"""Seconds for an open() that was under way at the swap to finish, and so become visible."""
+_LIMIT = 4 * NARRATIVE_LIMIT
+
+
+class Kept(NamedTuple):
+    sequence: str
+    consumed: int
+    """How much of it the current file already holds."""
+    sha: str
+    boundary: int
+    """Where in the current file its later bytes belong."""
+
+
+class Merged(NamedTuple):
+    """A file as it would be had no writer been diverted."""
+
+    content: Content
+    data: bytes
+    mtime_ns: int
+    still_open: list[Kept]
+
+
+def _begins_with(data: bytes, size: int, sha: str) -> bool:
+    return fingerprint(memoryview(data)[:size]) == sha
+
+
+def _latest(site: Site, path: str) -> Entry | None:
+    return next((entry for entry in reversed(site.entries(KIND)) if entry.facts["path"] == path), None)
+
+
+def merged(site: Site, path: str) -> Merged | None:
+    """Read the file together with the late bytes of its earlier versions. None if it is absent."""
+    entry = _latest(site, path)
+    if entry is None:
+        content = site.folder.read(path, NARRATIVE_LIMIT)
+        return content and Merged(content, content.data, content.status.st_mtime_ns, [])
+    if 0 <= time.time() - entry.facts["at"] < GRACE:
+        raise Busy(f"{path} was just rewritten, and late writers get a moment")
+    journal = site.sidecar.journal
+    kept = {site.journal_name(row[0], "kept"): Kept(*row) for row in entry.facts["kept"]}
+    held = open_for_writing(journal, kept, lease=False)  # Before the read: a closed file has no more to come.
+    content = site.folder.read(path, _LIMIT)
+    if content is None:
+        return None
+    unedited = _begins_with(content.data, entry.facts["size"], entry.facts["sha"])
+    data, mtime_ns, shift, still_open = content.data, content.status.st_mtime_ns, 0, []
+    for name, file in kept.items():
+        old = journal.read(name, _LIMIT)
+        if old is None:
+            continue
+        if not _begins_with(old.data, file.consumed, file.sha):  # Overwritten, not appended to.
+            site.sidecar.rescue(journal, name, f"{site.relative}/{path}")
+            continue
+        late = old.data[file.consumed :]
+        at = file.boundary + shift if unedited else len(data)
+        if late:
+            data = data[:at] + late + data[at:]
+            shift += len(late)
+            mtime_ns = max(mtime_ns, old.status.st_mtime_ns)
+        if name in held:
+            still_open.append(Kept(file.sequence, len(old.data), fingerprint(old.data), at + len(late)))
+    return Merged(content, data, mtime_ns, still_open)
+
+
+def rewrite(site: Site, change: Change) -> None:
+    source = merged(site, change.path)
+    if source is None or not change.fits(source.data):
+        raise Busy(f"{change.path} is being edited")
+    if source.still_open or open_for_writing(site.folder, [change.path], lease=False):
+        raise Busy(f"another process has {change.path} open")
+    _swap(site, change, source)
+
+
+def _swap(site: Site, change: Change, source: Merged) -> None:
+    journal, path, status = site.sidecar.journal, change.path, source.content.status
+    target = change.new + source.data[len(change.old) :]
+    sequence = site.next_sequence()
+    name = site.journal_name(sequence, "kept")
+    site.sidecar.put(journal, name, target, like=status, mtime_ns=source.mtime_ns)
+    staged = os.stat(name, dir_fd=journal.descriptor)
+    if staged.st_uid != status.st_uid:
+        journal.remove(name)
+        message = "it belongs to another user, and a rewrite would change its owner"
+        raise Problem("not-owner", site.folder.path_of(path), message, "Run runclerk as that user.")
+    displaced = Kept(sequence, len(source.content.data), fingerprint(source.content.data), len(target))
+    facts: dict[str, Any] = {
+        "path": path,
+        "size": len(target),
+        "sha": fingerprint(target),
+        "kept": [*source.still_open, displaced],
+        "at": None,  # Set once the swap is done.
+        **change.effects(site, staged.st_ino),
+    }
+    entry = site.record(KIND, facts, change.log, sequence=sequence)
+    try:
+        apply_effects(site, facts, change.log, again=False)
+    except (OSError, Problem, Busy):
+        if nothing_logged(site, facts):
+            site.drop(sequence, KIND)
+            journal.remove(name)
+        raise
+    _commit(site, entry)
+
+
+def _commit(site: Site, entry: Entry) -> None:
+    """Swap, unless that is done or the file has been edited, and then retire the older entries."""
+    journal, facts = site.sidecar.journal, entry.facts
+    name, displaced = site.journal_name(entry.sequence, "kept"), Kept(*facts["kept"][-1])
+    waiting = journal.read(name, _LIMIT)
+    if waiting and fingerprint(waiting.data) == facts["sha"]:
+        current = site.folder.read(facts["path"], _LIMIT)
+        if current is None or not _begins_with(current.data, displaced.consumed, displaced.sha):
+            site.drop(entry.sequence, KIND)  # Lines that stay in the edit count as a stale copy's.
+            journal.remove(name)
+            return
+        with site.folder.parent_of(facts["path"]) as (folder, file_name), folder.keeping_mtime():
+            exchange(journal, name, folder, file_name)
+            os.fsync(folder.descriptor)
+    brief = {key: facts[key] for key in ("path", "size", "sha", "kept")}
+    site.record(KIND, {**brief, "at": time.time()}, sequence=entry.sequence)
+    _retire(site, facts["path"], but=entry.sequence)
+
+
+def _retire(site: Site, path: str, *, but: str = "") -> None:
+    entries = [entry for entry in site.entries(KIND) if entry.facts["path"] == path]
+    needed = {row[0] for entry in entries if entry.sequence == but for row in entry.facts["kept"]}
+    for entry in entries:
+        if entry.sequence != but:
+            site.drop(entry.sequence, KIND)
+            for sequence in {row[0] for row in entry.facts["kept"]} - needed:
+                site.drop(sequence, "kept")
+
+
+def recover(site: Site) -> bool:
+    unfinished = [entry for entry in site.entries(KIND) if entry.facts["at"] is None]
+    for entry in unfinished:
+        apply_effects(site, entry.facts, entry.parts[0], again=True)
+        _commit(site, entry)
+    return bool(unfinished)
+
+
+def kept_sequences(site: Site) -> set[str]:
+    return {row[0] for entry in site.entries(KIND) for row in entry.facts["kept"]}
+
+
+def carry_over(site: Site) -> None:
+    """Bring late bytes home and let go of closed files. Raises Busy while any file is still kept."""
+    for path in {entry.facts["path"] for entry in site.entries(KIND)}:
+        source = merged(site, path)
+        if source is None:
+            _outlive_deletion(site, path)
+        elif source.data != source.content.data:
+            _swap(site, Change(path, source.data, source.data), source)
+        elif not source.still_open:
+            _retire(site, path)
+    if site.sequences(KIND):
+        raise Busy("a writer may still hold an earlier version of a rewritten file")
+
+
+def _outlive_deletion(site: Site, path: str) -> None:
+    """The file was deleted, but late bytes that its deleter never saw are still kept."""
+    entry = _latest(site, path)
+    for file in (Kept(*row) for row in entry.facts["kept"]) if entry else ():
+        name = site.journal_name(file.sequence, "kept")
+        status = site.sidecar.journal.stat(name)
+        if status and status.st_size != file.consumed:
+            site.sidecar.rescue(site.sidecar.journal, name, f"{site.relative}/{path}")
+    _retire(site, path)

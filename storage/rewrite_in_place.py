@@ -1,0 +1,118 @@
+"""Rewrites a file in place under a write lease, so that no appender can land on a replaced inode.
+
+The steps: journal both versions; append a marker; log the moved lines; overwrite; truncate. The marker is
+the commit record. Writing it and truncating it away are each atomic, so after a crash a file without it is
+whole, before or after. In a file with it, all that follows the marker was appended since the crash.
+"""
+
+import os
+from typing import Any
+
+from runclerk.schemas.errors import Busy, Problem
+from runclerk.storage.change import Change, apply_effects, nothing_logged
+from runclerk.storage.folder import read_all, set_mtime, write_all
+from runclerk.storage.leases import sole_access
+from runclerk.storage.site import Entry, Site
+
+KIND = "rewrite"
+_PAGE = 4096
+_NO_EFFECTS: dict[str, Any] = {"log_path": "", "log_offset": 0, "memo": {}}
+
+
+def rewrite(site: Site, change: Change) -> bool:
+    """Apply the change; or do nothing and return False, where the file gives no lease."""
+    with site.folder.open_file(change.path, os.O_RDWR) as file, sole_access(file, change.path) as leased:
+        if not leased:
+            return False
+        status, current = os.fstat(file), read_all(file)
+        if not change.fits(current) or status.st_nlink != 1:
+            raise Busy(f"{change.path} is being edited")
+        facts = {"path": change.path, "mtime": status.st_mtime_ns, **change.effects(site, status.st_ino)}
+        _transact(site, file, current, change.new + current[len(change.old) :], facts, change.log)
+        return True
+
+
+def _marker(sequence: str) -> bytes:
+    return b"<!-- runclerk is rewriting this file: %s -->\n" % sequence.encode()
+
+
+def _transact(site: Site, file: int, current: bytes, target: bytes, facts: dict[str, Any], log: bytes) -> None:
+    start, shortest = 0, min(len(current), len(target))
+    while start + _PAGE <= shortest and current[start : start + _PAGE] == target[start : start + _PAGE]:
+        start += _PAGE
+    sequence = site.next_sequence()
+    marker = _marker(sequence)
+    end = max(len(current), len(target))
+    if end % _PAGE + len(marker) > _PAGE:  # A kill can cut a write short, but only between pages.
+        end += -end % _PAGE
+    places = {"start": start, "end": end}
+    site.record(KIND, {**facts, **places}, current[start:], target[start:], log, sequence=sequence)
+    try:
+        write_all(file, marker, end)
+        write_all(file, b" " * (end - len(current)), len(current))  # A full disk must show before any harm.
+        os.fsync(file)
+        apply_effects(site, facts, log, again=False)
+    except (OSError, Problem, Busy):
+        if nothing_logged(site, facts):
+            _conclude(site, file, len(current), facts["mtime"], sequence)
+        raise
+    write_all(file, target[start:].ljust(end - start), start)
+    os.fsync(file)
+    if os.fstat(file).st_size != end + len(marker):  # This process was stopped until its lease ran out.
+        raise Busy(f"{facts['path']} grew during its rewrite")
+    _conclude(site, file, len(target), facts["mtime"], sequence)
+
+
+def _conclude(site: Site, file: int, size: int, mtime_ns: int, sequence: str) -> None:
+    os.ftruncate(file, size)
+    set_mtime(file, mtime_ns)
+    os.fsync(file)
+    site.drop(sequence, KIND)
+
+
+def recover(site: Site) -> bool:
+    """Finish interrupted rewrites. Newest first, since a recovery is itself a rewrite."""
+    entries = site.entries(KIND)
+    for entry in reversed(entries):
+        path = entry.facts["path"]
+        if site.folder.has_file(path):
+            with site.folder.open_file(path, os.O_RDWR) as file, sole_access(file, path) as leased:
+                if not leased:
+                    raise Busy(f"an interrupted rewrite of {path} needs a lease, which its disk does not give")
+                _recover(site, file, entry)
+        site.drop(entry.sequence, KIND)
+    return bool(entries)
+
+
+def _recover(site: Site, file: int, entry: Entry) -> None:
+    old, new, log = entry.parts
+    start, end, mtime = entry.facts["start"], entry.facts["end"], entry.facts["mtime"]
+    marker, current = _marker(entry.sequence), read_all(file)
+    if marker not in current:
+        if current[start:] in (old, new):
+            set_mtime(file, mtime)
+        return
+    apply_effects(site, entry.facts, log, again=True)
+    before, _, appended = current.partition(marker)
+    if len(before) == end and _is_mixture(before[start:], old, new.ljust(len(old))):
+        target = before[:start] + new + appended
+    else:
+        # Someone edited the half-rewritten file. Their text wins, and the journalled one is kept too.
+        target = before.rstrip(b" \0") + appended
+        name = site.journal_name(entry.sequence, "kept")
+        site.sidecar.put(site.sidecar.journal, name, old)
+        site.sidecar.rescue(site.sidecar.journal, name, f"{site.relative}/{entry.facts['path']}")
+        mtime = os.fstat(file).st_mtime_ns
+    if appended:
+        mtime = os.fstat(file).st_mtime_ns
+    _transact(site, file, current, target, {"path": entry.facts["path"], "mtime": mtime, **_NO_EFFECTS}, b"")
+
+
+def _is_mixture(found: bytes, old: bytes, new: bytes) -> bool:
+    """Whether every byte is from one version or the other, as an interrupted overwrite leaves it."""
+    for offset in range(0, len(old), _PAGE):
+        page = slice(offset, min(offset + _PAGE, len(old)))
+        here, versions = found[page], (old[page], new[page])
+        if here not in versions and not all(byte in pair for byte, *pair in zip(here, *versions, strict=True)):
+            return False
+    return True

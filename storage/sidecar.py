@@ -1,0 +1,161 @@
+"""`<workspace>/.runclerk/`: the owner lock, staging, the journal's folder, and memos."""
+
+import hashlib
+import json
+import os
+import stat
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+from runclerk.schemas.errors import Finding, Problem
+from runclerk.storage import locks
+from runclerk.storage.folder import OPEN_SAFELY, Folder, set_mtime, write_all
+from runclerk.storage.listing import SIDECAR
+from runclerk.storage.renames import rename, rename_new
+
+MEMO_VERSION = 1
+WORKSPACE_KEY = "/"
+"""The key of the memo about the workspace itself. No run has it."""
+
+
+def unique() -> str:
+    """A name that sorts by time."""
+    return f"{time.time_ns():x}{os.urandom(3).hex()}"
+
+
+def fingerprint(data: bytes | memoryview) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+class OwnedElsewhere(Problem):
+    def __init__(self, path: str, pid: int | None) -> None:
+        holder = f"the runclerk daemon with pid {pid}" if pid else "another runclerk command"
+        super().__init__("owned-elsewhere", path, f"{holder} holds this workspace", "Stop it, or let it finish.")
+        self.pid = pid
+
+
+class Sidecar:
+    """Memos can be read at any time. Everything else needs `acquire` first."""
+
+    staging: Folder
+    journal: Folder
+
+    def __init__(self, top: Folder) -> None:
+        self.top = top
+        self._open = ExitStack()
+        self._inodes: dict[str, int] = {}
+
+    @property
+    def owned(self) -> bool:
+        return bool(self._inodes)
+
+    def acquire(self, *, patience: float = 0, sign: bool = False) -> None:
+        self.release()
+        with ExitStack() as stack:
+            home = stack.enter_context(self.top.child(SIDECAR, create=True))
+            lock = stack.enter_context(home.open_file("lock", os.O_RDWR | os.O_CREAT))
+            if not locks.take(lock, patience):
+                raise OwnedElsewhere(self.top.path, locks.signer(lock))
+            if sign:
+                with suppress(OSError):  # A full disk must not keep the owner out.
+                    locks.sign(lock)
+            if not home.read_bytes(".gitignore"):
+                with home.open_file(".gitignore", os.O_WRONLY | os.O_CREAT) as descriptor:
+                    write_all(descriptor, b"*\n")
+            self.staging = stack.enter_context(home.child("staging", create=True))
+            self.journal = stack.enter_context(home.child("journal", create=True))
+            self._clear_staging()
+            held = {"lock": lock, "staging": self.staging.descriptor, "journal": self.journal.descriptor}
+            self._inodes = {name: os.fstat(descriptor).st_ino for name, descriptor in held.items()}
+            self._open = stack.pop_all()
+
+    def release(self) -> None:
+        self._inodes = {}
+        self._open.close()
+
+    def intact(self) -> bool:
+        """False once the folder has been deleted, as `git clean` does, and the lock with it."""
+        try:
+            return self.owned and all(
+                os.lstat(f"{SIDECAR}/{name}", dir_fd=self.top.descriptor).st_ino == inode
+                for name, inode in self._inodes.items()
+            )
+        except OSError:
+            return False
+
+    def _clear_staging(self) -> None:
+        for name in self.staging.names():
+            # `replace` names an exchanged file after the two contents that it expects there.
+            # A third one is a writer's, displaced just before a crash.
+            if name.startswith("exchanged.") and fingerprint(self.staging.read_bytes(name))[:16] not in name:
+                self.rescue(self.staging, name, name.split(".", 4)[-1])
+            elif not self.staging.has_folder(name):
+                self.staging.remove(name)
+
+    @contextmanager
+    def staged(self, like: os.stat_result | None = None) -> Iterator[tuple[str, int]]:
+        """A new file in staging, with the mode and owner of `like`. It is removed unless renamed away."""
+        name = unique()
+        flags = os.O_RDWR | os.O_CREAT | os.O_EXCL | OPEN_SAFELY
+        descriptor = os.open(name, flags, 0o600 if like else 0o666, dir_fd=self.staging.descriptor)
+        try:
+            if like is None:
+                self.staging.hand_to_owner(name)
+            else:
+                fresh = os.fstat(descriptor)
+                if (fresh.st_uid, fresh.st_gid) != (like.st_uid, like.st_gid):
+                    with suppress(PermissionError):
+                        os.fchown(descriptor, like.st_uid, like.st_gid)
+                os.fchmod(descriptor, stat.S_IMODE(like.st_mode))
+            yield name, descriptor
+        finally:
+            os.close(descriptor)
+            with suppress(FileNotFoundError):
+                os.unlink(name, dir_fd=self.staging.descriptor)
+
+    def put(
+        self, folder: Folder, name: str, *parts: bytes, like: os.stat_result | None = None, mtime_ns: int = 0
+    ) -> None:
+        """Write one of runclerk's own files whole, and to disk."""
+        with self.staged(like) as (staged_name, descriptor):
+            for part in parts:
+                write_all(descriptor, part)
+            if mtime_ns:
+                set_mtime(descriptor, mtime_ns)
+            os.fsync(descriptor)
+            rename(self.staging, staged_name, folder, name)
+        os.fsync(folder.descriptor)
+
+    def memo(self, key: str) -> dict[str, Any]:
+        """What runclerk remembers about a run. Losing it makes runclerk more careful, never less."""
+        try:
+            memo = json.loads(self.top.read_bytes(_memo_path(key)) or b"{}")
+        except (ValueError, RecursionError, Problem):
+            return {}
+        return memo if isinstance(memo, dict) and memo.get("version") == MEMO_VERSION else {}
+
+    def write_memo(self, key: str, memo: dict[str, Any]) -> None:
+        with self.top.parent_of(_memo_path(key), create=True) as (folder, name):
+            self.put(folder, name, json.dumps({**memo, "version": MEMO_VERSION, "key": key}).encode())
+
+    def forget(self, key: str) -> None:
+        self.top.remove(_memo_path(key))
+
+    def rescue(self, folder: Folder, name: str, label: str) -> None:
+        """Keep a file that collided with another version of itself, for a person to merge."""
+        with self.top.child(f"{SIDECAR}/rescued", create=True) as rescued:
+            rename_new(folder, name, rescued, f"{unique()}-{label.replace('/', '-')[-60:]}")
+
+    def rescue_findings(self) -> list[Finding]:
+        message = "a writer and runclerk changed the same file at once; this is the version that was displaced"
+        return [
+            Finding("rescued", self.top.path_of(f"{SIDECAR}/rescued/{name}"), message, "Merge it, then delete it.")
+            for name in self.top.names(f"{SIDECAR}/rescued")
+        ]
+
+
+def _memo_path(key: str) -> str:
+    name = "workspace" if key == WORKSPACE_KEY else f"runs/{fingerprint(os.fsencode(key))[:32]}"
+    return f"{SIDECAR}/{name}.json"
