@@ -1,0 +1,1 @@
+"""One module for each job. None of them names a layout."""

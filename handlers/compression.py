@@ -1,0 +1,155 @@
+"""The compression job: gzips old output in finished runs, and unpacks it when a run is reopened."""
+
+import os
+from collections.abc import Iterator
+from functools import partial
+
+from runclerk.handlers.manifest_rows import original_of
+from runclerk.layouts.base import Layout
+from runclerk.layouts.visit import RunVisit
+from runclerk.schemas import text
+from runclerk.schemas.errors import Busy, Problem
+from runclerk.storage import compressed, git
+from runclerk.storage.compressed import Packed
+from runclerk.storage.digests import Checkpoint
+from runclerk.storage.leases import open_for_writing
+
+SMALLEST = 1024
+
+
+def _outputs(run: RunVisit, layout: Layout) -> Iterator[str]:
+    for path, stamp in run.listing.files.items():
+        if stamp[0] >= SMALLEST and path != run.manifest_name and layout.is_output(path):
+            status = run.folder.stat(path)
+            if status and status.st_nlink == 1 and not status.st_mode & 0o111:
+                yield path
+
+
+def compress(run: RunVisit, layout: Layout) -> None:
+    """Sets `run.compress_at` on every pass, and compresses on a pass that the schedule or `sync` began."""
+    if not run.policy.compress or run.state.life != "finished" or not (paths := sorted(_outputs(run, layout))):
+        return
+    run.compress_at = run.last_change + run.policy.compress_after
+    if run.now < run.compress_at:
+        return
+    for path in [path for path in paths if run.folder.stat(f"{path}.gz") and not run.mode.glance]:
+        try:
+            compressed.refuse_other_gz(run.folder, path, run.checkpoint)
+        except Problem as problem:
+            run.findings.append(problem.finding)
+            paths.remove(path)
+    if not run.mode.compress or not paths:
+        return
+    if run.policy.manifest and run.manifest is None:
+        run.hold("its output is compressed once its manifest is complete")
+        return
+    if not run.has_waited(run.last_entry, run.policy.relocate_after, "its output is compressed after quiet"):
+        return
+    run.require_git_idle()
+    paths = _untracked(run, layout, paths)
+    held = open_for_writing(run.folder, paths, lease=run.site.lease)
+    if free := [path for path in paths if path not in held]:
+        _compress_files(run, free)
+    if held:
+        raise Busy(f"a process has {min(held)} open for writing")
+
+
+def _by_repository(run: RunVisit, paths: list[str]) -> dict[git.Repository, list[str]]:
+    """A run may hold a repository of its own, so each file is asked of the nearest."""
+    groups: dict[git.Repository, list[str]] = {}
+    for path in paths:
+        if repository := git.repository_of(os.path.dirname(run.folder.path_of(path))):
+            groups.setdefault(repository, []).append(run.folder.path_of(path))
+    return groups
+
+
+def _untracked(run: RunVisit, layout: Layout, paths: list[str]) -> list[str]:
+    """Until a move is committed, git tracks a file under the run's old path, and that counts too."""
+    origin = run.site.memo.get("move", {}).get("from") or layout.live_path(run.relative)
+    places = {run.folder.path, run.top.path_of(origin)}
+    tracked: set[str] = set()
+    for repository in _by_repository(run, paths):
+        for place in [repository.top] if len(repository.top) >= len(run.folder.path) else places:
+            tracked |= repository.tracked_under(place)
+    return [path for path in paths if not any(f"{place}/{path}" in tracked for place in places)]
+
+
+def _keep_ignored(run: RunVisit, paths: list[str]) -> None:
+    """A log that git ignores must not become committable as a `.gz`, here or where its run may move."""
+    for repository, logs in _by_repository(run, paths).items():
+        ignored = repository.ignored([*logs, *(f"{log}.gz" for log in logs)])
+        exposed = [log for log in logs if log in ignored and f"{log}.gz" not in ignored]
+        base = max(run.top.path, repository.top, key=len)
+        if rules := [repository.rule_for(base, f"**/{git.literal(os.path.basename(log))}.gz") for log in exposed]:
+            repository.exclude(rules)
+
+
+def _compress_files(run: RunVisit, paths: list[str]) -> None:
+    from runclerk.storage.threads import in_threads
+
+    reason = f"the run has been finished and quiet for {text.duration(run.now - run.last_change)}"
+    if run.mode.dry_run:
+        for path in paths:
+            run.perform("compress", f"compressed {path}", reason, lambda: None, path)
+        return
+    staged: list[Packed] = []
+
+    def pack(path: str, checkpoint: Checkpoint) -> Packed | Exception:
+        try:
+            packed = compressed.pack(run.site, path, run.listing.files[path], run.digests.get(path), checkpoint)
+        except (OSError, Problem, Busy) as error:
+            return error
+        staged.append(packed)
+        return packed
+
+    _keep_ignored(run, paths)
+    try:
+        for path, packed in zip(paths, in_threads(pack, paths, run.checkpoint), strict=True):
+            with run.guard("compress it", path):
+                if isinstance(packed, Exception):
+                    raise packed
+                run.require_git_idle()
+                detail = f"compressed {path} from {text.size(packed.file.size)} to {text.size(packed.gz_size)}"
+                run.perform("compress", detail, reason, partial(_install, run, packed), path)
+    finally:
+        for packed in staged:
+            compressed.discard(run.site, packed)
+
+
+def _install(run: RunVisit, packed: Packed) -> None:
+    path, *facts = packed.file
+    run.site.remember(compressed={**run.site.memo.get("compressed", {}), path: facts})
+    compressed.install(run.site, packed)
+    run.made[f"{path}.gz"] = packed.file.gz_sha
+
+
+def originals(run: RunVisit) -> dict[str, tuple[str, int]]:
+    """The digest and size of each original whose `.gz` runclerk made and is still there."""
+    noted = run.site.memo.get("compressed", {})
+    found = {
+        path: (sha, size)
+        for path, (sha, size, gz_sha) in noted.items()
+        if run.digests.get(f"{path}.gz", gz_sha) == gz_sha
+    }
+    for row in run.manifest["artifacts"] if run.manifest else ():
+        if isinstance(row, dict) and "original" in row and "path" in row and (original := original_of(row)):
+            found[original["path"]] = original["sha"], original["size"]
+    return {path: facts for path, facts in found.items() if f"{path}.gz" in run.listing.files}
+
+
+def restore(run: RunVisit, layout: Layout) -> None:
+    """Unpack the output of a run that is active again, once it is back in its live place."""
+    packed = originals(run)
+    is_back = run.state.life != "broken" and not layout.in_completed(run.relative)
+    if (
+        not packed
+        or not is_back
+        or not (run.state.life == "active" or (run.state.life == "unknown" and run.mode.by_hand))
+    ):
+        return
+    run.require_git_idle()
+    for path, (sha, _) in packed.items():
+        with run.guard("unpack it", f"{path}.gz"):
+            write = partial(compressed.restore, run.site, path, sha, run.checkpoint)
+            run.perform("restore", f"unpacked {path}.gz", "the run is active again", write, path)
+            run.made[path] = sha

@@ -1,0 +1,83 @@
+"""The events job: moves machine lines out of the narrative and into the run's event log."""
+
+import codecs
+from functools import partial
+from typing import Any
+
+from runclerk.handlers import stale_copies
+from runclerk.layouts import grammars
+from runclerk.layouts.base import EventLog, Layout
+from runclerk.layouts.visit import NARRATIVE, RunVisit
+from runclerk.schemas.text import counted
+from runclerk.storage import appends, rewrite
+from runclerk.storage.change import Change
+
+PATIENCE = 10
+"""A narrative that is never quiet is cleaned after this many times `progress_quiet`."""
+
+
+def _spans(run: RunVisit, data: bytes) -> list[grammars.Span]:
+    policy, finished = run.policy, run.state.life == "finished"
+    return grammars.machine_spans(data, policy.event_grammars, policy.event_patterns, complete=finished)
+
+
+def is_due(run: RunVisit, reason: str) -> bool:
+    """Whether the narrative has been quiet long enough, or has had work waiting for too long."""
+    quiet = run.policy.progress_quiet
+    run.dirty_since = run.dirty_since or run.now
+    since = min(run.mtime_of(NARRATIVE) or 0, run.dirty_since + (PATIENCE - 1) * quiet)
+    return run.has_waited(since, quiet, reason)
+
+
+def clean(run: RunVisit, layout: Layout) -> None:
+    """Also sets `run.narrative` to the text without its machine lines."""
+    log = layout.event_log(run)
+    data = run.narrative = run.text()
+    if log is None or not data:
+        return
+    spans = _spans(run, data)
+    run.narrative = grammars.without(data, spans) if spans else data
+    if not run.policy.events or run.state.life == "broken":
+        return
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        run.report("bad-encoding", NARRATIVE, "it is in UTF-16, so its machine lines stay", "Save it as UTF-8.")
+    elif not spans and layout.polish(run, data) == data:
+        run.dirty_since = None
+        stale_copies.note_clean_version(run)
+    elif is_due(run, f"{NARRATIVE} is tidied once it has been quiet"):
+        run.require_git_idle()
+        _move_lines(run, layout, log, data, spans)
+        run.dirty_since = None
+    _put_in_order(run, log)
+
+
+def _move_lines(run: RunVisit, layout: Layout, log: EventLog, data: bytes, spans: list[grammars.Span]) -> None:
+    if run.site.sequences() and (whole := rewrite.read_whole(run.site, NARRATIVE)) != data:
+        data, spans = whole, _spans(run, whole)
+    returned, memo = stale_copies.sort_out(run, log, data, spans)
+    records = [data[start:end] for index, (start, end) in enumerate(spans) if index not in returned]
+    rows = b"".join(log.encode(stale_copies.lines_of(b"".join(records))))
+    changes: dict[str, Any] = {"moved": memo}
+    if log.ordered and rows and (size := appends.end_of(run.folder, log.path)):
+        changes["unordered_from"] = run.site.memo.get("unordered_from", size)
+    cleaned = layout.polish(run, grammars.without(data, spans))
+    took_open_line = bool(spans) and spans[-1][1] == len(data) and not data.endswith(b"\n")
+    change = Change(NARRATIVE, data, cleaned, log.path, rows, changes, whole=took_open_line)
+    count = rows.count(b"\n")
+    done = [f"moved {counted(count, 'machine line')} to {log.path}"] if count else []
+    done += [f"removed {counted(len(returned), 'event')} that a stale copy brought back"] if returned else []
+    detail = ", ".join(done) or "updated its table"
+    run.perform("events", detail, "they bury the notes", partial(rewrite.rewrite, run.site, change), NARRATIVE)
+
+
+def _put_in_order(run: RunVisit, log: EventLog) -> None:
+    offset = run.site.memo.get("unordered_from") if log.ordered else None
+    if offset is None or run.mode.dry_run:
+        return
+    rows = rewrite.read_whole(run.site, log.path)
+    ordered = log.merge(rows, offset)
+    if ordered != rows:
+        run.require_git_idle()
+        write = partial(rewrite.rewrite, run.site, Change(log.path, rows, ordered))
+        run.perform("events", f"put older rows first in {log.path}", "its readers go by order", write, log.path)
+    run.remember(unordered_from=None)

@@ -1,0 +1,97 @@
+"""Tells machine lines that an editor's stale copy brought back from new, identical ones.
+
+A file that is the last cleaned version plus appended bytes holds only new events. In any other file, a
+record has returned if the file repeats an earlier version up to it, or has it before the same next line.
+It must also be in the event log already. In every other case it is logged.
+"""
+
+import hashlib
+import re
+from collections import Counter
+
+from runclerk.layouts.base import EventLog
+from runclerk.layouts.grammars import Span
+from runclerk.layouts.visit import NARRATIVE, RunVisit
+from runclerk.storage.sidecar import fingerprint
+
+_REMEMBERED = 1000
+_NEXT_LINE = re.compile(rb"\s*([^\n]*)")
+
+Marks = tuple[str, str]
+"""Short digests of the file up to a record's end, and of the record with the line after it."""
+
+
+def lines_of(records: bytes) -> list[bytes]:
+    """Split at newlines only, and end the last line if it is open."""
+    return [line + b"\n" for line in records.removesuffix(b"\n").split(b"\n")] if records else []
+
+
+def _marks(data: bytes, spans: list[Span]) -> list[Marks]:
+    prefix, position, view, marks = hashlib.sha256(), 0, memoryview(data), []
+    for start, end in spans:
+        prefix.update(view[position:end])
+        position = end
+        record, following = data[start:end].strip(), _NEXT_LINE.match(data, end)
+        line = following[1].strip() if following else b""
+        neighbours = fingerprint(record + b"\n" + line)[:16] if line and line != record else ""
+        marks.append((prefix.hexdigest()[:16], neighbours))
+    return marks
+
+
+def sort_out(run: RunVisit, log: EventLog, data: bytes, spans: list[Span]) -> tuple[set[int], list[Marks]]:
+    """The positions in `spans` of records that have returned, and what to remember for next time."""
+    remembered: list[Marks] = [(prefix, neighbours) for prefix, neighbours in run.site.memo.get("moved", ())]
+    last = run.site.memo.get("written", {}).get(NARRATIVE)
+    returned: set[int] = set()
+    if remembered and last:
+        extends = fingerprint(memoryview(data)[: last["size"]]) == last["sha"]
+        if not extends or last["inode"] != run.listing.files.get(NARRATIVE, (0, 0, 0, 0))[3]:
+            returned = _repeats(data, spans, remembered, by_neighbour=not extends)
+    if returned:
+        returned = _logged(run, log, data, spans, returned)
+    marks = dict.fromkeys([*remembered, *_marks(data, spans[-_REMEMBERED:])])
+    return returned, list(marks)[-_REMEMBERED:]
+
+
+def _repeats(data: bytes, spans: list[Span], remembered: list[Marks], *, by_neighbour: bool) -> set[int]:
+    prefixes, neighbours = map(set, zip(*remembered, strict=True))
+    marks = _marks(data, spans)
+    covered = max((index for index, mark in enumerate(marks) if mark[0] in prefixes), default=-1)
+    returned = set(range(covered + 1))
+    for index, mark in enumerate(marks) if by_neighbour else ():
+        if mark[1] and mark[1] in neighbours:
+            returned.add(index)
+            if index + 1 < len(spans) and not data[spans[index][1] : spans[index + 1][0]].strip():
+                returned.add(index + 1)  # That next line is a record too.
+    return returned
+
+
+def _logged(run: RunVisit, log: EventLog, data: bytes, spans: list[Span], candidates: set[int]) -> set[int]:
+    """Those that the log really holds. It may have been deleted, or be a new run's of the same name."""
+    if not run.folder.has_file(log.path):
+        return set()
+    wanted = {
+        index: [row.rstrip(b"\r\n") for row in log.encode(lines_of(data[spans[index][0] : spans[index][1]]))]
+        for index in sorted(candidates)
+    }
+    sought = {row for rows in wanted.values() for row in rows}
+    with run.folder.open_file(log.path) as descriptor, open(descriptor, "rb", closefd=False) as file:
+        available = Counter(row for row in (line.rstrip(b"\r\n") for line in file) if row in sought)
+    logged = set()
+    for index, rows in wanted.items():
+        if all(available[row] > 0 for row in rows):
+            available.subtract(rows)
+            logged.add(index)
+    return logged
+
+
+def note_clean_version(run: RunVisit) -> None:
+    """After an edit, what is appended to the edited file is new, like an append to the cleaned one."""
+    written = run.site.memo.get("written", {})
+    last, stamp, data = written.get(NARRATIVE), run.listing.files.get(NARRATIVE), run.text()
+    if not last or not stamp or (last["inode"] == stamp[3] and fingerprint(data[: last["size"]]) == last["sha"]):
+        return
+    # An editor that saves in place passes through shorter states, which must not become the base.
+    if run.has_waited(run.mtime_of(NARRATIVE) or 0, min(run.policy.progress_quiet, 1)):
+        version = {"sha": fingerprint(data), "size": len(data), "inode": stamp[3], "foreign": True}
+        run.remember(written={**written, NARRATIVE: version})

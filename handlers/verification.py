@@ -1,0 +1,53 @@
+"""Reads every byte of a run again, past the cache, and compares it with the manifest."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+
+from runclerk.handlers import manifest
+from runclerk.handlers.manifest_rows import merge_rows, original_of
+from runclerk.layouts.base import Layout
+from runclerk.layouts.visit import RunVisit
+from runclerk.schemas.errors import Finding, Problem, finding_for
+from runclerk.storage import compressed
+from runclerk.storage.digests import Hasher
+
+
+def verify(run: RunVisit, layout: Layout, counted: Callable[[int], None]) -> Iterator[Finding]:
+    """Each changed, missing or unlisted file. `counted` is told how many files were read."""
+    document = manifest.load(run)[0]
+    rows, _ = merge_rows(run, layout, document["artifacts"] if document else [], [])
+    files = {path: stamp for path, stamp in run.listing.files.items() if path != run.manifest_name}
+    digests = Hasher().hash_files(
+        run.folder, {path: files[path] for path in files.keys() & rows.keys()}, run.checkpoint
+    )
+    counted(len(digests))
+    yield from run.listing.unseen.values()
+    for path in sorted(files.keys() | rows.keys()):
+        where, row, digest = run.folder.path_of(path), rows.get(path), digests.get(path)
+        if row is None:
+            yield Finding("unlisted", where, "the manifest has no row for it", "Run `runclerk sync`.")
+        elif path not in files:
+            if run.folder.stat(path) is None and path != run.manifest_name:
+                yield Finding("missing", where, "it is in the manifest, but not on disk", "Bring it back.")
+        elif isinstance(digest, OSError):
+            yield finding_for(digest, where, "read it")
+        elif digest != row.get("sha"):
+            message = "its digest differs from the manifest's" if digest else "it changed while it was read"
+            yield Finding("changed", where, message, "Restore it, or run `runclerk sync` to accept it.")
+        elif (original := original_of(row)) and not _unpacks_to(run, path, original["sha"]):
+            message = f"it does not unpack to the digest of {original['path']}"
+            yield Finding("changed", where, message, "Restore it from a backup.")
+        elif row.get("previous_sha"):
+            message = "it changed after its run had finished"
+            yield Finding("changed", where, message, "Restore it, or accept it with `runclerk doctor --fix`.")
+
+
+def _unpacks_to(run: RunVisit, path: str, sha: str) -> bool:
+    digest = hashlib.sha256()
+    try:
+        for chunk in compressed.unpacked(run.folder, path):
+            digest.update(chunk)
+            run.checkpoint()
+    except Problem:
+        return False
+    return digest.hexdigest() == sha

@@ -1,0 +1,130 @@
+"""DevLoop: each `data/companies/<company>/projects/<project>/` is a workspace, with runs by unit."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from runclerk.layouts import base
+from runclerk.layouts.base import Beside, Groups, Look, Outline
+from runclerk.layouts.devloop_logs import LEDGERS, STREAM, Ledgers, roll_stream_log
+from runclerk.layouts.visit import RunState, RunVisit, Summary, Visit, words
+from runclerk.storage.folder import Folder, changed_at
+
+_RESULT = "result.json"
+_LEVELS = ("data", "companies", "*", "projects", "*")
+_RUN_NAME = re.compile(r"run-(?:int-)?\d{8}-\d{4}.*")
+_COLUMNS = (base.RUN, base.STATE, base.ARTIFACTS, base.CHANGED)
+
+
+def _level_of(path: str) -> int:
+    """How many of `_LEVELS` the path ends in."""
+    parts = path.split("/")
+    for count in range(min(len(_LEVELS), len(parts)), 0, -1):
+        tail = zip(_LEVELS, parts[-count:], strict=False)
+        if all(level in ("*", part) for level, part in tail):
+            return count
+    return 0
+
+
+def _unit_statuses(document: Any) -> dict[str, str]:
+    """units.json has no published shape: a list of units or a table of them, maybe under `units`."""
+    units = document.get("units", document) if isinstance(document, dict) else document
+    if isinstance(units, list):
+        names = ("id", "unitId", "unit_id", "name")
+        tables = [unit for unit in units if isinstance(unit, dict)]
+        units = {next((str(unit[key]) for key in names if key in unit), ""): unit for unit in tables}
+    if not isinstance(units, dict):
+        return {}
+    return {name: words(unit.get("status") if isinstance(unit, dict) else unit) for name, unit in units.items()}
+
+
+class DevLoop(Beside):
+    name = "devloop"
+    state_files = (_RESULT, "triage.json")
+    outputs = ("stdout.txt", "process.log")
+
+    def __init__(self) -> None:
+        self._compress = False
+        self._rolling = False
+        self._ledgers = Ledgers()
+
+    def find(self, root: Folder, *, thorough: bool) -> Iterable[str]:
+        level = _level_of(root.path)
+        if root.has_file("project.json") and (root.has_folder("units") or root.has_folder("integration/runs")):
+            return ["."]
+        if level or root.has_folder("data/companies"):
+            return base.glob_folders(root.subfolders, "/".join(_LEVELS[level:]) or ".")
+        above = (f"{levels}/{'/'.join(_LEVELS)}" for levels in ("*", "*/*") if thorough)
+        return [project for pattern in above for project in base.glob_folders(root.subfolders, pattern)]
+
+    def expects(self, root: Folder) -> bool:
+        return _level_of(root.path) > 1 or root.has_folder("data/companies") or root.has_folder("companies")
+
+    def survey(self, visit: Visit, look: Look) -> list[str]:
+        self._compress = visit.load_table("project.json").get("compressOldRuns") is True
+        self._rolling = visit.policy.roll_stream_log
+        groups = [*base.glob_folders(look, "units/*"), "integration"]
+        return [f"{group}/{name}" for group in groups for name in look(group) if name in ("runs", "completed")]
+
+    def holds(self, container: str, name: str) -> bool:
+        return bool(_RUN_NAME.fullmatch(name))
+
+    def notices(self, folder: str, name: str) -> bool:
+        return folder == "." and (
+            name in ("project.json", "units.json", *LEDGERS) or (self._rolling and name == STREAM)
+        )
+
+    def defaults(self) -> dict[str, Any]:
+        return {"relocate": False, "compress": self._compress}
+
+    def read(self, run: RunVisit) -> RunState:
+        extra = (("group", run.relative.split("/")[-3]),)
+        loaded = run.load(_RESULT)
+        if loaded is None:
+            return RunState("running", "active", extra=extra)
+        status = words(loaded[0].get("status")) if isinstance(loaded[0], dict) else ""
+        return RunState(status or "finished", "finished", "", "", changed_at(loaded[1].status), extra)
+
+    def describe(self, relative: str, path: str) -> Mapping[str, Any]:
+        if relative.startswith("units/"):
+            return {"produced_by": "Tester"}
+        return {"produced_by": "BugTriager" if path == "triage.json" else "Integrator"}
+
+    def tend(self, visit: Visit, runs: Sequence[Summary]) -> Outline:
+        for ledger in LEDGERS:
+            with visit.guard("check it", ledger):
+                self._ledgers.check(visit, ledger)
+        if visit.policy.roll_stream_log:
+            with visit.guard("roll it", STREAM):
+                roll_stream_log(visit)
+        statuses = {}
+        with visit.guard("read it", "units.json"):
+            loaded = visit.load("units.json")
+            statuses = _unit_statuses(loaded and loaded[0])
+        counts: dict[str, int] = {}
+        for run in runs:
+            group = run.relative.split("/")[-3]
+            counts[group] = counts.get(group, 0) + 1
+        folders = [
+            *base.glob_folders(visit.top.subfolders, "units/*"),
+            *base.glob_folders(visit.top.subfolders, "integration"),
+        ]
+        names = [folder.rpartition("/")[2] for folder in folders]
+        rows = [
+            (name, folder, [statuses.get(name, ""), str(counts.get(name, 0))])
+            for name, folder in zip(names, folders, strict=True)
+        ]
+        return Outline(
+            resume=(
+                "Pick a unit below. Read its `spec.json`, then the `result.json` of its latest run.",
+                "在下表选一个单元：先读其 `spec.json`，再读最近一次运行的 `result.json`。",
+            ),
+            active=_COLUMNS,
+            finished=_COLUMNS,
+            pointers=[
+                ("project.json", ("the project", "项目")),
+                ("timeline.ndjson", ("the timeline", "时间线")),
+                ("bugs.ndjson", ("the bug ledger", "缺陷台账")),
+            ],
+            groups=Groups(("Units", "单元"), [("Unit", "单元"), ("Status", "状态"), ("Runs", "运行数")], rows),
+        )

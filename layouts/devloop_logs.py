@@ -1,0 +1,141 @@
+"""DevLoop's project logs: three ledgers that are checked and never written, and stream.log, which rolls."""
+
+import json
+import os
+import re
+from dataclasses import dataclass, field
+from datetime import date, datetime, timedelta
+from functools import partial
+
+from runclerk.layouts.visit import Visit
+from runclerk.schemas.errors import Busy
+from runclerk.storage import compressed, git, moves
+from runclerk.storage.folder import STATE_LIMIT, changed_at, stamp_of
+from runclerk.storage.leases import open_for_writing
+
+LEDGERS = ("timeline.ndjson", "bugs.ndjson", "changelog.ndjson")
+STREAM = "stream.log"
+_ROLLED = re.compile(r"stream\.log\.(\d{4}-\d\d-\d\d)(?:\.\d+)?(\.gz)?")
+_DAYS_KEPT = 7
+
+
+@dataclass
+class _Progress:
+    """How far a ledger has been checked, so that each line is read once."""
+
+    inode: int
+    offset: int = 0
+    lines: int = 0
+    last_line: bytes = b""
+    bad: list[int] = field(default_factory=list)
+
+
+class Ledgers:
+    def __init__(self) -> None:
+        self._progress: dict[str, _Progress] = {}
+
+    def check(self, visit: Visit, name: str) -> None:
+        status = visit.top.stat(name)
+        size, sizes = status.st_size if status else 0, visit.site.memo.get("ledgers", {})
+        if size < sizes.get(name, 0) and not visit.mode.fix:
+            message = f"this append-only ledger shrank from {sizes[name]} bytes"
+            visit.report("ledger-shrank", name, message, "Restore it from git, or accept it with `doctor --fix`.")
+        elif size != sizes.get(name, 0):
+            visit.remember(ledgers={**sizes, name: size})
+        if status and (bad := self._bad_lines(visit, name, status)):
+            more = f", and so are {len(bad) - 1} more" if len(bad) > 1 else ""
+            visit.report("bad-ledger-line", name, f"line {bad[0]} is not a JSON object{more}", "Correct the line.")
+
+    def _bad_lines(self, visit: Visit, name: str, status: os.stat_result) -> list[int]:
+        with visit.top.open_file(name) as descriptor, open(descriptor, "rb", closefd=False) as file:
+            done = self._progress.get(name)
+            if (
+                done is None
+                or done.bad
+                or done.inode != status.st_ino
+                or os.pread(descriptor, len(done.last_line), done.offset - len(done.last_line)) != done.last_line
+            ):
+                done = self._progress[name] = _Progress(status.st_ino)
+            file.seek(done.offset)
+            while (line := file.readline(STATE_LIMIT)).endswith(b"\n") or len(line) == STATE_LIMIT:
+                done.offset, done.lines, done.last_line = done.offset + len(line), done.lines + 1, line[-200:]
+                if line.strip() and not _is_object(line):
+                    done.bad.append(done.lines)
+                visit.checkpoint()
+        torn = (
+            line.strip() and not _is_object(line) and visit.has_waited(changed_at(status), visit.policy.progress_quiet)
+        )
+        return [*done.bad, done.lines + 1] if torn else done.bad
+
+
+def _is_object(line: bytes) -> bool:
+    try:
+        return isinstance(json.loads(line), dict)
+    except (ValueError, RecursionError):
+        return False
+
+
+def roll_stream_log(visit: Visit) -> None:
+    """Rename the log once a day, compress it when its last writer has gone, and delete week-old ones."""
+    today = date.fromtimestamp(visit.now)
+    visit.wake_at(datetime.combine(today + timedelta(days=1), datetime.min.time()).timestamp())
+    if not visit.mode.dry_run:
+        compressed.settle(visit.site)
+    with visit.guard("roll it", STREAM):
+        _set_aside(visit, today)
+    for name in visit.top.names():
+        match = _ROLLED.fullmatch(name)
+        if match is None or not visit.top.has_file(name):
+            continue
+        if not match[2]:
+            _compress(visit, name)
+        elif match[1] < (today - timedelta(days=_DAYS_KEPT)).isoformat():
+            visit.require_git_idle()
+            reason = f"roll_stream_log keeps {_DAYS_KEPT} days"
+            visit.perform("prune", f"deleted {name}", reason, partial(visit.top.remove, name), name)
+
+
+def _set_aside(visit: Visit, today: date) -> None:
+    status = visit.top.stat(STREAM) if visit.top.has_file(STREAM) else None
+    if status is None or not status.st_size:
+        visit.remember(stream_began=None)
+        return
+    # The name bears the day of the last line, so nothing younger than a week is ever deleted.
+    last_day = date.fromtimestamp(changed_at(status)).isoformat()
+    began = min(visit.site.memo.get("stream_began", last_day), last_day)
+    if began >= today.isoformat():
+        visit.remember(stream_began=began)
+        return
+    if open_for_writing(visit.top, [STREAM], lease=visit.site.lease):
+        raise Busy(f"a writer holds {STREAM} open")
+    visit.require_git_idle()
+    taken = set(visit.top.names())
+    names = (f"{STREAM}.{last_day}{f'.{count}' if count else ''}" for count in range(len(taken) + 1))
+    name = next(name for name in names if not {name, f"{name}.gz"} & taken)
+
+    def write() -> None:
+        repository = git.repository_of(visit.top.path)
+        if repository and repository.ignored([visit.top.path_of(STREAM)]):
+            repository.exclude([repository.rule_for(visit.top.path, f"{STREAM}.*")])
+        visit.site.remember(stream_began=None)
+        moves.move(visit.top, STREAM, name)
+        moves.leave_empty_file(visit.top, STREAM, status)
+
+    visit.perform("roll", f"rolled {STREAM} to {name}", "a new day began", write, STREAM)
+
+
+def _compress(visit: Visit, name: str) -> None:
+    status = visit.top.stat(name)
+    if status is None or open_for_writing(visit.top, [name], lease=visit.site.lease):
+        raise Busy(f"a writer holds {name} open")
+    visit.require_git_idle()
+
+    def write() -> None:
+        packed = compressed.pack(visit.site, name, stamp_of(status), None, visit.checkpoint)
+        try:
+            compressed.install(visit.site, packed)
+        finally:
+            compressed.discard(visit.site, packed)
+
+    visit.perform("compress", f"compressed {name}", "it was rolled", write, name)
+    visit.soon(visit.now + 0.1)

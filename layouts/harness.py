@@ -1,0 +1,141 @@
+"""Ultimate Harness: runs by mission, under `.harness/missions/<mission>/runs/`."""
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any
+
+from runclerk.layouts import base
+from runclerk.layouts.base import Beside, Column, Groups, Look, Outline
+from runclerk.layouts.harness_derived import AUDIT_LOG, RESULT, audit_line, keep_derived_files
+from runclerk.layouts.visit import HALF_WRITTEN_GRACE, RunState, RunVisit, Summary, Visit, words
+from runclerk.schemas.text import counted, timestamp
+from runclerk.storage import appends, git
+from runclerk.storage.folder import Folder, changed_at
+from runclerk.storage.site import Site
+
+_SESSION = "runtime-session.yaml"
+_COLUMNS = (base.RUN, Column("runtime", ("Runtime", "运行时")), base.STATE, base.ARTIFACTS, base.CHANGED)
+_OWN_FILES = (
+    "index.md",
+    "index.runclerk.md",
+    "missions/*/runs/*/index.json",
+    "missions/*/completed/*/index.json",
+)
+
+
+class Harness(Beside):
+    name = "harness"
+    state_files = (RESULT, _SESSION)
+    event_logs = ("events.ndjson",)
+    outputs = ("runtime.stdout.log", "runtime.stderr.log")
+    plan_file = "prompt.md"
+    home = ".harness"
+
+    def find(self, root: Folder, *, thorough: bool) -> Iterable[str]:
+        yield from super().find(root, thorough=thorough)
+        if root.has_file("project.yaml") and root.has_folder("missions"):
+            yield "."
+
+    def survey(self, visit: Visit, look: Look) -> list[str]:
+        missions = base.glob_folders(look, "missions/*")
+        return [f"{mission}/{name}" for mission in missions for name in look(mission) if name in ("runs", "completed")]
+
+    def notices(self, folder: str, name: str) -> bool:
+        return folder.startswith("missions/") and name.endswith((".json", ".yaml"))
+
+    def defaults(self) -> dict[str, Any]:
+        return {"relocate": False}
+
+    def read(self, run: RunVisit) -> RunState | None:
+        session: dict[str, Any] = {}
+        result: dict[str, Any] = {}
+        declared_at = None
+        for path, schema, fields in (
+            (_SESSION, "harness-session", session),
+            (RESULT, "harness-result", result),
+        ):
+            if loaded := run.load(path):
+                document = loaded[0]
+                if isinstance(document, dict) and isinstance(document.get("status"), str):
+                    document["status"] = document["status"].strip().lower()
+                run.check(path, document, schema)
+                fields.update({key: value for key, value in document.items() if value is not None})
+                declared_at = changed_at(loaded[1].status)
+        if (result or session).get("status") == "planned":
+            return None
+        group = ("group", run.relative.split("/")[1])
+        if declared_at is None:  # The tool writes the prompt before it says whether this is a dry run.
+            settled = run.listing.files and run.has_waited(run.last_change, HALF_WRITTEN_GRACE)
+            return RunState("unknown", "unknown", extra=(group,)) if settled else None
+        status = result.get("status", "running")  # The session calls blocked runs `succeeded`, so it never decides.
+        extra = {
+            "started_at": result.get("started_at") or session.get("started_at") or timestamp(declared_at),
+            "finished_at": result.get("finished_at", ""),
+            "runtime": result.get("runtime") or session.get("runtime", ""),
+        }
+        life = "active" if status == "running" else "finished"
+        return RunState(status, life, "", "", declared_at, (group, *extra.items()))  # type: ignore[arg-type]
+
+    def tend(self, visit: Visit, runs: Sequence[Summary]) -> Outline:
+        by_mission: dict[str, list[Summary]] = {name: [] for name in visit.top.subfolders("missions")}
+        for run in runs:
+            by_mission.get(run.extra.get("group") or run.relative.split("/")[1], []).append(run)
+        rows = []
+        for mission, members in by_mission.items():
+            folder = f"missions/{mission}"
+            keep_derived_files(visit, folder, members)
+            cells = [
+                words(visit.load_table(f"{folder}/{name}.yaml").get(key))
+                for name, key in (("mission", "title"), ("verification", "status"), ("promotion", "decision"))
+            ]
+            rows.append((mission, folder, [*cells, str(len(members))]))
+        headings = [
+            ("Mission", "任务"),
+            ("Title", "标题"),
+            ("Verification", "验证"),
+            ("Promotion", "晋升"),
+            ("Runs", "运行数"),
+        ]
+        return Outline(
+            resume=(
+                "Pick a mission below. Read its `mission.yaml`, then the `runtime-result.yaml` of its latest run.",
+                "在下表选一个任务：先读其 `mission.yaml`，再读最近一次运行的 `runtime-result.yaml`。",
+            ),
+            active=_COLUMNS,
+            finished=_COLUMNS,
+            pointers=[("project.yaml", ("the project", "项目")), (AUDIT_LOG, ("the audit log", "审计日志"))],
+            groups=Groups(("Missions", "任务"), headings, rows),
+        )
+
+    def note_actions(self, visit: Visit, workspace: Site) -> None:
+        if isinstance(visit, RunVisit):
+            facts = {"mission_id": visit.relative.split("/")[1], "run_id": visit.id}
+            noted = (action for action in visit.actions if action.job in ("relocate", "compress", "restore"))
+            if lines := b"".join(audit_line(action.job, action.time, action.detail, facts) for action in noted):
+                appends.append_lines(workspace.folder, AUDIT_LOG, lines)
+
+    def examine(self, visit: Visit) -> None:
+        """The tool puts untracked files into the next run's diff.patch, so runclerk's should be ignored."""
+        repository, top = git.repository_of(visit.top.path), visit.top
+        if repository is None:
+            return
+        rules: list[str] = []
+        exposed: list[str] = []
+        tracked = repository.tracked_under(top.path)
+        for pattern in _OWN_FILES:
+            folders, _, name = pattern.rpartition("/")
+            candidates = (
+                f"{folder}/{name}".removeprefix("./") for folder in base.glob_folders(top.subfolders, folders or ".")
+            )
+            paths = [top.path_of(path) for path in candidates if top.has_file(path)]
+            if unignored := set(paths) - tracked - (repository.ignored(paths) if paths else set()):
+                rules.append(repository.rule_for(top.path, pattern))
+                exposed += unignored
+        if rules and visit.mode.fix:
+            detail = f"added {counted(len(rules), 'rule')} to .git/info/exclude"
+            visit.perform("repair", detail, "runclerk's files were not ignored", partial(repository.exclude, rules))
+        elif rules:
+            example = min(exposed).removeprefix(f"{top.path}/")
+            message = f"git does not ignore {counted(len(exposed), 'file')} of runclerk's, such as {example}"
+            fix = "Run `runclerk doctor --fix`, or they enter the next run's diff.patch."
+            visit.report("unignored", ".", message, fix)

@@ -1,0 +1,139 @@
+"""The three files that Ultimate Harness derives from a mission's runs, written when missing or behind.
+
+One unknown key or status voids runs/index.json for the tool, whose repair then deletes every run. So
+whatever is written here has been checked against a schema that allows nothing else.
+"""
+
+import json
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from runclerk.layouts.visit import Summary, Visit
+from runclerk.schemas.text import timestamp
+from runclerk.storage import appends, documents, replace
+from runclerk.storage.folder import Content, changed_at
+
+RESULT = "runtime-result.yaml"
+AUDIT_LOG = "audit/events.ndjson"
+_VOID = "Correct it by hand. Do not run `uh validate --repair` first: it deletes the runs of an index it cannot read."
+
+Planner = Callable[[Visit, str, Any, Sequence[Summary]], bytes | None]
+"""From a file's path, its document (None if absent) and the runs by start: its new content, if it is behind."""
+
+
+def audit_line(job: str, when: float, detail: str, facts: dict[str, Any]) -> bytes:
+    event = {"event": f"runclerk.{job}", "timestamp": timestamp(when), **facts, "detail": detail}
+    return json.dumps(event, separators=(",", ":"), default=str).encode() + b"\n"
+
+
+def _moment(spelled: object) -> float:
+    try:
+        moment = datetime.fromisoformat(str(spelled).upper())
+    except ValueError:
+        return 0
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+def _row(run: Summary, *more: str) -> dict[str, Any]:
+    values = {**run.extra, "run_id": run.id, "status": run.status}
+    return {key: values[key] for key in ("run_id", "started_at", "finished_at", "status", *more) if values[key]}
+
+
+def _checked(visit: Visit, path: str, document: dict[str, Any], schema: str) -> bytes:
+    visit.check(path, document, schema, fix=_VOID)
+    return documents.pretty(document).rstrip()
+
+
+def _plan_index(visit: Visit, path: str, index: Any, runs: Sequence[Summary]) -> bytes | None:
+    if index is not None:
+        visit.check(path, index, "harness-runs-index", fix=_VOID)
+    rows = list(index["runs"]) if index else []
+    positions = {row["run_id"]: position for position, row in enumerate(rows)}
+    for run in runs:
+        if run.id in positions and run.finished and rows[positions[run.id]]["status"] == "running":
+            listed = rows[positions[run.id]]
+            rows[positions[run.id]] = {**_row(run), **listed, "status": run.status}
+    for run in runs:
+        if run.id not in positions:
+            position, started = len(rows), _moment(run.extra["started_at"])
+            while position and _moment(rows[position - 1]["started_at"]) > started:
+                position -= 1
+            rows.insert(position, _row(run, "runtime"))
+    if index and rows == index["runs"]:
+        return None
+    return _checked(visit, path, {"schema_version": "uh.runs-index.v0", "runs": rows}, "harness-runs-index")
+
+
+def _plan_latest(visit: Visit, path: str, latest: Any, runs: Sequence[Summary]) -> bytes | None:
+    wanted = runs[-1]
+    if latest is not None:
+        visit.check(path, latest, "harness-latest")
+        named = next((run for run in runs if run.id == latest["run_id"]), None)
+        if _moment(wanted.extra["started_at"]) <= _moment((named.extra if named else latest)["started_at"]):
+            if not (named and named.finished and latest["status"] == "running"):
+                return None
+            wanted = named
+    return _checked(visit, path, {"schema_version": "uh.latest-run.v0", **_row(wanted)}, "harness-latest")
+
+
+def _plan_mirror(visit: Visit, path: str, mirror: Any, runs: Sequence[Summary]) -> bytes | None:
+    def ended(fields: dict[str, Any]) -> float:
+        return _moment(fields.get("finished_at") or fields.get("started_at"))
+
+    finished = [run for run in runs if run.finished]
+    if not finished:
+        return None
+    last = max(reversed(finished), key=lambda run: ended(run.extra))
+    loaded = visit.load(f"{last.relative}/{RESULT}")
+    if loaded is None:
+        return None
+    result, content = loaded
+    if mirror is not None:
+        visit.check(path, mirror, "harness-result")
+        same_run = any(mirror.get(key) and mirror[key] == result.get(key) for key in ("started_at", "prompt_path"))
+        if same_run or {**mirror, "verdict": None} == {**result, "verdict": None}:
+            if mirror["status"] != "running":
+                return None
+        elif ended(mirror) >= ended(last.extra):
+            return None
+    return content.data
+
+
+def keep_derived_files(visit: Visit, mission: str, members: Sequence[Summary]) -> None:
+    runs = sorted(
+        (run for run in members if "started_at" in run.extra),
+        key=lambda run: _moment(run.extra["started_at"]),
+    )
+    if not runs:
+        return
+    planners: dict[str, Planner] = {
+        "runs/index.json": _plan_index,
+        "latest.json": _plan_latest,
+        RESULT: _plan_mirror,
+    }
+    statuses = (visit.top.stat(f"{mission}/{name}") for name in planners)
+    last_change = max([*(run.last_change for run in members), *(changed_at(found) for found in statuses if found)])
+    for name, plan in planners.items():
+        path = f"{mission}/{name}"
+        with visit.guard("bring it up to date", path):
+            seen = visit.top.read(path)
+            document = seen and visit.parse(path, seen, fix=_VOID if plan is _plan_index else "")
+            if seen and document is None:
+                document = "null"  # Present, so it must fail its schema and not pass for absent.
+            data = plan(visit, path, document, runs)
+            if data is not None and visit.has_waited(last_change, visit.policy.relocate_after):
+                _write(visit, path, seen, data, document.get("verdict") if document else None)
+
+
+def _write(visit: Visit, path: str, seen: Content | None, data: bytes, verdict: object) -> None:
+    def write() -> None:
+        facts: dict[str, Any] = {"mission_id": path.split("/")[1], "path": path}
+        if verdict:  # A verdict lives only in the mirror, so it goes on record before that is replaced.
+            line = audit_line("verdict.kept", visit.now, "the verdict on the run before", {**facts, "verdict": verdict})
+            appends.append_lines(visit.top, AUDIT_LOG, line)
+        replace.replace(visit.site, path, seen, data)
+        appends.append_lines(visit.top, AUDIT_LOG, audit_line("repair", visit.now, f"wrote {path}", facts))
+
+    visit.require_git_idle()
+    visit.perform("repair", f"wrote {path}", "it was behind the runs" if seen else "it was missing", write, path)

@@ -1,0 +1,280 @@
+"""Octopus runs: strict manifest rows, and a bundle in `archive/` when a run closes."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from runclerk.layouts import grammars, markdown
+from runclerk.layouts.base import Layout, Outline, Prunable, set_fields
+from runclerk.layouts.visit import RunState, RunVisit, Summary, Visit, words
+from runclerk.schemas.errors import Problem
+from runclerk.schemas.text import timestamp
+from runclerk.storage import documents, replace
+from runclerk.storage.digests import Hasher
+from runclerk.storage.folder import NARRATIVE_LIMIT, Folder, changed_at, is_inside, joined
+from runclerk.storage.listing import IGNORED_FOLDERS, scan
+from runclerk.storage.sidecar import WORKSPACE_KEY, fingerprint
+from runclerk.storage.site import Site
+
+_META, _NOTES = "meta.json", "working-notes.md"
+_GITIGNORE = b"/*\n!/.gitignore\n!/archive/\n"
+_TYPES = [
+    (re.compile(pattern, re.DOTALL), kind)
+    for pattern, kind in (
+        (r"meta\.json", "meta"),
+        (r"index\.json", "index"),
+        (r"working-notes\.md", "working-notes"),
+        (r"reviews/[^/]+/status\.json", "review-status"),
+        (r"reviews/[^/]+/round\d+/findings-[^/]*\.json", "review-findings"),
+        (r"reviews/.+/task-synthesizer\.md", "synthesis-prompt"),
+        (r"reviews/.+/synthesis-return\.md", "review-synthesis"),
+        (r"browser/[^/]+/manifest\.json", "browser-evidence"),
+        (r"design/.+", "design"),
+        (r"plan-iterations/.+", "plan"),
+    )
+]
+_REVIEW_STAGES = {
+    "code": "review-code",
+    "roadmap": "review-roadmap",
+    "design-space": "review-design-space",
+    "plan": "review-iteration-plan",
+    "review-dag": "review-dag",
+    "audit-process": "audit-process",
+}
+_NOTE_HEADING = re.compile(rf"\[[^\]]+\] \S.* @ {grammars.TIMESTAMP}")
+_ROUND_KEYS = ("round", "overall_verdict", "blockers", "majors", "minors")
+_PROBE_LIMIT = 200
+
+
+def _stage(path: str) -> str | None:
+    first, *below = path.split("/")
+    if first == "reviews" and len(below) > 1:
+        return below[0] if below[0] in _REVIEW_STAGES.values() else _REVIEW_STAGES.get(below[0])
+    return first if below and first in ("requirements", "design", "plan-iterations") else None
+
+
+def _has_keys(root: Folder, path: str, keys: set[str]) -> bool:
+    try:
+        document = documents.parse(path, root.read_bytes(path)) if root.has_file(path) else None
+    except (ValueError, OSError, Problem):
+        return False
+    return isinstance(document, dict) and keys <= document.keys()
+
+
+def _contents(rows: Any) -> dict[str, str]:
+    """Digests by path, with a compressed file standing for its original."""
+    files = (row.get("original") or row for row in rows if isinstance(row, dict))
+    return {
+        file["path"]: file["sha"] for file in files if isinstance(file, dict) and file.get("sha") and "path" in file
+    }
+
+
+class Octopus(Layout):
+    name = "octopus"
+    state_files = (_META,)
+    plan_file = _NOTES
+    row_schema = "octopus-index"
+    rows_have_size = False
+
+    def find(self, root: Folder, *, thorough: bool) -> Iterable[str]:
+        """A runs root has no fixed name, so this searches three levels down; by name only, unless thorough."""
+        level = ["."]
+        for depth in range(4):
+            following = []
+            for folder in level:
+                names = [name for name in root.subfolders(folder) if name not in IGNORED_FOLDERS][:_PROBE_LIMIT]
+                if self._is_runs_root(root, folder, names):
+                    yield folder
+                    continue
+                for name in names if depth < 3 else ():
+                    likely = re.search("runs|octopus", name, re.IGNORECASE)
+                    if likely or (thorough and depth < 2 and name not in (".harness", ".planning", ".cache")):
+                        following.append(joined(folder, name))
+            level = following[:1000]
+
+    def _is_runs_root(self, root: Folder, folder: str, names: list[str]) -> bool:
+        if "completed" in names:
+            names = [
+                *names,
+                *(f"completed/{name}" for name in root.subfolders(joined(folder, "completed"))[:20]),
+            ]
+        if any(
+            _has_keys(root, joined(folder, f"{name}/{_META}"), {"schema_version", "slug", "state"}) for name in names
+        ):
+            return True
+        archive = joined(folder, "archive")
+        bundles = [name for name in root.names(archive) if name.endswith(".json")] if "archive" in names else []
+        return any(_has_keys(root, f"{archive}/{name}", {"schema_version", "meta", "index"}) for name in bundles[:5])
+
+    def notices(self, folder: str, name: str) -> bool:
+        return (folder, name) == (".", ".gitignore")
+
+    def read(self, run: RunVisit) -> RunState | None:
+        loaded = run.load(_META)
+        if loaded is None:
+            return None
+        meta, content = loaded
+        if isinstance(meta, dict) and isinstance(meta.get("state"), str):
+            meta["state"] = meta["state"].strip().lower()
+        run.check(_META, meta, "octopus-meta")
+        if "/" in meta["slug"] or not is_inside(meta["slug"]):
+            message = "field slug: it cannot name a file in archive/"
+            raise Problem("bad-state", run.folder.path_of(_META), message, "Use the run folder's name as its slug.")
+        life = "finished" if meta["state"] == "archived" else "active"
+        title = words(meta.get("title") or meta.get("branch"))
+        extra = (("slug", meta["slug"]),)
+        return RunState(meta["state"], life, title, "", changed_at(content.status), extra)  # type: ignore[arg-type]
+
+    def describe(self, relative: str, path: str) -> Mapping[str, Any]:
+        kind = next((kind for pattern, kind in _TYPES if pattern.fullmatch(path)), "other")
+        return {"type": kind, "stage": _stage(path)}
+
+    def _bundle_path(self, run: RunVisit) -> str:
+        return f"archive/{dict(run.state.extra)['slug']}.json"
+
+    def refuses_move(self, run: RunVisit) -> str | None:
+        written = run.top.has_file(self._bundle_path(run)) or any(act.job == "bundle" for act in run.actions)
+        return None if written else "its bundle has not been written yet"
+
+    def tend_run(self, run: RunVisit) -> None:
+        self._check_notes(run)
+        for path in run.listing.files:
+            if run.manifest and self.describe(run.relative, path)["type"] == "browser-evidence":
+                with run.guard("read it", path):
+                    self._check_evidence(run, path, _contents(run.manifest["artifacts"]))
+        history = self._review_history(run)
+        if run.state.life == "finished":
+            self._write_bundle(run, history)
+
+    def _check_notes(self, run: RunVisit) -> None:
+        notes = run.text(_NOTES)
+        found = [heading for heading in markdown.headings(notes) if heading.level <= 2]
+        for index, heading in enumerate(found):
+            if heading.level < 2:
+                continue
+            line = notes.count(b"\n", 0, heading.start) + 1
+            body = markdown.section(notes, found, index).partition(b"\n")[2].strip()
+            if not _NOTE_HEADING.fullmatch(heading.text):
+                fix = "Write it as `## [stage] role @ 2026-01-31T09:00:00Z`."
+                run.report("bad-notes-entry", _NOTES, f"the entry heading on line {line} is malformed", fix)
+            elif (length := body.count(b"\n") + 1) > 30:
+                message = f"the entry on line {line} has {length} lines"
+                run.report("long-notes-entry", _NOTES, message, "Shorten it to 30 lines.")
+
+    def _check_evidence(self, run: RunVisit, path: str, digests: dict[str, str]) -> None:
+        rows = run.load_table(path, "bad-evidence").get("artifacts")
+        for row in rows if isinstance(rows, list) else ():
+            if isinstance(row, dict) and "sha256_16" in row:
+                name = str(row.get("path"))
+                sha = digests.get(f"{path.rpartition('/')[0]}/{name}") or digests.get(name)
+                if sha is None or sha[:16] != str(row["sha256_16"]).lower():
+                    cause = f"its digest begins {sha[:16]}" if sha else "there is no such file"
+                    message = f"sha256_16 of {name} is wrong: {cause}"
+                    run.report("bad-evidence", path, message, "Restore the file, or capture the evidence again.")
+
+    def _review_history(self, run: RunVisit) -> list[dict[str, Any]]:
+        stages = []
+        for path in sorted(run.listing.files):
+            if self.describe(run.relative, path)["type"] == "review-status" and (loaded := run.load(path)):
+                run.check(path, loaded[0], "octopus-review-status")
+                history = loaded[0].get("history", [])
+                stages.append({
+                    "stage": _stage(path) or path.split("/")[1],
+                    "rounds": len(history),
+                    "final_verdict": history[-1].get("overall_verdict") if history else None,
+                    "per_round": [{key: item.get(key) for key in _ROUND_KEYS} for item in history],
+                })  # fmt: skip
+        return stages
+
+    def _write_bundle(self, run: RunVisit, history: list[dict[str, Any]]) -> None:
+        path = self._bundle_path(run)
+        seen, meta = run.top.read(path, NARRATIVE_LIMIT), run.load_table(_META)
+        if seen:
+            # Only runclerk's own bundle of this very run is renewed, and only before the run moves.
+            ours = [fingerprint(seen.data), meta.get("created_at")] in run.site.memo.get("bundles", ())
+            if not ours or self.in_completed(run.relative):
+                return
+        # The tool's own close sets the state first and writes its bundle after, so it gets its turn.
+        if not run.has_waited(run.last_entry, run.policy.relocate_after, "its bundle is written after quiet"):
+            return
+        index = run.manifest if run.policy.manifest else run.load_table("index.json", "bad-manifest")
+        if not index:
+            run.hold("its bundle needs a complete index.json")
+            return
+        bundle = {"schema_version": 1, "meta": meta, "index": index}
+        if _NOTES in run.listing.files:
+            bundle["working_notes"] = run.text(_NOTES).decode("utf-8-sig", "surrogateescape")
+        bundle["review_history"] = history
+        if seen and _contents(documents.parse(path, seen.data)["index"]["artifacts"]) == _contents(index["artifacts"]):
+            return
+        data = documents.pretty(bundle)
+
+        def write() -> None:
+            versions = [data, *([seen.data] if seen else [])]
+            run.site.remember(bundles=[[fingerprint(version), meta.get("created_at")] for version in versions])
+            replace.replace(Site(run.site.sidecar, run.top, ".", WORKSPACE_KEY, lease=run.site.lease), path, seen, data)
+
+        run.require_git_idle()
+        run.perform("bundle", f"wrote {path}", "the run was closed", write)
+
+    def tend(self, visit: Visit, runs: Sequence[Summary]) -> Outline:
+        if visit.top.stat(".gitignore") is None and not visit.top.stat(".git"):
+            with visit.guard("write it", ".gitignore"):
+                visit.require_git_idle()
+                write = partial(replace.create, visit.site, ".gitignore", _GITIGNORE)
+                visit.perform("repair", "wrote .gitignore", "only archive/ belongs in git", write, ".gitignore")
+        return Outline(
+            resume=(
+                "Pick a run below. Read its `working-notes.md` first, then its `index.json` for its files.",
+                "在下表选一个运行：先读其 `working-notes.md`，再读 `index.json` 了解全部文件。",
+            )
+        )
+
+    def finish(self, run: RunVisit) -> None:
+        self.archive(run, None)
+
+    def archive(self, run: RunVisit, commit: str | None) -> str:
+        meta, now = run.load_table(_META), timestamp(run.now)
+        if run.state.life != "finished":
+            self._declare(run, meta, "archived", now, commit)
+        return self._bundle_path(run)
+
+    def reopen(self, run: RunVisit) -> None:
+        self._declare(run, run.load_table(_META), "active", None, None)
+
+    def _declare(self, run: RunVisit, meta: dict[str, Any], state: str, closed: str | None, commit: str | None) -> None:
+        values: dict[tuple[str, ...], Any] = {
+            ("state",): state,
+            ("closed_at",): closed,
+            ("close_commit_sha",): commit,
+        }
+        if "updated_at" in meta:
+            values["updated_at",] = timestamp(run.now)
+        set_fields(run, _META, values)
+
+    def prunable(self, visit: Visit, runs: Sequence[Summary]) -> Iterator[Prunable]:
+        for run in runs:
+            if run.finished and self.in_completed(run.relative):
+                with visit.guard("compare it with its bundle", run.relative):
+                    if self._matches_bundle(visit, run):
+                        warning = "a bundle holds only digests, so the files themselves are gone for good"
+                        yield Prunable(run.relative, f"archive/{run.extra['slug']}.json matches it", warning)
+
+    def _matches_bundle(self, visit: Visit, run: Summary) -> bool:
+        """Judged by the bytes on disk. A file that no manifest lists, such as an ignored one, is a mismatch."""
+        index = visit.load_table(f"archive/{run.extra['slug']}.json", "bad-bundle").get("index")
+        manifest = visit.load_table(f"{run.relative}/index.json", "bad-manifest").get("artifacts")
+        if not (isinstance(index, dict) and isinstance(index.get("artifacts"), list) and isinstance(manifest, list)):
+            return False
+        with visit.top.child(run.relative) as folder:
+            listing = scan(folder, None)
+            files = {
+                path: stamp
+                for path, stamp in listing.files.items()
+                if path != "index.json" and not path.endswith(".DS_Store") and "__pycache__/" not in path
+            }
+            on_disk = Hasher().hash_files(folder, files, visit.checkpoint)
+        rows = [row for row in manifest if isinstance(row, dict) and row.get("sha")]
+        listed = {row.get("path"): row["sha"] for row in rows}
+        return not listing.unseen and on_disk == listed and _contents(rows) == _contents(index["artifacts"])

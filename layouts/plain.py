@@ -1,0 +1,118 @@
+"""Any folder of runs, with an optional run.json or DONE file in each."""
+
+import os
+import re
+from typing import Any
+
+from runclerk.layouts.base import Layout, Look, set_fields
+from runclerk.layouts.visit import Life, RunState, RunVisit, Visit, words
+from runclerk.schemas.text import timestamp
+from runclerk.storage import documents, moves, replace
+from runclerk.storage.folder import Folder, changed_at, joined
+
+FINISHED = frozenset({
+    "completed", "complete", "done", "finished", "passed", "success", "succeeded",
+    "failed", "error", "abandoned", "cancelled", "canceled", "timeout", "archived",
+})  # fmt: skip
+ACTIVE = frozenset({"running", "active", "in_progress", "pending", "paused", "blocked"})
+_CONTAINERS = (".", "tasks", "active", "completed")
+_PROJECT_FILES = frozenset({
+    ".git", ".hg", ".svn", "pyproject.toml", "setup.py", "package.json", "Cargo.toml", "go.mod", "pom.xml",
+    "build.gradle", "build.gradle.kts", "Gemfile", "composer.json", "CMakeLists.txt", "mix.exs", "Package.swift",
+})  # fmt: skip
+_STATE, _MARKER = "run.json", "DONE"
+
+
+def status_word(value: object) -> str:
+    """` In-Progress ` and `in_progress` are the same word."""
+    return re.sub(r"[\s-]+", "_", words(value).lower())
+
+
+def remove_marker(run: RunVisit, marker: str) -> None:
+    """Take away a file that marks a run as finished. If it holds text, that stays under another name."""
+    status = run.folder.stat(marker)
+    if status and status.st_size:
+        moves.move(run.folder, marker, f"{marker}.until-{timestamp(run.now).replace(':', '')}")
+    elif status:
+        run.folder.remove(marker)
+
+
+def _keys(document: dict[str, Any]) -> dict[str, str]:
+    return {key.strip().lower(): key for key in document}
+
+
+class Plain(Layout):
+    name = "plain"
+    state_files = (_STATE, _MARKER)
+
+    def __init__(self) -> None:
+        self._live = "."
+
+    def objection(self, root: Folder) -> str | None:
+        """Why this root must not be taken for a folder of runs without being told so."""
+        if root.path in ("/", os.path.realpath(os.path.expanduser("~"))):
+            return "it is a home folder or /"
+        runs = (
+            joined(container, name)
+            for container in _CONTAINERS
+            for name in root.subfolders(container)
+            if self.holds(container, name)
+        )
+        for folder in (".", *runs):
+            try:
+                marks = _PROJECT_FILES.intersection(root.names(folder))
+            except PermissionError:
+                continue
+            if marks:
+                return f"it holds {joined(folder, min(marks))}, so it looks like a project and not a folder of runs"
+        return None
+
+    def survey(self, visit: Visit, look: Look) -> list[str]:
+        present = look(".")
+        self._live = next((name for name in ("tasks", "active") if name in present), ".")
+        return list(_CONTAINERS)
+
+    def holds(self, container: str, name: str) -> bool:
+        return super().holds(container, name) and not (container == "." and name in _CONTAINERS)
+
+    def live_path(self, relative: str) -> str:
+        return joined(self._live, self.key(relative))
+
+    def read(self, run: RunVisit) -> RunState:
+        fields: dict[str, Any] = {}
+        declared_at = run.mtime_of(_MARKER)
+        marked = declared_at is not None
+        if loaded := run.load(_STATE):
+            document, content = loaded
+            if not isinstance(document, dict):
+                run.check(_STATE, document, "plain-run")
+            fields = {word: document[key] for word, key in _keys(document).items()}
+            key = "state" if fields.get("status") is None else "status"  # Beside a status, `state` is free.
+            run.check(_STATE, {key: fields.get(key)}, "plain-run")
+            fields["status"] = fields.get(key)
+            declared_at = max(declared_at or 0, changed_at(content.status))
+        status = status_word(fields.get("status"))
+        life: Life
+        if status in FINISHED:
+            life = "finished"
+        elif marked or (not status and self.in_completed(run.relative)):
+            status, life = "done", "finished"
+        elif status in ACTIVE or not status:
+            status, life = status or "active", "active"
+        else:
+            status, life = "unknown", "unknown"
+        return RunState(status, life, words(fields.get("title")), words(fields.get("phase")), declared_at)
+
+    def finish(self, run: RunVisit) -> None:
+        self._declare(run, "completed")
+
+    def reopen(self, run: RunVisit) -> None:
+        self._declare(run, "running")
+        remove_marker(run, _MARKER)
+
+    def _declare(self, run: RunVisit, status: str) -> None:
+        if loaded := run.load(_STATE):
+            keys = _keys(loaded[0])
+            set_fields(run, _STATE, {(keys.get("status") or keys.get("state") or "status",): status})
+        else:
+            replace.create(run.site, _STATE, documents.pretty({"status": status}))

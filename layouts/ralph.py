@@ -1,0 +1,294 @@
+"""jj-flow's Ralph workspace, in its three dialects: tasks, flat, and the 1.0 form that is left alone."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+from runclerk.layouts import base, grammars, rounds
+from runclerk.layouts.base import Column, EventLog, Layout, Look, Outline, Prunable, set_fields
+from runclerk.layouts.plain import status_word
+from runclerk.layouts.visit import NARRATIVE, RunState, RunVisit, Summary, Visit, words
+from runclerk.schemas.errors import Problem
+from runclerk.schemas.text import timestamp
+from runclerk.storage import appends, documents, moves, rewrite
+from runclerk.storage.change import Change
+from runclerk.storage.folder import NARRATIVE_LIMIT, Folder, changed_at, joined
+from runclerk.storage.sidecar import fingerprint
+
+_STATE = ".state/run.json"
+_CONTAINERS = (".", "tasks", "completed")
+_KNOWN = ("tasks", "completed", "migrated", "archive", "business-map.json", "index.md", "index.runclerk.md")
+_REMNANT = ".migrated-"
+_PATH_HINTS = (("last_archive_path",), ("handoff", "path"), ("artifact_refs", "handoff_ref"))
+_TIMESTAMPED = re.compile(f"- ({grammars.TIMESTAMP}) (.*)", re.DOTALL)
+_GATE_OR_ARCHIVE = re.compile(f"- {grammars.TIMESTAMP} (?:gate [\\w-]+=|archive )".encode())
+_TASK = Column("run", ("Task", "任务"))
+_OUTLINE = Outline(
+    resume=(
+        "Pick a task below. Read the last 30 lines of its `progress.md`, then the current part of its `task_plan.md`.",
+        "恢复顺序：本文件 → 活跃任务 `progress.md` 最后 30 行 → `task_plan.md` 的 `### 当前`。",
+    ),
+    active=(
+        _TASK,
+        base.TITLE,
+        base.STATE,
+        Column("gate_set", ("Gate set", "档")),
+        Column("heading", ("Latest round", "最近一轮")),
+        base.ARTIFACTS,
+        base.CHANGED,
+    ),
+    finished=(
+        _TASK,
+        base.TITLE,
+        Column("status", ("Result", "结果")),
+        Column("rounds", ("Rounds", "轮次")),
+        Column("archived", ("Last archived", "最后归档")),
+        base.ARTIFACTS,
+        base.CHANGED,
+    ),
+    pointers=(
+        ("business-map.json", ("the capability map", "能力地图")),
+        ("completed", ("finished tasks", "已完成的任务")),
+        ("archive", ("read-only 1.0 snapshots", "1.0 只读快照")),
+    ),
+)
+
+
+class JsonEventLog(EventLog):
+    """The flat dialect's log. Its metrics are computed from these rows, in their order."""
+
+    path = ".state/events.jsonl"
+    ordered = True
+
+    def encode(self, lines: Sequence[bytes]) -> list[bytes]:
+        rows, when = [], None
+        for raw in lines:
+            line = raw.rstrip(b"\r\n").decode(errors="surrogateescape")
+            match = _TIMESTAMPED.fullmatch(line)
+            when, message = match.groups() if match else (when, line.removeprefix("- "))
+            row = {"ts": when, "type": "note", "message": message, "line": line}
+            rows.append(documents.encode(json.dumps(row, ensure_ascii=False, separators=(",", ":")) + "\n"))
+        return rows
+
+    def time_of(self, row: bytes) -> float:
+        try:
+            return datetime.fromisoformat(json.loads(row)["ts"].upper()).timestamp()
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+            return 0
+
+
+class Ralph(Layout):
+    name = "ralph"
+    state_files = (".state/*",)
+    moves_itself = True
+    home = ".workflow/ralph"
+
+    def __init__(self) -> None:
+        self._flat = False
+
+    def find(self, root: Folder, *, thorough: bool) -> Iterable[str]:
+        yield from super().find(root, thorough=thorough)
+        if self._has_runs(root):
+            yield "."
+        elif root.path.endswith("/.workflow") and root.has_folder("ralph"):
+            yield "ralph"
+
+    def _has_runs(self, root: Folder) -> bool:
+        return any(
+            root.has_file(joined(container, f"{name}/{'run.json' if name[0] == 'R' else _STATE}"))
+            for container in _CONTAINERS
+            for name in root.names(container)
+            if name.startswith(("task-", "RALPH-"))
+        )
+
+    def expects(self, root: Folder) -> bool:
+        return root.path.endswith("/.workflow") or root.has_folder(".workflow")
+
+    def survey(self, visit: Visit, look: Look) -> list[str]:
+        top = visit.top
+        tasks = [joined(place, name) for place in _CONTAINERS for name in look(place) if name.startswith("task-")]
+        its_index = top.has_file("index.md") and top.read_bytes("index.md").startswith("# Ralph 工作区索引".encode())
+        self._flat = (
+            any("/" not in task for task in tasks)
+            or (its_index and not top.has_folder("tasks"))  # The tasks dialect's tool writes one too.
+            or any(top.has_file(f"{task}/{JsonEventLog.path}") for task in tasks[:100])
+        )
+        return list(_CONTAINERS)
+
+    def holds(self, container: str, name: str) -> bool:
+        return name.startswith(("task-", "RALPH-"))
+
+    def notices(self, folder: str, name: str) -> bool:
+        return folder == "."
+
+    def context(self) -> object:
+        return self._flat
+
+    def live_path(self, relative: str) -> str:
+        return joined("." if self._flat else "tasks", self.key(relative))
+
+    def read(self, run: RunVisit) -> RunState | None:
+        if self.key(run.relative).startswith("RALPH-"):
+            return self._read_unmigrated(run)
+        loaded = run.load(_STATE)
+        if loaded is None:
+            return None
+        document, content = loaded
+        if isinstance(document, dict) and isinstance(document.get("status"), str):
+            document["status"] = status_word(document["status"]).upper()
+        run.check(_STATE, document, "ralph-run")
+        history = document.get("archive_history") or [{}]
+        last = history[-1] if isinstance(history[-1], dict) else {}
+        extra = {
+            "gate_set": words(document.get("gate_set")),
+            "archived": words(document.get("last_archived_at") or last.get("archived_at"))[:10],
+            "created": words(document.get("created_at")),
+        }
+        return _state(document, changed_at(content.status))._replace(extra=tuple(extra.items()))
+
+    def _read_unmigrated(self, run: RunVisit) -> RunState | None:
+        if run.mtime_of("run.json") is None:
+            return None
+        message = "this run has jj-flow 1.0's form, which breaks if it moves or its lines do, so it is left alone"
+        run.report("needs-migrate", ".", message, "Run `jj ralph migrate`.")
+        return _state(run.load_table("run.json"), None)._replace(untouched=True)
+
+    def event_log(self, run: RunVisit) -> EventLog:
+        return JsonEventLog() if self._flat or JsonEventLog.path in run.listing.files else EventLog()
+
+    def polish(self, run: RunVisit, narrative: bytes) -> bytes:
+        return rounds.with_table(narrative, run.policy.language)
+
+    def after_move(self, run: RunVisit, origin: str, when: float) -> None:
+        self._update_path_hints(run)
+        if not self._flat and not self.in_completed(run.relative):
+            self._open_round(run, when)
+
+    def _update_path_hints(self, run: RunVisit) -> None:
+        loaded = run.load(_STATE)
+        place = re.compile(rf"(?<![^/])(?:tasks/|completed/)?{re.escape(self.key(run.relative))}(?=/\.state|/?$)")
+        values: dict[tuple[str, ...], str] = {}
+        for keys in _PATH_HINTS:
+            hint = loaded and loaded[0]
+            for key in keys:
+                hint = hint.get(key) if isinstance(hint, dict) else None
+            if isinstance(hint, str) and (moved := place.sub(lambda _: run.relative, hint, 1)) != hint:
+                values[keys] = moved
+        if values:
+            write = partial(set_fields, run, _STATE, values, keep_mtime=True)
+            run.perform("repair", "pointed run.json's paths at the new place", "the run moved", write, _STATE)
+
+    def _open_round(self, run: RunVisit, when: float) -> None:
+        log, stem = EventLog.path, f"- {timestamp(when)} resume moved completed/→tasks/ round=".encode()
+        if stem in run.folder.read_bytes(log, 4 * NARRATIVE_LIMIT):
+            return
+        narrative = rewrite.read_whole(run.site, NARRATIVE)
+        number, heading = rounds.opening(narrative, "resume", when, run.policy.language)
+        line = stem + b"%d\n" % number
+        if heading and run.folder.has_file(NARRATIVE):
+            change = Change(NARRATIVE, narrative, narrative + heading, log, line, whole=True)
+            write = partial(rewrite.rewrite, run.site, change)
+        else:
+            write = partial(appends.append_lines, run.folder, log, line)
+        run.perform("repair", f"opened round {number}", "the run was resumed", write, NARRATIVE)
+
+    def tend_run(self, run: RunVisit) -> None:
+        finished = run.state.life == "finished"
+        if not run.policy.relocate and finished != self.in_completed(run.relative):
+            verb, side = ("finish", "outside") if finished else ("reopen", "inside")
+            message = f"it is {run.state.status} but lies {side} completed/, and relocation is off"
+            fix = "Move it by hand, or set relocate = true." if finished else f"Run `runclerk run {verb}` on it."
+            run.report("misplaced", ".", message, fix)
+        if run.narrative is None:
+            return
+        found = rounds.parse(run.narrative)
+        run.state = run.state._replace(extra=(*run.state.extra, ("rounds", str(len(found) or ""))))
+        for item in found if finished else found[:-1]:
+            if item.result is None:
+                fix = "Add its result; `runclerk run note --result` does so for the last round. This blocks nothing."
+                run.report("round-without-result", NARRATIVE, f"round {item.number} has no result", fix)
+        self._check_history(run, found)
+
+    def _check_history(self, run: RunVisit, found: list[rounds.Round]) -> None:
+        """A round that has its result may grow, but what it said must stay."""
+        created, memo = dict(run.state.extra)["created"], run.site.memo.get("rounds", {})
+        known = dict(memo.get("closed", {})) if memo.get("created") == created and not run.mode.fix else {}
+        if not found and not memo:
+            return
+        if not run.has_waited(run.mtime_of(NARRATIVE) or 0, min(1, run.policy.progress_quiet)):
+            return  # An editor may be halfway through saving it.
+        texts = {str(item.number): b"".join(item.text.split()) for item in reversed(found)}
+        edited = [number for number, (size, sha) in known.items() if fingerprint(texts.get(number, b"")[:size]) != sha]
+        for number in edited:
+            message = f"round {number} was edited after it had its result"
+            fix = "Put its text back and add the correction to the current round, or accept it with `doctor --fix`."
+            run.report("history-rewritten", NARRATIVE, message, fix)
+        for item in found:
+            if item.result is not None and (number := str(item.number)) not in edited:
+                known[number] = [len(texts[number]), fingerprint(texts[number])]
+        run.remember(rounds={"created": created, "closed": known} if known else None)
+
+    def tend(self, visit: Visit, runs: Sequence[Summary]) -> Outline:
+        for name in visit.top.names():
+            if name.startswith(f"{_REMNANT}RALPH-"):
+                with visit.guard("move it to migrated/", name):
+                    self._shelve(visit, name)
+            elif not (name in _KNOWN or name.startswith(".") or self.holds(".", name)):
+                fix = "Move it into a task's folder, or out of the workspace."
+                visit.report("unknown-entry", name, "Ralph has no use for this at the top of its workspace", fix)
+        count = len(visit.top.subfolders("migrated"))
+        remnants = (
+            f"{count} migrated remnant{'s' * (count != 1)}; `runclerk prune` lists those that can go",
+            f"{count} 个迁移残骸；`runclerk prune` 列出可删除的",
+        )
+        return _OUTLINE._replace(pointers=[*_OUTLINE.pointers, *([("migrated", remnants)] if count else [])])
+
+    def _shelve(self, visit: Visit, name: str) -> None:
+        status, target = visit.top.stat(name), f"migrated/{name.removeprefix(_REMNANT)}"
+        if status is None or not visit.top.has_folder(name):
+            return
+        if visit.top.stat(target):
+            raise Problem("collision", visit.top.path_of(name), f"{target} exists too", "Remove or rename one.")
+        if not visit.policy.relocate:
+            visit.report("misplaced", name, "it belongs in migrated/, and relocation is off", "Move it by hand.")
+        elif visit.has_waited(changed_at(status), visit.policy.relocate_after):
+            visit.require_git_idle()
+            write = partial(moves.move, visit.top, name, target)
+            visit.perform("relocate", f"moved {name} to {target}", "it is a migrated remnant", write, target)
+
+    def finish(self, run: RunVisit) -> None:
+        self._declare(run, "COMPLETED")
+
+    def reopen(self, run: RunVisit) -> None:
+        self._declare(run, "IN_PROGRESS")
+
+    def _declare(self, run: RunVisit, status: str) -> None:
+        values: dict[tuple[str, ...], Any] = {("status",): status}
+        if "updated_at" in run.load_table(_STATE):
+            values["updated_at",] = timestamp(run.now)
+        set_fields(run, _STATE, values)
+
+    def prunable(self, visit: Visit, runs: Sequence[Summary]) -> Iterator[Prunable]:
+        tasks = {run.id: run for run in runs if run.life in ("active", "finished")}
+        for name in visit.top.subfolders("migrated"):
+            slug = name.removeprefix("RALPH-").lower()
+            task = tasks.get(f"task-{slug}") or tasks.get("task-" + re.sub(r"-\d{8}$", "", slug))
+            sources = (EventLog.path, JsonEventLog.path, NARRATIVE)
+            if (
+                task
+                and name.startswith("RALPH-")
+                and any(
+                    _GATE_OR_ARCHIVE.search(visit.top.read_bytes(f"{task.relative}/{path}", NARRATIVE_LIMIT))
+                    for path in sources
+                )
+            ):
+                yield Prunable(f"migrated/{name}", f"it was migrated to {task.id}, which has been in use")
+
+
+def _state(document: dict[str, Any], declared_at: float | None) -> RunState:
+    status = words(document.get("status")) or "unknown"
+    title, phase = words(document.get("title")), words(document.get("phase"))
+    return RunState(status, "finished" if status in ("COMPLETED", "ABANDONED") else "active", title, phase, declared_at)

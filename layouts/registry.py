@@ -1,0 +1,81 @@
+"""The layouts by name, and the search of a root for workspaces."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from runclerk.layouts.base import Layout
+from runclerk.layouts.custom import Custom
+from runclerk.layouts.devloop import DevLoop
+from runclerk.layouts.harness import Harness
+from runclerk.layouts.octopus import Octopus
+from runclerk.layouts.plain import Plain
+from runclerk.layouts.planning import Planning
+from runclerk.layouts.ralph import Ralph
+from runclerk.schemas.errors import Finding
+from runclerk.schemas.policy import CustomShape
+from runclerk.storage.folder import Folder
+from runclerk.storage.sidecar import WORKSPACE_KEY, Sidecar
+
+BUILT_IN: tuple[type[Layout], ...] = (Ralph, Harness, Planning, DevLoop, Octopus, Plain)
+HOMES = tuple(kind.home for kind in BUILT_IN if kind.home)
+
+
+class Search(NamedTuple):
+    workspaces: dict[str, str]
+    """Layout names by absolute path."""
+    finding: Finding | None = None
+
+
+def layouts(custom: Sequence[CustomShape]) -> dict[str, Callable[[], Layout]]:
+    """A maker for each name. A workspace gets an instance of its own."""
+    return {
+        **{shape.name: partial(Custom, shape) for shape in custom},
+        **{kind.name: kind for kind in BUILT_IN},
+    }
+
+
+def search(
+    path: str,
+    wanted: str,
+    custom: Sequence[CustomShape],
+    known: Mapping[str, str] = {},
+    *,
+    thorough: bool = True,
+) -> Search:
+    """The workspaces in a root. `wanted` is a layout's name or "auto"; `known` is an earlier search's result."""
+    makers = layouts(custom)
+    with Folder.open(path) as root:
+
+        def first_layout(relative: str) -> str | None:
+            if root.path_of(relative) in known:
+                return known[root.path_of(relative)]
+            with root.child(relative) as folder:
+                name = Sidecar(folder).memo(WORKSPACE_KEY).get("layout")
+            return name if name in makers and wanted in ("auto", name) else None
+
+        found = {".": name} if (name := first_layout(".")) else {}
+        candidates = [make() for name, make in makers.items() if wanted in ("auto", name)]
+        for layout in candidates:
+            if "." in found:  # Below a workspace lie its runs, so only a hidden folder there can be another.
+                places = [layout.home] if layout.home and root.has_folder(layout.home) else []
+            else:
+                places = list(layout.find(root, thorough=thorough))
+            for relative in places:
+                if not any(f"{relative}/".startswith(f"{other}/") for other in found):
+                    found[relative] = first_layout(relative) or layout.name
+        if found or known:
+            return Search({root.path_of(relative): name for relative, name in found.items()})
+        objection = _objection(root, wanted, candidates)
+    if objection is None:
+        return Search({path: Plain.name if wanted == "auto" else wanted})
+    fix = "runclerk waits for one. If this is a folder of runs, name its layout, as with --layout plain."
+    return Search({}, Finding("no-workspace", path, f"there is no workspace here yet, and {objection}", fix))
+
+
+def _objection(root: Folder, wanted: str, candidates: list[Layout]) -> str | None:
+    """Why the root itself cannot serve as the workspace."""
+    if any(layout.expects(root) for layout in candidates):
+        return "its folders suggest that one is on its way"
+    named = wanted != "auto" and (wanted == Plain.name or isinstance(candidates[0], Custom))
+    return None if named else Plain().objection(root)
