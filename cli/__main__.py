@@ -1,0 +1,3 @@
+from runclerk.cli.main import main
+
+main()

@@ -1,0 +1,164 @@
+"""Commands that only look."""
+
+import json
+import sys
+import time
+from typing import Annotated, Any
+
+import typer
+
+from runclerk.cli import options, screens, terminal
+from runclerk.schemas import VERSION
+from runclerk.schemas.errors import NoDaemonError
+from runclerk.schemas.text import printable, timestamp
+
+
+def _status() -> dict[str, Any]:
+    from runclerk.daemon import client
+    from runclerk.storage.places import Places
+
+    places = Places.find()
+    if answer := client.status(places):
+        return answer
+    from runclerk.daemon import settings
+
+    roots = [{"path": root.path, "layout": root.layout} for root in settings.load(places).roots]
+    return {"running": False, "pid": None, "version": VERSION, "roots": roots, "workspaces": []}
+
+
+def _screen(answer: dict[str, Any]) -> list[str]:
+    return list(screens.status(answer) if answer["running"] else screens.no_daemon(answer))
+
+
+def status(
+    as_json: options.Json = False,
+    watch: Annotated[bool, typer.Option("--watch", help="Keep the view up to date until Ctrl-C.")] = False,
+) -> None:
+    """Show what the daemon is doing.
+
+    Example: runclerk status --watch
+    """
+    if watch:
+        _watch_status(as_json)
+    answer = _status()
+    terminal.show([json.dumps(answer, indent=2)] if as_json else _screen(answer))
+    raise typer.Exit(0 if answer["running"] else NoDaemonError.exit_code)
+
+
+def _watch_status(as_json: bool) -> None:
+    import shutil
+
+    live = sys.stdout.isatty() and not as_json
+    sys.stdout.write("\x1b[?1049h\x1b[?25l" if live else "")  # The alternate screen, with no cursor.
+    try:
+        while True:
+            answer = _status()
+            if live:
+                lines = _screen(answer)[: shutil.get_terminal_size().lines]
+                print("\x1b[H" + "\n".join(f"\x1b[K{line}" for line in lines) + "\x1b[J", end="", flush=True)
+            else:
+                terminal.show([json.dumps(answer)] if as_json else [*_screen(answer), ""])
+            time.sleep(1)
+    except KeyboardInterrupt:
+        raise typer.Exit from None
+    finally:
+        print("\x1b[?25h\x1b[?1049l" if live else "", end="", flush=True)
+
+
+def runs(
+    root: options.Root = None,
+    state: Annotated[
+        str | None, typer.Option(metavar="S", help="active, finished, waiting, or a status such as BLOCKED.")
+    ] = None,
+    older_than: Annotated[str | None, typer.Option(metavar="AGE", help="Only runs quiet for so long, as 7d.")] = None,
+    newer_than: Annotated[str | None, typer.Option(metavar="AGE", help="Only runs changed within, as 2h.")] = None,
+    as_json: options.Json = False,
+) -> None:
+    """List runs, and why any has not moved.
+
+    Example: runclerk runs --state active --older-than 7d
+    """
+    from runclerk.daemon import queries
+    from runclerk.daemon.session import Session
+
+    oldest, newest = options.seconds("--newer-than", newer_than), options.seconds("--older-than", older_than)
+
+    def wanted(row: dict[str, Any]) -> bool:
+        age = time.time() - row["last_change"]
+        states = {
+            row["status"].lower(),
+            "finished" if row["finished"] else "active",
+            row["waiting"] and "waiting",
+        }
+        return (
+            (not state or state.lower() in states)
+            and (newest is None or age >= newest)
+            and (oldest is None or age <= oldest)
+        )
+
+    with Session() as session:
+        workspaces = session.workspaces([root] if root else [])
+        rows = [row for workspace in workspaces for row in queries.runs(session, workspace) if wanted(row)]
+        notes = [line for finding in session.root_findings for line in terminal.finding_lines(finding._asdict())]
+    terminal.show([json.dumps(rows, indent=2)] if as_json else [*screens.runs(rows), *notes])
+
+
+def show(run: options.Run, as_json: options.Json = False) -> None:
+    """Show all that is needed to pick up a run.
+
+    Example: runclerk show task-login
+    """
+    from runclerk.daemon import queries
+    from runclerk.daemon.session import Session
+
+    with Session() as session:
+        details = queries.show(session, *session.find_run(run))
+    terminal.show([json.dumps(details, indent=2)] if as_json else screens.run(details))
+
+
+def cat(
+    run: options.Run,
+    file: Annotated[str, typer.Argument(metavar="FILE", help="Its original path in the run.", show_default=False)],
+) -> None:
+    """Print a run's file, even if moved or compressed.
+
+    Example: runclerk cat task-login out/test.log
+    """
+    from runclerk.daemon import queries
+    from runclerk.daemon.session import Session
+
+    with Session() as session:
+        for chunk in queries.cat(*session.find_run(run), file):
+            sys.stdout.buffer.write(chunk)
+        sys.stdout.buffer.flush()
+
+
+def log(
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing new actions.")] = False,
+    run: Annotated[str | None, typer.Option("--run", metavar="RUN", help="Only this run's, by id or path.")] = None,
+    since: Annotated[str | None, typer.Option(metavar="AGE", help="Only those within, as 2h.")] = None,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print a JSON list; with --follow, an object a line.")
+    ] = False,
+) -> None:
+    """List what runclerk did, and why.
+
+    Example: runclerk log --run task-login --since 2h
+    """
+    from runclerk.daemon import history
+
+    collected, shown = [], False
+    for entry in history.actions(run, options.seconds("--since", since), follow=follow):
+        shown = True
+        if not as_json:
+            when = terminal.styled(time.strftime("%m-%d %H:%M:%S", time.localtime(entry["time"])), "dim")
+            first, *more = terminal.wrapped(f"{terminal.action_line(entry)} ({printable(entry['reason'])})", " " * 16)
+            terminal.show([f"{when}  {first.lstrip()}", *more])
+        elif follow:
+            terminal.show([json.dumps({**entry, "timestamp": timestamp(entry["time"])})])
+        else:
+            collected.append({**entry, "timestamp": timestamp(entry["time"])})
+    if as_json:
+        terminal.show_json(collected)
+    elif not shown:
+        terminal.show(["No actions."])

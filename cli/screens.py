@@ -1,0 +1,165 @@
+"""The screens of `status`, `runs` and `show`."""
+
+import json
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from runclerk.cli.terminal import (
+    action_line,
+    clipped,
+    columns,
+    finding_lines,
+    short_path,
+    styled,
+    table,
+    wrapped,
+)
+from runclerk.schemas.text import counted, duration, printable, size
+
+_STATES = {
+    "watching": "green",
+    "polling": "yellow",
+    "scanning": "yellow",
+    "paused": "yellow",
+    "missing": "red",
+}
+_MOST_WORKSPACES, _MOST_RECENT, _MOST_FINDINGS, _MOST_FILES = 8, 5, 3, 50
+
+
+def _age(when: float) -> str:
+    return duration(time.time() - when).split()[0]
+
+
+def _heading(text: str) -> list[str]:
+    return ["", styled(text, "bold")]
+
+
+def no_daemon(status: dict[str, Any]) -> Iterator[str]:
+    yield f"runclerk {status['version']}: {styled('no daemon is running', 'red')}."
+    yield "Start one with `runclerk service install`, or `runclerk watch`."
+    yield ""
+    if status["roots"]:
+        yield from table(
+            ["<CONFIGURED ROOT", "LAYOUT"],
+            [[short_path(root["path"]), root["layout"]] for root in status["roots"]],
+        )
+    else:
+        yield "No roots are configured. Add one with `runclerk add ROOT`."
+
+
+def status(status: dict[str, Any]) -> Iterator[str]:
+    workspaces = status["workspaces"]
+    process = f"pid {status['pid']}, up {duration(status['uptime'])}"
+    yield f"runclerk {status['version']} is {styled('running', 'green')}: {process}"
+    yield ""
+    if workspaces:
+        yield from _workspaces(workspaces)
+    else:
+        yield "No workspaces yet." + ("" if status["roots"] else " Add a root with `runclerk add ROOT`.")
+    if status["poll"]:
+        yield "Polling because of --poll. Watching needs only fs.inotify.max_user_watches."
+    if status["recent"]:
+        yield from _heading("Recent")
+        for action in reversed(status["recent"][-_MOST_RECENT:]):
+            yield f"  {styled(_age(action['time']).rjust(3), 'dim')}  {clipped(action_line(action), columns() - 7)}"
+    findings = [
+        *status["root_findings"],
+        *(found for entry in workspaces for found in entry["finding_details"]),
+    ]
+    total = len(status["root_findings"]) + sum(entry["findings"] for entry in workspaces)
+    if findings:
+        yield from _heading("Findings")
+        kinds = list({finding["code"]: None for finding in findings})  # One of each kind before a second of any.
+        first = [next(finding for finding in findings if finding["code"] == kind) for kind in kinds]
+        for finding in [*first, *(finding for finding in findings if finding not in first)][:_MOST_FINDINGS]:
+            yield from finding_lines(finding)
+        if total > _MOST_FINDINGS:
+            yield f"  {total - _MOST_FINDINGS:,} more; `runclerk doctor` lists them all."
+
+
+def _workspaces(workspaces: list[dict[str, Any]]) -> Iterator[str]:
+    shown = workspaces
+    if columns() < 1000 and len(workspaces) > _MOST_WORKSPACES:
+        shown = sorted(workspaces, key=lambda entry: (entry["state"] == "watching", -entry["findings"]))[
+            :_MOST_WORKSPACES
+        ]
+    counts = ("active", "finished", "pending", "findings")
+    rows = [
+        [short_path(entry["path"]), entry["layout"], entry["state"], *(f"{entry[key]:,}" for key in counts)]
+        for entry in shown
+    ]
+    yield from table(["<WORKSPACE", "LAYOUT", "STATE", ">ACTIVE", ">DONE", ">BACKLOG", ">FINDINGS"], rows, _STATES)
+    if len(shown) < len(workspaces):
+        yield f"{len(workspaces) - len(shown)} more; `runclerk status | cat` lists them all."
+    yield ""
+    upcoming = min((entry["next_compression"] for entry in workspaces if entry["next_compression"]), default=None)
+    when = upcoming and f"{time.strftime('%a %H:%M', time.localtime(upcoming))}, in {duration(upcoming - time.time())}"
+    yield f"Space saved: {size(sum(entry['saved_bytes'] for entry in workspaces))}. Next compression: {when or 'none'}."
+    if waiting := sum(entry["waiting"] for entry in workspaces):
+        yield f"Waiting: {counted(waiting, 'run')}; `runclerk runs --state waiting` says why."
+
+
+def runs(rows: list[dict[str, Any]]) -> Iterator[str]:
+    if not rows:
+        yield "No runs."
+    for index, workspace in enumerate(dict.fromkeys(row["workspace"] for row in rows)):
+        members = sorted(
+            (row for row in rows if row["workspace"] == workspace),
+            key=lambda row: (row["finished"], -row["last_change"]),
+        )
+        cells = [
+            [
+                "/".join(filter(None, (row["group"], row["id"]))),
+                row["status"][:20],
+                _age(row["last_change"]),
+                f"{row['artifacts']:,}",
+                row["title"],
+            ]
+            for row in members
+        ]
+        head, *lines = table(["<RUN", "STATUS", ">QUIET", ">FILES", "~TITLE"], cells)
+        yield from [
+            *([""] if index else []),
+            styled(clipped(printable(short_path(workspace)), columns(), from_left=True), "bold"),
+            head,
+        ]
+        for row, line in zip(members, lines, strict=True):
+            yield line
+            if why := row["waiting"] or row["stays"]:
+                label = "waiting" if row["waiting"] else "stays"
+                yield from (styled(part, "yellow") for part in wrapped(f"{label}: {why}", "    "))
+
+
+def _event(line: str) -> str:
+    """A JSON event that carries its plain line is shown as that."""
+    try:
+        return str(json.loads(line)["line"])
+    except (ValueError, KeyError, TypeError):
+        return line
+
+
+def run(details: dict[str, Any]) -> Iterator[str]:
+    yield styled(printable(": ".join(filter(None, (details["id"], details["title"])))), "bold")
+    state = " / ".join(filter(None, (details["phase"], details["status"])))
+    life = "finished" if details["finished"] else "active"
+    yield printable(f"{state} ({life}), last changed {duration(time.time() - details['last_change'])} ago")
+    yield printable(short_path(details["path"]))
+    if why := details["waiting"] or details["stays"]:
+        yield from wrapped(f"{'Waiting' if details['waiting'] else 'Stays'}: {why}", "")
+    if details["finding_details"]:
+        yield from _heading("Findings")
+        yield from (line for finding in details["finding_details"] for line in finding_lines(finding))
+    for title, key in (("The end of progress.md", "narrative"), (f"From {details['plan_file']}", "plan")):
+        if details[key]:
+            yield from _heading(title)
+            yield from (f"  {printable(line.expandtabs(4))}".rstrip() for line in details[key])
+    if details["events"]:
+        yield from _heading("Recent events")
+        yield from (f"  {clipped(printable(_event(line)), columns() - 2)}" for line in details["events"])
+    files = details["files"]
+    yield from _heading(f"Artifacts ({len(files):,})")
+    for file in files[:_MOST_FILES]:
+        yield f"  {size(file['size']):>10}  {printable(file['path'])}"
+    if len(files) > _MOST_FILES:
+        yield f"  {len(files) - _MOST_FILES:,} more; add --json for all."

@@ -1,0 +1,77 @@
+"""`runclerk service`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from runclerk.cli import terminal
+from runclerk.schemas.errors import RunclerkError
+from runclerk.schemas.text import printable
+
+if TYPE_CHECKING:
+    from runclerk.systemd.managers import Manager
+
+app = typer.Typer(
+    help="Run the daemon as a systemd or launchd user service.",
+    epilog="Example: runclerk service install",
+    no_args_is_help=True,
+)
+
+
+class ManagerName(StrEnum):
+    systemd = "systemd"
+    launchd = "launchd"
+
+
+Choice = Annotated[ManagerName | None, typer.Option("--manager", help="Default: launchd on macOS, else systemd.")]
+
+
+@contextmanager
+def _manager(name: ManagerName | None) -> Iterator["Manager"]:
+    from runclerk.systemd import managers
+
+    try:
+        yield managers.manager(name)
+    except managers.ServiceError as error:
+        raise RunclerkError(str(error)) from None
+
+
+@app.command()
+def install(name: Choice = None) -> None:
+    """Write the service's file, enable it and start it.
+
+    Example: runclerk service install
+    """
+    from runclerk.daemon import installation
+    from runclerk.storage.places import Places
+
+    with _manager(name) as manager:
+        pid = installation.install(Places.find(), manager)
+        advice = manager.advice()
+    terminal.show([printable(f"Installed {manager.path}."), f"The daemon is running (pid {pid})."])
+    terminal.show(terminal.wrapped(advice, "") if advice else [])
+
+
+@app.command()
+def uninstall(name: Choice = None) -> None:
+    """Stop the service and remove its file.
+
+    Example: runclerk service uninstall
+    """
+    with _manager(name) as manager:
+        terminal.show(
+            [printable(f"Removed {manager.path}.") if manager.uninstall() else "The service is not installed."]
+        )
+
+
+@app.command("print")
+def print_file(name: Choice = None) -> None:
+    """Print the service's file without installing it.
+
+    Example: runclerk service print --manager launchd
+    """
+    with _manager(name) as manager:
+        terminal.show([manager.render().rstrip("\n")])

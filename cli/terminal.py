@@ -1,0 +1,136 @@
+"""Text for the terminal: colour where it is wanted, columns that fit, and a progress bar."""
+
+import json
+import os
+import shutil
+import sys
+import time
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from runclerk.schemas.text import printable
+
+_CODES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33}
+_PROGRESS_AFTER = 0.3
+
+
+def styled(text: str, style: str) -> str:
+    plain = not style or not sys.stdout.isatty() or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+    return text if plain else f"\x1b[{_CODES[style]}m{text}\x1b[0m"
+
+
+def columns() -> int:
+    """The terminal's width. Piped output is neither cut nor wrapped."""
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else 100_000
+
+
+def width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    return sum(0 if unicodedata.combining(each) else 1 + (unicodedata.east_asian_width(each) in "WF") for each in text)
+
+
+def clipped(text: str, room: int, *, from_left: bool = False) -> str:
+    if width(text) <= room:
+        return text
+    text = text[-room:] if from_left else text[:room]
+    while width(text) > room - 1:
+        text = text[1:] if from_left else text[:-1]
+    return f"…{text}" if from_left else f"{text}…"
+
+
+def wrapped(text: str, indent: str) -> list[str]:
+    """Break at spaces, by the width that the text has on screen."""
+    lines, room = [""], columns() - len(indent)
+    for word in printable(text).split(" "):
+        if lines[-1] and width(f"{lines[-1]} {word}") > room:
+            lines.append("")
+        lines[-1] = f"{lines[-1]} {word}" if lines[-1] else word
+    return [indent + line for line in lines]
+
+
+def short_path(path: str) -> str:
+    home = os.path.expanduser("~")
+    return f"~{path[len(home) :]}" if sys.stdout.isatty() and path.startswith(f"{home}/") else path
+
+
+def table(head: Sequence[str], rows: Sequence[Sequence[str]], styles: Mapping[str, str] = {}) -> list[str]:
+    """Aligned lines, the heading first. A heading's first character may be `>` to align right, `~` to let
+    the column lose its end when room is short, or `<` to let it lose its start. `styles` goes by a cell's text."""
+    marks = [title[0] if title[:1] in (">", "~", "<") else "" for title in head]
+    cells = [[title.lstrip("<>~") for title in head], *([printable(cell) for cell in row] for row in rows)]
+    widths = [max(width(row[index]) for row in cells) for index in range(len(head))]
+    flexible = [index for index, mark in enumerate(marks) if mark in ("~", "<")]
+    for _ in range(sum(widths) + 2 * (len(head) - 1) - columns() if flexible else 0):
+        widest = max(flexible, key=widths.__getitem__)
+        widths[widest] = max(6, widths[widest] - 1)
+    lines = []
+    for row in cells:
+        parts = []
+        for cell, room, mark in zip(row, widths, marks, strict=True):
+            shown = clipped(cell, room, from_left=mark == "<")
+            padding, shown = " " * (room - width(shown)), styled(shown, styles.get(cell, ""))
+            parts.append(padding + shown if mark == ">" else shown + padding)
+        lines.append("  ".join(parts).rstrip())
+    return [styled(lines[0], "dim"), *lines[1:]]
+
+
+def finding_lines(finding: Mapping[str, str]) -> list[str]:
+    where = clipped(printable(short_path(finding["path"])), columns() - len(finding["code"]) - 4, from_left=True)
+    return [
+        f"  {styled(finding['code'], 'yellow')}  {where}",
+        *wrapped(f"{finding['message']}. {finding['fix']}", "    "),
+    ]
+
+
+def action_line(action: Mapping[str, Any]) -> str:
+    return printable(f"{action['run'] or os.path.basename(action['workspace'])}: {action['detail']}")
+
+
+def show(lines: Iterable[str]) -> None:
+    sys.stdout.write("".join(f"{line}\n" for line in lines))
+    sys.stdout.flush()
+
+
+def show_json(document: object) -> None:
+    show([json.dumps(document, indent=2)])
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[int, int], None] | None]:
+    """On a terminal, a bar that appears once the work has proved long. It draws on standard error."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    started, drawn = time.monotonic(), 0.0
+    bar: Any = None
+
+    def update(done: int, total: int) -> None:
+        nonlocal bar, drawn
+        now = time.monotonic()
+        if now - started < _PROGRESS_AFTER or now - drawn < 0.05:
+            return
+        if bar is None:
+            from rich import console, progress
+
+            parts = (
+                progress.TextColumn("{task.description}", markup=False),
+                progress.BarColumn(),
+                progress.MofNCompleteColumn(),
+            )
+            # No thread of its own to redraw it, since the work may fork.
+            bar = progress.Progress(
+                *parts, "runs", console=console.Console(stderr=True), transient=True, auto_refresh=False
+            )
+            bar.add_task(clipped(printable(label), 30, from_left=True))
+            bar.start()
+        bar.update(bar.task_ids[0], completed=done, total=total, refresh=True)
+        drawn = now
+
+    try:
+        yield update
+    finally:
+        if bar is not None:
+            bar.stop()

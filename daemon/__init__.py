@@ -1,0 +1,1 @@
+"""Settings, watcher, work queue, reconciler, scheduler and control socket."""

@@ -1,0 +1,85 @@
+"""Spreads work that holds the GIL over the cores, in forked processes.
+
+The standard pools either hang when a worker is killed, or leave workers waiting forever when the parent
+is, and here they would keep a workspace's lock. These workers end as soon as nobody reads their results.
+"""
+
+import os
+import pickle
+import selectors
+import signal
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn, TypeVar
+
+from runclerk.schemas.errors import RunclerkError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+_LENGTH = struct.Struct("Q")
+MOST_ITEMS = 256
+"""Each item is a one-byte ticket."""
+
+
+def in_processes(work: Callable[[Item], Result], items: Sequence[Item], workers: int) -> Iterator[Result]:
+    """Results in the order that they are ready."""
+    tickets, dispenser = os.pipe()
+    os.write(dispenser, bytes(range(len(items))))
+    os.close(dispenser)
+    children: dict[int, int] = {}
+    try:
+        for _ in range(workers):
+            reader, writer = os.pipe()
+            pid = os.fork()
+            if pid == 0:
+                for descriptor in (reader, *children):
+                    os.close(descriptor)
+                _serve(work, items, tickets, writer)
+            os.close(writer)
+            children[reader] = pid
+        received = 0
+        for result in _collect(list(children)):
+            if isinstance(result, BaseException):
+                raise result
+            received += 1
+            yield result
+        if received != len(items):
+            raise RunclerkError("a worker process was killed; run the command again")
+    finally:
+        os.close(tickets)
+        for reader, pid in children.items():
+            os.close(reader)
+            os.kill(pid, signal.SIGKILL)  # It has ended, unless the caller gave up. Every write survives this.
+            os.waitpid(pid, 0)
+
+
+def _serve(work: Callable[[Item], object], items: Sequence[Item], tickets: int, output: int) -> NoReturn:
+    try:
+        with open(output, "wb") as pipe:
+            while ticket := os.read(tickets, 1):
+                try:
+                    result = work(items[ticket[0]])
+                except (OSError, RunclerkError) as error:
+                    result = RunclerkError(str(error))
+                data = pickle.dumps(result)
+                pipe.write(_LENGTH.pack(len(data)) + data)
+                pipe.flush()
+    finally:
+        os._exit(0)
+
+
+def _collect(readers: list[int]) -> Iterator[Any]:
+    with selectors.DefaultSelector() as selector:
+        for reader in readers:
+            selector.register(reader, selectors.EVENT_READ, bytearray())
+        while selector.get_map():
+            for key, _ in selector.select():
+                chunk, buffer = os.read(key.fd, 1 << 20), key.data
+                if not chunk:
+                    selector.unregister(key.fd)
+                buffer += chunk
+                while len(buffer) >= _LENGTH.size and len(buffer) >= (
+                    end := _LENGTH.size + _LENGTH.unpack_from(buffer)[0]
+                ):
+                    yield pickle.loads(buffer[_LENGTH.size : end])
+                    del buffer[:end]

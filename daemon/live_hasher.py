@@ -1,0 +1,116 @@
+"""Hashing for the daemon: large files in the background, and growing ones at a bounded rate."""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import Executor
+from contextlib import suppress
+from dataclasses import dataclass
+
+from runclerk.schemas.errors import Cancelled
+from runclerk.storage.digests import LARGE, Checkpoint, Digests, Hasher, digest_below, settles_at
+from runclerk.storage.folder import Folder, Stamp
+
+_STREAK = 4
+"""How many times in a row a file must have grown to count as growing."""
+_RECENT = 60
+
+
+@dataclass(slots=True)
+class _Growth:
+    stamp: Stamp
+    streak: int = 0
+    hashed_at: float = 0
+    cost: float = 0
+    """How long the last attempt to hash it took."""
+
+    @property
+    def lull(self) -> float:
+        """How long a pause in its growth has to be to count as the end."""
+        return max(0.2, 10 * self.cost)
+
+    def is_growing(self, now: float) -> bool:
+        return self.streak >= _STREAK and now - self.stamp[2] / 1e9 < self.lull
+
+
+class LiveHasher(Hasher):
+    def __init__(self, pool: Executor, on_done: Callable[[str], None], checkpoint: Checkpoint) -> None:
+        self._pool, self._on_done, self._checkpoint = pool, on_done, checkpoint
+        self._growth: dict[str, _Growth] = {}
+        self._underway: set[str] = set()
+        self._results: dict[Stamp, tuple[str | OSError, float]] = {}
+
+    @property
+    def backlog(self) -> int:
+        return len(self._underway)
+
+    def is_growing(self, top: Folder, path: str) -> bool:
+        return self.is_growing_at(top.path_of(path))
+
+    def is_growing_at(self, absolute: str) -> bool:
+        growth = self._growth.get(absolute)
+        return growth is not None and growth.is_growing(time.time())
+
+    def is_hashing(self, top: Folder, path: str) -> bool:
+        return top.path_of(path) in self._underway
+
+    def hash_files(self, top: Folder, files: dict[str, Stamp], checkpoint: Checkpoint) -> Digests:
+        now, due, timed = time.time(), {}, []
+        for path, stamp in files.items():
+            growth = self._observe(top.path_of(path), stamp) if now - stamp[2] / 1e9 < _RECENT else None
+            if growth and growth.is_growing(now) and now < growth.hashed_at + max(1, 50 * growth.cost):
+                continue
+            due[path] = stamp
+            if growth and growth.streak and stamp[0] < LARGE:
+                timed.append(growth)
+        digests = super().hash_files(top, due, checkpoint)
+        for growth in timed:
+            growth.hashed_at, growth.cost = now, min(time.time() - now, growth.stamp[0] / 100e6)
+        return {**dict.fromkeys(files), **digests}
+
+    def _observe(self, absolute: str, stamp: Stamp) -> _Growth:
+        growth = self._growth.setdefault(absolute, _Growth(stamp))
+        before = growth.stamp
+        if stamp != before:
+            steady = (stamp[2] - before[2]) / 1e9 < max(1, 5 * growth.lull, 10 * stamp[0] / 100e6)
+            grew = stamp[3] == before[3] and stamp[0] > before[0]
+            # runclerk's own rewrite shrinks a narrative, which should not make a busy one look calm.
+            growth.streak = growth.streak + 1 if steady and grew else growth.streak // 2 if steady else 0
+            growth.stamp = stamp
+        return growth
+
+    def hash_large(self, top: Folder, files: dict[str, Stamp], checkpoint: Checkpoint) -> Digests:
+        digests: Digests = {}
+        for path, stamp in files.items():
+            result = self._results.pop(stamp, None)
+            digests[path] = result and result[0]
+            if result is None and not self.is_hashing(top, path):
+                self._underway.add(top.path_of(path))
+                self._pool.submit(self._hash_apart, top.path, path, stamp)
+        return digests
+
+    def _hash_apart(self, run_path: str, path: str, stamp: Stamp) -> None:
+        absolute = f"{run_path}/{path}"
+        time.sleep(min(2, max(0, settles_at(stamp) - time.time())))
+        started = time.time()
+        try:
+            # The path is only a hint: the stamp decides whether what is found there is the file meant.
+            with suppress(Cancelled, FileNotFoundError, NotADirectoryError), Folder.open(run_path) as run:
+                self._checkpoint()
+                if digest := digest_below(run, path, stamp, self._checkpoint):
+                    self._results[stamp] = digest, time.time()
+        except OSError as error:
+            self._results[stamp] = error, time.time()
+        finally:
+            if growth := self._growth.get(absolute):
+                growth.hashed_at, growth.cost = time.time(), time.time() - started
+            self._underway.discard(absolute)
+            self._on_done(run_path)
+
+    def forget_old(self) -> None:
+        now = time.time()
+        for absolute, growth in list(self._growth.items()):
+            if now - growth.stamp[2] / 1e9 > (_RECENT if growth.streak else 2):
+                self._growth.pop(absolute, None)
+        for stamp, (_, when) in list(self._results.items()):
+            if now - when > 10 * _RECENT:
+                self._results.pop(stamp, None)

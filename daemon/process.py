@@ -1,0 +1,149 @@
+"""Runs the daemon as a process: its lock, signals, log, and its word with the service manager."""
+
+import logging
+import logging.handlers
+import os
+import resource
+import select
+import signal
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from functools import partial
+from typing import Any
+
+from runclerk.daemon import answers
+from runclerk.daemon.client import LOCK_NAME
+from runclerk.daemon.control import ControlServer
+from runclerk.daemon.service import Daemon
+from runclerk.schemas import VERSION
+from runclerk.schemas.errors import RunclerkError, UsageError
+from runclerk.schemas.text import counted, printable
+from runclerk.storage import locks
+from runclerk.storage.places import Places
+from runclerk.systemd import notify
+
+TICK = 3.0
+_SHORTEST_TICK = 0.05
+LOG_LIMIT = 1 << 20
+log = logging.getLogger("runclerk")
+
+
+class Alarm:
+    """What the main thread sleeps on. A pipe, unlike a lock, is safe to touch from a signal handler."""
+
+    def __init__(self) -> None:
+        self._reader, self._writer = os.pipe()
+        os.set_blocking(self._writer, False)
+        self._deadline = 0.0
+
+    def ring_in(self, delay: float) -> None:
+        if (deadline := time.monotonic() + max(delay, _SHORTEST_TICK)) < self._deadline:
+            self._deadline = deadline
+            with suppress(BlockingIOError):
+                os.write(self._writer, b".")
+
+    def set(self, delay: float) -> None:
+        self._deadline = time.monotonic() + delay
+
+    def wait(self) -> None:
+        while (left := self._deadline - time.monotonic()) > 0:
+            if select.select([self._reader], [], [], left)[0]:
+                os.read(self._reader, 1024)
+
+
+class _JournalFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        priority = 3 if record.levelno >= logging.ERROR else 4 if record.levelno >= logging.WARNING else 6
+        return "\n".join(f"<{priority}>{line}" for line in super().format(record).splitlines())
+
+
+def _start_logging(places: Places) -> None:
+    logging.raiseExceptions = False  # A full disk must not bury the output under tracebacks.
+    log.setLevel(logging.DEBUG if sys.stderr.isatty() else logging.INFO)
+    log.propagate = False
+    stream = logging.StreamHandler()
+    log.addHandler(stream)
+    if notify.stderr_is_journal():
+        stream.setFormatter(_JournalFormatter())
+        return
+    stream.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
+    file = logging.handlers.RotatingFileHandler(places.in_state("daemon.log"), "a", LOG_LIMIT, 1, "utf-8", delay=True)
+    file.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    file.setLevel(logging.INFO)
+    log.addHandler(file)
+
+
+def _status_line(daemon: Daemon) -> str:
+    workspaces = answers.status(daemon)["workspaces"]
+    active, findings = (sum(entry[key] for entry in workspaces) for key in ("active", "findings"))
+    return f"{counted(len(workspaces), 'workspace')}, {counted(active, 'active run')}, {counted(findings, 'finding')}"
+
+
+def run(places: Places, paths: Sequence[str], layout: str | None, **options: Any) -> None:
+    """Run until stopped. `options` go to `Daemon`."""
+    alarm, signals = Alarm(), set[int]()
+
+    def on_signal(number: int, _: object) -> None:
+        signals.add(number)
+        alarm.ring_in(0)
+
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, on_signal)
+    sys.setswitchinterval(0.0005)  # An event's many short system calls each wait this long behind busy threads.
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (10240 if most_files < 0 else min(most_files, 10240), most_files))
+    with ExitStack() as stack:
+        daemon = Daemon(places, paths, layout, ask_for_tick=alarm.ring_in, **options)
+        lock = stack.enter_context(open(os.open(places.in_state(LOCK_NAME), os.O_RDWR | os.O_CREAT, 0o600), "rb"))
+        if not locks.take(lock.fileno(), 1):
+            raise RunclerkError(
+                f"the runclerk daemon with pid {locks.signer(lock.fileno())} is already running; "
+                "give it more roots with `runclerk add`, or end it with `runclerk stop`"
+            )
+        with suppress(OSError):
+            locks.sign(lock.fileno())
+        stack.callback(daemon.close)
+        stack.callback(daemon.stop)
+        daemon.prepare()
+        server = ControlServer(places, partial(answers.answer, daemon))
+        stack.callback(server.close)
+        _start_logging(places)
+        log.info("runclerk %s started with pid %d", VERSION, os.getpid())
+        for entry in answers.status(daemon)["workspaces"]:
+            log.info("%s: %s, %s", printable(entry["path"]), entry["layout"], entry["state"])
+        for finding in filter(None, (followed.finding for followed in daemon.roots)):
+            log.warning("%s", printable(f"{finding.path}: {finding.message}. {finding.fix}"))
+        if not daemon.roots:
+            log.info("there are no roots yet; add one with `runclerk add ROOT`")
+        server.start()
+        notify.send("READY=1\nSTATUS=Scanning")
+        daemon.start()
+        _loop(daemon, alarm, signals)
+        notify.send("STOPPING=1")
+    log.info("runclerk stopped")
+
+
+def _loop(daemon: Daemon, alarm: Alarm, signals: set[int]) -> None:
+    watchdog, reported = notify.watchdog_interval(), None
+    while True:
+        alarm.set(min(TICK, watchdog / 3) if watchdog else TICK)
+        if daemon.stopping or signals & {signal.SIGTERM, signal.SIGINT}:
+            return
+        if signal.SIGHUP in signals:
+            signals.discard(signal.SIGHUP)
+            notify.send(f"RELOADING=1\nMONOTONIC_USEC={time.monotonic_ns() // 1000}")
+            try:
+                daemon.reload()
+            except UsageError as error:
+                log.error("the old settings stay in force: %s", printable(str(error)))
+            notify.send("READY=1")
+        daemon.tick()
+        if watchdog and daemon.longest_silence() < watchdog:
+            notify.send("WATCHDOG=1")
+        if notify.is_wanted() and (change := daemon.tasks_done) != reported:
+            reported = change
+            notify.send(f"STATUS={_status_line(daemon)}")
+        alarm.wait()

@@ -1,0 +1,1 @@
+"""The user service: its templates, its installer and the notify protocol."""

@@ -1,0 +1,29 @@
+"""systemd's notify protocol. Without a manager, every call does nothing."""
+
+import os
+import socket
+from contextlib import suppress
+
+
+def is_wanted() -> bool:
+    return bool(os.environ.get("NOTIFY_SOCKET"))
+
+
+def send(message: str) -> None:
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
+            channel.settimeout(1)
+            channel.sendto(message.encode(), "\0" + address[1:] if address.startswith("@") else address)
+
+
+def watchdog_interval() -> float | None:
+    """Seconds within which the manager expects each ping, if it expects any from this process."""
+    microseconds, pid = os.environ.get("WATCHDOG_USEC", ""), os.environ.get("WATCHDOG_PID")
+    if not microseconds.isdigit() or pid not in (None, str(os.getpid())):
+        return None
+    return int(microseconds) / 1e6 or None
+
+
+def stderr_is_journal() -> bool:
+    status = os.fstat(2)
+    return os.environ.get("JOURNAL_STREAM") == f"{status.st_dev}:{status.st_ino}"
