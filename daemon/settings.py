@@ -127,6 +127,8 @@ def edit_roots(places: Places, path: str, *, present: bool, layout: str | None =
             lines = document["roots"][index].as_string().splitlines(keepends=True)
             comments[:0] = [line for line in lines if line.lstrip().startswith("#")]
             del document["roots"][index]
+        if matches and not document["roots"]:
+            del document["roots"]  # Left as `roots = []`, it would clash with a [[roots]] added by hand.
     elif not matches:
         inline = isinstance(document.get("roots"), tomlkit.items.Array)
         entry = tomlkit.inline_table() if inline else tomlkit.table()
