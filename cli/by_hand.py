@@ -81,7 +81,7 @@ def note(
     if not notes and not new_round:
         raise UsageError("there is nothing to note; give some text, or an option such as --next")
     with Session() as session:
-        terminal.show([f"Noted in round {by_hand.note(*session.find_run(run), notes, new_round)}."])
+        terminal.show([f"Noted in round {by_hand.note(session, *session.find_run(run), notes, new_round)}."])
 
 
 @app.command()

@@ -1,8 +1,9 @@
 """The few things that a person does to runs by hand. Each ends with a pass, so the daemon agrees with it."""
 
+import time
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from runclerk.daemon import sweep
 from runclerk.daemon.session import Session
@@ -12,10 +13,12 @@ from runclerk.layouts.visit import NARRATIVE, Mode, RunVisit, Visit
 from runclerk.schemas.errors import Busy, Problem, RunclerkError, UsageError
 from runclerk.storage import activity, appends, git, moves
 from runclerk.storage.activity import Action
+from runclerk.storage.folder import NARRATIVE_LIMIT
 from runclerk.storage.leases import open_for_writing
 from runclerk.storage.listing import scan
+from runclerk.storage.sidecar import fingerprint
 
-Result = TypeVar("Result")
+_PATIENCE = 5.0
 _NOW = Mode(hurry=True)
 _LOOK = Mode(dry_run=True, hurry=True)
 
@@ -25,8 +28,18 @@ def _log(visit: Visit, workspace: Workspace) -> None:
 
 
 def _require_sound(run: RunVisit) -> None:
+    if run.trouble == "busy" and run.waiting:
+        raise Busy(run.waiting[0])
     if run.state.life == "broken" or run.state.untouched:
         raise Problem(*run.findings[0]) if run.findings else RunclerkError(f"{run.folder.path} is not a run")
+
+
+def _place_now(workspace: Workspace, relative: str) -> str:
+    """Where a run is, which may have moved since it was looked up."""
+    if workspace.top.has_folder(relative):
+        return relative
+    workspace.survey(_LOOK)
+    return next(iter(workspace.twins(relative)), relative)
 
 
 def _change(
@@ -35,25 +48,21 @@ def _change(
     relative: str,
     detail: str,
     edit: Callable[[RunVisit], object],
-    *,
-    move: bool,
+    mode: Mode,
 ) -> tuple[str, str | None]:
     """Edit a run's state, then bring it and the overview up to date. Returns its path, and why it waits."""
     with session.owning(workspace):
         workspace.load_records()
         workspace.survey(_NOW)
-        key = workspace.layout.key(relative)
-        if not workspace.top.has_folder(relative):  # The daemon moved it before it lent the workspace.
-            relative = next(iter(workspace.twins(relative)), relative)
+        relative = _place_now(workspace, relative)
+        sweep.settle(workspace, [relative], Mode())  # The edit must not meet a write that a crash cut short.
+        relative = _place_now(workspace, relative)
         with workspace.open_run(relative, _NOW) as run:
             _require_sound(run)
             run.perform("by-hand", detail, "a person asked", partial(edit, run))
             _log(run, workspace)
-        sweep.settle(workspace, [relative], _NOW._replace(by_hand=move))
-        if not workspace.top.has_folder(relative):
-            relative = next(
-                other for other in workspace.runs if workspace.layout.key(other) == key and other != relative
-            )
+        sweep.settle(workspace, [relative], mode)
+        relative = _place_now(workspace, relative)
         waiting = workspace.records[relative].waiting
         sweep.settle(workspace, {*workspace.runs, *workspace.records} - {relative}, Mode())
         sweep.finish(workspace, Mode())
@@ -65,7 +74,8 @@ def finish(session: Session, workspace: Workspace, relative: str) -> tuple[str, 
         if run.state.life != "finished" or workspace.layout.finish_moves:
             workspace.layout.finish(run)
 
-    return _change(session, workspace, relative, "marked it finished", edit, move=workspace.layout.finish_moves)
+    mode = _NOW._replace(by_hand=workspace.layout.finish_moves)
+    return _change(session, workspace, relative, "marked it finished", edit, mode)
 
 
 def reopen(session: Session, workspace: Workspace, relative: str) -> tuple[str, str | None]:
@@ -73,7 +83,7 @@ def reopen(session: Session, workspace: Workspace, relative: str) -> tuple[str, 
         if run.state.life != "active":
             workspace.layout.reopen(run)
 
-    return _change(session, workspace, relative, "marked it active", edit, move=True)
+    return _change(session, workspace, relative, "marked it active", edit, _NOW._replace(by_hand=True))
 
 
 def archive(session: Session, workspace: Workspace, relative: str, *, commit: bool) -> dict[str, Any]:
@@ -85,7 +95,7 @@ def archive(session: Session, workspace: Workspace, relative: str, *, commit: bo
         run.require_git_idle()
         bundles.append(workspace.layout.archive(run, repository and repository.head()))
 
-    path, waiting = _change(session, workspace, relative, "closed it", edit, move=False)
+    path, waiting = _change(session, workspace, relative, "closed it", edit, _NOW)
     bundle = workspace.top.path_of(bundles[0])
     if not workspace.top.has_file(bundles[0]):
         raise RunclerkError(f"the run is closed, but {bundle} is not written yet; `runclerk doctor` says why")
@@ -94,35 +104,60 @@ def archive(session: Session, workspace: Workspace, relative: str, *, commit: bo
     return {"path": path, "waiting": waiting, "bundle": bundle, "committed": committed}
 
 
-def note(workspace: Workspace, relative: str, notes: Sequence[tuple[str, str]], topic: str | None) -> int:
+def note(
+    session: Session, workspace: Workspace, relative: str, notes: Sequence[tuple[str, str]], topic: str | None
+) -> int:
     """Append to the narrative as any agent would, and return the round's number."""
-    with workspace.open_run(relative, _NOW) as run:
-        _require_sound(run)
+    policy, numbers = workspace.policy, []
+    named = ("ralph", "key-value", *policy.event_grammars)
+    for line in (line.strip() for _, given in notes for line in given.splitlines()):
+        both = f"{line}\n- {line}\n".encode(errors="surrogateescape")
+        if grammars.machine_spans(both, named, policy.event_patterns, complete=True):
+            raise UsageError(f'"{line}" has the form of a machine line; say in your own words what happened')
+
+    def edit(run: RunVisit) -> None:
         if workspace.layout.event_log(run) is None:
             raise RunclerkError(f"runs in the {workspace.layout.name} layout have no {NARRATIVE}")
-        policy = workspace.policy
-        for line in (line.strip() for _, given in notes for line in given.splitlines()):
-            both = f"{line}\n- {line}\n".encode(errors="surrogateescape")
-            if grammars.machine_spans(
-                both, ("ralph", "key-value", *policy.event_grammars), policy.event_patterns, complete=True
-            ):
-                raise UsageError(f'"{line}" has the form of a machine line; say in your own words what happened')
-        narrative = run.text()
-        existing, opening = rounds.parse(narrative), b""
-        number = existing[-1].number if existing else 0
-        if topic is not None or not existing:
-            number, opening = rounds.opening(
-                narrative, topic or run.state.title or str(run.id), run.now, policy.language
-            )
-        addition = opening + rounds.entries(narrative + opening, notes, policy.language)
-        # The append ends an open last line by itself.
-        addition = (
-            addition if narrative.endswith(b"\n") or not narrative else addition.lstrip(b"\r").removeprefix(b"\n")
-        )
-        write = partial(appends.append_lines, run.folder, NARRATIVE, addition)
-        run.guards_folder_mtime = False  # That needs the workspace's lock, which an append does not.
-        run.perform("by-hand", f"added a note to round {number}", "a person asked", write, NARRATIVE)
-        _log(run, workspace)
+        numbers.append(_append_notes(run, notes, topic))
+
+    def edit_as_own_write(run: RunVisit) -> None:
+        edit(run)
+        run.site.remember(merged_sha=fingerprint(run.folder.read_bytes(NARRATIVE, NARRATIVE_LIMIT)))
+
+    def attempt() -> None:
+        place = _place_now(workspace, relative)
+        if workspace.layout.in_completed(place):  # There, anyone else's write is `changed-after-finish`.
+            _change(session, workspace, place, "added a note", edit_as_own_write, Mode())
+            return
+        with workspace.open_run(place, _NOW) as run:
+            _require_sound(run)
+            run.guards_folder_mtime = False  # That needs the workspace's lock, which an append does not.
+            run.perform("by-hand", "added a note", "a person asked", partial(edit, run), NARRATIVE)
+            _log(run, workspace)
+
+    deadline = time.monotonic() + _PATIENCE
+    while not numbers:
+        try:
+            attempt()
+        except (Busy, FileNotFoundError):  # The daemon is rewriting the narrative, or moving the run.
+            if numbers or time.monotonic() > deadline:
+                raise
+            time.sleep(0.02)
+    return numbers[0]
+
+
+def _append_notes(run: RunVisit, notes: Sequence[tuple[str, str]], topic: str | None) -> int:
+    narrative, language = run.text(), run.policy.language
+    existing, opening = rounds.parse(narrative), b""
+    number = existing[-1].number if existing else 0
+    if topic is not None or not existing:
+        number, opening = rounds.opening(narrative, topic or run.state.title or str(run.id), run.now, language)
+    if topic and not opening:  # An empty round serves, and its heading is not rewritten.
+        notes = [("goal", topic), *notes]
+    addition = opening + rounds.entries(narrative + opening, notes, language)
+    if narrative and not narrative.endswith(b"\n"):  # The append ends an open last line by itself.
+        addition = addition.removeprefix(b"\r").removeprefix(b"\n")
+    appends.append_lines(run.folder, NARRATIVE, addition)
     return number
 
 
@@ -154,7 +189,7 @@ def _prune(workspace: Workspace, mode: Mode) -> list[dict[str, Any]]:
     workspace.survey(mode)
     sweep.settle(workspace, {*workspace.runs, *workspace.records}, _LOOK._replace(glance=True))
     visit, items = workspace.visit(mode), []
-    for item in list(workspace.layout.prunable(visit, workspace.summaries())):
+    for item in workspace.layout.prunable(visit, workspace.summaries()):
         with workspace.top.child(item.relative) as folder:
             files = scan(folder, None).files
             if not mode.dry_run:

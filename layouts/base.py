@@ -1,12 +1,13 @@
 """The interface of a layout. A new one overrides `find` and `read`, and whatever else differs from here."""
 
 import heapq
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from runclerk.layouts.visit import RunState, RunVisit, Summary, Visit
-from runclerk.schemas.errors import RunclerkError
+from runclerk.schemas.errors import Busy, Problem, RunclerkError
 from runclerk.storage import documents, replace
 from runclerk.storage.folder import Folder, joined
 from runclerk.storage.listing import IGNORED_FOLDERS
@@ -207,6 +208,10 @@ class Layout:
     def examine(self, visit: Visit) -> None:
         """Checks that only `doctor` makes."""
 
+    def side_folders(self, top: Folder) -> Iterable[str]:
+        """Folders that hold no runs and are not watched, whose files `doctor` searches for secrets."""
+        return ()
+
     # By hand
 
     def finish(self, run: RunVisit) -> None:
@@ -261,7 +266,17 @@ def name_matches(name: str, pattern: str) -> bool:
     return fnmatchcase(name, pattern) and (pattern.startswith(".") or not name.startswith("."))
 
 
+def begins_with(folder: Folder, path: str, start: bytes) -> bool:
+    try:
+        with folder.open_file(path) as descriptor:
+            return os.read(descriptor, len(start)) == start
+    except (OSError, Problem, Busy):
+        return False
+
+
 def set_fields(run: RunVisit, path: str, values: Mapping[tuple[str, ...], Any], *, keep_mtime: bool = False) -> None:
     """Change values in a JSON state file, and nothing else in it."""
     if seen := run.folder.read(path):
+        if not isinstance(run.parse(path, seen), dict):  # Its owner may be rewriting it in place.
+            raise Busy(f"{path} is being written by someone else")
         replace.replace(run.site, path, seen, documents.edit_json(seen.data, values), keep_mtime=keep_mtime)

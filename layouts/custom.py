@@ -13,6 +13,7 @@ from runclerk.schemas.errors import Problem, RunclerkError
 from runclerk.schemas.policy import CustomShape
 from runclerk.storage import replace
 from runclerk.storage.folder import Folder, changed_at, joined
+from runclerk.storage.listing import IGNORED_FOLDERS
 
 
 def _field(document: Any, dotted: str) -> Any:
@@ -35,7 +36,16 @@ class Custom(Layout):
 
     def find(self, root: Folder, *, thorough: bool) -> Iterable[str]:
         workspace = self._shape.workspace
-        return base.glob_folders(root.subfolders, workspace) if workspace else ()
+        if not workspace:
+            return ()
+        parts, tail = workspace.split("/"), root.path.split("/")[-workspace.count("/") - 1 :]
+        is_named = len(tail) == len(parts) and parts[-1] != "*" and all(map(base.name_matches, tail, parts))
+        return base.glob_folders(root.subfolders, workspace) or (["."] if is_named else [])
+
+    @property
+    def place(self) -> str | None:
+        """Where the settings say that its workspace lies in a root."""
+        return self._shape.workspace
 
     def survey(self, visit: Visit, look: Look) -> list[str]:
         if self.is_single_run:
@@ -46,8 +56,9 @@ class Custom(Layout):
 
     def holds(self, container: str, name: str) -> bool:
         below = "/".join(joined(container, name).split("/")[self._depth :])
-        in_the_way = any(f"{place}/".startswith(f"{below}/") for place in (self._shape.completed_folder, self._live))
-        return base.name_matches(name, self._run_pattern) and not in_the_way and name != ".runclerk"
+        places = self._shape.completed_folder or "", self._live
+        in_the_way = any(f"{place}/".startswith(f"{below}/") for place in places)
+        return base.name_matches(name, self._run_pattern) and not in_the_way and name not in IGNORED_FOLDERS
 
     def defaults(self) -> dict[str, Any]:
         # In a single-run folder the overview would be one of the run's own artifacts.
@@ -90,12 +101,17 @@ class Custom(Layout):
         life: Life = "unknown"
         if status in self._finished:
             life = "finished"
-        elif marked_at or (not status and self.in_completed(run.relative)):
+        elif marked_at or (not status and self._was_shelved(run)):
             status, life = "done", "finished"
         elif not status or not self._active or status in self._active:
             life = "active"
         extra = (("id", os.path.basename(run.top.path)),) if self.is_single_run else ()
         return RunState(status or "active", life, title, "", declared_at, extra)
+
+    def _was_shelved(self, run: RunVisit) -> bool:
+        """Whether a run that says nothing of itself is finished by its place. One that lost its marker is not."""
+        lost_marker = self._shape.marker_file and run.site.memo.get("move", {}).get("to") == run.relative
+        return self.in_completed(run.relative) and not (lost_marker or run.mode.by_hand)
 
     def finish(self, run: RunVisit) -> None:
         if run.state.life == "finished":
@@ -117,9 +133,15 @@ class Custom(Layout):
 
     def _declare(self, run: RunVisit, status: str) -> None:
         path, dotted = self._shape.state_file, self._shape.state_field
-        if not path or not path.lower().endswith(".json") or _field(run.load_table(path), dotted) is None:
+        current = _field(run.load_table(path), dotted) if path else None
+        if not path or not path.lower().endswith(".json") or current is None:
             where = f"{dotted} in {path}" if path else "its state"
             raise RunclerkError(
                 f'runclerk edits only an existing field of a JSON file; set {where} to "{status}" by hand'
             )
-        set_fields(run, path, {tuple(dotted.split(".")): status})
+        value: object = status
+        if isinstance(current, bool):  # The tool that owns the file expects the same type back.
+            value = not current
+        elif isinstance(current, int) and status.removeprefix("-").isdecimal():
+            value = int(status)
+        set_fields(run, path, {tuple(dotted.split(".")): value})

@@ -6,12 +6,13 @@ from typing import Any
 
 from runclerk.layouts import base
 from runclerk.layouts.base import Beside, Groups, Look, Outline
-from runclerk.layouts.devloop_logs import LEDGERS, STREAM, Ledgers, roll_stream_log
+from runclerk.layouts.devloop_logs import LEDGERS, STREAM, Ledgers, finish_rolling, roll_stream_log
 from runclerk.layouts.visit import RunState, RunVisit, Summary, Visit, words
-from runclerk.storage.folder import Folder, changed_at
+from runclerk.storage.folder import Folder, changed_at, joined
 
 _RESULT = "result.json"
 _LEVELS = ("data", "companies", "*", "projects", "*")
+_ABOVE = ("*", "*/*")
 _RUN_NAME = re.compile(r"run-(?:int-)?\d{8}-\d{4}.*")
 _COLUMNS = (base.RUN, base.STATE, base.ARTIFACTS, base.CHANGED)
 
@@ -24,6 +25,14 @@ def _level_of(path: str) -> int:
         if all(level in ("*", part) for level, part in tail):
             return count
     return 0
+
+
+def _is_project(root: Folder, path: str) -> bool:
+    signs = (joined(path, name) for name in ("units", "integration/runs"))
+    try:
+        return root.has_file(joined(path, "project.json")) and any(map(root.has_folder, signs))
+    except PermissionError:
+        return False
 
 
 def _unit_statuses(document: Any) -> dict[str, str]:
@@ -50,15 +59,22 @@ class DevLoop(Beside):
 
     def find(self, root: Folder, *, thorough: bool) -> Iterable[str]:
         level = _level_of(root.path)
-        if root.has_file("project.json") and (root.has_folder("units") or root.has_folder("integration/runs")):
+        if level == len(_LEVELS) or _is_project(root, "."):
             return ["."]
-        if level or root.has_folder("data/companies"):
-            return base.glob_folders(root.subfolders, "/".join(_LEVELS[level:]) or ".")
-        above = (f"{levels}/{'/'.join(_LEVELS)}" for levels in ("*", "*/*") if thorough)
-        return [project for pattern in above for project in base.glob_folders(root.subfolders, pattern)]
+        whole = "/".join(_LEVELS)
+        patterns = ["/".join(_LEVELS[level:]), whole, *(f"{above}/{whole}" for above in _ABOVE if thorough)]
+        found = [
+            project for pattern in dict.fromkeys(patterns) for project in base.glob_folders(root.subfolders, pattern)
+        ]
+        if found or not thorough:
+            return found
+        # A copy or a mount of part of the tree has lost the names above it.
+        tails = (base.glob_folders(root.subfolders, "/".join(_LEVELS[start:])) for start in range(1, len(_LEVELS)))
+        return [project for projects in tails for project in projects if _is_project(root, project)]
 
     def expects(self, root: Folder) -> bool:
-        return _level_of(root.path) > 1 or root.has_folder("data/companies") or root.has_folder("companies")
+        level = _level_of(root.path)
+        return level > 1 or root.has_folder("data/companies") or (level == 1 and root.has_folder("companies"))
 
     def survey(self, visit: Visit, look: Look) -> list[str]:
         self._compress = visit.load_table("project.json").get("compressOldRuns") is True
@@ -94,8 +110,9 @@ class DevLoop(Beside):
         for ledger in LEDGERS:
             with visit.guard("check it", ledger):
                 self._ledgers.check(visit, ledger)
-        if visit.policy.roll_stream_log:
-            with visit.guard("roll it", STREAM):
+        with visit.guard("roll it", STREAM):
+            finish_rolling(visit)
+            if visit.policy.roll_stream_log:
                 roll_stream_log(visit)
         statuses = {}
         with visit.guard("read it", "units.json"):

@@ -9,7 +9,7 @@ from functools import partial
 
 from runclerk.layouts.visit import Visit
 from runclerk.schemas.errors import Busy
-from runclerk.storage import compressed, git, moves
+from runclerk.storage import compressed, git, moves, recovery
 from runclerk.storage.folder import STATE_LIMIT, changed_at, stamp_of
 from runclerk.storage.leases import open_for_writing
 
@@ -75,12 +75,17 @@ def _is_object(line: bytes) -> bool:
         return False
 
 
+def finish_rolling(visit: Visit) -> None:
+    """Conclude a compression that an earlier pass began, even if rolling has been turned off since."""
+    if not visit.mode.dry_run and visit.site.sequences():
+        recovery.recover(visit.site)
+        compressed.settle(visit.site)
+
+
 def roll_stream_log(visit: Visit) -> None:
     """Rename the log once a day, compress it when its last writer has gone, and delete week-old ones."""
     today = date.fromtimestamp(visit.now)
     visit.wake_at(datetime.combine(today + timedelta(days=1), datetime.min.time()).timestamp())
-    if not visit.mode.dry_run:
-        compressed.settle(visit.site)
     with visit.guard("roll it", STREAM):
         _set_aside(visit, today)
     for name in visit.top.names():
@@ -88,7 +93,8 @@ def roll_stream_log(visit: Visit) -> None:
         if match is None or not visit.top.has_file(name):
             continue
         if not match[2]:
-            _compress(visit, name)
+            with visit.guard("compress it", name):
+                _compress(visit, name)
         elif match[1] < (today - timedelta(days=_DAYS_KEPT)).isoformat():
             visit.require_git_idle()
             reason = f"roll_stream_log keeps {_DAYS_KEPT} days"

@@ -4,27 +4,21 @@ One unknown key or status voids runs/index.json for the tool, whose repair then 
 whatever is written here has been checked against a schema that allows nothing else.
 """
 
-import json
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
+from runclerk.layouts import harness_audit
 from runclerk.layouts.visit import Summary, Visit
-from runclerk.schemas.text import timestamp
-from runclerk.storage import appends, documents, replace
-from runclerk.storage.folder import Content, changed_at
+from runclerk.storage import documents
+from runclerk.storage.folder import changed_at
 
 RESULT = "runtime-result.yaml"
-AUDIT_LOG = "audit/events.ndjson"
 _VOID = "Correct it by hand. Do not run `uh validate --repair` first: it deletes the runs of an index it cannot read."
 
 Planner = Callable[[Visit, str, Any, Sequence[Summary]], bytes | None]
 """From a file's path, its document (None if absent) and the runs by start: its new content, if it is behind."""
-
-
-def audit_line(job: str, when: float, detail: str, facts: dict[str, Any]) -> bytes:
-    event = {"event": f"runclerk.{job}", "timestamp": timestamp(when), **facts, "detail": detail}
-    return json.dumps(event, separators=(",", ":"), default=str).encode() + b"\n"
 
 
 def _moment(spelled: object) -> float:
@@ -118,22 +112,11 @@ def keep_derived_files(visit: Visit, mission: str, members: Sequence[Summary]) -
         path = f"{mission}/{name}"
         with visit.guard("bring it up to date", path):
             seen = visit.top.read(path)
-            document = seen and visit.parse(path, seen, fix=_VOID if plan is _plan_index else "")
+            document: Any = seen and visit.parse(path, seen, fix=_VOID if plan is _plan_index else "")
             if seen and document is None:
                 document = "null"  # Present, so it must fail its schema and not pass for absent.
             data = plan(visit, path, document, runs)
             if data is not None and visit.has_waited(last_change, visit.policy.relocate_after):
-                _write(visit, path, seen, data, document.get("verdict") if document else None)
-
-
-def _write(visit: Visit, path: str, seen: Content | None, data: bytes, verdict: object) -> None:
-    def write() -> None:
-        facts: dict[str, Any] = {"mission_id": path.split("/")[1], "path": path}
-        if verdict:  # A verdict lives only in the mirror, so it goes on record before that is replaced.
-            line = audit_line("verdict.kept", visit.now, "the verdict on the run before", {**facts, "verdict": verdict})
-            appends.append_lines(visit.top, AUDIT_LOG, line)
-        replace.replace(visit.site, path, seen, data)
-        appends.append_lines(visit.top, AUDIT_LOG, audit_line("repair", visit.now, f"wrote {path}", facts))
-
-    visit.require_git_idle()
-    visit.perform("repair", f"wrote {path}", "it was behind the runs" if seen else "it was missing", write, path)
+                visit.require_git_idle()
+                write = partial(harness_audit.repair, visit, path, seen, data, document and document.get("verdict"))
+                visit.perform("repair", f"wrote {path}", "it was behind" if seen else "it was missing", write, path)

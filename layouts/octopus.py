@@ -7,8 +7,8 @@ from typing import Any
 
 from runclerk.layouts import grammars, markdown
 from runclerk.layouts.base import Layout, Outline, Prunable, set_fields
-from runclerk.layouts.visit import RunState, RunVisit, Summary, Visit, words
-from runclerk.schemas.errors import Problem
+from runclerk.layouts.visit import NARRATIVE, RunState, RunVisit, Summary, Visit, words
+from runclerk.schemas.errors import Busy, Problem
 from runclerk.schemas.text import timestamp
 from runclerk.storage import documents, replace
 from runclerk.storage.digests import Hasher
@@ -27,8 +27,8 @@ _TYPES = [
         (r"working-notes\.md", "working-notes"),
         (r"reviews/[^/]+/status\.json", "review-status"),
         (r"reviews/[^/]+/round\d+/findings-[^/]*\.json", "review-findings"),
-        (r"reviews/.+/task-synthesizer\.md", "synthesis-prompt"),
-        (r"reviews/.+/synthesis-return\.md", "review-synthesis"),
+        (r"(.+/)?task-synthesizer\.md", "synthesis-prompt"),
+        (r"(.+/)?synthesis-return\.md", "review-synthesis"),
         (r"browser/[^/]+/manifest\.json", "browser-evidence"),
         (r"design/.+", "design"),
         (r"plan-iterations/.+", "plan"),
@@ -42,16 +42,18 @@ _REVIEW_STAGES = {
     "review-dag": "review-dag",
     "audit-process": "audit-process",
 }
+_STAGE_FOLDERS = ("requirements", "design", "plan-iterations", "implement", "verify")
 _NOTE_HEADING = re.compile(rf"\[[^\]]+\] \S.* @ {grammars.TIMESTAMP}")
 _ROUND_KEYS = ("round", "overall_verdict", "blockers", "majors", "minors")
 _PROBE_LIMIT = 200
+_BUNDLED = ("bundle", "current")
 
 
 def _stage(path: str) -> str | None:
     first, *below = path.split("/")
     if first == "reviews" and len(below) > 1:
         return below[0] if below[0] in _REVIEW_STAGES.values() else _REVIEW_STAGES.get(below[0])
-    return first if below and first in ("requirements", "design", "plan-iterations") else None
+    return first if below and first in _STAGE_FOLDERS else None
 
 
 def _has_keys(root: Folder, path: str, keys: set[str]) -> bool:
@@ -65,9 +67,7 @@ def _has_keys(root: Folder, path: str, keys: set[str]) -> bool:
 def _contents(rows: Any) -> dict[str, str]:
     """Digests by path, with a compressed file standing for its original."""
     files = (row.get("original") or row for row in rows if isinstance(row, dict))
-    return {
-        file["path"]: file["sha"] for file in files if isinstance(file, dict) and file.get("sha") and "path" in file
-    }
+    return {str(file.get("path")): file["sha"] for file in files if isinstance(file, dict) and file.get("sha")}
 
 
 class Octopus(Layout):
@@ -134,8 +134,7 @@ class Octopus(Layout):
         return f"archive/{dict(run.state.extra)['slug']}.json"
 
     def refuses_move(self, run: RunVisit) -> str | None:
-        written = run.top.has_file(self._bundle_path(run)) or any(act.job == "bundle" for act in run.actions)
-        return None if written else "its bundle has not been written yet"
+        return None if _BUNDLED in run.state.extra else "its bundle has not been written yet"
 
     def tend_run(self, run: RunVisit) -> None:
         self._check_notes(run)
@@ -144,8 +143,8 @@ class Octopus(Layout):
                 with run.guard("read it", path):
                     self._check_evidence(run, path, _contents(run.manifest["artifacts"]))
         history = self._review_history(run)
-        if run.state.life == "finished":
-            self._write_bundle(run, history)
+        if run.state.life == "finished" and self._keep_bundle(run, history):
+            run.state = run.state._replace(extra=(*run.state.extra, _BUNDLED))
 
     def _check_notes(self, run: RunVisit) -> None:
         notes = run.text(_NOTES)
@@ -187,27 +186,35 @@ class Octopus(Layout):
                 })  # fmt: skip
         return stages
 
-    def _write_bundle(self, run: RunVisit, history: list[dict[str, Any]]) -> None:
+    def _keep_bundle(self, run: RunVisit, history: list[dict[str, Any]]) -> bool:
+        """Write the bundle if it is due. True once nothing remains to be done about it."""
         path = self._bundle_path(run)
         seen, meta = run.top.read(path, NARRATIVE_LIMIT), run.load_table(_META)
+        if str(meta.get("state")).strip().lower() != "archived":
+            raise Busy(f"{_META} has just changed")
         if seen:
             # Only runclerk's own bundle of this very run is renewed, and only before the run moves.
             ours = [fingerprint(seen.data), meta.get("created_at")] in run.site.memo.get("bundles", ())
-            if not ours or self.in_completed(run.relative):
-                return
+            if not ours or self.in_completed(run.relative) or run.mode.glance:
+                return True
         # The tool's own close sets the state first and writes its bundle after, so it gets its turn.
-        if not run.has_waited(run.last_entry, run.policy.relocate_after, "its bundle is written after quiet"):
-            return
+        # Machine lines that moved later would change digests that the bundle holds.
+        waits = (run.last_entry, run.policy.relocate_after), (run.mtime_of(NARRATIVE) or 0, run.policy.progress_quiet)
+        if not all(run.has_waited(*wait, "its bundle is written after quiet") for wait in waits):
+            return False
+        if run.mode.glance:
+            run.perform("bundle", f"wrote {path}", "the run was closed", lambda: None)
+            return True
         index = run.manifest if run.policy.manifest else run.load_table("index.json", "bad-manifest")
-        if not index:
+        if not index or not isinstance(index.get("artifacts"), list):
             run.hold("its bundle needs a complete index.json")
-            return
+            return False
         bundle = {"schema_version": 1, "meta": meta, "index": index}
         if _NOTES in run.listing.files:
             bundle["working_notes"] = run.text(_NOTES).decode("utf-8-sig", "surrogateescape")
         bundle["review_history"] = history
         if seen and _contents(documents.parse(path, seen.data)["index"]["artifacts"]) == _contents(index["artifacts"]):
-            return
+            return True
         data = documents.pretty(bundle)
 
         def write() -> None:
@@ -217,6 +224,7 @@ class Octopus(Layout):
 
         run.require_git_idle()
         run.perform("bundle", f"wrote {path}", "the run was closed", write)
+        return True
 
     def tend(self, visit: Visit, runs: Sequence[Summary]) -> Outline:
         if visit.top.stat(".gitignore") is None and not visit.top.stat(".git"):
@@ -276,5 +284,5 @@ class Octopus(Layout):
             }
             on_disk = Hasher().hash_files(folder, files, visit.checkpoint)
         rows = [row for row in manifest if isinstance(row, dict) and row.get("sha")]
-        listed = {row.get("path"): row["sha"] for row in rows}
+        listed = {str(row.get("path")): row["sha"] for row in rows}
         return not listing.unseen and on_disk == listed and _contents(rows) == _contents(index["artifacts"])

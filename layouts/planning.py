@@ -109,6 +109,8 @@ class Planning(Layout):
 
     def reopen(self, run: RunVisit) -> None:
         plan = run.text(_PLAN)
-        if not _phases(plan)[0]:
+        unmarked, count = _phases(plan)
+        if count and not unmarked:
             replace.replace(run.site, _REOPENED, run.folder.read(_REOPENED), fingerprint(plan).encode() + b"\n")
-        remove_marker(run, _MARKER)
+        with run.folder.keeping_mtime():
+            remove_marker(run, _MARKER)

@@ -1,13 +1,14 @@
 """jj-flow's Ralph workspace, in its three dialects: tasks, flat, and the 1.0 form that is left alone."""
 
 import json
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from functools import partial
 from typing import Any
 
-from runclerk.layouts import base, grammars, rounds
+from runclerk.layouts import base, grammars, markdown, rounds
 from runclerk.layouts.base import Column, EventLog, Layout, Look, Outline, Prunable, set_fields
 from runclerk.layouts.plain import status_word
 from runclerk.layouts.visit import NARRATIVE, RunState, RunVisit, Summary, Visit, words
@@ -24,7 +25,9 @@ _KNOWN = ("tasks", "completed", "migrated", "archive", "business-map.json", "ind
 _REMNANT = ".migrated-"
 _PATH_HINTS = (("last_archive_path",), ("handoff", "path"), ("artifact_refs", "handoff_ref"))
 _TIMESTAMPED = re.compile(f"- ({grammars.TIMESTAMP}) (.*)", re.DOTALL)
-_GATE_OR_ARCHIVE = re.compile(f"- {grammars.TIMESTAMP} (?:gate [\\w-]+=|archive )".encode())
+_GATE_OR_ARCHIVE = re.compile(f"- {grammars.TIMESTAMP} (?:gate|archive(?: soft| in-place)?) [\\w.-]+=".encode())
+_ONE_RENAME = 0.011
+"""The times that one rename sets lie within a tick of the kernel's clock."""
 _TASK = Column("run", ("Task", "任务"))
 _OUTLINE = Outline(
     resume=(
@@ -36,7 +39,7 @@ _OUTLINE = Outline(
         base.TITLE,
         base.STATE,
         Column("gate_set", ("Gate set", "档")),
-        Column("heading", ("Latest round", "最近一轮")),
+        Column("latest", ("Latest round", "最近一轮")),
         base.ARTIFACTS,
         base.CHANGED,
     ),
@@ -110,7 +113,7 @@ class Ralph(Layout):
     def survey(self, visit: Visit, look: Look) -> list[str]:
         top = visit.top
         tasks = [joined(place, name) for place in _CONTAINERS for name in look(place) if name.startswith("task-")]
-        its_index = top.has_file("index.md") and top.read_bytes("index.md").startswith("# Ralph 工作区索引".encode())
+        its_index = base.begins_with(top, "index.md", "# Ralph 工作区索引".encode())
         self._flat = (
             any("/" not in task for task in tasks)
             or (its_index and not top.has_folder("tasks"))  # The tasks dialect's tool writes one too.
@@ -140,6 +143,8 @@ class Ralph(Layout):
         if isinstance(document, dict) and isinstance(document.get("status"), str):
             document["status"] = status_word(document["status"]).upper()
         run.check(_STATE, document, "ralph-run")
+        # A new run comes here without a survey, and may be the workspace's first sign of its dialect.
+        self._flat |= "/" not in run.relative or JsonEventLog.path in run.listing.files
         history = document.get("archive_history") or [{}]
         last = history[-1] if isinstance(history[-1], dict) else {}
         extra = {
@@ -147,7 +152,10 @@ class Ralph(Layout):
             "archived": words(document.get("last_archived_at") or last.get("archived_at"))[:10],
             "created": words(document.get("created_at")),
         }
-        return _state(document, changed_at(content.status))._replace(extra=tuple(extra.items()))
+        state = _state(document, changed_at(content.status))
+        if state.life == "finished" and not self.in_completed(run.relative) and (when := _taken_out_at(run)):
+            extra["taken_out"] = repr(when)
+        return state._replace(extra=tuple(extra.items()))
 
     def _read_unmigrated(self, run: RunVisit) -> RunState | None:
         if run.mtime_of("run.json") is None:
@@ -157,19 +165,30 @@ class Ralph(Layout):
         return _state(run.load_table("run.json"), None)._replace(untouched=True)
 
     def event_log(self, run: RunVisit) -> EventLog:
-        return JsonEventLog() if self._flat or JsonEventLog.path in run.listing.files else EventLog()
+        # The last run to leave the top may take the only sign of the flat dialect with it.
+        came_from_top = "/" not in run.site.memo.get("move", {}).get("from", "/")
+        return JsonEventLog() if self._flat or came_from_top else EventLog()
 
     def polish(self, run: RunVisit, narrative: bytes) -> bytes:
         return rounds.with_table(narrative, run.policy.language)
 
+    def refuses_move(self, run: RunVisit) -> str | None:
+        """`jj ralph resume` takes a run out of completed/ before it changes the status, and changes no mtime."""
+        if when := dict(run.state.extra).get("taken_out"):
+            run.remember(taken_out=float(when))
+        since, reason = run.site.memo.get("taken_out", float(when or 0)), "it has just been taken out of completed/"
+        return None if run.has_waited(min(since, run.now), run.policy.relocate_after, reason) else reason
+
     def after_move(self, run: RunVisit, origin: str, when: float) -> None:
         self._update_path_hints(run)
-        if not self._flat and not self.in_completed(run.relative):
+        if not self._flat and run.relative.startswith("tasks/"):
             self._open_round(run, when)
 
     def _update_path_hints(self, run: RunVisit) -> None:
         loaded = run.load(_STATE)
-        place = re.compile(rf"(?<![^/])(?:tasks/|completed/)?{re.escape(self.key(run.relative))}(?=/\.state|/?$)")
+        # The project's own folder may bear the task's name, so the last mention counts.
+        name = rf"(?<![^/]){re.escape(self.key(run.relative))}(?![^/])"
+        place = re.compile(rf"(?<![^/])(?:tasks/|completed/)?{name}(?!.*{name})(?!.*/\.workflow/)")
         values: dict[tuple[str, ...], str] = {}
         for keys in _PATH_HINTS:
             hint = loaded and loaded[0]
@@ -205,7 +224,11 @@ class Ralph(Layout):
         if run.narrative is None:
             return
         found = rounds.parse(run.narrative)
-        run.state = run.state._replace(extra=(*run.state.extra, ("rounds", str(len(found) or ""))))
+        sections = [item.heading for item in found] or [
+            item.text for item in markdown.headings(run.narrative) if item.level == 2
+        ]
+        shown = {"rounds": str(len(found) or ""), "latest": words(sections[-1])[:200] if sections else ""}
+        run.state = run.state._replace(extra=(*run.state.extra, *shown.items()))
         for item in found if finished else found[:-1]:
             if item.result is None:
                 fix = "Add its result; `runclerk run note --result` does so for the last round. This blocks nothing."
@@ -221,6 +244,8 @@ class Ralph(Layout):
         if not run.has_waited(run.mtime_of(NARRATIVE) or 0, min(1, run.policy.progress_quiet)):
             return  # An editor may be halfway through saving it.
         texts = {str(item.number): b"".join(item.text.split()) for item in reversed(found)}
+        # An open last line may yet turn into a machine line, and be moved.
+        whole = {str(item.number): item.text[: item.text.rfind(b"\n") + 1] for item in reversed(found)}
         edited = [number for number, (size, sha) in known.items() if fingerprint(texts.get(number, b"")[:size]) != sha]
         for number in edited:
             message = f"round {number} was edited after it had its result"
@@ -228,7 +253,8 @@ class Ralph(Layout):
             run.report("history-rewritten", NARRATIVE, message, fix)
         for item in found:
             if item.result is not None and (number := str(item.number)) not in edited:
-                known[number] = [len(texts[number]), fingerprint(texts[number])]
+                text = b"".join(whole[number].split())
+                known[number] = [len(text), fingerprint(text)]
         run.remember(rounds={"created": created, "closed": known} if known else None)
 
     def tend(self, visit: Visit, runs: Sequence[Summary]) -> Outline:
@@ -286,6 +312,12 @@ class Ralph(Layout):
                 )
             ):
                 yield Prunable(f"migrated/{name}", f"it was migrated to {task.id}, which has been in use")
+
+
+def _taken_out_at(run: RunVisit) -> float | None:
+    """When the run's folder was renamed out of completed/, if that was the last change to both."""
+    completed, renamed = run.top.stat("completed"), os.fstat(run.folder.descriptor).st_ctime
+    return renamed if completed and abs(completed.st_mtime - renamed) < _ONE_RENAME else None
 
 
 def _state(document: dict[str, Any], declared_at: float | None) -> RunState:

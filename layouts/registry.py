@@ -77,5 +77,6 @@ def _objection(root: Folder, wanted: str, candidates: list[Layout]) -> str | Non
     """Why the root itself cannot serve as the workspace."""
     if any(layout.expects(root) for layout in candidates):
         return "its folders suggest that one is on its way"
-    named = wanted != "auto" and (wanted == Plain.name or isinstance(candidates[0], Custom))
-    return None if named else Plain().objection(root)
+    if wanted != "auto" and isinstance(layout := candidates[0], Custom):
+        return f"the {wanted} layout has its workspace in {layout.place}" if layout.place else None
+    return None if wanted == Plain.name else Plain().objection(root)

@@ -11,12 +11,14 @@ _HEADING = re.compile(
     r"(轮次|Round)\s*(\d{1,9})\b\s*(?:·\s*(\d{4}[-/.]\d\d?[-/.]\d\d?)\s*)?(?:·\s*)?(.*)", re.IGNORECASE
 )
 _TABLE = re.compile(rb"^<!-- rounds:begin[^\n]*-->[ \t]*(\r?\n)(.*?)^<!-- rounds:end -->", re.MULTILINE | re.DOTALL)
-_RESULT_HEADINGS = ("本轮结果", "result", "round result")
+_ROWS = re.compile(rb"(?:^\|[^\n]*\n)+", re.MULTILINE)
+_RESULT_HEADING = re.compile(r"(?:本轮结果|(?:round )?results?)\s*(?:[:：（(].*)?", re.IGNORECASE)
 _WORDS = {
     "round": ("Round", "轮次"),
     "goal": ("Goal", "本轮目标"),
     "result": ("Result", "本轮结果"),
     "rollback": ("⟲ Rollback", "⟲ 回滚"),
+    "work": ("Work", "迭代"),
     "note": ("", ""),
     "verify": ("Verified: ", "验证："),
     "next": ("Next: ", "下一步："),
@@ -39,7 +41,14 @@ class Round(NamedTuple):
         return all(line.startswith(b"#") or not line.strip() for line in self.text.splitlines())
 
 
+def _block(body: bytes) -> re.Match[bytes] | None:
+    return next(markdown.search(_TABLE, body), None) if b"<!-- rounds:end -->" in body else None
+
+
 def parse(narrative: bytes) -> list[Round]:
+    narrative = markdown.split_bom(narrative)[1]
+    if block := _block(narrative):  # The table is no part of the round that it may stand in.
+        narrative = narrative[: block.start()] + _ROWS.sub(b"", block[2], 1) + narrative[block.end() :]
     found = markdown.headings(narrative)
     rounds = []
     for index, heading in enumerate(found):
@@ -54,7 +63,7 @@ def _result(text: bytes) -> str | None:
     """The first line under the result heading, without its label."""
     found = markdown.headings(text)
     for index, heading in enumerate(found):
-        if heading.text.lower() in _RESULT_HEADINGS:
+        if _RESULT_HEADING.fullmatch(heading.text):
             lines = markdown.section(text, found, index).decode(errors="replace").splitlines()[1:]
             if first := next((line for line in lines if line.strip()), None):
                 return re.sub(r"(?i)^\s*[-*]?\s*(?:(?:状态|status)\s*[:：]\s*)?", "", first).strip()
@@ -78,24 +87,23 @@ def _cell(text: str, limit: int) -> str:
 def with_table(narrative: bytes, language: str) -> bytes:
     """Bring the table between the `rounds:` markers up to date, if the narrative has them."""
     bom, body = markdown.split_bom(narrative)
-    block = next(markdown.search(_TABLE, body), None) if b"<!-- rounds:end -->" in body else None
+    block = _block(body)
     if block is None:
         return narrative
-    lines = block[2].splitlines(keepends=True)
-    table = [line for line in lines if line.startswith(b"|")]
+    table = _ROWS.search(body, *block.span(2))  # Whatever else was put between the markers stays.
+    start, end = table.span() if table else (block.start(2), block.start(2))
     rows = []
-    for item in reversed(parse(body[: block.start()] + body[block.end() :])):
+    for item in reversed(parse(body)):
         findings = ", ".join(dict.fromkeys(found.decode() for found in re.findall(rb"\bF-\d+", item.text)))
         cells = str(item.number), item.date, _cell(item.topic, 120), _cell(item.result or "", 80), findings
         rows.append(f"| {' | '.join(cells)} |".encode() + block[1])
-    head = table[:2]
+    head = body[start:end].splitlines(keepends=True)[:2]
     if len(head) < 2 or head[1].strip(b"|:- \t\r\n"):
         head = [
             _WORDS["columns"][_language(narrative, language)].encode() + block[1],
             b"| --- " * 5 + b"|" + block[1],
         ]
-    others = [line for line in lines if not line.startswith(b"|")]  # Whatever else was put there stays.
-    return bom + body[: block.start(2)] + b"".join([*head, *rows, *others]) + body[block.end(2) :]
+    return bom + body[:start] + b"".join([*head, *rows]) + body[end:]
 
 
 def _addition(narrative: bytes, lines: Sequence[str]) -> bytes:
@@ -129,6 +137,9 @@ def entries(narrative: bytes, notes: Sequence[tuple[str, str]], language: str) -
             if current != label:
                 lines += ["", f"### {label}"]
             current, label = label, ""
+        elif kind != "correction" and current in (*_WORDS["goal"], *_WORDS["rollback"]):
+            current = _WORDS["work"][tongue]
+            lines += ["", f"### {current}"]
         first, *more = text.strip().splitlines() or [""]
         # Indented, the later lines of a note cannot turn into a heading, a fence or a machine line.
         lines += [f"- {label}{first}", *(f"    {line}".rstrip() for line in more)]
