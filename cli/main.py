@@ -1,5 +1,6 @@
 """The `runclerk` command. Each command imports what it needs when it runs, which keeps `status` quick."""
 
+import gc
 import sys
 from typing import Annotated
 
@@ -49,6 +50,8 @@ app.add_typer(by_hand.app, name="run", rich_help_panel="Check and tidy")
 
 def main() -> None:
     """Turn every expected failure into one line and its exit code."""
+    # A pass makes millions of small tuples and no cycles, so frequent collections would only cost time.
+    gc.set_threshold(20_000)
     try:
         app(prog_name="runclerk")
     except RunclerkError as error:

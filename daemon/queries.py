@@ -223,7 +223,7 @@ def examine(session: Session, workspace: Workspace, progress: sweep.Progress | N
     for run in _each_run(workspace, progress):
         for path in run.listing.files:
             visit.findings += secrets.search(run.folder, path)
-    for folder in workspace.structure - workspace.runs.keys():
+    for folder in {*workspace.structure, *workspace.layout.side_folders(workspace.top)} - workspace.runs.keys():
         for name in workspace.top.names(folder):
             if workspace.top.has_file(path := os.path.normpath(f"{folder}/{name}")):
                 visit.findings += secrets.search(workspace.top, path)

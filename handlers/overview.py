@@ -37,16 +37,25 @@ _WORDS: dict[str, Phrase] = {
 # An underscore inside a word, as in IN_PROGRESS, means nothing to Markdown.
 _MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")
 
+_HARMLESS = re.compile(r"[A-Za-z0-9 ./-]*")
 
-@lru_cache(maxsize=4096)
+
 def _text(value: str) -> str:
     """Users' text, so that no Markdown, HTML or terminal escape in it takes effect."""
+    if _HARMLESS.fullmatch(value):
+        return value
     escaped = _MARKUP.sub(r"\\\g<0>", printable(value))
     return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
 def _link(label: str, relative: str) -> str:
-    return f"[{_text(label)}]({quote(os.fsencode(relative))})"
+    target = relative.replace(" ", "%20") if _HARMLESS.fullmatch(relative) else quote(os.fsencode(relative))
+    return f"[{_text(label)}]({target})"
+
+
+@lru_cache(maxsize=256)
+def _minute(count: int) -> str:
+    return time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(count * 60))
 
 
 def _cell(run: Summary, name: str) -> str:
@@ -56,7 +65,7 @@ def _cell(run: Summary, name: str) -> str:
         case "state":
             return _text(f"{run.phase} / {run.status}" if run.phase else run.status)
         case "changed":
-            return time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(run.last_change))
+            return _minute(int(run.last_change // 60))
         case "artifacts":
             return str(run.artifacts)
         case "title" | "status" | "heading":
