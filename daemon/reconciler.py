@@ -12,7 +12,7 @@ from runclerk.layouts import markdown
 from runclerk.layouts.visit import NARRATIVE, Mode, RunVisit, Summary, Visit, words
 from runclerk.schemas import text
 from runclerk.schemas.errors import Cancelled, Finding, finding_for
-from runclerk.storage import compressed, moves, recovery, rewrite_by_swap
+from runclerk.storage import compressed, moves, recovery
 from runclerk.storage.digests import Checkpoint, settles_at
 from runclerk.storage.folder import ABSENT, Stamp, wrong_kind
 from runclerk.storage.listing import Watch, scan
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from runclerk.daemon.workspace import Workspace
 
 _EMPTY_FILE_GRACE = 0.02
-_GROWING_RETRY = 0.25
+_GROWING_RETRY = 0.5
 
 
 def reconcile(
@@ -97,7 +97,7 @@ class _Pass:
         self._scanned_at, self._watch = scanned_at, watch
         self._cached: dict[str, tuple[Stamp, str]] | None = None
         self._known: dict[str, tuple[Stamp, str]] = {}
-        self._incomplete = False
+        self._incomplete = self._rescanned = False
         self._is_run = True
         self._follow: str | None = None
         run.dirty_since, run.had_manifest = previous.dirty_since, previous.had_manifest
@@ -135,8 +135,7 @@ class _Pass:
                 events.clean(run, layout)
         if (run.journalled or run.actions) and not run.mode.dry_run:
             with self._job("carry over late lines", NARRATIVE):
-                run.wrote = bool(run.site.sequences(rewrite_by_swap.KIND))
-                rewrite_by_swap.carry_over(run.site)
+                events.carry_over(run)
         if run.state.life != "broken":
             with self._job("check it"):
                 layout.tend_run(run)
@@ -166,9 +165,7 @@ class _Pass:
         self._scanned_at = time.time()
         run.listing = scan(run.folder, self._workspace.ignore, self._watch)
         measure_quiet(run, self._layout.is_event_log)
-        # The jobs that have run did not see this listing, so another pass has to vouch for it.
-        self._incomplete = True
-        run.soon(run.now + 0.025)
+        self._rescanned = True
         if any(run.listing.files.get(path) != stamp for path, stamp in state_before.items()):
             self._read_state()
 
@@ -314,7 +311,11 @@ class _Pass:
             for path, stamp in run.listing.files.items()
             if self._is_unsettled(stamp) and stamp != run.own_manifest and not hasher.is_growing(run.folder, path)
         ]
-        if recent:  # A write in the same tick of the kernel's clock would not show in the signature.
+        # A failed attempt stirs the run too. Passes on that account would retry it with no back-off.
+        stuck = run.trouble is not None and not run.actions
+        if self._rescanned and not stuck:  # The earlier jobs did not see this listing, so another pass vouches for it.
+            self._put_off(0.025)
+        if recent and not stuck:  # A write in the same tick of the kernel's clock would not show in the signature.
             run.soon(run.now + max(recent) - self._scanned_at)
         failures = schedule_retry(run, self._previous.failures)
         return Record(

@@ -27,6 +27,11 @@ class Record(NamedTuple):
     had_manifest: bool = False
     own_manifest: Stamp | None = None
 
+    def shown(self) -> object:
+        """What the overview depends on. It gives an active run's last change to the minute."""
+        run = self.summary
+        return self.findings, run if not run or run.finished else run._replace(last_change=run.last_change // 60)
+
     def pack(self) -> bytes:
         return marshal.dumps((self.summary and tuple(self.summary), tuple(map(tuple, self.findings)), *self[2:]))
 

@@ -14,7 +14,7 @@ from runclerk.storage.activity import Action
 Progress = Callable[[int, int], None]
 """Told how many runs are done, and of how many."""
 
-_ROUNDS = 7
+_ROUNDS = 16
 _LONGEST_PAUSE = 1.0
 _WORTH_FORKING = 2
 _FLUSH_EVERY = 2000

@@ -31,7 +31,7 @@ log = logging.getLogger("runclerk")
 _WORKSPACE = "/"
 _SURVEY, _RESCAN, _TEND = "/survey", "/rescan", "/tend"
 _MODE = Mode(patient=True)
-_PARTIAL_DELAY, _GROWING_DELAY, _STRUCTURE_DELAY = 0.01, 0.25, 0.005
+_PARTIAL_DELAY, _GROWING_DELAY, _STRUCTURE_DELAY = 0.01, 0.5, 0.005
 _RUN_SHARE, _RUN_BURST = 0.25, 3.0
 """A run's passes may take this share of the time, after a burst of so many seconds."""
 _RELOCK_QUIET = 0.5
@@ -190,7 +190,7 @@ class Tended:
             or self.hasher.is_growing_at(f"{self.workspace.top.path_of(run)}/{prefix}{name}")
         )
         delay = max(delay if urgent else _GROWING_DELAY, self._debts.get(run, 0) - now)
-        self._put(run, Lane.EVENT, delay)
+        self._put(run, Lane.EVENT if urgent else Lane.TIMER, delay)
         return urgent
 
     def on_structure_event(self, folder: str, name: str, *, is_folder: bool) -> bool:

@@ -234,7 +234,7 @@ class Workspace:
             if outcome.digests or key not in self._by_key:
                 cache.put(self.path, "digests", key, outcome.digests)
             activity.record(self.around.places, outcome.actions)
-        return record is None or record[:2] != before[:2]
+        return record is None or record.shown() != before.shown()
 
     def tend(self, mode: Mode, checkpoint: Checkpoint = no_checkpoint) -> Visit:
         """The pass over the workspace itself: the layout's chores, then the overview."""

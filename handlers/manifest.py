@@ -13,6 +13,8 @@ from runclerk.storage.manifests import Displaced
 NAME, OTHER_NAME = "index.json", "index.runclerk.json"
 VERSION = 1
 _DELETION_GRACE = 0.5
+_AGENT_GRACE, _AGENT_GRACE_IN_SYNC = 5.0, 0.3
+"""How long an agent may take from reading a manifest to saving it, and still lose no row that was displaced."""
 _FIX = "Correct it, or delete it and runclerk writes a new one."
 
 
@@ -80,9 +82,9 @@ def update(
         run.wrote = wrote  # The listing is still true, so the run needs no second scan.
     elif seen and run.own_manifest != stamp_of(seen.status):
         run.own_manifest = None
-    if not run.mode.dry_run:
-        for sequence in late:
-            run.site.drop(sequence, manifests.KIND)
+    grace = _AGENT_GRACE if run.mode.patient else _AGENT_GRACE_IN_SYNC
+    if late and not run.mode.dry_run and (left := manifests.let_go(run.site, late, grace)) is not None:
+        run.soon(run.now + left + 0.01)
 
 
 def _may_create(run: RunVisit) -> bool:

@@ -19,7 +19,11 @@ _MOST_FINDINGS = 20
 
 
 def _blank(run: RunVisit, layout: Layout, path: str) -> Row:
-    return {**_BLANK, "path": path, **layout.describe(run.relative, path)}
+    row = _BLANK.copy()
+    row["path"] = path
+    if inferred := layout.describe(run.relative, path):
+        row.update(inferred)
+    return row
 
 
 def _agents_values(row: Row, blank: Row) -> Row:
@@ -85,7 +89,8 @@ class Rows:
         run, (old, unusable) = self._run, old_rows
         files = run.listing.files.keys() - {run.manifest_name}
         gone = {path: row for path, row in old.items() if path not in files}
-        self._follow_compression(old, gone)
+        if any(path[-3:] == ".gz" for path in (*files, *gone)):
+            self._follow_compression(old, gone)
         if gone:
             self._follow_renames(old, gone, files)
         rows = {}
@@ -124,8 +129,6 @@ class Rows:
             if original and original["path"] in run.digests:
                 plain = {key: value for key, value in gone.pop(path).items() if key != "original"}
                 old[original["path"]] = {**plain, **old.get(original["path"], {}), "sha": original["sha"]}
-            elif original and original["path"] in run.listing.files:
-                self.complete = False
         for path, (sha, size, gz_sha) in run.site.memo.get("compressed", {}).items():
             gz = f"{path}.gz"
             if run.digests.get(gz) == gz_sha and (
@@ -169,32 +172,31 @@ class Rows:
 
     def _present(self, path: str, old: Row | None) -> Row:
         run, layout = self._run, self._layout
-        sha, row = run.digests[path], _blank(run, layout, path)
+        blank = _blank(run, layout, path)
+        sha = blank["sha"] = run.digests[path]
+        if layout.rows_have_size:
+            blank["size"] = run.listing.files[path][0]
         if old is None:
             self._changes["added"].append(path)
-        else:
-            if old.keys() - row.keys() - {"size"} or any(
-                old.get(key, value) != value for key, value in row.items() if key != "sha"
-            ):
-                self._check_agents_values(path, old, row)
-            row.update(old, path=path)
-            if old.get("sha") != sha:
-                self._changes["updated"].append(path)
-                row.pop("original", None)
-                if self._sealed and isinstance(old.get("sha"), str) and self._is_tampering(path, sha):
-                    row.setdefault("previous_sha", old["sha"])
-        row["sha"] = sha
-        if layout.rows_have_size or "original" in row:
-            row["size"] = run.listing.files[path][0]
-        else:
-            row.pop("size", None)
+        if old is None or old == blank:
+            return blank
+        self._check_agents_values(path, old, blank)
+        row = {**blank, **old, "path": path, "sha": sha, "size": run.listing.files[path][0]}
+        if old.get("sha") != sha:
+            self._changes["updated"].append(path)
+            row.pop("original", None)
+            if self._sealed and isinstance(old.get("sha"), str) and self._is_tampering(path, sha):
+                row.setdefault("previous_sha", old["sha"])
+        self.irreplaceable |= "original" in row
+        if not layout.rows_have_size and "original" not in row:
+            del row["size"]
         if "previous_sha" in row:
             self._judge_change(path, row)
         return row
 
     def _check_agents_values(self, path: str, row: Row, blank: Row) -> None:
-        self.irreplaceable = True
         if theirs := _agents_values(row, blank):
+            self.irreplaceable = True
             document = {"schema_version": 1, "slug": "", "artifacts": [{**blank, **theirs}]}
             if violation := first_violation(self._layout.row_schema, document):
                 field = violation[0].removeprefix("artifacts.0").lstrip(".")
@@ -237,6 +239,7 @@ class Rows:
         exists = run.folder.stat(path) is not None  # The manifest itself, an ignored file, a link or a folder.
         if appeared and not _agents_values(old, blank) and (exists or not self._finished) and path != run.manifest_name:
             return None
+        self.irreplaceable = True
         self._check_agents_values(path, old, blank)
         row = {**blank, **old, "path": path}
         if exists or not appeared:
