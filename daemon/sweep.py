@@ -26,6 +26,8 @@ def _with_follow_ups(workspace: Workspace, relative: str | None, mode: Mode) -> 
             return
         outcome = reconcile(workspace, relative, mode, no_checkpoint)
         yield outcome
+        if outcome.follow and outcome.digests:  # So that the run is not hashed again at its new place.
+            workspace.around.cache.put(workspace.path, "digests", workspace.layout.key(relative), outcome.digests)
         relative = outcome.follow
         if workspace.displaced.crowded:
             workspace.displaced.sweep()

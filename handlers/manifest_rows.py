@@ -77,7 +77,7 @@ class Rows:
             run.state.life != "active" and layout.in_completed(run.relative)
         )
         self._sealed = run.state.life == "finished" and layout.in_completed(run.relative)
-        self._changes: dict[str, list[str]] = {"added": [], "updated": [], "removed": []}
+        self._changes: dict[str, list[str]] = {"indexed": [], "re-indexed": [], "unindexed": []}
         self._reported: dict[str, int] = {}
         self.rows: list[Any] = []
         self.complete = not run.listing.unseen
@@ -105,7 +105,7 @@ class Rows:
             if kept := self._absent(path, row):
                 rows[path] = kept
             else:
-                self._changes["removed"].append(path)
+                self._changes["unindexed"].append(path)
         for row in unusable:
             message = f"a row has no usable path ({str(_path_of(row) or row)[:80]}); it is kept, and nothing is read"
             self._report("bad-row", run.manifest_name, message, "Give it a path inside the run, or remove it.")
@@ -128,7 +128,9 @@ class Rows:
             original = original_of(row)
             if original and original["path"] in run.digests:
                 plain = {key: value for key, value in gone.pop(path).items() if key != "original"}
-                old[original["path"]] = {**plain, **old.get(original["path"], {}), "sha": original["sha"]}
+                # After a crash both files may have been listed, and the original given a blank row.
+                newer = _agents_values(old.get(original["path"], {}), _blank(run, self._layout, original["path"]))
+                old[original["path"]] = {**plain, **newer, "sha": original["sha"]}
         for path, (sha, size, gz_sha) in run.site.memo.get("compressed", {}).items():
             gz = f"{path}.gz"
             if run.digests.get(gz) == gz_sha and (
@@ -136,7 +138,7 @@ class Rows:
             ):
                 row = {**old.get(gz, {}), **gone.pop(path, {}), "path": gz, "sha": gz_sha}
                 if gz not in old or "original" not in old[gz]:
-                    self._changes["updated"].append(gz)
+                    self._changes["re-indexed"].append(gz)
                 old[gz] = {**row, "original": {"path": path, "sha": sha, "size": size}}
 
     def _follow_renames(self, old: dict[str, Row], gone: dict[str, Row], files: set[str]) -> None:
@@ -168,7 +170,7 @@ class Rows:
                     **own,
                     **{key: row[key] for key in row.keys() & {"sha", "previous_sha"}},
                 }
-                self._changes["updated"].append(path)
+                self._changes["re-indexed"].append(path)
 
     def _present(self, path: str, old: Row | None) -> Row:
         run, layout = self._run, self._layout
@@ -177,13 +179,13 @@ class Rows:
         if layout.rows_have_size:
             blank["size"] = run.listing.files[path][0]
         if old is None:
-            self._changes["added"].append(path)
+            self._changes["indexed"].append(path)
         if old is None or old == blank:
             return blank
         self._check_agents_values(path, old, blank)
         row = {**blank, **old, "path": path, "sha": sha, "size": run.listing.files[path][0]}
         if old.get("sha") != sha:
-            self._changes["updated"].append(path)
+            self._changes["re-indexed"].append(path)
             row.pop("original", None)
             if self._sealed and isinstance(old.get("sha"), str) and self._is_tampering(path, sha):
                 row.setdefault("previous_sha", old["sha"])
@@ -220,7 +222,7 @@ class Rows:
         run = self._run
         if run.mode.fix or run.state.life == "active" or row["previous_sha"] == row["sha"]:
             del row["previous_sha"]
-            self._changes["updated"].append(path)
+            self._changes["re-indexed"].append(path)
         else:
             self.irreplaceable = True
             fix = "Put it back, reopen the run, or accept the change with `runclerk doctor --fix`."
@@ -256,7 +258,7 @@ class Rows:
 
     def describe(self) -> str:
         parts = [
-            f"{verb} {paths[0] if len(set(paths)) == 1 else counted(len(set(paths)), 'row')}"
+            f"{verb} {paths[0] if len(set(paths)) == 1 else counted(len(set(paths)), 'file')}"
             for verb, paths in self._changes.items()
             if paths
         ]

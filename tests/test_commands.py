@@ -138,7 +138,7 @@ def test_the_log_says_what_and_why(clerk, workspace):
     with subprocess.Popen(following, env=clerk.environment, stdout=subprocess.PIPE, text=True) as process:
         make_run(workspace / "b")
         try:
-            assert "b: added run.json" in process.stdout.readline()
+            assert "b: indexed run.json" in process.stdout.readline()
         finally:
             process.kill()
 
