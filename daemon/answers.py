@@ -44,7 +44,7 @@ def _tended_entry(tended: Tended, pending: int) -> dict[str, Any]:
         tended.findings(),
         active=len(runs) - finished,
         finished=finished,
-        pending=pending + tended.hasher.backlog,
+        pending=(pending + tended.hasher.backlog) or int(tended.overview_behind),
         waiting=sum(record.waiting is not None for record in list(workspace.records.values())),
         saved_bytes=sum(run.saved for run in runs),
         next_compression=tended.next_compression if workspace.policy.compress else None,

@@ -72,7 +72,8 @@ class LiveHasher(Hasher):
         before = growth.stamp
         if stamp != before:
             steady = (stamp[2] - before[2]) / 1e9 < max(1, 5 * growth.lull, 10 * stamp[0] / 100e6)
-            grew = stamp[3] == before[3] and stamp[0] > before[0]
+            # A large file that changes in place, as a database does, costs as much as one that grows.
+            grew = stamp[3] == before[3] and (stamp[0] > before[0] or stamp[0] >= LARGE)
             # runclerk's own rewrite shrinks a narrative, which should not make a busy one look calm.
             growth.streak = growth.streak + 1 if steady and grew else growth.streak // 2 if steady else 0
             growth.stamp = stamp

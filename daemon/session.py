@@ -27,7 +27,8 @@ _CONTAINERS = ("tasks", "active", "completed")
 class Session:
     def __init__(self, places: Places | None = None) -> None:
         self.places = places or Places.find()
-        self.around = Surroundings(self.places, settings.load(self.places), Cache(self.places.cache))
+        cache = Cache(self.places.cache)
+        self.around = Surroundings(self.places, settings.load(self.places, cache), cache)
         self.root_findings: list[Finding] = []
         self._open: dict[str, Workspace] = {}
 

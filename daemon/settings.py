@@ -1,7 +1,9 @@
 """Reads the settings file, and edits its list of roots."""
 
+import marshal
 import os
 from collections.abc import Sequence
+from dataclasses import astuple
 from itertools import takewhile
 from typing import Any, NamedTuple
 
@@ -10,6 +12,7 @@ from runclerk.schemas.errors import UsageError
 from runclerk.schemas.policy import CustomShape
 from runclerk.schemas.text import nearest
 from runclerk.storage import documents
+from runclerk.storage.cache import Cache
 from runclerk.storage.places import Places, write_own_file
 
 
@@ -67,8 +70,20 @@ def _read(places: Places) -> bytes:
         raise UsageError(f"{places.settings}: cannot read the settings: {error.strerror}") from None
 
 
-def load(places: Places) -> Settings:
-    return _parse(places.settings, _read(places))
+def load(places: Places, cache: Cache | None = None) -> Settings:
+    """Validating costs a third of a second in imports, so a cache may vouch for a file that it has seen."""
+    data = _read(places)
+    if cache is None or not data:
+        return _parse(places.settings, data)
+    source = data, os.path.expanduser("~")
+    cached = cache.get("", "settings", "")
+    if cached and cached[0] == source:
+        _, defaults, roots, custom = cached
+        return Settings(defaults, tuple(Root(*root) for root in roots), tuple(CustomShape(*shape) for shape in custom))
+    settings = _parse(places.settings, data)
+    plain = source, settings.defaults, [*map(tuple, settings.roots)], [*map(astuple, settings.custom)]
+    cache.put("", "settings", "", marshal.dumps(plain))
+    return settings
 
 
 def _parse(path: str, data: bytes) -> Settings:

@@ -61,6 +61,7 @@ class Tended:
         self.identity = os.fstat(self.workspace.top.descriptor)
         self.polling = False
         self.paused = False
+        self.overview_behind = False
         self.last_compression = last_compression
         self.next_compression = next_time(self.workspace.policy.compress_schedule, last_compression)
         self.lock_finding: Finding | None = None
@@ -291,6 +292,7 @@ class Tended:
             self._unscanned.discard(relative)
             changed = changed or not self._unscanned
         if changed:
+            self.overview_behind = True
             self._put(_TEND, Lane.TIMER, self._tend_delay)
 
     def _follow_up(self, outcome: Outcome, lane: Lane, is_new: bool) -> None:
@@ -323,13 +325,13 @@ class Tended:
     def _tend(self, checkpoint: Checkpoint) -> None:
         if self.scanning:
             return  # An overview of some of the runs would be wrong. The end of the scan asks again.
-        started = time.thread_time()
+        started, self.overview_behind = time.thread_time(), False
         try:
             visit = self.workspace.tend(_MODE, checkpoint)
         except Cancelled:
             return  # Work resumes with a rescan.
         self._overview_stamps = self._stamp_overview()
-        self._tend_delay = min(10, max(0.05, 40 * (time.thread_time() - started)))
+        self._tend_delay = min(5, max(0.05, 25 * (time.thread_time() - started)))
         self._machinery.on_actions(tuple(visit.actions))
         if visit.wake is not None:
             self._put(_TEND, Lane.TIMER, visit.wake - self.workspace.clock() + 0.001)

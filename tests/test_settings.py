@@ -12,6 +12,7 @@ from runclerk.schemas.cron import next_time
 from runclerk.schemas.errors import UsageError
 from runclerk.schemas.policy import CustomShape, Policy
 from runclerk.schemas.settings import LayoutEntry, Options
+from runclerk.storage.cache import Cache
 
 
 @pytest.mark.parametrize(
@@ -100,3 +101,12 @@ def test_add_then_remove_in_any_style(clerk, before):
 )
 def test_cron_has_crons_meaning(schedule, expected):
     assert next_time(schedule, datetime(2026, 3, 3, 12).timestamp()) == expected.timestamp()
+
+
+def test_cached_settings_equal_parsed_ones_and_follow_edits(clerk):
+    cache = Cache(clerk.places.cache)
+    for quiet in ("1s", "2s"):
+        layouts = {"mine": {"runs": "jobs/*", "finished_values": ["ok"]}}
+        clerk.configure([{"path": "~/a", "ignore": ["x"], "layout": "mine"}], layouts, progress_quiet=quiet)
+        assert settings.load(clerk.places, cache) == settings.load(clerk.places, cache) == settings.load(clerk.places)
+    cache.close()
