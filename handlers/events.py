@@ -8,9 +8,11 @@ from runclerk.handlers import stale_copies
 from runclerk.layouts import grammars
 from runclerk.layouts.base import EventLog, Layout
 from runclerk.layouts.visit import NARRATIVE, RunVisit
+from runclerk.schemas.errors import Busy
 from runclerk.schemas.text import counted
-from runclerk.storage import appends, rewrite
+from runclerk.storage import appends, moves, rewrite, rewrite_by_swap, rewrite_in_place
 from runclerk.storage.change import Change
+from runclerk.storage.leases import open_for_writing
 
 PATIENCE = 10
 """A narrative that is never quiet is cleaned after this many times `progress_quiet`."""
@@ -39,6 +41,9 @@ def clean(run: RunVisit, layout: Layout) -> None:
     run.narrative = grammars.without(data, spans) if spans else data
     if not run.policy.events or run.state.life == "broken":
         return
+    rewrite_in_place.require_whole(run.site, NARRATIVE, data)
+    if run.journalled and (_waits_for_late_writers(run) or moves.is_appending(run.site)):
+        return
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         run.report("bad-encoding", NARRATIVE, "it is in UTF-16, so its machine lines stay", "Save it as UTF-8.")
     elif not spans and layout.polish(run, data) == data:
@@ -46,9 +51,30 @@ def clean(run: RunVisit, layout: Layout) -> None:
         stale_copies.note_clean_version(run)
     elif is_due(run, f"{NARRATIVE} is tidied once it has been quiet"):
         run.require_git_idle()
+        if run.mode.dry_run and open_for_writing(run.folder, [NARRATIVE], lease=run.site.lease):
+            raise Busy(f"another process has {NARRATIVE} open")  # A real pass learns this from the rewrite.
         _move_lines(run, layout, log, data, spans)
         run.dirty_since = None
     _put_in_order(run, log)
+
+
+def _waits_for_late_writers(run: RunVisit) -> bool:
+    if left := rewrite_by_swap.grace_left(run.site):
+        run.hold(f"{NARRATIVE} was just rewritten, and late writers get a moment")
+        run.soon(run.now + left + 0.01)
+    return bool(left)
+
+
+def carry_over(run: RunVisit) -> None:
+    """Where there are no leases, bring home what writers have added to a file that was swapped out."""
+    if _waits_for_late_writers(run):
+        return
+    for path, source in rewrite_by_swap.late_arrivals(run.site).items():
+        run.require_git_idle()
+        write = partial(rewrite_by_swap.carry_over, run.site, path, source)
+        run.perform("events", f"carried late lines over to {path}", "a writer had the old file open", write, path)
+    if not _waits_for_late_writers(run) and run.site.sequences(rewrite_by_swap.KIND):
+        raise Busy("a writer still holds an earlier version of a rewritten file")
 
 
 def _move_lines(run: RunVisit, layout: Layout, log: EventLog, data: bytes, spans: list[grammars.Span]) -> None:
@@ -57,7 +83,7 @@ def _move_lines(run: RunVisit, layout: Layout, log: EventLog, data: bytes, spans
     returned, memo = stale_copies.sort_out(run, log, data, spans)
     records = [data[start:end] for index, (start, end) in enumerate(spans) if index not in returned]
     rows = b"".join(log.encode(stale_copies.lines_of(b"".join(records))))
-    changes: dict[str, Any] = {"moved": memo}
+    changes: dict[str, Any] = {"moved": memo, "moved_in": run.site.inode}
     if log.ordered and rows and (size := appends.end_of(run.folder, log.path)):
         changes["unordered_from"] = run.site.memo.get("unordered_from", size)
     cleaned = layout.polish(run, grammars.without(data, spans))
@@ -72,7 +98,7 @@ def _move_lines(run: RunVisit, layout: Layout, log: EventLog, data: bytes, spans
 
 def _put_in_order(run: RunVisit, log: EventLog) -> None:
     offset = run.site.memo.get("unordered_from") if log.ordered else None
-    if offset is None or run.mode.dry_run:
+    if offset is None or run.mode.dry_run or _waits_for_late_writers(run):
         return
     rows = rewrite.read_whole(run.site, log.path)
     ordered = log.merge(rows, offset)

@@ -2,7 +2,8 @@
 
 A file that is the last cleaned version plus appended bytes holds only new events. In any other file, a
 record has returned if the file repeats an earlier version up to it, or has it before the same next line.
-It must also be in the event log already. In every other case it is logged.
+It must also be in the event log already. In every other case it is logged, as it is while two runs have
+one id: they share a memo, so it may describe the other's file.
 """
 
 import hashlib
@@ -40,11 +41,14 @@ def _marks(data: bytes, spans: list[Span]) -> list[Marks]:
 
 def sort_out(run: RunVisit, log: EventLog, data: bytes, spans: list[Span]) -> tuple[set[int], list[Marks]]:
     """The positions in `spans` of records that have returned, and what to remember for next time."""
-    remembered: list[Marks] = [(prefix, neighbours) for prefix, neighbours in run.site.memo.get("moved", ())]
+    # In a copy of the folder every file has a new inode, which would make any append look like a save.
+    moved = run.site.memo.get("moved", ()) if run.site.memo.get("moved_in") == run.site.inode else ()
+    remembered: list[Marks] = [(prefix, neighbours) for prefix, neighbours in moved]
     last = run.site.memo.get("written", {}).get(NARRATIVE)
     returned: set[int] = set()
-    if remembered and last:
-        extends = fingerprint(memoryview(data)[: last["size"]]) == last["sha"]
+    if remembered and last and not run.twins:
+        on_disk = run.text()  # `data` may have late bytes in its middle, which are no edit.
+        extends = fingerprint(memoryview(on_disk)[: last["size"]]) == last["sha"]
         if not extends or last["inode"] != run.listing.files.get(NARRATIVE, (0, 0, 0, 0))[3]:
             returned = _repeats(data, spans, remembered, by_neighbour=not extends)
     if returned:
@@ -89,7 +93,9 @@ def note_clean_version(run: RunVisit) -> None:
     """After an edit, what is appended to the edited file is new, like an append to the cleaned one."""
     written = run.site.memo.get("written", {})
     last, stamp, data = written.get(NARRATIVE), run.listing.files.get(NARRATIVE), run.text()
-    if not last or not stamp or (last["inode"] == stamp[3] and fingerprint(data[: last["size"]]) == last["sha"]):
+    if not last or not stamp or run.twins:
+        return
+    if last["inode"] == stamp[3] and fingerprint(data[: last["size"]]) == last["sha"]:
         return
     # An editor that saves in place passes through shorter states, which must not become the base.
     if run.has_waited(run.mtime_of(NARRATIVE) or 0, min(run.policy.progress_quiet, 1)):

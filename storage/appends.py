@@ -53,6 +53,7 @@ def _append(descriptor: int, data: bytes) -> None:
         os.fsync(descriptor)
     except OSError:
         with suppress(OSError):
-            if data.startswith(os.pread(descriptor, len(data) + 1, size)):  # Nobody else's bytes follow.
+            written = os.pread(descriptor, len(data) + 1, size)
+            if written and data.startswith(written):  # Nobody else's bytes follow.
                 os.ftruncate(descriptor, size)
         raise

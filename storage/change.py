@@ -22,6 +22,8 @@ class Change:
     memo: dict[str, Any] = field(default_factory=dict)
     whole: bool = False
     """The change holds only if nothing has been appended."""
+    mtime_ns: int = 0
+    """The file keeps its own mtime, unless this is later."""
 
     def fits(self, content: bytes) -> bool:
         return content == self.old if self.whole else content.startswith(self.old)

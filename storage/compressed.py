@@ -126,7 +126,7 @@ def install(site: Site, packed: Packed) -> None:
     status = site.folder.stat(path)
     if status is None or stamp_of(status) != packed.stamp:
         raise Busy(f"{path} changed while it was being compressed")
-    facts = {"path": path, "stamp": packed.stamp, "at": time.time()}
+    facts = {"path": path, "stamp": packed.stamp}
     entry = site.record(KIND, {**facts, "gz_sha": packed.file.gz_sha if packed.staged else None})
     try:
         with site.folder.parent_of(path) as (folder, name), folder.keeping_mtime():
@@ -168,8 +168,8 @@ def settle(site: Site) -> bool:
                 _put_back(site, name, path)
             _undo(site, entry)
             changed = True
-        elif 0 <= now - entry.facts["at"] < (_GRACE if site.lease else _GRACE_WITHOUT_LEASE):
-            waiting = True  # An open() that was under way at the rename may not show yet.
+        elif 0 <= now - status.st_ctime < (_GRACE if site.lease else _GRACE_WITHOUT_LEASE):
+            waiting = True  # An open() that was under way at the rename, which set the ctime, may not show yet.
         else:
             site.drop(entry.sequence, KIND)  # First: an entry with nothing set aside means "undo".
             journal.remove(name)

@@ -8,6 +8,7 @@ untouched is unlinked but stays open here for a moment, in case an open() of it 
 import os
 import threading
 import time
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from runclerk.schemas.errors import Busy
@@ -86,12 +87,13 @@ def write(
     journal, busy = site.sidecar.journal, Busy(f"{name} is being written by someone else")
     with site.sidecar.staged(seen.status) as (staged, descriptor):
         mtime_ns = fill(descriptor, data, durable=durable)
-        current = site.folder.stat(name)
-        if current is None or stamp_of(current) != stamp_of(seen.status):
-            raise busy
         aside = site.journal_name(staged, KIND)
         rename(site.sidecar.staging, staged, journal, aside)
         try:
+            current = site.folder.stat(name)
+            if current is None or stamp_of(current) != stamp_of(seen.status):
+                journal.remove(aside)
+                raise busy
             with site.folder.keeping_mtime():
                 exchange(journal, aside, site.folder, name)
         except OSError as error:
@@ -106,10 +108,25 @@ def write(
 
 
 def late_versions(site: Site, limit: int) -> dict[str, bytes]:
-    """Displaced manifests that their writers have finished with, by sequence. `drop` each once merged."""
+    """Displaced manifests that their writers have finished with, by sequence. `let_go` of them once merged."""
     names = {site.journal_name(sequence, KIND): sequence for sequence in site.sequences(KIND)}
     if not names:
         return {}
     journal = site.sidecar.journal
     held = open_for_writing(journal, names, lease=site.lease)
     return {sequence: journal.read_bytes(name, limit) for name, sequence in names.items() if name not in held}
+
+
+def let_go(site: Site, sequences: Iterable[str], grace: float) -> float | None:
+    """Drop merged versions that are `grace` seconds old, and return how long the others have left.
+
+    An agent may have read the manifest while it lacked their rows. When it saves, they have to be merged again.
+    """
+    waits = []
+    for sequence in sequences:
+        status = site.sidecar.journal.stat(site.journal_name(sequence, KIND))
+        if status and 0 <= (age := time.time() - status.st_ctime) < grace:
+            waits.append(grace - age)
+        else:
+            site.drop(sequence, KIND)
+    return min(waits, default=None)

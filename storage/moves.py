@@ -1,6 +1,5 @@
 """Moves runs, merges what a late writer left at a run's old path, and deletes on request."""
 
-import hashlib
 import os
 import posixpath
 import shutil
@@ -9,14 +8,17 @@ import time
 from contextlib import suppress
 
 from runclerk.schemas.errors import Busy
-from runclerk.storage import appends, replace
-from runclerk.storage.folder import NARRATIVE_LIMIT, Folder, set_mtime
+from runclerk.storage import rewrite
+from runclerk.storage.change import Change
+from runclerk.storage.folder import NARRATIVE_LIMIT, Content, Folder
 from runclerk.storage.leases import open_for_writing
 from runclerk.storage.listing import Listing
 from runclerk.storage.renames import rename, rename_new
+from runclerk.storage.sidecar import fingerprint
 from runclerk.storage.site import Site
 
 _GRACE = 0.2
+_STRAY, _APPEND = "stray", "append"
 
 
 def move(top: Folder, source: str, destination: str, inode: int | None = None) -> None:
@@ -56,7 +58,7 @@ def merge_strays(strays: Folder, listing: Listing, home: Site, narrative: str) -
     for path in [*listing.files, *listing.others]:
         with strays.parent_of(path) as (origin, name), home.folder.parent_of(path) as (target, _):
             if path == narrative and target.stat(name):
-                rename(origin, name, home.sidecar.journal, home.journal_name(home.next_sequence(), "stray"))
+                rename(origin, name, home.sidecar.journal, home.journal_name(home.next_sequence(), _STRAY))
             else:
                 with target.keeping_mtime():
                     rename_new(origin, name, target, name)
@@ -70,36 +72,44 @@ def remove_if_empty(top: Folder, path: str) -> None:
         os.rmdir(name, dir_fd=folder.descriptor)
 
 
+def is_appending(site: Site) -> bool:
+    """Whether a stray narrative may be in the run's already. Until that is settled, no line there may move."""
+    return bool(site.sequences(_APPEND))
+
+
 def append_strays(site: Site, narrative: str) -> bool:
     """Append stray narratives to the run's, exactly once, when their writers have let go."""
-    sequences = site.sequences("stray")
-    begun = {entry.sequence: entry.facts for entry in site.entries("append")}
+    journal, sequences = site.sidecar.journal, site.sequences(_STRAY)
+    begun = {entry.sequence: entry.facts["offset"] for entry in site.entries(_APPEND)}
+    for sequence in begun.keys() - sequences:
+        site.drop(sequence, _APPEND)
     for sequence in sequences:
-        journal, name = site.sidecar.journal, site.journal_name(sequence, "stray")
+        name = site.journal_name(sequence, _STRAY)
         held = open_for_writing(journal, [name], lease=site.lease)
         stray = journal.read(name, NARRATIVE_LIMIT)
         if stray is None or held or 0 <= time.time() - stray.status.st_ctime < _GRACE:
             raise Busy(f"a late writer may still hold its stray {narrative}")
-        if sequence not in begun:
-            current = site.folder.read(narrative, NARRATIVE_LIMIT)
-            if current is None:
-                replace.create(site, narrative, b"")
-            before = current.data if current else b""
-            digest = hashlib.sha256(before if before.endswith(b"\n") or not before else before + b"\n")
-            digest.update(stray.data)
-            mtime = max(stray.status.st_mtime_ns, current.status.st_mtime_ns if current else 0)
-            site.remember(merged_sha=digest.hexdigest())
-            facts = {"offset": len(before), "mtime": mtime}
-            begun[sequence] = site.record("append", facts, sequence=sequence).facts
-        facts = begun[sequence]
-        appends.complete_append(site.folder, narrative, stray.data, facts["offset"])
-        with site.folder.open_file(narrative) as descriptor, suppress(PermissionError):
-            if os.fstat(descriptor).st_size <= facts["offset"] + len(stray.data) + 1:
-                set_mtime(descriptor, facts["mtime"])
-        journal.remove(name)
-    for sequence in begun:
-        site.drop(sequence, "append")
+        if site.folder.stat(narrative) is None:
+            with site.folder.keeping_mtime():
+                rename_new(journal, name, site.folder, narrative)
+        else:
+            current = rewrite.read_whole(site, narrative)
+            if sequence not in begun or stray.data not in current[begun[sequence] :]:
+                _append_stray(site, narrative, current, stray, sequence)
+            journal.remove(name)
+        site.drop(sequence, _APPEND)
     return bool(sequences)
+
+
+def _append_stray(site: Site, narrative: str, current: bytes, stray: Content, sequence: str) -> None:
+    """As a rewrite, since a plain append that a crash cuts short would leave half a line for the next writer."""
+    joined = current + b"\n" * (current[-1:] not in b"\n") + stray.data
+    memo = {"merged_sha": fingerprint(joined)}
+    site.record(_APPEND, {"offset": len(current)}, sequence=sequence)
+    change = Change(narrative, current, joined, memo=memo, whole=True, mtime_ns=stray.status.st_mtime_ns)
+    rewrite.rewrite(site, change)
+    if not site.folder.read_bytes(narrative, 4 * NARRATIVE_LIMIT).startswith(joined):
+        raise Busy(f"{narrative} is being edited")
 
 
 def delete_tree(top: Folder, path: str) -> None:

@@ -7,11 +7,13 @@ from contextlib import contextmanager
 
 from runclerk.storage import compressed, rewrite_by_swap, rewrite_in_place
 from runclerk.storage.folder import set_mtime
+from runclerk.storage.renames import mend_exchanges
 from runclerk.storage.site import Site
 
 
 def recover(site: Site) -> bool:
     """True if that changed the folder's files."""
+    mend_exchanges(site.sidecar.journal, f"{site.inode}.")
     for entry in site.entries("mtime"):
         # A later mtime than the interrupted pass can explain is someone else's, and stays.
         if os.fstat(site.folder.descriptor).st_mtime - entry.facts["at"] < 2:

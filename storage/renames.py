@@ -9,6 +9,7 @@ from functools import cache
 from runclerk.storage.folder import Folder
 
 _NO_REPLACE, _EXCHANGE = (4, 2) if sys.platform == "darwin" else (1, 2)
+_SPARE = "~"
 _UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP)
 
 
@@ -58,7 +59,23 @@ def rename_new(source: Folder, name: str, target: Folder, new_name: str) -> None
 
 def exchange(ours: Folder, name: str, target: Folder, target_name: str) -> None:
     """Give two files each other's place. Whatever was at the target ends up under `name`."""
-    if not _rename_with(_EXCHANGE, ours, name, target, target_name):
-        _link(target, target_name, ours, f"{name}~")
+    if _rename_with(_EXCHANGE, ours, name, target, target_name):
+        return
+    _link(target, target_name, ours, name + _SPARE)
+    try:
         rename(ours, name, target, target_name)
-        rename(ours, f"{name}~", ours, name)
+    except OSError:
+        ours.remove(name + _SPARE)
+        raise
+    rename(ours, name + _SPARE, ours, name)
+
+
+def mend_exchanges(ours: Folder, prefix: str = "") -> None:
+    """Finish or undo exchanges that were made in three steps, and cut short."""
+    for spare in ours.names():
+        if spare.startswith(prefix) and spare.endswith(_SPARE):
+            name = spare.removesuffix(_SPARE)
+            if ours.stat(name):
+                ours.remove(spare)
+            else:
+                rename(ours, spare, ours, name)

@@ -11,7 +11,9 @@ def read_whole(site: Site, path: str) -> bytes:
     if site.sequences(rewrite_in_place.KIND):
         raise Busy("an interrupted rewrite has to be finished first")
     source = rewrite_by_swap.merged(site, path)
-    return source.data if source else b""
+    data = source.data if source else b""
+    rewrite_in_place.require_whole(site, path, data)
+    return data
 
 
 def rewrite(site: Site, change: Change) -> None:

@@ -49,13 +49,25 @@ def _latest(site: Site, path: str) -> Entry | None:
     return next((entry for entry in reversed(site.entries(KIND)) if entry.facts["path"] == path), None)
 
 
+def _grace_left(entry: Entry) -> float:
+    age: float = GRACE if entry.facts["at"] is None else time.time() - entry.facts["at"]
+    return GRACE - age if 0 <= age < GRACE else 0
+
+
+def grace_left(site: Site) -> float:
+    """For how many seconds more the latest swap has to be left alone."""
+    return max(map(_grace_left, site.entries(KIND)), default=0)
+
+
 def merged(site: Site, path: str) -> Merged | None:
     """Read the file together with the late bytes of its earlier versions. None if it is absent."""
     entry = _latest(site, path)
     if entry is None:
         content = site.folder.read(path, NARRATIVE_LIMIT)
         return content and Merged(content, content.data, content.status.st_mtime_ns, [])
-    if 0 <= time.time() - entry.facts["at"] < GRACE:
+    if entry.facts["at"] is None:
+        raise Busy("an interrupted rewrite has to be finished first")
+    if _grace_left(entry):
         raise Busy(f"{path} was just rewritten, and late writers get a moment")
     journal = site.sidecar.journal
     kept = {site.journal_name(row[0], "kept"): Kept(*row) for row in entry.facts["kept"]}
@@ -97,7 +109,7 @@ def _swap(site: Site, change: Change, source: Merged) -> None:
     target = change.new + source.data[len(change.old) :]
     sequence = site.next_sequence()
     name = site.journal_name(sequence, "kept")
-    site.sidecar.put(journal, name, target, like=status, mtime_ns=source.mtime_ns)
+    site.sidecar.put(journal, name, target, like=status, mtime_ns=max(source.mtime_ns, change.mtime_ns))
     staged = os.stat(name, dir_fd=journal.descriptor)
     if staged.st_uid != status.st_uid:
         journal.remove(name)
@@ -109,6 +121,7 @@ def _swap(site: Site, change: Change, source: Merged) -> None:
         "size": len(target),
         "sha": fingerprint(target),
         "kept": [*source.still_open, displaced],
+        "inode": staged.st_ino,
         "at": None,  # Set once the swap is done.
         **change.effects(site, staged.st_ino),
     }
@@ -128,7 +141,9 @@ def _commit(site: Site, entry: Entry) -> None:
     journal, facts = site.sidecar.journal, entry.facts
     name, displaced = site.journal_name(entry.sequence, "kept"), Kept(*facts["kept"][-1])
     waiting = journal.read(name, _LIMIT)
-    if waiting and fingerprint(waiting.data) == facts["sha"]:
+    in_place = site.folder.stat(facts["path"])
+    swapped = in_place is not None and in_place.st_ino == facts["inode"]
+    if waiting and not swapped and fingerprint(waiting.data) == facts["sha"]:
         current = site.folder.read(facts["path"], _LIMIT)
         if current is None or not _begins_with(current.data, displaced.consumed, displaced.sha):
             site.drop(entry.sequence, KIND)  # Lines that stay in the edit count as a stale copy's.
@@ -164,18 +179,22 @@ def kept_sequences(site: Site) -> set[str]:
     return {row[0] for entry in site.entries(KIND) for row in entry.facts["kept"]}
 
 
-def carry_over(site: Site) -> None:
-    """Bring late bytes home and let go of closed files. Raises Busy while any file is still kept."""
-    for path in {entry.facts["path"] for entry in site.entries(KIND)}:
+def late_arrivals(site: Site) -> dict[str, Merged]:
+    """Let go of kept files that have nothing more to give, and return those with bytes to `carry_over`."""
+    late = {}
+    for path in sorted({entry.facts["path"] for entry in site.entries(KIND)}):
         source = merged(site, path)
         if source is None:
             _outlive_deletion(site, path)
         elif source.data != source.content.data:
-            _swap(site, Change(path, source.data, source.data), source)
+            late[path] = source
         elif not source.still_open:
             _retire(site, path)
-    if site.sequences(KIND):
-        raise Busy("a writer may still hold an earlier version of a rewritten file")
+    return late
+
+
+def carry_over(site: Site, path: str, source: Merged) -> None:
+    _swap(site, Change(path, source.data, source.data), source)
 
 
 def _outlive_deletion(site: Site, path: str) -> None:

@@ -6,16 +6,20 @@ whole, before or after. In a file with it, all that follows the marker was appen
 """
 
 import os
+import re
 from typing import Any
 
 from runclerk.schemas.errors import Busy, Problem
 from runclerk.storage.change import Change, apply_effects, nothing_logged
 from runclerk.storage.folder import read_all, set_mtime, write_all
 from runclerk.storage.leases import sole_access
+from runclerk.storage.listing import SIDECAR
 from runclerk.storage.site import Entry, Site
 
 KIND = "rewrite"
 _PAGE = 4096
+_MARKER = b"<!-- runclerk is rewriting this file: %s -->\n"
+_ANY_MARKER = re.compile(_MARKER % rb"([0-9a-f]{20,})")
 _NO_EFFECTS: dict[str, Any] = {"log_path": "", "log_offset": 0, "memo": {}}
 
 
@@ -27,13 +31,27 @@ def rewrite(site: Site, change: Change) -> bool:
         status, current = os.fstat(file), read_all(file)
         if not change.fits(current) or status.st_nlink != 1:
             raise Busy(f"{change.path} is being edited")
-        facts = {"path": change.path, "mtime": status.st_mtime_ns, **change.effects(site, status.st_ino)}
+        mtime = max(status.st_mtime_ns, change.mtime_ns)
+        facts = {"path": change.path, "mtime": mtime, **change.effects(site, status.st_ino)}
         _transact(site, file, current, change.new + current[len(change.old) :], facts, change.log)
         return True
 
 
 def _marker(sequence: str) -> bytes:
-    return b"<!-- runclerk is rewriting this file: %s -->\n" % sequence.encode()
+    return _MARKER % sequence.encode()
+
+
+def require_whole(site: Site, path: str, data: bytes) -> None:
+    """Refuse content with a marker in it. It is part old and part new, and only the journal can sort it out."""
+    marker = _ANY_MARKER.search(data)
+    if marker is None:
+        return
+    ending = f".{marker[1].decode()}.{KIND}"
+    if any(name.endswith(ending) for name in site.sidecar.top.names(f"{SIDECAR}/journal")):
+        raise Busy("an interrupted rewrite has to be finished first")
+    message = "a rewrite of it was cut short and its journal has gone, so some lines may be there twice"
+    fix = "Check the text above the comment `runclerk is rewriting this file`, then delete that comment."
+    raise Problem("interrupted-rewrite", site.folder.path_of(path), message, fix)
 
 
 def _transact(site: Site, file: int, current: bytes, target: bytes, facts: dict[str, Any], log: bytes) -> None:

@@ -18,7 +18,7 @@ from runclerk.storage.sidecar import Sidecar, unique
 
 JOURNAL_VERSION = 1
 _ENTRY_LIMIT = 1 << 30
-_RAW_KINDS = ("kept", "manifest", "stray")
+_RAW_KINDS = ("kept", "manifest", "stray", "~")
 
 
 class Entry(NamedTuple):
@@ -113,7 +113,7 @@ def rebind_journal(sidecar: Sidecar, inodes: Collection[int]) -> None:
                 continue
             if status:
                 moved[inode] = status.st_ino
-    for name in names:
+    for name in sorted(names, key=lambda name: not name.endswith(_RAW_KINDS)):  # Only an entry knows the path.
         inode, _, rest = name.partition(".")
         if inode in moved:
             rename(sidecar.journal, name, sidecar.journal, f"{moved[inode]}.{rest}")
