@@ -22,6 +22,11 @@ def limit_for(file_count: int) -> int:
     return STATE_LIMIT + 1024 * file_count
 
 
+def _version(document: dict[str, Any]) -> str:
+    """1, "1" and 1.0 are the same version."""
+    return str(document.get("schema_version", VERSION)).removesuffix(".0")
+
+
 def is_manifest(document: Any) -> bool:
     """Whether a parsed index.json is meant as a manifest, and is not some other tool's file."""
     if not isinstance(document, dict) or not isinstance(document.get("artifacts"), list):
@@ -29,7 +34,7 @@ def is_manifest(document: Any) -> bool:
     rows = document["artifacts"]
     with_paths = sum(isinstance(row, dict) and "path" in row for row in rows)
     if "schema_version" in document:
-        return str(document["schema_version"]).isdigit() and bool(with_paths or not rows or "slug" in document)
+        return _version(document).isdigit() and bool(with_paths or not rows or "slug" in document)
     return with_paths == len(rows) and bool(rows or document.keys() <= {"artifacts", "slug"})
 
 
@@ -45,7 +50,7 @@ def load(run: RunVisit) -> tuple[dict[str, Any] | None, Content | None]:
     path = run.folder.path_of(run.manifest_name)
     if not is_manifest(document):
         raise Problem("bad-manifest", path, "field artifacts: it should be a list of rows", _FIX)
-    if str(document.get("schema_version", VERSION)) != str(VERSION):
+    if _version(document) != str(VERSION):
         message = f"field schema_version: {document['schema_version']} is not known to this runclerk"
         raise Problem("bad-manifest", path, message, "Upgrade runclerk.")
     return document, seen
