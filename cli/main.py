@@ -1,6 +1,7 @@
 """The `runclerk` command. Each command imports what it needs when it runs, which keeps `status` quick."""
 
 import gc
+import io
 import sys
 from typing import Annotated
 
@@ -52,6 +53,8 @@ def main() -> None:
     """Turn every expected failure into one line and its exit code."""
     # A pass makes millions of small tuples and no cycles, so frequent collections would only cost time.
     gc.set_threshold(20_000)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal that cannot show a title gets it spelled out.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="runclerk")
     except RunclerkError as error:
