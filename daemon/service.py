@@ -6,11 +6,11 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
 from runclerk.daemon import settings
+from runclerk.daemon.hash_pool import HashPool
 from runclerk.daemon.queue import Lane, WorkQueue
 from runclerk.daemon.roots import FollowedRoot
 from runclerk.daemon.scheduler import Scheduler
@@ -51,7 +51,7 @@ class Daemon:
         self._make_watcher = make_watcher
         self.around = Surroundings(places, loaded, Cache(places.cache), clock)
         self.queue: WorkQueue[Tended] = WorkQueue()
-        self._pool = ThreadPoolExecutor(4, "hash")
+        self._pool = HashPool()
         self._machinery = Machinery(self.around, self.queue, self._pool, None, self._on_actions, ask_for_tick)
         self._scheduler = Scheduler()
         self.roots: list[FollowedRoot] = []

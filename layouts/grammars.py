@@ -7,12 +7,15 @@ from functools import cache
 from runclerk.layouts import markdown
 
 TIMESTAMP = r"\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d(?:\.\d+)?(?:[Zz]|[+-]\d\d:\d\d)"
-_REST = r"[^\r\n]*"
+_REST = r"[^\r\n]*+"
 _END = r"(?:\r?\n|\Z)"
 _WORD_END = r"(?![^\s:,;])"
+_WIDE_SPACE = r"\xc2\xa0|\xe2\x80[\x80-\x8a\xaf]|\xe3\x80\x80"
+r"""No-break, typographic and ideographic spaces in UTF-8, which `\s` does not know in bytes."""
+_VALUE = rf'(?:"[^"\r\n]*"|(?:[^\s\xc2\xe2\xe3]++|(?!{_WIDE_SPACE})\S)*+)'
 _CHANGE = r"[A-Z][A-Z_]*→[A-Z][A-Z_]*"
 _VERDICT = r"[\w-]+=[A-Z][A-Z_/]*"
-_INIT = r"init (?:task|RALPH)-[^\s]+"
+_INIT = r"init (?:task|RALPH)-\S"
 _INIT_KEYS = "intensity|gate_set|gate_set_suggestion|max_iterations|intent|knowledge_refs|hot_memory|map_find"
 _RALPH_EVENTS = (
     f"(?:gate|accept-layer) {_VERDICT}{_WORD_END}",
@@ -30,7 +33,7 @@ _GRAMMARS = {
         rf"- {TIMESTAMP} (?:{_INIT}{_REST}(?:\r?\n- (?:{_INIT_KEYS}):{_REST}(?=\r?\n|\Z))*"
         rf"|(?:{'|'.join(_RALPH_EVENTS)}){_REST})"
     ),
-    "key-value": rf'- {TIMESTAMP} [a-z][a-z0-9_.-]*(?>[ \t]+[A-Za-z_][\w.-]*=(?:"[^"\r\n]*"|\S*))++[ \t]*',
+    "key-value": rf"- {TIMESTAMP} [a-z][a-z0-9_.-]*(?>[ \t]+[A-Za-z_][\w.-]*={_VALUE})++[ \t]*",
     "session-log": (
         rf"(?:\r?\n)?### \d{{4}}-\d\d-\d\d \d\d:\d\d:\d\d[ \t]*\r?\n\*\*Session \d+ (?:started|ended)\*\*{_REST}"
     ),

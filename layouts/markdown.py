@@ -2,11 +2,14 @@
 
 import codecs
 import re
+from collections import deque
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
-_FENCE = re.compile(rb"^ {0,3}(`{3,}|~{3,})([^\n]*)\n?", re.MULTILINE)
+_FENCE = re.compile(rb"^( *+)((?:(?:[-*+]|\d{1,9}[.)]) ++)*+)(`{3,}+|~{3,}+)([^\n]*)\n?", re.MULTILINE)
 _HEADING = re.compile(rb"^(#{1,6})[ \t]+([^\r\n]*)", re.MULTILINE)
+HEADING_LIMIT = 100_000
 
 
 def split_bom(data: bytes) -> tuple[bytes, bytes]:
@@ -16,14 +19,17 @@ def split_bom(data: bytes) -> tuple[bytes, bytes]:
 
 def outside_fences(body: bytes) -> Iterator[tuple[int, int]]:
     """The spans of whole lines that are not fenced code. An unclosed fence runs to the end."""
-    start, opening = 0, b""
+    start, opening, margin = 0, b"", 0
     for fence in _FENCE.finditer(body) if b"```" in body or b"~~~" in body else ():
-        marks, rest = fence.groups()
+        indent, bullets, marks, rest = fence.groups()
+        if len(indent) > margin + 3:
+            continue
         if not opening and not (marks[:1] == b"`" and b"`" in rest):
             yield start, fence.start()
-            opening = marks
-        elif opening and marks.startswith(opening) and not rest.strip():
-            start, opening = fence.end(), b""
+            # One that opens behind a list marker closes as far in. Missing that would turn later ones inside out.
+            opening, margin = marks, len(indent + bullets) if bullets else 0
+        elif opening and marks.startswith(opening) and not bullets and not rest.strip():
+            start, opening, margin = fence.end(), b"", 0
     if not opening:
         yield start, len(body)
 
@@ -40,10 +46,12 @@ class Heading(NamedTuple):
 
 
 def headings(data: bytes) -> list[Heading]:
+    """Past the limit, those in the middle are left out: a heading takes fifty times its bytes in memory."""
     bom, body = split_bom(data)
+    found, half = search(_HEADING, body), HEADING_LIMIT // 2
     return [
         Heading(len(match[1]), match[2][:1000].decode(errors="replace").strip(), len(bom) + match.start())
-        for match in search(_HEADING, body)
+        for match in [*islice(found, half), *deque(found, half)]
     ]
 
 

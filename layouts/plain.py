@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from typing import Any
 
 from runclerk.layouts.base import Layout, Look, set_fields
@@ -24,8 +25,8 @@ _STATE, _MARKER = "run.json", "DONE"
 
 
 def status_word(value: object) -> str:
-    """` In-Progress ` and `in_progress` are the same word."""
-    return re.sub(r"[\s-]+", "_", words(value).lower())
+    """` In-Progress. ` and `in_progress` are the same word."""
+    return re.sub(r"[\s-]+", "_", unicodedata.normalize("NFKC", words(value)).lower().rstrip(".。"))
 
 
 def remove_marker(run: RunVisit, marker: str) -> None:
@@ -88,8 +89,9 @@ class Plain(Layout):
                 run.check(_STATE, document, "plain-run")
             fields = {word: document[key] for word, key in _keys(document).items()}
             key = "state" if fields.get("status") is None else "status"  # Beside a status, `state` is free.
-            run.check(_STATE, {key: fields.get(key)}, "plain-run")
             fields["status"] = fields.get(key)
+            if not isinstance(fields["status"], str | None):  # The validator is slow to import.
+                run.check(_STATE, {key: fields["status"]}, "plain-run")
             declared_at = max(declared_at or 0, changed_at(content.status))
         status = status_word(fields.get("status"))
         life: Life

@@ -2,17 +2,25 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Mapping
 from functools import cache
+from itertools import islice
 from typing import Any
 
 NESTING_LIMIT = 100
 CONTAINER_LIMIT = 500_000
 """An empty list is two bytes in a file and over sixty in memory."""
+VALUE_LIMIT = 1_000_000
+TOML_LIMIT = 256 << 10
+"""In bytes. The parser keeps about a kilobyte for each table, and a table takes two bytes to write."""
 YAML_ALIAS_LIMIT = 100
 YAML_NODE_LIMIT = 100_000
 _CONTAINERS = frozenset({dict, list})
 _SPACE = re.compile(r"[\s,:]*")
+_JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[{,]', re.DOTALL)
+_DEEP_TOML_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{NESTING_LIMIT}}}""")
+_LONG_NUMBER = re.compile(r"[-+]?\d[\da-fA-Fx:._]{1000}")
 _ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False)
 
 
@@ -23,17 +31,39 @@ def parse(name: str, data: bytes) -> Any:
         if ending in ("yaml", "yml"):
             document = _parse_yaml(data)
         elif ending == "toml":
-            import tomllib
-
-            document = tomllib.loads(data.decode("utf-8-sig"))
+            document = _parse_toml(data)
         else:
-            if data.count(b"[") + data.count(b"{") > max(CONTAINER_LIMIT, len(data) // 64):
-                raise ValueError(f"it has over {CONTAINER_LIMIT:,} lists and objects")
-            document = json.loads(data)
+            document = _parse_json(data)
         _check_nesting(document)
     except RecursionError:
         raise ValueError(f"it nests more than {NESTING_LIMIT} levels deep") from None
     return document
+
+
+def _parse_json(data: bytes) -> Any:
+    """The limits grow with a file past the size of a state file, which only a manifest may be."""
+    text = data.decode(json.detect_encoding(data), "surrogatepass")
+    containers, values = max(CONTAINER_LIMIT, len(data) // 64), max(VALUE_LIMIT, len(data) // 16)
+    if text.count("[") + text.count("{") > containers or text.count(",") > values:
+        # Those may be inside strings. A document within the limits has fewer tokens than are looked at here.
+        tokens = islice(_JSON_TOKEN.finditer(text), 5 * values)
+        counts = Counter(text[token.start()] for token in tokens)
+        if counts["["] + counts["{"] > containers:
+            raise ValueError(f"it has over {containers:,} lists and objects")
+        if counts[","] > values:
+            raise ValueError(f"it has over {values:,} values")
+    return json.loads(text)
+
+
+def _parse_toml(data: bytes) -> Any:
+    import tomllib
+
+    if len(data) > TOML_LIMIT:
+        raise ValueError(f"it holds over {TOML_LIMIT >> 10} KiB, the limit for TOML")
+    text = data.decode("utf-8-sig")
+    if _DEEP_TOML_KEY.search(text):  # The parser's cost grows with the square of a dotted key's length.
+        raise RecursionError
+    return tomllib.loads(text)
 
 
 def _check_nesting(document: Any) -> None:
@@ -73,6 +103,8 @@ def _parse_yaml(data: bytes) -> Any:
             elif isinstance(event, yaml.ScalarEvent):
                 nodes += 1
                 sizes[event.anchor] = 1
+                if (event.tag or not event.style) and _LONG_NUMBER.match(event.value):
+                    raise ValueError("it has a number of over 1,000 digits")  # Base 60 takes quadratic time.
             elif isinstance(event, yaml.CollectionStartEvent):
                 opened.append((event.anchor, nodes))
                 nodes += 1
@@ -88,6 +120,8 @@ def _parse_yaml(data: bytes) -> Any:
         return yaml.load(data, _yaml_loader())
     except yaml.YAMLError as error:
         raise ValueError(" ".join(str(error).replace('in "<byte string>", ', "at ").split())) from None
+    except (LookupError, TypeError, OverflowError):  # What PyYAML raises for the likes of `!!bool perhaps`.
+        raise ValueError("a value does not fit its type") from None
 
 
 def encode(text: str) -> bytes:

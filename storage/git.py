@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from runclerk.schemas.errors import Problem
 from runclerk.storage import appends
-from runclerk.storage.folder import Folder
+from runclerk.storage.folder import OPEN_SAFELY, Folder
 
 _OPERATIONS = ("index.lock", "MERGE_HEAD", "rebase-merge", "rebase-apply", "CHERRY_PICK_HEAD", "REVERT_HEAD")
 
@@ -26,7 +26,7 @@ class Repository(NamedTuple):
         for marker in _OPERATIONS:
             try:
                 return Operation(marker, os.lstat(f"{self.git_folder}/{marker}").st_mtime)
-            except OSError:
+            except (OSError, ValueError):  # A `.git` file may name a path with a NUL in it.
                 continue
         return None
 
@@ -99,10 +99,12 @@ def repository_of(folder: str) -> Repository | None:
     while True:
         marker = f"{folder}/.git"
         if os.access(marker, os.F_OK):
-            if os.path.isdir(marker):
+            # Some tools keep a repository behind a link. A link to anything else is not followed.
+            linked = os.path.islink(marker)
+            if os.path.isfile(f"{marker}/HEAD") if linked else os.path.isdir(marker):
                 return Repository(folder, marker)
-            if os.path.isfile(marker):  # A linked worktree or a submodule.
-                with open(marker, "rb") as file:
+            if not linked and os.path.isfile(marker):  # A linked worktree or a submodule.
+                with open(os.open(marker, OPEN_SAFELY), "rb") as file:
                     target = os.fsdecode(file.readline(4096).removeprefix(b"gitdir:").strip())
                 return Repository(folder, os.path.join(folder, target))
         parent = os.path.dirname(folder)

@@ -14,6 +14,7 @@ DEPTH_LIMIT = 64
 SIDECAR = ".runclerk"
 IGNORED_FOLDERS = frozenset({".git", "node_modules", "__pycache__", ".venv", SIDECAR})
 _IGNORED_ENDINGS = (".tmp", ".swp", "~")
+_LAST_LETTERS = "".join(ending[-1] for ending in _IGNORED_ENDINGS)
 _IGNORED_FILES = frozenset({".DS_Store", ".git"})
 
 Watch = Callable[[int, str], None]
@@ -73,7 +74,7 @@ def _walk(
     if watch:
         watch(descriptor, prefix)  # First: what comes later is an event, what came earlier is listed.
     listing.folders[prefix] = os.fstat(descriptor).st_mtime_ns
-    files, below = listing.files, []
+    files, below, by_user = listing.files, [], ignore and ignore.by_user
     with os.scandir(descriptor) as entries:
         for entry in entries:
             name = entry.name
@@ -84,7 +85,11 @@ def _walk(
             kind = status.st_mode & 0o170000
             if kind == stat.S_IFREG:
                 stamp = status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
-                (listing.ignored if ignore and ignore.file(prefix, name) else files)[prefix + name] = stamp
+                # The letters rule out most names without a call, which would be a good part of a scan's time.
+                if (by_user or name[0] == "." or name[-1] in _LAST_LETTERS) and ignore and ignore.file(prefix, name):
+                    listing.ignored[prefix + name] = stamp
+                else:
+                    files[prefix + name] = stamp
             elif kind != stat.S_IFDIR:
                 listing.others.append(prefix + name)
             elif not (ignore and ignore.folder(prefix, name)):
