@@ -109,8 +109,8 @@ def _set_aside(visit: Visit, today: date) -> None:
     # The name bears the day of the last line, so nothing younger than a week is ever deleted.
     last_day = date.fromtimestamp(changed_at(status)).isoformat()
     began = min(visit.site.memo.get("stream_began", last_day), last_day)
+    visit.remember(stream_began=began)  # If the roll has to wait, a new line will hide how old the log is.
     if began >= today.isoformat():
-        visit.remember(stream_began=began)
         return
     if open_for_writing(visit.top, [STREAM], lease=visit.site.lease):
         raise Busy(f"a writer holds {STREAM} open")

@@ -1,20 +1,19 @@
 """jj-flow's Ralph workspace, in its three dialects: tasks, flat, and the 1.0 form that is left alone."""
 
-import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import datetime
 from functools import partial
 from typing import Any
 
 from runclerk.layouts import base, grammars, markdown, rounds
 from runclerk.layouts.base import Column, EventLog, Layout, Look, Outline, Prunable, set_fields
 from runclerk.layouts.plain import status_word
+from runclerk.layouts.ralph_events import JsonEventLog
 from runclerk.layouts.visit import NARRATIVE, RunState, RunVisit, Summary, Visit, words
 from runclerk.schemas.errors import Problem
 from runclerk.schemas.text import timestamp
-from runclerk.storage import appends, documents, moves, rewrite
+from runclerk.storage import appends, moves, rewrite
 from runclerk.storage.change import Change
 from runclerk.storage.folder import NARRATIVE_LIMIT, Folder, changed_at, joined
 from runclerk.storage.sidecar import fingerprint
@@ -24,10 +23,11 @@ _CONTAINERS = (".", "tasks", "completed")
 _KNOWN = ("tasks", "completed", "migrated", "archive", "business-map.json", "index.md", "index.runclerk.md")
 _REMNANT = ".migrated-"
 _PATH_HINTS = (("last_archive_path",), ("handoff", "path"), ("artifact_refs", "handoff_ref"))
-_TIMESTAMPED = re.compile(f"- ({grammars.TIMESTAMP}) (.*)", re.DOTALL)
 _GATE_OR_ARCHIVE = re.compile(f"- {grammars.TIMESTAMP} (?:gate|archive(?: soft| in-place)?) [\\w.-]+=".encode())
 _ONE_RENAME = 0.011
 """The times that one rename sets lie within a tick of the kernel's clock."""
+_FLAT_INDEX = "# Ralph 工作区索引\n".encode()
+"""The tasks dialect's own index has the project's name after this title."""
 _TASK = Column("run", ("Task", "任务"))
 _OUTLINE = Outline(
     resume=(
@@ -60,29 +60,6 @@ _OUTLINE = Outline(
 )
 
 
-class JsonEventLog(EventLog):
-    """The flat dialect's log. Its metrics are computed from these rows, in their order."""
-
-    path = ".state/events.jsonl"
-    ordered = True
-
-    def encode(self, lines: Sequence[bytes]) -> list[bytes]:
-        rows, when = [], None
-        for raw in lines:
-            line = raw.rstrip(b"\r\n").decode(errors="surrogateescape")
-            match = _TIMESTAMPED.fullmatch(line)
-            when, message = match.groups() if match else (when, line.removeprefix("- "))
-            row = {"ts": when, "type": "note", "message": message, "line": line}
-            rows.append(documents.encode(json.dumps(row, ensure_ascii=False, separators=(",", ":")) + "\n"))
-        return rows
-
-    def time_of(self, row: bytes) -> float:
-        try:
-            return datetime.fromisoformat(json.loads(row)["ts"].upper()).timestamp()
-        except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-            return 0
-
-
 class Ralph(Layout):
     name = "ralph"
     state_files = (".state/*",)
@@ -113,10 +90,9 @@ class Ralph(Layout):
     def survey(self, visit: Visit, look: Look) -> list[str]:
         top = visit.top
         tasks = [joined(place, name) for place in _CONTAINERS for name in look(place) if name.startswith("task-")]
-        its_index = base.begins_with(top, "index.md", "# Ralph 工作区索引".encode())
         self._flat = (
             any("/" not in task for task in tasks)
-            or (its_index and not top.has_folder("tasks"))  # The tasks dialect's tool writes one too.
+            or base.begins_with(top, "index.md", _FLAT_INDEX)
             or any(top.has_file(f"{task}/{JsonEventLog.path}") for task in tasks[:100])
         )
         return list(_CONTAINERS)
