@@ -84,8 +84,8 @@ def _move_lines(run: RunVisit, layout: Layout, log: EventLog, data: bytes, spans
     records = [data[start:end] for index, (start, end) in enumerate(spans) if index not in returned]
     rows = b"".join(log.encode(stale_copies.lines_of(b"".join(records))))
     changes: dict[str, Any] = {"moved": memo, "moved_in": run.site.inode}
-    if log.ordered and rows and (size := appends.end_of(run.folder, log.path)):
-        changes["unordered_from"] = run.site.memo.get("unordered_from", size)
+    if log.ordered and rows:  # Even if the log is empty now: its tool may write a newer row first.
+        changes["unordered_from"] = run.site.memo.get("unordered_from", appends.end_of(run.folder, log.path))
     cleaned = layout.polish(run, grammars.without(data, spans))
     took_open_line = bool(spans) and spans[-1][1] == len(data) and not data.endswith(b"\n")
     change = Change(NARRATIVE, data, cleaned, log.path, rows, changes, whole=took_open_line)

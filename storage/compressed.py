@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import closing
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from runclerk.schemas.errors import Busy, Problem
 from runclerk.storage.digests import Checkpoint, digest_below
@@ -47,12 +47,13 @@ def _inflate(descriptor: int, path: str) -> Iterator[bytes]:
 
     from zlib_ng import gzip_ng, zlib_ng
 
+    damage: tuple[Any, ...] = EOFError, BadGzipFile, zlib_ng.error  # The stubs do not type the last as a class.
     os.lseek(descriptor, 0, os.SEEK_SET)
     try:
         with open(descriptor, "rb", closefd=False) as raw, gzip_ng.open(raw, "rb") as file:  # type: ignore[no-untyped-call]
             while chunk := file.read(MIB):
                 yield chunk
-    except (EOFError, BadGzipFile, zlib_ng.error) as error:
+    except damage as error:
         raise Problem("bad-gzip", path, f"it cannot be unpacked: {error}", "Restore it from a backup.") from None
 
 
