@@ -18,7 +18,7 @@ from runclerk.storage.leases import open_for_writing
 from runclerk.storage.listing import scan
 from runclerk.storage.sidecar import fingerprint
 
-_PATIENCE = 5.0
+_PATIENCE = 20.0
 _NOW = Mode(hurry=True)
 _LOOK = Mode(dry_run=True, hurry=True)
 

@@ -217,7 +217,7 @@ class Ralph(Layout):
         known = dict(memo.get("closed", {})) if memo.get("created") == created and not run.mode.fix else {}
         if not found and not memo:
             return
-        if not run.has_waited(run.mtime_of(NARRATIVE) or 0, min(1, run.policy.progress_quiet)):
+        if not (run.mode.fix or run.has_waited(run.mtime_of(NARRATIVE) or 0, min(1, run.policy.progress_quiet))):
             return  # An editor may be halfway through saving it.
         texts = {str(item.number): b"".join(item.text.split()) for item in reversed(found)}
         # An open last line may yet turn into a machine line, and be moved.

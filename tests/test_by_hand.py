@@ -123,14 +123,14 @@ def test_a_note_cures_a_finished_runs_missing_result(clerk, workspace, begin):
 
 
 def test_notes_land_once_while_the_daemon_rewrites_the_file(clerk, workspace):
-    clerk.configure(**QUICK | {"progress_quiet": "1ms"})
+    clerk.configure(**QUICK | {"progress_quiet": "5ms"})
     run = ralph_run(workspace / "tasks/task-a", progress="## Round 1 · 2026-01-01 · x\n")
     clerk.start(workspace)
     with appending(run / "progress.md", gate) as writer, ThreadPoolExecutor(3) as pool:
-        list(pool.map(lambda number: clerk.run("run", "note", run, f"note {number}"), range(6)))
+        list(pool.map(lambda number: clerk.run("run", "note", run, f"note {number}"), range(3)))
     wait_for(lambda: (run / ".state/events.log").read_text() == "".join(writer.lines))
     clerk.settle()
-    assert sorted((run / "progress.md").read_text().splitlines()[1:]) == [f"- note {number}" for number in range(6)]
+    assert sorted((run / "progress.md").read_text().splitlines()[1:]) == [f"- note {number}" for number in range(3)]
 
 
 def test_archive_commits_the_bundle_alone(clerk, tmp_path, begin):

@@ -4,7 +4,7 @@ import shutil
 
 from launchers import watched_inodes
 from layout_support import devloop_project, found, harness_run, names, octopus_run, plan, put, ralph_run
-from support import QUICK, git, linux_only, make_run, manifest_matches, snapshot, wait_for, write
+from support import DAY, QUICK, age, git, linux_only, make_run, manifest_matches, snapshot, wait_for, write
 
 WORKSPACES = {
     ".workflow/ralph": "ralph",
@@ -105,3 +105,19 @@ def test_workspaces_created_later_are_found_and_only_they_are_watched(clerk, tmp
     assert layouts(clerk.status(), project) == WORKSPACES and clerk.status()["root_findings"] == []
     assert not watched_inodes(daemon) & {(project / name).stat().st_ino for name in ("src", ".git")}
     assert names(project / "src") == ["main.py"] and not (project / "index.md").exists()
+
+
+def test_a_dry_run_names_each_layouts_own_writes_and_makes_none(clerk, tmp_path):
+    clerk.configure(relocate=True, roll_stream_log=True)
+    ralph_run(put(tmp_path / ".workflow/ralph", {".migrated-RALPH-a/plan.md": ""}) / "tasks/task-a", "COMPLETED")
+    harness_run(tmp_path / ".harness/missions/m", "a", 0, "passed")
+    octopus_run(tmp_path / ".octopus/runs/a", "archived")
+    put(devloop_project(tmp_path), {"stream.log": "old\n", "bugs.ndjson": "{}\n"})
+    age(tmp_path, 15 * DAY)
+    before = snapshot(tmp_path)
+    said = "\n".join(action["detail"] for action in look(clerk, tmp_path)["actions"])
+    writes = ("migrated/RALPH-a", "runs/index.json", "archive/a.json", "moved a to completed/a", "rolled stream.log")
+    assert [words for words in writes if words not in said] == []
+    assert all("due" in run["waiting"] for run in clerk.json("runs", tmp_path))
+    assert clerk.json("prune", tmp_path) == [] and clerk.codes(tmp_path) == []
+    assert snapshot(tmp_path) == before

@@ -133,6 +133,7 @@ def test_a_closed_round_may_grow_but_not_change(clerk, ralph):
 
     write(run / "progress.md", (run / "progress.md").read_text().replace("预设", "别的"))
     assert found(clerk.sync(ralph)["findings"], ralph) == [("history-rewritten", "tasks/task-a/progress.md")]
+    append(run / "progress.md", "- just now, so `--fix` meets a file that is not quiet\n")
     clerk.run("doctor", ralph, "--fix")
     assert "别的" in (run / "progress.md").read_text()
 
