@@ -2,7 +2,6 @@
 
 import codecs
 from functools import partial
-from typing import Any
 
 from runclerk.handlers import stale_copies
 from runclerk.layouts import grammars
@@ -83,9 +82,9 @@ def _move_lines(run: RunVisit, layout: Layout, log: EventLog, data: bytes, spans
     returned, memo = stale_copies.sort_out(run, log, data, spans)
     records = [data[start:end] for index, (start, end) in enumerate(spans) if index not in returned]
     rows = b"".join(log.encode(stale_copies.lines_of(b"".join(records))))
-    changes: dict[str, Any] = {"moved": memo, "moved_in": run.site.inode}
+    changes = {"moved": memo, "moved_in": run.site.inode}
     if log.ordered and rows:  # Even if the log is empty now: its tool may write a newer row first.
-        changes["unordered_from"] = run.site.memo.get("unordered_from", appends.end_of(run.folder, log.path))
+        run.remember(unordered_from=run.site.memo.get("unordered_from", appends.end_of(run.folder, log.path)))
     cleaned = layout.polish(run, grammars.without(data, spans))
     took_open_line = bool(spans) and spans[-1][1] == len(data) and not data.endswith(b"\n")
     change = Change(NARRATIVE, data, cleaned, log.path, rows, changes, whole=took_open_line)

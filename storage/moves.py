@@ -104,9 +104,9 @@ def append_strays(site: Site, narrative: str) -> bool:
 def _append_stray(site: Site, narrative: str, current: bytes, stray: Content, sequence: str) -> None:
     """As a rewrite, since a plain append that a crash cuts short would leave half a line for the next writer."""
     joined = current + b"\n" * (current[-1:] not in b"\n") + stray.data
-    memo = {"merged_sha": fingerprint(joined)}
+    site.remember(merged_sha=fingerprint(joined))
     site.record(_APPEND, {"offset": len(current)}, sequence=sequence)
-    change = Change(narrative, current, joined, memo=memo, whole=True, mtime_ns=stray.status.st_mtime_ns)
+    change = Change(narrative, current, joined, whole=True, mtime_ns=stray.status.st_mtime_ns)
     rewrite.rewrite(site, change)
     if not site.folder.read_bytes(narrative, 4 * NARRATIVE_LIMIT).startswith(joined):
         raise Busy(f"{narrative} is being edited")
