@@ -12,6 +12,7 @@ from runclerk.schemas.text import counted
 from runclerk.storage import appends, moves, rewrite, rewrite_by_swap, rewrite_in_place
 from runclerk.storage.change import Change
 from runclerk.storage.leases import open_for_writing
+from runclerk.storage.sidecar import fingerprint
 
 PATIENCE = 10
 """A narrative that is never quiet is cleaned after this many times `progress_quiet`."""
@@ -86,6 +87,9 @@ def _move_lines(run: RunVisit, layout: Layout, log: EventLog, data: bytes, spans
     if log.ordered and rows:  # Even if the log is empty now: its tool may write a newer row first.
         run.remember(unordered_from=run.site.memo.get("unordered_from", appends.end_of(run.folder, log.path)))
     cleaned = layout.polish(run, grammars.without(data, spans))
+    if run.state.life == "finished" and run.manifest is not None and layout.in_completed(run.relative):
+        # The rewrite goes on even if its own memo cannot be written, and would then pass for tampering.
+        run.remember(merged_sha=fingerprint(cleaned))
     took_open_line = bool(spans) and spans[-1][1] == len(data) and not data.endswith(b"\n")
     change = Change(NARRATIVE, data, cleaned, log.path, rows, changes, whole=took_open_line)
     count = rows.count(b"\n")
