@@ -146,8 +146,8 @@ class Visit:
     def require_git_idle(self, derived: str | None = None) -> None:
         """Raise Busy while git is mid-operation.
 
-        A derived file that git does not track waits only for a fresh lock, so that a long rebase or a
-        stale lock does not stop the indexing.
+        A derived file that git does not track waits only for a lock that is fresh or in use, so that a long
+        rebase or a stale lock does not stop the indexing.
         """
         repository = git.repository_of(self.folder.path)
         operation = repository and repository.operation()
@@ -155,7 +155,7 @@ class Visit:
             return
         if derived and self.now - operation.since > _FRESH_GIT_LOCK:
             path = self.folder.path_of(derived)
-            if not repository.tracked_under(path):
+            if not repository.is_writing_index(lease=self.policy.lease) and not repository.tracked_under(path):
                 return
         raise Busy(f"git is mid-operation ({operation.marker})")
 

@@ -8,8 +8,10 @@ from typing import NamedTuple
 from runclerk.schemas.errors import Problem
 from runclerk.storage import appends
 from runclerk.storage.folder import OPEN_SAFELY, Folder
+from runclerk.storage.leases import open_for_writing
 
-_OPERATIONS = ("index.lock", "MERGE_HEAD", "rebase-merge", "rebase-apply", "CHERRY_PICK_HEAD", "REVERT_HEAD")
+_LOCK = "index.lock"
+_OPERATIONS = (_LOCK, "MERGE_HEAD", "rebase-merge", "rebase-apply", "CHERRY_PICK_HEAD", "REVERT_HEAD")
 
 
 class Operation(NamedTuple):
@@ -29,6 +31,11 @@ class Repository(NamedTuple):
             except (OSError, ValueError):  # A `.git` file may name a path with a NUL in it.
                 continue
         return None
+
+    def is_writing_index(self, *, lease: bool) -> bool:
+        """Whether git has its lock open, as in a checkout. The index does not yet list what that has written."""
+        with Folder.open(os.path.realpath(self.git_folder)) as folder:
+            return folder.has_file(_LOCK) and bool(open_for_writing(folder, [_LOCK], lease=lease))
 
     def _run(self, *arguments: str, feed: bytes = b"", accept: tuple[int, ...] = (0,)) -> bytes:
         import subprocess

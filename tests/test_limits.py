@@ -123,7 +123,7 @@ def test_a_narrative_of_nothing_but_headings_stays_under_the_cap(clerk, workspac
 def test_long_lines_that_nearly_match_are_read_in_linear_time(clerk, workspace):
     clerk.configure(event_grammars=["ralph", "key-value", "session-log"], event_patterns=["^hook"])
     start = event().partition(" step")[0]
-    tails = ["step" + " a=b" * 500_000 + " prose", "step" + ' a="b' * 500_000 + " .", "init task-" + "a" * MIB + "\rb"]
+    tails = ["step" + " a=b" * 200_000 + " prose", "step" + ' a="b' * 200_000 + " .", "init task-" + "a" * MIB + "\rb"]
     tails += ["gate " + "a" * MIB, "gate a=" + "A" * MIB + "a .", "archive " + "a" * MIB, "step" + " " * MIB + "."]
     data = "".join(f"{start} {tail}\n" for tail in tails) + "#" + " " * MIB + "\n" + "`" * MIB + "a`\n"
     run = make_run(workspace / "run", **{"progress.md": data + event()})

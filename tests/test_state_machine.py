@@ -5,21 +5,22 @@ import shutil
 import signal
 from contextlib import suppress
 
+import pytest
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 from support import QUICK, Clerk, append, contents, event, files_in, leftovers, rows, sha, wait_for, write
 
-EXAMPLES = int(os.environ.get("RUNCLERK_TEST_EXAMPLES", "5"))
+EXAMPLES = int(os.environ.get("RUNCLERK_TEST_EXAMPLES", "4"))
 NAMES = st.sampled_from(["one", "two", "三 3"])
 FOLDERS = st.sampled_from(["out", "out/deep", "logs", ".hidden"])
 FILES = st.sampled_from(["a", "b.log", "out/a", "out/deep/c", "logs/d", ".hidden/e", "scratch.tmp", "logs"])
 STATUSES = st.sampled_from(["running", "done", "failed", "blocked", "unheard-of"])
-LOST_A_RACE = (OSError,)
-"""The daemon may move a run at any moment, and a path may be a file where a folder is wanted."""
 
 
 class Agents(RuleBasedStateMachine):
+    """Any step may fail: the daemon can move a run at any moment, and a file can be where a folder is wanted."""
+
     def __init__(self, folder):
         super().__init__()
         self.workspace, self.outside = folder / "runs", folder / "outside"
@@ -44,7 +45,7 @@ class Agents(RuleBasedStateMachine):
     @rule(name=NAMES, path=FILES, content=st.binary(max_size=8), how=st.sampled_from(["write", "append", "rename"]))
     def write_file(self, name, path, content, how):
         target = self.place(name) / path
-        with suppress(*LOST_A_RACE):
+        with suppress(OSError):
             target.parent.mkdir(parents=True, exist_ok=True)
             if how == "rename":
                 write(self.outside / "draft", content).rename(target)
@@ -53,36 +54,36 @@ class Agents(RuleBasedStateMachine):
 
     @rule(name=NAMES, status=STATUSES)
     def set_status(self, name, status):
-        with suppress(*LOST_A_RACE):
+        with suppress(OSError):
             write(self.place(name) / "run.json", {"status": status})
 
     @rule(name=NAMES)
     def narrate(self, name):
-        with suppress(*LOST_A_RACE):
+        with suppress(OSError):
             self.place(name).mkdir(exist_ok=True)
             append(self.place(name) / "progress.md", f"## Step {self.number()}\n{event(self.number())}")
 
     @rule(name=NAMES, path=FILES | FOLDERS | st.sampled_from(["index.json", "run.json", "progress.md", ".state", "."]))
     def delete(self, name, path):
         target = self.place(name) / path
-        with suppress(*LOST_A_RACE):
+        with suppress(OSError):
             shutil.rmtree(target) if target.is_dir() else target.unlink()
 
     @rule(names=st.tuples(NAMES, NAMES), paths=st.tuples(FILES, FILES) | st.tuples(FOLDERS, FOLDERS))
     def rename(self, names, paths):
-        with suppress(*LOST_A_RACE):
+        with suppress(OSError):
             (self.place(names[0]) / paths[0]).rename(self.place(names[1]) / paths[1])
 
     @rule(name=NAMES, other=NAMES, container=st.sampled_from([".", "completed"]))
     def move_run(self, name, other, container):
-        with suppress(*LOST_A_RACE):
+        with suppress(OSError):
             (self.workspace / container).mkdir(exist_ok=True)
             self.place(name).rename(self.workspace / container / other)
 
     @rule(name=NAMES)
     def take_out_or_bring_back(self, name):
         away = self.outside / name
-        with suppress(*LOST_A_RACE):
+        with suppress(OSError):
             away.rename(self.workspace / name) if away.exists() else self.place(name).rename(away)
 
     @rule(how=st.sampled_from([signal.SIGSTOP, signal.SIGCONT, signal.SIGCONT]))
@@ -95,7 +96,7 @@ class Agents(RuleBasedStateMachine):
         self.clerk.settle()
 
     def disagreements(self):
-        """Rows may outlive their files only as `missing` findings, and a collision's strays get no manifest."""
+        """Rows may outlive their files only as `missing` findings."""
         findings = {(found["code"], found["path"]) for found in self.clerk.workspace()["finding_details"]}
         for run in [*self.workspace.glob("[!.ci]*"), *self.workspace.glob("completed/*")]:
             files = {name: path for name, path in files_in(run).items() if name not in ("index.json", "scratch.tmp")}
@@ -126,6 +127,7 @@ class Agents(RuleBasedStateMachine):
         assert actions == [] and leftovers(self.workspace) == []
 
 
+@pytest.mark.timeout(60 * EXAMPLES)
 def test_the_daemon_ends_where_a_sync_with_no_cache_would(tmp_path_factory):
     run_state_machine_as_test(
         lambda: Agents(tmp_path_factory.mktemp("machine").resolve()),

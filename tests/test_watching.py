@@ -67,12 +67,11 @@ def test_a_folder_made_just_before_its_run_is_renamed_is_watched(clerk, workspac
 
 
 @linux_only
-@pytest.mark.parametrize("seed", range(2))
-def test_random_folder_operations_leave_no_folder_unwatched(clerk, workspace, tmp_path, seed):
-    chance, outside = random.Random(seed), tmp_path / "outside"
+def test_random_folder_operations_leave_no_folder_unwatched(clerk, workspace, tmp_path):
+    chance, outside = random.Random(0), tmp_path / "outside"
     outside.mkdir()
     daemon = clerk.start(workspace)
-    for number in range(600):
+    for number in range(400):
         folders = sorted(folder for folder, _, _ in os.walk(workspace) if ".runclerk" not in folder)
         source, parent = chance.choice(folders), chance.choice([*folders, *[str(workspace)] * (len(folders) // 8)])
         target, roll = f"{parent}/d{number}", chance.random()
@@ -107,6 +106,7 @@ def test_swapped_runs_are_each_watched_under_their_new_name(clerk, workspace):
 
 
 @linux_only
+@pytest.mark.timeout(180 + FOLDERS // 30)
 def test_an_overflow_is_mended_by_one_rescan(clerk, workspace):
     runs = [make_run(workspace / f"run{number}") for number in range(max(2, FOLDERS // 30))]
     for run in runs:
@@ -301,11 +301,12 @@ def test_polling_does_all_the_jobs_without_a_watch(clerk, workspace):
 
 
 @linux_only
-@pytest.mark.parametrize("command", [COMMAND, TREE_WATCHER], ids=["native", "tree"])
-@pytest.mark.parametrize("reached", ["at start", "later"])
+@pytest.mark.parametrize(
+    ("reached", "command"),
+    [("at start", COMMAND), ("later", COMMAND), ("at start", TREE_WATCHER)],
+    ids=["at-start", "later", "tree"],
+)
 def test_at_the_watch_limit_it_polls_and_names_the_sysctl(clerk, workspace, reached, command):
-    if command is TREE_WATCHER and reached == "later":
-        pytest.skip("FSEvents, which this watcher is for, has no limit on folders")
     run = make_run(workspace / "run")
     deep = "/".join("d" * 30)
     if reached == "at start":

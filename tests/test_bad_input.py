@@ -1,0 +1,379 @@
+"""Odd names, odd state files, and things that are not what their names say."""
+
+import codecs
+import json
+import os
+import re
+import socket
+import sys
+from contextlib import chdir
+from itertools import product
+from urllib.parse import unquote_to_bytes
+
+import pytest
+from launchers import assert_seen, codes_in_status, patched
+from support import (
+    DAY,
+    QUICK,
+    age,
+    contents,
+    event,
+    make_run,
+    manifest_matches,
+    rows,
+    sha,
+    snapshot,
+    wait_for,
+    write,
+)
+
+NAMES = [
+    "two words", " padded ", "登录", "🎉", "new\nline", "carriage\rreturn", "-rf", "--help", "a|b", "a]b[c](d)", "a\\b",
+    "\x1b[31mred", "\x1b]0;title\x07", "\x9b31m", "\u202eright", "<b>", "`tick`", "$(true)", "100%41#?", "*", "e\u0301",
+    '"}, {"path": "', "x" * 240,
+]  # fmt: skip
+NOT_UTF8 = os.fsdecode(b"caf\xe9\xff") if sys.platform == "linux" else ""  # macOS refuses such names.
+CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202e]")
+TITLES = [
+    "<script>alert(1)</script>", "[link](http://example.invalid)", "![image](x.png)", "a | b", "a \\| b",
+    "**bold** _it_", "`code`", "\x1b[2J\x1b]0;title\x07", "one\n# two", "<!-- hidden", "&lt;", "[red]markup[/red]",
+    "[/]", "\ud800 lone",
+]  # fmt: skip
+
+
+def table_rows(workspace):
+    """The cells of each run's row in the overview."""
+    lines = (workspace / "index.md").read_text().split("\n")
+    return [re.findall(r" ((?:\\.|[^\\|])*) \|", line) for line in lines if line.startswith("| [")]
+
+
+def assert_screens_are_text(clerk, workspace, *more):
+    for arguments in [("runs", workspace), ("doctor", workspace), ("status",), *more]:
+        done = clerk.run(*arguments, code=None, encoding=None)
+        assert done.returncode in (0, 1, 3)
+        assert not CONTROLS.search((done.stdout + done.stderr).decode()), arguments
+
+
+def test_any_name_serves_for_a_run_a_folder_and_a_file(clerk, workspace):
+    names = [*NAMES, f"\x1b[1m{NOT_UTF8}"]
+    clerk.configure(**QUICK)
+    clerk.start(workspace)
+    log = "line\n" * 500
+    for name in names:
+        make_run(workspace / name, **{f"{name}/{name}": "text", f"{name}.log": log, "progress.md": event()})
+    for name in names:
+        wait_for(lambda run=workspace / name: (run / ".state/events.log").exists() and manifest_matches(run))
+        write(workspace / name / "run.json", {"status": "done"})
+    wait_for(lambda: sorted(os.listdir(workspace / "completed")) == sorted(names))
+    clerk.settle()
+    age(workspace / "completed", 30 * DAY)
+    assert not CONTROLS.search(clerk.run("sync", workspace, "--now").stdout)
+    for name in names:
+        run = workspace / "completed" / name
+        assert manifest_matches(run) and rows(run)[f"{name}.log.gz"]["original"]["path"] == f"{name}.log"
+        (run / "index.json").read_text()  # It is UTF-8, whatever the names are.
+    assert clerk.run("cat", "--", names[0], f"{names[0]}.log").stdout == log
+    assert sorted(run["id"] for run in clerk.json("runs", workspace)) == sorted(names)
+    assert clerk.codes(workspace) == []
+
+    table = table_rows(workspace)
+    assert [len(cells) for cells in table] == [6] * len(names)
+    targets = [re.fullmatch(r"\[(?:\\.|[^\\\[\]])*\]\(([\w%./~-]+)\)", cells[0])[1] for cells in table]
+    assert sorted(os.fsdecode(unquote_to_bytes(target)) for target in targets) == sorted(
+        f"completed/{name}/progress.md" for name in names
+    )
+    for name in names:
+        (workspace / "completed" / name / name / name).unlink()
+    wait_for(lambda: (workspace / "index.md").read_text().count("**missing**") == len(names))
+    assert not CONTROLS.search((workspace / "index.md").read_bytes().decode())
+    assert_screens_are_text(clerk, workspace, ("verify", workspace), ("log",), ("show", names[-1]))
+    assert not CONTROLS.search(clerk.output())
+
+
+def test_any_name_serves_for_a_root(clerk, tmp_path):
+    run = make_run(tmp_path / f"a b\n\x1b[31m%s{NOT_UTF8}" / "run")
+    clerk.configure(**QUICK)
+    clerk.start(run.parent)
+    assert_seen(run, "later")
+    clerk.run("pause", run.parent)
+    clerk.run("resume", run.parent)
+    assert_screens_are_text(clerk, run.parent, ("sync", run.parent), ("show", run))
+    assert clerk.stop() == 0
+    assert not CONTROLS.search(clerk.output()) and "Traceback" not in clerk.output()
+
+
+def test_titles_stay_text(clerk, workspace):
+    for number, title in enumerate(TITLES):
+        heading = title.replace("\n", " ").encode(errors="replace")
+        write(workspace / f"run{number:02}/run.json", {"status": "running", "title": title, "phase": title})
+        write(workspace / f"run{number:02}/progress.md", b"# T\n## " + heading + b"\n")
+    clerk.sync(workspace)
+    table = table_rows(workspace)
+    assert [len(cells) for cells in table] == [6] * len(TITLES)
+    for cells in table:
+        assert not re.search(r"[<>\[\]`*_|]|&(?!amp;|lt;|gt;)", re.sub(r"\\.", "", " ".join(cells[1:]))), cells
+    assert not CONTROLS.search((workspace / "index.md").read_bytes().decode())
+    shown = [("show", workspace / f"run{number:02}") for number in (7, 13)]
+    assert_screens_are_text(clerk, workspace, *shown)
+    assert "[red]markup[/red]" in clerk.run("show", workspace / "run11").stdout
+
+
+DONE = '{"status": "completed", "title": "标题"}'
+FINISHED_STATES = {
+    "bom": codecs.BOM_UTF8 + DONE.encode(),
+    "utf-16": DONE.encode("utf-16"),
+    "utf-16-be": codecs.BOM_UTF16_BE + DONE.encode("utf-16-be"),
+    "utf-16-no-bom": DONE.encode("utf-16-le"),
+    "crlf": DONE.replace(", ", ",\r\n").encode() + b"\r\n",
+    "padded": DONE.replace("completed", " Completed ").encode(),
+    "full-stop": DONE.replace("completed", "Completed.").encode(),
+    "full-width": DONE.replace("completed", "\uff44\uff4f\uff4e\uff45").encode(),
+    "upper-keys": DONE.replace("status", "Status").replace("title", "TITLE").encode(),
+    "state": DONE.replace("status", "state").encode(),
+}
+FAULTY_STATES = {
+    "empty": b"", "blank": b" \n", "list": b'["done"]', "string": b'"done"', "null": b"null", "number": b"1",
+    "half": b'{"status": "do', "typed": b'{"status": ["done"]}', "gbk": DONE.encode("gbk"), "nul": b"\0" * 64,
+    "long-number": b'{"status": "done", "n": ' + b"9" * 5000 + b"}",
+}  # fmt: skip
+
+
+def test_a_state_file_is_read_however_it_was_saved(clerk, workspace):
+    for name, data in FINISHED_STATES.items():
+        write(workspace / name / "run.json", data)
+    assert clerk.sync(workspace)["findings"] == []
+    for name, data in FINISHED_STATES.items():
+        assert (workspace / "completed" / name / "run.json").read_bytes() == data
+    assert {cells[1] for cells in table_rows(workspace)} == {"标题"}
+
+
+def test_a_faulty_state_file_is_a_finding_and_its_run_stays(clerk, workspace):
+    for name, data in FAULTY_STATES.items():
+        write(workspace / name / "run.json", data)
+        write(workspace / name / "progress.md", event())
+    findings = clerk.sync(workspace)["findings"]
+    assert sorted((found["code"], found["path"]) for found in findings) == sorted(
+        ("bad-state", f"{workspace}/{name}/run.json") for name in FAULTY_STATES
+    )
+    for name, data in FAULTY_STATES.items():
+        assert (workspace / name / "run.json").read_bytes() == data
+        assert manifest_matches(workspace / name)
+
+
+def test_a_half_written_state_file_becomes_a_finding_by_itself_and_stops_being_one(clerk, workspace):
+    clerk.configure(**QUICK)
+    clerk.start(workspace)
+    write(workspace / "run/run.json", '{"status": "do')
+    wait_for(lambda: codes_in_status(clerk) == ["bad-state"])
+    write(workspace / "run/run.json", {"status": "done"})
+    wait_for(lambda: (workspace / "completed/run").exists() and codes_in_status(clerk) == [])
+
+
+def test_a_manifest_is_read_however_it_was_saved(clerk, workspace):
+    text = '{"schema_version": 1, "artifacts": [{"path": "run.json", "produced_by": "测试"}]}'
+    saved = {
+        "bom": text.encode("utf-8-sig"),
+        "utf-16": text.encode("utf-16"),
+        "point": text.replace("1", "1.0"),
+        "quoted": text.replace("1", '"1"'),
+    }
+    for name, data in saved.items():
+        make_run(workspace / name, **{"index.json": data})
+    assert clerk.sync(workspace)["findings"] == []
+    for name in saved:
+        assert sorted(os.listdir(workspace / name)) == ["index.json", "run.json"], name
+        assert rows(workspace / name)["run.json"]["produced_by"] == "测试" and manifest_matches(workspace / name)
+
+
+def test_the_c_locale_changes_nothing(clerk, workspace):
+    run = make_run(workspace / "登录", **{"café": "text", "progress.md": "# 标题\n"})
+    clerk.sync(workspace)
+    before = contents(workspace)
+    clerk.environment.update(LC_ALL="C", RUNCLERK_HOME=str(clerk.home / "fresh"))
+    assert clerk.sync(workspace)["actions"] == [] and contents(workspace) == before
+    assert "标题" in clerk.run("show", run).stdout
+
+
+def test_a_terminal_that_cannot_show_a_title_gets_it_spelled_out(clerk, workspace):
+    run = make_run(workspace / "run", **{"progress.md": "# 标题\n"})
+    clerk.environment["PYTHONIOENCODING"] = "ascii"
+    assert "\\u6807" in clerk.run("show", run).stdout
+
+
+def bind_socket(path):
+    with chdir(path.parent), socket.socket(socket.AF_UNIX) as server:  # A whole path may be too long for one.
+        server.bind(path.name)
+
+
+IMPOSTORS = {
+    "link-to-file": lambda path, outside: path.symlink_to(outside / "file"),
+    "link-to-folder": lambda path, outside: path.symlink_to(outside / "folder"),
+    "link-to-nothing": lambda path, outside: path.symlink_to(outside / "absent"),
+    "link-to-fifo": lambda path, outside: path.symlink_to(outside / "fifo"),
+    "loop": lambda path, outside: path.symlink_to(path.name),
+    "fifo": lambda path, outside: os.mkfifo(path),
+    "socket": lambda path, outside: bind_socket(path),
+}
+MAIN_PLACES = ["run/progress.md", "run/index.json", "run/.state", "completed", ".runclerk"]
+PLACES = [
+    *MAIN_PLACES, "run/index.runclerk.json", "run/run.json", "run/DONE", "run/.state/events.log", "run/out.log",
+    "run/big.log.gz", "run/.git", "other", "tasks", "completed/run", "index.md",
+    ".runclerk/lock", ".runclerk/.gitignore", ".runclerk/staging", ".runclerk/journal",
+    ".runclerk/runs", ".runclerk/workspace.json",
+]  # fmt: skip
+AUDITED = """
+import os, stat, sys
+def audit(name, arguments):
+    if name == "open" and isinstance(path := arguments[0], str) and os.path.isabs(path):
+        special = os.path.exists(path) and stat.S_ISFIFO(os.stat(path).st_mode)
+        if special or "/outside/" in os.path.realpath(path):
+            os.write(2, f"Traceback: opened {path}".encode())
+sys.addaudithook(audit)
+"""
+
+
+@pytest.fixture
+def outside(tmp_path):
+    """What no link may lead runclerk to. Its access times are old, so that the first read renews them."""
+    folder = tmp_path / "a/b/c/outside"  # Deep, since a run given by path is sought in the folders above it.
+    write(folder / "file", f"# Outside text\n{event()}")
+    make_run(folder / "folder/run", "done", **{"progress.md": "# Outside text\n"})
+    os.mkfifo(folder / "fifo")
+    paths = [folder, *folder.rglob("*")]
+    age(folder, 30 * DAY)
+
+    def look():
+        return [(status.st_atime_ns, status.st_ctime_ns) for status in map(os.lstat, paths)]
+
+    before = look()
+    yield folder
+    assert look() == before
+
+
+def plant(tmp_path, outside, pairs):
+    """A workspace for each pair of an impostor and a place."""
+    planted = {}
+    for kind, place in pairs:
+        workspace = tmp_path / "roots" / f"{kind}@{place.replace('/', '+')}"
+        files = {"progress.md": f"prose\n{event()}", "big.log": "line\n" * 500}
+        make_run(workspace / "run", "done", **files)
+        path = workspace / place
+        path.parent.mkdir(exist_ok=True)
+        path.unlink(missing_ok=True)
+        IMPOSTORS[kind](path, outside)
+        age(workspace, 30 * DAY)
+        planted[workspace] = place, path.lstat()
+    return planted
+
+
+def assert_unharmed(planted, findings):
+    harmless = {"run/out.log", "run/.git", "other", "tasks", "index.md", "run/index.runclerk.json"}
+    own = ".runclerk/workspace.json"  # runclerk's own note, which it renames over whatever is there.
+    silent = []
+    for workspace, (place, status) in planted.items():
+        kept = [path for path in (workspace / place, workspace / "completed" / place) if os.path.lexists(path)]
+        assert place == own or any(os.path.samestat(path.lstat(), status) for path in kept), workspace
+        texts = b"".join(contents(workspace).values())
+        assert b"Outside text" not in texts
+        assert event().encode() in texts or place == "run/progress.md", workspace
+        if place not in {*harmless, own} and f"{workspace}/" not in findings:
+            silent.append(workspace.name)
+    assert silent == []
+
+
+def test_sync_opens_no_link_fifo_or_socket_in_any_place(clerk, tmp_path, outside):
+    planted = plant(tmp_path, outside, product(("link-to-file", "link-to-folder", "fifo"), PLACES))
+    clerk.configure([{"path": str(workspace), "layout": "plain"} for workspace in planted])
+    command = patched(AUDITED)
+    report = json.loads(clerk.run("sync", "--now", "--json", code=1, command=command).stdout)
+    assert "internal-error" not in str(report)
+    assert_unharmed(planted, str(report["findings"] + report["errors"]))
+    for arguments in (["verify"], ["runs"], ["doctor"]):
+        clerk.run(*arguments, code=None, command=command)
+    for name in ("link-to-file@run+progress.md", "fifo@run+progress.md", "link-to-file@run+index.json"):
+        run = next((tmp_path / "roots" / name).glob("**/run.json")).parent
+        assert "Outside text" not in clerk.run("show", run, code=None, command=command).stdout
+        assert clerk.run("cat", run, name.partition("+")[2], code=1, command=command).stdout == ""
+
+    # With the impostors gone, whatever they interrupted is finished, and each line is there once.
+    for workspace, (place, _) in planted.items():
+        for path in (workspace / place, workspace / "completed" / place):
+            if os.path.lexists(path) and (path.is_symlink() or not (path.is_file() or path.is_dir())):
+                path.unlink()
+    clerk.sync()
+    for workspace, (place, _) in planted.items():
+        assert b"".join(contents(workspace).values()).count(event().encode()) == (place != "run/progress.md"), workspace
+        assert (workspace / "completed/run").is_dir() or place == "run/run.json", workspace
+
+
+def test_the_daemon_opens_no_link_fifo_or_socket_in_any_place(clerk, tmp_path, outside):
+    planted = plant(tmp_path, outside, product(IMPOSTORS, MAIN_PLACES))
+    clerk.configure([{"path": str(workspace), "layout": "plain"} for workspace in planted], **QUICK)
+    clerk.start(command=patched(AUDITED), settle=False)
+    usable = [workspace for workspace, (place, _) in planted.items() if not place.startswith(".runclerk")]
+    wait_for(lambda: all(any(path.is_file() for path in workspace.glob("index*.md")) for workspace in usable), 90)
+    status = clerk.status()
+    assert clerk.stop() == 0
+    assert "Traceback" not in clerk.output()
+    assert_unharmed(planted, str([entry["finding_details"] for entry in status["workspaces"]]))
+
+
+@pytest.mark.parametrize("place", MAIN_PLACES)
+def test_work_resumes_once_an_impostor_has_gone(clerk, workspace, place):
+    clerk.configure(**QUICK)
+    run = make_run(workspace / "run", "done" if place == "completed" else "running", **{"progress.md": event()})
+    (workspace / place).unlink(missing_ok=True)
+    os.mkfifo(workspace / place)
+    clerk.start(workspace, settle=False)
+    wait_for(lambda: any(code.startswith("not-a-") for code in codes_in_status(clerk)))
+    (workspace / place).unlink()
+    if place == "run/progress.md":
+        write(workspace / place, event())
+    run = workspace / "completed/run" if place == "completed" else run
+    wait_for(lambda: (run / ".state/events.log").read_text() == event() and manifest_matches(run))
+    wait_for(lambda: codes_in_status(clerk) == [])
+
+
+def test_rows_that_point_outside_are_kept_and_never_read(clerk, workspace, outside):
+    run = make_run(workspace / "run", "done")
+    (run / "door").symlink_to(outside)
+    paths = [
+        "../../a/b/c/outside/file",
+        f"{outside}/file",
+        f"{outside}/fifo",
+        "a/../../../a/b/c/outside/file",
+        "",
+        "a\0b",
+        "\ud800",
+    ]
+    foreign = [{"path": path, "note": "mine"} for path in [*paths, 7, None]]
+    behind = {"path": "door/file", "sha": "0" * 64, "size": 1}
+    original = {"path": "../../a/b/c/outside/file", "sha": "0" * 64, "size": 1}
+    packed = {"path": "../../a/b/c/outside/file.gz", "sha": "0" * 64, "original": original}
+    write(run / "index.json", {"schema_version": 1, "artifacts": [*foreign, behind, packed, "text", None]})
+    age(run, 30 * DAY)
+    codes = [finding["code"] for finding in clerk.sync(workspace)["findings"]]
+    assert set(codes) == {"bad-row", "missing"}
+    run = workspace / "completed/run"
+    manifest = (run / "index.json").read_text()
+    assert all(row in json.loads(manifest)["artifacts"] for row in [*foreign, packed, "text", None])
+    before = snapshot(workspace)
+    clerk.sync(workspace)
+    assert snapshot(workspace) == before
+
+    for path in [*paths[:4], "door/file"]:
+        done = clerk.run("cat", run, path, code=None)
+        assert done.returncode in (1, 2) and done.stdout == ""
+    for arguments in (["verify", workspace], ["show", run], ["doctor", workspace, "--fix"], ["run", "reopen", run]):
+        clerk.run(*arguments, code=None)
+    assert sha(f"# Outside text\n{event()}") not in (workspace / "run/index.json").read_text()
+
+
+@pytest.mark.parametrize("value", ["NaN", "1e999", "1.10", "123456789012345678901234567890", '"\\ud800"', "{}"])
+def test_an_odd_value_in_a_row_is_kept_and_does_not_cause_rewrites(clerk, workspace, value):
+    run = make_run(workspace / "run", a="a")
+    write(run / "index.json", f'{{"artifacts": [{{"path": "a", "mine": {value}, "sha": {value}, "size": {value}}}]}}')
+    clerk.sync(workspace)
+    assert repr(rows(run)["a"]["mine"]) == repr(json.loads(value)) and manifest_matches(run)
+    write(run / "a", "a")
+    assert [action for action in clerk.sync(workspace)["actions"] if action["job"] == "manifest"] == []
