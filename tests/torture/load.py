@@ -56,7 +56,7 @@ class Bench:
             return not leftovers(self.workspace) and b"step w=" not in self.narrative.read_bytes()
 
         with suppress(AssertionError):  # The audit says what is wrong.
-            wait_for(lambda: self.clerk.settle() or is_done(), 10 if self._unsafe else 60)
+            wait_for(lambda: self.clerk.settle() or is_done(), 1 if self._unsafe else 60)
         narrative = self.narrative.read_bytes()
         wrong = audit(list(crew.written), narrative.removeprefix(_TITLE), self.log.read_bytes())
         checks = {

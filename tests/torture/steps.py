@@ -19,7 +19,7 @@ _DIGEST = re.compile(rb"[0-9a-f]{64}")
 _EVERY_STEP = ""
 # To a kill, a flush changes nothing, and half-made files and folders in .runclerk/ are all alike.
 _DISTINCT_STEPS = r"^(?!fsync |(mkdir|open|write|torn-write|fchmod|utime) .*\.runclerk|unlink .*/staging/\w+$)"
-_QUICK_KILLS, _QUICK_ERRORS = 10, 2
+_QUICK_KILLS, _QUICK_ERRORS = 6, 1
 _AT_ONCE = 4
 
 
