@@ -240,8 +240,8 @@ class _Pass:
                 known[path], run.digests[path] = entry, entry[1]
             elif path == run.manifest_name:
                 continue
-            elif stamp[0] == 0 and run.mode.patient and abs(self._scanned_at - stamp[2] / 1e9) < _EMPTY_FILE_GRACE:
-                self._put_off(_EMPTY_FILE_GRACE)  # Most likely it was created a moment before its first write.
+            elif stamp[0] == 0 and self._awaits_first_write(stamp):
+                self._put_off(_EMPTY_FILE_GRACE)
             elif path in run.made:
                 known[path], run.digests[path] = (stamp, ""), run.made.pop(path)
             else:
@@ -257,6 +257,11 @@ class _Pass:
             else:
                 self._put_off(_GROWING_RETRY if hasher.is_growing(run.folder, path) else 0.05)
         self._known = known
+
+    def _awaits_first_write(self, stamp: Stamp) -> bool:
+        """Not after a failed write, which leaves a new log empty: coming back for that would undo the back-off."""
+        is_new = abs(self._scanned_at - stamp[2] / 1e9) < _EMPTY_FILE_GRACE
+        return is_new and self._run.mode.patient and not (self._run.trouble or self._previous.failures)
 
     def _put_off(self, seconds: float) -> None:
         self._incomplete = True

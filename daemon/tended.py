@@ -364,6 +364,8 @@ class Tended:
             horizon = time.monotonic() - _RUN_BURST / _RUN_SHARE
             self._debts = {relative: debt for relative, debt in list(self._debts.items()) if debt > horizon}
         self.hasher.forget_old()
+        if self.workspace.sidecar.rescues_changed():
+            self._put(_TEND, Lane.TIMER)
         if len(self.workspace.displaced) and not self._held:
             self._sweep_displaced()
 

@@ -46,6 +46,8 @@ class Sidecar:
         self.top = top
         self._open = ExitStack()
         self._inodes: dict[str, int] = {}
+        self._rescued: list[str] | None = []
+        """The names behind the last findings; None after a rescue."""
 
     @property
     def owned(self) -> bool:
@@ -147,12 +149,18 @@ class Sidecar:
         """Keep a file that collided with another version of itself, for a person to merge."""
         with self.top.child(f"{SIDECAR}/rescued", create=True) as rescued:
             rename_new(folder, name, rescued, f"{unique()}-{label.replace('/', '-')[-60:]}")
+        self._rescued = None
+
+    def rescues_changed(self) -> bool:
+        """Whether a file has been rescued, or a rescued one deleted, since `rescue_findings`."""
+        return self._rescued != [] and self._rescued != self.top.names(f"{SIDECAR}/rescued")
 
     def rescue_findings(self) -> list[Finding]:
         message = "a writer and runclerk changed the same file at once; this is the version that was displaced"
+        names = self._rescued = self.top.names(f"{SIDECAR}/rescued")
         return [
             Finding("rescued", self.top.path_of(f"{SIDECAR}/rescued/{name}"), message, "Merge it, then delete it.")
-            for name in self.top.names(f"{SIDECAR}/rescued")
+            for name in names
         ]
 
 
