@@ -308,9 +308,11 @@ class Tended:
             self._owed.discard(relative)
         if record and (times := [when for when in (record.wake, record.expires) if when is not None]):
             delay = max(min(times) - workspace.clock() + 0.001, self._debts.get(relative, 0) - time.monotonic())
-            self._put(relative, Lane.TIMER, delay)
-            if relative in self._owed and lane is Lane.HEAVY:
+            is_owed = relative in self._owed
+            if is_owed and lane is Lane.HEAVY:
                 self._put(relative, Lane.HEAVY, delay)
+            if not (is_owed and record.failures):  # A pass without compression would succeed, and end the back-off.
+                self._put(relative, Lane.TIMER, delay)
         if workspace.displaced.crowded:
             self._sweep_displaced()
 
