@@ -1,6 +1,7 @@
 """Measures runclerk beside the tools that it replaces. docs/performance.md has the method."""
 
 import argparse
+import compileall
 import shlex
 import signal
 import sys
@@ -17,6 +18,8 @@ import report
 import resting
 from bench import Bench
 from programs import RUNCLERK, Failed
+
+import runclerk
 
 BENCHMARKS = {
     "latency": latency.one_write,
@@ -58,6 +61,8 @@ def parse() -> argparse.Namespace:
 def main() -> int:
     options, began = parse(), time.monotonic()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # So that daemons are stopped and scratch is removed.
+    for folder in runclerk.__path__:  # As installing a wheel does. An editable install may have no bytecode.
+        compileall.compile_dir(folder, quiet=2)
     rows: list[report.Row] = []
     failures: list[str] = []
     with ExitStack() as stack:

@@ -7,27 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from runclerk.cli import options, screens, terminal
-from runclerk.schemas import VERSION
-from runclerk.schemas.errors import NoDaemonError
+from runclerk.cli import options, screens, status_view, terminal
 from runclerk.schemas.text import printable, timestamp
-
-
-def _status() -> dict[str, Any]:
-    from runclerk.daemon import client
-    from runclerk.storage.places import Places
-
-    places = Places.find()
-    if answer := client.status(places):
-        return answer
-    from runclerk.daemon import settings
-
-    roots = [{"path": root.path, "layout": root.layout} for root in settings.load(places).roots]
-    return {"running": False, "pid": None, "version": VERSION, "roots": roots, "workspaces": []}
-
-
-def _screen(answer: dict[str, Any]) -> list[str]:
-    return list(screens.status(answer) if answer["running"] else screens.no_daemon(answer))
 
 
 def status(
@@ -38,31 +19,7 @@ def status(
 
     Example: runclerk status --watch
     """
-    if watch:
-        _watch_status(as_json)
-    answer = _status()
-    terminal.show([json.dumps(answer, indent=2)] if as_json else _screen(answer))
-    raise typer.Exit(0 if answer["running"] else NoDaemonError.exit_code)
-
-
-def _watch_status(as_json: bool) -> None:
-    import shutil
-
-    live = sys.stdout.isatty() and not as_json
-    sys.stdout.write("\x1b[?1049h\x1b[?25l" if live else "")  # The alternate screen, with no cursor.
-    try:
-        while True:
-            answer = _status()
-            if live:
-                lines = _screen(answer)[: shutil.get_terminal_size().lines]
-                print("\x1b[H" + "\n".join(f"\x1b[K{line}" for line in lines) + "\x1b[J", end="", flush=True)
-            else:
-                terminal.show([json.dumps(answer)] if as_json else [*_screen(answer), ""])
-            time.sleep(1)
-    except KeyboardInterrupt:
-        raise typer.Exit from None
-    finally:
-        print("\x1b[?25h\x1b[?1049l" if live else "", end="", flush=True)
+    raise typer.Exit(status_view.follow(as_json) if watch else status_view.show(as_json))
 
 
 def runs(

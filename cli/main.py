@@ -1,52 +1,25 @@
-"""The `runclerk` command. Each command imports what it needs when it runs, which keeps `status` quick."""
+"""The `runclerk` command."""
 
 import gc
 import io
+import os
 import sys
-from typing import Annotated
 
-import typer
-
-from runclerk.cli import by_hand, control, look, service, work
-from runclerk.schemas import VERSION
 from runclerk.schemas.errors import RunclerkError
 from runclerk.schemas.text import printable
 
-app = typer.Typer(
-    help="Keeps coding agents' run directories in order.",
-    epilog="Example: runclerk add ~/code/shop && runclerk service install",
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+_PLAIN_STATUS = (["status"], ["status", "--json"])
+"""Prompts and scripts ask these often, and they need no parser."""
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        print(f"runclerk {VERSION}")
-        raise typer.Exit
+def _dispatch(arguments: list[str]) -> None:
+    if arguments in _PLAIN_STATUS:
+        from runclerk.cli import status_view
 
+        sys.exit(status_view.show(as_json="--json" in arguments))
+    from runclerk.cli.app import app
 
-@app.callback()
-def _options(
-    version: Annotated[
-        bool,
-        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit."),
-    ] = False,
-) -> None:
-    pass
-
-
-for _panel, _commands in (
-    ("Set up", (control.add, control.remove)),
-    ("Look", (look.status, look.runs, look.show, look.cat, look.log)),
-    ("Work", (work.watch, work.sync, control.pause, control.resume, control.reload, control.stop)),
-    ("Check and tidy", (work.verify, work.doctor, by_hand.prune)),
-):
-    for _command in _commands:
-        app.command(rich_help_panel=_panel)(_command)
-app.add_typer(service.app, name="service", rich_help_panel="Set up")
-app.add_typer(by_hand.app, name="run", rich_help_panel="Check and tidy")
+    app(arguments, prog_name="runclerk")
 
 
 def main() -> None:
@@ -56,7 +29,12 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal that cannot show a title gets it spelled out.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="runclerk")
+        _dispatch(sys.argv[1:])
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except BrokenPipeError:  # The reader has seen enough. Python must not try the pipe again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
     except RunclerkError as error:
         print(f"runclerk: {printable(str(error))}", file=sys.stderr)
         sys.exit(error.exit_code)
@@ -64,3 +42,5 @@ def main() -> None:
         where = f"{error.filename}: " if error.filename else ""
         print(f"runclerk: {printable(where + (error.strerror or str(error)))}", file=sys.stderr)
         sys.exit(1)
+    finally:
+        gc.freeze()  # Spares the exit a last collection.

@@ -22,6 +22,8 @@ class _Growth:
     hashed_at: float = 0
     cost: float = 0
     """How long the last attempt to hash it took."""
+    heard_at: float = 0
+    """The last event while it was growing. Between passes, only events show that it still is."""
 
     @property
     def lull(self) -> float:
@@ -29,7 +31,7 @@ class _Growth:
         return max(0.2, 10 * self.cost)
 
     def is_growing(self, now: float) -> bool:
-        return self.streak >= _STREAK and now - self.stamp[2] / 1e9 < self.lull
+        return self.streak >= _STREAK and now - max(self.stamp[2] / 1e9, self.heard_at) < self.lull
 
 
 class LiveHasher(Hasher):
@@ -44,11 +46,16 @@ class LiveHasher(Hasher):
         return len(self._underway)
 
     def is_growing(self, top: Folder, path: str) -> bool:
-        return self.is_growing_at(top.path_of(path))
-
-    def is_growing_at(self, absolute: str) -> bool:
-        growth = self._growth.get(absolute)
+        growth = self._growth.get(top.path_of(path))
         return growth is not None and growth.is_growing(time.time())
+
+    def goes_on_growing(self, absolute: str) -> bool:
+        """Note an event on a file. True if it was growing already, so that the event is no news."""
+        growth, now = self._growth.get(absolute), time.time()
+        if growth is None or not growth.is_growing(now):
+            return False
+        growth.heard_at = now
+        return True
 
     def is_hashing(self, top: Folder, path: str) -> bool:
         return top.path_of(path) in self._underway

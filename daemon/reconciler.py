@@ -95,6 +95,7 @@ class _Pass:
     ) -> None:
         self._workspace, self._layout, self._run, self._previous = workspace, workspace.layout, run, previous
         self._scanned_at, self._watch = scanned_at, watch
+        self._long_ago = int((scanned_at - 5) * 1e9)
         self._cached: dict[str, tuple[Stamp, str]] | None = None
         self._known: dict[str, tuple[Stamp, str]] = {}
         self._incomplete = self._rescanned = False
@@ -133,7 +134,7 @@ class _Pass:
             # Reading a narrative that grows all the time is put off until it would be cleaned.
             if not self._workspace.hasher.is_growing(run.folder, NARRATIVE) or events.is_due(run, ""):
                 events.clean(run, layout)
-        if (run.journalled or run.actions) and not run.mode.dry_run:
+        if (run.journalled or any(action.job != "manifest" for action in run.actions)) and not run.mode.dry_run:
             with self._job("carry over late lines", NARRATIVE):
                 events.carry_over(run)
         if run.state.life != "broken":
@@ -269,7 +270,7 @@ class _Pass:
 
     def _is_unsettled(self, stamp: Stamp) -> bool:
         # A ctime far ahead is another machine's clock, and waiting for it would never end.
-        return self._scanned_at < settles_at(stamp) < self._scanned_at + 5
+        return stamp[2] > self._long_ago and self._scanned_at < settles_at(stamp) < self._scanned_at + 5
 
     def _summary(self) -> Summary:
         run, state, before = self._run, self._run.state, self._previous.summary

@@ -188,7 +188,7 @@ class Tended:
         delay = _PARTIAL_DELAY if partial else 0.0
         urgent = is_folder or not (
             self.workspace.ignore.file(prefix, name)
-            or self.hasher.is_growing_at(f"{self.workspace.top.path_of(run)}/{prefix}{name}")
+            or self.hasher.goes_on_growing(f"{self.workspace.top.path_of(run)}/{prefix}{name}")
         )
         delay = max(delay if urgent else _GROWING_DELAY, self._debts.get(run, 0) - now)
         self._put(run, Lane.EVENT if urgent else Lane.TIMER, delay)

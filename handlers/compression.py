@@ -27,11 +27,12 @@ def _outputs(run: RunVisit, layout: Layout) -> Iterator[str]:
 
 def compress(run: RunVisit, layout: Layout) -> None:
     """Sets `run.compress_at` on every pass, and compresses on a pass that the schedule or `sync` began."""
-    if not run.policy.compress or run.state.life != "finished" or not (paths := sorted(_outputs(run, layout))):
+    if not run.policy.compress or run.state.life != "finished" or not any(_outputs(run, layout)):
         return
     run.compress_at = run.last_change + run.policy.compress_after
     if run.now < run.compress_at:
         return
+    paths = sorted(_outputs(run, layout))
     for path in [path for path in paths if run.folder.stat(f"{path}.gz") and not run.mode.glance]:
         try:
             compressed.refuse_other_gz(run.folder, path, run.checkpoint)

@@ -1,8 +1,10 @@
 """The interface of a layout. A new one overrides `find` and `read`, and whatever else differs from here."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from fnmatch import fnmatchcase
+from fnmatch import fnmatchcase, translate
+from functools import cache
 from typing import Any, NamedTuple
 
 from runclerk.layouts.visit import RunState, RunVisit, Summary, Visit
@@ -245,7 +247,15 @@ class Beside(Layout):
 
 
 def _matches(path: str, patterns: tuple[str, ...]) -> bool:
-    return any(path == pattern or ("*" in pattern and fnmatchcase(path, pattern)) for pattern in patterns)
+    return _any_of(patterns).match(path) is not None
+
+
+@cache
+def _any_of(patterns: tuple[str, ...]) -> re.Pattern[str]:
+    """Only a pattern with a `*` is a glob."""
+    return re.compile(
+        "|".join(translate(each) if "*" in each else rf"{re.escape(each)}\Z" for each in patterns) or "(?!)"
+    )
 
 
 def glob_folders(subfolders: Look, pattern: str) -> list[str]:

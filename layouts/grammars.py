@@ -1,4 +1,4 @@
-"""Tells machine lines from prose. docs/events.md states each grammar in words."""
+"""Tells machine lines from prose. docs/jobs.md states each grammar in words."""
 
 import re
 from collections.abc import Iterator
@@ -7,6 +7,8 @@ from functools import cache
 from runclerk.layouts import markdown
 
 TIMESTAMP = r"\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d(?:\.\d+)?(?:[Zz]|[+-]\d\d:\d\d)"
+_ITEM = r"-(?<![^\n]-) "
+"""`^- `, spelled so that a search can skip from one dash to the next."""
 _REST = r"[^\r\n]*+"
 _END = r"(?:\r?\n|\Z)"
 _WORD_END = r"(?![^\s:,;])"
@@ -30,12 +32,12 @@ _RALPH_EVENTS = (
 )
 _GRAMMARS = {
     "ralph": (
-        rf"- {TIMESTAMP} (?:{_INIT}{_REST}(?:\r?\n- (?:{_INIT_KEYS}):{_REST}(?=\r?\n|\Z))*"
+        rf"{_ITEM}{TIMESTAMP} (?:{_INIT}{_REST}(?:\r?\n- (?:{_INIT_KEYS}):{_REST}(?=\r?\n|\Z))*"
         rf"|(?:{'|'.join(_RALPH_EVENTS)}){_REST})"
     ),
-    "key-value": rf"- {TIMESTAMP} [a-z][a-z0-9_.-]*(?>[ \t]+[A-Za-z_][\w.-]*={_VALUE})++[ \t]*",
+    "key-value": rf"{_ITEM}{TIMESTAMP} [a-z][a-z0-9_.-]*(?>[ \t]+[A-Za-z_][\w.-]*={_VALUE})++[ \t]*",
     "session-log": (
-        rf"(?:\r?\n)?### \d{{4}}-\d\d-\d\d \d\d:\d\d:\d\d[ \t]*\r?\n\*\*Session \d+ (?:started|ended)\*\*{_REST}"
+        rf"^(?:\r?\n)?### \d{{4}}-\d\d-\d\d \d\d:\d\d:\d\d[ \t]*\r?\n\*\*Session \d+ (?:started|ended)\*\*{_REST}"
     ),
 }
 _LINE = re.compile(rb"^(?![>\s])([^\n]*?)(?:\r?\n|\Z)", re.MULTILINE)
@@ -46,7 +48,7 @@ Span = tuple[int, int]
 @cache
 def _compiled(grammars: tuple[str, ...]) -> re.Pattern[bytes]:
     alternatives = "|".join(pattern for name, pattern in _GRAMMARS.items() if name in grammars)
-    return re.compile(f"^(?:{alternatives or '(?!)'}){_END}".encode(), re.MULTILINE)
+    return re.compile(f"(?:{alternatives or '(?!)'}){_END}".encode(), re.MULTILINE)
 
 
 def _by_user(body: bytes, patterns: tuple[str, ...]) -> Iterator[Span]:

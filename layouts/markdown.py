@@ -8,7 +8,8 @@ from itertools import islice
 from typing import NamedTuple
 
 _FENCE = re.compile(rb"^( *+)((?:(?:[-*+]|\d{1,9}[.)]) ++)*+)(`{3,}+|~{3,}+)([^\n]*)\n?", re.MULTILINE)
-_HEADING = re.compile(rb"^(#{1,6})[ \t]+([^\r\n]*)", re.MULTILINE)
+# `#(?<![^\n]#)` means `^#`, and is far quicker: a search skips ahead only to a first character that it knows.
+_HEADING = re.compile(rb"(#(?<![^\n]#)#{0,5})[ \t]+([^\r\n]*)")
 HEADING_LIMIT = 100_000
 
 

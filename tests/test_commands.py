@@ -11,7 +11,7 @@ import typer
 from support import COMMAND, DAY, QUICK, age, event, make_run, wait_for, write
 
 from runclerk.cli import terminal
-from runclerk.cli.main import app
+from runclerk.cli.app import app
 from runclerk.storage import activity
 
 

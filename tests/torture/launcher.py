@@ -169,7 +169,7 @@ def warm_up():
     """Import everything once, so that each `fork` starts in milliseconds."""
     import typer.main
 
-    from runclerk.cli.main import app
+    from runclerk.cli.app import app
     from runclerk.layouts.grammars import machine_spans
     from runclerk.schemas.policy import Policy
     from runclerk.schemas.settings import SettingsFile

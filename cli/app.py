@@ -1,0 +1,44 @@
+"""The table of commands. Each imports what it needs when it runs, which keeps start-up short."""
+
+from typing import Annotated
+
+import typer
+
+from runclerk.cli import by_hand, control, look, service, work
+from runclerk.schemas import VERSION
+
+app = typer.Typer(
+    help="Keeps coding agents' run directories in order.",
+    epilog="Example: runclerk add ~/code/shop && runclerk service install",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"runclerk {VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit."),
+    ] = False,
+) -> None:
+    pass
+
+
+for _panel, _commands in (
+    ("Set up", (control.add, control.remove)),
+    ("Look", (look.status, look.runs, look.show, look.cat, look.log)),
+    ("Work", (work.watch, work.sync, control.pause, control.resume, control.reload, control.stop)),
+    ("Check and tidy", (work.verify, work.doctor, by_hand.prune)),
+):
+    for _command in _commands:
+        app.command(rich_help_panel=_panel)(_command)
+app.add_typer(service.app, name="service", rich_help_panel="Set up")
+app.add_typer(by_hand.app, name="run", rich_help_panel="Check and tidy")
