@@ -9,6 +9,7 @@ from random import Random
 
 import trees
 from clerk import Clerk
+from programs import warm
 from trees import Tree
 
 _GENERATION = 1
@@ -60,6 +61,7 @@ class Bench:
 
     def first_sync(self, tree: Tree) -> float:
         self.reset(tree)
+        warm(tree.path)
         clerk = self.clerk()
         took = clerk.timed("sync", tree.path)
         self._synced[tree.path] = clerk

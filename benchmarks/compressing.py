@@ -13,7 +13,7 @@ import logs
 import trees
 from bench import Bench
 from clerk import digests_in
-from programs import Failed, check, require, timed
+from programs import Failed, check, require, timed, warm
 from report import Row, seconds, size
 
 _RUNS = 10
@@ -46,6 +46,7 @@ def _compress_copies(bench: Bench, originals: list[Path]) -> tuple[float, int]:
     clerk.timed("sync", workspace, "--now")
     settings.unlink()
     check(all(copy.exists() for copy in copies.values()), "logs were compressed in spite of `compress = false`")
+    warm(workspace)
     took = clerk.timed("sync", workspace, "--now")
     packed = sum(_check_packed(original, copy) for original, copy in copies.items())
     shutil.rmtree(workspace)
@@ -57,11 +58,12 @@ def compress(bench: Bench) -> Iterator[Row]:
     total = bench.scaled(10**9, 10**6)
     folder = bench.generated("logs", lambda path, random: logs.make_logs(path, random, total, bench.folder()))
     originals, output = sorted(folder.glob("*.log")), bench.folder() / "peer.gz"
-    timed(["cat", *originals])
     ours, our_sizes, by_gzip, gzip_sizes, by_pigz = [], [], [], [], []
     for _ in bench.rounds:
+        warm(folder)
         by_gzip.append(timed(["gzip", "-6", "-c", *originals], output))
         gzip_sizes.append(output.stat().st_size)
+        warm(folder)
         by_pigz.append(timed(["pigz", "-6", "-c", *originals], output))
         took, packed = _compress_copies(bench, originals)
         ours.append(took)

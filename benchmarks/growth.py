@@ -40,7 +40,7 @@ def tenfold_passes(bench: Bench) -> Iterator[Row]:
     outputs = [bench.folder() / "digests" for _ in both]
     for tree, output in zip(both, outputs, strict=True):
         bench.reset(tree)
-        hash_with_peer(tree, SHA256SUM, output)  # This also warms the page cache.
+        hash_with_peer(tree, SHA256SUM, output)
     small, large = zip(*([bench.first_sync(tree) for tree in both] for _ in bench.rounds), strict=True)
     for tree, output in zip(both, outputs, strict=True):
         check_manifests(tree.runs, read_digests(output))

@@ -9,7 +9,7 @@ import trees
 from bench import Bench
 from clerk import MANIFEST, check_manifests
 from notify import recording_opens
-from programs import check, require, timed
+from programs import check, require, timed, warm
 from report import Row, seconds, size
 from trees import Tree
 
@@ -18,6 +18,7 @@ SHA256SUM, OPENSSL = "sha256sum", "openssl dgst -sha256 -r"
 
 def hash_with_peer(tree: Tree, program: str, output: Path) -> float:
     """The tree has to be reset first, or the peer hashes the manifests too."""
+    warm(tree.path)
     return timed(["sh", "-c", f'find "$0" -type f -print0 | xargs -0 {program}', tree.path], output)
 
 
@@ -29,7 +30,7 @@ def first_sync(bench: Bench) -> Iterator[Row]:
     require("find", "xargs", "sha256sum", "openssl")
     tree, output = bench.tree(), bench.folder() / "digests"
     bench.reset(tree)
-    hash_with_peer(tree, OPENSSL, output)  # This also warms the page cache.
+    hash_with_peer(tree, OPENSSL, output)
     expected = read_digests(output)
     ours, coreutils, openssl = [], [], []
     for _ in bench.rounds:
@@ -71,9 +72,9 @@ def large_files(bench: Bench) -> Iterator[Row]:
     tree, output = Tree(bench.generated("large-files", make)), bench.folder() / "digests"
     bench.reset(tree)
     files = sorted(tree.runs[0].iterdir())
-    timed(["cat", *files])
     ours, theirs = [], []
     for _ in bench.rounds:
+        warm(tree.path)
         theirs.append(timed([*OPENSSL.split(), *files], output))
         ours.append(bench.first_sync(tree))
         check_manifests(tree.runs, read_digests(output))

@@ -1,6 +1,7 @@
 """Runs, times and observes other processes."""
 
 import os
+import resource
 import shutil
 import subprocess
 import sys
@@ -41,6 +42,20 @@ def timed(command: Command, output: Path | None = None, environment: Mapping[str
     complaint = done.stderr.decode(errors="replace")[-2000:]
     check(done.returncode == 0, f"{Path(command[0]).name} exited with {done.returncode}: {complaint}")
     return took
+
+
+def _read_from_disk() -> int:
+    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_inblock * 512
+
+
+def warm(folder: Path) -> None:
+    """Read every file until the page cache holds them. Some machines evict idle pages within a minute."""
+    for _ in range(4):
+        before = _read_from_disk()
+        timed(["sh", "-c", 'find "$0" -type f -print0 | xargs -0 -P 4 cat', folder])
+        if _read_from_disk() - before < 10**6:
+            return
+    print(f"  (the page cache does not keep all of {folder.name}, so the next time includes disk reads)", flush=True)
 
 
 def wait_until(condition: Callable[[], object], what: str, timeout: float = 900, every: float = 0.1) -> None:
