@@ -46,6 +46,9 @@ def clean(run: RunVisit, layout: Layout) -> None:
         return
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         run.report("bad-encoding", NARRATIVE, "it is in UTF-16, so its machine lines stay", "Save it as UTF-8.")
+    elif b"\r" in data and b"\n" not in data and _spans(run, data.replace(b"\r", b"\n")):
+        message = "its lines end in CR alone, so its machine lines stay"
+        run.report("bad-encoding", NARRATIVE, message, "Save it with LF or CRLF line ends.")
     elif not spans and layout.polish(run, data) == data:
         run.dirty_since = None
         stale_copies.note_clean_version(run)
@@ -78,12 +81,14 @@ def carry_over(run: RunVisit) -> None:
 
 
 def _move_lines(run: RunVisit, layout: Layout, log: EventLog, data: bytes, spans: list[grammars.Span]) -> None:
+    if spans:
+        appends.require_place(run.folder, log.path)
     if run.site.sequences() and (whole := rewrite.read_whole(run.site, NARRATIVE)) != data:
         data, spans = whole, _spans(run, whole)
     returned, memo = stale_copies.sort_out(run, log, data, spans)
     records = [data[start:end] for index, (start, end) in enumerate(spans) if index not in returned]
     rows = b"".join(log.encode(stale_copies.lines_of(b"".join(records))))
-    changes = {"moved": memo, "moved_in": run.site.inode}
+    changes = {"moved": memo, "moved_in": run.site.identity}
     if log.ordered and rows:  # Even if the log is empty now: its tool may write a newer row first.
         run.remember(unordered_from=run.site.memo.get("unordered_from", appends.end_of(run.folder, log.path)))
     cleaned = layout.polish(run, grammars.without(data, spans))

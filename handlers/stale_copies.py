@@ -13,6 +13,8 @@ from collections import Counter
 from runclerk.layouts.base import EventLog
 from runclerk.layouts.grammars import Span
 from runclerk.layouts.visit import NARRATIVE, RunVisit
+from runclerk.schemas.errors import Busy
+from runclerk.storage.identity import Identity, identity_of
 from runclerk.storage.sidecar import fingerprint
 
 _REMEMBERED = 1000
@@ -39,17 +41,25 @@ def _marks(data: bytes, spans: list[Span]) -> list[Marks]:
     return marks
 
 
+def _identity(run: RunVisit) -> Identity:
+    try:
+        with run.folder.open_file(NARRATIVE) as descriptor:
+            return identity_of(descriptor)
+    except FileNotFoundError:
+        raise Busy(f"{NARRATIVE} is being replaced") from None
+
+
 def sort_out(run: RunVisit, log: EventLog, data: bytes, spans: list[Span]) -> tuple[set[int], list[Marks]]:
     """The positions in `spans` of records that have returned, and what to remember for next time."""
     # In a copy of the folder every file has a new inode, which would make any append look like a save.
-    moved = run.site.memo.get("moved", ()) if run.site.memo.get("moved_in") == run.site.inode else ()
+    moved = run.site.memo.get("moved", ()) if run.site.memo.get("moved_in") == run.site.identity else ()
     remembered: list[Marks] = [(prefix, neighbours) for prefix, neighbours in moved]
     last = run.site.memo.get("written", {}).get(NARRATIVE)
     returned: set[int] = set()
     if remembered and last and not run.twins:
         on_disk = run.text()  # `data` may have late bytes in its middle, which are no edit.
         extends = fingerprint(memoryview(on_disk)[: last["size"]]) == last["sha"]
-        if not extends or last["inode"] != run.listing.files.get(NARRATIVE, (0, 0, 0, 0))[3]:
+        if not extends or last["identity"] != _identity(run):
             returned = _repeats(data, spans, remembered, by_neighbour=not extends)
     if returned:
         returned = _logged(run, log, data, spans, returned)
@@ -95,9 +105,10 @@ def note_clean_version(run: RunVisit) -> None:
     last, stamp, data = written.get(NARRATIVE), run.listing.files.get(NARRATIVE), run.text()
     if not last or not stamp or run.twins:
         return
-    if last["inode"] == stamp[3] and fingerprint(data[: last["size"]]) == last["sha"]:
+    identity = _identity(run)
+    if last["identity"] == identity and fingerprint(data[: last["size"]]) == last["sha"]:
         return
     # An editor that saves in place passes through shorter states, which must not become the base.
     if run.has_waited(run.mtime_of(NARRATIVE) or 0, min(run.policy.progress_quiet, 1)):
-        version = {"sha": fingerprint(data), "size": len(data), "inode": stamp[3], "foreign": True}
+        version = {"sha": fingerprint(data), "size": len(data), "identity": identity, "foreign": True}
         run.remember(written={**written, NARRATIVE: version})

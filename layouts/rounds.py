@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from runclerk.layouts import markdown
+from runclerk.schemas.text import printable
 
 _HEADING = re.compile(
     r"(轮次|Round)\s*(\d{1,9})\b\s*(?:·\s*(\d{4}[-/.]\d\d?[-/.]\d\d?)\s*)?(?:·\s*)?(.*)", re.IGNORECASE
@@ -124,7 +125,7 @@ def opening(narrative: bytes, topic: str, when: float, language: str) -> tuple[i
         _WORDS["round"][_language(narrative, language)],
         time.strftime("%Y-%m-%d", time.localtime(when)),
     )
-    return number, _addition(narrative, ["", f"## {word} {number} · {date} · {' '.join(topic.split())}"])
+    return number, _addition(narrative, ["", f"## {word} {number} · {date} · {printable(' '.join(topic.split()))}"])
 
 
 def entries(narrative: bytes, notes: Sequence[tuple[str, str]], language: str) -> bytes:

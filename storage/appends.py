@@ -1,10 +1,11 @@
 """Appends to files that others may append to as well."""
 
 import os
+import stat
 from collections import Counter
 from contextlib import suppress
 
-from runclerk.storage.folder import Folder, write_all
+from runclerk.storage.folder import Folder, write_all, wrong_kind
 
 _APPEND = os.O_RDWR | os.O_APPEND | os.O_CREAT
 
@@ -12,6 +13,16 @@ _APPEND = os.O_RDWR | os.O_APPEND | os.O_CREAT
 def end_of(folder: Folder, path: str) -> int:
     status = folder.stat(path)
     return status.st_size if status else 0
+
+
+def require_place(folder: Folder, path: str) -> None:
+    """Raise, before anything is written, if something of the wrong kind stands in the file's way."""
+    parts = path.split("/")
+    for length in range(1, len(parts) + 1):
+        way, is_last = "/".join(parts[:length]), length == len(parts)
+        status = folder.stat(way)
+        if status and not (stat.S_ISREG if is_last else stat.S_ISDIR)(status.st_mode):
+            raise wrong_kind(folder.path_of(way), "file" if is_last else "folder")
 
 
 def append_lines(folder: Folder, path: str, lines: bytes) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from runclerk.storage import appends
+from runclerk.storage.identity import Identity
 from runclerk.storage.sidecar import fingerprint
 from runclerk.storage.site import Site
 
@@ -28,9 +29,9 @@ class Change:
     def fits(self, content: bytes) -> bool:
         return content == self.old if self.whole else content.startswith(self.old)
 
-    def effects(self, site: Site, inode: int) -> dict[str, Any]:
+    def effects(self, site: Site, identity: Identity) -> dict[str, Any]:
         """What the journal must know to carry out the rest of this change."""
-        version = {"sha": fingerprint(self.new), "size": len(self.new), "inode": inode}
+        version = {"sha": fingerprint(self.new), "size": len(self.new), "identity": identity}
         return {
             "log_path": self.log_path,
             "log_offset": appends.end_of(site.folder, self.log_path) if self.log else 0,

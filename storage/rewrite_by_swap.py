@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from runclerk.schemas.errors import Busy, Problem
 from runclerk.storage.change import Change, apply_effects, nothing_logged
 from runclerk.storage.folder import NARRATIVE_LIMIT, Content
+from runclerk.storage.identity import identity_of
 from runclerk.storage.leases import open_for_writing
 from runclerk.storage.renames import exchange
 from runclerk.storage.sidecar import fingerprint
@@ -110,7 +111,8 @@ def _swap(site: Site, change: Change, source: Merged) -> None:
     sequence = site.next_sequence()
     name = site.journal_name(sequence, "kept")
     site.sidecar.put(journal, name, target, like=status, mtime_ns=max(source.mtime_ns, change.mtime_ns))
-    staged = os.stat(name, dir_fd=journal.descriptor)
+    with journal.open_file(name) as descriptor:
+        staged, identity = os.fstat(descriptor), identity_of(descriptor)
     if staged.st_uid != status.st_uid:
         journal.remove(name)
         message = "it belongs to another user, and a rewrite would change its owner"
@@ -123,7 +125,7 @@ def _swap(site: Site, change: Change, source: Merged) -> None:
         "kept": [*source.still_open, displaced],
         "inode": staged.st_ino,
         "at": None,  # Set once the swap is done.
-        **change.effects(site, staged.st_ino),
+        **change.effects(site, identity),
     }
     entry = site.record(KIND, facts, change.log, sequence=sequence)
     try:

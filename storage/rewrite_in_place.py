@@ -12,6 +12,7 @@ from typing import Any
 from runclerk.schemas.errors import Busy, Problem
 from runclerk.storage.change import Change, apply_effects, nothing_logged
 from runclerk.storage.folder import read_all, set_mtime, write_all
+from runclerk.storage.identity import identity_of
 from runclerk.storage.leases import sole_access
 from runclerk.storage.listing import SIDECAR
 from runclerk.storage.site import Entry, Site
@@ -32,7 +33,7 @@ def rewrite(site: Site, change: Change) -> bool:
         if not change.fits(current) or status.st_nlink != 1:
             raise Busy(f"{change.path} is being edited")
         mtime = max(status.st_mtime_ns, change.mtime_ns)
-        facts = {"path": change.path, "mtime": mtime, **change.effects(site, status.st_ino)}
+        facts = {"path": change.path, "mtime": mtime, **change.effects(site, identity_of(file))}
         _transact(site, file, current, change.new + current[len(change.old) :], facts, change.log)
         return True
 

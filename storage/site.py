@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from runclerk.schemas.errors import Problem
 from runclerk.storage.folder import Folder
+from runclerk.storage.identity import Identity, identity_of
 from runclerk.storage.renames import rename
 from runclerk.storage.sidecar import Sidecar, unique
 
@@ -36,6 +37,11 @@ class Site:
         self.key = key
         self.lease = lease
         self.inode = os.fstat(folder.descriptor).st_ino
+
+    @property
+    def identity(self) -> Identity:
+        """Stays through a rename, and differs in a copy or a new folder of the same name."""
+        return identity_of(self.folder.descriptor)
 
     @cached_property
     def memo(self) -> dict[str, Any]:

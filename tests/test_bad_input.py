@@ -185,6 +185,31 @@ def test_a_manifest_is_read_however_it_was_saved(clerk, workspace):
         assert rows(workspace / name)["run.json"]["produced_by"] == "测试" and manifest_matches(workspace / name)
 
 
+def test_lines_that_end_in_cr_alone_stay_with_a_finding(clerk, workspace):
+    text = "- 2026-01-01T00:00:00Z gate deliver=PASS\rprose that is no part of it\r"
+    make_run(workspace / "run", "done", **{"progress.md": text})
+    [finding] = clerk.sync(workspace)["findings"]
+    assert finding["code"] == "bad-encoding" and "CR alone" in finding["message"]
+    assert (workspace / "completed/run/progress.md").read_bytes() == text.encode()
+
+
+@pytest.mark.parametrize(("obstacle", "code"), [(".state", "not-a-folder"), (".state/events.log/x", "not-a-file")])
+def test_no_rewrite_begins_while_the_event_log_cannot_be_written(clerk, workspace, obstacle, code):
+    make_run(workspace / "run", **{"progress.md": event(), obstacle: "in the way"})
+    planned = clerk.sync(workspace, "--dry-run")
+    assert [finding["code"] for finding in planned["findings"]] == [code]
+    assert clerk.sync(workspace)["findings"] == planned["findings"]
+    before = snapshot(workspace), (workspace / "run/progress.md").stat().st_ctime_ns
+    assert clerk.sync(workspace)["actions"] == []
+    assert (snapshot(workspace), (workspace / "run/progress.md").stat().st_ctime_ns) == before
+
+
+def test_a_note_spells_out_what_a_title_cannot_show(clerk, workspace):
+    write(workspace / "run/run.json", rb'{"status": "running", "title": "cut \ud83d \u001b[2J"}')
+    clerk.run("run", "note", workspace / "run", "hello")
+    assert (workspace / "run/progress.md").read_text().endswith("cut \\ud83d \\x1b[2J\n- hello\n")
+
+
 def test_the_c_locale_changes_nothing(clerk, workspace):
     run = make_run(workspace / "登录", **{"café": "text", "progress.md": "# 标题\n"})
     clerk.sync(workspace)

@@ -72,6 +72,19 @@ def test_switching_between_tidy_commits_changes_no_tracked_file(clerk, repositor
     assert_seen(workspace / "run0", "out/main/later")
 
 
+@pytest.mark.parametrize("lease", [True, False], ids=["lease", "no-lease"])
+def test_lines_that_git_brings_back_are_not_logged_again(clerk, repository, workspace, lease):
+    """git deletes the file and makes another, which often gets the same inode number."""
+    clerk.configure(lease=lease)
+    run = make_run(workspace / "run", **{"progress.md": f"# Title\n{event(1)}{event(2)}"})
+    commit(repository)
+    for undo in (("reset", "--hard"), ("checkout", "--", "."), ("stash",), ("status",)):
+        clerk.sync(workspace)
+        assert (run / "progress.md").read_text() == "# Title\n"
+        assert (run / ".state/events.log").read_text() == event(1) + event(2)
+        git(repository, *undo)
+
+
 def test_stash_and_pop_keep_an_agents_work(clerk, repository, workspace):
     clerk.configure(**QUICK, overview=False)
     run = make_run(workspace / "run", **{"progress.md": f"# Title\n{event(1)}", "notes": "first"})

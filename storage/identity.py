@@ -1,0 +1,33 @@
+"""Tells a file from one that took its place. The inode number alone cannot: ext4 and XFS reuse it at once."""
+
+import os
+import struct
+from collections.abc import Callable
+from functools import cache
+
+_AT_EMPTY_PATH, _STATX_BTIME = 0x1000, 0x800
+_STATX_SIZE, _BTIME_OFFSET = 256, 80
+
+Identity = list[int]
+"""The inode number and the time of birth. A list, so that it compares equal after a trip through JSON."""
+
+
+@cache
+def _birth_reader() -> Callable[[int], int]:
+    import ctypes
+
+    statx = getattr(ctypes.CDLL(None), "statx", None)
+
+    def birth(descriptor: int) -> int:
+        """0 where it is not known, as on macOS, whose file system does not reuse the numbers."""
+        result = ctypes.create_string_buffer(_STATX_SIZE)
+        if statx is None or statx(descriptor, b"", _AT_EMPTY_PATH, _STATX_BTIME, result):
+            return 0
+        seconds, nanoseconds = struct.unpack_from("qI", result, _BTIME_OFFSET)
+        return int(seconds * 10**9 + nanoseconds) if struct.unpack_from("I", result)[0] & _STATX_BTIME else 0
+
+    return birth
+
+
+def identity_of(descriptor: int) -> Identity:
+    return [os.fstat(descriptor).st_ino, _birth_reader()(descriptor)]
