@@ -97,6 +97,9 @@ def archive(session: Session, workspace: Workspace, relative: str, *, commit: bo
 
     path, waiting = _change(session, workspace, relative, "closed it", edit, _NOW)
     bundle = workspace.top.path_of(bundles[0])
+    for finding in workspace.findings():
+        if finding.path == bundle:
+            raise Problem(*finding)
     if not workspace.top.has_file(bundles[0]):
         raise RunclerkError(f"the run is closed, but {bundle} is not written yet; `runclerk doctor` says why")
     message = f"chore(runs): archive {relative.rpartition('/')[2]}"

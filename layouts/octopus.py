@@ -8,7 +8,7 @@ from typing import Any
 from runclerk.layouts import grammars, markdown
 from runclerk.layouts.base import Layout, Outline, Prunable, set_fields
 from runclerk.layouts.visit import NARRATIVE, RunState, RunVisit, Summary, Visit, words
-from runclerk.schemas.errors import Busy, Problem
+from runclerk.schemas.errors import Busy, Finding, Problem
 from runclerk.schemas.text import timestamp
 from runclerk.storage import documents, replace
 from runclerk.storage.digests import Hasher
@@ -68,6 +68,23 @@ def _contents(rows: Any) -> dict[str, str]:
     """Digests by path, with a compressed file standing for its original."""
     files = (row.get("original") or row for row in rows if isinstance(row, dict))
     return {str(file.get("path")): file["sha"] for file in files if isinstance(file, dict) and file.get("sha")}
+
+
+def _is_of_another_run(bundle: bytes, meta: dict[str, Any]) -> bool:
+    try:
+        theirs = documents.parse(_META, bundle)["meta"]["created_at"]
+    except (ValueError, LookupError, TypeError):
+        return False
+    return bool(theirs and meta.get("created_at")) and theirs != meta["created_at"]
+
+
+def _report_taken(run: RunVisit, path: str) -> bool:
+    message = f"it is the bundle of another run with the same slug, so {run.relative} has none"
+    fix = "Rename that bundle; the run then gets its own."
+    run.findings.append(Finding("bundle-exists", run.top.path_of(path), message, fix))
+    run.hold(f"{path} is another run's bundle")
+    run.trouble = "error"  # The cure lies outside the run, so only a retry sees it.
+    return False
 
 
 class Octopus(Layout):
@@ -192,10 +209,13 @@ class Octopus(Layout):
         seen, meta = run.top.read(path, NARRATIVE_LIMIT), run.load_table(_META)
         if str(meta.get("state")).strip().lower() != "archived":
             raise Busy(f"{_META} has just changed")
+        this_run, written_for = [meta.get("created_at"), run.site.identity], None
         if seen:
+            if _is_of_another_run(seen.data, meta):
+                return _report_taken(run, path)
             # Only runclerk's own bundle of this very run is renewed, and only before the run moves.
-            ours = [fingerprint(seen.data), meta.get("created_at")] in run.site.memo.get("bundles", ())
-            if not ours or self.in_completed(run.relative) or run.mode.glance:
+            written_for = run.site.memo.get("bundles", {}).get(fingerprint(seen.data))
+            if written_for is None or self.in_completed(run.relative) or run.mode.glance:
                 return True
         # The tool's own close sets the state first and writes its bundle after, so it gets its turn.
         # Machine lines that moved later would change digests that the bundle holds.
@@ -215,11 +235,13 @@ class Octopus(Layout):
         bundle["review_history"] = history
         if seen and _contents(documents.parse(path, seen.data)["index"]["artifacts"]) == _contents(index["artifacts"]):
             return True
+        if seen and written_for != this_run:  # It may be all that is left of a pruned run.
+            return _report_taken(run, path)
         data = documents.pretty(bundle)
 
         def write() -> None:
             versions = [data, *([seen.data] if seen else [])]
-            run.site.remember(bundles=[[fingerprint(version), meta.get("created_at")] for version in versions])
+            run.site.remember(bundles={fingerprint(version): this_run for version in versions})
             replace.replace(Site(run.site.sidecar, run.top, ".", WORKSPACE_KEY, lease=run.site.lease), path, seen, data)
 
         run.require_git_idle()

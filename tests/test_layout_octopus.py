@@ -1,6 +1,7 @@
 """Octopus runs: strict rows, the bundle at close, and the checks on what agents write."""
 
 import jsonschema
+import pytest
 from layout_support import (
     OUTPUT,
     appending,
@@ -97,6 +98,24 @@ def test_another_tools_bundle_is_never_replaced(clerk, workspace):
     clerk.sync(workspace)
     assert theirs.read_bytes() == before and names(workspace / "completed") == ["a"]
     assert clerk.json("prune", workspace) == []
+
+
+@pytest.mark.parametrize("created", ["2026-01-01T00:00:00Z", "2026-02-02T00:00:00Z"], ids=["same-time", "later"])
+def test_a_new_run_does_not_take_the_bundle_of_a_pruned_one(clerk, workspace, created):
+    octopus_run(workspace / "a", "archived", **{"working-notes.md": f"{NOTE}the only copy\n"})
+    clerk.sync(workspace)
+    clerk.run("prune", workspace, "--yes")
+    first = (workspace / "archive/a.json").read_bytes()
+    run = octopus_run(workspace / "a", **FILES)
+    write(run / "meta.json", load(run / "meta.json") | {"created_at": created})
+
+    assert "Rename that bundle" in clerk.run("run", "archive", run, code=1).stderr
+    assert found(clerk.sync(workspace)["findings"], workspace) == [("bundle-exists", "archive/a.json")]
+    assert (workspace / "archive/a.json").read_bytes() == first and run.exists()
+    assert_still(clerk, workspace)
+    (workspace / "archive/a.json").rename(workspace / "archive/a-first.json")
+    assert clerk.sync(workspace)["findings"] == []
+    assert_bundled(workspace, "a")
 
 
 def test_a_run_moves_only_with_a_bundle_that_is_up_to_date(clerk, workspace):
