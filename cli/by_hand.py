@@ -63,7 +63,10 @@ def note(
     rollback: Annotated[str | None, _text("--rollback", "What was undone, and why.")] = None,
     result: Annotated[str | None, _text("--result", "How this round ended.")] = None,
     new_round: Annotated[
-        str | None, typer.Option("--round", "--new-round", metavar="TOPIC", help="Open a new round first.")
+        str | None,
+        typer.Option(
+            "--round", "--new-round", metavar="TOPIC", help="Open a new round first, unless the last is empty."
+        ),
     ] = None,
 ) -> None:
     """Append to the current round of a run's progress.md.

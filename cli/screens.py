@@ -58,7 +58,7 @@ def status(status: dict[str, Any]) -> Iterator[str]:
     else:
         yield "No workspaces yet." + ("" if status["roots"] else " Add a root with `runclerk add ROOT`.")
     if status["poll"]:
-        yield "Polling because of --poll. Watching needs only fs.inotify.max_user_watches."
+        yield "Polling because of --poll. To watch instead, leave it out; the limit is fs.inotify.max_user_watches."
     if status["recent"]:
         yield from _heading("Recent")
         for action in reversed(status["recent"][-_MOST_RECENT:]):

@@ -86,32 +86,37 @@ def roll_stream_log(visit: Visit) -> None:
     """Rename the log once a day, compress it when its last writer has gone, and delete week-old ones."""
     today = date.fromtimestamp(visit.now)
     visit.wake_at(datetime.combine(today + timedelta(days=1), datetime.min.time()).timestamp())
+    rolled = None
     with visit.guard("roll it", STREAM):
-        _set_aside(visit, today)
-    for name in visit.top.names():
+        rolled = _set_aside(visit, today)
+    # A dry run has renamed and compressed nothing, and must still list what would follow.
+    for name in sorted({*visit.top.names(), rolled or STREAM}):
         match = _ROLLED.fullmatch(name)
-        if match is None or not visit.top.has_file(name):
+        if match is None or not (name == rolled or visit.top.has_file(name)):
             continue
-        if not match[2]:
+        is_packed = bool(match[2])
+        if not is_packed:
             with visit.guard("compress it", name):
                 _compress(visit, name)
-        elif match[1] < (today - timedelta(days=_DAYS_KEPT)).isoformat():
+                name, is_packed = f"{name}.gz", visit.mode.dry_run
+        if is_packed and match[1] < (today - timedelta(days=_DAYS_KEPT)).isoformat():
             visit.require_git_idle()
             reason = f"roll_stream_log keeps {_DAYS_KEPT} days"
             visit.perform("prune", f"deleted {name}", reason, partial(visit.top.remove, name), name)
 
 
-def _set_aside(visit: Visit, today: date) -> None:
+def _set_aside(visit: Visit, today: date) -> str | None:
+    """The log's new name, if it was due."""
     status = visit.top.stat(STREAM) if visit.top.has_file(STREAM) else None
     if status is None or not status.st_size:
         visit.remember(stream_began=None)
-        return
+        return None
     # The name bears the day of the last line, so nothing younger than a week is ever deleted.
     last_day = date.fromtimestamp(changed_at(status)).isoformat()
     began = min(visit.site.memo.get("stream_began", last_day), last_day)
     visit.remember(stream_began=began)  # If the roll has to wait, a new line will hide how old the log is.
     if began >= today.isoformat():
-        return
+        return None
     if open_for_writing(visit.top, [STREAM], lease=visit.site.lease):
         raise Busy(f"a writer holds {STREAM} open")
     visit.require_git_idle()
@@ -128,15 +133,17 @@ def _set_aside(visit: Visit, today: date) -> None:
         moves.leave_empty_file(visit.top, STREAM, status)
 
     visit.perform("roll", f"rolled {STREAM} to {name}", "a new day began", write, STREAM)
+    return name
 
 
 def _compress(visit: Visit, name: str) -> None:
-    status = visit.top.stat(name)
-    if status is None or open_for_writing(visit.top, [name], lease=visit.site.lease):
+    if open_for_writing(visit.top, [name], lease=visit.site.lease):
         raise Busy(f"a writer holds {name} open")
     visit.require_git_idle()
 
     def write() -> None:
+        if (status := visit.top.stat(name)) is None:
+            raise Busy(f"{name} has just gone")
         packed = compressed.pack(visit.site, name, stamp_of(status), None, visit.checkpoint)
         try:
             compressed.install(visit.site, packed)

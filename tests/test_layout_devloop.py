@@ -124,6 +124,15 @@ def test_stream_log_rolls_on_request_and_keeps_a_week(clerk, root):
     assert_still(clerk, root)
 
 
+def test_a_dry_run_lists_the_deletion_that_follows_a_roll(clerk, root):
+    clerk.configure(roll_stream_log=True)
+    project = put(devloop_project(root), {"stream.log": "long ago\n"})
+    last_written(project / "stream.log", 8)
+    planned = [action["detail"] for action in clerk.sync(root, "--dry-run")["actions"]]
+    assert f"deleted stream.log.{days_ago(8)}.gz" in planned and streamed(project) == "long ago\n"
+    assert sorted(planned) == sorted(action["detail"] for action in clerk.sync(root)["actions"])
+
+
 @linux_only
 def test_life_cycle_with_a_writer_and_a_kill(clerk, root):
     project = put(devloop_project(root), {"stream.log": "yesterday\n"})
