@@ -6,6 +6,7 @@ from runclerk.layouts.base import Layout
 from runclerk.layouts.visit import NARRATIVE, RunVisit
 from runclerk.schemas.text import counted
 from runclerk.schemas.validation import first_violation
+from runclerk.storage import rewrite_in_place
 from runclerk.storage.folder import Stamp, is_inside
 
 Row = dict[str, Any]
@@ -131,6 +132,7 @@ class Rows:
                 # After a crash both files may have been listed, and the original given a blank row.
                 newer = _agents_values(old.get(original["path"], {}), _blank(run, self._layout, original["path"]))
                 old[original["path"]] = {**plain, **newer, "sha": original["sha"]}
+                self._changes["re-indexed"].append(original["path"])
         for path, (sha, size, gz_sha) in run.site.memo.get("compressed", {}).items():
             gz = f"{path}.gz"
             if run.digests.get(gz) == gz_sha and (
@@ -216,7 +218,8 @@ class Rows:
         own = not version.get("foreign") and version.get("sha"), path == NARRATIVE and memo.get("merged_sha")
         # A change from before the finish may be seen only now, if the tool moved the run while nobody watched.
         after_finish = run.listing.files[path][2] / 1e9 >= (run.state.declared_at or 0)
-        return after_finish and sha not in own and not self._layout.is_state(path)
+        half_rewritten = path == NARRATIVE and run.site.sequences(rewrite_in_place.KIND)  # After a failed write.
+        return after_finish and sha not in own and not half_rewritten and not self._layout.is_state(path)
 
     def _judge_change(self, path: str, row: Row) -> None:
         run = self._run

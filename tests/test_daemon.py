@@ -85,6 +85,7 @@ def test_a_run_goes_through_its_whole_life(clerk, workspace):
     clerk.settle()
     assert manifest_matches(run)
     assert "original" not in rows(run)["out/test.log"]
+    assert "agent" not in clerk.run("log").stdout
     assert not leftovers(workspace)
 
 

@@ -231,6 +231,18 @@ def test_a_deleted_sidecar_is_made_and_locked_again(clerk, workspace, tmp_path):
     assert str(daemon.pid) in Clerk(tmp_path / "other-home").run("watch", workspace, code=1).stderr
 
 
+def test_a_failed_rewrite_of_a_finished_run_is_not_a_change_after_its_finish(clerk, workspace):
+    run = make_run(workspace / "completed/a", "done", **{"progress.md": NARRATIVE})
+    clerk.configure(events=False)
+    clerk.sync(workspace)
+    clerk.configure()
+    switch = write(clerk.home / "failing")
+    failing = launcher.command(under=workspace, match="ftruncate .*progress.md", error="EIO", switch=switch)
+    assert "io-error" in clerk.run("sync", workspace, "--now", command=failing).stdout
+    assert clerk.sync(workspace)["findings"] == []
+    assert (run / "progress.md").read_text() == PROSE and manifest_matches(run)
+
+
 def test_a_half_rewritten_file_without_its_journal_is_left_alone(clerk, workspace):
     run = make_run(workspace / "a", **{"progress.md": NARRATIVE})
     killer = launcher.command(under=workspace, match="torn-pwrite .*progress.md", nth=1)
