@@ -3,6 +3,7 @@
 import os
 import re
 import unicodedata
+from contextlib import suppress
 from typing import Any
 
 from runclerk.layouts.base import Layout, Look, set_fields
@@ -10,6 +11,7 @@ from runclerk.layouts.visit import Life, RunState, RunVisit, Visit, words
 from runclerk.schemas.text import timestamp
 from runclerk.storage import documents, moves, replace
 from runclerk.storage.folder import Folder, changed_at, joined
+from runclerk.storage.listing import SIDECAR
 
 FINISHED = frozenset({
     "completed", "complete", "done", "finished", "passed", "success", "succeeded",
@@ -53,6 +55,12 @@ class Plain(Layout):
         """Why this root must not be taken for a folder of runs without being told so."""
         if root.path in ("/", os.path.realpath(os.path.expanduser("~"))):
             return "it is a home folder or /"
+        if mark := next(filter(root.has_file, (_STATE, f".state/{_STATE}")), None):
+            return f"it holds {mark}, so it looks like one run and not a folder of runs"
+        for name in root.subfolders():
+            with suppress(PermissionError):
+                if not name.startswith(".") and root.has_folder(f"{name}/{SIDECAR}"):
+                    return f"its folder {name} is a workspace already"
         runs = (
             joined(container, name)
             for container in _CONTAINERS

@@ -1,6 +1,8 @@
 """The layouts by name, and the search of a root for workspaces."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -19,6 +21,7 @@ from runclerk.storage.sidecar import WORKSPACE_KEY, Sidecar
 
 BUILT_IN: tuple[type[Layout], ...] = (Ralph, Harness, Planning, DevLoop, Octopus, Plain)
 HOMES = tuple(kind.home for kind in BUILT_IN if kind.home)
+_DEEPEST_RUN = 5
 
 
 class Search(NamedTuple):
@@ -55,6 +58,7 @@ def search(
             return name if name in makers and wanted in ("auto", name) else None
 
         found = {".": name} if (name := first_layout(".")) else {}
+        may_be_a_part = wanted == "auto" and not found
         candidates = [make() for name, make in makers.items() if wanted in ("auto", name)]
         for layout in candidates:
             if "." in found:  # Below a workspace lie its runs, so only a hidden folder there can be another.
@@ -64,6 +68,9 @@ def search(
             for relative in places:
                 if not any(f"{relative}/".startswith(f"{other}/") for other in found):
                     found[relative] = first_layout(relative) or layout.name
+        if may_be_a_part and ("." in found or not (found or known)) and (whole := _workspace_around(path)):
+            fix = "Give that folder instead. To keep this one by itself, name its layout, as with --layout plain."
+            return Search({}, Finding("no-workspace", path, f"this is only a part of the workspace {whole}", fix))
         if found or known:
             return Search({root.path_of(relative): name for relative, name in found.items()})
         objection = _objection(root, wanted, candidates)
@@ -71,6 +78,26 @@ def search(
         return Search({path: Plain.name if wanted == "auto" else wanted})
     fix = "runclerk waits for one. If this is a folder of runs, name its layout, as with --layout plain."
     return Search({}, Finding("no-workspace", path, f"there is no workspace here yet, and {objection}", fix))
+
+
+def _workspace_around(path: str) -> str | None:
+    """The workspace that has this folder as a run, or to hold runs. Kept by itself, its runs would be misplaced."""
+    parent, name = os.path.split(path)
+    if name == "completed":
+        return parent
+    if name in ("tasks", "active"):
+        with suppress(OSError), Folder.open(parent) as folder:
+            if folder.has_folder("completed") or "." in Ralph().find(folder, thorough=False):
+                return parent
+    for _ in range(_DEEPEST_RUN):
+        if not name or name.startswith(".") or path.endswith(tuple(f"/{home}" for home in HOMES)):
+            break
+        with suppress(OSError), Folder.open(parent) as folder:
+            kept_as = Sidecar(folder).memo(WORKSPACE_KEY).get("layout")
+            if any(kind.name == kept_as or (kind.home and parent.endswith(f"/{kind.home}")) for kind in BUILT_IN):
+                return parent
+        parent, name = os.path.split(parent)
+    return None
 
 
 def _objection(root: Folder, wanted: str, candidates: list[Layout]) -> str | None:

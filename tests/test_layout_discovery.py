@@ -85,6 +85,22 @@ def test_a_project_or_a_home_is_never_taken_for_a_folder_of_runs(clerk, tmp_path
     assert names(tmp_path / "python/src") == ["index.json", "main.py"]
 
 
+def test_a_part_of_a_workspace_is_not_taken_for_one(clerk, tmp_path):
+    ralph_run(tmp_path / "ralph/tasks/task-a", "COMPLETED")
+    make_run(tmp_path / "plain/active/a", "done")
+    make_run(tmp_path / "plain/completed/b", "done", **{"out/file": "text"})
+    write(tmp_path / "kept/a/out/file")
+    make_run(tmp_path / "outer/tasks/a")
+    harness_run(tmp_path / "project/.harness/missions/m", "a", 0, "passed")
+    assert len(clerk.sync(tmp_path / "kept", tmp_path / "outer/tasks")["workspaces"]) == 2
+    parts = ["ralph/tasks", "ralph/tasks/task-a", "plain/active", "plain/completed", "plain/completed/b"]
+    parts += ["kept/a", "outer", "project/.harness/missions/m/runs"]
+    before = snapshot(tmp_path)
+    report = clerk.sync(*(tmp_path / part for part in parts))
+    assert found(report["findings"], tmp_path.resolve()) == sorted(("no-workspace", part) for part in parts)
+    assert report["workspaces"] == [] and snapshot(tmp_path) == before
+
+
 def test_a_workspace_keeps_the_layout_it_first_had(clerk, workspace):
     make_run(workspace / "a")
     clerk.sync(workspace)
