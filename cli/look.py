@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from runclerk.cli import options, screens, status_view, terminal
-from runclerk.schemas.text import printable, timestamp
+from runclerk.schemas.text import nearest, printable, timestamp
 
 
 def status(
@@ -55,8 +55,12 @@ def runs(
 
     with Session() as session:
         workspaces = session.workspaces([root] if root else [])
-        rows = [row for workspace in workspaces for row in queries.runs(session, workspace) if wanted(row)]
+        every = [row for workspace in workspaces for row in queries.runs(session, workspace)]
+        rows = list(filter(wanted, every))
         notes = [line for finding in session.root_findings for line in terminal.finding_lines(finding._asdict())]
+    known = {"active", "finished", "waiting", *(row["status"].lower() for row in every)}
+    if state and state.lower() not in known:
+        notes.append(printable(f'No run has the state "{state}"; did you mean "{nearest(state.lower(), known)}"?'))
     terminal.show([json.dumps(rows, indent=2)] if as_json else [*screens.runs(rows), *notes])
 
 

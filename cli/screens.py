@@ -24,7 +24,8 @@ _STATES = {
     "paused": "yellow",
     "missing": "red",
 }
-_MOST_WORKSPACES, _MOST_RECENT, _MOST_FINDINGS, _MOST_FILES = 8, 5, 3, 50
+_MOST_WORKSPACES, _MOST_FILES = 8, 50
+_STATUS_LENGTHS = ((5, 3), (3, 3), (3, 2), (3, 1), (1, 1))
 
 
 def _age(when: float) -> str:
@@ -48,7 +49,15 @@ def no_daemon(status: dict[str, Any]) -> Iterator[str]:
         yield "No roots are configured. Add one with `runclerk add ROOT`."
 
 
-def status(status: dict[str, Any]) -> Iterator[str]:
+def status(answer: dict[str, Any], height: int) -> list[str]:
+    """With fewer recent actions and findings, if that makes it fit."""
+    for recent, findings in _STATUS_LENGTHS:
+        if len(lines := list(_status(answer, recent, findings))) <= height:
+            break
+    return lines
+
+
+def _status(status: dict[str, Any], most_recent: int, most_findings: int) -> Iterator[str]:
     workspaces = status["workspaces"]
     process = f"pid {status['pid']}, up {duration(status['uptime'])}"
     yield f"runclerk {status['version']} is {styled('running', 'green')}: {process}"
@@ -58,10 +67,10 @@ def status(status: dict[str, Any]) -> Iterator[str]:
     else:
         yield "No workspaces yet." + ("" if status["roots"] else " Add a root with `runclerk add ROOT`.")
     if status["poll"]:
-        yield "Polling because of --poll. To watch instead, leave it out; the limit is fs.inotify.max_user_watches."
+        yield "Polling because of --poll. Without it, the limit is fs.inotify.max_user_watches."
     if status["recent"]:
         yield from _heading("Recent")
-        for action in reversed(status["recent"][-_MOST_RECENT:]):
+        for action in reversed(status["recent"][-most_recent:]):
             yield f"  {styled(_age(action['time']).rjust(3), 'dim')}  {clipped(action_line(action), columns() - 7)}"
     findings = [
         *status["root_findings"],
@@ -72,10 +81,10 @@ def status(status: dict[str, Any]) -> Iterator[str]:
         yield from _heading("Findings")
         kinds = list({finding["code"]: None for finding in findings})  # One of each kind before a second of any.
         first = [next(finding for finding in findings if finding["code"] == kind) for kind in kinds]
-        for finding in [*first, *(finding for finding in findings if finding not in first)][:_MOST_FINDINGS]:
+        for finding in [*first, *(finding for finding in findings if finding not in first)][:most_findings]:
             yield from finding_lines(finding)
-        if total > _MOST_FINDINGS:
-            yield f"  {total - _MOST_FINDINGS:,} more; `runclerk doctor` lists them all."
+        if total > most_findings:
+            yield f"  {total - most_findings:,} more; `runclerk doctor` lists them all."
 
 
 def _workspaces(workspaces: list[dict[str, Any]]) -> Iterator[str]:

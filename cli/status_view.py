@@ -25,7 +25,8 @@ def _status() -> dict[str, Any]:
 
 
 def _screen(answer: dict[str, Any]) -> list[str]:
-    return list(screens.status(answer) if answer["running"] else screens.no_daemon(answer))
+    height = shutil.get_terminal_size().lines - 1 if sys.stdout.isatty() else sys.maxsize
+    return screens.status(answer, height) if answer["running"] else list(screens.no_daemon(answer))
 
 
 def show(as_json: bool) -> int:

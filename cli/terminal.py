@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import sys
+import threading
 import time
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -79,9 +80,10 @@ def table(head: Sequence[str], rows: Sequence[Sequence[str]], styles: Mapping[st
 
 def finding_lines(finding: Mapping[str, str]) -> list[str]:
     where = clipped(printable(short_path(finding["path"])), columns() - len(finding["code"]) - 4, from_left=True)
+    message = finding["message"]
     return [
         f"  {styled(finding['code'], 'yellow')}  {where}",
-        *wrapped(f"{finding['message']}. {finding['fix']}", "    "),
+        *wrapped(f"{message if message.endswith('?') else f'{message}.'} {finding['fix']}", "    "),
     ]
 
 
@@ -106,8 +108,13 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int], None] | None]:
         return
     started, drawn = time.monotonic(), 0.0
     bar: Any = None
+    turn = threading.Lock()  # Threads that hash large files report too.
 
     def update(done: int, total: int) -> None:
+        with turn:
+            draw(done, total)
+
+    def draw(done: int, total: int) -> None:
         nonlocal bar, drawn
         now = time.monotonic()
         if now - started < _PROGRESS_AFTER or now - drawn < 0.05:
@@ -116,6 +123,7 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int], None] | None]:
             from rich import console, progress
 
             parts = (
+                progress.SpinnerColumn(),
                 progress.TextColumn("{task.description}", markup=False),
                 progress.BarColumn(),
                 progress.MofNCompleteColumn(),

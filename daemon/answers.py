@@ -58,7 +58,7 @@ def status(daemon: Daemon) -> dict[str, Any]:
         absent = {} if followed.present or followed.finding else {followed.real_path: followed.root.layout}
         for path, layout in (followed.workspaces or absent).items():
             entries.setdefault(path, _entry(path, layout, "missing", [missing_finding(path)]))
-    findings = [daemon.watcher_finding, *(followed.finding for followed in daemon.roots)]
+    findings = [daemon.settings_finding, daemon.watcher_finding, *(followed.finding for followed in daemon.roots)]
     return {
         "running": True,
         "pid": os.getpid(),

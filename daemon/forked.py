@@ -21,7 +21,9 @@ MOST_ITEMS = 256
 """Each item is a one-byte ticket."""
 
 
-def in_processes(work: Callable[[Item], Result], items: Sequence[Item], workers: int) -> Iterator[Result]:
+def in_processes(
+    work: Callable[[Item], Result], items: Sequence[Item], workers: int, while_waiting: Callable[[], None]
+) -> Iterator[Result]:
     """Results in the order that they are ready."""
     tickets, dispenser = os.pipe()
     os.write(dispenser, bytes(range(len(items))))
@@ -38,7 +40,7 @@ def in_processes(work: Callable[[Item], Result], items: Sequence[Item], workers:
             os.close(writer)
             children[reader] = pid
         received = 0
-        for result in _collect(list(children)):
+        for result in _collect(list(children), while_waiting):
             if isinstance(result, BaseException):
                 raise result
             received += 1
@@ -68,12 +70,13 @@ def _serve(work: Callable[[Item], object], items: Sequence[Item], tickets: int, 
         os._exit(0)
 
 
-def _collect(readers: list[int]) -> Iterator[Any]:
+def _collect(readers: list[int], while_waiting: Callable[[], None]) -> Iterator[Any]:
     with selectors.DefaultSelector() as selector:
         for reader in readers:
             selector.register(reader, selectors.EVENT_READ, bytearray())
         while selector.get_map():
-            for key, _ in selector.select():
+            while_waiting()
+            for key, _ in selector.select(0.1):
                 chunk, buffer = os.read(key.fd, 1 << 20), key.data
                 if not chunk:
                     selector.unregister(key.fd)

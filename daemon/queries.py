@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from runclerk.daemon import sweep
@@ -178,6 +179,8 @@ def cat(workspace: Workspace, relative: str, name: str) -> Iterator[bytes]:
     if not is_inside(path):
         raise UsageError(f'"{name}" is not a path inside the run')
     with workspace.open_run(relative, _GLANCE) as run:
+        if run.folder.has_folder(path):
+            raise RunclerkError(f'"{name}" is a folder; `runclerk show` lists the files of a run')
         if run.folder.stat(path) is None and run.folder.has_file(f"{path}.gz"):
             yield from compressed.unpacked(run.folder, f"{path}.gz")
             return
@@ -196,6 +199,8 @@ def _each_run(workspace: Workspace, progress: sweep.Progress | None) -> Iterator
             suppress(FileNotFoundError),
             workspace.open_run(relative, _EXAMINE) as run,
         ):  # It may have just moved.
+            if progress:
+                run.checkpoint = partial(progress, done - 1, len(workspace.runs))
             yield run
         if progress:
             progress(done, len(workspace.runs))

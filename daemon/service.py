@@ -58,6 +58,7 @@ class Daemon:
         self.tended: dict[str, Tended] = {}
         self.recent: deque[Action] = deque(maxlen=10)
         self.watcher_finding: Finding | None = None
+        self.settings_finding: Finding | None = None
         self.stopping = False
         self.tasks_done = 0
         self._pauses: dict[str, bool] = places.read_state("paused").get("paths", {})
@@ -220,10 +221,17 @@ class Daemon:
 
     def reload(self, added: str | None = None, removed: str | None = None) -> None:
         """Take on new settings. Bad ones raise, and the old ones stay in force."""
-        loaded = settings.load(self.places)
-        with self._lock:
+        try:
+            loaded = settings.load(self.places)
             if self._layout:
                 loaded.check_layout(self._layout)
+        except UsageError as error:
+            cause = str(error).removeprefix(f"{self.places.settings}: ")
+            fix = "The old settings stay in force until you correct it and run `runclerk reload`."
+            self.settings_finding = Finding("bad-settings", self.places.settings, cause, fix)
+            raise
+        with self._lock:
+            self.settings_finding = None
             if loaded.custom != self.around.settings.custom:
                 self.roots = []
                 self._follow_roots()

@@ -10,9 +10,10 @@ from runclerk.daemon.record import Outcome
 from runclerk.daemon.workspace import Workspace, no_checkpoint
 from runclerk.layouts.visit import Mode
 from runclerk.storage.activity import Action
+from runclerk.storage.digests import Checkpoint
 
 Progress = Callable[[int, int], None]
-"""Told how many runs are done, and of how many."""
+"""Told how many runs are done, and of how many. It is told again during a long run, from any thread."""
 
 _ROUNDS = 16
 _LONGEST_PAUSE = 1.0
@@ -20,11 +21,13 @@ _WORTH_FORKING = 2
 _FLUSH_EVERY = 2000
 
 
-def _with_follow_ups(workspace: Workspace, relative: str | None, mode: Mode) -> Iterator[Outcome]:
+def _with_follow_ups(
+    workspace: Workspace, relative: str | None, mode: Mode, checkpoint: Checkpoint
+) -> Iterator[Outcome]:
     for _ in range(3):  # Strays, then their run, then that run's new place.
         if relative is None:
             return
-        outcome = reconcile(workspace, relative, mode, no_checkpoint)
+        outcome = reconcile(workspace, relative, mode, checkpoint)
         yield outcome
         if outcome.follow and outcome.digests:  # So that the run is not hashed again at its new place.
             workspace.around.cache.put(workspace.path, "digests", workspace.layout.key(relative), outcome.digests)
@@ -33,7 +36,9 @@ def _with_follow_ups(workspace: Workspace, relative: str | None, mode: Mode) -> 
             workspace.displaced.sweep()
 
 
-def _in_batches(workspace: Workspace, runs: Iterable[str], mode: Mode) -> Iterator[tuple[int, list[Outcome]]]:
+def _in_batches(
+    workspace: Workspace, runs: Iterable[str], mode: Mode, meanwhile: Checkpoint
+) -> Iterator[tuple[int, list[Outcome]]]:
     """The outcomes that changed anything, with how many runs each batch covered."""
     groups: dict[str, list[str]] = {}  # Folders with one id must not be worked on at once.
     for relative in sorted(runs):
@@ -46,13 +51,15 @@ def _in_batches(workspace: Workspace, runs: Iterable[str], mode: Mode) -> Iterat
         for index in range(count)
     ]
 
-    def work(batch: list[str]) -> tuple[int, list[Outcome]]:
-        outcomes = (outcome for relative in batch for outcome in _with_follow_ups(workspace, relative, mode))
+    def work(batch: list[str], checkpoint: Checkpoint = meanwhile) -> tuple[int, list[Outcome]]:
+        outcomes = (
+            outcome for relative in batch for outcome in _with_follow_ups(workspace, relative, mode, checkpoint)
+        )
         return len(batch), [outcome for outcome in outcomes if not outcome.unchanged]
 
     def work_apart(batch: list[str]) -> tuple[int, list[Outcome]]:
         try:
-            return work(batch)
+            return work(batch, no_checkpoint)
         finally:
             workspace.displaced.sweep(closing=True)
 
@@ -63,16 +70,21 @@ def _in_batches(workspace: Workspace, runs: Iterable[str], mode: Mode) -> Iterat
 
     workspace.around.cache.flush()
     workspace.around.cache.close()
-    yield from in_processes(work_apart, batches, min(workers, len(batches)))
+    yield from in_processes(work_apart, batches, min(workers, len(batches)), meanwhile)
 
 
 def settle(workspace: Workspace, runs: Iterable[str], mode: Mode, progress: Progress | None = None) -> list[Action]:
     """Reconcile the runs, and again those that need only a moment more."""
     actions: list[Action] = []
-    due = set(runs)
+    due, done = set(runs), 0
+
+    def report() -> None:
+        if progress:
+            progress(done, len(due))
+
     for _ in range(_ROUNDS):
         done, touched = 0, set()
-        for count, outcomes in _in_batches(workspace, due, mode):
+        for count, outcomes in _in_batches(workspace, due, mode, report):
             done += count
             for outcome in outcomes:
                 workspace.absorb(outcome, mode)
@@ -80,8 +92,7 @@ def settle(workspace: Workspace, runs: Iterable[str], mode: Mode, progress: Prog
                 touched.add(outcome.relative)
             if workspace.around.cache.unsaved > _FLUSH_EVERY:
                 workspace.around.cache.flush()
-            if progress:
-                progress(done, len(due))
+            report()
         if mode.dry_run:
             break
         now, progress = workspace.clock(), None

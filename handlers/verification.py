@@ -33,7 +33,8 @@ def verify(run: RunVisit, layout: Layout, counted: Callable[[int], None]) -> Ite
             yield finding_for(digest, where, "read it")
         elif digest != row.get("sha"):
             message = "its digest differs from the manifest's" if digest else "it changed while it was read"
-            yield Finding("changed", where, message, "Restore it, or run `runclerk sync` to accept it.")
+            command = "doctor --fix" if layout.in_completed(run.relative) else "sync"
+            yield Finding("changed", where, message, f"Restore it, or run `runclerk {command}` to accept it.")
         elif (original := original_of(row)) and not _unpacks_to(run, path, original["sha"]):
             message = f"it does not unpack to the digest of {original['path']}"
             yield Finding("changed", where, message, "Restore it from a backup.")

@@ -206,7 +206,7 @@ class Ralph(Layout):
         shown = {"rounds": str(len(found) or ""), "latest": words(sections[-1])[:200] if sections else ""}
         run.state = run.state._replace(extra=(*run.state.extra, *shown.items()))
         for item in found if finished else found[:-1]:
-            if item.result is None:
+            if item.result is None and not item.is_empty:
                 fix = "Add its result; `runclerk run note --result` does so for the last round. This blocks nothing."
                 run.report("round-without-result", NARRATIVE, f"round {item.number} has no result", fix)
         self._check_history(run, found)

@@ -7,6 +7,8 @@ from collections.abc import Iterable
 # Controls, line separators, direction overrides, and the surrogates that stand for undecodable bytes.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_MOST_DAYS = 36500
+"""Timers overflow at about three times this."""
 _AMOUNT = r"(\d+(?:\.\d+)?)\s*(ms|s|m|h|d|w)\s*"
 
 
@@ -32,7 +34,10 @@ def parse_duration(text: str) -> float:
     spelled = text.strip().lower()
     if spelled != "0" and not re.fullmatch(f"(?:{_AMOUNT})+", spelled):
         raise ValueError(f'{text!r} is not a duration; write one such as "200ms", "10s", "5m", "2h" or "14d"')
-    return sum(float(amount) * _UNITS[unit] for amount, unit in re.findall(_AMOUNT, spelled))
+    seconds = sum(float(amount) * _UNITS[unit] for amount, unit in re.findall(_AMOUNT, spelled))
+    if seconds > _MOST_DAYS * _UNITS["d"]:
+        raise ValueError(f'{text!r} is too long; the most is "{_MOST_DAYS}d"')
+    return seconds
 
 
 def duration(seconds: float) -> str:

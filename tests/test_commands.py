@@ -8,7 +8,7 @@ import sys
 
 import pytest
 import typer
-from support import COMMAND, DAY, QUICK, age, event, make_run, wait_for, write
+from support import COMMAND, DAY, QUICK, age, event, make_run, manifest_matches, wait_for, write
 
 from runclerk.cli import terminal
 from runclerk.cli.app import app
@@ -84,6 +84,34 @@ def test_a_long_pass_shows_progress_only_on_a_terminal(clerk, workspace):
         assert clerk.run(command, workspace, command=eager).stderr == ""
 
 
+def test_progress_shows_within_one_large_run(clerk, workspace):
+    make_run(workspace / "a", large="x" * (3 << 20))
+    script = "from runclerk.cli import main, terminal; terminal._PROGRESS_AFTER = 0; main.main()"
+    for command in ("sync", "verify"):
+        assert "0/1" in on_terminal(clerk, command, workspace, command=[sys.executable, "-c", script])
+
+
+def test_status_fits_the_terminal(clerk, workspace):
+    for number in range(20):
+        age(make_run(workspace / f"run{number}"), 8 * DAY)
+    clerk.start(workspace)
+    lines = on_terminal(clerk, "status").splitlines()
+    assert len(lines) < 24 and "is " in lines[0] and "more; `runclerk doctor`" in lines[-1]
+
+
+def test_status_says_that_a_reload_was_refused(clerk, workspace):
+    clerk.start(workspace)
+    clerk.configure(rescan_every="99999999999999d")
+    assert "too long" in clerk.run("reload", code=2).stderr
+    assert [finding["code"] for finding in clerk.status()["root_findings"]] == ["bad-settings"]
+    clerk.configure(rescan_every="36500d", stale_after="36500d", relocate_after="36500d", progress_quiet="36500d")
+    clerk.run("reload")
+    run = make_run(workspace / "a", "done", **{"progress.md": event()})
+    wait_for(lambda: manifest_matches(run))
+    clerk.settle()
+    assert clerk.status()["root_findings"] == [] and "left" in clerk.json("runs")[0]["waiting"]
+
+
 def test_runs_explains_and_filters(clerk, workspace):
     age(make_run(workspace / "old", "blocked"), 3 * DAY)
     make_run(workspace / "fresh", "done")
@@ -98,6 +126,7 @@ def test_runs_explains_and_filters(clerk, workspace):
         (["--older-than", "30m"], ["due", "old"]),
     ):
         assert [row["id"] for row in clerk.json("runs", workspace, *flags)] == ids
+    assert 'did you mean "finished"' in clerk.run("runs", workspace, "--state", "finshed").stdout
     assert "--older-than" in clerk.run("runs", workspace, "--older-than", "old", code=2).stderr
 
 
