@@ -17,14 +17,12 @@ from runclerk.schemas.errors import RunclerkError
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 _LENGTH = struct.Struct("Q")
-MOST_ITEMS = 256
-"""Each item is a one-byte ticket."""
 
 
 def in_processes(
     work: Callable[[Item], Result], items: Sequence[Item], workers: int, while_waiting: Callable[[], None]
 ) -> Iterator[Result]:
-    """Results in the order that they are ready."""
+    """Results in the order that they are ready. There may be 256 items at most: each is a one-byte ticket."""
     tickets, dispenser = os.pipe()
     os.write(dispenser, bytes(range(len(items))))
     os.close(dispenser)

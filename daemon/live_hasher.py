@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Callable
-from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
+from runclerk.daemon.hash_pool import HashPool
 from runclerk.schemas.errors import Cancelled
 from runclerk.storage.digests import LARGE, Checkpoint, Digests, Hasher, digest_below, settles_at
 from runclerk.storage.folder import Folder, Stamp
@@ -35,7 +36,7 @@ class _Growth:
 
 
 class LiveHasher(Hasher):
-    def __init__(self, pool: Executor, on_done: Callable[[str], None], checkpoint: Checkpoint) -> None:
+    def __init__(self, pool: HashPool, on_done: Callable[[str], None], checkpoint: Checkpoint) -> None:
         self._pool, self._on_done, self._checkpoint = pool, on_done, checkpoint
         self._growth: dict[str, _Growth] = {}
         self._underway: set[str] = set()
@@ -93,7 +94,7 @@ class LiveHasher(Hasher):
             digests[path] = result and result[0]
             if result is None and not self.is_hashing(top, path):
                 self._underway.add(top.path_of(path))
-                self._pool.submit(self._hash_apart, top.path, path, stamp)
+                self._pool.submit(stamp[0], partial(self._hash_apart, top.path, path, stamp))
         return digests
 
     def _hash_apart(self, run_path: str, path: str, stamp: Stamp) -> None:

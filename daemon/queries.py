@@ -19,7 +19,7 @@ from runclerk.schemas import text
 from runclerk.schemas.errors import FAILURES, Finding, RunclerkError, UsageError
 from runclerk.storage import compressed
 from runclerk.storage.activity import Action
-from runclerk.storage.folder import MIB, Folder, is_inside
+from runclerk.storage.folder import MIB, Folder, is_inside, is_within
 
 _GLANCE = Mode(dry_run=True, glance=True)
 _EXAMINE = Mode(dry_run=True, hurry=True)
@@ -52,17 +52,14 @@ def _why_waiting(
     job = "its move" if any(action.job == "relocate" for action in due) else "tidying"
     entry, place = _daemon_entry(session, workspace), due[0].path
     folder = workspace.top.path_of(record.summary.relative) if record.summary else place
-    failure = next(
-        (found for found in _daemon_findings(session, workspace) if f"{found.path}/".startswith(f"{folder}/")),
-        None,
-    )
+    failure = next((found for found in _daemon_findings(session, workspace) if is_within(found.path, folder)), None)
     if failure:
         return failure.message, None
     if entry is None:
         return f"{job} is due, but no daemon keeps this workspace; run `runclerk sync`", None
-    return f"{job} is due, but the workspace is paused" if entry[
-        "state"
-    ] == "paused" else f"{job} is next in line", None
+    if entry["state"] == "paused":
+        return f"{job} is due, but the workspace is paused", None
+    return f"{job} is next in line", None
 
 
 def _describe(
@@ -102,8 +99,8 @@ def runs(session: Session, workspace: Workspace) -> list[dict[str, Any]]:
     rows = []
     for relative, record in sorted(workspace.records.items()):
         if record.summary:
-            prefix = f"{workspace.top.path_of(relative)}/"
-            own = [action for action in due.get(record.summary.id, ()) if f"{action.path}/".startswith(prefix)]
+            folder = workspace.top.path_of(relative)
+            own = [action for action in due.get(record.summary.id, ()) if is_within(action.path, folder)]
             rows.append(_describe(session, workspace, record.summary, record, own))
     return rows
 
@@ -181,15 +178,13 @@ def cat(workspace: Workspace, relative: str, name: str) -> Iterator[bytes]:
     with workspace.open_run(relative, _GLANCE) as run:
         if run.folder.has_folder(path):
             raise RunclerkError(f'"{name}" is a folder; `runclerk show` lists the files of a run')
-        if run.folder.stat(path) is None and run.folder.has_file(f"{path}.gz"):
+        if run.folder.stat(path):
+            yield from run.folder.chunks(path)
+        elif run.folder.has_file(f"{path}.gz"):
             yield from compressed.unpacked(run.folder, f"{path}.gz")
-            return
-        if run.folder.stat(path) is None:
+        else:
             close = text.nearest(path, (file.removesuffix(".gz") for file in run.listing.files))
             raise RunclerkError(f'{run.id} has no file "{name}"' + (f'; did you mean "{close}"?' if close else ""))
-        with run.folder.open_file(path) as descriptor:
-            while chunk := os.read(descriptor, MIB):
-                yield chunk
 
 
 def _each_run(workspace: Workspace, progress: sweep.Progress | None) -> Iterator[RunVisit]:

@@ -113,7 +113,7 @@ class _Pass:
             run.soon(run.now)
         if run.actions and not run.mode.dry_run:
             with run.guard("note what was done"):
-                self._layout.note_actions(run, self._workspace.site(run.top, "."))
+                self._layout.note_actions(run)
         moved = self._follow is not None and run.top.stat(run.relative) is None
         digests = marshal.dumps(self._known) if self._known and self._known != self._cached else None
         return Outcome(

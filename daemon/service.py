@@ -14,7 +14,7 @@ from runclerk.daemon.hash_pool import HashPool
 from runclerk.daemon.queue import Lane, WorkQueue
 from runclerk.daemon.roots import FollowedRoot
 from runclerk.daemon.scheduler import Scheduler
-from runclerk.daemon.settings import Root, is_within
+from runclerk.daemon.settings import Root
 from runclerk.daemon.tended import Machinery, Tended
 from runclerk.daemon.watcher import Watcher, best_watcher
 from runclerk.daemon.workspace import Surroundings
@@ -22,6 +22,7 @@ from runclerk.schemas.errors import Finding, Problem, UsageError
 from runclerk.schemas.text import printable
 from runclerk.storage.activity import Action
 from runclerk.storage.cache import Cache
+from runclerk.storage.folder import is_within
 from runclerk.storage.places import Places
 from runclerk.storage.sidecar import OwnedElsewhere
 
@@ -94,7 +95,7 @@ class Daemon:
             for path in list(self.tended):
                 self._let_go(path)
             self.roots = []
-            self._pool.shutdown(wait=False, cancel_futures=True)
+            self._pool.close()
             self.around.cache.flush()
             self.around.cache.close()
 

@@ -20,7 +20,6 @@ from runclerk.storage.sidecar import OwnedElsewhere
 
 _LOOK = Mode(dry_run=True, glance=True)
 _LOCK_PATIENCE = 2.0
-_DEEPEST_RUN = 5
 _CONTAINERS = ("tasks", "active", "completed")
 
 
@@ -124,7 +123,7 @@ class Session:
 
     def _by_path(self, path: str) -> tuple[Workspace, str] | None:
         custom = self.around.settings.custom
-        ancestors = [path.rsplit("/", up)[0] or "/" for up in range(min(_DEEPEST_RUN, path.count("/")) + 1)]
+        ancestors = [path.rsplit("/", up)[0] or "/" for up in range(min(registry.DEEPEST_RUN, path.count("/")) + 1)]
         guesses: list[tuple[int, str]] = []
         # A run's own subfolders would pass for runs too, so the path itself counts only if runclerk keeps it.
         for folder in filter(os.path.isdir, ancestors if os.path.isdir(f"{path}/.runclerk") else ancestors[1:]):

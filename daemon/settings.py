@@ -13,15 +13,12 @@ from runclerk.schemas.policy import CustomShape
 from runclerk.schemas.text import nearest
 from runclerk.storage import documents
 from runclerk.storage.cache import Cache
+from runclerk.storage.folder import is_within
 from runclerk.storage.places import Places, write_own_file
 
 
 def absolute(path: str) -> str:
     return os.path.abspath(os.path.expanduser(path))
-
-
-def is_within(path: str, folder: str) -> bool:
-    return f"{path}/".startswith(f"{folder.rstrip('/')}/")
 
 
 class Root(NamedTuple):

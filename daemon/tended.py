@@ -6,11 +6,11 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
+from runclerk.daemon.hash_pool import HashPool
 from runclerk.daemon.live_hasher import LiveHasher
 from runclerk.daemon.queue import Lane, Task, WorkQueue
 from runclerk.daemon.reconciler import reconcile
@@ -44,7 +44,7 @@ class Machinery:
 
     around: Surroundings
     queue: WorkQueue["Tended"]
-    pool: Executor
+    pool: HashPool
     watcher: Watcher | None
     on_actions: Callable[[tuple[Action, ...]], None]
     ask_for_tick: Callable[[float], None]

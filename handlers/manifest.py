@@ -44,11 +44,11 @@ def load(run: RunVisit) -> tuple[dict[str, Any] | None, Content | None]:
     if seen is None:
         return None, None
     document = run.parse(run.manifest_name, seen, "bad-manifest", _FIX)
-    if not is_manifest(document) and run.manifest_name == NAME:
-        run.manifest_name = OTHER_NAME
-        return load(run)
     path = run.folder.path_of(run.manifest_name)
     if not is_manifest(document):
+        if run.manifest_name == NAME:
+            run.manifest_name = OTHER_NAME
+            return load(run)
         raise Problem("bad-manifest", path, "field artifacts: it should be a list of rows", _FIX)
     if _version(document) != str(VERSION):
         message = f"field schema_version: {document['schema_version']} is not known to this runclerk"

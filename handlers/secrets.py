@@ -1,12 +1,10 @@
 """Looks for well-known shapes of tokens and private keys. A finding names the line, never the value."""
 
-import os
 import re
-from collections.abc import Iterator
 
 from runclerk.schemas.errors import Finding, Problem
 from runclerk.storage import compressed
-from runclerk.storage.folder import MIB, Folder
+from runclerk.storage.folder import Folder
 
 # Each begins with fixed text, which lets the search skip ahead quickly.
 _SHAPES = {
@@ -26,20 +24,11 @@ _OVERLAP = 128
 _MOST_PER_FILE = 10
 
 
-def _chunks(folder: Folder, path: str) -> Iterator[bytes]:
-    if path.endswith(".gz"):
-        yield from compressed.unpacked(folder, path)
-        return
-    with folder.open_file(path) as descriptor:
-        while chunk := os.read(descriptor, MIB):
-            yield chunk
-
-
 def search(folder: Folder, path: str) -> list[Finding]:
     hits: dict[tuple[int, str], None] = {}
     line, carried = 1, b""
     try:
-        for chunk in _chunks(folder, path):
+        for chunk in compressed.unpacked(folder, path) if path.endswith(".gz") else folder.chunks(path):
             text = carried + chunk
             for kind, shape in _SHAPES.items():
                 for match in re.finditer(shape, text):

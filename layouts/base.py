@@ -12,7 +12,6 @@ from runclerk.schemas.errors import Busy, Problem, RunclerkError
 from runclerk.storage import documents, replace
 from runclerk.storage.folder import Folder, joined
 from runclerk.storage.listing import IGNORED_FOLDERS
-from runclerk.storage.site import Site
 
 Look = Callable[[str], list[str]]
 """Lists a folder's subfolders, and watches it from then on."""
@@ -198,7 +197,7 @@ class Layout:
         """The layout's own checks and writes for the workspace."""
         return Outline()
 
-    def note_actions(self, visit: Visit, workspace: Site) -> None:
+    def note_actions(self, visit: Visit) -> None:
         """Tell the owning tool what a pass did."""
 
     def examine(self, visit: Visit) -> None:
@@ -276,6 +275,13 @@ def begins_with(folder: Folder, path: str, start: bytes) -> bool:
             return os.read(descriptor, len(start)) == start
     except (OSError, Problem, Busy):
         return False
+
+
+def field_at(document: Any, keys: Iterable[str]) -> Any:
+    """The value under a path of keys; None if the document has no such path."""
+    for key in keys:
+        document = document.get(key) if isinstance(document, dict) else None
+    return document
 
 
 def set_fields(run: RunVisit, path: str, values: Mapping[tuple[str, ...], Any], *, keep_mtime: bool = False) -> None:

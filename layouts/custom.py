@@ -12,14 +12,12 @@ from runclerk.layouts.visit import Life, RunState, RunVisit, Visit, words
 from runclerk.schemas.errors import Problem, RunclerkError
 from runclerk.schemas.policy import CustomShape
 from runclerk.storage import replace
-from runclerk.storage.folder import Folder, changed_at, joined
+from runclerk.storage.folder import Folder, changed_at, is_within, joined
 from runclerk.storage.listing import IGNORED_FOLDERS
 
 
 def _field(document: Any, dotted: str) -> Any:
-    for key in dotted.split("."):
-        document = document.get(key) if isinstance(document, dict) else None
-    return document
+    return base.field_at(document, dotted.split("."))
 
 
 class Custom(Layout):
@@ -57,7 +55,7 @@ class Custom(Layout):
     def holds(self, container: str, name: str) -> bool:
         below = "/".join(joined(container, name).split("/")[self._depth :])
         places = self._shape.completed_folder or "", self._live
-        in_the_way = any(f"{place}/".startswith(f"{below}/") for place in places)
+        in_the_way = any(is_within(place, below) for place in places)
         return base.name_matches(name, self._run_pattern) and not in_the_way and name not in IGNORED_FOLDERS
 
     def defaults(self) -> dict[str, Any]:

@@ -13,7 +13,6 @@ from runclerk.schemas.text import counted, timestamp
 from runclerk.storage import git
 from runclerk.storage.folder import Folder, changed_at
 from runclerk.storage.listing import IGNORED_FOLDERS
-from runclerk.storage.site import Site
 
 _SESSION = "runtime-session.yaml"
 _COLUMNS = (base.RUN, Column("runtime", ("Runtime", "运行时")), base.STATE, base.ARTIFACTS, base.CHANGED)
@@ -120,7 +119,7 @@ class Harness(Beside):
             groups=Groups(("Missions", "任务"), headings, rows),
         )
 
-    def note_actions(self, visit: Visit, workspace: Site) -> None:
+    def note_actions(self, visit: Visit) -> None:
         for action in visit.actions:
             if action.job == "restore" and isinstance(visit, RunVisit):
                 harness_audit.note_run(visit, action.job, action.time, action.detail)

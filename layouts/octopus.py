@@ -49,6 +49,10 @@ _PROBE_LIMIT = 200
 _BUNDLED = ("bundle", "current")
 
 
+def _type(path: str) -> str:
+    return next((kind for pattern, kind in _TYPES if pattern.fullmatch(path)), "other")
+
+
 def _stage(path: str) -> str | None:
     first, *below = path.split("/")
     if first == "reviews" and len(below) > 1:
@@ -144,8 +148,7 @@ class Octopus(Layout):
         return RunState(meta["state"], life, title, "", changed_at(content.status), extra)  # type: ignore[arg-type]
 
     def describe(self, relative: str, path: str) -> Mapping[str, Any]:
-        kind = next((kind for pattern, kind in _TYPES if pattern.fullmatch(path)), "other")
-        return {"type": kind, "stage": _stage(path)}
+        return {"type": _type(path), "stage": _stage(path)}
 
     def _bundle_path(self, run: RunVisit) -> str:
         return f"archive/{dict(run.state.extra)['slug']}.json"
@@ -155,11 +158,12 @@ class Octopus(Layout):
 
     def tend_run(self, run: RunVisit) -> None:
         self._check_notes(run)
-        for path in run.listing.files:
-            if run.manifest and self.describe(run.relative, path)["type"] == "browser-evidence":
+        types = {path: _type(path) for path in run.listing.files}
+        for path, kind in types.items():
+            if run.manifest and kind == "browser-evidence":
                 with run.guard("read it", path):
                     self._check_evidence(run, path, _contents(run.manifest["artifacts"]))
-        history = self._review_history(run)
+        history = self._review_history(run, [path for path, kind in types.items() if kind == "review-status"])
         if run.state.life == "finished" and self._keep_bundle(run, history):
             run.state = run.state._replace(extra=(*run.state.extra, _BUNDLED))
 
@@ -189,10 +193,10 @@ class Octopus(Layout):
                     message = f"sha256_16 of {name} is wrong: {cause}"
                     run.report("bad-evidence", path, message, "Restore the file, or capture the evidence again.")
 
-    def _review_history(self, run: RunVisit) -> list[dict[str, Any]]:
+    def _review_history(self, run: RunVisit, paths: list[str]) -> list[dict[str, Any]]:
         stages = []
-        for path in sorted(run.listing.files):
-            if self.describe(run.relative, path)["type"] == "review-status" and (loaded := run.load(path)):
+        for path in sorted(paths):
+            if loaded := run.load(path):
                 run.check(path, loaded[0], "octopus-review-status")
                 history = loaded[0].get("history", [])
                 stages.append({

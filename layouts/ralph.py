@@ -167,9 +167,7 @@ class Ralph(Layout):
         place = re.compile(rf"(?<![^/])(?:tasks/|completed/)?{name}(?!.*{name})(?!.*/\.workflow/)")
         values: dict[tuple[str, ...], str] = {}
         for keys in _PATH_HINTS:
-            hint = loaded and loaded[0]
-            for key in keys:
-                hint = hint.get(key) if isinstance(hint, dict) else None
+            hint = base.field_at(loaded and loaded[0], keys)
             if isinstance(hint, str) and (moved := place.sub(lambda _: run.relative, hint, 1)) != hint:
                 values[keys] = moved
         if values:

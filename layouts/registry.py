@@ -16,12 +16,13 @@ from runclerk.layouts.planning import Planning
 from runclerk.layouts.ralph import Ralph
 from runclerk.schemas.errors import Finding
 from runclerk.schemas.policy import CustomShape
-from runclerk.storage.folder import Folder
+from runclerk.storage.folder import Folder, is_within
 from runclerk.storage.sidecar import WORKSPACE_KEY, Sidecar
 
 BUILT_IN: tuple[type[Layout], ...] = (Ralph, Harness, Planning, DevLoop, Octopus, Plain)
 HOMES = tuple(kind.home for kind in BUILT_IN if kind.home)
-_DEEPEST_RUN = 5
+DEEPEST_RUN = 5
+"""How many folders below its workspace a run is looked for."""
 
 
 class Search(NamedTuple):
@@ -66,7 +67,7 @@ def search(
             else:
                 places = list(layout.find(root, thorough=thorough))
             for relative in places:
-                if not any(f"{relative}/".startswith(f"{other}/") for other in found):
+                if not any(is_within(relative, other) for other in found):
                     found[relative] = first_layout(relative) or layout.name
         if may_be_a_part and ("." in found or not (found or known)) and (whole := _workspace_around(path)):
             fix = "Give that folder instead. To keep this one by itself, name its layout, as with --layout plain."
@@ -80,6 +81,10 @@ def search(
     return Search({}, Finding("no-workspace", path, f"there is no workspace here yet, and {objection}", fix))
 
 
+def _is_home(path: str) -> bool:
+    return any(path.endswith(f"/{home}") for home in HOMES)
+
+
 def _workspace_around(path: str) -> str | None:
     """The workspace that has this folder as a run, or to hold runs. Kept by itself, its runs would be misplaced."""
     parent, name = os.path.split(path)
@@ -89,12 +94,14 @@ def _workspace_around(path: str) -> str | None:
         with suppress(OSError), Folder.open(parent) as folder:
             if folder.has_folder("completed") or "." in Ralph().find(folder, thorough=False):
                 return parent
-    for _ in range(_DEEPEST_RUN):
-        if not name or name.startswith(".") or path.endswith(tuple(f"/{home}" for home in HOMES)):
+    if _is_home(path):
+        return None
+    for _ in range(DEEPEST_RUN):
+        if not name or name.startswith("."):
             break
         with suppress(OSError), Folder.open(parent) as folder:
             kept_as = Sidecar(folder).memo(WORKSPACE_KEY).get("layout")
-            if any(kind.name == kept_as or (kind.home and parent.endswith(f"/{kind.home}")) for kind in BUILT_IN):
+            if _is_home(parent) or any(kind.name == kept_as for kind in BUILT_IN):
                 return parent
         parent, name = os.path.split(parent)
     return None

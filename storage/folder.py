@@ -43,6 +43,10 @@ def is_inside(relative: str) -> bool:
         return False
 
 
+def is_within(path: str, folder: str) -> bool:
+    return f"{path}/".startswith(f"{folder.rstrip('/')}/")
+
+
 def joined(parent: str, name: str) -> str:
     return name if parent == "." else f"{parent}/{name}"
 
@@ -228,6 +232,12 @@ class Folder:
             if error.errno in ABSENT:
                 return None
             raise
+
+    def chunks(self, relative: str) -> Iterator[bytes]:
+        """A file of any size, a piece at a time."""
+        with self.open_file(relative) as descriptor:
+            while chunk := os.read(descriptor, MIB):
+                yield chunk
 
     def read_bytes(self, relative: str, limit: int = STATE_LIMIT) -> bytes:
         content = self.read(relative, limit)
