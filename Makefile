@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-SOURCE := cli daemon handlers layouts schemas storage systemd
+SOURCE := cli commands daemon engine handlers layouts model schemas storage systemd
 # The editable install links each source file, so it is redone when the set of files changes.
 STAMP := .venv/installed-$(shell (cat pyproject.toml; find $(SOURCE) -type f ! -name '*.pyc' | sort) | cksum | cut -d' ' -f1)
 
@@ -13,6 +13,7 @@ check: $(STAMP)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict $(SOURCE)
+	$(BIN)/lint-imports --no-cache
 
 demo: $(STAMP)
 	$(BIN)/python docs/demo.py

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from programs import RUNCLERK, Failed, Server, check, serving, timed, wait_until
 
-from runclerk.daemon import client
-from runclerk.storage.places import Places
+from runclerk.daemon.control import client
+from runclerk.storage.app_paths import AppPaths
 
 MANIFEST = "index.json"
 
@@ -42,7 +42,7 @@ class Clerk:
     def _is_up_to_date(self, server: Server, workspaces: int) -> bool:
         server.check_alive()
         # Asked over the socket, because a `status` process at each poll would compete with the scan.
-        status = client.status(Places(f"{self.home}/config.toml", f"{self.home}/state", f"{self.home}/cache"))
+        status = client.status(AppPaths(f"{self.home}/config.toml", f"{self.home}/state", f"{self.home}/cache"))
         entries = status["workspaces"] if status else []
         check(all(entry["state"] != "polling" for entry in entries), "it polls; raise fs.inotify.max_user_watches")
         return sum(entry["state"] == "watching" and not entry["pending"] for entry in entries) == workspaces

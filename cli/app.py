@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from runclerk.cli import by_hand, control, look, service, work
+from runclerk.cli import control, edit_run, look, service, work
 from runclerk.schemas import VERSION
 
 app = typer.Typer(
@@ -36,9 +36,9 @@ for _panel, _commands in (
     ("Set up", (control.add, control.remove)),
     ("Look", (look.status, look.runs, look.show, look.cat, look.log)),
     ("Work", (work.watch, work.sync, control.pause, control.resume, control.reload, control.stop)),
-    ("Check and tidy", (work.verify, work.doctor, by_hand.prune)),
+    ("Check and tidy", (work.verify, work.doctor, edit_run.prune)),
 ):
     for _command in _commands:
         app.command(rich_help_panel=_panel)(_command)
 app.add_typer(service.app, name="service", rich_help_panel="Set up")
-app.add_typer(by_hand.app, name="run", rich_help_panel="Check and tidy")
+app.add_typer(edit_run.app, name="run", rich_help_panel="Check and tidy")

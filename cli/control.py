@@ -17,10 +17,10 @@ AnyRoot = Annotated[str | None, typer.Argument(metavar="[ROOT]", help="Default: 
 
 
 def _ask(command: str, path: str | None = None) -> dict[str, Any]:
-    from runclerk.daemon import client
-    from runclerk.storage.places import Places
+    from runclerk.daemon.control import client
+    from runclerk.storage.app_paths import AppPaths
 
-    return client.ask(Places.find(), command, 600, path=path and os.path.realpath(os.path.expanduser(path)))
+    return client.ask(AppPaths.find(), command, 600, path=path and os.path.realpath(os.path.expanduser(path)))
 
 
 def _tell_if_running(command: str, path: str) -> dict[str, Any] | None:
@@ -35,8 +35,8 @@ def add(root: OneRoot, layout: options.LayoutName = None) -> None:
 
     Example: runclerk add ~/code/shop
     """
-    from runclerk.daemon import settings
-    from runclerk.daemon.session import Session
+    from runclerk.commands.session import Session
+    from runclerk.engine import settings
 
     with Session() as session:
         workspaces, path = session.workspaces([root], layout), settings.absolute(root)
@@ -58,11 +58,11 @@ def remove(root: OneRoot) -> None:
 
     Example: runclerk remove ~/code/shop
     """
-    from runclerk.daemon import settings
-    from runclerk.storage.places import Places
+    from runclerk.engine import settings
+    from runclerk.storage.app_paths import AppPaths
 
     path = settings.absolute(root)
-    changed = settings.edit_roots(Places.find(), path, present=False)
+    changed = settings.edit_roots(AppPaths.find(), path, present=False)
     reply = _tell_if_running("remove", path)
     if not changed and not (reply and reply["watched"]):
         raise UsageError(f"{path} is not a root; `runclerk status` lists them")
@@ -103,7 +103,7 @@ def stop() -> None:
 
     Example: runclerk stop
     """
-    from runclerk.daemon import client
-    from runclerk.storage.places import Places
+    from runclerk.daemon.control import client
+    from runclerk.storage.app_paths import AppPaths
 
-    terminal.show([f"Stopped the daemon (pid {client.stop(Places.find())})."])
+    terminal.show([f"Stopped the daemon (pid {client.stop(AppPaths.find())})."])

@@ -35,8 +35,8 @@ def runs(
 
     Example: runclerk runs --state active --older-than 7d
     """
-    from runclerk.daemon import queries
-    from runclerk.daemon.session import Session
+    from runclerk.commands import runs as command
+    from runclerk.commands.session import Session
 
     oldest, newest = options.seconds("--newer-than", newer_than), options.seconds("--older-than", older_than)
 
@@ -55,7 +55,7 @@ def runs(
 
     with Session() as session:
         workspaces = session.workspaces([root] if root else [])
-        every = [row for workspace in workspaces for row in queries.runs(session, workspace)]
+        every = [row for workspace in workspaces for row in command.runs(session, workspace)]
         rows = list(filter(wanted, every))
         notes = [line for finding in session.root_findings for line in terminal.finding_lines(finding._asdict())]
     known = {"active", "finished", "waiting", *(row["status"].lower() for row in every)}
@@ -69,11 +69,11 @@ def show(run: options.Run, as_json: options.Json = False) -> None:
 
     Example: runclerk show task-login
     """
-    from runclerk.daemon import queries
-    from runclerk.daemon.session import Session
+    from runclerk.commands import show as command
+    from runclerk.commands.session import Session
 
     with Session() as session:
-        details = queries.show(session, *session.find_run(run))
+        details = command.show(session, *session.find_run(run))
     terminal.show([json.dumps(details, indent=2)] if as_json else screens.run(details))
 
 
@@ -85,11 +85,11 @@ def cat(
 
     Example: runclerk cat task-login out/test.log
     """
-    from runclerk.daemon import queries
-    from runclerk.daemon.session import Session
+    from runclerk.commands import show as command
+    from runclerk.commands.session import Session
 
     with Session() as session:
-        for chunk in queries.cat(*session.find_run(run), file):
+        for chunk in command.cat(*session.find_run(run), file):
             sys.stdout.buffer.write(chunk)
         sys.stdout.buffer.flush()
 
@@ -106,10 +106,10 @@ def log(
 
     Example: runclerk log --run task-login --since 2h
     """
-    from runclerk.daemon import history
+    from runclerk.commands import log as command
 
     collected, shown = [], False
-    for entry in history.actions(run, options.seconds("--since", since), follow=follow):
+    for entry in command.actions(run, options.seconds("--since", since), follow=follow):
         shown = True
         if not as_json:
             when = terminal.styled(time.strftime("%m-%d %H:%M:%S", time.localtime(entry["time"])), "dim")

@@ -45,11 +45,11 @@ def install(name: Choice = None) -> None:
 
     Example: runclerk service install
     """
-    from runclerk.daemon import installation
-    from runclerk.storage.places import Places
+    from runclerk.commands import install as command
+    from runclerk.storage.app_paths import AppPaths
 
     with _manager(name) as manager:
-        pid = installation.install(Places.find(), manager)
+        pid = command.install(AppPaths.find(), manager)
         advice = manager.advice()
     terminal.show([printable(f"Installed {manager.path}."), f"The daemon is running (pid {pid})."])
     terminal.show(terminal.wrapped(advice, "") if advice else [])

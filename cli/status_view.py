@@ -12,13 +12,13 @@ from runclerk.schemas.errors import NoDaemonError
 
 
 def _status() -> dict[str, Any]:
-    from runclerk.daemon import client
-    from runclerk.storage.places import Places
+    from runclerk.daemon.control import client
+    from runclerk.storage.app_paths import AppPaths
 
-    places = Places.find()
+    places = AppPaths.find()
     if answer := client.status(places):
         return answer
-    from runclerk.daemon import settings
+    from runclerk.engine import settings
 
     roots = [{"path": root.path, "layout": root.layout} for root in settings.load(places).roots]
     return {"running": False, "pid": None, "version": VERSION, "roots": roots, "workspaces": []}

@@ -24,9 +24,9 @@ def watch(
     Example: runclerk watch ~/code/shop
     """
     from runclerk.daemon import process
-    from runclerk.storage.places import Places
+    from runclerk.storage.app_paths import AppPaths
 
-    process.run(Places.find(), roots or [], layout, poll=poll)
+    process.run(AppPaths.find(), roots or [], layout, poll=poll)
 
 
 def sync(
@@ -40,12 +40,12 @@ def sync(
 
     Example: runclerk sync ~/code/shop --now --dry-run
     """
-    from runclerk.daemon.session import Session
-    from runclerk.daemon.syncing import sync_workspaces
+    from runclerk.commands.session import Session
+    from runclerk.commands.sync import sync_workspaces
 
     with Session() as session:
         workspaces = session.workspaces(roots or [], layout)
-        report = sync_workspaces(session, workspaces, terminal.progress_bar, hurry=now, dry_run=dry_run)
+        report = sync_workspaces(session, workspaces, terminal.progress_bar, skip_waits=now, dry_run=dry_run)
     if as_json:
         terminal.show_json(report)
     elif report["workspaces"] or not report["errors"]:
@@ -78,8 +78,8 @@ def verify(root: options.Root = None, as_json: options.Json = False) -> None:
 
     Example: runclerk verify ~/code/shop
     """
-    from runclerk.daemon import queries
-    from runclerk.daemon.session import Session
+    from runclerk.commands import doctor as command
+    from runclerk.commands.session import Session
 
     runs = files = 0
     with Session() as session:
@@ -87,7 +87,7 @@ def verify(root: options.Root = None, as_json: options.Json = False) -> None:
         problems = [finding._asdict() for finding in session.root_findings]
         for workspace in workspaces:
             with terminal.progress_bar(workspace.path) as progress:
-                more_runs, more_files, found = queries.verify(workspace, progress)
+                more_runs, more_files, found = command.verify(workspace, progress)
             runs, files = runs + more_runs, files + more_files
             problems += [finding._asdict() for finding in found]
     if as_json:
@@ -110,8 +110,8 @@ def doctor(
 
     Example: runclerk doctor --fix
     """
-    from runclerk.daemon import by_hand, queries
-    from runclerk.daemon.session import Session
+    from runclerk.commands import doctor as command
+    from runclerk.commands.session import Session
 
     lines: list[str] = []
     with Session() as session:
@@ -119,9 +119,9 @@ def doctor(
         findings = list(session.root_findings)
         for workspace in workspaces:
             if fix:
-                lines += [f"  {terminal.action_line(action._asdict())}" for action in by_hand.fix(session, workspace)]
+                lines += [f"  {terminal.action_line(action._asdict())}" for action in command.fix(session, workspace)]
             with terminal.progress_bar(workspace.path) as progress:
-                findings += queries.examine(session, workspace, progress)
+                findings += command.examine(session, workspace, progress)
     if as_json:
         terminal.show_json([finding._asdict() for finding in findings])
     else:

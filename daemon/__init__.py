@@ -1,1 +1,1 @@
-"""Settings, watcher, work queue, reconciler, scheduler and control socket."""
+"""The live service: it watches workspaces and decides when each pass runs."""

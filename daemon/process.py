@@ -13,15 +13,15 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
-from runclerk.daemon import answers
-from runclerk.daemon.client import LOCK_NAME
-from runclerk.daemon.control import ControlServer
+from runclerk.daemon.control import requests
+from runclerk.daemon.control.client import LOCK_NAME
+from runclerk.daemon.control.server import ControlServer
 from runclerk.daemon.service import Daemon
 from runclerk.schemas import VERSION
 from runclerk.schemas.errors import RunclerkError, UsageError
 from runclerk.schemas.text import counted, printable
 from runclerk.storage import locks
-from runclerk.storage.places import Places
+from runclerk.storage.app_paths import AppPaths
 from runclerk.systemd import notify
 
 TICK = 3.0
@@ -59,7 +59,7 @@ class _JournalFormatter(logging.Formatter):
         return "\n".join(f"<{priority}>{line}" for line in super().format(record).splitlines())
 
 
-def _start_logging(places: Places) -> None:
+def _start_logging(places: AppPaths) -> None:
     logging.raiseExceptions = False  # A full disk must not bury the output under tracebacks.
     log.setLevel(logging.DEBUG if sys.stderr.isatty() else logging.INFO)
     log.propagate = False
@@ -76,12 +76,12 @@ def _start_logging(places: Places) -> None:
 
 
 def _status_line(daemon: Daemon) -> str:
-    workspaces = answers.status(daemon)["workspaces"]
+    workspaces = requests.status(daemon)["workspaces"]
     active, findings = (sum(entry[key] for entry in workspaces) for key in ("active", "findings"))
     return f"{counted(len(workspaces), 'workspace')}, {counted(active, 'active run')}, {counted(findings, 'finding')}"
 
 
-def run(places: Places, paths: Sequence[str], layout: str | None, **options: Any) -> None:
+def run(places: AppPaths, paths: Sequence[str], layout: str | None, **options: Any) -> None:
     """Run until stopped. `options` go to `Daemon`."""
     alarm, signals = Alarm(), set[int]()
 
@@ -108,11 +108,11 @@ def run(places: Places, paths: Sequence[str], layout: str | None, **options: Any
         stack.callback(daemon.close)
         stack.callback(daemon.stop)
         daemon.prepare()
-        server = ControlServer(places, partial(answers.answer, daemon))
+        server = ControlServer(places, partial(requests.answer, daemon))
         stack.callback(server.close)
         _start_logging(places)
         log.info("runclerk %s started with pid %d", VERSION, os.getpid())
-        for entry in answers.status(daemon)["workspaces"]:
+        for entry in requests.status(daemon)["workspaces"]:
             log.info("%s: %s, %s", printable(entry["path"]), entry["layout"], entry["state"])
         for finding in filter(None, (followed.finding for followed in daemon.roots)):
             log.warning("%s", printable(f"{finding.path}: {finding.message}. {finding.fix}"))

@@ -9,32 +9,33 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from runclerk.daemon import settings
 from runclerk.daemon.hash_pool import HashPool
+from runclerk.daemon.live_workspace import DaemonServices, LiveWorkspace
 from runclerk.daemon.queue import Lane, WorkQueue
-from runclerk.daemon.roots import FollowedRoot
 from runclerk.daemon.scheduler import Scheduler
-from runclerk.daemon.settings import Root
-from runclerk.daemon.tended import Machinery, Tended
-from runclerk.daemon.watcher import Watcher, best_watcher
-from runclerk.daemon.workspace import Surroundings
+from runclerk.daemon.watch.protocol import Watcher
+from runclerk.daemon.watch.watcher import best_watcher
+from runclerk.engine import settings
+from runclerk.engine.roots import FollowedRoot
+from runclerk.engine.settings import Root
+from runclerk.engine.workspace import Environment
 from runclerk.schemas.errors import Finding, Problem, UsageError
 from runclerk.schemas.text import printable
 from runclerk.storage.activity import Action
+from runclerk.storage.app_paths import AppPaths
 from runclerk.storage.cache import Cache
 from runclerk.storage.folder import is_within
-from runclerk.storage.places import Places
 from runclerk.storage.sidecar import OwnedElsewhere
 
 log = logging.getLogger("runclerk")
 _THREADS = {Lane.EVENT: 2, Lane.TIMER: 2, Lane.SCAN: 1, Lane.HEAVY: 1}
-_LOCK_PATIENCE = 1.0
+_LOCK_TIMEOUT = 1.0
 
 
 class Daemon:
     def __init__(
         self,
-        places: Places,
+        places: AppPaths,
         paths: Sequence[str] = (),
         layout: str | None = None,
         *,
@@ -50,13 +51,13 @@ class Daemon:
         self._passed_over = {root.path for root in loaded.roots} if paths else set()
         """Roots on the command line stand in for those configured then. One added later is followed."""
         self._make_watcher = make_watcher
-        self.around = Surroundings(places, loaded, Cache(places.cache), clock)
-        self.queue: WorkQueue[Tended] = WorkQueue()
+        self.environment = Environment(places, loaded, Cache(places.cache), clock)
+        self.queue: WorkQueue[LiveWorkspace] = WorkQueue()
         self._pool = HashPool()
-        self._machinery = Machinery(self.around, self.queue, self._pool, None, self._on_actions, ask_for_tick)
+        self._services = DaemonServices(self.environment, self.queue, self._pool, None, self._on_actions, ask_for_tick)
         self._scheduler = Scheduler()
         self.roots: list[FollowedRoot] = []
-        self.tended: dict[str, Tended] = {}
+        self.tended: dict[str, LiveWorkspace] = {}
         self.recent: deque[Action] = deque(maxlen=10)
         self.watcher_finding: Finding | None = None
         self.settings_finding: Finding | None = None
@@ -76,7 +77,7 @@ class Daemon:
         self._follow_roots()
         for tended in self.tended.values():
             try:
-                tended.claim(_LOCK_PATIENCE)
+                tended.claim(_LOCK_TIMEOUT)
             except Problem as problem:
                 if isinstance(problem, OwnedElsewhere) and problem.pid:
                     raise
@@ -90,14 +91,14 @@ class Daemon:
         with self._lock:
             self._scheduler.close()
             self.queue.close()
-            if watcher := self._machinery.watcher:
+            if watcher := self._services.watcher:
                 watcher.close()
             for path in list(self.tended):
                 self._let_go(path)
             self.roots = []
             self._pool.close()
-            self.around.cache.flush()
-            self.around.cache.close()
+            self.environment.cache.flush()
+            self.environment.cache.close()
 
     def _work(self, lane: Lane) -> None:
         worker = threading.get_ident()
@@ -140,7 +141,7 @@ class Daemon:
                 except OSError as error:
                     log.warning("%s: %s", printable(tended.path), error)
             self._save_compression_times()
-        self.around.cache.flush()
+        self.environment.cache.flush()
 
     def _save_compression_times(self) -> None:
         times = {
@@ -153,25 +154,25 @@ class Daemon:
                 self.places.write_state("compressed", {"paths": times})
 
     def _mend_watcher(self) -> None:
-        watcher = self._machinery.watcher
+        watcher = self._services.watcher
         if self.poll or (watcher and watcher.is_alive()):
             return
         if watcher:
             log.warning("the watcher has died; starting another, and scanning again")
             watcher.close()
         try:
-            self._machinery.watcher, self.watcher_finding = self._make_watcher(), None
+            self._services.watcher, self.watcher_finding = self._make_watcher(), None
         except OSError as error:
             fix = "Raise the limit, as with `sudo sysctl fs.inotify.max_user_instances=1024`."
             self.watcher_finding = Finding("watch-limit", self.places.state, f"runclerk polls: {error.strerror}", fix)
-            self._machinery.watcher = None
-        for tended in self.tended.values() if watcher or self._machinery.watcher else ():
+            self._services.watcher = None
+        for tended in self.tended.values() if watcher or self._services.watcher else ():
             tended.start_watching()
 
     # Roots and workspaces
 
     def _set_roots(self) -> None:
-        loaded = self.around.settings
+        loaded = self.environment.settings
         wanted = [loaded.root_for(path, self._layout) for path in self._given]
         for root in loaded.roots:
             if root.path not in self._passed_over and root.path not in self._given:
@@ -201,7 +202,9 @@ class Daemon:
                 self._take_on(path, wanted[path][0], wanted[path][1].options)
 
     def _take_on(self, path: str, layout: str, options: dict[str, Any]) -> None:
-        tended = Tended(path, layout, options, self._machinery, self._compressed.get(path, self.around.clock()))
+        tended = LiveWorkspace(
+            path, layout, options, self._services, self._compressed.get(path, self.environment.clock())
+        )
         tended.set_paused(self.is_paused(path))
         tended.start_watching()
         policy = tended.workspace.policy
@@ -233,10 +236,10 @@ class Daemon:
             raise
         with self._lock:
             self.settings_finding = None
-            if loaded.custom != self.around.settings.custom:
+            if loaded.custom != self.environment.settings.custom:
                 self.roots = []
                 self._follow_roots()
-            self.around.settings = loaded
+            self.environment.settings = loaded
             self._passed_over = {path for path in self._passed_over if os.path.realpath(path) != added}
             self._given = [path for path in self._given if os.path.realpath(path) != removed]
             self._set_roots()
@@ -271,4 +274,4 @@ class Daemon:
 
     def stop(self) -> None:
         self.stopping = True
-        self._machinery.ask_for_tick(0)
+        self._services.ask_for_tick(0)

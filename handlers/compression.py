@@ -6,7 +6,7 @@ from functools import partial
 
 from runclerk.handlers.manifest_rows import original_of
 from runclerk.layouts.base import Layout
-from runclerk.layouts.visit import RunVisit
+from runclerk.model.context import RunContext
 from runclerk.schemas import text
 from runclerk.schemas.errors import Busy, Problem
 from runclerk.storage import compressed, git
@@ -17,7 +17,7 @@ from runclerk.storage.leases import open_for_writing
 SMALLEST = 1024
 
 
-def _outputs(run: RunVisit, layout: Layout) -> Iterator[str]:
+def _outputs(run: RunContext, layout: Layout) -> Iterator[str]:
     for path, stamp in run.listing.files.items():
         if stamp[0] >= SMALLEST and path != run.manifest_name and layout.is_output(path):
             status = run.folder.stat(path)
@@ -25,7 +25,7 @@ def _outputs(run: RunVisit, layout: Layout) -> Iterator[str]:
                 yield path
 
 
-def compress(run: RunVisit, layout: Layout) -> None:
+def compress(run: RunContext, layout: Layout) -> None:
     """Sets `run.compress_at` on every pass, and compresses on a pass that the schedule or `sync` began."""
     if not run.policy.compress or run.state.life != "finished" or not any(_outputs(run, layout)):
         return
@@ -33,7 +33,7 @@ def compress(run: RunVisit, layout: Layout) -> None:
     if run.now < run.compress_at:
         return
     paths = sorted(_outputs(run, layout))
-    for path in [path for path in paths if run.folder.stat(f"{path}.gz") and not run.mode.glance]:
+    for path in [path for path in paths if run.folder.stat(f"{path}.gz") and not run.mode.skip_hashing]:
         try:
             compressed.refuse_other_gz(run.folder, path, run.checkpoint)
         except Problem as problem:
@@ -46,7 +46,7 @@ def compress(run: RunVisit, layout: Layout) -> None:
         return
     if not run.has_waited(run.last_entry, run.policy.relocate_after, "its output is compressed after quiet"):
         return
-    run.require_git_idle()
+    run.require_git_idle()  # Early as well, since packing is slow and git's answers below must hold.
     paths = _untracked(run, layout, paths)
     held = open_for_writing(run.folder, paths, lease=run.site.lease)
     if free := [path for path in paths if path not in held]:
@@ -55,7 +55,7 @@ def compress(run: RunVisit, layout: Layout) -> None:
         raise Busy(f"a process has {min(held)} open for writing")
 
 
-def _by_repository(run: RunVisit, paths: list[str]) -> dict[git.Repository, list[str]]:
+def _by_repository(run: RunContext, paths: list[str]) -> dict[git.Repository, list[str]]:
     """A run may hold a repository of its own, so each file is asked of the nearest."""
     groups: dict[git.Repository, list[str]] = {}
     for path in paths:
@@ -64,7 +64,7 @@ def _by_repository(run: RunVisit, paths: list[str]) -> dict[git.Repository, list
     return groups
 
 
-def _untracked(run: RunVisit, layout: Layout, paths: list[str]) -> list[str]:
+def _untracked(run: RunContext, layout: Layout, paths: list[str]) -> list[str]:
     """Until a move is committed, git tracks a file under the run's old path, and that counts too."""
     origin = run.site.memo.get("move", {}).get("from") or layout.live_path(run.relative)
     places = {run.folder.path, run.top.path_of(origin)}
@@ -75,7 +75,7 @@ def _untracked(run: RunVisit, layout: Layout, paths: list[str]) -> list[str]:
     return [path for path in paths if not any(f"{place}/{path}" in tracked for place in places)]
 
 
-def _keep_ignored(run: RunVisit, paths: list[str]) -> None:
+def _keep_ignored(run: RunContext, paths: list[str]) -> None:
     """A log that git ignores must not become committable as a `.gz`, here or where its run may move."""
     for repository, logs in _by_repository(run, paths).items():
         ignored = repository.ignored([*logs, *(f"{log}.gz" for log in logs)])
@@ -85,7 +85,7 @@ def _keep_ignored(run: RunVisit, paths: list[str]) -> None:
             repository.exclude(rules)
 
 
-def _compress_files(run: RunVisit, paths: list[str]) -> None:
+def _compress_files(run: RunContext, paths: list[str]) -> None:
     from runclerk.storage.threads import in_threads
 
     reason = f"the run has been finished and quiet for {text.duration(run.now - run.last_change)}"
@@ -109,7 +109,6 @@ def _compress_files(run: RunVisit, paths: list[str]) -> None:
             with run.guard("compress it", path):
                 if isinstance(packed, Exception):
                     raise packed
-                run.require_git_idle()
                 detail = f"compressed {path} from {text.size(packed.file.size)} to {text.size(packed.gz_size)}"
                 run.perform("compress", detail, reason, partial(_install, run, packed), path)
     finally:
@@ -117,14 +116,14 @@ def _compress_files(run: RunVisit, paths: list[str]) -> None:
             compressed.discard(run.site, packed)
 
 
-def _install(run: RunVisit, packed: Packed) -> None:
+def _install(run: RunContext, packed: Packed) -> None:
     path, *facts = packed.file
     run.site.remember(compressed={**run.site.memo.get("compressed", {}), path: facts})
     compressed.install(run.site, packed)
     run.made[f"{path}.gz"] = packed.file.gz_sha
 
 
-def originals(run: RunVisit) -> dict[str, tuple[str, int]]:
+def originals(run: RunContext) -> dict[str, tuple[str, int]]:
     """The digest and size of each original whose `.gz` runclerk made and is still there."""
     noted = run.site.memo.get("compressed", {})
     found = {
@@ -138,17 +137,16 @@ def originals(run: RunVisit) -> dict[str, tuple[str, int]]:
     return {path: facts for path, facts in found.items() if f"{path}.gz" in run.listing.files}
 
 
-def restore(run: RunVisit, layout: Layout) -> None:
+def restore(run: RunContext, layout: Layout) -> None:
     """Unpack the output of a run that is active again, once it is back in its live place."""
     packed = originals(run)
     is_back = run.state.life != "broken" and not layout.in_completed(run.relative)
     if (
         not packed
         or not is_back
-        or not (run.state.life == "active" or (run.state.life == "unknown" and run.mode.by_hand))
+        or not (run.state.life == "active" or (run.state.life == "unknown" and run.mode.force_move))
     ):
         return
-    run.require_git_idle()
     for path, (sha, _) in packed.items():
         with run.guard("unpack it", f"{path}.gz"):
             write = partial(compressed.restore, run.site, path, sha, run.checkpoint)

@@ -4,9 +4,10 @@ import codecs
 from functools import partial
 
 from runclerk.handlers import stale_copies
-from runclerk.layouts import grammars
 from runclerk.layouts.base import EventLog, Layout
-from runclerk.layouts.visit import NARRATIVE, RunVisit
+from runclerk.model import grammars
+from runclerk.model.context import RunContext
+from runclerk.model.run import NARRATIVE
 from runclerk.schemas.errors import Busy
 from runclerk.schemas.text import counted
 from runclerk.storage import appends, moves, rewrite, rewrite_by_swap, rewrite_in_place
@@ -18,12 +19,12 @@ PATIENCE = 10
 """A narrative that is never quiet is cleaned after this many times `progress_quiet`."""
 
 
-def _spans(run: RunVisit, data: bytes) -> list[grammars.Span]:
+def _spans(run: RunContext, data: bytes) -> list[grammars.Span]:
     policy, finished = run.policy, run.state.life == "finished"
     return grammars.machine_spans(data, policy.event_grammars, policy.event_patterns, complete=finished)
 
 
-def is_due(run: RunVisit, reason: str) -> bool:
+def is_due(run: RunContext, reason: str) -> bool:
     """Whether the narrative has been quiet long enough, or has had work waiting for too long."""
     quiet = run.policy.progress_quiet
     run.dirty_since = run.dirty_since or run.now
@@ -31,7 +32,7 @@ def is_due(run: RunVisit, reason: str) -> bool:
     return run.has_waited(since, quiet, reason)
 
 
-def clean(run: RunVisit, layout: Layout) -> None:
+def clean(run: RunContext, layout: Layout) -> None:
     """Also sets `run.narrative` to the text without its machine lines."""
     log = layout.event_log(run)
     data = run.narrative = run.text()
@@ -49,11 +50,10 @@ def clean(run: RunVisit, layout: Layout) -> None:
     elif b"\r" in data and b"\n" not in data and _spans(run, data.replace(b"\r", b"\n")):
         message = "its lines end in CR alone, so its machine lines stay"
         run.report("bad-encoding", NARRATIVE, message, "Save it with LF or CRLF line ends.")
-    elif not spans and layout.polish(run, data) == data:
+    elif not spans and layout.update_generated_parts(run, data) == data:
         run.dirty_since = None
         stale_copies.note_clean_version(run)
     elif is_due(run, f"{NARRATIVE} is tidied once it has been quiet"):
-        run.require_git_idle()
         if run.mode.dry_run and open_for_writing(run.folder, [NARRATIVE], lease=run.site.lease):
             raise Busy(f"another process has {NARRATIVE} open")  # A real pass learns this from the rewrite.
         _move_lines(run, layout, log, data, spans)
@@ -61,26 +61,25 @@ def clean(run: RunVisit, layout: Layout) -> None:
     _put_in_order(run, log)
 
 
-def _waits_for_late_writers(run: RunVisit) -> bool:
+def _waits_for_late_writers(run: RunContext) -> bool:
     if left := rewrite_by_swap.grace_left(run.site):
         run.hold(f"{NARRATIVE} was just rewritten, and late writers get a moment")
         run.soon(run.now + left + 0.01)
     return bool(left)
 
 
-def carry_over(run: RunVisit) -> None:
+def carry_over(run: RunContext) -> None:
     """Where there are no leases, bring home what writers have added to a file that was swapped out."""
     if _waits_for_late_writers(run):
         return
     for path, source in rewrite_by_swap.late_arrivals(run.site).items():
-        run.require_git_idle()
         write = partial(rewrite_by_swap.carry_over, run.site, path, source)
         run.perform("events", f"carried late lines over to {path}", "a writer had the old file open", write, path)
     if not _waits_for_late_writers(run) and run.site.sequences(rewrite_by_swap.KIND):
         raise Busy("a writer still holds an earlier version of a rewritten file")
 
 
-def _move_lines(run: RunVisit, layout: Layout, log: EventLog, data: bytes, spans: list[grammars.Span]) -> None:
+def _move_lines(run: RunContext, layout: Layout, log: EventLog, data: bytes, spans: list[grammars.Span]) -> None:
     if spans:
         appends.require_place(run.folder, log.path)
     if run.site.sequences() and (whole := rewrite.read_whole(run.site, NARRATIVE)) != data:
@@ -91,7 +90,7 @@ def _move_lines(run: RunVisit, layout: Layout, log: EventLog, data: bytes, spans
     changes = {"moved": memo, "moved_in": run.site.identity}
     if log.ordered and rows:  # Even if the log is empty now: its tool may write a newer row first.
         run.remember(unordered_from=run.site.memo.get("unordered_from", appends.end_of(run.folder, log.path)))
-    cleaned = layout.polish(run, grammars.without(data, spans))
+    cleaned = layout.update_generated_parts(run, grammars.without(data, spans))
     if run.state.life == "finished" and run.manifest is not None and layout.in_completed(run.relative):
         # The rewrite goes on even if its own memo cannot be written, and would then pass for tampering.
         run.remember(merged_sha=fingerprint(cleaned))
@@ -104,14 +103,13 @@ def _move_lines(run: RunVisit, layout: Layout, log: EventLog, data: bytes, spans
     run.perform("events", detail, "they bury the notes", partial(rewrite.rewrite, run.site, change), NARRATIVE)
 
 
-def _put_in_order(run: RunVisit, log: EventLog) -> None:
+def _put_in_order(run: RunContext, log: EventLog) -> None:
     offset = run.site.memo.get("unordered_from") if log.ordered else None
     if offset is None or run.mode.dry_run or _waits_for_late_writers(run):
         return
     rows = rewrite.read_whole(run.site, log.path)
     ordered = log.merge(rows, offset)
     if ordered != rows:
-        run.require_git_idle()
         write = partial(rewrite.rewrite, run.site, Change(log.path, rows, ordered))
         run.perform("events", f"put older rows first in {log.path}", "its readers go by order", write, log.path)
     run.remember(unordered_from=None)

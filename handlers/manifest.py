@@ -4,7 +4,8 @@ from typing import Any
 
 from runclerk.handlers.manifest_rows import Rows, merge_rows
 from runclerk.layouts.base import Layout
-from runclerk.layouts.visit import RunVisit
+from runclerk.model.context import RunContext
+from runclerk.model.run import Run
 from runclerk.schemas.errors import Problem
 from runclerk.storage import documents, manifests
 from runclerk.storage.folder import STATE_LIMIT, Content, Stamp, stamp_of
@@ -38,7 +39,7 @@ def is_manifest(document: Any) -> bool:
     return with_paths == len(rows) and bool(rows or document.keys() <= {"artifacts", "slug"})
 
 
-def load(run: RunVisit) -> tuple[dict[str, Any] | None, Content | None]:
+def load(run: Run) -> tuple[dict[str, Any] | None, Content | None]:
     """The run's manifest as it is on disk. Sets `run.manifest_name`."""
     seen = run.folder.read(run.manifest_name, limit_for(len(run.listing.files)))
     if seen is None:
@@ -57,7 +58,7 @@ def load(run: RunVisit) -> tuple[dict[str, Any] | None, Content | None]:
 
 
 def update(
-    run: RunVisit,
+    run: RunContext,
     layout: Layout,
     loaded: tuple[dict[str, Any] | None, Content | None],
     displaced: Displaced,
@@ -75,7 +76,6 @@ def update(
     if rows.complete:
         run.manifest = updated
     if updated != document and (document or (rows.rows and _may_create(run))):
-        run.require_git_idle(name)
 
         def write() -> None:
             stamp = manifests.write(run.site, displaced, name, seen, _render(updated), durable=rows.irreplaceable)
@@ -83,18 +83,20 @@ def update(
                 files[name] = run.own_manifest = stamp
 
         wrote = run.wrote
-        run.perform("manifest", rows.describe(), "files changed" if document else "it had no manifest", write, name)
+        run.perform(
+            "manifest", rows.describe(), "files changed" if document else "it had no manifest", write, name, "derived"
+        )
         run.wrote = wrote  # The listing is still true, so the run needs no second scan.
     elif seen and run.own_manifest != stamp_of(seen.status):
         run.own_manifest = None
-    grace = _AGENT_GRACE if run.mode.patient else _AGENT_GRACE_IN_SYNC
+    grace = _AGENT_GRACE if run.mode.live else _AGENT_GRACE_IN_SYNC
     if late and not run.mode.dry_run and (left := manifests.let_go(run.site, late, grace)) is not None:
         run.soon(run.now + left + 0.01)
 
 
-def _may_create(run: RunVisit) -> bool:
+def _may_create(run: RunContext) -> bool:
     """A manifest that vanished may be part of an `rm -r`, which a new one would make fail."""
-    if not run.had_manifest or not run.mode.patient:
+    if not run.had_manifest or not run.mode.live:
         return True
     return run.has_waited(max(run.listing.folders.values()) / 1e9, _DELETION_GRACE) or run.last_entry > run.now
 

@@ -3,7 +3,8 @@
 from typing import Any
 
 from runclerk.layouts.base import Layout
-from runclerk.layouts.visit import NARRATIVE, RunVisit
+from runclerk.model.context import RunContext
+from runclerk.model.run import NARRATIVE, Run
 from runclerk.schemas.text import counted
 from runclerk.schemas.validation import first_violation
 from runclerk.storage import rewrite_in_place
@@ -19,10 +20,10 @@ _ABSENT = object()
 _MOST_FINDINGS = 20
 
 
-def _blank(run: RunVisit, layout: Layout, path: str) -> Row:
+def _blank(run: Run, layout: Layout, path: str) -> Row:
     row = _BLANK.copy()
     row["path"] = path
-    if inferred := layout.describe(run.relative, path):
+    if inferred := layout.default_row(run.relative, path):
         row.update(inferred)
     return row
 
@@ -45,7 +46,7 @@ def original_of(row: Row) -> Row | None:
     return None
 
 
-def merge_rows(run: RunVisit, layout: Layout, rows: list[Any], late: list[Any]) -> tuple[dict[str, Row], list[Any]]:
+def merge_rows(run: Run, layout: Layout, rows: list[Any], late: list[Any]) -> tuple[dict[str, Row], list[Any]]:
     """Rows by path, and the rows that have no usable path. `late` rows are from a displaced manifest."""
     by_path: dict[str, Row] = {}
     unusable, files = [], run.listing.files
@@ -72,7 +73,7 @@ def merge_rows(run: RunVisit, layout: Layout, rows: list[Any], late: list[Any]) 
 
 
 class Rows:
-    def __init__(self, run: RunVisit, layout: Layout, known: dict[str, tuple[Stamp, str]]) -> None:
+    def __init__(self, run: RunContext, layout: Layout, known: dict[str, tuple[Stamp, str]]) -> None:
         self._run, self._layout, self._known = run, layout, known
         self._finished = run.state.life == "finished" or (
             run.state.life != "active" and layout.in_completed(run.relative)

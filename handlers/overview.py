@@ -7,9 +7,11 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
 from urllib.parse import quote
 
-from runclerk.layouts.base import Column, Outline, Phrase
-from runclerk.layouts.markdown import split_bom
-from runclerk.layouts.visit import NARRATIVE, Summary, Visit
+from runclerk.layouts.base import Column, OverviewSpec, Phrase
+from runclerk.model.context import PassContext
+from runclerk.model.markdown import split_bom
+from runclerk.model.run import NARRATIVE
+from runclerk.model.state import Summary
 from runclerk.schemas.errors import Finding, Problem
 from runclerk.schemas.text import printable
 from runclerk.storage import replace
@@ -98,8 +100,10 @@ class Overview:
             yield ""
         yield from [] if runs else [_WORDS["none"][tongue], ""]
 
-    def render(self, visit: Visit, outline: Outline, runs: Sequence[Summary], findings: Sequence[Finding]) -> bytes:
-        tongue = int(visit.policy.language == "zh")
+    def render(
+        self, context: PassContext, outline: OverviewSpec, runs: Sequence[Summary], findings: Sequence[Finding]
+    ) -> bytes:
+        tongue = int(context.policy.language == "zh")
         words = {key: phrase[tongue] for key, phrase in _WORDS.items()}
         if len(self._rows) > 2 * len(runs):
             self._rows.clear()
@@ -127,44 +131,47 @@ class Overview:
         lines += self._table(finished[:MOST_FINISHED], outline.finished, tongue)
         lines += [f"## {words['attention']}", ""]
         for finding in sorted(findings)[:_MOST_FINDINGS]:
-            where = os.path.relpath(finding.path, visit.top.path)
+            where = os.path.relpath(finding.path, context.top.path)
             fix = finding.fix.replace("`", "")
             lines.append(f"- **{finding.code}** {_text(where)}: {_text(finding.message)}. {_text(fix)}")
         if len(findings) > _MOST_FINDINGS:
             lines.append("- " + words["more"].format(len(findings) - _MOST_FINDINGS))
         lines += [*([] if findings else [words["none"]]), "", f"## {words['pointers']}", ""]
         for path, phrase in outline.pointers:
-            if visit.top.has_file(path) or visit.top.has_folder(path):
-                shown = f"{path}/" if visit.top.has_folder(path) else path
+            if context.top.has_file(path) or context.top.has_folder(path):
+                shown = f"{path}/" if context.top.has_folder(path) else path
                 lines.append(f"- {_link(shown, shown)}: {phrase[tongue]}")
         return "\n".join([*lines, f"- {words['show']}", ""]).encode()
 
-    def update(self, visit: Visit, outline: Outline, runs: Sequence[Summary], findings: Sequence[Finding]) -> None:
-        name, (seen, ours) = NAME, _read(visit, NAME)
+    def update(
+        self, context: PassContext, outline: OverviewSpec, runs: Sequence[Summary], findings: Sequence[Finding]
+    ) -> None:
+        name, (seen, ours) = NAME, _read(context, NAME)
         if not ours:
-            name, (seen, ours) = OTHER_NAME, _read(visit, OTHER_NAME)
+            name, (seen, ours) = OTHER_NAME, _read(context, OTHER_NAME)
         if not ours:
             message = f"both this and {NAME} are someone else's, so there is no overview"
-            raise Problem("foreign-overview", visit.top.path_of(name), message, "Rename one of them.")
-        if seen is None and self._existed and visit.mode.patient:
+            raise Problem("foreign-overview", context.top.path_of(name), message, "Rename one of them.")
+        if seen is None and self._existed and context.mode.live:
             self._existed = False  # It may be going in an `rm -r`, which a new one would make fail.
-            visit.wake_at(visit.now + 1)
+            context.wake_at(context.now + 1)
             return
-        data = self.render(visit, outline, runs, findings)
+        data = self.render(context, outline, runs, findings)
         if seen is None or split_bom(seen.data)[1].replace(b"\r\n", b"\n") != data:
-            visit.require_git_idle(name)
-            write = partial(replace.replace, visit.site, name, seen, data, durable=False)
-            visit.perform("overview", f"wrote {name}", "runs changed" if seen else "there was none", write, name)
+            write = partial(replace.replace, context.site, name, seen, data, durable=False)
+            context.perform(
+                "overview", f"wrote {name}", "runs changed" if seen else "there was none", write, name, "derived"
+            )
         self._existed = True
-        if name == NAME and all(_read(visit, OTHER_NAME)):
-            remove = partial(visit.top.remove, OTHER_NAME)
-            visit.perform("overview", f"removed {OTHER_NAME}", f"{NAME} is free again", remove, OTHER_NAME)
+        if name == NAME and all(_read(context, OTHER_NAME)):
+            remove = partial(context.top.remove, OTHER_NAME)
+            context.perform("overview", f"removed {OTHER_NAME}", f"{NAME} is free again", remove, OTHER_NAME, "derived")
 
 
-def _read(visit: Visit, name: str) -> tuple[Content | None, bool]:
+def _read(context: PassContext, name: str) -> tuple[Content | None, bool]:
     """The file, and whether runclerk may write under its name."""
     try:
-        seen = visit.top.read(name, NARRATIVE_LIMIT)
+        seen = context.top.read(name, NARRATIVE_LIMIT)
     except Problem:
         return None, False
     return seen, seen is None or split_bom(seen.data)[1].partition(b"\n")[0].rstrip() == FIRST_LINE.encode()

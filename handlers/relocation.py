@@ -1,22 +1,23 @@
 """The relocation job: moves finished runs into the completed folder, and reopened ones back."""
 
 from runclerk.layouts.base import Layout
-from runclerk.layouts.visit import NARRATIVE, RunVisit
+from runclerk.model.context import RunContext
+from runclerk.model.run import NARRATIVE
 from runclerk.schemas.errors import Busy
 from runclerk.storage import moves
 from runclerk.storage.folder import is_inside
+from runclerk.storage.journal import JournaledFolder
 from runclerk.storage.leases import open_for_writing
 from runclerk.storage.listing import Listing, scan
-from runclerk.storage.site import Site
 
 STRAY_WINDOW = 3600
 
 
-def _destination(run: RunVisit, layout: Layout) -> str | None:
+def _destination(run: RunContext, layout: Layout) -> str | None:
     completed = layout.in_completed(run.relative)
     if run.state.life == "finished" and not completed:
         return layout.completed_path(run.relative)
-    if completed and (run.state.life == "active" or (run.mode.by_hand and run.state.life == "unknown")):
+    if completed and (run.state.life == "active" or (run.mode.force_move and run.state.life == "unknown")):
         move = run.site.memo.get("move", {})
         origin = move.get("from") if move.get("to") == run.relative else None
         usable = isinstance(origin, str) and is_inside(origin) and layout.key(origin) == run.site.key
@@ -24,12 +25,12 @@ def _destination(run: RunVisit, layout: Layout) -> str | None:
     return None
 
 
-def report_collision(run: RunVisit, other: str) -> None:
+def report_collision(run: RunContext, other: str) -> None:
     run.report("collision", ".", f"{other} has the same id, so neither moves", "Rename or merge one of the two.")
     run.hold(f"it collides with {other}")
 
 
-def _deep_listing(run: RunVisit, reason: str) -> Listing | None:
+def _deep_listing(run: RunContext, reason: str) -> Listing | None:
     """Every file, ignored ones too, once none is being written and the run is still as this pass saw it."""
     listing = scan(run.folder, None)
     own = {run.manifest_name}
@@ -46,10 +47,10 @@ def _deep_listing(run: RunVisit, reason: str) -> Listing | None:
     return listing
 
 
-def relocate(run: RunVisit, layout: Layout) -> str | None:
+def relocate(run: RunContext, layout: Layout) -> str | None:
     """Move the run if it is due, and return its new place."""
     destination = _destination(run, layout)
-    if run.twins or destination is None or not (run.policy.relocate or run.mode.by_hand):
+    if run.twins or destination is None or not (run.policy.relocate or run.mode.force_move):
         return None
     leaving = run.state.life == "finished"
     if leaving and (refusal := layout.refuses_move(run)):
@@ -63,7 +64,6 @@ def relocate(run: RunVisit, layout: Layout) -> str | None:
     reason = f"it moves to {destination.rpartition('/')[0] or '.'}/ once it has been quiet"
     if not run.has_waited(run.last_entry, run.policy.relocate_after, reason) or not _deep_listing(run, reason):
         return None
-    run.require_git_idle()
 
     def write() -> None:
         run.top.child(destination.rpartition("/")[0] or ".", create=True).close()
@@ -76,19 +76,18 @@ def relocate(run: RunVisit, layout: Layout) -> str | None:
     return None if run.mode.dry_run else destination
 
 
-def follow_up(run: RunVisit, layout: Layout) -> None:
+def follow_up(run: RunContext, layout: Layout) -> None:
     """Finish a move at the run's new place, also after a crash."""
     move = run.site.memo.get("move", {})
     if move.get("to") != run.relative or move.get("done") or run.mode.dry_run or run.state.life == "broken":
         return
     if layout.leaves_link and layout.in_completed(run.relative):
         moves.leave_link(run.top, layout.live_path(run.relative), run.relative)
-    run.require_git_idle()
     layout.after_move(run, move["from"], move["at"])
     run.remember(move={**move, "done": True})
 
 
-def merge_strays(run: RunVisit, layout: Layout, home_path: str, finished_at: float | None) -> bool:
+def merge_strays(run: RunContext, layout: Layout, home_path: str, finished_at: float | None) -> bool:
     """Deal with a folder that has no state file and a finished run's id. False if it may be a new run."""
     move = run.site.memo.get("move", {})
     moved_at = move["at"] if move.get("to") == home_path and move.get("from") == run.relative else None
@@ -104,8 +103,7 @@ def merge_strays(run: RunVisit, layout: Layout, home_path: str, finished_at: flo
             return False
         reason = f"a late writer's files move to {home_path} once they have been quiet"
         if run.has_waited(run.last_entry, run.policy.relocate_after, reason) and _deep_listing(run, reason):
-            run.require_git_idle()
-            site = Site(run.site.sidecar, home, home_path, run.site.key, lease=run.site.lease)
+            site = JournaledFolder(run.site.sidecar, home, home_path, run.site.key, lease=run.site.lease)
 
             def write() -> None:
                 moves.merge_strays(run.folder, listing, site, NARRATIVE)

@@ -11,8 +11,9 @@ import re
 from collections import Counter
 
 from runclerk.layouts.base import EventLog
-from runclerk.layouts.grammars import Span
-from runclerk.layouts.visit import NARRATIVE, RunVisit
+from runclerk.model.context import RunContext
+from runclerk.model.grammars import Span
+from runclerk.model.run import NARRATIVE
 from runclerk.schemas.errors import Busy
 from runclerk.storage.identity import Identity, identity_of
 from runclerk.storage.sidecar import fingerprint
@@ -41,7 +42,7 @@ def _marks(data: bytes, spans: list[Span]) -> list[Marks]:
     return marks
 
 
-def _identity(run: RunVisit) -> Identity:
+def _identity(run: RunContext) -> Identity:
     try:
         with run.folder.open_file(NARRATIVE) as descriptor:
             return identity_of(descriptor)
@@ -49,7 +50,7 @@ def _identity(run: RunVisit) -> Identity:
         raise Busy(f"{NARRATIVE} is being replaced") from None
 
 
-def sort_out(run: RunVisit, log: EventLog, data: bytes, spans: list[Span]) -> tuple[set[int], list[Marks]]:
+def sort_out(run: RunContext, log: EventLog, data: bytes, spans: list[Span]) -> tuple[set[int], list[Marks]]:
     """The positions in `spans` of records that have returned, and what to remember for next time."""
     # In a copy of the folder every file has a new inode, which would make any append look like a save.
     moved = run.site.memo.get("moved", ()) if run.site.memo.get("moved_in") == run.site.identity else ()
@@ -80,7 +81,7 @@ def _repeats(data: bytes, spans: list[Span], remembered: list[Marks], *, by_neig
     return returned
 
 
-def _logged(run: RunVisit, log: EventLog, data: bytes, spans: list[Span], candidates: set[int]) -> set[int]:
+def _logged(run: RunContext, log: EventLog, data: bytes, spans: list[Span], candidates: set[int]) -> set[int]:
     """Those that the log really holds. It may have been deleted, or be a new run's of the same name."""
     if not run.folder.has_file(log.path):
         return set()
@@ -99,7 +100,7 @@ def _logged(run: RunVisit, log: EventLog, data: bytes, spans: list[Span], candid
     return logged
 
 
-def note_clean_version(run: RunVisit) -> None:
+def note_clean_version(run: RunContext) -> None:
     """After an edit, what is appended to the edited file is new, like an append to the cleaned one."""
     written = run.site.memo.get("written", {})
     last, stamp, data = written.get(NARRATIVE), run.listing.files.get(NARRATIVE), run.text()

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator
 from runclerk.handlers import manifest
 from runclerk.handlers.manifest_rows import merge_rows, original_of
 from runclerk.layouts.base import Layout
-from runclerk.layouts.visit import RunVisit
+from runclerk.model.run import Run
 from runclerk.schemas.errors import Finding, Problem, finding_for
 from runclerk.storage import compressed
 from runclerk.storage.digests import Hasher
 
 
-def verify(run: RunVisit, layout: Layout, counted: Callable[[int], None]) -> Iterator[Finding]:
+def verify(run: Run, layout: Layout, counted: Callable[[int], None]) -> Iterator[Finding]:
     """Each changed, missing or unlisted file. `counted` is told how many files were read."""
     document = manifest.load(run)[0]
     rows, _ = merge_rows(run, layout, document["artifacts"] if document else [], [])
@@ -43,7 +43,7 @@ def verify(run: RunVisit, layout: Layout, counted: Callable[[int], None]) -> Ite
             yield Finding("changed", where, message, "Restore it, or accept it with `runclerk doctor --fix`.")
 
 
-def _unpacks_to(run: RunVisit, path: str, sha: str) -> bool:
+def _unpacks_to(run: Run, path: str, sha: str) -> bool:
     digest = hashlib.sha256()
     try:
         for chunk in compressed.unpacked(run.folder, path):

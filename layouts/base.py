@@ -7,7 +7,9 @@ from fnmatch import fnmatchcase, translate
 from functools import cache
 from typing import Any, NamedTuple
 
-from runclerk.layouts.visit import RunState, RunVisit, Summary, Visit
+from runclerk.model.context import PassContext, RunContext
+from runclerk.model.run import Run
+from runclerk.model.state import RunState, Summary
 from runclerk.schemas.errors import Busy, Problem, RunclerkError
 from runclerk.storage import documents, replace
 from runclerk.storage.folder import Folder, joined
@@ -59,7 +61,7 @@ class Groups(NamedTuple):
     """Name, folder and cells."""
 
 
-class Outline(NamedTuple):
+class OverviewSpec(NamedTuple):
     """What a layout contributes to the overview."""
 
     resume: Phrase = (
@@ -119,11 +121,11 @@ class Layout:
         """Whether the root looks as if such a workspace is on its way."""
         return False
 
-    def survey(self, visit: Visit, look: Look) -> list[str]:
+    def survey(self, context: PassContext, look: Look) -> list[str]:
         """The folders that hold runs. Called again whenever the workspace's structure changes."""
         return [".", "completed"]
 
-    def holds(self, container: str, name: str) -> bool:
+    def is_run_name(self, container: str, name: str) -> bool:
         reserved = container == "." and name in ("completed", "archive")
         return not (reserved or name.startswith(".") or name in IGNORED_FOLDERS)
 
@@ -143,20 +145,20 @@ class Layout:
         """A run's identity, the same before and after a move."""
         return relative.rpartition("/")[2]
 
-    def read(self, run: RunVisit) -> RunState | None:
+    def read(self, run: Run) -> RunState | None:
         """The run's state; None if the folder is not a run. Raises Problem for a faulty state file."""
         raise NotImplementedError
 
     # Manifest and events
 
-    def describe(self, relative: str, path: str) -> Mapping[str, Any]:
+    def default_row(self, relative: str, path: str) -> Mapping[str, Any]:
         """Values for a new manifest row, where they can be inferred."""
         return {}
 
-    def event_log(self, run: RunVisit) -> EventLog | None:
+    def event_log(self, run: Run) -> EventLog | None:
         return EventLog()
 
-    def polish(self, run: RunVisit, narrative: bytes) -> bytes:
+    def update_generated_parts(self, run: RunContext, narrative: bytes) -> bytes:
         """The narrative, free of machine lines, with its generated parts brought up to date."""
         return narrative
 
@@ -181,26 +183,26 @@ class Layout:
     def live_path(self, relative: str) -> str:
         return self.key(relative)
 
-    def refuses_move(self, run: RunVisit) -> str | None:
+    def refuses_move(self, run: RunContext) -> str | None:
         """Why this finished run has to stay where it is for now."""
         return None
 
-    def after_move(self, run: RunVisit, origin: str, when: float) -> None:
+    def after_move(self, run: RunContext, origin: str, when: float) -> None:
         """Follow-up at the new place. It is repeated after a crash, so it must be idempotent."""
 
     # Chores
 
-    def tend_run(self, run: RunVisit) -> None:
+    def run_chores(self, run: RunContext) -> None:
         """The layout's own checks and writes for a run."""
 
-    def tend(self, visit: Visit, runs: Sequence[Summary]) -> Outline:
+    def workspace_chores(self, context: PassContext, runs: Sequence[Summary]) -> OverviewSpec:
         """The layout's own checks and writes for the workspace."""
-        return Outline()
+        return OverviewSpec()
 
-    def note_actions(self, visit: Visit) -> None:
+    def note_actions(self, context: PassContext) -> None:
         """Tell the owning tool what a pass did."""
 
-    def examine(self, visit: Visit) -> None:
+    def doctor_checks(self, context: PassContext) -> None:
         """Checks that only `doctor` makes."""
 
     def side_folders(self, top: Folder) -> Iterable[str]:
@@ -209,26 +211,26 @@ class Layout:
 
     # By hand
 
-    def finish(self, run: RunVisit) -> None:
+    def finish(self, run: RunContext) -> None:
         raise RunclerkError(f"in the {self.name} layout only the tool that owns a run can finish it")
 
-    def reopen(self, run: RunVisit) -> None:
+    def reopen(self, run: RunContext) -> None:
         raise RunclerkError(f"in the {self.name} layout a finished run cannot be reopened; start a new one")
 
-    def archive(self, run: RunVisit, commit: str | None) -> str:
+    def archive(self, run: RunContext, commit: str | None) -> str:
         """Close the run for good, and name the file that will hold its record."""
         raise RunclerkError(f"the {self.name} layout has no archive step; use `runclerk run finish`")
 
-    def prunable(self, visit: Visit, runs: Sequence[Summary]) -> Iterator[Prunable]:
+    def prunable(self, context: PassContext, runs: Sequence[Summary]) -> Iterator[Prunable]:
         return iter(())
 
 
-class Beside(Layout):
+class GroupedLayout(Layout):
     """A layout whose runs lie in `<group>/runs/`, and move to `<group>/completed/` leaving a link."""
 
     leaves_link = True
 
-    def holds(self, container: str, name: str) -> bool:
+    def is_run_name(self, container: str, name: str) -> bool:
         return not name.startswith(".")
 
     def key(self, relative: str) -> str:
@@ -241,7 +243,7 @@ class Beside(Layout):
     def live_path(self, relative: str) -> str:
         return "{0}/runs/{2}".format(*relative.rsplit("/", 2))
 
-    def event_log(self, run: RunVisit) -> None:
+    def event_log(self, run: Run) -> None:
         return None
 
 
@@ -284,7 +286,7 @@ def field_at(document: Any, keys: Iterable[str]) -> Any:
     return document
 
 
-def set_fields(run: RunVisit, path: str, values: Mapping[tuple[str, ...], Any], *, keep_mtime: bool = False) -> None:
+def set_fields(run: RunContext, path: str, values: Mapping[tuple[str, ...], Any], *, keep_mtime: bool = False) -> None:
     """Change values in a JSON state file, and nothing else in it."""
     if seen := run.folder.read(path):
         if not isinstance(run.parse(path, seen), dict):  # Its owner may be rewriting it in place.

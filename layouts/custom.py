@@ -8,7 +8,9 @@ from typing import Any
 from runclerk.layouts import base
 from runclerk.layouts.base import Layout, Look, set_fields
 from runclerk.layouts.plain import ACTIVE, FINISHED, remove_marker, status_word
-from runclerk.layouts.visit import Life, RunState, RunVisit, Visit, words
+from runclerk.model.context import PassContext, RunContext
+from runclerk.model.run import Run
+from runclerk.model.state import Life, RunState, words
 from runclerk.schemas.errors import Problem, RunclerkError
 from runclerk.schemas.policy import CustomShape
 from runclerk.storage import replace
@@ -45,14 +47,14 @@ class Custom(Layout):
         """Where the settings say that its workspace lies in a root."""
         return self._shape.workspace
 
-    def survey(self, visit: Visit, look: Look) -> list[str]:
+    def survey(self, context: PassContext, look: Look) -> list[str]:
         if self.is_single_run:
             return []
         places = [self._live, *([self._shape.completed_folder] if self._shape.completed_folder else [])]
         patterns = ["/".join(part for part in (self._base, place) if part not in ("", ".")) for place in places]
         return [folder for pattern in patterns for folder in base.glob_folders(look, pattern or ".")]
 
-    def holds(self, container: str, name: str) -> bool:
+    def is_run_name(self, container: str, name: str) -> bool:
         below = "/".join(joined(container, name).split("/")[self._depth :])
         places = self._shape.completed_folder or "", self._live
         in_the_way = any(is_within(place, below) for place in places)
@@ -85,7 +87,7 @@ class Custom(Layout):
         matched = any(fnmatchcase(name, pattern) for pattern in self._shape.output_patterns for name in names)
         return matched and not (self.is_state(path) or path.endswith((".md", ".gz")) or path.startswith(".state/"))
 
-    def read(self, run: RunVisit) -> RunState:
+    def read(self, run: Run) -> RunState:
         shape, status, title = self._shape, "", ""
         declared_at = marked_at = run.mtime_of(shape.marker_file) if shape.marker_file else None
         if shape.state_file and (loaded := run.load(shape.state_file)):
@@ -106,12 +108,12 @@ class Custom(Layout):
         extra = (("id", os.path.basename(run.top.path)),) if self.is_single_run else ()
         return RunState(status or "active", life, title, "", declared_at, extra)
 
-    def _was_shelved(self, run: RunVisit) -> bool:
+    def _was_shelved(self, run: Run) -> bool:
         """Whether a run that says nothing of itself is finished by its place. One that lost its marker is not."""
         lost_marker = self._shape.marker_file and run.site.memo.get("move", {}).get("to") == run.relative
-        return self.in_completed(run.relative) and not (lost_marker or run.mode.by_hand)
+        return self.in_completed(run.relative) and not (lost_marker or run.mode.force_move)
 
-    def finish(self, run: RunVisit) -> None:
+    def finish(self, run: RunContext) -> None:
         if run.state.life == "finished":
             return
         if self._shape.marker_file:
@@ -119,17 +121,17 @@ class Custom(Layout):
         else:
             self._declare(run, next(iter(self._shape.finished_values), "completed"))
 
-    def reopen(self, run: RunVisit) -> None:
+    def reopen(self, run: RunContext) -> None:
         if self._shape.state_file and self._status_on_file(run):
             self._declare(run, next(iter(self._shape.active_values), min(ACTIVE - self._finished)))
         if self._shape.marker_file:
             remove_marker(run, self._shape.marker_file)
 
-    def _status_on_file(self, run: RunVisit) -> bool:
+    def _status_on_file(self, run: Run) -> bool:
         document = run.load_table(self._shape.state_file or "")
         return status_word(_field(document, self._shape.state_field)) in self._finished
 
-    def _declare(self, run: RunVisit, status: str) -> None:
+    def _declare(self, run: RunContext, status: str) -> None:
         path, dotted = self._shape.state_file, self._shape.state_field
         current = _field(run.load_table(path), dotted) if path else None
         if not path or not path.lower().endswith(".json") or current is None:

@@ -5,9 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from runclerk.layouts import base
-from runclerk.layouts.base import Beside, Groups, Look, Outline
+from runclerk.layouts.base import GroupedLayout, Groups, Look, OverviewSpec
 from runclerk.layouts.devloop_logs import LEDGERS, STREAM, Ledgers, finish_rolling, roll_stream_log
-from runclerk.layouts.visit import RunState, RunVisit, Summary, Visit, words
+from runclerk.model.context import PassContext
+from runclerk.model.run import Run
+from runclerk.model.state import RunState, Summary, words
 from runclerk.storage.folder import Folder, changed_at, joined
 
 _RESULT = "result.json"
@@ -47,7 +49,7 @@ def _unit_statuses(document: Any) -> dict[str, str]:
     return {name: words(unit.get("status") if isinstance(unit, dict) else unit) for name, unit in units.items()}
 
 
-class DevLoop(Beside):
+class DevLoop(GroupedLayout):
     name = "devloop"
     state_files = (_RESULT, "triage.json")
     outputs = ("stdout.txt", "process.log")
@@ -76,13 +78,13 @@ class DevLoop(Beside):
         level = _level_of(root.path)
         return level > 1 or root.has_folder("data/companies") or (level == 1 and root.has_folder("companies"))
 
-    def survey(self, visit: Visit, look: Look) -> list[str]:
-        self._compress = visit.load_table("project.json").get("compressOldRuns") is True
-        self._rolling = visit.policy.roll_stream_log
+    def survey(self, context: PassContext, look: Look) -> list[str]:
+        self._compress = context.load_table("project.json").get("compressOldRuns") is True
+        self._rolling = context.policy.roll_stream_log
         groups = [*base.glob_folders(look, "units/*"), "integration"]
         return [f"{group}/{name}" for group in groups for name in look(group) if name in ("runs", "completed")]
 
-    def holds(self, container: str, name: str) -> bool:
+    def is_run_name(self, container: str, name: str) -> bool:
         return bool(_RUN_NAME.fullmatch(name))
 
     def notices(self, folder: str, name: str) -> bool:
@@ -93,7 +95,7 @@ class DevLoop(Beside):
     def defaults(self) -> dict[str, Any]:
         return {"relocate": False, "compress": self._compress}
 
-    def read(self, run: RunVisit) -> RunState:
+    def read(self, run: Run) -> RunState:
         extra = (("group", run.relative.split("/")[-3]),)
         loaded = run.load(_RESULT)
         if loaded is None:
@@ -101,37 +103,37 @@ class DevLoop(Beside):
         status = words(loaded[0].get("status")) if isinstance(loaded[0], dict) else ""
         return RunState(status or "finished", "finished", "", "", changed_at(loaded[1].status), extra)
 
-    def describe(self, relative: str, path: str) -> Mapping[str, Any]:
+    def default_row(self, relative: str, path: str) -> Mapping[str, Any]:
         if relative.startswith("units/"):
             return {"produced_by": "Tester"}
         return {"produced_by": "BugTriager" if path == "triage.json" else "Integrator"}
 
-    def tend(self, visit: Visit, runs: Sequence[Summary]) -> Outline:
+    def workspace_chores(self, context: PassContext, runs: Sequence[Summary]) -> OverviewSpec:
         for ledger in LEDGERS:
-            with visit.guard("check it", ledger):
-                self._ledgers.check(visit, ledger)
-        with visit.guard("roll it", STREAM):
-            finish_rolling(visit)
-            if visit.policy.roll_stream_log:
-                roll_stream_log(visit)
+            with context.guard("check it", ledger):
+                self._ledgers.check(context, ledger)
+        with context.guard("roll it", STREAM):
+            finish_rolling(context)
+            if context.policy.roll_stream_log:
+                roll_stream_log(context)
         statuses = {}
-        with visit.guard("read it", "units.json"):
-            loaded = visit.load("units.json")
+        with context.guard("read it", "units.json"):
+            loaded = context.load("units.json")
             statuses = _unit_statuses(loaded and loaded[0])
         counts: dict[str, int] = {}
         for run in runs:
             group = run.relative.split("/")[-3]
             counts[group] = counts.get(group, 0) + 1
         folders = [
-            *base.glob_folders(visit.top.subfolders, "units/*"),
-            *base.glob_folders(visit.top.subfolders, "integration"),
+            *base.glob_folders(context.top.subfolders, "units/*"),
+            *base.glob_folders(context.top.subfolders, "integration"),
         ]
         names = [folder.rpartition("/")[2] for folder in folders]
         rows = [
             (name, folder, [statuses.get(name, ""), str(counts.get(name, 0))])
             for name, folder in zip(names, folders, strict=True)
         ]
-        return Outline(
+        return OverviewSpec(
             resume=(
                 "Pick a unit below. Read its `spec.json`, then the `result.json` of its latest run.",
                 "在下表选一个单元：先读其 `spec.json`，再读最近一次运行的 `result.json`。",

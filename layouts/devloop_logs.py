@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
 from functools import partial
 
-from runclerk.layouts.visit import Visit
+from runclerk.model.context import PassContext
 from runclerk.schemas.errors import Busy
 from runclerk.storage import compressed, git, moves, recovery
 from runclerk.storage.folder import STATE_LIMIT, changed_at, stamp_of
@@ -34,20 +34,20 @@ class Ledgers:
     def __init__(self) -> None:
         self._progress: dict[str, _Progress] = {}
 
-    def check(self, visit: Visit, name: str) -> None:
-        status = visit.top.stat(name)
-        size, sizes = status.st_size if status else 0, visit.site.memo.get("ledgers", {})
-        if size < sizes.get(name, 0) and not visit.mode.fix:
+    def check(self, context: PassContext, name: str) -> None:
+        status = context.top.stat(name)
+        size, sizes = status.st_size if status else 0, context.site.memo.get("ledgers", {})
+        if size < sizes.get(name, 0) and not context.mode.fix:
             message = f"this append-only ledger shrank from {sizes[name]} bytes"
-            visit.report("ledger-shrank", name, message, "Restore it from git, or accept it with `doctor --fix`.")
+            context.report("ledger-shrank", name, message, "Restore it from git, or accept it with `doctor --fix`.")
         elif size != sizes.get(name, 0):
-            visit.remember(ledgers={**sizes, name: size})
-        if status and (bad := self._bad_lines(visit, name, status)):
+            context.remember(ledgers={**sizes, name: size})
+        if status and (bad := self._bad_lines(context, name, status)):
             more = f", and so are {len(bad) - 1} more" if len(bad) > 1 else ""
-            visit.report("bad-ledger-line", name, f"line {bad[0]} is not a JSON object{more}", "Correct the line.")
+            context.report("bad-ledger-line", name, f"line {bad[0]} is not a JSON object{more}", "Correct the line.")
 
-    def _bad_lines(self, visit: Visit, name: str, status: os.stat_result) -> list[int]:
-        with visit.top.open_file(name) as descriptor, open(descriptor, "rb", closefd=False) as file:
+    def _bad_lines(self, context: PassContext, name: str, status: os.stat_result) -> list[int]:
+        with context.top.open_file(name) as descriptor, open(descriptor, "rb", closefd=False) as file:
             done = self._progress.get(name)
             if (
                 done is None
@@ -61,9 +61,11 @@ class Ledgers:
                 done.offset, done.lines, done.last_line = done.offset + len(line), done.lines + 1, line[-200:]
                 if line.strip() and not _is_object(line):
                     done.bad.append(done.lines)
-                visit.checkpoint()
+                context.checkpoint()
         torn = (
-            line.strip() and not _is_object(line) and visit.has_waited(changed_at(status), visit.policy.progress_quiet)
+            line.strip()
+            and not _is_object(line)
+            and context.has_waited(changed_at(status), context.policy.progress_quiet)
         )
         return [*done.bad, done.lines + 1] if torn else done.bad
 
@@ -75,80 +77,77 @@ def _is_object(line: bytes) -> bool:
         return False
 
 
-def finish_rolling(visit: Visit) -> None:
+def finish_rolling(context: PassContext) -> None:
     """Conclude a compression that an earlier pass began, even if rolling has been turned off since."""
-    if not visit.mode.dry_run and visit.site.sequences():
-        recovery.recover(visit.site)
-        compressed.settle(visit.site)
+    if not context.mode.dry_run and context.site.sequences():
+        recovery.recover(context.site)
+        compressed.settle(context.site)
 
 
-def roll_stream_log(visit: Visit) -> None:
+def roll_stream_log(context: PassContext) -> None:
     """Rename the log once a day, compress it when its last writer has gone, and delete week-old ones."""
-    today = date.fromtimestamp(visit.now)
-    visit.wake_at(datetime.combine(today + timedelta(days=1), datetime.min.time()).timestamp())
+    today = date.fromtimestamp(context.now)
+    context.wake_at(datetime.combine(today + timedelta(days=1), datetime.min.time()).timestamp())
     rolled = None
-    with visit.guard("roll it", STREAM):
-        rolled = _set_aside(visit, today)
+    with context.guard("roll it", STREAM):
+        rolled = _set_aside(context, today)
     # A dry run has renamed and compressed nothing, and must still list what would follow.
-    for name in sorted({*visit.top.names(), rolled or STREAM}):
+    for name in sorted({*context.top.names(), rolled or STREAM}):
         match = _ROLLED.fullmatch(name)
-        if match is None or not (name == rolled or visit.top.has_file(name)):
+        if match is None or not (name == rolled or context.top.has_file(name)):
             continue
         is_packed = bool(match[2])
         if not is_packed:
-            with visit.guard("compress it", name):
-                _compress(visit, name)
-                name, is_packed = f"{name}.gz", visit.mode.dry_run
+            with context.guard("compress it", name):
+                _compress(context, name)
+                name, is_packed = f"{name}.gz", context.mode.dry_run
         if is_packed and match[1] < (today - timedelta(days=_DAYS_KEPT)).isoformat():
-            visit.require_git_idle()
             reason = f"roll_stream_log keeps {_DAYS_KEPT} days"
-            visit.perform("prune", f"deleted {name}", reason, partial(visit.top.remove, name), name)
+            context.perform("prune", f"deleted {name}", reason, partial(context.top.remove, name), name)
 
 
-def _set_aside(visit: Visit, today: date) -> str | None:
+def _set_aside(context: PassContext, today: date) -> str | None:
     """The log's new name, if it was due."""
-    status = visit.top.stat(STREAM) if visit.top.has_file(STREAM) else None
+    status = context.top.stat(STREAM) if context.top.has_file(STREAM) else None
     if status is None or not status.st_size:
-        visit.remember(stream_began=None)
+        context.remember(stream_began=None)
         return None
     # The name bears the day of the last line, so nothing younger than a week is ever deleted.
     last_day = date.fromtimestamp(changed_at(status)).isoformat()
-    began = min(visit.site.memo.get("stream_began", last_day), last_day)
-    visit.remember(stream_began=began)  # If the roll has to wait, a new line will hide how old the log is.
+    began = min(context.site.memo.get("stream_began") or last_day, last_day)
+    context.remember(stream_began=began)  # If the roll has to wait, a new line will hide how old the log is.
     if began >= today.isoformat():
         return None
-    if open_for_writing(visit.top, [STREAM], lease=visit.site.lease):
+    if open_for_writing(context.top, [STREAM], lease=context.site.lease):
         raise Busy(f"a writer holds {STREAM} open")
-    visit.require_git_idle()
-    taken = set(visit.top.names())
+    taken = set(context.top.names())
     names = (f"{STREAM}.{last_day}{f'.{count}' if count else ''}" for count in range(len(taken) + 1))
     name = next(name for name in names if not {name, f"{name}.gz"} & taken)
 
     def write() -> None:
-        repository = git.repository_of(visit.top.path)
-        if repository and repository.ignored([visit.top.path_of(STREAM)]):
-            repository.exclude([repository.rule_for(visit.top.path, f"{STREAM}.*")])
-        visit.site.remember(stream_began=None)
-        moves.move(visit.top, STREAM, name)
-        moves.leave_empty_file(visit.top, STREAM, status)
+        repository = git.repository_of(context.top.path)
+        if repository and repository.ignored([context.top.path_of(STREAM)]):
+            repository.exclude([repository.rule_for(context.top.path, f"{STREAM}.*")])
+        context.site.remember(stream_began=None)
+        moves.move(context.top, STREAM, name)
+        moves.leave_empty_file(context.top, STREAM, status)
 
-    visit.perform("roll", f"rolled {STREAM} to {name}", "a new day began", write, STREAM)
+    context.perform("roll", f"rolled {STREAM} to {name}", "a new day began", write, STREAM)
     return name
 
 
-def _compress(visit: Visit, name: str) -> None:
-    if open_for_writing(visit.top, [name], lease=visit.site.lease):
+def _compress(context: PassContext, name: str) -> None:
+    if open_for_writing(context.top, [name], lease=context.site.lease):
         raise Busy(f"a writer holds {name} open")
-    visit.require_git_idle()
 
     def write() -> None:
-        if (status := visit.top.stat(name)) is None:
+        if (status := context.top.stat(name)) is None:
             raise Busy(f"{name} has just gone")
-        packed = compressed.pack(visit.site, name, stamp_of(status), None, visit.checkpoint)
+        packed = compressed.pack(context.site, name, stamp_of(status), None, context.checkpoint)
         try:
-            compressed.install(visit.site, packed)
+            compressed.install(context.site, packed)
         finally:
-            compressed.discard(visit.site, packed)
+            compressed.discard(context.site, packed)
 
-    visit.perform("compress", f"compressed {name}", "it was rolled", write, name)
-    visit.soon(visit.now + 0.1)
+    context.perform("compress", f"compressed {name}", "it was rolled", write, name)
+    context.soon(context.now + 0.1)

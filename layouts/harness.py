@@ -5,10 +5,13 @@ from functools import partial
 from typing import Any
 
 from runclerk.layouts import base, harness_audit
-from runclerk.layouts.base import Beside, Column, Groups, Look, Outline
+from runclerk.layouts.base import Column, GroupedLayout, Groups, Look, OverviewSpec
 from runclerk.layouts.harness_audit import AUDIT_LOG
 from runclerk.layouts.harness_derived import RESULT, keep_derived_files
-from runclerk.layouts.visit import HALF_WRITTEN_GRACE, RunState, RunVisit, Summary, Visit, words
+from runclerk.model.context import PassContext, RunContext
+from runclerk.model.reader import HALF_WRITTEN_GRACE
+from runclerk.model.run import Run
+from runclerk.model.state import RunState, Summary, words
 from runclerk.schemas.text import counted, timestamp
 from runclerk.storage import git
 from runclerk.storage.folder import Folder, changed_at
@@ -25,7 +28,7 @@ _OWN_FILES = (
 )
 
 
-class Harness(Beside):
+class Harness(GroupedLayout):
     name = "harness"
     state_files = (RESULT, _SESSION)
     event_logs = ("events.ndjson",)
@@ -37,7 +40,7 @@ class Harness(Beside):
         if root.has_file("project.yaml") and root.has_folder("missions"):
             yield "."
 
-    def survey(self, visit: Visit, look: Look) -> list[str]:
+    def survey(self, context: PassContext, look: Look) -> list[str]:
         missions = base.glob_folders(look, "missions/*")
         return [f"{mission}/{name}" for mission in missions for name in look(mission) if name in ("runs", "completed")]
 
@@ -47,7 +50,7 @@ class Harness(Beside):
     def defaults(self) -> dict[str, Any]:
         return {"relocate": False}
 
-    def read(self, run: RunVisit) -> RunState | None:
+    def read(self, run: Run) -> RunState | None:
         session: dict[str, Any] = {}
         result: dict[str, Any] = {}
         declared_at = None
@@ -80,24 +83,24 @@ class Harness(Beside):
     def is_output(self, path: str) -> bool:
         return path in _OUTPUTS
 
-    def after_move(self, run: RunVisit, origin: str, when: float) -> None:
+    def after_move(self, run: RunContext, origin: str, when: float) -> None:
         harness_audit.note_run(run, "relocate", when, f"moved {origin} to {run.relative}")
 
-    def tend_run(self, run: RunVisit) -> None:
+    def run_chores(self, run: RunContext) -> None:
         harness_audit.note_compression(run)
 
-    def tend(self, visit: Visit, runs: Sequence[Summary]) -> Outline:
-        with visit.guard("write to it", AUDIT_LOG):
-            harness_audit.finish_repair(visit)
-        by_mission: dict[str, list[Summary]] = {name: [] for name in visit.top.subfolders("missions")}
+    def workspace_chores(self, context: PassContext, runs: Sequence[Summary]) -> OverviewSpec:
+        with context.guard("write to it", AUDIT_LOG):
+            harness_audit.finish_repair(context)
+        by_mission: dict[str, list[Summary]] = {name: [] for name in context.top.subfolders("missions")}
         for run in runs:
             by_mission.get(run.extra.get("group") or run.relative.split("/")[1], []).append(run)
         rows = []
         for mission, members in by_mission.items():
             folder = f"missions/{mission}"
-            keep_derived_files(visit, folder, members)
+            keep_derived_files(context, folder, members)
             cells = [
-                words(visit.load_table(f"{folder}/{name}.yaml").get(key))
+                words(context.load_table(f"{folder}/{name}.yaml").get(key))
                 for name, key in (("mission", "title"), ("verification", "status"), ("promotion", "decision"))
             ]
             rows.append((mission, folder, [*cells, str(len(members))]))
@@ -108,7 +111,7 @@ class Harness(Beside):
             ("Promotion", "晋升"),
             ("Runs", "运行数"),
         ]
-        return Outline(
+        return OverviewSpec(
             resume=(
                 "Pick a mission below. Read its `mission.yaml`, then the `runtime-result.yaml` of its latest run.",
                 "在下表选一个任务：先读其 `mission.yaml`，再读最近一次运行的 `runtime-result.yaml`。",
@@ -119,10 +122,10 @@ class Harness(Beside):
             groups=Groups(("Missions", "任务"), headings, rows),
         )
 
-    def note_actions(self, visit: Visit) -> None:
-        for action in visit.actions:
-            if action.job == "restore" and isinstance(visit, RunVisit):
-                harness_audit.note_run(visit, action.job, action.time, action.detail)
+    def note_actions(self, context: PassContext) -> None:
+        for action in context.actions:
+            if action.job == "restore" and isinstance(context, RunContext):
+                harness_audit.note_run(context, action.job, action.time, action.detail)
 
     def side_folders(self, top: Folder) -> Iterable[str]:
         pending = top.subfolders()
@@ -134,9 +137,9 @@ class Harness(Beside):
                 yield folder
                 pending += (f"{folder}/{name}" for name in top.subfolders(folder))
 
-    def examine(self, visit: Visit) -> None:
+    def doctor_checks(self, context: PassContext) -> None:
         """The tool puts untracked files into the next run's diff.patch, so runclerk's should be ignored."""
-        repository, top = git.repository_of(visit.top.path), visit.top
+        repository, top = git.repository_of(context.top.path), context.top
         if repository is None:
             return
         rules: list[str] = []
@@ -152,11 +155,13 @@ class Harness(Beside):
             if unignored := set(paths) - tracked - (repository.ignored(paths) if paths else set()):
                 rules.append(repository.rule_for(top.path, pattern))
                 exposed += unignored
-        if rules and visit.mode.fix:
+        if rules and context.mode.fix:
             detail = f"added {counted(len(rules), 'rule')} to .git/info/exclude"
-            visit.perform("repair", detail, "runclerk's files were not ignored", partial(repository.exclude, rules))
+            context.perform(
+                "repair", detail, "runclerk's files were not ignored", partial(repository.exclude, rules), gate="none"
+            )
         elif rules:
             example = min(exposed).removeprefix(f"{top.path}/")
             message = f"git does not ignore {counted(len(exposed), 'file')} of runclerk's, such as {example}"
             fix = "Run `runclerk doctor --fix`, or they enter the next run's diff.patch."
-            visit.report("unignored", ".", message, fix)
+            context.report("unignored", ".", message, fix)

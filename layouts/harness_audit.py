@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from runclerk.layouts.visit import RunVisit, Visit
+from runclerk.model.context import PassContext, RunContext
 from runclerk.schemas.text import timestamp
 from runclerk.storage import appends, replace
 from runclerk.storage.folder import Content
@@ -17,19 +17,19 @@ def _line(job: str, when: float, detail: str, facts: dict[str, Any]) -> str:
     return json.dumps(event, separators=(",", ":"), default=str) + "\n"
 
 
-def _append_once(visit: Visit, line: str) -> None:
+def _append_once(context: PassContext, line: str) -> None:
     """A line's time is that of its cause, so a second attempt has the same bytes."""
-    if not (visit.top.has_file(AUDIT_LOG) and line.encode() in visit.top.read_bytes(AUDIT_LOG, 1 << 30)):
-        appends.append_lines(visit.top, AUDIT_LOG, line.encode())
+    if not (context.top.has_file(AUDIT_LOG) and line.encode() in context.top.read_bytes(AUDIT_LOG, 1 << 30)):
+        appends.append_lines(context.top, AUDIT_LOG, line.encode())
 
 
-def note_run(run: RunVisit, job: str, when: float, detail: str) -> None:
+def note_run(run: RunContext, job: str, when: float, detail: str) -> None:
     _append_once(run, _line(job, when, detail, {"mission_id": run.relative.split("/")[1], "run_id": run.id}))
 
 
-def note_compression(run: RunVisit) -> None:
+def note_compression(run: RunContext) -> None:
     """Goes by the files, which outlast a pass that was killed."""
-    files, noted = run.listing.files, run.site.memo.get("audited", [])
+    files, noted = run.listing.files, run.site.memo.get("audited") or []
     packed = sorted(path for path in run.site.memo.get("compressed", ()) if f"{path}.gz" in files and path not in files)
     for path in packed if not run.mode.dry_run else ():
         if path not in noted:
@@ -37,22 +37,22 @@ def note_compression(run: RunVisit) -> None:
     run.remember(audited=packed or None)
 
 
-def repair(visit: Visit, path: str, seen: Content | None, data: bytes, verdict: object) -> None:
+def repair(context: PassContext, path: str, seen: Content | None, data: bytes, verdict: object) -> None:
     """Replace a derived file, and say so in the log."""
     facts: dict[str, Any] = {"mission_id": path.split("/")[1], "path": path}
     if seen and verdict:  # A verdict lives only in the mirror, so it goes on record before that is replaced.
         kept = {**facts, "verdict": verdict}
-        _append_once(visit, _line("verdict.kept", seen.status.st_mtime, "the verdict on the run before", kept))
-    finish_repair(visit)
-    visit.site.remember(repair=[path, fingerprint(data), _line("repair", visit.now, f"wrote {path}", facts)])
-    replace.replace(visit.site, path, seen, data)
-    finish_repair(visit, done=True)
+        _append_once(context, _line("verdict.kept", seen.status.st_mtime, "the verdict on the run before", kept))
+    finish_repair(context)
+    context.site.remember(repair=[path, fingerprint(data), _line("repair", context.now, f"wrote {path}", facts)])
+    replace.replace(context.site, path, seen, data)
+    finish_repair(context, done=True)
 
 
-def finish_repair(visit: Visit, *, done: bool = False) -> None:
+def finish_repair(context: PassContext, *, done: bool = False) -> None:
     """Log the repair that was last begun, if it took place."""
-    if not visit.mode.dry_run and (begun := visit.site.memo.get("repair")):
+    if not context.mode.dry_run and (begun := context.site.memo.get("repair")):
         path, sha, line = begun
-        if done or (visit.top.has_file(path) and fingerprint(visit.top.read_bytes(path)) == sha):
-            _append_once(visit, line)
-        visit.site.remember(repair=None)
+        if done or (context.top.has_file(path) and fingerprint(context.top.read_bytes(path)) == sha):
+            _append_once(context, line)
+        context.site.remember(repair=None)

@@ -10,14 +10,15 @@ from functools import partial
 from typing import Any
 
 from runclerk.layouts import harness_audit
-from runclerk.layouts.visit import Summary, Visit
+from runclerk.model.context import PassContext
+from runclerk.model.state import Summary
 from runclerk.storage import documents
 from runclerk.storage.folder import changed_at
 
 RESULT = "runtime-result.yaml"
 _VOID = "Correct it by hand. Do not run `uh validate --repair` first: it deletes the runs of an index it cannot read."
 
-Planner = Callable[[Visit, str, Any, Sequence[Summary]], bytes | None]
+Planner = Callable[[PassContext, str, Any, Sequence[Summary]], bytes | None]
 """From a file's path, its document (None if absent) and the runs by start: its new content, if it is behind."""
 
 
@@ -34,14 +35,14 @@ def _row(run: Summary, *more: str) -> dict[str, Any]:
     return {key: values[key] for key in ("run_id", "started_at", "finished_at", "status", *more) if values[key]}
 
 
-def _checked(visit: Visit, path: str, document: dict[str, Any], schema: str) -> bytes:
-    visit.check(path, document, schema, fix=_VOID)
+def _checked(context: PassContext, path: str, document: dict[str, Any], schema: str) -> bytes:
+    context.check(path, document, schema, fix=_VOID)
     return documents.pretty(document).rstrip()
 
 
-def _plan_index(visit: Visit, path: str, index: Any, runs: Sequence[Summary]) -> bytes | None:
+def _plan_index(context: PassContext, path: str, index: Any, runs: Sequence[Summary]) -> bytes | None:
     if index is not None:
-        visit.check(path, index, "harness-runs-index", fix=_VOID)
+        context.check(path, index, "harness-runs-index", fix=_VOID)
     rows = list(index["runs"]) if index else []
     positions = {row["run_id"]: position for position, row in enumerate(rows)}
     for run in runs:
@@ -56,22 +57,22 @@ def _plan_index(visit: Visit, path: str, index: Any, runs: Sequence[Summary]) ->
             rows.insert(position, _row(run, "runtime"))
     if index and rows == index["runs"]:
         return None
-    return _checked(visit, path, {"schema_version": "uh.runs-index.v0", "runs": rows}, "harness-runs-index")
+    return _checked(context, path, {"schema_version": "uh.runs-index.v0", "runs": rows}, "harness-runs-index")
 
 
-def _plan_latest(visit: Visit, path: str, latest: Any, runs: Sequence[Summary]) -> bytes | None:
+def _plan_latest(context: PassContext, path: str, latest: Any, runs: Sequence[Summary]) -> bytes | None:
     wanted = runs[-1]
     if latest is not None:
-        visit.check(path, latest, "harness-latest")
+        context.check(path, latest, "harness-latest")
         named = next((run for run in runs if run.id == latest["run_id"]), None)
         if _moment(wanted.extra["started_at"]) <= _moment((named.extra if named else latest)["started_at"]):
             if not (named and named.finished and latest["status"] == "running"):
                 return None
             wanted = named
-    return _checked(visit, path, {"schema_version": "uh.latest-run.v0", **_row(wanted)}, "harness-latest")
+    return _checked(context, path, {"schema_version": "uh.latest-run.v0", **_row(wanted)}, "harness-latest")
 
 
-def _plan_mirror(visit: Visit, path: str, mirror: Any, runs: Sequence[Summary]) -> bytes | None:
+def _plan_mirror(context: PassContext, path: str, mirror: Any, runs: Sequence[Summary]) -> bytes | None:
     def ended(fields: dict[str, Any]) -> float:
         return _moment(fields.get("finished_at") or fields.get("started_at"))
 
@@ -79,12 +80,12 @@ def _plan_mirror(visit: Visit, path: str, mirror: Any, runs: Sequence[Summary]) 
     if not finished:
         return None
     last = max(reversed(finished), key=lambda run: ended(run.extra))
-    loaded = visit.load(f"{last.relative}/{RESULT}")
+    loaded = context.load(f"{last.relative}/{RESULT}")
     if loaded is None:
         return None
     result, content = loaded
     if mirror is not None:
-        visit.check(path, mirror, "harness-result")
+        context.check(path, mirror, "harness-result")
         same_run = any(mirror.get(key) and mirror[key] == result.get(key) for key in ("started_at", "prompt_path"))
         if same_run or {**mirror, "verdict": None} == {**result, "verdict": None}:
             if mirror["status"] != "running":
@@ -94,7 +95,7 @@ def _plan_mirror(visit: Visit, path: str, mirror: Any, runs: Sequence[Summary]) 
     return content.data
 
 
-def keep_derived_files(visit: Visit, mission: str, members: Sequence[Summary]) -> None:
+def keep_derived_files(context: PassContext, mission: str, members: Sequence[Summary]) -> None:
     runs = sorted(
         (run for run in members if "started_at" in run.extra),
         key=lambda run: _moment(run.extra["started_at"]),
@@ -106,17 +107,16 @@ def keep_derived_files(visit: Visit, mission: str, members: Sequence[Summary]) -
         "latest.json": _plan_latest,
         RESULT: _plan_mirror,
     }
-    statuses = (visit.top.stat(f"{mission}/{name}") for name in planners)
+    statuses = (context.top.stat(f"{mission}/{name}") for name in planners)
     last_change = max([*(run.last_change for run in members), *(changed_at(found) for found in statuses if found)])
     for name, plan in planners.items():
         path = f"{mission}/{name}"
-        with visit.guard("bring it up to date", path):
-            seen = visit.top.read(path)
-            document: Any = seen and visit.parse(path, seen, fix=_VOID if plan is _plan_index else "")
+        with context.guard("bring it up to date", path):
+            seen = context.top.read(path)
+            document: Any = seen and context.parse(path, seen, fix=_VOID if plan is _plan_index else "")
             if seen and document is None:
                 document = "null"  # Present, so it must fail its schema and not pass for absent.
-            data = plan(visit, path, document, runs)
-            if data is not None and visit.has_waited(last_change, visit.policy.relocate_after):
-                visit.require_git_idle()
-                write = partial(harness_audit.repair, visit, path, seen, data, document and document.get("verdict"))
-                visit.perform("repair", f"wrote {path}", "it was behind" if seen else "it was missing", write, path)
+            data = plan(context, path, document, runs)
+            if data is not None and context.has_waited(last_change, context.policy.relocate_after):
+                write = partial(harness_audit.repair, context, path, seen, data, document and document.get("verdict"))
+                context.perform("repair", f"wrote {path}", "it was behind" if seen else "it was missing", write, path)

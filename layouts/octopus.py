@@ -5,17 +5,19 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from runclerk.layouts import grammars, markdown
-from runclerk.layouts.base import Layout, Outline, Prunable, set_fields
-from runclerk.layouts.visit import NARRATIVE, RunState, RunVisit, Summary, Visit, words
+from runclerk.layouts.base import Layout, OverviewSpec, Prunable, set_fields
+from runclerk.model import grammars, markdown
+from runclerk.model.context import PassContext, RunContext
+from runclerk.model.run import NARRATIVE, Run
+from runclerk.model.state import RunState, Summary, words
 from runclerk.schemas.errors import Busy, Finding, Problem
 from runclerk.schemas.text import timestamp
 from runclerk.storage import documents, replace
 from runclerk.storage.digests import Hasher
 from runclerk.storage.folder import NARRATIVE_LIMIT, Folder, changed_at, is_inside, joined
+from runclerk.storage.journal import JournaledFolder
 from runclerk.storage.listing import IGNORED_FOLDERS, scan
 from runclerk.storage.sidecar import WORKSPACE_KEY, fingerprint
-from runclerk.storage.site import Site
 
 _META, _NOTES = "meta.json", "working-notes.md"
 _GITIGNORE = b"/*\n!/.gitignore\n!/archive/\n"
@@ -82,7 +84,7 @@ def _is_of_another_run(bundle: bytes, meta: dict[str, Any]) -> bool:
     return bool(theirs and meta.get("created_at")) and theirs != meta["created_at"]
 
 
-def _report_taken(run: RunVisit, path: str) -> bool:
+def _report_taken(run: RunContext, path: str) -> bool:
     message = f"it is the bundle of another run with the same slug, so {run.relative} has none"
     fix = "Rename that bundle; the run then gets its own."
     run.findings.append(Finding("bundle-exists", run.top.path_of(path), message, fix))
@@ -131,7 +133,7 @@ class Octopus(Layout):
     def notices(self, folder: str, name: str) -> bool:
         return (folder, name) == (".", ".gitignore")
 
-    def read(self, run: RunVisit) -> RunState | None:
+    def read(self, run: Run) -> RunState | None:
         loaded = run.load(_META)
         if loaded is None:
             return None
@@ -147,16 +149,16 @@ class Octopus(Layout):
         extra = (("slug", meta["slug"]),)
         return RunState(meta["state"], life, title, "", changed_at(content.status), extra)  # type: ignore[arg-type]
 
-    def describe(self, relative: str, path: str) -> Mapping[str, Any]:
+    def default_row(self, relative: str, path: str) -> Mapping[str, Any]:
         return {"type": _type(path), "stage": _stage(path)}
 
-    def _bundle_path(self, run: RunVisit) -> str:
+    def _bundle_path(self, run: Run) -> str:
         return f"archive/{dict(run.state.extra)['slug']}.json"
 
-    def refuses_move(self, run: RunVisit) -> str | None:
+    def refuses_move(self, run: RunContext) -> str | None:
         return None if _BUNDLED in run.state.extra else "its bundle has not been written yet"
 
-    def tend_run(self, run: RunVisit) -> None:
+    def run_chores(self, run: RunContext) -> None:
         self._check_notes(run)
         types = {path: _type(path) for path in run.listing.files}
         for path, kind in types.items():
@@ -167,7 +169,7 @@ class Octopus(Layout):
         if run.state.life == "finished" and self._keep_bundle(run, history):
             run.state = run.state._replace(extra=(*run.state.extra, _BUNDLED))
 
-    def _check_notes(self, run: RunVisit) -> None:
+    def _check_notes(self, run: RunContext) -> None:
         notes = run.text(_NOTES)
         found = [heading for heading in markdown.headings(notes) if heading.level <= 2]
         for index, heading in enumerate(found):
@@ -182,7 +184,7 @@ class Octopus(Layout):
                 message = f"the entry on line {line} has {length} lines"
                 run.report("long-notes-entry", _NOTES, message, "Shorten it to 30 lines.")
 
-    def _check_evidence(self, run: RunVisit, path: str, digests: dict[str, str]) -> None:
+    def _check_evidence(self, run: RunContext, path: str, digests: dict[str, str]) -> None:
         rows = run.load_table(path, "bad-evidence").get("artifacts")
         for row in rows if isinstance(rows, list) else ():
             if isinstance(row, dict) and "sha256_16" in row:
@@ -193,7 +195,7 @@ class Octopus(Layout):
                     message = f"sha256_16 of {name} is wrong: {cause}"
                     run.report("bad-evidence", path, message, "Restore the file, or capture the evidence again.")
 
-    def _review_history(self, run: RunVisit, paths: list[str]) -> list[dict[str, Any]]:
+    def _review_history(self, run: RunContext, paths: list[str]) -> list[dict[str, Any]]:
         stages = []
         for path in sorted(paths):
             if loaded := run.load(path):
@@ -207,7 +209,7 @@ class Octopus(Layout):
                 })  # fmt: skip
         return stages
 
-    def _keep_bundle(self, run: RunVisit, history: list[dict[str, Any]]) -> bool:
+    def _keep_bundle(self, run: RunContext, history: list[dict[str, Any]]) -> bool:
         """Write the bundle if it is due. True once nothing remains to be done about it."""
         path = self._bundle_path(run)
         seen, meta = run.top.read(path, NARRATIVE_LIMIT), run.load_table(_META)
@@ -219,14 +221,14 @@ class Octopus(Layout):
                 return _report_taken(run, path)
             # Only runclerk's own bundle of this very run is renewed, and only before the run moves.
             written_for = run.site.memo.get("bundles", {}).get(fingerprint(seen.data))
-            if written_for is None or self.in_completed(run.relative) or run.mode.glance:
+            if written_for is None or self.in_completed(run.relative) or run.mode.skip_hashing:
                 return True
         # The tool's own close sets the state first and writes its bundle after, so it gets its turn.
         # Machine lines that moved later would change digests that the bundle holds.
         waits = (run.last_entry, run.policy.relocate_after), (run.mtime_of(NARRATIVE) or 0, run.policy.progress_quiet)
         if not all(run.has_waited(*wait, "its bundle is written after quiet") for wait in waits):
             return False
-        if run.mode.glance:
+        if run.mode.skip_hashing:
             run.perform("bundle", f"wrote {path}", "the run was closed", lambda: None)
             return True
         index = run.manifest if run.policy.manifest else run.load_table("index.json", "bad-manifest")
@@ -246,38 +248,40 @@ class Octopus(Layout):
         def write() -> None:
             versions = [data, *([seen.data] if seen else [])]
             run.site.remember(bundles={fingerprint(version): this_run for version in versions})
-            replace.replace(Site(run.site.sidecar, run.top, ".", WORKSPACE_KEY, lease=run.site.lease), path, seen, data)
+            replace.replace(
+                JournaledFolder(run.site.sidecar, run.top, ".", WORKSPACE_KEY, lease=run.site.lease), path, seen, data
+            )
 
-        run.require_git_idle()
         run.perform("bundle", f"wrote {path}", "the run was closed", write)
         return True
 
-    def tend(self, visit: Visit, runs: Sequence[Summary]) -> Outline:
-        if visit.top.stat(".gitignore") is None and not visit.top.stat(".git"):
-            with visit.guard("write it", ".gitignore"):
-                visit.require_git_idle()
-                write = partial(replace.create, visit.site, ".gitignore", _GITIGNORE)
-                visit.perform("repair", "wrote .gitignore", "only archive/ belongs in git", write, ".gitignore")
-        return Outline(
+    def workspace_chores(self, context: PassContext, runs: Sequence[Summary]) -> OverviewSpec:
+        if context.top.stat(".gitignore") is None and not context.top.stat(".git"):
+            with context.guard("write it", ".gitignore"):
+                write = partial(replace.create, context.site, ".gitignore", _GITIGNORE)
+                context.perform("repair", "wrote .gitignore", "only archive/ belongs in git", write, ".gitignore")
+        return OverviewSpec(
             resume=(
                 "Pick a run below. Read its `working-notes.md` first, then its `index.json` for its files.",
                 "在下表选一个运行：先读其 `working-notes.md`，再读 `index.json` 了解全部文件。",
             )
         )
 
-    def finish(self, run: RunVisit) -> None:
+    def finish(self, run: RunContext) -> None:
         self.archive(run, None)
 
-    def archive(self, run: RunVisit, commit: str | None) -> str:
+    def archive(self, run: RunContext, commit: str | None) -> str:
         meta, now = run.load_table(_META), timestamp(run.now)
         if run.state.life != "finished":
             self._declare(run, meta, "archived", now, commit)
         return self._bundle_path(run)
 
-    def reopen(self, run: RunVisit) -> None:
+    def reopen(self, run: RunContext) -> None:
         self._declare(run, run.load_table(_META), "active", None, None)
 
-    def _declare(self, run: RunVisit, meta: dict[str, Any], state: str, closed: str | None, commit: str | None) -> None:
+    def _declare(
+        self, run: RunContext, meta: dict[str, Any], state: str, closed: str | None, commit: str | None
+    ) -> None:
         values: dict[tuple[str, ...], Any] = {
             ("state",): state,
             ("closed_at",): closed,
@@ -287,28 +291,28 @@ class Octopus(Layout):
             values["updated_at",] = timestamp(run.now)
         set_fields(run, _META, values)
 
-    def prunable(self, visit: Visit, runs: Sequence[Summary]) -> Iterator[Prunable]:
+    def prunable(self, context: PassContext, runs: Sequence[Summary]) -> Iterator[Prunable]:
         for run in runs:
             if run.finished and self.in_completed(run.relative):
-                with visit.guard("compare it with its bundle", run.relative):
-                    if self._matches_bundle(visit, run):
+                with context.guard("compare it with its bundle", run.relative):
+                    if self._matches_bundle(context, run):
                         warning = "a bundle holds only digests, so the files themselves are gone for good"
                         yield Prunable(run.relative, f"archive/{run.extra['slug']}.json matches it", warning)
 
-    def _matches_bundle(self, visit: Visit, run: Summary) -> bool:
+    def _matches_bundle(self, context: PassContext, run: Summary) -> bool:
         """Judged by the bytes on disk. A file that no manifest lists, such as an ignored one, is a mismatch."""
-        index = visit.load_table(f"archive/{run.extra['slug']}.json", "bad-bundle").get("index")
-        manifest = visit.load_table(f"{run.relative}/index.json", "bad-manifest").get("artifacts")
+        index = context.load_table(f"archive/{run.extra['slug']}.json", "bad-bundle").get("index")
+        manifest = context.load_table(f"{run.relative}/index.json", "bad-manifest").get("artifacts")
         if not (isinstance(index, dict) and isinstance(index.get("artifacts"), list) and isinstance(manifest, list)):
             return False
-        with visit.top.child(run.relative) as folder:
+        with context.top.child(run.relative) as folder:
             listing = scan(folder, None)
             files = {
                 path: stamp
                 for path, stamp in listing.files.items()
                 if path != "index.json" and not path.endswith(".DS_Store") and "__pycache__/" not in path
             }
-            on_disk = Hasher().hash_files(folder, files, visit.checkpoint)
+            on_disk = Hasher().hash_files(folder, files, context.checkpoint)
         rows = [row for row in manifest if isinstance(row, dict) and row.get("sha")]
         listed = {str(row.get("path")): row["sha"] for row in rows}
         return not listing.unseen and on_disk == listed and _contents(rows) == _contents(index["artifacts"])

@@ -7,7 +7,9 @@ from contextlib import suppress
 from typing import Any
 
 from runclerk.layouts.base import Layout, Look, set_fields
-from runclerk.layouts.visit import Life, RunState, RunVisit, Visit, words
+from runclerk.model.context import PassContext, RunContext
+from runclerk.model.run import Run
+from runclerk.model.state import Life, RunState, words
 from runclerk.schemas.text import timestamp
 from runclerk.storage import documents, moves, replace
 from runclerk.storage.folder import Folder, changed_at, joined
@@ -31,7 +33,7 @@ def status_word(value: object) -> str:
     return re.sub(r"[\s-]+", "_", unicodedata.normalize("NFKC", words(value)).lower().rstrip(".。"))
 
 
-def remove_marker(run: RunVisit, marker: str) -> None:
+def remove_marker(run: RunContext, marker: str) -> None:
     """Take away a file that marks a run as finished. If it holds text, that stays under another name."""
     status = run.folder.stat(marker)
     if status and status.st_size:
@@ -65,7 +67,7 @@ class Plain(Layout):
             joined(container, name)
             for container in _CONTAINERS
             for name in root.subfolders(container)
-            if self.holds(container, name)
+            if self.is_run_name(container, name)
         )
         for folder in (".", *runs):
             try:
@@ -76,18 +78,18 @@ class Plain(Layout):
                 return f"it holds {joined(folder, min(marks))}, so it looks like a project and not a folder of runs"
         return None
 
-    def survey(self, visit: Visit, look: Look) -> list[str]:
+    def survey(self, context: PassContext, look: Look) -> list[str]:
         present = look(".")
         self._live = next((name for name in ("tasks", "active") if name in present), ".")
         return list(_CONTAINERS)
 
-    def holds(self, container: str, name: str) -> bool:
-        return super().holds(container, name) and not (container == "." and name in _CONTAINERS)
+    def is_run_name(self, container: str, name: str) -> bool:
+        return super().is_run_name(container, name) and not (container == "." and name in _CONTAINERS)
 
     def live_path(self, relative: str) -> str:
         return joined(self._live, self.key(relative))
 
-    def read(self, run: RunVisit) -> RunState:
+    def read(self, run: Run) -> RunState:
         fields: dict[str, Any] = {}
         declared_at = run.mtime_of(_MARKER)
         marked = declared_at is not None
@@ -113,14 +115,14 @@ class Plain(Layout):
             status, life = "unknown", "unknown"
         return RunState(status, life, words(fields.get("title")), words(fields.get("phase")), declared_at)
 
-    def finish(self, run: RunVisit) -> None:
+    def finish(self, run: RunContext) -> None:
         self._declare(run, "completed")
 
-    def reopen(self, run: RunVisit) -> None:
+    def reopen(self, run: RunContext) -> None:
         self._declare(run, "running")
         remove_marker(run, _MARKER)
 
-    def _declare(self, run: RunVisit, status: str) -> None:
+    def _declare(self, run: RunContext, status: str) -> None:
         if loaded := run.load(_STATE):
             keys = _keys(loaded[0])
             set_fields(run, _STATE, {(keys.get("status") or keys.get("state") or "status",): status})

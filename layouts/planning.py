@@ -4,10 +4,12 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from runclerk.layouts import markdown
-from runclerk.layouts.base import Layout, Look, Outline
+from runclerk.layouts.base import Layout, Look, OverviewSpec
 from runclerk.layouts.plain import remove_marker
-from runclerk.layouts.visit import RunState, RunVisit, Summary, Visit
+from runclerk.model import markdown
+from runclerk.model.context import PassContext, RunContext
+from runclerk.model.run import Run
+from runclerk.model.state import RunState, Summary
 from runclerk.schemas.errors import RunclerkError
 from runclerk.storage import replace
 from runclerk.storage.folder import Folder
@@ -52,9 +54,9 @@ class Planning(Layout):
         if root.has_file(_POINTER):
             yield "."
 
-    def survey(self, visit: Visit, look: Look) -> list[str]:
-        self._in_use = self._pointer(visit.top)
-        return super().survey(visit, look)
+    def survey(self, context: PassContext, look: Look) -> list[str]:
+        self._in_use = self._pointer(context.top)
+        return super().survey(context, look)
 
     def _pointer(self, top: Folder) -> str:
         return top.read_bytes(_POINTER).decode("utf-8-sig", "surrogateescape").strip().rstrip("/").rpartition("/")[2]
@@ -71,7 +73,7 @@ class Planning(Layout):
     def is_output(self, path: str) -> bool:
         return not path.startswith(".") and super().is_output(path)
 
-    def read(self, run: RunVisit) -> RunState | None:
+    def read(self, run: Run) -> RunState | None:
         declared_at = run.mtime_of(_PLAN)
         if declared_at is None:
             return None
@@ -89,25 +91,25 @@ class Planning(Layout):
             return RunState("in_progress", "active", title, unmarked[0], declared_at)
         return RunState("complete", "finished", title, "", declared_at)
 
-    def refuses_move(self, run: RunVisit) -> str | None:
+    def refuses_move(self, run: RunContext) -> str | None:
         return f"{_POINTER} names it" if self._pointer(run.top) == run.id else None
 
-    def tend(self, visit: Visit, runs: Sequence[Summary]) -> Outline:
-        return Outline(
+    def workspace_chores(self, context: PassContext, runs: Sequence[Summary]) -> OverviewSpec:
+        return OverviewSpec(
             resume=(
                 "Pick a plan below. Read its `task_plan.md`, the last 30 lines of `progress.md`, then `findings.md`.",
                 "在下表选一个计划：依次读 `task_plan.md`、`progress.md` 的最后 30 行和 `findings.md`。",
             ),
-            pointers=[(_POINTER, ("names the plan in use", "当前计划")), *Outline().pointers],
+            pointers=[(_POINTER, ("names the plan in use", "当前计划")), *OverviewSpec().pointers],
         )
 
-    def finish(self, run: RunVisit) -> None:
+    def finish(self, run: RunContext) -> None:
         if self.refuses_move(run):
             raise RunclerkError(f"{_POINTER} names this plan, so it is in use; switch to another plan first")
         if run.state.life != "finished":
             replace.create(run.site, _MARKER, b"")
 
-    def reopen(self, run: RunVisit) -> None:
+    def reopen(self, run: RunContext) -> None:
         plan = run.text(_PLAN)
         unmarked, count = _phases(plan)
         if count and not unmarked:

@@ -6,11 +6,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from runclerk.layouts import base, grammars, markdown, rounds
-from runclerk.layouts.base import Column, EventLog, Layout, Look, Outline, Prunable, set_fields
+from runclerk.layouts import base, rounds
+from runclerk.layouts.base import Column, EventLog, Layout, Look, OverviewSpec, Prunable, set_fields
 from runclerk.layouts.plain import status_word
 from runclerk.layouts.ralph_events import JsonEventLog
-from runclerk.layouts.visit import NARRATIVE, RunState, RunVisit, Summary, Visit, words
+from runclerk.model import grammars, markdown
+from runclerk.model.context import PassContext, RunContext
+from runclerk.model.run import NARRATIVE, Run
+from runclerk.model.state import RunState, Summary, words
 from runclerk.schemas.errors import Problem
 from runclerk.schemas.text import timestamp
 from runclerk.storage import appends, moves, rewrite
@@ -29,7 +32,7 @@ _ONE_RENAME = 0.011
 _FLAT_INDEX = "# Ralph 工作区索引\n".encode()
 """The tasks dialect's own index has the project's name after this title."""
 _TASK = Column("run", ("Task", "任务"))
-_OUTLINE = Outline(
+_OVERVIEW = OverviewSpec(
     resume=(
         "Pick a task below. Read the last 30 lines of its `progress.md`, then the current part of its `task_plan.md`.",
         "恢复顺序：本文件 → 活跃任务 `progress.md` 最后 30 行 → `task_plan.md` 的 `### 当前`。",
@@ -87,8 +90,8 @@ class Ralph(Layout):
     def expects(self, root: Folder) -> bool:
         return root.path.endswith("/.workflow") or root.has_folder(".workflow")
 
-    def survey(self, visit: Visit, look: Look) -> list[str]:
-        top = visit.top
+    def survey(self, context: PassContext, look: Look) -> list[str]:
+        top = context.top
         tasks = [joined(place, name) for place in _CONTAINERS for name in look(place) if name.startswith("task-")]
         self._flat = (
             any("/" not in task for task in tasks)
@@ -97,7 +100,7 @@ class Ralph(Layout):
         )
         return list(_CONTAINERS)
 
-    def holds(self, container: str, name: str) -> bool:
+    def is_run_name(self, container: str, name: str) -> bool:
         return name.startswith(("task-", "RALPH-"))
 
     def notices(self, folder: str, name: str) -> bool:
@@ -109,7 +112,7 @@ class Ralph(Layout):
     def live_path(self, relative: str) -> str:
         return joined("." if self._flat else "tasks", self.key(relative))
 
-    def read(self, run: RunVisit) -> RunState | None:
+    def read(self, run: Run) -> RunState | None:
         if self.key(run.relative).startswith("RALPH-"):
             return self._read_unmigrated(run)
         loaded = run.load(_STATE)
@@ -133,34 +136,34 @@ class Ralph(Layout):
             extra["taken_out"] = repr(when)
         return state._replace(extra=tuple(extra.items()))
 
-    def _read_unmigrated(self, run: RunVisit) -> RunState | None:
+    def _read_unmigrated(self, run: Run) -> RunState | None:
         if run.mtime_of("run.json") is None:
             return None
         message = "this run has jj-flow 1.0's form, which breaks if it moves or its lines do, so it is left alone"
         run.report("needs-migrate", ".", message, "Run `jj ralph migrate`.")
         return _state(run.load_table("run.json"), None)._replace(untouched=True)
 
-    def event_log(self, run: RunVisit) -> EventLog:
+    def event_log(self, run: Run) -> EventLog:
         # The last run to leave the top may take the only sign of the flat dialect with it.
         came_from_top = "/" not in run.site.memo.get("move", {}).get("from", "/")
         return JsonEventLog() if self._flat or came_from_top else EventLog()
 
-    def polish(self, run: RunVisit, narrative: bytes) -> bytes:
+    def update_generated_parts(self, run: RunContext, narrative: bytes) -> bytes:
         return rounds.with_table(narrative, run.policy.language)
 
-    def refuses_move(self, run: RunVisit) -> str | None:
+    def refuses_move(self, run: RunContext) -> str | None:
         """`jj ralph resume` takes a run out of completed/ before it changes the status, and changes no mtime."""
         if when := dict(run.state.extra).get("taken_out"):
             run.remember(taken_out=float(when))
         since, reason = run.site.memo.get("taken_out", float(when or 0)), "it has just been taken out of completed/"
         return None if run.has_waited(min(since, run.now), run.policy.relocate_after, reason) else reason
 
-    def after_move(self, run: RunVisit, origin: str, when: float) -> None:
+    def after_move(self, run: RunContext, origin: str, when: float) -> None:
         self._update_path_hints(run)
         if not self._flat and run.relative.startswith("tasks/"):
             self._open_round(run, when)
 
-    def _update_path_hints(self, run: RunVisit) -> None:
+    def _update_path_hints(self, run: RunContext) -> None:
         loaded = run.load(_STATE)
         # The project's own folder may bear the task's name, so the last mention counts.
         name = rf"(?<![^/]){re.escape(self.key(run.relative))}(?![^/])"
@@ -174,7 +177,7 @@ class Ralph(Layout):
             write = partial(set_fields, run, _STATE, values, keep_mtime=True)
             run.perform("repair", "pointed run.json's paths at the new place", "the run moved", write, _STATE)
 
-    def _open_round(self, run: RunVisit, when: float) -> None:
+    def _open_round(self, run: RunContext, when: float) -> None:
         log, stem = EventLog.path, f"- {timestamp(when)} resume moved completed/→tasks/ round=".encode()
         if stem in run.folder.read_bytes(log, 4 * NARRATIVE_LIMIT):
             return
@@ -188,7 +191,7 @@ class Ralph(Layout):
             write = partial(appends.append_lines, run.folder, log, line)
         run.perform("repair", f"opened round {number}", "the run was resumed", write, NARRATIVE)
 
-    def tend_run(self, run: RunVisit) -> None:
+    def run_chores(self, run: RunContext) -> None:
         finished = run.state.life == "finished"
         if not run.policy.relocate and finished != self.in_completed(run.relative):
             verb, side = ("finish", "outside") if finished else ("reopen", "inside")
@@ -209,9 +212,9 @@ class Ralph(Layout):
                 run.report("round-without-result", NARRATIVE, f"round {item.number} has no result", fix)
         self._check_history(run, found)
 
-    def _check_history(self, run: RunVisit, found: list[rounds.Round]) -> None:
+    def _check_history(self, run: RunContext, found: list[rounds.Round]) -> None:
         """A round that has its result may grow, but what it said must stay."""
-        created, memo = dict(run.state.extra)["created"], run.site.memo.get("rounds", {})
+        created, memo = dict(run.state.extra)["created"], run.site.memo.get("rounds") or {}
         known = dict(memo.get("closed", {})) if memo.get("created") == created and not run.mode.fix else {}
         if not found and not memo:
             return
@@ -231,49 +234,48 @@ class Ralph(Layout):
                 known[number] = [len(text), fingerprint(text)]
         run.remember(rounds={"created": created, "closed": known} if known else None)
 
-    def tend(self, visit: Visit, runs: Sequence[Summary]) -> Outline:
-        for name in visit.top.names():
+    def workspace_chores(self, context: PassContext, runs: Sequence[Summary]) -> OverviewSpec:
+        for name in context.top.names():
             if name.startswith(f"{_REMNANT}RALPH-"):
-                with visit.guard("move it to migrated/", name):
-                    self._shelve(visit, name)
-            elif not (name in _KNOWN or name.startswith(".") or self.holds(".", name)):
+                with context.guard("move it to migrated/", name):
+                    self._shelve(context, name)
+            elif not (name in _KNOWN or name.startswith(".") or self.is_run_name(".", name)):
                 fix = "Move it into a task's folder, or out of the workspace."
-                visit.report("unknown-entry", name, "Ralph has no use for this at the top of its workspace", fix)
-        count = len(visit.top.subfolders("migrated"))
+                context.report("unknown-entry", name, "Ralph has no use for this at the top of its workspace", fix)
+        count = len(context.top.subfolders("migrated"))
         remnants = (
             f"{count} migrated remnant{'s' * (count != 1)}; `runclerk prune` lists those that can go",
             f"{count} 个迁移残骸；`runclerk prune` 列出可删除的",
         )
-        return _OUTLINE._replace(pointers=[*_OUTLINE.pointers, *([("migrated", remnants)] if count else [])])
+        return _OVERVIEW._replace(pointers=[*_OVERVIEW.pointers, *([("migrated", remnants)] if count else [])])
 
-    def _shelve(self, visit: Visit, name: str) -> None:
-        status, target = visit.top.stat(name), f"migrated/{name.removeprefix(_REMNANT)}"
-        if status is None or not visit.top.has_folder(name):
+    def _shelve(self, context: PassContext, name: str) -> None:
+        status, target = context.top.stat(name), f"migrated/{name.removeprefix(_REMNANT)}"
+        if status is None or not context.top.has_folder(name):
             return
-        if visit.top.stat(target):
-            raise Problem("collision", visit.top.path_of(name), f"{target} exists too", "Remove or rename one.")
-        if not visit.policy.relocate:
-            visit.report("misplaced", name, "it belongs in migrated/, and relocation is off", "Move it by hand.")
-        elif visit.has_waited(changed_at(status), visit.policy.relocate_after):
-            visit.require_git_idle()
-            write = partial(moves.move, visit.top, name, target)
-            visit.perform("relocate", f"moved {name} to {target}", "it is a migrated remnant", write, target)
+        if context.top.stat(target):
+            raise Problem("collision", context.top.path_of(name), f"{target} exists too", "Remove or rename one.")
+        if not context.policy.relocate:
+            context.report("misplaced", name, "it belongs in migrated/, and relocation is off", "Move it by hand.")
+        elif context.has_waited(changed_at(status), context.policy.relocate_after):
+            write = partial(moves.move, context.top, name, target)
+            context.perform("relocate", f"moved {name} to {target}", "it is a migrated remnant", write, target)
 
-    def finish(self, run: RunVisit) -> None:
+    def finish(self, run: RunContext) -> None:
         self._declare(run, "COMPLETED")
 
-    def reopen(self, run: RunVisit) -> None:
+    def reopen(self, run: RunContext) -> None:
         self._declare(run, "IN_PROGRESS")
 
-    def _declare(self, run: RunVisit, status: str) -> None:
+    def _declare(self, run: RunContext, status: str) -> None:
         values: dict[tuple[str, ...], Any] = {("status",): status}
         if "updated_at" in run.load_table(_STATE):
             values["updated_at",] = timestamp(run.now)
         set_fields(run, _STATE, values)
 
-    def prunable(self, visit: Visit, runs: Sequence[Summary]) -> Iterator[Prunable]:
+    def prunable(self, context: PassContext, runs: Sequence[Summary]) -> Iterator[Prunable]:
         tasks = {run.id: run for run in runs if run.life in ("active", "finished")}
-        for name in visit.top.subfolders("migrated"):
+        for name in context.top.subfolders("migrated"):
             slug = name.removeprefix("RALPH-").lower()
             task = tasks.get(f"task-{slug}") or tasks.get("task-" + re.sub(r"-\d{8}$", "", slug))
             sources = (EventLog.path, JsonEventLog.path, NARRATIVE)
@@ -281,14 +283,14 @@ class Ralph(Layout):
                 task
                 and name.startswith("RALPH-")
                 and any(
-                    _GATE_OR_ARCHIVE.search(visit.top.read_bytes(f"{task.relative}/{path}", NARRATIVE_LIMIT))
+                    _GATE_OR_ARCHIVE.search(context.top.read_bytes(f"{task.relative}/{path}", NARRATIVE_LIMIT))
                     for path in sources
                 )
             ):
                 yield Prunable(f"migrated/{name}", f"it was migrated to {task.id}, which has been in use")
 
 
-def _taken_out_at(run: RunVisit) -> float | None:
+def _taken_out_at(run: Run) -> float | None:
     """When the run's folder was renamed out of completed/, if that was the last change to both."""
     completed, renamed = run.top.stat("completed"), os.fstat(run.folder.descriptor).st_ctime
     return renamed if completed and abs(completed.st_mtime - renamed) < _ONE_RENAME else None

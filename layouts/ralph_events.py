@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-from runclerk.layouts import grammars
 from runclerk.layouts.base import EventLog
+from runclerk.model import grammars
 from runclerk.storage import documents
 
 _TIMESTAMPED = re.compile(f"- ({grammars.TIMESTAMP}) (.*)", re.DOTALL)

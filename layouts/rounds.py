@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from runclerk.layouts import markdown
+from runclerk.model import markdown
 from runclerk.schemas.text import printable
 
 _HEADING = re.compile(

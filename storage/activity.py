@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from runclerk.storage.places import Places
+from runclerk.storage.app_paths import AppPaths
 
 ACTIVITY_VERSION = 1
 FILE_LIMIT = 4 << 20
@@ -24,7 +24,7 @@ class Action(NamedTuple):
     reason: str
 
 
-def record(places: Places, actions: Iterable[Action]) -> None:
+def record(places: AppPaths, actions: Iterable[Action]) -> None:
     lines = "".join(json.dumps({"version": ACTIVITY_VERSION, **action._asdict()}) + "\n" for action in actions)
     if not lines:
         return
@@ -44,7 +44,7 @@ def _parse(lines: Iterable[bytes]) -> Iterator[dict[str, Any]]:
                 yield entry
 
 
-def read(places: Places, *, follow: bool = False) -> Iterator[dict[str, Any]]:
+def read(places: AppPaths, *, follow: bool = False) -> Iterator[dict[str, Any]]:
     """Every entry, oldest first. With `follow`, it then waits for new ones, across rotations."""
     path = f"{places.state}/{_NAME}"
     with suppress(FileNotFoundError), open(f"{path}.1", "rb") as older:

@@ -6,8 +6,8 @@ from typing import Any
 
 from runclerk.storage import appends
 from runclerk.storage.identity import Identity
+from runclerk.storage.journal import JournaledFolder
 from runclerk.storage.sidecar import fingerprint
-from runclerk.storage.site import Site
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Change:
     def fits(self, content: bytes) -> bool:
         return content == self.old if self.whole else content.startswith(self.old)
 
-    def effects(self, site: Site, identity: Identity) -> dict[str, Any]:
+    def effects(self, site: JournaledFolder, identity: Identity) -> dict[str, Any]:
         """What the journal must know to carry out the rest of this change."""
         version = {"sha": fingerprint(self.new), "size": len(self.new), "identity": identity}
         return {
@@ -39,7 +39,7 @@ class Change:
         }
 
 
-def apply_effects(site: Site, effects: dict[str, Any], log: bytes, *, again: bool) -> None:
+def apply_effects(site: JournaledFolder, effects: dict[str, Any], log: bytes, *, again: bool) -> None:
     if log and again:
         appends.complete_append(site.folder, effects["log_path"], log, effects["log_offset"])
     elif log:
@@ -48,7 +48,7 @@ def apply_effects(site: Site, effects: dict[str, Any], log: bytes, *, again: boo
         site.remember(**effects["memo"])
 
 
-def nothing_logged(site: Site, effects: dict[str, Any]) -> bool:
+def nothing_logged(site: JournaledFolder, effects: dict[str, Any]) -> bool:
     """Whether a failed change can simply be abandoned."""
     path = effects["log_path"]
     return not path or not site.folder.has_file(path) or appends.end_of(site.folder, path) <= effects["log_offset"]

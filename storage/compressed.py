@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from runclerk.schemas.errors import Busy, Problem
 from runclerk.storage.digests import Checkpoint, digest_below
 from runclerk.storage.folder import MIB, Folder, Stamp, set_mtime, stamp_of, write_all
+from runclerk.storage.journal import Entry, JournaledFolder
 from runclerk.storage.leases import open_for_writing
 from runclerk.storage.renames import rename, rename_new
-from runclerk.storage.site import Entry, Site
 
 KIND = "gzip"
 _GRACE, _GRACE_WITHOUT_LEASE = 0.1, 0.5
@@ -79,7 +79,7 @@ def refuse_other_gz(folder: Folder, path: str, checkpoint: Checkpoint) -> None:
     raise Problem("gz-exists", folder.path_of(path), message, "Rename one of the two.")
 
 
-def pack(site: Site, path: str, stamp: Stamp, sha: str | None, checkpoint: Checkpoint) -> Packed:
+def pack(site: JournaledFolder, path: str, stamp: Stamp, sha: str | None, checkpoint: Checkpoint) -> Packed:
     """The slow half of compressing. It changes nothing in the run, and may run in any thread."""
     from zlib_ng import zlib_ng
 
@@ -116,12 +116,12 @@ def pack(site: Site, path: str, stamp: Stamp, sha: str | None, checkpoint: Check
         return Packed(file, stamp, os.fstat(output).st_size, f"{name}.gz")
 
 
-def discard(site: Site, packed: Packed) -> None:
+def discard(site: JournaledFolder, packed: Packed) -> None:
     if packed.staged:
         site.sidecar.staging.remove(packed.staged)
 
 
-def install(site: Site, packed: Packed) -> None:
+def install(site: JournaledFolder, packed: Packed) -> None:
     """Put the `.gz` in place, and set the original aside in the journal until `settle` lets it go."""
     path = packed.file.path
     status = site.folder.stat(path)
@@ -140,7 +140,7 @@ def install(site: Site, packed: Packed) -> None:
         raise
 
 
-def _undo(site: Site, entry: Entry) -> None:
+def _undo(site: JournaledFolder, entry: Entry) -> None:
     """The original is in its place, so the `.gz` made from it has to go."""
     gz = entry.facts["path"] + ".gz"
     status = site.folder.stat(gz) if site.folder.has_file(gz) else None
@@ -151,7 +151,7 @@ def _undo(site: Site, entry: Entry) -> None:
     site.drop(entry.sequence, KIND)
 
 
-def settle(site: Site) -> bool:
+def settle(site: JournaledFolder) -> bool:
     """Delete originals that were set aside, or put back one that a writer reached. True if the run changed."""
     changed, waiting = False, False
     entries = site.entries(KIND)
@@ -179,7 +179,7 @@ def settle(site: Site) -> bool:
     return changed
 
 
-def _put_back(site: Site, name: str, path: str) -> None:
+def _put_back(site: JournaledFolder, name: str, path: str) -> None:
     try:
         with site.folder.parent_of(path) as (folder, file_name), folder.keeping_mtime():
             rename_new(site.sidecar.journal, name, folder, file_name)
@@ -187,7 +187,7 @@ def _put_back(site: Site, name: str, path: str) -> None:
         site.sidecar.rescue(site.sidecar.journal, name, f"{site.relative}/{path}")
 
 
-def restore(site: Site, path: str, sha: str, checkpoint: Checkpoint) -> None:
+def restore(site: JournaledFolder, path: str, sha: str, checkpoint: Checkpoint) -> None:
     """Bring back `path` from its `.gz`, which goes only once the original is on disk with digest `sha`."""
     gz = f"{path}.gz"
     with site.folder.parent_of(path) as (folder, name), folder.open_file(f"{name}.gz") as source:

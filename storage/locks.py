@@ -5,8 +5,8 @@ import os
 import time
 
 
-def take(descriptor: int, patience: float = 0) -> bool:
-    deadline = time.monotonic() + patience
+def take(descriptor: int, timeout: float = 0) -> bool:
+    deadline = time.monotonic() + timeout
     while True:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 from runclerk.schemas.errors import Busy
 from runclerk.storage.folder import Content, Stamp, read_all, stamp_of
+from runclerk.storage.journal import JournaledFolder
 from runclerk.storage.leases import has_writer, open_for_writing
 from runclerk.storage.renames import exchange, rename
 from runclerk.storage.replace import create, fill, own_stamp
 from runclerk.storage.sidecar import Sidecar, unique
-from runclerk.storage.site import Site
 
 KIND = "manifest"
 _LINGER, _LINGER_WITHOUT_LEASE = 1.0, 10.0
@@ -44,7 +44,7 @@ class Displaced:
     def __len__(self) -> int:
         return len(self._files)
 
-    def add(self, site: Site, descriptor: int, seen: os.stat_result) -> None:
+    def add(self, site: JournaledFolder, descriptor: int, seen: os.stat_result) -> None:
         version = seen.st_size, seen.st_mtime_ns
         file = _Lingering(os.dup(descriptor), version, time.monotonic(), site.inode, site.relative, site.lease)
         with self._lock:
@@ -80,7 +80,7 @@ class Displaced:
 
 
 def write(
-    site: Site, displaced: Displaced, name: str, seen: Content | None, data: bytes, *, durable: bool
+    site: JournaledFolder, displaced: Displaced, name: str, seen: Content | None, data: bytes, *, durable: bool
 ) -> Stamp | None:
     if seen is None:
         return create(site, name, data, durable=durable)
@@ -107,7 +107,7 @@ def write(
         return own_stamp(descriptor, mtime_ns)
 
 
-def late_versions(site: Site, limit: int) -> dict[str, bytes]:
+def late_versions(site: JournaledFolder, limit: int) -> dict[str, bytes]:
     """Displaced manifests that their writers have finished with, by sequence. `let_go` of them once merged."""
     names = {site.journal_name(sequence, KIND): sequence for sequence in site.sequences(KIND)}
     if not names:
@@ -117,7 +117,7 @@ def late_versions(site: Site, limit: int) -> dict[str, bytes]:
     return {sequence: journal.read_bytes(name, limit) for name, sequence in names.items() if name not in held}
 
 
-def let_go(site: Site, sequences: Iterable[str], grace: float) -> float | None:
+def let_go(site: JournaledFolder, sequences: Iterable[str], grace: float) -> float | None:
     """Drop merged versions that are `grace` seconds old, and return how long the others have left.
 
     An agent may have read the manifest while it lacked their rows. When it saves, they have to be merged again.

@@ -11,11 +11,11 @@ from runclerk.schemas.errors import Busy
 from runclerk.storage import rewrite
 from runclerk.storage.change import Change
 from runclerk.storage.folder import NARRATIVE_LIMIT, Content, Folder
+from runclerk.storage.journal import JournaledFolder
 from runclerk.storage.leases import open_for_writing
 from runclerk.storage.listing import Listing
 from runclerk.storage.renames import rename, rename_new
 from runclerk.storage.sidecar import fingerprint
-from runclerk.storage.site import Site
 
 _GRACE = 0.2
 _STRAY, _APPEND = "stray", "append"
@@ -51,7 +51,7 @@ def leave_link(top: Folder, link: str, target: str) -> None:
         os.symlink(_link_text(link, target), name, dir_fd=folder.descriptor)
 
 
-def merge_strays(strays: Folder, listing: Listing, home: Site, narrative: str) -> None:
+def merge_strays(strays: Folder, listing: Listing, home: JournaledFolder, narrative: str) -> None:
     """Move every stray into the run. Its narrative goes to the journal, for `append_strays`."""
     for prefix in listing.folders:
         home.folder.child(prefix[:-1] or ".", create=True).close()
@@ -72,12 +72,12 @@ def remove_if_empty(top: Folder, path: str) -> None:
         os.rmdir(name, dir_fd=folder.descriptor)
 
 
-def is_appending(site: Site) -> bool:
+def is_appending(site: JournaledFolder) -> bool:
     """Whether a stray narrative may be in the run's already. Until that is settled, no line there may move."""
     return bool(site.sequences(_APPEND))
 
 
-def append_strays(site: Site, narrative: str) -> bool:
+def append_strays(site: JournaledFolder, narrative: str) -> bool:
     """Append stray narratives to the run's, exactly once, when their writers have let go."""
     journal, sequences = site.sidecar.journal, site.sequences(_STRAY)
     begun = {entry.sequence: entry.facts["offset"] for entry in site.entries(_APPEND)}
@@ -101,7 +101,7 @@ def append_strays(site: Site, narrative: str) -> bool:
     return bool(sequences)
 
 
-def _append_stray(site: Site, narrative: str, current: bytes, stray: Content, sequence: str) -> None:
+def _append_stray(site: JournaledFolder, narrative: str, current: bytes, stray: Content, sequence: str) -> None:
     """As a rewrite, since a plain append that a crash cuts short would leave half a line for the next writer."""
     joined = current + b"\n" * (current[-1:] not in b"\n") + stray.data
     site.remember(merged_sha=fingerprint(joined))

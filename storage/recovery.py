@@ -7,11 +7,11 @@ from contextlib import contextmanager
 
 from runclerk.storage import compressed, rewrite_by_swap, rewrite_in_place
 from runclerk.storage.folder import set_mtime
+from runclerk.storage.journal import JournaledFolder
 from runclerk.storage.renames import mend_exchanges
-from runclerk.storage.site import Site
 
 
-def recover(site: Site) -> bool:
+def recover(site: JournaledFolder) -> bool:
     """True if that changed the folder's files."""
     mend_exchanges(site.sidecar.journal, f"{site.inode}.")
     for entry in site.entries("mtime"):
@@ -28,7 +28,7 @@ def recover(site: Site) -> bool:
 
 
 @contextmanager
-def folder_mtime_journalled(site: Site) -> Iterator[None]:
+def folder_mtime_journalled(site: JournaledFolder) -> Iterator[None]:
     """Make the folder's mtime survive a crash between a write and the call that restores it."""
     entry = site.record("mtime", {"mtime": os.fstat(site.folder.descriptor).st_mtime_ns, "at": time.time()})
     try:

@@ -5,10 +5,10 @@ import time
 
 from runclerk.schemas.errors import Busy
 from runclerk.storage.folder import Content, Stamp, read_all, set_mtime, stamp_of, write_all
+from runclerk.storage.journal import JournaledFolder
 from runclerk.storage.leases import has_writer
 from runclerk.storage.renames import exchange, rename, rename_new
 from runclerk.storage.sidecar import fingerprint
-from runclerk.storage.site import Site
 
 
 def fill(descriptor: int, data: bytes, *, durable: bool, mtime_ns: int = 0) -> int:
@@ -30,7 +30,7 @@ def own_stamp(descriptor: int, mtime_ns: int) -> Stamp | None:
     return stamp_of(status) if status.st_mtime_ns == mtime_ns else None
 
 
-def create(site: Site, path: str, data: bytes, *, durable: bool = True) -> Stamp | None:
+def create(site: JournaledFolder, path: str, data: bytes, *, durable: bool = True) -> Stamp | None:
     """Make a new file appear whole. Raises Busy if someone else's has appeared first."""
     with site.sidecar.staged() as (staged, descriptor):
         mtime_ns = fill(descriptor, data, durable=durable)
@@ -43,7 +43,7 @@ def create(site: Site, path: str, data: bytes, *, durable: bool = True) -> Stamp
 
 
 def replace(
-    site: Site,
+    site: JournaledFolder,
     path: str,
     seen: Content | None,
     data: bytes,

@@ -3,10 +3,10 @@
 from runclerk.schemas.errors import Busy, Problem
 from runclerk.storage import rewrite_by_swap, rewrite_in_place
 from runclerk.storage.change import Change
-from runclerk.storage.site import Site
+from runclerk.storage.journal import JournaledFolder
 
 
-def read_whole(site: Site, path: str) -> bytes:
+def read_whole(site: JournaledFolder, path: str) -> bytes:
     """The content to plan a change on, with any bytes that an earlier swap diverted."""
     if site.sequences(rewrite_in_place.KIND):
         raise Busy("an interrupted rewrite has to be finished first")
@@ -16,7 +16,7 @@ def read_whole(site: Site, path: str) -> bytes:
     return data
 
 
-def rewrite(site: Site, change: Change) -> None:
+def rewrite(site: JournaledFolder, change: Change) -> None:
     status = site.folder.stat(change.path)
     if status and status.st_nlink > 1:
         message = "it has another name (a hard link), which a rewrite would change or part from"

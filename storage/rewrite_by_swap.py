@@ -13,10 +13,10 @@ from runclerk.schemas.errors import Busy, Problem
 from runclerk.storage.change import Change, apply_effects, nothing_logged
 from runclerk.storage.folder import NARRATIVE_LIMIT, Content
 from runclerk.storage.identity import identity_of
+from runclerk.storage.journal import Entry, JournaledFolder
 from runclerk.storage.leases import open_for_writing
 from runclerk.storage.renames import exchange
 from runclerk.storage.sidecar import fingerprint
-from runclerk.storage.site import Entry, Site
 
 KIND = "swap"
 GRACE = 0.5
@@ -46,7 +46,7 @@ def _begins_with(data: bytes, size: int, sha: str) -> bool:
     return fingerprint(memoryview(data)[:size]) == sha
 
 
-def _latest(site: Site, path: str) -> Entry | None:
+def _latest(site: JournaledFolder, path: str) -> Entry | None:
     return next((entry for entry in reversed(site.entries(KIND)) if entry.facts["path"] == path), None)
 
 
@@ -55,12 +55,12 @@ def _grace_left(entry: Entry) -> float:
     return GRACE - age if 0 <= age < GRACE else 0
 
 
-def grace_left(site: Site) -> float:
+def grace_left(site: JournaledFolder) -> float:
     """For how many seconds more the latest swap has to be left alone."""
     return max(map(_grace_left, site.entries(KIND)), default=0)
 
 
-def merged(site: Site, path: str) -> Merged | None:
+def merged(site: JournaledFolder, path: str) -> Merged | None:
     """Read the file together with the late bytes of its earlier versions. None if it is absent."""
     entry = _latest(site, path)
     if entry is None:
@@ -96,7 +96,7 @@ def merged(site: Site, path: str) -> Merged | None:
     return Merged(content, data, mtime_ns, still_open)
 
 
-def rewrite(site: Site, change: Change) -> None:
+def rewrite(site: JournaledFolder, change: Change) -> None:
     source = merged(site, change.path)
     if source is None or not change.fits(source.data):
         raise Busy(f"{change.path} is being edited")
@@ -105,7 +105,7 @@ def rewrite(site: Site, change: Change) -> None:
     _swap(site, change, source)
 
 
-def _swap(site: Site, change: Change, source: Merged) -> None:
+def _swap(site: JournaledFolder, change: Change, source: Merged) -> None:
     journal, path, status = site.sidecar.journal, change.path, source.content.status
     target = change.new + source.data[len(change.old) :]
     sequence = site.next_sequence()
@@ -138,7 +138,7 @@ def _swap(site: Site, change: Change, source: Merged) -> None:
     _commit(site, entry)
 
 
-def _commit(site: Site, entry: Entry) -> None:
+def _commit(site: JournaledFolder, entry: Entry) -> None:
     """Swap, unless that is done or the file has been edited, and then retire the older entries."""
     journal, facts = site.sidecar.journal, entry.facts
     name, displaced = site.journal_name(entry.sequence, "kept"), Kept(*facts["kept"][-1])
@@ -159,7 +159,7 @@ def _commit(site: Site, entry: Entry) -> None:
     _retire(site, facts["path"], but=entry.sequence)
 
 
-def _retire(site: Site, path: str, *, but: str = "") -> None:
+def _retire(site: JournaledFolder, path: str, *, but: str = "") -> None:
     entries = [entry for entry in site.entries(KIND) if entry.facts["path"] == path]
     needed = {row[0] for entry in entries if entry.sequence == but for row in entry.facts["kept"]}
     for entry in entries:
@@ -169,7 +169,7 @@ def _retire(site: Site, path: str, *, but: str = "") -> None:
                 site.drop(sequence, "kept")
 
 
-def recover(site: Site) -> bool:
+def recover(site: JournaledFolder) -> bool:
     unfinished = [entry for entry in site.entries(KIND) if entry.facts["at"] is None]
     for entry in unfinished:
         apply_effects(site, entry.facts, entry.parts[0], again=True)
@@ -177,11 +177,11 @@ def recover(site: Site) -> bool:
     return bool(unfinished)
 
 
-def kept_sequences(site: Site) -> set[str]:
+def kept_sequences(site: JournaledFolder) -> set[str]:
     return {row[0] for entry in site.entries(KIND) for row in entry.facts["kept"]}
 
 
-def late_arrivals(site: Site) -> dict[str, Merged]:
+def late_arrivals(site: JournaledFolder) -> dict[str, Merged]:
     """Let go of kept files that have nothing more to give, and return those with bytes to `carry_over`."""
     late = {}
     for path in sorted({entry.facts["path"] for entry in site.entries(KIND)}):
@@ -195,11 +195,11 @@ def late_arrivals(site: Site) -> dict[str, Merged]:
     return late
 
 
-def carry_over(site: Site, path: str, source: Merged) -> None:
+def carry_over(site: JournaledFolder, path: str, source: Merged) -> None:
     _swap(site, Change(path, source.data, source.data), source)
 
 
-def _outlive_deletion(site: Site, path: str) -> None:
+def _outlive_deletion(site: JournaledFolder, path: str) -> None:
     """The file was deleted, but late bytes that its deleter never saw are still kept."""
     entry = _latest(site, path)
     for file in (Kept(*row) for row in entry.facts["kept"]) if entry else ():

@@ -13,9 +13,9 @@ from runclerk.schemas.errors import Busy, Problem
 from runclerk.storage.change import Change, apply_effects, nothing_logged
 from runclerk.storage.folder import read_all, set_mtime, write_all
 from runclerk.storage.identity import identity_of
+from runclerk.storage.journal import Entry, JournaledFolder
 from runclerk.storage.leases import sole_access
 from runclerk.storage.listing import SIDECAR
-from runclerk.storage.site import Entry, Site
 
 KIND = "rewrite"
 _PAGE = 4096
@@ -24,7 +24,7 @@ _ANY_MARKER = re.compile(_MARKER % rb"([0-9a-f]{20,})")
 _NO_EFFECTS: dict[str, Any] = {"log_path": "", "log_offset": 0, "memo": {}}
 
 
-def rewrite(site: Site, change: Change) -> bool:
+def rewrite(site: JournaledFolder, change: Change) -> bool:
     """Apply the change; or do nothing and return False, where the file gives no lease."""
     with site.folder.open_file(change.path, os.O_RDWR) as file, sole_access(file, change.path) as leased:
         if not leased:
@@ -42,7 +42,7 @@ def _marker(sequence: str) -> bytes:
     return _MARKER % sequence.encode()
 
 
-def require_whole(site: Site, path: str, data: bytes) -> None:
+def require_whole(site: JournaledFolder, path: str, data: bytes) -> None:
     """Refuse content with a marker in it. It is part old and part new, and only the journal can sort it out."""
     marker = _ANY_MARKER.search(data)
     if marker is None:
@@ -55,7 +55,9 @@ def require_whole(site: Site, path: str, data: bytes) -> None:
     raise Problem("interrupted-rewrite", site.folder.path_of(path), message, fix)
 
 
-def _transact(site: Site, file: int, current: bytes, target: bytes, facts: dict[str, Any], log: bytes) -> None:
+def _transact(
+    site: JournaledFolder, file: int, current: bytes, target: bytes, facts: dict[str, Any], log: bytes
+) -> None:
     start, shortest = 0, min(len(current), len(target))
     while start + _PAGE <= shortest and current[start : start + _PAGE] == target[start : start + _PAGE]:
         start += _PAGE
@@ -82,14 +84,14 @@ def _transact(site: Site, file: int, current: bytes, target: bytes, facts: dict[
     _conclude(site, file, len(target), facts["mtime"], sequence)
 
 
-def _conclude(site: Site, file: int, size: int, mtime_ns: int, sequence: str) -> None:
+def _conclude(site: JournaledFolder, file: int, size: int, mtime_ns: int, sequence: str) -> None:
     os.ftruncate(file, size)
     set_mtime(file, mtime_ns)
     os.fsync(file)
     site.drop(sequence, KIND)
 
 
-def recover(site: Site) -> bool:
+def recover(site: JournaledFolder) -> bool:
     """Finish interrupted rewrites. Newest first, since a recovery is itself a rewrite."""
     entries = site.entries(KIND)
     for entry in reversed(entries):
@@ -103,7 +105,7 @@ def recover(site: Site) -> bool:
     return bool(entries)
 
 
-def _recover(site: Site, file: int, entry: Entry) -> None:
+def _recover(site: JournaledFolder, file: int, entry: Entry) -> None:
     old, new, log = entry.parts
     start, end, mtime = entry.facts["start"], entry.facts["end"], entry.facts["mtime"]
     marker, current = _marker(entry.sequence), read_all(file)

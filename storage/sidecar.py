@@ -53,12 +53,12 @@ class Sidecar:
     def owned(self) -> bool:
         return bool(self._inodes)
 
-    def acquire(self, *, patience: float = 0, sign: bool = False) -> None:
+    def acquire(self, *, timeout: float = 0, sign: bool = False) -> None:
         self.release()
         with ExitStack() as stack:
             home = stack.enter_context(self.top.child(SIDECAR, create=True))
             lock = stack.enter_context(home.open_file("lock", os.O_RDWR | os.O_CREAT))
-            if not locks.take(lock, patience):
+            if not locks.take(lock, timeout):
                 raise OwnedElsewhere(self.top.path, locks.signer(lock))
             if sign:
                 with suppress(OSError):  # A full disk must not keep the owner out.

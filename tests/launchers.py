@@ -24,9 +24,10 @@ TREE_WATCHER = [
     sys.executable,
     "-c",
     "import sys\n"
-    "from runclerk.daemon import process, watcher\n"
-    "from runclerk.storage.places import Places\n"
-    "process.run(Places.find(), sys.argv[2:], None, make_watcher=watcher.TreeWatcher)",
+    "from runclerk.daemon import process\n"
+    "from runclerk.daemon.watch import watcher\n"
+    "from runclerk.storage.app_paths import AppPaths\n"
+    "process.run(AppPaths.find(), sys.argv[2:], None, make_watcher=watcher.TreeWatcher)",
 ]
 """`watch` with the watcher that macOS uses."""
 

@@ -14,8 +14,8 @@ from pathlib import Path
 import pytest
 import tomlkit
 
-from runclerk.daemon import client
-from runclerk.storage.places import Places
+from runclerk.daemon.control import client
+from runclerk.storage.app_paths import AppPaths
 
 COMMAND = [str(Path(sys.executable).with_name("runclerk"))]
 REPOSITORY = Path(__file__).resolve().parent.parent
@@ -133,7 +133,7 @@ class Clerk:
     def __init__(self, home):
         self.home = Path(home)
         self.home.mkdir(parents=True, exist_ok=True)
-        self.places = Places(f"{home}/config.toml", f"{home}/state", f"{home}/cache")
+        self.places = AppPaths(f"{home}/config.toml", f"{home}/state", f"{home}/cache")
         self.environment = {**os.environ, "RUNCLERK_HOME": str(home), "COLUMNS": "80"}
         self.environment.pop("NOTIFY_SOCKET", None)
         self.daemons = []

@@ -8,7 +8,7 @@ import subprocess
 
 from support import COMMAND, QUICK, Clerk, make_run, manifest_matches, snapshot, wait_for, write
 
-from runclerk.daemon import client
+from runclerk.daemon.control import client
 
 
 def kept(clerk):

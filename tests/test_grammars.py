@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import event, make_run, snapshot, write
 
-from runclerk.layouts.grammars import machine_spans, without
+from runclerk.model.grammars import machine_spans, without
 
 AT = "- 2026-03-04T05:06:07.089Z"
 DEFAULT = ("ralph", "key-value")

@@ -1,6 +1,5 @@
 """The package, its structure and its published files."""
 
-import ast
 import re
 import subprocess
 import sys
@@ -12,17 +11,6 @@ from support import REPOSITORY, Clerk, git, make_run, manifest_matches
 
 from runclerk.layouts import registry
 from runclerk.schemas import VERSION, publish
-
-LAYERS = ["cli", "daemon", "handlers", "layouts", "storage", "schemas", "systemd"]
-
-
-@pytest.mark.parametrize("layer", LAYERS)
-def test_imports_run_only_downward(layer):
-    nodes = [node for file in (REPOSITORY / layer).glob("*.py") for node in ast.walk(ast.parse(file.read_text()))]
-    modules = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
-    modules += [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
-    imported = {module.split(".")[1] for module in modules if module.startswith("runclerk.")}
-    assert imported <= set(LAYERS[LAYERS.index(layer) :])
 
 
 def test_no_handler_names_a_layout():

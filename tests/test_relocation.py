@@ -5,13 +5,13 @@ import time
 
 from support import age, make_run, write
 
-from runclerk.daemon.session import Session
-from runclerk.daemon.syncing import sync_workspaces
+from runclerk.commands.session import Session
+from runclerk.commands.sync import sync_workspaces
 
 
 def jobs_at(clerk, workspace, now):
     with Session(clerk.places) as session:
-        session.around.clock = lambda: now
+        session.environment.clock = lambda: now
         report = sync_workspaces(session, session.workspaces([str(workspace)]))
     return {action["job"] for action in report["actions"]}
 

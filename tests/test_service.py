@@ -137,8 +137,8 @@ def test_the_notify_protocol(clerk, workspace, abstract):
 
 def test_ready_comes_before_the_scan_and_pings_stop_when_it_hangs(clerk, workspace):
     make_run(workspace / "a")
-    hang = "import threading; from runclerk.daemon import tended; from runclerk.cli import main; "
-    hang += "tended.reconcile = lambda *_: threading.Event().wait(); main.main()"
+    hang = "import threading; from runclerk.daemon import live_workspace; from runclerk.cli import main; "
+    hang += "live_workspace.reconcile = lambda *_: threading.Event().wait(); main.main()"
     with notifications() as (channel, address):
         command = [sys.executable, "-c", hang]
         clerk.start(workspace, command=command, settle=False, NOTIFY_SOCKET=address, WATCHDOG_USEC="600000")

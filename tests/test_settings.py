@@ -7,7 +7,7 @@ from datetime import datetime
 import pytest
 from support import write
 
-from runclerk.daemon import settings
+from runclerk.engine import settings
 from runclerk.schemas.cron import next_time
 from runclerk.schemas.errors import UsageError
 from runclerk.schemas.policy import CustomShape, Policy

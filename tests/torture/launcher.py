@@ -170,7 +170,7 @@ def warm_up():
     import typer.main
 
     from runclerk.cli.app import app
-    from runclerk.layouts.grammars import machine_spans
+    from runclerk.model.grammars import machine_spans
     from runclerk.schemas.policy import Policy
     from runclerk.schemas.settings import SettingsFile
     from runclerk.schemas.validation import first_violation

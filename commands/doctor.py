@@ -1,0 +1,73 @@
+"""`verify` and `doctor`: the slow checks of every run, and the cures that a person may ask for."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+
+from runclerk.commands.runs import daemon_findings
+from runclerk.commands.session import Session
+from runclerk.engine import batch
+from runclerk.engine.workspace import Workspace
+from runclerk.handlers import secrets, verification
+from runclerk.model.mode import Mode
+from runclerk.model.run import Run
+from runclerk.schemas.errors import Finding
+from runclerk.storage.activity import Action
+
+_EXAMINE = Mode(dry_run=True, skip_waits=True)
+
+
+def _each_run(workspace: Workspace, progress: batch.Progress | None) -> Iterator[Run]:
+    workspace.survey(_EXAMINE)
+    for done, relative in enumerate(sorted(workspace.runs), 1):
+        with (
+            suppress(FileNotFoundError),
+            workspace.read_run(relative, _EXAMINE) as run,
+        ):  # It may have just moved.
+            if progress:
+                run.checkpoint = partial(progress, done - 1, len(workspace.runs))
+            yield run
+        if progress:
+            progress(done, len(workspace.runs))
+
+
+def verify(workspace: Workspace, progress: batch.Progress | None = None) -> tuple[int, int, list[Finding]]:
+    """How many runs and files were checked, and what is wrong."""
+    counts: list[int] = []
+    problems: list[Finding] = []
+    for run in _each_run(workspace, progress) if workspace.policy.manifest else ():
+        if (run.state.life != "broken" or run.findings) and not run.state.untouched:
+            run.findings.clear()
+            with run.guard("verify it"):
+                problems += verification.verify(run, workspace.layout, counts.append)
+            problems += run.findings
+    return len(counts), sum(counts), problems
+
+
+def examine(session: Session, workspace: Workspace, progress: batch.Progress | None = None) -> list[Finding]:
+    """Every finding: those of a pass, those that only the daemon has met, and the slow checks of `doctor`."""
+    batch.sweep(workspace, _EXAMINE)
+    context = workspace.pass_context(_EXAMINE)
+    with context.guard("examine it"):
+        workspace.layout.doctor_checks(context)
+    for run in _each_run(workspace, progress):
+        for path in run.listing.files:
+            context.findings += secrets.search(run.folder, path)
+    for folder in {*workspace.structure, *workspace.layout.side_folders(workspace.top)} - workspace.runs.keys():
+        for name in workspace.top.names(folder):
+            if workspace.top.has_file(path := os.path.normpath(f"{folder}/{name}")):
+                context.findings += secrets.search(workspace.top, path)
+    return sorted({*workspace.findings(), *context.findings, *daemon_findings(session, workspace)})
+
+
+def fix(session: Session, workspace: Workspace) -> list[Action]:
+    """Accept what only a person may accept, and add the ignore rules that are missing."""
+    mode = Mode(fix=True)
+    with session.owning(workspace):
+        actions = batch.sweep(workspace, mode)
+        context = workspace.pass_context(mode)
+        with context.guard("mend it"):
+            workspace.layout.doctor_checks(context)
+        workspace.log(context.actions)
+    return actions + context.actions

@@ -1,0 +1,160 @@
+"""The few things that a person does to runs by hand. Each ends with a pass, so the daemon agrees with it."""
+
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from runclerk.commands.session import Session
+from runclerk.engine import batch
+from runclerk.engine.workspace import Workspace
+from runclerk.layouts import rounds
+from runclerk.model import grammars
+from runclerk.model.context import RunContext
+from runclerk.model.mode import Mode
+from runclerk.model.run import NARRATIVE
+from runclerk.schemas.errors import Busy, Problem, RunclerkError, UsageError
+from runclerk.storage import appends, git
+from runclerk.storage.folder import NARRATIVE_LIMIT
+from runclerk.storage.sidecar import fingerprint
+
+_TIMEOUT = 20.0
+_NOW = Mode(skip_waits=True)
+_LOOK = Mode(dry_run=True, skip_waits=True)
+
+
+def _require_sound(run: RunContext) -> None:
+    if run.trouble == "busy" and run.waiting:
+        raise Busy(run.waiting[0])
+    if run.state.life == "broken" or run.state.untouched:
+        raise Problem(*run.findings[0]) if run.findings else RunclerkError(f"{run.folder.path} is not a run")
+
+
+def _place_now(workspace: Workspace, relative: str) -> str:
+    """Where a run is, which may have moved since it was looked up."""
+    if workspace.top.has_folder(relative):
+        return relative
+    workspace.survey(_LOOK)
+    return next(iter(workspace.twins(relative)), relative)
+
+
+def _change(
+    session: Session,
+    workspace: Workspace,
+    relative: str,
+    detail: str,
+    edit: Callable[[RunContext], object],
+    mode: Mode,
+) -> tuple[str, str | None]:
+    """Edit a run's state, then bring it and the overview up to date. Returns its path, and why it waits."""
+    with session.owning(workspace):
+        workspace.load_records()
+        workspace.survey(_NOW)
+        relative = _place_now(workspace, relative)
+        batch.settle(workspace, [relative], Mode())  # The edit must not meet a write that a crash cut short.
+        relative = _place_now(workspace, relative)
+        with workspace.open_run(relative, _NOW) as run:
+            _require_sound(run)
+            run.perform("by-hand", detail, "a person asked", partial(edit, run), gate="none")
+            workspace.log(run.actions)
+        batch.settle(workspace, [relative], mode)
+        relative = _place_now(workspace, relative)
+        waiting = workspace.records[relative].waiting
+        batch.settle(workspace, {*workspace.runs, *workspace.records} - {relative}, Mode())
+        batch.finish(workspace, Mode())
+    return workspace.top.path_of(relative), waiting and waiting[0]
+
+
+def finish(session: Session, workspace: Workspace, relative: str) -> tuple[str, str | None]:
+    def edit(run: RunContext) -> None:
+        if run.state.life != "finished" or workspace.layout.finish_moves:
+            workspace.layout.finish(run)
+
+    mode = _NOW._replace(force_move=workspace.layout.finish_moves)
+    return _change(session, workspace, relative, "marked it finished", edit, mode)
+
+
+def reopen(session: Session, workspace: Workspace, relative: str) -> tuple[str, str | None]:
+    def edit(run: RunContext) -> None:
+        if run.state.life != "active":
+            workspace.layout.reopen(run)
+
+    return _change(session, workspace, relative, "marked it active", edit, _NOW._replace(force_move=True))
+
+
+def archive(session: Session, workspace: Workspace, relative: str, *, commit: bool) -> dict[str, Any]:
+    repository, bundles = git.repository_of(workspace.path), []
+    if commit and repository is None:
+        raise RunclerkError(f"{workspace.path} is not in a git repository; leave out --commit")
+
+    def edit(run: RunContext) -> None:
+        run.require_git_idle()
+        bundles.append(workspace.layout.archive(run, repository and repository.head()))
+
+    path, waiting = _change(session, workspace, relative, "closed it", edit, _NOW)
+    bundle = workspace.top.path_of(bundles[0])
+    for finding in workspace.findings():
+        if finding.path == bundle:
+            raise Problem(*finding)
+    if not workspace.top.has_file(bundles[0]):
+        raise RunclerkError(f"the run is closed, but {bundle} is not written yet; `runclerk doctor` says why")
+    message = f"chore(runs): archive {relative.rpartition('/')[2]}"
+    committed = bool(commit and repository and repository.commit_alone(bundle, message))
+    return {"path": path, "waiting": waiting, "bundle": bundle, "committed": committed}
+
+
+def note(
+    session: Session, workspace: Workspace, relative: str, notes: Sequence[tuple[str, str]], topic: str | None
+) -> int:
+    """Append to the narrative as any agent would, and return the round's number."""
+    policy, numbers = workspace.policy, []
+    named = ("ralph", "key-value", *policy.event_grammars)
+    for line in (line.strip() for _, given in notes for line in given.splitlines()):
+        both = f"{line}\n- {line}\n".encode(errors="surrogateescape")
+        if grammars.machine_spans(both, named, policy.event_patterns, complete=True):
+            raise UsageError(f'"{line}" has the form of a machine line; say in your own words what happened')
+
+    def edit(run: RunContext) -> None:
+        if workspace.layout.event_log(run) is None:
+            raise RunclerkError(f"runs in the {workspace.layout.name} layout have no {NARRATIVE}")
+        numbers.append(_append_notes(run, notes, topic))
+
+    def edit_as_own_write(run: RunContext) -> None:
+        edit(run)
+        run.site.remember(merged_sha=fingerprint(run.folder.read_bytes(NARRATIVE, NARRATIVE_LIMIT)))
+
+    def attempt() -> None:
+        place = _place_now(workspace, relative)
+        if workspace.layout.in_completed(place):  # There, anyone else's write is `changed-after-finish`.
+            _change(session, workspace, place, "added a note", edit_as_own_write, Mode())
+            return
+        with workspace.open_run(place, _NOW) as run:
+            _require_sound(run)
+            run.guards_folder_mtime = False  # That needs the workspace's lock, which an append does not.
+            run.perform("by-hand", "added a note", "a person asked", partial(edit, run), NARRATIVE, "none")
+            workspace.log(run.actions)
+
+    deadline = time.monotonic() + _TIMEOUT
+    while not numbers:
+        try:
+            attempt()
+        except (Busy, FileNotFoundError):  # The daemon is rewriting the narrative, or moving the run.
+            if numbers or time.monotonic() > deadline:
+                raise
+            time.sleep(0.02)
+    return numbers[0]
+
+
+def _append_notes(run: RunContext, notes: Sequence[tuple[str, str]], topic: str | None) -> int:
+    narrative, language = run.text(), run.policy.language
+    existing, opening = rounds.parse(narrative), b""
+    number = existing[-1].number if existing else 0
+    if topic is not None or not existing:
+        number, opening = rounds.opening(narrative, topic or run.state.title or str(run.id), run.now, language)
+    if topic and not opening:  # An empty round serves, and its heading is not rewritten.
+        notes = [("goal", topic), *notes]
+    addition = opening + rounds.entries(narrative + opening, notes, language)
+    if narrative and not narrative.endswith(b"\n"):  # The append ends an open last line by itself.
+        addition = addition.removeprefix(b"\r").removeprefix(b"\n")
+    appends.append_lines(run.folder, NARRATIVE, addition)
+    return number

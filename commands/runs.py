@@ -1,0 +1,92 @@
+"""`runs`: a row for each run. Why one waits is learned from a dry run of the jobs that would act on it."""
+
+from typing import Any
+
+from runclerk.commands.session import Session
+from runclerk.engine import batch
+from runclerk.engine.record import Record
+from runclerk.engine.workspace import Workspace
+from runclerk.model.mode import Mode
+from runclerk.model.state import Summary
+from runclerk.schemas import text
+from runclerk.schemas.errors import FAILURES, Finding
+from runclerk.storage.activity import Action
+from runclerk.storage.folder import is_within
+
+_QUICK_LOOK = Mode(dry_run=True, skip_hashing=True)
+
+
+def _daemon_entry(session: Session, workspace: Workspace) -> dict[str, Any] | None:
+    entries = session.daemon_status["workspaces"] if session.daemon_status else []
+    return next((entry for entry in entries if entry["path"] == workspace.path), None)
+
+
+def daemon_findings(session: Session, workspace: Workspace) -> list[Finding]:
+    """Failures that only a real write meets, which a look at the tree cannot find."""
+    entry = _daemon_entry(session, workspace)
+    return [Finding(**found) for found in entry["finding_details"] if found["code"] in FAILURES] if entry else []
+
+
+def _why_waiting(
+    session: Session, workspace: Workspace, record: Record, due: list[Action]
+) -> tuple[str | None, float | None]:
+    if record.waiting:
+        reason, until = record.waiting
+        return (
+            f"{reason}: {text.duration(max(1, until - workspace.clock()))} left" if until else reason,
+            until,
+        )
+    if not due:
+        return None, None
+    job = "its move" if any(action.job == "relocate" for action in due) else "tidying"
+    entry, place = _daemon_entry(session, workspace), due[0].path
+    folder = workspace.top.path_of(record.summary.relative) if record.summary else place
+    failure = next((found for found in daemon_findings(session, workspace) if is_within(found.path, folder)), None)
+    if failure:
+        return failure.message, None
+    if entry is None:
+        return f"{job} is due, but no daemon keeps this workspace; run `runclerk sync`", None
+    if entry["state"] == "paused":
+        return f"{job} is due, but the workspace is paused", None
+    return f"{job} is next in line", None
+
+
+def run_row(session: Session, workspace: Workspace, run: Summary, record: Record, due: list[Action]) -> dict[str, Any]:
+    waiting, until = _why_waiting(session, workspace, record, due)
+    stays = None
+    if not workspace.layout.in_completed(run.relative) and not waiting:
+        if run.finished and not (workspace.policy.relocate and workspace.layout.completed_path(run.relative)):
+            stays = "relocation is off here"
+        elif run.finished or run.life == "unknown":
+            stays = next((found.message for found in record.findings if run.finished), "its status is unknown")
+    return {
+        "id": run.id,
+        "path": workspace.top.path_of(run.relative),
+        "status": run.status,
+        "finished": run.finished,
+        "waiting": waiting,
+        "waiting_until": until,
+        "stays": stays,
+        "workspace": workspace.path,
+        "group": run.extra.get("group"),
+        "title": run.title,
+        "phase": run.phase,
+        "artifacts": run.artifacts,
+        "last_change": run.last_change,
+        "findings": len(record.findings),
+    }
+
+
+def runs(session: Session, workspace: Workspace) -> list[dict[str, Any]]:
+    workspace.load_records()
+    workspace.survey(_QUICK_LOOK)
+    due: dict[str | None, list[Action]] = {}
+    for action in batch.settle(workspace, {*workspace.runs, *workspace.records}, _QUICK_LOOK):
+        due.setdefault(action.run, []).append(action)
+    rows = []
+    for relative, record in sorted(workspace.records.items()):
+        if record.summary:
+            folder = workspace.top.path_of(relative)
+            own = [action for action in due.get(record.summary.id, ()) if is_within(action.path, folder)]
+            rows.append(run_row(session, workspace, record.summary, record, own))
+    return rows

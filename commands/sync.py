@@ -1,0 +1,59 @@
+"""`sync`: one pass over each workspace, and the report of it."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from runclerk.commands.session import Session
+from runclerk.engine.batch import Progress, sweep
+from runclerk.engine.workspace import Workspace
+from runclerk.model.mode import Mode
+from runclerk.schemas.errors import RunclerkError, finding_for
+
+
+def sync_workspaces(
+    session: Session,
+    workspaces: Sequence[Workspace],
+    progress_for: Callable[[str], AbstractContextManager[Progress | None]] = lambda path: nullcontext(),
+    *,
+    skip_waits: bool = False,
+    dry_run: bool = False,
+) -> dict[str, Any]:
+    """A workspace that cannot be worked on at all is an error, and does not stop the others."""
+    mode = Mode(dry_run=dry_run, skip_waits=skip_waits, compress=True)
+    absent = [finding for finding in session.root_findings if finding.code == "missing-root"]
+    report: dict[str, Any] = {
+        "dry_run": dry_run,
+        "workspaces": [],
+        "actions": [],
+        "waiting": [],
+        "findings": [finding._asdict() for finding in session.root_findings if finding not in absent],
+        "errors": [
+            f"{finding.path} does not exist; bring it back, or run `runclerk remove` on it" for finding in absent
+        ],
+    }
+    for workspace in workspaces:
+        try:
+            with (
+                nullcontext() if dry_run else session.owning(workspace),
+                progress_for(workspace.path) as progress,
+            ):
+                actions = sweep(workspace, mode, progress)
+        except RunclerkError as error:
+            report["errors"].append(str(error))
+            continue
+        except OSError as error:
+            finding = finding_for(error, workspace.path, "work here")
+            report["errors"].append(f"{finding.path}: {finding.message}. {finding.fix.partition(';')[0]}")
+            continue
+        runs = len(workspace.summaries())
+        report["workspaces"].append({"path": workspace.path, "layout": workspace.layout.name, "runs": runs})
+        report["actions"] += [action._asdict() for action in actions]
+        report["findings"] += [finding._asdict() for finding in workspace.findings()]
+        for relative, record in [*workspace.records.items(), (".", workspace.chores)]:
+            if record.waiting:
+                path, (reason, until) = workspace.top.path_of(relative), record.waiting
+                report["waiting"].append(
+                    {"id": path.rpartition("/")[2], "path": path, "reason": reason, "until": until}
+                )
+    return report

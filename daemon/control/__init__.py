@@ -1,0 +1,1 @@
+"""The control socket: its server, its requests and its client."""

@@ -1,0 +1,162 @@
+"""Reads the settings file, and edits its list of roots."""
+
+import marshal
+import os
+from collections.abc import Sequence
+from dataclasses import astuple
+from itertools import takewhile
+from typing import Any, NamedTuple
+
+from runclerk.layouts import registry
+from runclerk.schemas.errors import UsageError
+from runclerk.schemas.policy import CustomShape
+from runclerk.schemas.text import nearest
+from runclerk.storage import documents
+from runclerk.storage.app_paths import AppPaths, write_own_file
+from runclerk.storage.cache import Cache
+from runclerk.storage.folder import is_within
+
+
+def absolute(path: str) -> str:
+    return os.path.abspath(os.path.expanduser(path))
+
+
+class Root(NamedTuple):
+    path: str
+    layout: str
+    options: dict[str, Any]
+    """What the user has set for it, in `[defaults]` or its own entry."""
+
+
+class Settings(NamedTuple):
+    defaults: dict[str, Any]
+    roots: tuple[Root, ...] = ()
+    custom: tuple[CustomShape, ...] = ()
+
+    def check_layout(self, name: str) -> str:
+        names = ["auto", *registry.layouts(self.custom)]
+        chosen = next((known for known in names if known.lower() == name.strip().lower()), None)
+        if chosen is None:
+            raise UsageError(f'unknown layout "{name}"; did you mean "{nearest(name, names)}"?')
+        return chosen
+
+    def root_for(self, path: str, layout: str | None = None) -> Root:
+        """A root that was not read from the settings. It takes the options of a configured one around it."""
+        real = os.path.realpath(path)
+        around = [(place, root) for root in self.roots if is_within(real, place := os.path.realpath(root.path))]
+        place, nearest_root = max(around, key=lambda pair: len(pair[0]), default=("", Root("", "auto", self.defaults)))
+        configured = nearest_root.layout if place == real else "auto"
+        return Root(path, self.check_layout(layout) if layout else configured, nearest_root.options)
+
+    def given_roots(self, paths: Sequence[str], layout: str | None = None) -> list[Root]:
+        """Roots from the command line, which have to exist."""
+        for path in map(absolute, paths):
+            if not os.path.isdir(path):
+                cause = "is not a folder" if os.path.exists(path) else "does not exist"
+                raise UsageError(f"{path} {cause}; give a workspace, or a project folder that holds one")
+        return [self.root_for(absolute(path), layout) for path in paths]
+
+
+def _read(places: AppPaths) -> bytes:
+    try:
+        with open(places.settings, "rb") as file:
+            return file.read()
+    except FileNotFoundError:
+        return b""
+    except OSError as error:
+        raise UsageError(f"{places.settings}: cannot read the settings: {error.strerror}") from None
+
+
+def load(places: AppPaths, cache: Cache | None = None) -> Settings:
+    """Validating costs a third of a second in imports, so a cache may vouch for a file that it has seen."""
+    data = _read(places)
+    if cache is None or not data:
+        return _parse(places.settings, data)
+    source = data, os.path.expanduser("~")
+    cached = cache.get("", "settings", "")
+    if cached and cached[0] == source:
+        _, defaults, roots, custom = cached
+        return Settings(defaults, tuple(Root(*root) for root in roots), tuple(CustomShape(*shape) for shape in custom))
+    settings = _parse(places.settings, data)
+    plain = source, settings.defaults, [*map(tuple, settings.roots)], [*map(astuple, settings.custom)]
+    cache.put("", "settings", "", marshal.dumps(plain))
+    return settings
+
+
+def _parse(path: str, data: bytes) -> Settings:
+    if not data.strip():
+        return Settings({})
+    from pydantic import ValidationError
+
+    from runclerk.schemas.settings import SettingsFile
+
+    try:
+        model = SettingsFile.model_validate(documents.parse("settings.toml", data))
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in first["loc"]).lstrip(".")
+        message = first["msg"].removeprefix("Value error, ").replace("a valid tuple", "a list")
+        raise UsageError(f"{path}: {f'{key}: ' if key else ''}{message}") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"{path}: this is not UTF-8, which TOML requires; save it as UTF-8") from None
+    except ValueError as error:
+        raise UsageError(f"{path}: this is not valid TOML: {error}") from None
+    for name in model.layouts.keys() & {"auto", *registry.layouts(())}:
+        raise UsageError(f'{path}: layouts.{name}: "{name}" is built in; choose another name')
+    defaults = model.defaults.model_dump(exclude_none=True) if model.defaults else {}
+    settings = Settings(defaults, (), tuple(CustomShape(name, **dict(entry)) for name, entry in model.layouts.items()))
+    roots = []
+    for index, entry in enumerate(model.roots):
+        if not os.path.isabs(os.path.expanduser(entry.path)) or "\0" in entry.path:
+            raise UsageError(f'{path}: roots[{index}].path: "{entry.path}" must begin with / or ~')
+        try:
+            layout = settings.check_layout(entry.layout)
+        except UsageError as error:
+            raise UsageError(f"{path}: roots[{index}].layout: {error}") from None
+        options = entry.model_dump(exclude_none=True, exclude={"path", "layout"})
+        roots.append(Root(absolute(entry.path), layout, {**defaults, **options}))
+    return settings._replace(roots=tuple(roots))
+
+
+def edit_roots(places: AppPaths, path: str, *, present: bool, layout: str | None = None) -> bool:
+    """Add or remove a root, keeping comments and all else. False if the file was already so."""
+    import tomlkit
+
+    data = _read(places)
+    settings = _parse(places.settings, data)
+    layout = layout and settings.check_layout(layout)
+    if any("\ud800" <= character <= "\udfff" for character in path):
+        raise UsageError(f"{path} is not valid UTF-8, so the settings cannot hold it; add a link to it instead")
+    matches = [
+        index for index, root in enumerate(settings.roots) if os.path.realpath(root.path) == os.path.realpath(path)
+    ]
+    source = data.decode("utf-8-sig")
+    document: Any = tomlkit.parse(source.replace("\r\n", "\n"))
+    comments: list[str] = []
+    if not present:
+        for index in reversed(matches):
+            # The parser files every comment down to the next table under this entry. They are put back below.
+            lines = document["roots"][index].as_string().splitlines(keepends=True)
+            comments[:0] = [line for line in lines if line.lstrip().startswith("#")]
+            del document["roots"][index]
+        if matches and not document["roots"]:
+            del document["roots"]  # Left as `roots = []`, it would clash with a [[roots]] added by hand.
+    elif not matches:
+        inline = isinstance(document.get("roots"), tomlkit.items.Array)
+        entry = tomlkit.inline_table() if inline else tomlkit.table()
+        entry.update({"path": path, **({"layout": layout} if layout else {})})
+        document.setdefault("roots", tomlkit.aot()).append(entry)
+    elif layout:
+        document["roots"][matches[0]]["layout"] = layout
+    text = tomlkit.dumps(document)
+    if comments:
+        pairs = zip(text.splitlines(keepends=True), source.splitlines(), strict=False)
+        cut = sum(len(new) for new, _ in takewhile(lambda pair: pair[0].rstrip("\n") == pair[1], pairs))
+        cut -= len("[[roots]]\n") if text[:cut].endswith("[[roots]]\n") else 0
+        text = text[:cut] + "".join(line.rstrip("\n") + "\n" for line in comments) + text[cut:]
+    text = text.replace("\n", "\r\n") if "\r\n" in source else text
+    if text == source:
+        return False
+    _parse(places.settings, text.encode())
+    write_own_file(places.settings, text.encode())
+    return True

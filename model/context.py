@@ -1,0 +1,87 @@
+"""What a job may do. Every write goes through `perform`, which applies the git gate, the dry run and the log."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from typing import Any, Literal, Unpack
+
+from runclerk.model.reader import Reader
+from runclerk.model.run import Run
+from runclerk.schemas.errors import Busy
+from runclerk.schemas.memo import Memo
+from runclerk.storage import git
+from runclerk.storage.activity import Action
+from runclerk.storage.folder import Stamp
+from runclerk.storage.journal import JournaledFolder
+from runclerk.storage.recovery import folder_mtime_journalled
+
+_FRESH_GIT_LOCK = 2.0
+
+GitGate = Literal["idle", "derived", "none"]
+"""What a write needs of git: no operation under way; the lesser wait of a file that can be made again; or nothing."""
+
+
+@dataclass(kw_only=True)
+class PassContext(Reader):
+    """One pass over a workspace or a run."""
+
+    site: JournaledFolder
+    guards_folder_mtime: bool = False
+    actions: list[Action] = field(default_factory=list)
+    wrote: bool = False
+
+    def perform(
+        self, job: str, detail: str, reason: str, write: Callable[[], object], path: str = ".", gate: GitGate = "idle"
+    ) -> None:
+        """Do a write and log it. A dry run comes this far too, and only notes it. Raises Busy while git is at work."""
+        if gate != "none":
+            self.require_git_idle(path if gate == "derived" else None)
+        if not self.mode.dry_run:
+            self.wrote = True
+            with folder_mtime_journalled(self.site) if self.guards_folder_mtime else nullcontext():
+                write()
+        self.actions.append(Action(self.now, job, self.top.path, self.id, self.folder.path_of(path), detail, reason))
+
+    def remember(self, **changes: Unpack[Memo]) -> None:
+        if not self.mode.dry_run:
+            self.site.remember(**changes)
+
+    def require_git_idle(self, derived: str | None = None) -> None:
+        """Raise Busy while git is mid-operation.
+
+        A derived file that git does not track waits only for a lock that is fresh or in use, so that a long
+        rebase or a stale lock does not stop the indexing.
+        """
+        repository = git.repository_of(self.folder.path)
+        operation = repository and repository.operation()
+        if repository is None or operation is None:
+            return
+        if derived and self.now - operation.since > _FRESH_GIT_LOCK:
+            path = self.folder.path_of(derived)
+            if not repository.is_writing_index(lease=self.policy.lease) and not repository.tracked_under(path):
+                return
+        raise Busy(f"git is mid-operation ({operation.marker})")
+
+
+@dataclass(kw_only=True)
+class RunContext(PassContext, Run):
+    """A pass over a run. The pipeline fills in what each job returns, for the jobs after it."""
+
+    site: JournaledFolder
+    journalled: bool = False
+    """Whether the journal held anything for this run when the pass began."""
+    digests: dict[str, str] = field(default_factory=dict)
+    """Of the files as listed."""
+    manifest: dict[str, Any] | None = None
+    """The manifest, if this pass has read it and it covers every file."""
+    had_manifest: bool = False
+    own_manifest: Stamp | None = None
+    """The manifest's stamp, while it is as runclerk wrote it."""
+    made: dict[str, str] = field(default_factory=dict)
+    """Digests of files that this pass has written, which need not be read again."""
+    narrative: bytes | None = None
+    """The narrative without its machine lines; None if this pass has not read it."""
+    dirty_since: float | None = None
+    """Since when the narrative has had lines to move."""
+    compress_at: float | None = None
+    """From when the run has output to compress."""

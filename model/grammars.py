@@ -1,0 +1,80 @@
+"""Tells machine lines from prose. docs/jobs.md states each grammar in words."""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+
+from runclerk.model import markdown
+
+TIMESTAMP = r"\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d(?:\.\d+)?(?:[Zz]|[+-]\d\d:\d\d)"
+_ITEM = r"-(?<![^\n]-) "
+"""`^- `, spelled so that a search can skip from one dash to the next."""
+_REST = r"[^\r\n]*+"
+_END = r"(?:\r?\n|\Z)"
+_WORD_END = r"(?![^\s:,;])"
+_WIDE_SPACE = r"\xc2\xa0|\xe2\x80[\x80-\x8a\xaf]|\xe3\x80\x80"
+r"""No-break, typographic and ideographic spaces in UTF-8, which `\s` does not know in bytes."""
+_VALUE = rf'(?:"[^"\r\n]*"|(?:[^\s\xc2\xe2\xe3]++|(?!{_WIDE_SPACE})\S)*+)'
+_CHANGE = r"[A-Z][A-Z_]*→[A-Z][A-Z_]*"
+_VERDICT = r"[\w-]+=[A-Z][A-Z_/]*"
+_INIT = r"init (?:task|RALPH)-\S"
+_INIT_KEYS = "intensity|gate_set|gate_set_suggestion|max_iterations|intent|knowledge_refs|hot_memory|map_find"
+_RALPH_EVENTS = (
+    f"(?:gate|accept-layer) {_VERDICT}{_WORD_END}",
+    "deliver-attempt improved=",
+    rf"(?:review REV|finding F)-\d+{_WORD_END}",
+    f"(?:rollbackPhase|setRunStatus) {_CHANGE}{_WORD_END}",
+    r"archive (?:(?:soft|in-place) )?[\w.-]+=",
+    r"scope (?:in|out)\+=",
+    "instruction-correction count=",
+    f"(?:resume moved|promoted lite→full|hot_memory promote){_WORD_END}",
+    f"(?:knowledge-contribute (?:written|skipped|hook)|gate-issue (?:error|warning|info)){_WORD_END}",
+)
+_GRAMMARS = {
+    "ralph": (
+        rf"{_ITEM}{TIMESTAMP} (?:{_INIT}{_REST}(?:\r?\n- (?:{_INIT_KEYS}):{_REST}(?=\r?\n|\Z))*"
+        rf"|(?:{'|'.join(_RALPH_EVENTS)}){_REST})"
+    ),
+    "key-value": rf"{_ITEM}{TIMESTAMP} [a-z][a-z0-9_.-]*(?>[ \t]+[A-Za-z_][\w.-]*={_VALUE})++[ \t]*",
+    "session-log": (
+        rf"^(?:\r?\n)?### \d{{4}}-\d\d-\d\d \d\d:\d\d:\d\d[ \t]*\r?\n\*\*Session \d+ (?:started|ended)\*\*{_REST}"
+    ),
+}
+_LINE = re.compile(rb"^(?![>\s])([^\n]*?)(?:\r?\n|\Z)", re.MULTILINE)
+
+Span = tuple[int, int]
+
+
+@cache
+def _compiled(grammars: tuple[str, ...]) -> re.Pattern[bytes]:
+    alternatives = "|".join(pattern for name, pattern in _GRAMMARS.items() if name in grammars)
+    return re.compile(f"(?:{alternatives or '(?!)'}){_END}".encode(), re.MULTILINE)
+
+
+def _by_user(body: bytes, patterns: tuple[str, ...]) -> Iterator[Span]:
+    compiled = [re.compile(pattern) for pattern in patterns]
+    for line in markdown.search(_LINE, body):
+        text = line[1].decode(errors="surrogateescape")
+        if text and any(pattern.search(text) for pattern in compiled):
+            yield line.span()
+
+
+def machine_spans(data: bytes, grammars: tuple[str, ...], patterns: tuple[str, ...], *, complete: bool) -> list[Span]:
+    """Where the machine records are, in order. Unless the file is `complete`, an unterminated last one stays."""
+    bom, body = markdown.split_bom(data)
+    found = [match.span() for match in markdown.search(_compiled(grammars), body)]
+    if patterns:
+        found = sorted([*found, *_by_user(body, patterns)], key=lambda span: (span[0], -span[1]))
+    spans: list[Span] = []
+    for start, end in found:
+        if not spans or start + len(bom) >= spans[-1][1]:
+            spans.append((start + len(bom), end + len(bom)))
+    if spans and not complete and data[spans[-1][1] - 1 : spans[-1][1]] != b"\n":
+        spans.pop()
+    return spans
+
+
+def without(data: bytes, spans: list[Span]) -> bytes:
+    starts = [0, *(end for _, end in spans)]
+    ends = [*(start for start, _ in spans), len(data)]
+    return b"".join(data[start:end] for start, end in zip(starts, ends, strict=True))

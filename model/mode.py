@@ -1,0 +1,18 @@
+"""What a pass has been asked to do."""
+
+from typing import NamedTuple
+
+
+class Mode(NamedTuple):
+    dry_run: bool = False
+    skip_waits: bool = False
+    """Do not wait for `progress_quiet` and `relocate_after`."""
+    compress: bool = False
+    fix: bool = False
+    """Accept what `doctor --fix` may accept."""
+    skip_hashing: bool = False
+    """A dry run that reads no artifact."""
+    live: bool = False
+    """The daemon's pass: it lets a run settle first, and leaves an unchanged one until its own time to retry."""
+    force_move: bool = False
+    """A person asked for this run to move."""

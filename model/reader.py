@@ -1,0 +1,128 @@
+"""Reads a folder of the user's, and collects what is wrong with it and what has to be waited for."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from runclerk.model.mode import Mode
+from runclerk.schemas.errors import Busy, Finding, Problem, finding_for
+from runclerk.schemas.policy import Policy
+from runclerk.schemas.validation import first_violation
+from runclerk.storage import documents
+from runclerk.storage.folder import Content, Folder, changed_at
+from runclerk.storage.journal import FolderView
+
+HALF_WRITTEN_GRACE = 2.0
+"""How long a file that does not parse is taken for half written."""
+
+
+class Unparsed(Problem):
+    """A file that does not parse. It may only be half written."""
+
+    def __init__(self, finding: Finding, since: float) -> None:
+        super().__init__(*finding)
+        self.since = since
+
+
+@dataclass(kw_only=True)
+class Reader:
+    top: Folder
+    """The workspace."""
+    site: FolderView
+    """The folder being read, which is a run or the workspace, with its memo."""
+    policy: Policy
+    mode: Mode
+    now: float
+    checkpoint: Callable[[], None]
+    id: str | None = None
+    findings: list[Finding] = field(default_factory=list)
+    waiting: tuple[str, float | None] | None = None
+    """Why a job that is due has not run, and until when if that is known."""
+    wake: float | None = None
+    """When the next pass is due, even if nothing changes."""
+    again: bool = False
+    """That pass is due in a moment, so `sync` stays for it."""
+    trouble: Literal["busy", "error"] | None = None
+
+    @property
+    def folder(self) -> Folder:
+        return self.site.folder
+
+    def report(self, code: str, path: str, message: str, fix: str) -> None:
+        self.findings.append(Finding(code, self.folder.path_of(path), message, fix))
+
+    def wake_at(self, when: float) -> None:
+        self.wake = when if self.wake is None else min(self.wake, when)
+
+    def soon(self, when: float) -> None:
+        self.again = True
+        self.wake_at(when)
+
+    def hold(self, reason: str, until: float | None = None) -> None:
+        self.waiting = self.waiting or (reason, until)
+
+    def has_waited(self, since: float, seconds: float, reason: str = "") -> bool:
+        """Whether `seconds` have passed. If not, another pass is due when they have."""
+        if self.mode.skip_waits or self.now >= since + seconds:
+            return True
+        if reason:
+            self.hold(reason, since + seconds)
+        self.wake_at(since + seconds)
+        return False
+
+    @contextmanager
+    def guard(self, doing: str, path: str = ".") -> Iterator[None]:
+        """Keep one job's failure from stopping the others."""
+        try:
+            yield
+        except Busy as busy:
+            self.hold(str(busy))
+            self.trouble = self.trouble or "busy"
+        except Unparsed as problem:
+            name = os.path.basename(problem.finding.path)
+            if self.has_waited(problem.since, HALF_WRITTEN_GRACE, f"{name} may be half written"):
+                self.findings.append(problem.finding)
+        except Problem as problem:
+            self.findings.append(problem.finding)
+            if problem.finding.code in ("git-failed", "not-a-folder"):  # The cause may lie outside the run.
+                self.trouble = "error"
+        except OSError as error:
+            self.fail(error, doing, path)
+
+    def fail(self, error: OSError, doing: str, path: str = ".") -> None:
+        finding = finding_for(error, self.folder.path_of(path), doing)
+        self.findings.append(finding)
+        self.hold(finding.message)
+        self.trouble = "error"
+
+    def parse(self, path: str, content: Content, code: str = "bad-state", fix: str = "") -> Any:
+        try:
+            document = documents.parse(path, content.data)
+        except ValueError as error:
+            cause = str(error) if content.data.strip() else "it is empty"
+            cure = fix or "Correct it; runclerk leaves it alone until then."
+            finding = Finding(code, self.folder.path_of(path), f"it does not parse: {cause}", cure)
+            raise Unparsed(finding, changed_at(content.status)) from None
+        return document
+
+    def check(self, path: str, document: Any, schema: str, code: str = "bad-state", fix: str = "") -> None:
+        if violation := first_violation(schema, document):
+            where = f"field {violation[0]}: " if violation[0] else ""
+            cure = "Correct it; runclerk leaves it alone until then."
+            if violation[0] == "schema_version":
+                cure = "Upgrade runclerk if a newer tool wrote it; otherwise correct the version."
+            raise Problem(code, self.folder.path_of(path), where + violation[1], fix or cure)
+
+    def load(self, path: str, code: str = "bad-state") -> tuple[Any, Content] | None:
+        content = self.folder.read(path)
+        return content and (self.parse(path, content, code), content)
+
+    def load_table(self, path: str, code: str = "bad-state") -> dict[str, Any]:
+        """A side file that only decorates the overview: empty if it is absent or faulty."""
+        with self.guard("read it", path):
+            loaded = self.load(path, code)
+            if loaded and isinstance(loaded[0], dict):
+                return loaded[0]
+        return {}

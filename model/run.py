@@ -1,0 +1,48 @@
+"""A read-only view of one run, for queries, layouts and jobs alike."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from runclerk.model.reader import Reader
+from runclerk.model.state import RunState
+from runclerk.storage.folder import NARRATIVE_LIMIT, Stamp
+from runclerk.storage.listing import Listing
+
+NARRATIVE = "progress.md"
+
+
+@dataclass(kw_only=True)
+class Run(Reader):
+    relative: str
+    listing: Listing
+    twins: list[str]
+    """Other folders of the workspace that have this run's id."""
+    state: RunState = field(default=RunState("unreadable", "broken"))
+    manifest_name: str = "index.json"
+    last_change: float = 0
+    """The newest mtime of its files, apart from the manifest and event logs."""
+    last_entry: float = 0
+    """The later of `last_change` and the last time that anyone else added a folder entry."""
+    _texts: dict[str, tuple[Stamp, bytes]] = field(default_factory=dict)
+
+    def text(self, path: str = NARRATIVE) -> bytes:
+        """A Markdown file of the run, read once in a pass; empty if there is none."""
+        stamp = self.listing.files.get(path) or self.listing.ignored.get(path)
+        if stamp is None:
+            return b""
+        if path not in self._texts or self._texts[path][0] != stamp:
+            self._texts[path] = stamp, self.folder.read_bytes(path, NARRATIVE_LIMIT)
+        return self._texts[path][1]
+
+    def mtime_of(self, path: str) -> float | None:
+        stamp = self.listing.files.get(path) or self.listing.ignored.get(path)
+        return stamp and min(stamp[1], stamp[2]) / 1e9
+
+
+def measure_quiet(run: Run, is_event_log: Callable[[str], bool]) -> None:
+    stamps = sorted(run.listing.files.items(), key=lambda item: item[1][1], reverse=True)
+    counted = (stamp for path, stamp in stamps if path != run.manifest_name and not is_event_log(path))
+    newest = next(counted, None)
+    run.last_change = (min(newest[1], newest[2]) if newest else run.listing.folders[""]) / 1e9
+    entries = (mtime / 1e9 for mtime in run.listing.folders.values())
+    run.last_entry = max([run.last_change, *(when for when in entries if when <= run.now + 1)])

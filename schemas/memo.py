@@ -1,0 +1,44 @@
+"""What runclerk remembers about a run or a workspace between passes. Losing it makes runclerk more careful."""
+
+from typing import Any, TypedDict
+
+Move = TypedDict("Move", {"from": str, "to": str, "at": float, "done": bool}, total=False)
+"""A run's last move. It is `done` once the follow-up at the new place has been made."""
+
+
+class Memo(TypedDict, total=False):
+    """Stored as JSON under these names. A key that is set to None is removed."""
+
+    # Of a run
+    move: Move
+    compressed: dict[str, list[Any]]
+    """By original path: its digest, its size, and the digest of its `.gz`."""
+    written: dict[str, dict[str, Any]]
+    """By path: the digest, size and identity of a rewritten file as it was last left."""
+    moved: list[Any]
+    """Marks of the machine lines last moved, by which a stale copy's are known again."""
+    moved_in: list[int]
+    """The identity of the run folder that `moved` applies to."""
+    merged_sha: str
+    """The narrative's digest after runclerk's own change to a finished run, which is not tampering."""
+    unordered_from: int | None
+    """The offset in the event log from which rows have yet to be put in order."""
+    audited: list[str] | None
+    """Harness: the compressed files that the audit log already names."""
+    bundles: dict[str, list[Any]]
+    """Octopus: for each bundle that runclerk wrote, by digest, the run that it was for."""
+    rounds: dict[str, Any] | None
+    """Ralph: the run's creation time, and the length and digest of each round that has its result."""
+    taken_out: float
+    """Ralph: when jj took the run out of `completed/`."""
+
+    # Of a workspace
+    layout: str
+    gone: dict[str, float] | None
+    """By file name: since when a run's memo has had no run."""
+    ledgers: dict[str, int]
+    """DevLoop: the last size of each ledger."""
+    stream_began: str | None
+    """DevLoop: the day on which stream.log began."""
+    repair: list[str] | None
+    """Harness: the path, digest and audit line of a repair that has begun."""

@@ -1,0 +1,54 @@
+"""Where runclerk keeps its own files."""
+
+import json
+import os
+from typing import Any, NamedTuple
+
+STATE_VERSION = 1
+
+
+class AppPaths(NamedTuple):
+    settings: str
+    state: str
+    cache: str
+
+    @classmethod
+    def find(cls) -> "AppPaths":
+        if home := os.environ.get("RUNCLERK_HOME"):
+            home = os.path.abspath(os.path.expanduser(home))
+            return cls(f"{home}/config.toml", f"{home}/state", f"{home}/cache")
+        from platformdirs import PlatformDirs
+
+        folders = PlatformDirs("runclerk", appauthor=False)
+        return cls(f"{folders.user_config_dir}/config.toml", folders.user_state_dir, folders.user_cache_dir)
+
+    def in_state(self, name: str) -> str:
+        os.makedirs(self.state, mode=0o700, exist_ok=True)
+        return f"{self.state}/{name}"
+
+    def read_state(self, name: str) -> dict[str, Any]:
+        try:
+            with open(f"{self.state}/{name}.json", "rb") as file:
+                state = json.load(file)
+        except (OSError, ValueError):
+            return {}
+        return state if isinstance(state, dict) else {}
+
+    def write_state(self, name: str, state: dict[str, Any]) -> None:
+        write_own_file(self.in_state(f"{name}.json"), json.dumps({**state, "version": STATE_VERSION}).encode())
+
+
+def write_own_file(path: str, data: bytes) -> None:
+    """Replace a file atomically. A link, as dotfile managers make, stays a link."""
+    import shutil
+
+    path = os.path.realpath(path)
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    temporary = f"{path}.tmp"
+    with open(temporary, "wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    if os.path.exists(path):
+        shutil.copymode(path, temporary)
+    os.replace(temporary, path)

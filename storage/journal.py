@@ -1,0 +1,132 @@
+"""A folder that runclerk writes to, with its share of the journal and its memo.
+
+Journal files are named `<folder's inode>.<sequence>.<kind>`, so they follow a run that anyone renames.
+An entry is one line of JSON and then raw parts. A `kept` file is a user's file, set aside under the
+sequence of the entry that knows about it.
+"""
+
+import json
+import os
+from collections.abc import Collection
+from functools import cached_property
+from typing import Any, NamedTuple, Unpack, cast
+
+from runclerk.schemas.errors import Problem
+from runclerk.schemas.memo import Memo
+from runclerk.storage.folder import Folder
+from runclerk.storage.identity import Identity, identity_of
+from runclerk.storage.renames import rename
+from runclerk.storage.sidecar import Sidecar, unique
+
+JOURNAL_VERSION = 1
+_ENTRY_LIMIT = 1 << 30
+_RAW_KINDS = ("kept", "manifest", "stray", "~")
+
+
+class Entry(NamedTuple):
+    sequence: str
+    kind: str
+    facts: dict[str, Any]
+    parts: list[bytes]
+
+
+class FolderView:
+    """An open run or workspace folder and its memo, for reading."""
+
+    def __init__(self, sidecar: Sidecar, folder: Folder, relative: str, key: str, *, lease: bool) -> None:
+        self.sidecar = sidecar
+        self.folder = folder
+        self.relative = relative
+        self.key = key
+        self.lease = lease
+        self.inode = os.fstat(folder.descriptor).st_ino
+
+    @property
+    def identity(self) -> Identity:
+        """Stays through a rename, and differs in a copy or a new folder of the same name."""
+        return identity_of(self.folder.descriptor)
+
+    @cached_property
+    def memo(self) -> Memo:
+        return cast(Memo, self.sidecar.memo(self.key))
+
+
+class JournaledFolder(FolderView):
+    """The same for writing, with its entries in the workspace's journal."""
+
+    def remember(self, **changes: Unpack[Memo]) -> None:
+        """Set keys of the memo; None removes one."""
+        memo = {key: value for key, value in {**self.memo, **changes}.items() if value is not None}
+        if memo != self.memo:
+            self.sidecar.write_memo(self.key, memo)
+            self.memo = cast(Memo, memo)
+
+    def journal_name(self, sequence: str, kind: str) -> str:
+        return f"{self.inode}.{sequence}.{kind}"
+
+    def sequences(self, kind: str = "") -> list[str]:
+        """This folder's journal files of one kind, or of all kinds, oldest first."""
+        if not self.sidecar.owned:
+            return []
+        prefix = f"{self.inode}."
+        names = self.sidecar.journal.names()
+        return [name.split(".")[1] for name in names if name.startswith(prefix) and name.endswith(kind)]
+
+    def entries(self, kind: str) -> list[Entry]:
+        journal = self.sidecar.journal if self.sidecar.owned else None
+        return [
+            Entry(sequence, kind, *_read_entry(journal, self.journal_name(sequence, kind)))
+            for sequence in self.sequences(kind)
+            if journal
+        ]
+
+    def record(self, kind: str, facts: dict[str, Any], *parts: bytes, sequence: str = "") -> Entry:
+        """Put an entry on disk, before the write that it describes."""
+        sequence = sequence or self.next_sequence()
+        head = {**facts, "version": JOURNAL_VERSION, "folder": self.relative, "parts": list(map(len, parts))}
+        name = self.journal_name(sequence, kind)
+        self.sidecar.put(self.sidecar.journal, name, json.dumps(head).encode() + b"\n", *parts)
+        return Entry(sequence, kind, facts, list(parts))
+
+    def next_sequence(self) -> str:
+        """Later than every entry here, even if the clock has been set back."""
+        return max([unique(), *(f"{int(sequence, 16) + 1:x}" for sequence in self.sequences()[-1:])])
+
+    def drop(self, sequence: str, kind: str) -> None:
+        self.sidecar.journal.remove(self.journal_name(sequence, kind))
+
+
+def _read_entry(journal: Folder, name: str) -> tuple[dict[str, Any], list[bytes]]:
+    head, _, body = journal.read_bytes(name, _ENTRY_LIMIT).partition(b"\n")
+    try:
+        facts = json.loads(head)
+        if facts["version"] != JOURNAL_VERSION or sum(facts["parts"]) != len(body):
+            raise ValueError
+    except (ValueError, KeyError, TypeError):
+        message = "this journal entry is damaged, or was written by a newer runclerk"
+        fix = "Upgrade runclerk; failing that, compare the entry with the run's files and delete it."
+        raise Problem("bad-journal", journal.path_of(name), message, fix) from None
+    parts, offset = [], 0
+    for length in facts["parts"]:
+        parts.append(body[offset : offset + length])
+        offset += length
+    return facts, parts
+
+
+def rebind_journal(sidecar: Sidecar, inodes: Collection[int]) -> None:
+    """Reconnect entries with their folders by path, where a copy of the workspace changed the inodes."""
+    names = sidecar.journal.names()
+    moved = {}
+    for name in names:
+        inode = name.partition(".")[0]
+        if inode.isdigit() and int(inode) not in inodes and not name.endswith(_RAW_KINDS):
+            try:
+                status = sidecar.top.stat(_read_entry(sidecar.journal, name)[0]["folder"])
+            except Problem:
+                continue
+            if status:
+                moved[inode] = status.st_ino
+    for name in sorted(names, key=lambda name: not name.endswith(_RAW_KINDS)):  # Only an entry knows the path.
+        inode, _, rest = name.partition(".")
+        if inode in moved:
+            rename(sidecar.journal, name, sidecar.journal, f"{moved[inode]}.{rest}")
