@@ -1,0 +1,77 @@
+"""What one line of a plan says about a phase or step: True if closed, False if open, None if it does not say."""
+
+import re
+
+_CLOSED = (
+    r"completed?|done|finished|skipped|superseded|cancell?ed|dropped|obsolete|not needed|n/a"
+    r"|abgeschlossen|erledigt|fertig|übersprungen|completad[oa]|complet[oa]|terminad[oa]|finalizad[oa]|omitid[oa]"
+    r"|(?:全部)?已?完成|已?跳[过過]|已?取消|已被?取代|مكتملة?"
+)
+_OPEN = (
+    r"pending|in[ _-]?progress|not[ _-](?:started|done|completed?)|incomplete|partial(?:ly)?|blocked|to[ -]?do|wip"
+    r"|deferred|paused|on hold|waiting|awaiting|reopened|failed"
+    r"|ausstehend|offen|in (?:bearbeitung|arbeit)|pendiente|en (?:progreso|curso)"
+    r"|[进進]行中|未[开開]始|未完成|部分完成|阻塞|待\w{1,4}|قيد \w+"
+)
+_TICKS, _UNTICKED = "✅✔✓☑⏭", "⏳🔄🚧⬜☐❌⏸🟡🔲"
+_END = r"\s*(?:$|[^\w\s?？/→]|\d{4}|(?:on|in|at|by|as|am|el)\b)"
+"""What may follow a status word. It keeps "Complete the form" and "done 3/5" from counting."""
+_SAYS_CLOSED = re.compile(rf"(?:all |fully )?(?:{_CLOSED}){_END}|[{_TICKS}]\W*(?:$|\d{{4}})|x\]", re.IGNORECASE)
+_SAYS_OPEN = re.compile(rf"(?:{_OPEN}){_END}", re.IGNORECASE)
+_RESERVATION = re.compile(
+    rf"(?<![a-z])(?<!\bno )(?<!\b0 )(?:{_OPEN}|except|but|still|remain\w*|not yet)(?![a-z])|\b\d\d?%\W*$|[{_UNTICKED}]",
+    re.IGNORECASE,
+)
+_DECORATION = re.compile(rf"^[^\w{_TICKS}{_UNTICKED}]*(?:[{_TICKS}]\W*(?=[^\W\d]))?")
+_STATUS_LABEL = r"(?:(?:phase )?status|state|estado|状态|狀態|الحالة)[*_ ]*[:：]"
+_STATUS_LINE = re.compile(rf"(?:[-*+>] +|[*_{_TICKS}\ufe0f ])*{_STATUS_LABEL}(.*)", re.IGNORECASE)
+_STATUS_INSIDE = re.compile(rf"[-—–|(（\[*,.;，。] *{_STATUS_LABEL}(.*)", re.IGNORECASE)
+_BOX = re.compile(r"\[([^\]]{0,20})\](?![(\[])")
+_CODE = re.compile(r"`[^`]*`")
+_SEPARATOR = re.compile(rf"\s-+\s|[—–→|(（\[]|\*\*|(?=[{_TICKS}{_UNTICKED}])")
+STATUS_HEADING = re.compile(r"\W*(?:status|state|estado|状态|狀態|الحالة)\W*", re.IGNORECASE)
+
+
+def of_value(value: str) -> bool:
+    """Whether a status closes its phase: a closing word or a tick, then no remark that takes it back."""
+    value = _DECORATION.sub("", re.sub(r"~~.*?~~|[*`]|\b_+|_+\b", "", value).strip())
+    return bool(_SAYS_CLOSED.match(value)) and not _RESERVATION.search(value)
+
+
+def of_status_line(line: str) -> bool | None:
+    """A line such as `- **Status:** complete`."""
+    match = _STATUS_LINE.match(line.strip())
+    return match and of_value(match[1])
+
+
+def of_box(text: str) -> bool | None:
+    """What stands at the start of a list item: `[x]`, `[ ]`, `[completed]` or a tick."""
+    text = text.lstrip("* ")
+    if box := _BOX.match(text):
+        mark = box[1].strip()
+        return mark in ("x", "X", *_TICKS) or (False if len(mark) < 2 else _of_word(mark))
+    return True if text.startswith(tuple(_TICKS)) else False if text.startswith(tuple(_UNTICKED)) else None
+
+
+def of_label(text: str) -> bool | None:
+    """A heading or list item that carries its own mark, as in `Phase 2: Plant — done`."""
+    if (box := of_box(text)) is False:
+        return False
+    text = re.sub(rf"(?i)`(completed?|{_OPEN})`\s*$", r"(\1)", text)
+    text = _CODE.sub("code", text)
+    if status := _STATUS_INSIDE.search(text):
+        return of_value(status[1])
+    text = re.sub(r"\s(COMPLETED?|DONE|SKIPPED)$", r" (\1)", text) if not text.isupper() else text
+    text = re.sub(rf"(?i)(?<=[^\d\s])[:：]\s*({_CLOSED}|{_OPEN})\W*$", r" (\1)", text)
+    for separator in _SEPARATOR.finditer(text, 3):
+        if (mark := _of_word(text[separator.end() :])) is not None:
+            return mark
+    return box
+
+
+def _of_word(text: str) -> bool | None:
+    """Text that may or may not begin with a status."""
+    word = _DECORATION.sub("", text.replace("*", ""))
+    if _SAYS_OPEN.match(word) or word.startswith(tuple(_UNTICKED)):
+        return False
+    return of_value(word) if _SAYS_CLOSED.match(word) else None
