@@ -7,7 +7,7 @@ from typing import Any
 from runclerk.layouts import base, harness_audit
 from runclerk.layouts.base import Column, GroupedLayout, Groups, Look, OverviewSpec
 from runclerk.layouts.harness_audit import AUDIT_LOG
-from runclerk.layouts.harness_derived import RESULT, keep_derived_files
+from runclerk.layouts.harness_derived import RESULT, began_after, keep_derived_files
 from runclerk.model.context import PassContext, RunContext
 from runclerk.model.reader import HALF_WRITTEN_GRACE
 from runclerk.model.run import Run
@@ -65,6 +65,8 @@ class Harness(GroupedLayout):
                 run.check(path, document, schema)
                 fields.update({key: value for key, value in document.items() if value is not None})
                 declared_at = changed_at(loaded[1].status)
+        if session.get("status") != "planned" and began_after(session, result):
+            result = {}  # A retry under the same id. The result is the earlier attempt's until this one ends.
         if (result or session).get("status") == "planned":
             return None
         group = ("group", run.relative.split("/")[1])
@@ -99,11 +101,11 @@ class Harness(GroupedLayout):
         for mission, members in by_mission.items():
             folder = f"missions/{mission}"
             keep_derived_files(context, folder, members)
-            cells = [
-                words(context.load_table(f"{folder}/{name}.yaml").get(key))
-                for name, key in (("mission", "title"), ("verification", "status"), ("promotion", "decision"))
-            ]
-            rows.append((mission, folder, [*cells, str(len(members))]))
+            packet, verification, promotion = (
+                context.load_table(f"{folder}/{name}.yaml") for name in ("mission", "verification", "promotion")
+            )
+            cells = packet.get("title") or packet.get("name"), verification.get("status"), promotion.get("decision")
+            rows.append((mission, folder, [*map(words, cells), str(len(members))]))
         headings = [
             ("Mission", "任务"),
             ("Title", "标题"),

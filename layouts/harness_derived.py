@@ -4,7 +4,7 @@ One unknown key or status voids runs/index.json for the tool, whose repair then 
 whatever is written here has been checked against a schema that allows nothing else.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
@@ -30,6 +30,19 @@ def _moment(spelled: object) -> float:
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
+def began_after(attempt: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
+    """Whether one record of a run is of a later attempt than another. A retry may reuse the run's id."""
+    ended = _moment(other.get("finished_at") or other.get("started_at"))
+    return 0 < ended < _moment(attempt.get("started_at"))
+
+
+def _is_behind(row: dict[str, Any], run: Summary) -> bool:
+    """Whether the row lacks the result of the attempt that it describes, or describes an earlier attempt."""
+    if row["status"] == "running":
+        return run.finished and not ("finished_at" in _row(run) and began_after(row, run.extra))
+    return row["status"] != run.status and "finished_at" in row and began_after(run.extra, row)
+
+
 def _row(run: Summary, *more: str) -> dict[str, Any]:
     values = {**run.extra, "run_id": run.id, "status": run.status}
     return {key: values[key] for key in ("run_id", "started_at", "finished_at", "status", *more) if values[key]}
@@ -46,8 +59,9 @@ def _plan_index(context: PassContext, path: str, index: Any, runs: Sequence[Summ
     rows = list(index["runs"]) if index else []
     positions = {row["run_id"]: position for position, row in enumerate(rows)}
     for run in runs:
-        if run.id in positions and run.finished and rows[positions[run.id]]["status"] == "running":
-            listed = rows[positions[run.id]]
+        if run.id in positions and _is_behind(listed := rows[positions[run.id]], run):
+            if listed["status"] != "running":  # The earlier attempt's times go with it.
+                listed = {key: value for key, value in listed.items() if key not in ("started_at", "finished_at")}
             rows[positions[run.id]] = {**_row(run), **listed, "status": run.status}
     for run in runs:
         if run.id not in positions:
@@ -66,7 +80,7 @@ def _plan_latest(context: PassContext, path: str, latest: Any, runs: Sequence[Su
         context.check(path, latest, "harness-latest")
         named = next((run for run in runs if run.id == latest["run_id"]), None)
         if _moment(wanted.extra["started_at"]) <= _moment((named.extra if named else latest)["started_at"]):
-            if not (named and named.finished and latest["status"] == "running"):
+            if not (named and _is_behind(latest, named)):
                 return None
             wanted = named
     return _checked(context, path, {"schema_version": "uh.latest-run.v0", **_row(wanted)}, "harness-latest")
@@ -87,6 +101,7 @@ def _plan_mirror(context: PassContext, path: str, mirror: Any, runs: Sequence[Su
     if mirror is not None:
         context.check(path, mirror, "harness-result")
         same_run = any(mirror.get(key) and mirror[key] == result.get(key) for key in ("started_at", "prompt_path"))
+        same_run = same_run and not began_after(result, mirror)
         if same_run or {**mirror, "verdict": None} == {**result, "verdict": None}:
             if mirror["status"] != "running":
                 return None

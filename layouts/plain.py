@@ -18,8 +18,10 @@ from runclerk.storage.listing import SIDECAR
 FINISHED = frozenset({
     "completed", "complete", "done", "finished", "passed", "success", "succeeded",
     "failed", "error", "abandoned", "cancelled", "canceled", "timeout", "archived",
+    "aborted", "killed", "stopped", "timed_out", "failure", "errored", "terminated", "crashed",
 })  # fmt: skip
 ACTIVE = frozenset({"running", "active", "in_progress", "pending", "paused", "blocked"})
+_SPELLINGS = {word.replace("_", ""): word for word in (*FINISHED, *ACTIVE)}
 _CONTAINERS = (".", "tasks", "active", "completed")
 _PROJECT_FILES = frozenset({
     ".git", ".hg", ".svn", "pyproject.toml", "setup.py", "package.json", "Cargo.toml", "go.mod", "pom.xml",
@@ -29,8 +31,9 @@ _STATE, _MARKER = "run.json", "DONE"
 
 
 def status_word(value: object) -> str:
-    """` In-Progress. ` and `in_progress` are the same word."""
-    return re.sub(r"[\s-]+", "_", unicodedata.normalize("NFKC", words(value)).lower().rstrip(".。"))
+    """` In-Progress. `, `InProgress` and `in_progress` are the same word."""
+    word = re.sub(r"[\s-]+", "_", unicodedata.normalize("NFKC", words(value)).lower().rstrip(".。"))
+    return _SPELLINGS.get(word.replace("_", ""), word)
 
 
 def remove_marker(run: RunContext, marker: str) -> None:

@@ -1,15 +1,15 @@
 """planning-with-files: `.planning/<name>/`, finished when every phase of its plan is complete."""
 
-import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
+from runclerk.layouts import phases
 from runclerk.layouts.base import Layout, Look, OverviewSpec
 from runclerk.layouts.plain import remove_marker
-from runclerk.model import markdown
 from runclerk.model.context import PassContext, RunContext
 from runclerk.model.run import Run
-from runclerk.model.state import RunState, Summary
+from runclerk.model.state import RunState, Summary, words
 from runclerk.schemas.errors import RunclerkError
 from runclerk.storage import replace
 from runclerk.storage.folder import Folder
@@ -18,24 +18,14 @@ from runclerk.storage.sidecar import fingerprint
 _PLAN, _MARKER, _POINTER = "task_plan.md", "DONE", ".active_plan"
 _REOPENED = ".state/reopened"
 """Holds the digest of a complete plan that `run reopen` made active, since the plan itself is never written."""
-_STATUS_MARK = re.compile(rb"\*\*Status(?::\*\*|\*\*:)[ \t]*completed?\b", re.IGNORECASE)
-_BRACKET_MARK = re.compile(rb"\[complete\]", re.IGNORECASE)
 
 
-def _phases(plan: bytes) -> tuple[list[str], int]:
-    """The headings of the phases that bear no mark, and how many phases there are."""
-    found = markdown.headings(plan)
-    phases = {
-        index: markdown.section(plan, found, index)
-        for index, heading in enumerate(found)
-        if heading.level == 3 and re.match(r"phase\b", heading.text, re.IGNORECASE)
-    }
-
-    def marks(text: bytes) -> int:
-        return max(len(list(markdown.search(mark, text))) for mark in (_STATUS_MARK, _BRACKET_MARK))
-
-    unmarked = [found[index].text for index, text in phases.items() if not marks(text)]
-    return ([] if marks(plan) >= len(phases) else unmarked), len(phases)
+def _plan_time(top: Folder, name: str) -> int:
+    """The mtime by which the tool picks a plan when none is named; 0 if the folder holds no plan."""
+    with suppress(PermissionError):
+        if top.has_file(f"{name}/{_PLAN}") and (status := top.stat(name)):
+            return status.st_mtime_ns
+    return 0
 
 
 class Planning(Layout):
@@ -47,7 +37,7 @@ class Planning(Layout):
     home = ".planning"
 
     def __init__(self) -> None:
-        self._in_use = ""
+        self._in_use = self._newest = ""
 
     def find(self, root: Folder, *, thorough: bool) -> Iterable[str]:
         yield from super().find(root, thorough=thorough)
@@ -56,7 +46,13 @@ class Planning(Layout):
 
     def survey(self, context: PassContext, look: Look) -> list[str]:
         self._in_use = self._pointer(context.top)
+        matters = context.policy.relocate and not self._in_use
+        self._newest = self._newest_plan(context.top) if matters else ""
         return super().survey(context, look)
+
+    def _newest_plan(self, top: Folder) -> str:
+        names = sorted(name for name in top.subfolders() if self.is_run_name(".", name))
+        return max(names, key=lambda name: _plan_time(top, name), default="")
 
     def _pointer(self, top: Folder) -> str:
         return top.read_bytes(_POINTER).decode("utf-8-sig", "surrogateescape").strip().rstrip("/").rpartition("/")[2]
@@ -65,7 +61,7 @@ class Planning(Layout):
         return name == _POINTER
 
     def context(self) -> object:
-        return self._in_use
+        return self._in_use, self._newest
 
     def defaults(self) -> dict[str, Any]:
         return {"relocate": False, "relocate_after": 86400.0}
@@ -78,21 +74,24 @@ class Planning(Layout):
         if declared_at is None:
             return None
         plan = run.text(_PLAN)
-        found = markdown.headings(plan)
-        title = re.sub(r"(?i)^task plan\s*[:：]\s*", "", found[0].text) if found else ""
-        unmarked, count = _phases(plan)
+        title, found = words(phases.title(plan)), phases.read(plan)
         if marked_at := run.mtime_of(_MARKER):
             return RunState("done", "finished", title, "", max(declared_at, marked_at))
         if _REOPENED in run.listing.files and run.text(_REOPENED).strip() == fingerprint(plan).encode():
             return RunState("reopened", "active", title, "", declared_at)
-        if not count:
+        if not found:
             return RunState("unknown", "unknown", title, "", declared_at)
-        if unmarked:
-            return RunState("in_progress", "active", title, unmarked[0], declared_at)
+        if current := next((phase for phase in found if not phase.closed), None):
+            return RunState("in_progress", "active", title, words(current.name), declared_at)
         return RunState("complete", "finished", title, "", declared_at)
 
     def refuses_move(self, run: RunContext) -> str | None:
-        return f"{_POINTER} names it" if self._pointer(run.top) == run.id else None
+        if named := self._pointer(run.top):
+            return f"{_POINTER} names it" if named == run.id else None
+        # Folder times change without a survey, so this plan may have become the newest since the last one.
+        if not run.mode.force_move and _plan_time(run.top, run.relative) >= _plan_time(run.top, self._newest):
+            return f"it is the newest plan and there is no {_POINTER}, so it is the one in use"
+        return None
 
     def workspace_chores(self, context: PassContext, runs: Sequence[Summary]) -> OverviewSpec:
         return OverviewSpec(
@@ -104,15 +103,14 @@ class Planning(Layout):
         )
 
     def finish(self, run: RunContext) -> None:
-        if self.refuses_move(run):
+        if self._pointer(run.top) == run.id:
             raise RunclerkError(f"{_POINTER} names this plan, so it is in use; switch to another plan first")
         if run.state.life != "finished":
             replace.create(run.site, _MARKER, b"")
 
     def reopen(self, run: RunContext) -> None:
         plan = run.text(_PLAN)
-        unmarked, count = _phases(plan)
-        if count and not unmarked:
+        if (found := phases.read(plan)) and all(phase.closed for phase in found):
             replace.replace(run.site, _REOPENED, run.folder.read(_REOPENED), fingerprint(plan).encode() + b"\n")
         with run.folder.keeping_mtime():
             remove_marker(run, _MARKER)
