@@ -11,7 +11,7 @@ from runclerk.layouts import registry
 from runclerk.schemas.errors import UsageError
 from runclerk.schemas.policy import CustomShape
 from runclerk.schemas.text import nearest
-from runclerk.storage import documents
+from runclerk.storage import documents, locks
 from runclerk.storage.app_paths import AppPaths, write_own_file
 from runclerk.storage.cache import Cache
 from runclerk.storage.folder import is_within
@@ -120,6 +120,11 @@ def _parse(path: str, data: bytes) -> Settings:
 
 def edit_roots(places: AppPaths, path: str, *, present: bool, layout: str | None = None) -> bool:
     """Add or remove a root, keeping comments and all else. False if the file was already so."""
+    with locks.exclusive(os.path.dirname(os.path.realpath(places.settings))):
+        return _edit_roots(places, path, present, layout)
+
+
+def _edit_roots(places: AppPaths, path: str, present: bool, layout: str | None) -> bool:
     import tomlkit
 
     data = _read(places)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from runclerk.storage import locks
 from runclerk.storage.app_paths import AppPaths
 
 ACTIVITY_VERSION = 1
@@ -33,7 +34,13 @@ def record(places: AppPaths, actions: Iterable[Action]) -> None:
         with open(path if os.path.exists(path) else places.in_state(_NAME), "ab", buffering=0) as file:
             file.write(lines.encode())
             if file.tell() > FILE_LIMIT:
-                os.replace(path, f"{path}.1")
+                _rotate(path, file.fileno())
+
+
+def _rotate(path: str, descriptor: int) -> None:
+    """Several writers may find the log full at once. Only the first rotates it, or the full one would be replaced."""
+    if locks.take(descriptor) and os.path.samestat(os.stat(path), os.fstat(descriptor)):
+        os.replace(path, f"{path}.1")
 
 
 def _parse(lines: Iterable[bytes]) -> Iterator[dict[str, Any]]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 STATE_VERSION = 1
@@ -39,16 +40,27 @@ class AppPaths(NamedTuple):
 
 
 def write_own_file(path: str, data: bytes) -> None:
-    """Replace a file atomically. A link, as dotfile managers make, stays a link."""
+    """Replace a file atomically and durably. A link, as dotfile managers make, stays a link."""
     import shutil
 
     path = os.path.realpath(path)
     os.makedirs(os.path.dirname(path), exist_ok=True)
-    temporary = f"{path}.tmp"
-    with open(temporary, "wb") as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
-    if os.path.exists(path):
-        shutil.copymode(path, temporary)
-    os.replace(temporary, path)
+    temporary = f"{path}.{os.urandom(6).hex()}.tmp"  # Another process may be writing the same file.
+    try:
+        with open(temporary, "xb") as file:
+            with suppress(FileNotFoundError):
+                shutil.copymode(path, temporary)
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(temporary, path)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(temporary)
+        raise
+    folder = os.open(os.path.dirname(path), os.O_RDONLY)
+    try:
+        with suppress(OSError):  # Some file systems cannot sync a folder.
+            os.fsync(folder)
+    finally:
+        os.close(folder)

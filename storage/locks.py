@@ -3,6 +3,8 @@
 import fcntl
 import os
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 def take(descriptor: int, timeout: float = 0) -> bool:
@@ -16,6 +18,21 @@ def take(descriptor: int, timeout: float = 0) -> bool:
             time.sleep(0.02)
         else:
             return True
+
+
+@contextmanager
+def exclusive(folder: str) -> Iterator[None]:
+    """Wait for sole use of one of runclerk's own folders, to read, change and replace a file in it.
+
+    The lock is on the folder because a lock on the file would go with the replaced version.
+    """
+    os.makedirs(folder, exist_ok=True)
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def sign(descriptor: int) -> None:
