@@ -10,6 +10,8 @@ from runclerk.engine.workspace import Workspace
 from runclerk.model.mode import Mode
 from runclerk.schemas.errors import RunclerkError, finding_for
 
+_REFUSALS = ("disk-full", "read-only", "permission-denied")
+
 
 def sync_workspaces(
     session: Session,
@@ -50,6 +52,7 @@ def sync_workspaces(
         report["workspaces"].append({"path": workspace.path, "layout": workspace.layout.name, "runs": runs})
         report["actions"] += [action._asdict() for action in actions]
         report["findings"] += [finding._asdict() for finding in workspace.findings()]
+        report["errors"] += _failed_writes(workspace, changed=bool(actions))
         for relative, record in [*workspace.records.items(), (".", workspace.chores)]:
             if record.waiting:
                 path, (reason, until) = workspace.top.path_of(relative), record.waiting
@@ -57,3 +60,15 @@ def sync_workspaces(
                     {"id": path.rpartition("/")[2], "path": path, "reason": reason, "until": until}
                 )
     return report
+
+
+def _failed_writes(workspace: Workspace, *, changed: bool) -> list[str]:
+    """An error if the system refused a write, or let none succeed. An unreadable or faulty file is only a finding."""
+    codes = _REFUSALS if changed else (*_REFUSALS, "io-error")
+    failed = [
+        finding
+        for finding in workspace.findings()
+        if finding.code in codes and not finding.message.startswith(("cannot read", "cannot list"))
+    ]
+    more = f" (and {len(failed) - 1:,} more)" if len(failed) > 1 else ""
+    return [f"{first.path}: {first.message}{more}. {first.fix.partition(';')[0]}" for first in failed[:1]]

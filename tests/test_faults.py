@@ -105,6 +105,18 @@ def test_a_full_disk(clerk, disk, lease, spare_pages):
     assert_it_recovers(clerk, disk.view)
 
 
+def test_sync_fails_when_its_writes_do(clerk, disk):
+    make_run(disk.view / "a")
+    command = [*disk.inside, *COMMAND]
+    clerk.run("sync", disk.path, command=command)
+    give_every_job_work(disk.view)
+    disk.fill()
+    assert "No space left" in clerk.run("sync", disk.path, "--now", command=command, code=1).stderr
+    (disk.view / ".filler").unlink()
+    no_growth = ["sh", "-c", 'ulimit -f 0; exec "$@"', "sh", *command]
+    assert "too large" in clerk.run("sync", disk.path, command=no_growth, code=1).stderr
+
+
 def test_a_read_only_tree(clerk, disk):
     give_every_job_work(disk.view)
     disk.remount("ro")
