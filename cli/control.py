@@ -19,8 +19,9 @@ AnyRoot = Annotated[str | None, typer.Argument(metavar="[ROOT]", help="Default: 
 def _ask(command: str, path: str | None = None) -> dict[str, Any]:
     from runclerk.daemon.control import client
     from runclerk.storage.app_paths import AppPaths
+    from runclerk.storage.spelling import real_path
 
-    return client.ask(AppPaths.find(), command, 600, path=path and os.path.realpath(os.path.expanduser(path)))
+    return client.ask(AppPaths.find(), command, 600, path=path and real_path(os.path.expanduser(path)))
 
 
 def _tell_if_running(command: str, path: str) -> dict[str, Any] | None:

@@ -19,6 +19,7 @@ from runclerk.schemas.text import nearest
 from runclerk.storage.app_paths import AppPaths
 from runclerk.storage.cache import Cache
 from runclerk.storage.sidecar import OwnedElsewhere
+from runclerk.storage.spelling import real_path
 
 _LOOK = Mode(dry_run=True, skip_hashing=True)
 _LOCK_TIMEOUT = 2.0
@@ -62,7 +63,7 @@ class Session:
 
     def _search(self, roots: Sequence[Root]) -> list[Workspace]:
         wanted: dict[str, tuple[str, Root]] = {}
-        for path, root in sorted(((os.path.realpath(root.path), root) for root in roots), key=lambda pair: pair[0]):
+        for path, root in sorted(((real_path(root.path), root) for root in roots), key=lambda pair: pair[0]):
             if not os.path.isdir(path):
                 self.root_findings.append(missing_finding(root.path))
                 continue
@@ -104,7 +105,7 @@ class Session:
 
     def find_run(self, name: str) -> tuple[Workspace, str]:
         """A run by its id, by the end of its path, or by a path that it has or once had."""
-        if ("/" in name or os.path.isdir(name)) and (found := self._by_path(os.path.realpath(absolute(name)))):
+        if ("/" in name or os.path.isdir(name)) and (found := self._by_path(real_path(absolute(name)))):
             return found
         runs = [(workspace, run) for workspace in self._search(self.usual_roots()) for run in _runs_of(workspace)]
         ending = f"/{os.path.normpath(name).strip('/')}"

@@ -9,6 +9,7 @@ from runclerk.engine.settings import Root
 from runclerk.layouts import registry
 from runclerk.schemas.errors import Finding, finding_for
 from runclerk.schemas.policy import CustomShape
+from runclerk.storage import spelling
 
 _SEARCH_SHARE = 0.0005
 """The share of the time that deep searches of one root may take."""
@@ -22,7 +23,7 @@ def missing_finding(path: str) -> Finding:
 class FollowedRoot:
     def __init__(self, root: Root, custom: Sequence[CustomShape]) -> None:
         self.root, self._custom = root, custom
-        self.real_path = os.path.realpath(root.path)
+        self.real_path = spelling.real_path(root.path)
         self.workspaces: dict[str, str] = {}
         """Every workspace that it has held, with the layout that it was first found to have."""
         self.finding: Finding | None = None
@@ -39,7 +40,7 @@ class FollowedRoot:
                 # A root that has only just appeared may be halfway through a copy, and look like another layout.
                 if not first and not self.workspaces and abs(time.time() - status.st_ctime) < 0.5:
                     return
-                self._identity, real_path = status, os.path.realpath(self.root.path)
+                self._identity, real_path = status, spelling.real_path(self.root.path)
                 if real_path != self.real_path:
                     self.real_path, self.workspaces = real_path, {}
             self.present = True

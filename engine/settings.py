@@ -15,6 +15,7 @@ from runclerk.storage import documents, locks
 from runclerk.storage.app_paths import AppPaths, write_own_file
 from runclerk.storage.cache import Cache
 from runclerk.storage.folder import is_within
+from runclerk.storage.spelling import real_path
 
 
 def absolute(path: str) -> str:
@@ -42,8 +43,8 @@ class Settings(NamedTuple):
 
     def root_for(self, path: str, layout: str | None = None) -> Root:
         """A root that was not read from the settings. It takes the options of a configured one around it."""
-        real = os.path.realpath(path)
-        around = [(place, root) for root in self.roots if is_within(real, place := os.path.realpath(root.path))]
+        real = real_path(path)
+        around = [(place, root) for root in self.roots if is_within(real, place := real_path(root.path))]
         place, nearest_root = max(around, key=lambda pair: len(pair[0]), default=("", Root("", "auto", self.defaults)))
         configured = nearest_root.layout if place == real else "auto"
         return Root(path, self.check_layout(layout) if layout else configured, nearest_root.options)
@@ -132,9 +133,7 @@ def _edit_roots(places: AppPaths, path: str, present: bool, layout: str | None) 
     layout = layout and settings.check_layout(layout)
     if any("\ud800" <= character <= "\udfff" for character in path):
         raise UsageError(f"{path} is not valid UTF-8, so the settings cannot hold it; add a link to it instead")
-    matches = [
-        index for index, root in enumerate(settings.roots) if os.path.realpath(root.path) == os.path.realpath(path)
-    ]
+    matches = [index for index, root in enumerate(settings.roots) if real_path(root.path) == real_path(path)]
     source = data.decode("utf-8-sig")
     document: Any = tomlkit.parse(source.replace("\r\n", "\n"))
     comments: list[str] = []

@@ -1,0 +1,32 @@
+"""Paths as the disk spells them.
+
+macOS and exFAT take `~/code` for `~/Code`, but events and process listings use the stored name, and one folder
+must not be kept twice under two spellings.
+"""
+
+import os
+import unicodedata
+from contextlib import suppress
+
+
+def real_path(path: str) -> str:
+    """Like `os.path.realpath`, with each name in its stored letter case and Unicode form."""
+    spelt = "/"
+    for name in filter(None, os.path.realpath(path).split("/")):
+        spelt = os.path.join(spelt, _stored_name(spelt, name))
+    return spelt
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFD", name).casefold()
+
+
+def _stored_name(folder: str, name: str) -> str:
+    # Listing a folder can be slow, so that is done only where another spelling finds something too.
+    others = {name.swapcase(), unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)} - {name}
+    if any(os.path.lexists(os.path.join(folder, other)) for other in others):
+        with suppress(OSError):
+            os.lstat(os.path.join(folder, name))
+            if name not in (entries := os.listdir(folder)):
+                return next((entry for entry in entries if _folded(entry) == _folded(name)), name)
+    return name
