@@ -1,11 +1,13 @@
 """The `runclerk` command."""
 
+import errno
 import gc
 import io
 import os
 import sys
 
 from runclerk.schemas.errors import RunclerkError
+from runclerk.schemas.privacy import is_protected, privacy_cure
 from runclerk.schemas.text import printable
 
 _PLAIN_STATUS = (["status"], ["status", "--json"])
@@ -40,7 +42,9 @@ def main() -> None:
         sys.exit(error.exit_code)
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
-        print(f"runclerk: {printable(where + (error.strerror or str(error)))}", file=sys.stderr)
+        refused = error.errno == errno.EPERM and is_protected(str(error.filename))
+        cure = f". {privacy_cure()}" if refused else ""
+        print(f"runclerk: {printable(where + (error.strerror or str(error)) + cure)}", file=sys.stderr)
         sys.exit(1)
     finally:
         gc.freeze()  # Spares the exit a last collection.

@@ -50,9 +50,9 @@ def install(name: Choice = None) -> None:
 
     with _manager(name) as manager:
         pid = command.install(AppPaths.find(), manager)
-        advice = manager.advice()
+        advice = command.advice(AppPaths.find(), manager)
     terminal.show([printable(f"Installed {manager.path}."), f"The daemon is running (pid {pid})."])
-    terminal.show(terminal.wrapped(advice, "") if advice else [])
+    terminal.show(line for text in advice for line in terminal.wrapped(text, ""))
 
 
 @app.command()
@@ -61,10 +61,15 @@ def uninstall(name: Choice = None) -> None:
 
     Example: runclerk service uninstall
     """
+    from runclerk.commands import install as command
+    from runclerk.daemon.control import client
+    from runclerk.storage.app_paths import AppPaths
+
     with _manager(name) as manager:
-        terminal.show(
-            [printable(f"Removed {manager.path}.") if manager.uninstall() else "The service is not installed."]
-        )
+        removed = command.uninstall(AppPaths.find(), manager)
+    terminal.show([printable(f"Removed {manager.path}.") if removed else "The service is not installed."])
+    if running := client.status(AppPaths.find()):
+        terminal.show([f"A daemon (pid {running['pid']}) runs outside the service; `runclerk stop` ends it."])
 
 
 @app.command("print")

@@ -1,11 +1,13 @@
-"""Installs the user service, and makes sure that the daemon it starts really answers."""
+"""Installs and removes the user service, and makes sure that its daemon really starts and stops."""
 
 import time
 
 from runclerk.daemon.control import client
 from runclerk.engine import settings
 from runclerk.schemas.errors import RunclerkError
+from runclerk.schemas.privacy import is_protected, privacy_cure
 from runclerk.storage.app_paths import AppPaths
+from runclerk.systemd import environment
 from runclerk.systemd.managers import Manager
 
 _TIMEOUT = 20
@@ -14,6 +16,11 @@ _TIMEOUT = 20
 def install(places: AppPaths, manager: Manager) -> int:
     """The pid of the running service."""
     settings.load(places)
+    if cache := environment.cache_around_interpreter():
+        raise RunclerkError(
+            f"this runclerk runs from the cache {cache}, as under `uvx` or `pipx run`, and the service would break "
+            "when that is cleaned. Install runclerk with `uv tool install` or `pipx install`, and try again"
+        )
     manager.require_running()
     if (running := client.status(places)) and not manager.runs_service():
         raise RunclerkError(
@@ -26,3 +33,20 @@ def install(places: AppPaths, manager: Manager) -> int:
             return int(status["pid"])
         time.sleep(0.1)
     raise RunclerkError(f"{manager.path} is installed, but the daemon does not answer. {manager.where_logs_are}")
+
+
+def advice(places: AppPaths, manager: Manager) -> list[str]:
+    """What the user still has to do for the installed service."""
+    protected = [root.path for root in settings.load(places).roots if is_protected(root.path)]
+    privacy = protected and f"macOS may keep the service out of {', '.join(protected)}. {privacy_cure()}"
+    return [text for text in (manager.advice(), privacy) if text]
+
+
+def uninstall(places: AppPaths, manager: Manager) -> bool:
+    """False if it was not installed."""
+    if manager.path.exists() and not manager.is_running() and (running := client.status(places)):
+        raise RunclerkError(
+            f"{manager.name} cannot be reached from this shell, so the daemon (pid {running['pid']}) would run on. "
+            "Run `runclerk stop` first, or uninstall from a login session"
+        )
+    return manager.uninstall()

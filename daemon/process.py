@@ -14,15 +14,14 @@ from functools import partial
 from typing import Any
 
 from runclerk.daemon.control import requests
-from runclerk.daemon.control.client import LOCK_NAME
-from runclerk.daemon.control.server import ControlServer
+from runclerk.daemon.control.endpoint import Endpoint
 from runclerk.daemon.service import Daemon
+from runclerk.engine import settings
 from runclerk.schemas import VERSION
-from runclerk.schemas.errors import RunclerkError, UsageError
+from runclerk.schemas.errors import UsageError
 from runclerk.schemas.text import counted, printable
-from runclerk.storage import locks
 from runclerk.storage.app_paths import AppPaths
-from runclerk.systemd import notify
+from runclerk.systemd import environment, notify
 
 TICK = 3.0
 _SHORTEST_TICK = 0.05
@@ -59,12 +58,24 @@ class _JournalFormatter(logging.Formatter):
         return "\n".join(f"<{priority}>{line}" for line in super().format(record).splitlines())
 
 
+def _stderr_is_launchd_log() -> bool:
+    try:
+        return os.path.samestat(os.fstat(2), os.stat(environment.launchd_log()))
+    except OSError:
+        return False
+
+
 def _start_logging(places: AppPaths) -> None:
+    """Called again, it opens the log afresh."""
+    for handler in list(log.handlers):
+        log.removeHandler(handler)
+        handler.close()
     logging.raiseExceptions = False  # A full disk must not bury the output under tracebacks.
     log.setLevel(logging.DEBUG if sys.stderr.isatty() else logging.INFO)
     log.propagate = False
     stream = logging.StreamHandler()
-    log.addHandler(stream)
+    if not _stderr_is_launchd_log():  # Nothing rotates that file, so it is kept for failures to start.
+        log.addHandler(stream)
     if notify.stderr_is_journal():
         stream.setFormatter(_JournalFormatter())
         return
@@ -84,6 +95,8 @@ def _status_line(daemon: Daemon) -> str:
 def run(places: AppPaths, paths: Sequence[str], layout: str | None, **options: Any) -> None:
     """Run until stopped. `options` go to `Daemon`."""
     alarm, signals = Alarm(), set[int]()
+    if _stderr_is_launchd_log() and os.fstat(2).st_size > LOG_LIMIT:  # launchd retries a failed start for ever.
+        os.ftruncate(2, 0)
 
     def on_signal(number: int, _: object) -> None:
         signals.add(number)
@@ -97,19 +110,12 @@ def run(places: AppPaths, paths: Sequence[str], layout: str | None, **options: A
         resource.setrlimit(resource.RLIMIT_NOFILE, (10240 if most_files < 0 else min(most_files, 10240), most_files))
     with ExitStack() as stack:
         daemon = Daemon(places, paths, layout, ask_for_tick=alarm.ring_in, **options)
-        lock = stack.enter_context(open(os.open(places.in_state(LOCK_NAME), os.O_RDWR | os.O_CREAT, 0o600), "rb"))
-        if not locks.take(lock.fileno(), 1):
-            raise RunclerkError(
-                f"the runclerk daemon with pid {locks.signer(lock.fileno())} is already running; "
-                "give it more roots with `runclerk add`, or end it with `runclerk stop`"
-            )
-        with suppress(OSError):
-            locks.sign(lock.fileno())
+        endpoint = Endpoint(places, partial(requests.answer, daemon))
+        endpoint.lock(1)
+        stack.callback(endpoint.unlock)
         stack.callback(daemon.close)
         stack.callback(daemon.stop)
         daemon.prepare()
-        server = ControlServer(places, partial(requests.answer, daemon))
-        stack.callback(server.close)
         _start_logging(places)
         log.info("runclerk %s started with pid %d", VERSION, os.getpid())
         for entry in requests.status(daemon)["workspaces"]:
@@ -118,20 +124,27 @@ def run(places: AppPaths, paths: Sequence[str], layout: str | None, **options: A
             log.warning("%s", printable(f"{finding.path}: {finding.message}. {finding.fix}"))
         if not daemon.roots:
             log.info("there are no roots yet; add one with `runclerk add ROOT`")
-        server.start()
+        endpoint.listen()
+        stack.callback(endpoint.stop_listening)
+        with suppress(UsageError):  # An `add` during the start found no daemon to tell.
+            if settings.load(places) != daemon.environment.settings:
+                signals.add(signal.SIGHUP)
         notify.send("READY=1\nSTATUS=Scanning")
         daemon.start()
-        _loop(daemon, alarm, signals)
+        _loop(daemon, endpoint, alarm, signals)
         notify.send("STOPPING=1")
     log.info("runclerk stopped")
 
 
-def _loop(daemon: Daemon, alarm: Alarm, signals: set[int]) -> None:
+def _loop(daemon: Daemon, endpoint: Endpoint, alarm: Alarm, signals: set[int]) -> None:
     watchdog, reported = notify.watchdog_interval(), None
     while True:
         alarm.set(min(TICK, watchdog / 3) if watchdog else TICK)
         if daemon.stopping or signals & {signal.SIGTERM, signal.SIGINT}:
             return
+        if endpoint.restore():
+            _start_logging(daemon.places)
+            log.warning("the state folder was deleted or emptied; the daemon can be reached again")
         if signal.SIGHUP in signals:
             signals.discard(signal.SIGHUP)
             notify.send(f"RELOADING=1\nMONOTONIC_USEC={time.monotonic_ns() // 1000}")

@@ -3,6 +3,8 @@
 import errno
 from typing import NamedTuple
 
+from runclerk.schemas.privacy import is_protected, privacy_cure
+
 
 class RunclerkError(Exception):
     """Ends a command with one line and an exit code."""
@@ -74,4 +76,6 @@ def finding_for(error: OSError, path: str, doing: str) -> Finding:
     """Describe a failed system call, e.g. `cannot write the manifest: No space left on device`."""
     fallback = ("io-error", "Check the file and its disk; runclerk retries by itself.")
     code, fix = _CURES.get(error.errno or 0, fallback)
+    if error.errno == errno.EPERM and is_protected(path):  # A file's mode would give EACCES.
+        fix = privacy_cure()
     return Finding(code, path, f"cannot {doing}: {error.strerror or error}", fix)

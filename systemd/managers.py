@@ -2,14 +2,19 @@
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 import time
+from functools import cached_property
 from pathlib import Path
 from string import Template
 from xml.sax.saxutils import escape
 
-_INHERITED = ("RUNCLERK_HOME", "XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME")
+from runclerk.storage.app_paths import write_own_file
+from runclerk.systemd import environment
+
+_RUNTIME_FOLDERS = "/run/user"
 _INSTEAD = "Run `runclerk watch` under tmux, cron's @reboot or your own supervisor instead"
 
 
@@ -17,23 +22,22 @@ class ServiceError(Exception):
     """The message names the cause and the cure."""
 
 
-def _command() -> list[str]:
-    # -P keeps the working folder, which is the user's home, off the import path.
-    return [sys.executable, "-P", "-m", "runclerk.cli"]
-
-
-def _environment() -> dict[str, str]:
-    """What makes the service use the same settings and socket as the shell that installed it."""
-    return {name: os.path.abspath(os.path.expanduser(os.environ[name])) for name in _INHERITED if os.environ.get(name)}
-
-
 def _template(name: str) -> Template:
     return Template(Path(__file__).with_name(name).read_text())
 
 
+def _runtime_folder() -> dict[str, str]:
+    """systemctl finds the user's manager by XDG_RUNTIME_DIR, which cron and `su` leave unset or someone else's."""
+    for folder in (os.environ.get("XDG_RUNTIME_DIR", ""), f"{_RUNTIME_FOLDERS}/{os.getuid()}"):
+        if os.path.isdir(folder) and os.stat(folder).st_uid == os.getuid():
+            return {"XDG_RUNTIME_DIR": folder}
+    return {}
+
+
 def _run(*command: str) -> subprocess.CompletedProcess[str]:
+    variables = {**os.environ, **_runtime_folder()}
     try:
-        return subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=120)
+        return subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=120, env=variables)
     except (OSError, subprocess.TimeoutExpired) as error:
         return subprocess.CompletedProcess(command, 127, "", str(error))
 
@@ -80,20 +84,17 @@ class Manager:
             )
 
     def install(self) -> None:
-        text = self.render()
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        self.path.write_text(text, errors="surrogateescape")
+        write_own_file(str(self.path), os.fsencode(self.render()))
         self.start()
 
     def uninstall(self) -> bool:
         """False if it was not installed."""
-        if not self.path.exists():
+        if not (self.path.exists() or self.runs_service()):
             return False
-        if running := self.is_running():
+        if self.is_running():
             self.stop()
-        self.path.unlink()
-        if running:
-            self.forget()
+        self.path.unlink(missing_ok=True)
+        self.forget()
         return True
 
 
@@ -110,15 +111,28 @@ class Systemd(Manager):
 
     @property
     def path(self) -> Path:
-        return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "systemd", "user", self._UNIT)
+        return self._folder / self._UNIT
+
+    @cached_property
+    def _folder(self) -> Path:
+        """The manager is asked, since its XDG_CONFIG_HOME need not be this shell's."""
+        searched = shlex.split(_run("systemctl", "--user", "show", "--property=UnitPath", "--value").stdout)
+        # The first `user.control` lies beside the folder for the user's own units.
+        beside = next((path for path in searched if path.endswith("/user.control")), None)
+        return Path(beside).with_name("user") if beside else Path.home() / ".config" / "systemd" / "user"
 
     def render(self) -> str:
-        program, *arguments = _command()
+        program, *arguments = environment.command()
         if re.search("['\"\\\\$\x00-\x1f\x7f\udc80-\udcff]", program):
             # systemd refuses these in a program's path, but takes them in an argument.
             program, arguments = "/bin/sh", ["-c", 'exec "$0" "$@"', program, *arguments]
         words = [_unit_word(program), *(_unit_word(word.replace("$", "$$")) for word in arguments)]
-        variables = "".join(f"Environment={_unit_word(f'{name}={value}')}\n" for name, value in _environment().items())
+        inherited = environment.variables()
+        variables = "".join(f"Environment={_unit_word(f'{name}={value}')}\n" for name, value in inherited.items())
+        # The manager may have a variable that this shell lacks, and the daemon would then be out of its reach.
+        variables += "".join(
+            f"UnsetEnvironment={name}\n" for name in environment.FOLDER_VARIABLES if name not in inherited
+        )
         return _template("runclerk.service.in").substitute(command=" ".join(words), environment=variables)
 
     def _systemctl(self, *arguments: str) -> None:
@@ -137,10 +151,13 @@ class Systemd(Manager):
         self._systemctl("restart", self._UNIT)
 
     def stop(self) -> None:
-        self._systemctl("disable", "--now", self._UNIT)
+        self._systemctl(*(("disable", "--now") if self.path.exists() else ("stop",)), self._UNIT)
 
     def forget(self) -> None:
-        self._systemctl("daemon-reload")
+        # `disable` has removed this link, unless the manager is not running.
+        (self._folder / "default.target.wants" / self._UNIT).unlink(missing_ok=True)
+        if self.is_running():
+            self._systemctl("daemon-reload")
 
     def advice(self) -> str | None:
         if _run("loginctl", "show-user", str(os.getuid()), "--property=Linger").stdout.strip() in (
@@ -153,7 +170,7 @@ class Systemd(Manager):
 
 class Launchd(Manager):
     name = "launchd"
-    where_logs_are = "See daemon.log in runclerk's state folder."
+    where_logs_are = "See ~/Library/Logs/runclerk.log, and daemon.log in runclerk's state folder."
     _LABEL = "runclerk"
 
     @property
@@ -165,10 +182,11 @@ class Launchd(Manager):
         return f"gui/{os.getuid()}"
 
     def render(self) -> str:
-        variables = _environment().items()
+        variables = environment.variables().items()
         return _template("runclerk.plist.in").substitute(
             label=self._LABEL,
-            command="\n".join(f"    <string>{escape(word)}</string>" for word in _command()),
+            log=escape(str(environment.launchd_log())),
+            command="\n".join(f"    <string>{escape(word)}</string>" for word in environment.command()),
             environment="\n".join(
                 f"    <key>{name}</key><string>{escape(value)}</string>" for name, value in variables
             ),
@@ -182,6 +200,7 @@ class Launchd(Manager):
 
     def start(self) -> None:
         self.stop()
+        environment.launchd_log().parent.mkdir(parents=True, exist_ok=True)
         _run("launchctl", "enable", f"{self._domain}/{self._LABEL}")
         command = ("launchctl", "bootstrap", self._domain, str(self.path))
         for _ in range(30):  # For some seconds after a bootout, it fails with error 5.

@@ -3,11 +3,15 @@
 import json
 import os
 import resource
+import shutil
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import write
+from launchers import patched
+from support import wait_for, write
 
+from runclerk.daemon.control import client
 from runclerk.engine import settings
 from runclerk.storage import activity
 from runclerk.storage.app_paths import write_own_file
@@ -60,3 +64,38 @@ def test_two_writers_that_find_the_activity_log_full_rotate_it_once(clerk, monke
     monkeypatch.setattr(activity.locks, "take", overtaken)
     record(filler)
     assert [entry["detail"] for entry in activity.read(clerk.places)] == [filler, "rotates it", "begins the new file"]
+
+
+QUICK_TICKS = patched("from runclerk.daemon import process\nprocess.TICK = 0.1")
+
+
+def test_a_daemon_whose_state_folder_is_deleted_is_found_again(clerk, workspace):
+    daemon, state = clerk.start(workspace, command=QUICK_TICKS), clerk.home / "state"
+    for name in ("control.sock", "daemon.lock"):
+        (state / name).unlink()
+        wait_for(lambda name=name: (state / name).exists() and clerk.status())
+    state.rename(clerk.home / "trash")
+    assert wait_for(clerk.status)["pid"] == daemon.pid
+    assert client.stop(clerk.places) == daemon.pid and daemon.wait(30) == 0
+    assert "stopped" in (state / "daemon.log").read_text()
+
+
+def test_a_daemon_that_was_replaced_meanwhile_ends_and_leaves_the_socket(clerk):
+    first = clerk.start(command=QUICK_TICKS)
+    first.send_signal(signal.SIGSTOP)
+    shutil.rmtree(clerk.home / "state")
+    second = clerk.start()
+    first.send_signal(signal.SIGCONT)
+    assert first.wait(30) == 1
+    assert clerk.status()["pid"] == second.pid
+
+
+def test_a_root_added_while_the_daemon_starts_is_followed(clerk, workspace):
+    meanwhile = f"""
+from runclerk.daemon.service import Daemon
+from runclerk.engine.settings import edit_roots
+prepare = Daemon.prepare
+Daemon.prepare = lambda self: (prepare(self), edit_roots(self.places, {str(workspace)!r}, present=True))
+"""
+    clerk.start(command=patched(meanwhile))
+    assert wait_for(lambda: clerk.status()["workspaces"])[0]["path"] == str(workspace)

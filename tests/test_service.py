@@ -13,13 +13,16 @@ import tempfile
 import pytest
 from support import linux_only, make_run, wait_for, write
 
-from runclerk.systemd import managers
+from runclerk.commands import install
+from runclerk.schemas.errors import RunclerkError
+from runclerk.systemd import environment, managers
 
 AWKWARD = ["with space/100% $HOME", 'it\'s "quoted" \\ 中文']
 FAKE_MANAGER = """#!/bin/sh
 echo "${0##*/} $*" >> "$CALLS"
 case "$*" in
   *Linger*) echo Linger=no ;;
+  *UnitPath*) echo "\\"${MANAGER_CONFIG:-$HOME/.config}/systemd/user.control\\" /etc/systemd/user" ;;
   *is-active*|"print gui/"*/*) test -e "$CALLS.active" ;;
   bootstrap*) if [ ! -e "$CALLS.tried" ]; then touch "$CALLS.tried"; exit 5; fi; rm "$CALLS.tried"; "$0" restart ;;
   *restart*) "$RUNCLERK" stop; touch "$CALLS.active"; "$RUNCLERK" watch </dev/null >/dev/null 2>&1 & ;;
@@ -81,7 +84,8 @@ def user(clerk, tmp_path):
         RUNCLERK=os.path.join(os.path.dirname(sys.executable), "runclerk"),
     )
     yield tmp_path
-    clerk.run("stop", code=None)
+    if clerk.status():
+        clerk.run("stop", code=None)
 
 
 @pytest.mark.parametrize(
@@ -106,6 +110,67 @@ def test_with_no_manager_it_says_what_to_do(clerk, user):
     write(user / "bin/systemctl", "#!/bin/sh\nexit 1\n")
     assert "runclerk watch" in clerk.run("service", "install", "--manager", "systemd", code=1).stderr
     assert not (user / ".config").exists()
+
+
+@pytest.fixture
+def shell(user, clerk, monkeypatch):
+    """The same user, for calls in this process. Its manager starts no daemon."""
+    for name, value in {**clerk.environment, "RUNCLERK": "true"}.items():
+        monkeypatch.setenv(name, value)
+    return user
+
+
+def test_the_unit_goes_where_the_manager_looks_and_not_where_the_shell_would(shell, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(shell / "shell's"))
+    monkeypatch.setenv("MANAGER_CONFIG", str(shell / "the manager's"))
+    managers.Systemd().install()
+    unit = shell / "the manager's/systemd/user/runclerk.service"
+    assert f'Environment="XDG_CONFIG_HOME={shell}/shell\'s"' in unit.read_text()
+    monkeypatch.delenv("XDG_CONFIG_HOME")
+    assert "UnsetEnvironment=XDG_CONFIG_HOME" in managers.Systemd().render()
+    assert managers.Systemd().uninstall() and not unit.exists()
+
+
+def test_the_manager_is_found_without_xdg_runtime_dir(shell, monkeypatch):
+    monkeypatch.delenv("XDG_RUNTIME_DIR", raising=False)
+    monkeypatch.setattr(managers, "_RUNTIME_FOLDERS", str(shell))
+    write(shell / "bin/systemctl", '#!/bin/sh\ntest -e "$XDG_RUNTIME_DIR/bus"\n')
+    assert not managers.Systemd().is_running()
+    write(shell / f"{os.getuid()}/bus")
+    assert managers.Systemd().is_running()
+
+
+def test_uninstall_claims_nothing_while_the_daemon_runs_out_of_its_reach(clerk, user):
+    unit = write(user / ".config/systemd/user/runclerk.service")
+    link = write(unit.parent / "default.target.wants/runclerk.service")
+    write(user / "bin/systemctl", "#!/bin/sh\nexit 1\n")
+    clerk.start()
+    assert "would run on" in clerk.run("service", "uninstall", "--manager", "systemd", code=1).stderr
+    assert unit.exists() and clerk.stop() == 0
+    clerk.run("service", "uninstall", "--manager", "systemd")
+    assert not unit.exists() and not link.exists()
+
+
+def test_the_service_finds_the_shells_git(tmp_path, monkeypatch):
+    git = write(tmp_path / "brew/git")
+    git.chmod(0o755)
+    monkeypatch.setenv("PATH", f".:{git.parent}:{os.defpath}")
+    search_path = plistlib.loads(managers.Launchd().render().encode())["EnvironmentVariables"]["PATH"]
+    assert shutil.which("git", path=search_path) == str(git) and "." not in search_path.split(":")
+    assert f'Environment="PATH={search_path}"' in managers.Systemd().render()
+
+
+@pytest.mark.parametrize("cache", [".cache", "tagged", "named"])
+def test_an_installation_in_a_cache_is_refused(clerk, shell, monkeypatch, cache):
+    write(shell / "tagged/CACHEDIR.TAG")
+    monkeypatch.setenv("UV_CACHE_DIR", str(shell / "named"))
+    monkeypatch.setattr(sys, "executable", interpreter_in(shell / cache / "archive-v0/a1b2/bin"))
+    with pytest.raises(RunclerkError, match="uv tool install"):
+        install.install(clerk.places, managers.Systemd())
+    assert not managers.Systemd().path.exists()
+    write(shell / "tools/runclerk/CACHEDIR.TAG")
+    monkeypatch.setattr(sys, "executable", interpreter_in(shell / "tools/runclerk/bin"))
+    assert environment.cache_around_interpreter() is None
 
 
 @contextlib.contextmanager

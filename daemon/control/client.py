@@ -86,7 +86,7 @@ def stop(places: AppPaths, timeout: float = 60) -> int:
     from runclerk.storage import locks
 
     pid = int(ask(places, "stop")["pid"])
-    with open(places.in_state(LOCK_NAME), "rb") as lock:
+    with open(places.in_state(LOCK_NAME), "ab") as lock:
         if not locks.take(lock.fileno(), timeout):
             raise RunclerkError(f"the daemon (pid {pid}) has not stopped after {timeout:.0f} seconds")
     return pid

@@ -33,15 +33,24 @@ class ControlServer:
         with socket_address(places) as address:
             self._socket.bind(address)
         os.chmod(self._path, 0o600)
+        self._identity = os.stat(self._path)
         self._socket.listen(128)
+
+    def is_reachable(self) -> bool:
+        """False once the socket's file has been deleted or replaced."""
+        try:
+            return os.path.samestat(os.stat(self._path), self._identity)
+        except OSError:
+            return False
 
     def start(self) -> None:
         threading.Thread(target=self._accept, name="control", daemon=True).start()
 
     def close(self) -> None:
         self._closed = True
-        with suppress(OSError):
-            os.unlink(self._path)
+        if self.is_reachable():
+            with suppress(OSError):
+                os.unlink(self._path)
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
         self._socket.close()

@@ -1,0 +1,37 @@
+"""What the service takes over from the shell that installs it: its command line and its variables."""
+
+import os
+import sys
+from pathlib import Path
+
+FOLDER_VARIABLES = ("RUNCLERK_HOME", "XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME")
+"""They decide where the settings and the control socket are."""
+_GIT_VARIABLES = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM")
+
+
+def command() -> list[str]:
+    # -P keeps the working folder, which is the user's home, off the import path.
+    return [sys.executable, "-P", "-m", "runclerk.cli"]
+
+
+def variables() -> dict[str, str]:
+    """With these, the service finds the same settings, socket, git and hook programs as this shell."""
+    names = (name for name in (*FOLDER_VARIABLES, *_GIT_VARIABLES) if os.environ.get(name))
+    found = {name: os.path.abspath(os.path.expanduser(os.environ[name])) for name in names}
+    # A relative entry would mean another folder to the service.
+    search_path = os.pathsep.join(dict.fromkeys(filter(os.path.isabs, os.get_exec_path())))
+    return {**found, "PATH": search_path or os.defpath}
+
+
+def cache_around_interpreter() -> Path | None:
+    """The cache that this installation lies in, as under `uvx` or `pipx run`. Cleaning it would break the service."""
+    named = [os.environ.get("UV_CACHE_DIR"), os.environ.get("XDG_CACHE_HOME"), "~/.cache", "~/Library/Caches"]
+    caches = {Path(name).expanduser().resolve() for name in named if name}
+    installation = Path(sys.executable).parent.parent.resolve()
+    # Only the folders above it count: uv and virtualenv tag every environment itself as a cache.
+    return next((above for above in installation.parents if above in caches or (above / "CACHEDIR.TAG").exists()), None)
+
+
+def launchd_log() -> Path:
+    """Where launchd puts the daemon's standard error. Unlike the state folder, its folder is always there."""
+    return Path.home() / "Library" / "Logs" / "runclerk.log"
