@@ -1,5 +1,6 @@
 """`prune`: lists what a layout allows to be deleted, and deletes it on request."""
 
+import stat
 from functools import partial
 from typing import Any
 
@@ -8,10 +9,7 @@ from runclerk.engine import batch
 from runclerk.engine.workspace import Workspace
 from runclerk.model.context import GitGate
 from runclerk.model.mode import Mode
-from runclerk.schemas.errors import Busy
-from runclerk.storage import moves
-from runclerk.storage.leases import open_for_writing
-from runclerk.storage.listing import scan
+from runclerk.storage import deletion
 
 _NOW = Mode(skip_waits=True)
 _LOOK = Mode(dry_run=True, skip_waits=True)
@@ -29,22 +27,22 @@ def prune(session: Session, workspace: Workspace, *, delete: bool) -> list[dict[
 
 
 def _prune(workspace: Workspace, mode: Mode) -> list[dict[str, Any]]:
+    context, items = workspace.pass_context(mode), []
+    began = 0 if mode.dry_run else deletion.disk_time(context.site)
     workspace.load_records()
     workspace.survey(mode)
     batch.settle(workspace, {*workspace.runs, *workspace.records}, _LOOK._replace(skip_hashing=True))
-    context, items = workspace.pass_context(mode), []
     for item in workspace.layout.prunable(context, workspace.summaries()):
-        with workspace.top.child(item.relative) as folder:
-            files = scan(folder, None).files
-            if not mode.dry_run and (held := open_for_writing(folder, files, lease=workspace.policy.lease)):
-                raise Busy(f"a process has {folder.path_of(min(held))} open for writing; try again later")
+        seen = deletion.look(workspace.top, item.relative)
+        if not mode.dry_run:
+            deletion.require_older(context.site, seen, began)
         gate: GitGate = "none" if mode.dry_run else "idle"
-        write = partial(moves.delete_tree, workspace.top, item.relative)
+        write = partial(deletion.delete, context.site, seen)
         context.perform("prune", f"deleted {item.relative}", item.reason, write, item.relative, gate)
         if not mode.dry_run:
             workspace.log(context.actions[-1:])
         facts = {
-            "size": sum(stamp[0] for stamp in files.values()),
+            "size": sum(status.st_size for status in seen.statuses() if stat.S_ISREG(status.st_mode)),
             "reason": item.reason,
             "warning": item.warning or None,
         }

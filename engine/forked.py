@@ -9,6 +9,7 @@ import pickle
 import selectors
 import signal
 import struct
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, TypeVar
 
@@ -23,6 +24,9 @@ def in_processes(
     work: Callable[[Item], Result], items: Sequence[Item], workers: int, while_waiting: Callable[[], None]
 ) -> Iterator[Result]:
     """Results in the order that they are ready. There may be 256 items at most: each is a one-byte ticket."""
+    if sys.platform == "darwin":  # Python loads CoreFoundation there, after which a forked child can crash.
+        yield from map(work, items)
+        return
     tickets, dispenser = os.pipe()
     os.write(dispenser, bytes(range(len(items))))
     os.close(dispenser)

@@ -9,7 +9,7 @@ from functools import partial
 
 from runclerk.model.context import PassContext
 from runclerk.schemas.errors import Busy
-from runclerk.storage import compressed, git, moves, recovery
+from runclerk.storage import compressed, deletion, git, moves, recovery
 from runclerk.storage.folder import STATE_LIMIT, changed_at, stamp_of
 from runclerk.storage.leases import open_for_writing
 
@@ -99,11 +99,23 @@ def roll_stream_log(context: PassContext) -> None:
         is_packed = bool(match[2])
         if not is_packed:
             with context.guard("compress it", name):
-                _compress(context, name)
+                _compress(context, name, match[1])
                 name, is_packed = f"{name}.gz", context.mode.dry_run
         if is_packed and match[1] < (today - timedelta(days=_DAYS_KEPT)).isoformat():
             reason = f"roll_stream_log keeps {_DAYS_KEPT} days"
-            context.perform("prune", f"deleted {name}", reason, partial(context.top.remove, name), name)
+            write = partial(deletion.delete, context.site, deletion.look(context.top, name))
+            with context.guard("delete it", name):
+                context.perform("prune", f"deleted {name}", reason, write, name)
+
+
+def _last_day(status: os.stat_result) -> str:
+    return date.fromtimestamp(changed_at(status)).isoformat()
+
+
+def _free_name(context: PassContext, day: str) -> str:
+    taken = set(context.top.names())
+    names = (f"{STREAM}.{day}{f'.{count}' if count else ''}" for count in range(len(taken) + 1))
+    return next(name for name in names if not {name, f"{name}.gz"} & taken)
 
 
 def _set_aside(context: PassContext, today: date) -> str | None:
@@ -113,16 +125,14 @@ def _set_aside(context: PassContext, today: date) -> str | None:
         context.remember(stream_began=None)
         return None
     # The name bears the day of the last line, so nothing younger than a week is ever deleted.
-    last_day = date.fromtimestamp(changed_at(status)).isoformat()
+    last_day = _last_day(status)
     began = min(context.site.memo.get("stream_began") or last_day, last_day)
     context.remember(stream_began=began)  # If the roll has to wait, a new line will hide how old the log is.
     if began >= today.isoformat():
         return None
     if open_for_writing(context.top, [STREAM], lease=context.site.lease):
         raise Busy(f"a writer holds {STREAM} open")
-    taken = set(context.top.names())
-    names = (f"{STREAM}.{last_day}{f'.{count}' if count else ''}" for count in range(len(taken) + 1))
-    name = next(name for name in names if not {name, f"{name}.gz"} & taken)
+    name = _free_name(context, last_day)
 
     def write() -> None:
         repository = git.repository_of(context.top.path)
@@ -136,12 +146,20 @@ def _set_aside(context: PassContext, today: date) -> str | None:
     return name
 
 
-def _compress(context: PassContext, name: str) -> None:
+def _compress(context: PassContext, name: str, day: str) -> None:
+    """Only the version whose last line is of that `day`, since the day in a `.gz`'s name decides when it goes."""
     if open_for_writing(context.top, [name], lease=context.site.lease):
         raise Busy(f"a writer holds {name} open")
+    status = context.top.stat(name)
+    if status and _last_day(status) > day:
+        later = _free_name(context, _last_day(status))
+        move = partial(moves.move, context.top, name, later)
+        context.perform("roll", f"renamed {name} to {later}", "a line arrived as it was rolled", move, name)
+        context.soon(context.now)
+        return
 
     def write() -> None:
-        if (status := context.top.stat(name)) is None:
+        if status is None:
             raise Busy(f"{name} has just gone")
         packed = compressed.pack(context.site, name, stamp_of(status), None, context.checkpoint)
         try:

@@ -5,6 +5,7 @@ import stat
 from collections import Counter
 from contextlib import suppress
 
+from runclerk.storage.flush import flush
 from runclerk.storage.folder import Folder, write_all, wrong_kind
 
 _APPEND = os.O_RDWR | os.O_APPEND | os.O_CREAT
@@ -61,7 +62,7 @@ def _append(descriptor: int, data: bytes) -> None:
     size = os.fstat(descriptor).st_size
     try:
         write_all(descriptor, data)
-        os.fsync(descriptor)
+        flush(descriptor)
     except OSError:
         with suppress(OSError):
             written = os.pread(descriptor, len(data) + 1, size)

@@ -8,7 +8,9 @@ from contextlib import closing
 from typing import Any, NamedTuple
 
 from runclerk.schemas.errors import Busy, Problem
+from runclerk.storage import deletion
 from runclerk.storage.digests import Checkpoint, digest_below
+from runclerk.storage.flush import flush
 from runclerk.storage.folder import MIB, Folder, Stamp, set_mtime, stamp_of, write_all
 from runclerk.storage.journal import Entry, JournaledFolder
 from runclerk.storage.leases import open_for_writing
@@ -16,6 +18,8 @@ from runclerk.storage.renames import rename, rename_new
 
 KIND = "gzip"
 _GRACE, _GRACE_WITHOUT_LEASE = 0.1, 0.5
+_GRACE_FOR_GZ = 0.01
+"""Short, since a run may have hundreds, and no tool keeps appending to the `.gz` that runclerk made."""
 _GZIP_FORMAT = 31
 
 
@@ -93,7 +97,7 @@ def pack(site: JournaledFolder, path: str, stamp: Stamp, sha: str | None, checkp
         if gz_sha is None:
             raise changed
         with site.folder.open_file(f"{path}.gz") as descriptor:
-            os.fsync(descriptor)
+            flush(descriptor)
         return Packed(Compressed(path, sha, stamp[0], gz_sha), stamp, existing.st_size, None)
     with site.folder.open_file(path) as original, site.sidecar.staged(os.fstat(original)) as (name, output):
         compressor, digest = zlib_ng.compressobj(6, wbits=_GZIP_FORMAT), hashlib.sha256()
@@ -106,7 +110,7 @@ def pack(site: JournaledFolder, path: str, stamp: Stamp, sha: str | None, checkp
             if not chunk:
                 break
         set_mtime(output, stamp[1])
-        os.fsync(output)
+        flush(output)
         intact = _same_bytes(_inflate(output, site.folder.path_of(f"{path}.gz")), original, checkpoint)
         if not intact or stamp_of(os.fstat(original)) != stamp:
             raise changed
@@ -127,13 +131,13 @@ def install(site: JournaledFolder, packed: Packed) -> None:
     status = site.folder.stat(path)
     if status is None or stamp_of(status) != packed.stamp:
         raise Busy(f"{path} changed while it was being compressed")
-    facts = {"path": path, "stamp": packed.stamp}
+    facts = {"path": path, "stamp": packed.stamp, "at": time.time()}
     entry = site.record(KIND, {**facts, "gz_sha": packed.file.gz_sha if packed.staged else None})
     try:
         with site.folder.parent_of(path) as (folder, name), folder.keeping_mtime():
             if packed.staged:
                 rename_new(site.sidecar.staging, packed.staged, folder, f"{name}.gz")
-                os.fsync(folder.descriptor)
+                flush(folder.descriptor)
             rename(folder, name, site.sidecar.journal, site.journal_name(entry.sequence, "kept"))
     except OSError:
         _undo(site, entry)
@@ -143,11 +147,11 @@ def install(site: JournaledFolder, packed: Packed) -> None:
 def _undo(site: JournaledFolder, entry: Entry) -> None:
     """The original is in its place, so the `.gz` made from it has to go."""
     gz = entry.facts["path"] + ".gz"
-    status = site.folder.stat(gz) if site.folder.has_file(gz) else None
-    if status and site.folder.has_file(entry.facts["path"]):
-        with site.folder.parent_of(gz) as (folder, name), folder.keeping_mtime():
-            if digest_below(folder, name, stamp_of(status), lambda: None) == entry.facts["gz_sha"]:
-                folder.remove(name)
+    if entry.facts["gz_sha"] and site.folder.has_file(gz) and site.folder.has_file(entry.facts["path"]):
+        seen = deletion.look(site.folder, gz)
+        digests = [digest_below(site.folder, gz, stamp_of(status), lambda: None) for status in seen.statuses()]
+        if digests == [entry.facts["gz_sha"]]:
+            deletion.delete(site, seen, grace=_GRACE_FOR_GZ)
     site.drop(entry.sequence, KIND)
 
 
@@ -159,7 +163,7 @@ def settle(site: JournaledFolder) -> bool:
         return False
     journal = site.sidecar.journal
     names = [site.journal_name(entry.sequence, "kept") for entry in entries]
-    now = time.time()
+    now, grace = time.time(), _GRACE if site.lease else _GRACE_WITHOUT_LEASE
     held = open_for_writing(journal, names, lease=site.lease)
     for entry, name in zip(entries, names, strict=True):
         path, status = entry.facts["path"], journal.stat(name)
@@ -169,8 +173,8 @@ def settle(site: JournaledFolder) -> bool:
                 _put_back(site, name, path)
             _undo(site, entry)
             changed = True
-        elif 0 <= now - status.st_ctime < (_GRACE if site.lease else _GRACE_WITHOUT_LEASE):
-            waiting = True  # An open() that was under way at the rename, which set the ctime, may not show yet.
+        elif 0 <= now - max(status.st_ctime, entry.facts.get("at", 0)) < grace:
+            waiting = True  # An open() that was under way at the rename may not show yet. FAT gives it no ctime.
         else:
             site.drop(entry.sequence, KIND)  # First: an entry with nothing set aside means "undo".
             journal.remove(name)
@@ -183,6 +187,7 @@ def _put_back(site: JournaledFolder, name: str, path: str) -> None:
     try:
         with site.folder.parent_of(path) as (folder, file_name), folder.keeping_mtime():
             rename_new(site.sidecar.journal, name, folder, file_name)
+            flush(folder.descriptor)  # Before its entry goes: a kept file without one is cleared away.
     except (FileExistsError, FileNotFoundError):
         site.sidecar.rescue(site.sidecar.journal, name, f"{site.relative}/{path}")
 
@@ -190,12 +195,15 @@ def _put_back(site: JournaledFolder, name: str, path: str) -> None:
 def restore(site: JournaledFolder, path: str, sha: str, checkpoint: Checkpoint) -> None:
     """Bring back `path` from its `.gz`, which goes only once the original is on disk with digest `sha`."""
     gz = f"{path}.gz"
+    seen = deletion.look(site.folder, gz)
     with site.folder.parent_of(path) as (folder, name), folder.open_file(f"{name}.gz") as source:
         status = os.fstat(source)
         if present := folder.stat(name):  # A crash came between the two steps, or the name is in use again.
             if not folder.has_file(name) or digest_below(folder, name, stamp_of(present), checkpoint) != sha:
                 message = "it is not unpacked, because another file has the original's name"
                 raise Problem("gz-exists", site.folder.path_of(gz), message, "Rename one of the two.")
+            with folder.open_file(name) as original:
+                flush(original)
         else:
             with site.sidecar.staged(status) as (staged, output):
                 digest = hashlib.sha256()
@@ -208,11 +216,8 @@ def restore(site: JournaledFolder, path: str, sha: str, checkpoint: Checkpoint) 
                     message = "it no longer unpacks to the file that was compressed"
                     raise Problem("bad-gzip", site.folder.path_of(gz), message, "Unpack it by hand.")
                 set_mtime(output, status.st_mtime_ns)
-                os.fsync(output)
+                flush(output)
                 with folder.keeping_mtime():
                     rename_new(site.sidecar.staging, staged, folder, name)
-        os.fsync(folder.descriptor)
-        latest = folder.stat(f"{name}.gz")
-        if latest and stamp_of(latest) == stamp_of(status):
-            with folder.keeping_mtime():
-                folder.remove(f"{name}.gz")
+        flush(folder.descriptor)
+    deletion.delete(site, seen, grace=_GRACE_FOR_GZ)

@@ -12,6 +12,7 @@ from typing import NamedTuple, Self
 
 from runclerk.schemas import text
 from runclerk.schemas.errors import Busy, Problem
+from runclerk.storage.flush import flush
 
 MIB = 1 << 20
 STATE_LIMIT = 16 * MIB
@@ -138,6 +139,7 @@ class Folder:
                         dir_fd=self.descriptor,
                         follow_symlinks=False,
                     )
+                flush(self.descriptor)  # What is synced inside it is safe only once the folder itself is.
             elif not stat.S_ISDIR(status.st_mode):
                 raise wrong_kind(self.path_of(name), "folder")
         return Folder(os.open(name, OPEN_FOLDER, dir_fd=self.descriptor), self.path_of(name))

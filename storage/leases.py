@@ -2,7 +2,6 @@
 
 import errno
 import fcntl
-import os
 import signal
 import sys
 import time
@@ -10,7 +9,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from runclerk.schemas.errors import Busy
-from runclerk.storage.folder import Folder
+from runclerk.storage import processes
+from runclerk.storage.folder import Folder, changed_at
+
+_IDLE_IN_GUEST = 3600
 
 
 def _take(descriptor: int, kind: int) -> bool | None:
@@ -57,8 +59,14 @@ def has_writer(descriptor: int) -> bool | None:
     return None if taken is None else not taken
 
 
-def open_for_writing(folder: Folder, paths: Iterable[str], *, lease: bool) -> set[str]:
-    """Those of the files that some process has open for writing."""
+def open_for_writing(
+    folder: Folder, paths: Iterable[str], *, lease: bool, fresh: bool = False, moving: bool = False
+) -> set[str]:
+    """Those of the files that some process has open for writing.
+
+    `fresh` is for files whose own ctime does not show that they were set aside. `moving` overlooks a virtual
+    machine's hold on a file that has been quiet for an hour: it never lets go, and a descriptor survives a move.
+    """
     held, unknown = set(), {}
     for path in paths:
         answer = None
@@ -70,21 +78,14 @@ def open_for_writing(folder: Folder, paths: Iterable[str], *, lease: bool) -> se
             continue
         except PermissionError:
             pass
-        if answer is None:
-            unknown[folder.path_of(path)] = path
+        if answer is None and (status := folder.stat(path)):
+            unknown[path] = status
         elif answer:
             held.add(path)
-    if unknown:
-        held.update(unknown[path] for path in _written_by_any_process() if path in unknown)
+    writers = processes.writers(unknown.values(), fresh=fresh) if unknown else {}
+    for path, status in unknown.items():
+        if pids := writers.get(processes.file_id(status)):
+            is_idle = moving and time.time() - changed_at(status) > _IDLE_IN_GUEST
+            if not (is_idle and all(map(processes.is_virtual_machine, pids))):
+                held.add(path)
     return held
-
-
-def _written_by_any_process() -> Iterator[str]:
-    """The slow way. It sees only processes that this user may inspect."""
-    import psutil
-
-    for process in psutil.process_iter():
-        if process.pid != os.getpid():
-            with suppress(psutil.Error, OSError):
-                # macOS does not tell the mode, so there a reader counts too.
-                yield from (file.path for file in process.open_files() if getattr(file, "mode", "w") != "r")

@@ -10,6 +10,7 @@ from contextlib import suppress
 from runclerk.schemas.errors import Busy
 from runclerk.storage import rewrite
 from runclerk.storage.change import Change
+from runclerk.storage.flush import flush
 from runclerk.storage.folder import NARRATIVE_LIMIT, Content, Folder
 from runclerk.storage.journal import JournaledFolder
 from runclerk.storage.leases import open_for_writing
@@ -31,7 +32,7 @@ def move(top: Folder, source: str, destination: str, inode: int | None = None) -
         if status is None or inode not in (None, status.st_ino):
             raise Busy(f"{source} has just been moved by someone else")
         rename_new(origin, name, target, new_name)
-        os.fsync(target.descriptor)
+        flush(target.descriptor)
 
 
 def _link_text(link: str, target: str) -> str:

@@ -4,6 +4,7 @@ import os
 import time
 
 from runclerk.schemas.errors import Busy
+from runclerk.storage.flush import flush
 from runclerk.storage.folder import Content, Stamp, read_all, set_mtime, stamp_of, write_all
 from runclerk.storage.journal import JournaledFolder
 from runclerk.storage.leases import has_writer
@@ -20,7 +21,7 @@ def fill(descriptor: int, data: bytes, *, durable: bool, mtime_ns: int = 0) -> i
     write_all(descriptor, data)
     set_mtime(descriptor, mtime_ns or time.time_ns())
     if durable:
-        os.fsync(descriptor)
+        flush(descriptor)
     return os.fstat(descriptor).st_mtime_ns
 
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from runclerk.schemas.errors import Busy, Problem
 from runclerk.storage.change import Change, apply_effects, nothing_logged
+from runclerk.storage.flush import flush
 from runclerk.storage.folder import NARRATIVE_LIMIT, Content
 from runclerk.storage.identity import identity_of
 from runclerk.storage.journal import Entry, JournaledFolder
@@ -153,7 +154,7 @@ def _commit(site: JournaledFolder, entry: Entry) -> None:
             return
         with site.folder.parent_of(facts["path"]) as (folder, file_name), folder.keeping_mtime():
             exchange(journal, name, folder, file_name)
-            os.fsync(folder.descriptor)
+            flush(folder.descriptor)
     brief = {key: facts[key] for key in ("path", "size", "sha", "kept")}
     site.record(KIND, {**brief, "at": time.time()}, sequence=entry.sequence)
     _retire(site, facts["path"], but=entry.sequence)

@@ -11,6 +11,7 @@ from typing import Any
 
 from runclerk.schemas.errors import Busy, Problem
 from runclerk.storage.change import Change, apply_effects, nothing_logged
+from runclerk.storage.flush import flush
 from runclerk.storage.folder import read_all, set_mtime, write_all
 from runclerk.storage.identity import identity_of
 from runclerk.storage.journal import Entry, JournaledFolder
@@ -71,14 +72,14 @@ def _transact(
     try:
         write_all(file, marker, end)
         write_all(file, b" " * (end - len(current)), len(current))  # A full disk must show before any harm.
-        os.fsync(file)
+        flush(file)
         apply_effects(site, facts, log, again=False)
     except (OSError, Problem, Busy):
         if nothing_logged(site, facts):
             _conclude(site, file, len(current), facts["mtime"], sequence)
         raise
     write_all(file, target[start:].ljust(end - start), start)
-    os.fsync(file)
+    flush(file)
     if os.fstat(file).st_size != end + len(marker):  # This process was stopped until its lease ran out.
         raise Busy(f"{facts['path']} grew during its rewrite")
     _conclude(site, file, len(target), facts["mtime"], sequence)
@@ -87,7 +88,7 @@ def _transact(
 def _conclude(site: JournaledFolder, file: int, size: int, mtime_ns: int, sequence: str) -> None:
     os.ftruncate(file, size)
     set_mtime(file, mtime_ns)
-    os.fsync(file)
+    flush(file)
     site.drop(sequence, KIND)
 
 

@@ -10,7 +10,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from runclerk.schemas.errors import Finding, Problem
-from runclerk.storage import locks
+from runclerk.storage import locks, trash
+from runclerk.storage.flush import flush, is_blank
 from runclerk.storage.folder import OPEN_SAFELY, Folder, set_mtime, write_all
 from runclerk.storage.listing import SIDECAR
 from runclerk.storage.renames import rename, rename_new
@@ -63,9 +64,7 @@ class Sidecar:
             if sign:
                 with suppress(OSError):  # A full disk must not keep the owner out.
                     locks.sign(lock)
-            if not home.read_bytes(".gitignore"):
-                with home.open_file(".gitignore", os.O_WRONLY | os.O_CREAT) as descriptor:
-                    write_all(descriptor, b"*\n")
+            hide_from_git(home)
             self.staging = stack.enter_context(home.child("staging", create=True))
             self.journal = stack.enter_context(home.child("journal", create=True))
             self._clear_staging()
@@ -89,12 +88,18 @@ class Sidecar:
 
     def _clear_staging(self) -> None:
         for name in self.staging.names():
-            # `replace` names an exchanged file after the two contents that it expects there.
-            # A third one is a writer's, displaced just before a crash.
-            if name.startswith("exchanged.") and fingerprint(self.staging.read_bytes(name))[:16] not in name:
+            if name.startswith(trash.PREFIX):
+                with suppress(OSError):  # What cannot be cleared now stays safe there, and keeps no owner out.
+                    trash.clear(self.top, self.staging, name, self.rescue)
+            elif name.startswith("exchanged.") and self._is_a_writers(name):
                 self.rescue(self.staging, name, name.split(".", 4)[-1])
             elif not self.staging.has_folder(name):
                 self.staging.remove(name)
+
+    def _is_a_writers(self, name: str) -> bool:
+        """`replace` names an exchanged file after the two contents that it expects. A third was displaced by it."""
+        data = self.staging.read_bytes(name, 1 << 30)
+        return not is_blank(data) and fingerprint(data)[:16] not in name
 
     @contextmanager
     def staged(self, like: os.stat_result | None = None) -> Iterator[tuple[str, int]]:
@@ -126,9 +131,9 @@ class Sidecar:
                 write_all(descriptor, part)
             if mtime_ns:
                 set_mtime(descriptor, mtime_ns)
-            os.fsync(descriptor)
+            flush(descriptor)
             rename(self.staging, staged_name, folder, name)
-        os.fsync(folder.descriptor)
+        flush(folder.descriptor)
 
     def memo(self, key: str) -> dict[str, Any]:
         """What runclerk remembers about a run. Losing it makes runclerk more careful, never less."""
@@ -149,6 +154,7 @@ class Sidecar:
         """Keep a file that collided with another version of itself, for a person to merge."""
         with self.top.child(f"{SIDECAR}/rescued", create=True) as rescued:
             rename_new(folder, name, rescued, f"{unique()}-{label.replace('/', '-')[-60:]}")
+            flush(rescued.descriptor)
         self._rescued = None
 
     def rescues_changed(self) -> bool:
@@ -162,6 +168,12 @@ class Sidecar:
             Finding("rescued", self.top.path_of(f"{SIDECAR}/rescued/{name}"), message, "Merge it, then delete it.")
             for name in names
         ]
+
+
+def hide_from_git(home: Folder) -> None:
+    if is_blank(home.read_bytes(".gitignore")):
+        with home.open_file(".gitignore", os.O_WRONLY | os.O_CREAT | os.O_TRUNC) as descriptor:
+            write_all(descriptor, b"*\n")
 
 
 def _memo_path(key: str) -> str:

@@ -1,0 +1,28 @@
+"""Getting a write past a power cut, and knowing a file that did not get past one."""
+
+import errno
+import fcntl
+import os
+import re
+import stat
+from contextlib import suppress
+
+_BLANK = re.compile(rb"\0*+")
+
+
+def flush(descriptor: int) -> None:
+    """Put a file's content, or a folder's entries, on the disk."""
+    if full := getattr(fcntl, "F_FULLFSYNC", None):  # On macOS, fsync leaves the data in the drive's cache.
+        with suppress(OSError):  # Network shares do not know it.
+            fcntl.fcntl(descriptor, full)
+            return
+    try:
+        os.fsync(descriptor)
+    except OSError as error:  # Some shares cannot sync a folder.
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP) or not stat.S_ISDIR(os.fstat(descriptor).st_mode):
+            raise
+
+
+def is_blank(data: bytes) -> bool:
+    """Empty or all NULs, which is how a file comes back whose name reached the disk before its content."""
+    return _BLANK.fullmatch(data) is not None
