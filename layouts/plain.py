@@ -10,8 +10,9 @@ from runclerk.layouts.base import Layout, Look, set_fields
 from runclerk.model.context import PassContext, RunContext
 from runclerk.model.run import Run
 from runclerk.model.state import Life, RunState, words
+from runclerk.schemas.errors import Busy
 from runclerk.schemas.text import timestamp
-from runclerk.storage import documents, moves, replace
+from runclerk.storage import deletion, documents, moves, replace
 from runclerk.storage.folder import Folder, changed_at, joined
 from runclerk.storage.listing import SIDECAR
 
@@ -37,12 +38,13 @@ def status_word(value: object) -> str:
 
 
 def remove_marker(run: RunContext, marker: str) -> None:
-    """Take away a file that marks a run as finished. If it holds text, that stays under another name."""
-    status = run.folder.stat(marker)
-    if status and status.st_size:
-        moves.move(run.folder, marker, f"{marker}.until-{timestamp(run.now).replace(':', '')}")
-    elif status:
-        run.folder.remove(marker)
+    """Take away a file that marks a run as finished. If it holds text, or may yet, it stays under another name."""
+    seen = deletion.look(run.folder, marker)
+    if not any(status.st_size for status in seen.statuses()):
+        with suppress(Busy):  # `command > DONE` is empty until the command prints.
+            deletion.delete(run.site, seen)
+            return
+    moves.move(run.folder, marker, f"{marker}.until-{timestamp(run.now).replace(':', '')}")
 
 
 def _keys(document: dict[str, Any]) -> dict[str, str]:

@@ -6,7 +6,6 @@ there, nothing has been decided, and after a crash all is put back. Removing the
 
 import json
 import os
-import shutil
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
@@ -49,7 +48,17 @@ def clear(top: Folder, staging: Folder, name: str, rescue: Rescue) -> None:
             for entry in trash.names():
                 if entry != _LIST and not (entry in origins and _put_back(trash, entry, top, origins[entry])):
                     rescue(trash, entry, origins.get(entry, entry))
-    shutil.rmtree(name, dir_fd=staging.descriptor)
+    _remove(staging, name)
+
+
+def _remove(parent: Folder, name: str) -> None:
+    if not parent.has_folder(name):
+        parent.remove(name)
+        return
+    with parent.child(name) as folder:
+        for entry in folder.names():
+            _remove(folder, entry)
+    os.rmdir(name, dir_fd=parent.descriptor)
 
 
 def _put_back(trash: Folder, entry: str, top: Folder, path: str) -> bool:
