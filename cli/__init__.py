@@ -1,1 +1,3 @@
 """The commands and their display."""
+
+import runclerk.compat  # noqa: F401

@@ -1,1 +1,3 @@
 """The user service: its templates, its installer and the notify protocol."""
+
+import runclerk.compat  # noqa: F401

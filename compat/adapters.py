@@ -1,0 +1,1 @@
+"""Released calls whose shape today's code no longer has. Rows of table.py point here, and nothing else may."""

@@ -1,0 +1,132 @@
+"""What became of each released name. To move or rename one, add a row; tests/test_compat.py says which are missing.
+
+Paths leave out `runclerk.`. Where no row fits, because the arguments or the result changed, give the new code a
+new name, write the old shape in adapters.py, and point a row at that.
+"""
+
+MODULES: dict[str, str] = {
+    # Old module: the module that it now is. They are one object, so a patch of either is a patch of both.
+    "cli.by_hand": "cli.edit_run",
+    "daemon.answers": "daemon.control.requests",
+    "daemon.by_hand": "commands.edit_run",
+    "daemon.client": "daemon.control.client",
+    "daemon.forked": "engine.forked",
+    "daemon.history": "commands.log",
+    "daemon.inotify": "daemon.watch.inotify",
+    "daemon.installation": "commands.install",
+    "daemon.queries": "commands.show",
+    "daemon.reconciler": "engine.reconcile",
+    "daemon.record": "engine.record",
+    "daemon.roots": "engine.roots",
+    "daemon.session": "commands.session",
+    "daemon.settings": "engine.settings",
+    "daemon.sweep": "engine.batch",
+    "daemon.syncing": "commands.sync",
+    "daemon.tended": "daemon.live_workspace",
+    "daemon.watcher": "daemon.watch.watcher",
+    "daemon.workspace": "engine.workspace",
+    "layouts.grammars": "model.grammars",
+    "layouts.markdown": "model.markdown",
+    "layouts.visit": "model.context",
+    "storage.places": "storage.app_paths",
+    "storage.site": "storage.journal",
+}
+
+NAMES: dict[str, dict[str, str]] = {
+    # Today's module: {a function, class or constant that it has lost: where that is now}
+    "commands.edit_run": {"fix": "commands.doctor:fix", "prune": "commands.prune:prune"},
+    "commands.show": {
+        "examine": "commands.doctor:examine",
+        "runs": "commands.runs:runs",
+        "verify": "commands.doctor:verify",
+    },
+    "daemon.control": {
+        "ControlServer": "daemon.control.server:ControlServer",
+        "Handler": "daemon.control.server:Handler",
+        "log": "daemon.control.server:log",
+    },
+    "daemon.live_workspace": {
+        "Machinery": "daemon.live_workspace:DaemonServices",
+        "Tended": "daemon.live_workspace:LiveWorkspace",
+    },
+    "daemon.watch.watcher": {
+        "Listener": "daemon.watch.protocol:Listener",
+        "Watcher": "daemon.watch.protocol:Watcher",
+    },
+    "engine.reconcile": {
+        "measure_quiet": "model.run:measure_quiet",
+        "schedule_retry": "engine.retry:schedule_retry",
+    },
+    "engine.workspace": {"Surroundings": "engine.workspace:Environment"},
+    "layouts.base": {"Beside": "layouts.base:GroupedLayout", "Outline": "layouts.base:OverviewSpec"},
+    "model.context": {
+        "HALF_WRITTEN_GRACE": "model.reader:HALF_WRITTEN_GRACE",
+        "Life": "model.state:Life",
+        "Mode": "model.mode:Mode",
+        "NARRATIVE": "model.run:NARRATIVE",
+        "RunState": "model.state:RunState",
+        "RunVisit": "model.context:RunContext",
+        "Summary": "model.state:Summary",
+        "Unparsed": "model.reader:Unparsed",
+        "Visit": "model.context:PassContext",
+        "words": "model.state:words",
+    },
+    "storage.app_paths": {"Places": "storage.app_paths:AppPaths"},
+    "storage.journal": {"Site": "storage.journal:JournaledFolder"},
+}
+
+MEMBERS: dict[str, dict[str, str]] = {
+    # Today's class: {a method, field or attribute that it has lost: what to use}. That is a member ("live"), a member
+    # of a member ("table.records"), or a function or property in adapters.py ("compat.adapters:name").
+    "commands.session:Session": {"around": "environment"},
+    "daemon.live_workspace:DaemonServices": {"around": "environment"},
+    "daemon.service:Daemon": {"around": "environment"},
+    "engine.workspace:Workspace": {
+        "around": "environment",
+        "context": "settings_digest",
+        "tend": "workspace_chores",
+        "visit": "pass_context",
+        "visit_run": "run_context",
+    },
+    "layouts.base:Layout": {
+        "describe": "default_row",
+        "examine": "doctor_checks",
+        "holds": "is_run_name",
+        "polish": "update_generated_parts",
+        "tend": "workspace_chores",
+        "tend_run": "run_chores",
+    },
+    "model.mode:Mode": {"by_hand": "force_move", "glance": "skip_hashing", "hurry": "skip_waits", "patient": "live"},
+}
+
+_VISIT = {"visit": "context"}
+_PATIENCE = {"patience": "timeout"}
+_MODE = MEMBERS["model.mode:Mode"]
+
+KEYWORDS: dict[str, dict[str, str]] = {
+    # Today's function or method: {old parameter: new parameter}. A method's row covers its overrides too.
+    "commands.sync:sync_workspaces": {"hurry": "skip_waits"},
+    "daemon.control.client:stop": _PATIENCE,
+    "daemon.live_workspace:DaemonServices.__init__": {"around": "environment"},
+    "daemon.live_workspace:LiveWorkspace.claim": _PATIENCE,
+    "engine.retry:schedule_retry": _VISIT,
+    "engine.workspace:Workspace.__init__": {"around": "environment"},
+    "engine.workspace:Workspace.acquire": _PATIENCE,
+    "handlers.overview:Overview.render": _VISIT,
+    "handlers.overview:Overview.update": _VISIT,
+    "layouts.base:Layout.doctor_checks": _VISIT,
+    "layouts.base:Layout.note_actions": _VISIT,
+    "layouts.base:Layout.prunable": _VISIT,
+    "layouts.base:Layout.survey": _VISIT,
+    "layouts.base:Layout.workspace_chores": _VISIT,
+    "layouts.devloop_logs:Ledgers.check": _VISIT,
+    "layouts.devloop_logs:finish_rolling": _VISIT,
+    "layouts.devloop_logs:roll_stream_log": _VISIT,
+    "layouts.harness_audit:finish_repair": _VISIT,
+    "layouts.harness_audit:repair": _VISIT,
+    "layouts.harness_derived:keep_derived_files": _VISIT,
+    "model.mode:Mode.__new__": _MODE,
+    "model.mode:Mode._replace": _MODE,
+    "storage.locks:take": _PATIENCE,
+    "storage.sidecar:Sidecar.acquire": _PATIENCE,
+}
