@@ -1,6 +1,4 @@
-"""Writes names.txt: the public Python names of the released commit, with their parameters.
-
-    python tests/released/list_names.py
+"""Prints the public Python names of the source in a folder, with their parameters. This is names.txt.
 
 A line is `module`, `module:name` or `module:Class.member`. What can be called has its parameters after it, with `=`
 on those that may be left out. A class also has `< module:Base` for each base, whose members it inherits.
@@ -9,26 +7,8 @@ on those that may be left out. A class also has `< module:Base` for each base, w
 import ast
 import importlib
 import inspect
-import subprocess
 import sys
-import tempfile
 from pathlib import Path
-
-COMMIT = "45ae692"
-PACKAGES = ("cli", "daemon", "handlers", "layouts", "schemas", "storage", "systemd")
-REPOSITORY = Path(__file__).resolve().parents[2]
-LISTING = Path(__file__).with_name("names.txt")
-
-
-def unpack(folder):
-    """Put the released source in `folder`, to be imported from there. False if this clone lacks the commit."""
-    archive = subprocess.run(["git", "-C", REPOSITORY, "archive", COMMIT, *PACKAGES], capture_output=True)
-    if archive.returncode:
-        return False
-    (folder / "runclerk").mkdir()
-    subprocess.run(["tar", "-xC", folder / "runclerk"], input=archive.stdout, check=True)
-    (folder / "runclerk/__init__.py").touch()  # A regular package hides the installed namespace package.
-    return True
 
 
 def defined(body):
@@ -85,18 +65,13 @@ def describe(module_name, source):
             )
 
 
-def main():
-    with tempfile.TemporaryDirectory() as folder:
-        if not unpack(Path(folder)):
-            sys.exit(f"this clone lacks commit {COMMIT}; run `git fetch --unshallow`")
-        sys.path.insert(0, folder)
-        top, lines = Path(folder, "runclerk"), []
-        for file in sorted(top.glob("*/*.py")):
-            if file.stem != "__main__":
-                name = f"{file.parent.name}.{file.stem}".removesuffix(".__init__")
-                lines += describe(name, file.read_text())
-    LISTING.write_text("".join(f"{line}\n" for line in lines))
+def listing(folder):
+    """The lines for the source in `folder`. This process must not have imported runclerk yet."""
+    sys.path.insert(0, str(folder))
+    for file in sorted(folder.glob("runclerk/*/*.py")):
+        if file.stem != "__main__":
+            yield from describe(f"{file.parent.name}.{file.stem}".removesuffix(".__init__"), file.read_text())
 
 
 if __name__ == "__main__":
-    main()
+    print(*listing(Path(sys.argv[1])), sep="\n")

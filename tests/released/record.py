@@ -1,0 +1,27 @@
+"""Writes names.txt and interface.txt from the released commit. They are committed, as a clone may lack that commit.
+
+cd tests && python -m released.record
+"""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from released import interface, source
+from support import Clerk
+
+HERE = Path(__file__).parent
+
+with tempfile.TemporaryDirectory() as name:
+    folder = Path(name).resolve()
+    if not source.unpack(folder):
+        sys.exit(source.ABSENT)
+    (HERE / "names.txt").write_bytes(subprocess.check_output([sys.executable, HERE / "list_names.py", folder]))
+    clerk = Clerk(folder / "home")
+    try:
+        with source.Commands(folder) as commands:
+            facts = interface.observe(commands, clerk, folder / "work")
+    finally:
+        clerk.close()
+    (HERE / "interface.txt").write_text("".join(f"{fact}\n" for fact in sorted(facts)))
