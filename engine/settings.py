@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from runclerk.layouts import registry
 from runclerk.schemas.errors import UsageError
-from runclerk.schemas.policy import CustomShape
+from runclerk.schemas.layout_spec import LayoutSpec
 from runclerk.schemas.text import nearest
 from runclerk.storage import documents, locks
 from runclerk.storage.app_paths import AppPaths, write_own_file
@@ -32,7 +32,7 @@ class Root(NamedTuple):
 class Settings(NamedTuple):
     defaults: dict[str, Any]
     roots: tuple[Root, ...] = ()
-    custom: tuple[CustomShape, ...] = ()
+    custom: tuple[LayoutSpec, ...] = ()
 
     def check_layout(self, name: str) -> str:
         names = ["auto", *registry.layouts(self.custom)]
@@ -77,7 +77,7 @@ def load(places: AppPaths, cache: Cache | None = None) -> Settings:
     cached = cache.get("", "settings", "")
     if cached and cached[0] == source:
         _, defaults, roots, custom = cached
-        return Settings(defaults, tuple(Root(*root) for root in roots), tuple(CustomShape(*shape) for shape in custom))
+        return Settings(defaults, tuple(Root(*root) for root in roots), tuple(LayoutSpec(*shape) for shape in custom))
     settings = _parse(places.settings, data)
     plain = source, settings.defaults, [*map(tuple, settings.roots)], [*map(astuple, settings.custom)]
     cache.put("", "settings", "", marshal.dumps(plain))
@@ -102,10 +102,10 @@ def _parse(path: str, data: bytes) -> Settings:
         raise UsageError(f"{path}: this is not UTF-8, which TOML requires; save it as UTF-8") from None
     except ValueError as error:
         raise UsageError(f"{path}: this is not valid TOML: {error}") from None
-    for name in model.layouts.keys() & {"auto", *registry.layouts(())}:
+    for name in model.layouts.keys() & registry.reserved_names():
         raise UsageError(f'{path}: layouts.{name}: "{name}" is built in; choose another name')
     defaults = model.defaults.model_dump(exclude_none=True) if model.defaults else {}
-    settings = Settings(defaults, (), tuple(CustomShape(name, **dict(entry)) for name, entry in model.layouts.items()))
+    settings = Settings(defaults, (), tuple(LayoutSpec(name, **dict(entry)) for name, entry in model.layouts.items()))
     roots = []
     for index, entry in enumerate(model.roots):
         if not os.path.isabs(os.path.expanduser(entry.path)) or "\0" in entry.path:

@@ -1,24 +1,38 @@
-"""The interface of a layout. A new one overrides `find` and `read`, and whatever else differs from here."""
+"""The interface of a layout. A `LayoutSpec` gives its data; a subclass adds what data cannot say."""
 
+import dataclasses
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase, translate
-from functools import cache
-from typing import Any, NamedTuple
+from functools import cache, cached_property
+from typing import Any, Literal, NamedTuple
 
+from runclerk.layouts.places import Look as Look
+from runclerk.layouts.places import RunPlaces, find_workspaces
+from runclerk.layouts.places import glob_folders as glob_folders
+from runclerk.layouts.places import name_matches as name_matches
+from runclerk.layouts.statuses import FAILED, status_word
 from runclerk.model.context import PassContext, RunContext
 from runclerk.model.run import Run
 from runclerk.model.state import RunState, Summary
 from runclerk.schemas.errors import Busy, Problem, RunclerkError
+from runclerk.schemas.layout_spec import JOBS, LayoutSpec
 from runclerk.storage import documents, replace
-from runclerk.storage.folder import Folder, joined
-from runclerk.storage.listing import IGNORED_FOLDERS
+from runclerk.storage.folder import Folder
 
-Look = Callable[[str], list[str]]
-"""Lists a folder's subfolders, and watches it from then on."""
 Phrase = tuple[str, str]
 """English and Chinese."""
+Condition = Literal["running", "blocked", "failed"]
+_SPEC_KEYS = {
+    "name": "name",
+    "state_files": "state_files",
+    "event_logs": "event_logs",
+    "outputs": "output_patterns",
+    "plan_file": "plan_file",
+    "narrative": "narrative",
+    "home": "workspace",
+}
 
 
 class EventLog:
@@ -85,14 +99,22 @@ class Prunable(NamedTuple):
 
 
 class Layout:
+    """Its data comes from `spec`. A subclass may set the attributes from `name` to `home` in place of one."""
+
+    spec = LayoutSpec("", completed_folder="completed", not_runs=("archive",))
     name: str
     state_files: tuple[str, ...] = ()
     """Patterns. A change to these in a finished run is normal, and they are never compressed."""
-    event_logs: tuple[str, ...] = (".state/events.log", ".state/events.jsonl")
+    event_logs = spec.event_logs
     """Patterns. These do not count against quiet either."""
     outputs: tuple[str, ...] = ("*.log", "*.out", "*.err", "stdout", "stderr", "stdout.txt", "stderr.txt")
     """Patterns for the names of files to compress."""
-    plan_file = "task_plan.md"
+    plan_file = spec.plan_file
+    narrative = spec.narrative
+    home: str | None = None
+    """The hidden folder in a project where its workspace lives. It may appear inside another workspace."""
+    is_single_run = False
+    """Whether the workspace is itself a run."""
     row_schema = "manifest"
     rows_have_size = True
     leaves_link = False
@@ -103,31 +125,40 @@ class Layout:
     """Whether the owning tool acts on a run folder's mtime, which then has to survive a crash."""
     finish_moves = False
     """Whether `run finish` moves a run even with relocation off."""
-    home: str | None = None
-    """The hidden folder in a project where its workspace lives. It may appear inside another workspace."""
-    is_single_run = False
-    """Whether the workspace is itself its only run."""
+
+    def __init_subclass__(cls) -> None:
+        own = vars(cls)
+        if "spec" in own:
+            adopt(cls, cls.spec)
+        else:
+            given = {key: own[name] for name, key in _SPEC_KEYS.items() if name in own}
+            cls.spec = dataclasses.replace(cls.spec, **given)
+
+    @property
+    def shown_name(self) -> str:
+        """The tool's name, which its variants share."""
+        return self.spec.variant_of or self.name
 
     # Finding workspaces and runs
 
+    @cached_property
+    def run_places(self) -> RunPlaces:
+        return RunPlaces(self.spec)
+
     def find(self, root: Folder, *, thorough: bool) -> Iterable[str]:
         """This layout's workspaces in a root, as relative paths; "." is the root itself."""
-        if self.home and root.path.endswith(f"/{self.home}"):
-            yield "."
-        if self.home and root.has_folder(self.home):
-            yield self.home
+        return find_workspaces(root, self.spec)
 
     def expects(self, root: Folder) -> bool:
         """Whether the root looks as if such a workspace is on its way."""
-        return False
+        return any(root.path.endswith(f"/{name}") or root.has_folder(name) for name in self.spec.precursors)
 
     def survey(self, context: PassContext, look: Look) -> list[str]:
         """The folders that hold runs. Called again whenever the workspace's structure changes."""
-        return [".", "completed"]
+        return self.run_places.containers(look)
 
     def is_run_name(self, container: str, name: str) -> bool:
-        reserved = container == "." and name in ("completed", "archive")
-        return not (reserved or name.startswith(".") or name in IGNORED_FOLDERS)
+        return self.run_places.is_run_name(container, name)
 
     def notices(self, folder: str, name: str) -> bool:
         """Whether a change to this entry, outside any run, calls for a new survey."""
@@ -135,7 +166,8 @@ class Layout:
 
     def defaults(self) -> dict[str, Any]:
         """Settings that differ from runclerk's own defaults."""
-        return {}
+        observing = {**dict.fromkeys(JOBS, False), "stale_after": 0} if self.spec.observed else {}
+        return {**observing, **self.spec.defaults}
 
     def context(self) -> object:
         """What the last survey learned that bears on every run."""
@@ -148,6 +180,15 @@ class Layout:
     def read(self, run: Run) -> RunState | None:
         """The run's state; None if the folder is not a run. Raises Problem for a faulty state file."""
         raise NotImplementedError
+
+    def condition(self, status: str, *, finished: bool) -> Condition | None:
+        """What more a run's status says: that it is running or blocked, or that it ended badly."""
+        word, spec = status_word(status), self.spec
+        if word in map(status_word, spec.blocked_values):
+            return "blocked"
+        if finished:
+            return "failed" if word in map(status_word, spec.failed_values or FAILED) else None
+        return "running" if word in map(status_word, spec.running_values) else None
 
     # Manifest and events
 
@@ -169,8 +210,17 @@ class Layout:
         return _matches(path, self.event_logs)
 
     def is_output(self, path: str) -> bool:
-        matched = _matches(path.rpartition("/")[2].lower(), self.outputs)
-        return matched and not path.startswith(".state/") and not self.is_state(path)
+        return _matches(path.rpartition("/")[2].lower(), self.outputs) and not self._is_spared(path)
+
+    def matches_output(self, path: str, patterns: Sequence[str]) -> bool:
+        """The same by globs from the settings, which are for a file's name or its path."""
+        names = (path, os.path.basename(path))
+        matched = any(fnmatchcase(name, pattern) for pattern in patterns for name in names)
+        return matched and not (path.endswith((".md", ".gz")) or self._is_spared(path))
+
+    def _is_spared(self, path: str) -> bool:
+        is_text = path in (self.narrative, self.plan_file)
+        return is_text or path.startswith(".state/") or self.is_state(path) or _matches(path, self.spec.never_compress)
 
     # Relocation
 
@@ -228,10 +278,12 @@ class Layout:
 class GroupedLayout(Layout):
     """A layout whose runs lie in `<group>/runs/`, and move to `<group>/completed/` leaving a link."""
 
+    spec = LayoutSpec("", runs="*/runs/*", completed_folder="completed")
     leaves_link = True
 
-    def is_run_name(self, container: str, name: str) -> bool:
-        return not name.startswith(".")
+    @cached_property
+    def run_places(self) -> RunPlaces:
+        return RunPlaces(self.spec, grouped=True)
 
     def key(self, relative: str) -> str:
         group, _, name = relative.rsplit("/", 2)
@@ -247,6 +299,16 @@ class GroupedLayout(Layout):
         return None
 
 
+def adopt(layout: Layout | type[Layout], spec: LayoutSpec) -> None:
+    """Give a layout, or all of a class, the attributes that a spec stands for."""
+    layout.spec, layout.name = spec, spec.name
+    layout.narrative, layout.plan_file, layout.event_logs = spec.narrative, spec.plan_file, spec.event_logs
+    layout.state_files = tuple(filter(None, (spec.state_file, spec.marker_file, *spec.state_files)))
+    layout.outputs = spec.output_patterns or layout.outputs
+    layout.home = next((place for place in spec.places if re.fullmatch(r"\.[^*?\[]+", place)), None)
+    layout.is_single_run = "." in spec.run_globs
+
+
 def _matches(path: str, patterns: tuple[str, ...]) -> bool:
     return _any_of(patterns).match(path) is not None
 
@@ -257,18 +319,6 @@ def _any_of(patterns: tuple[str, ...]) -> re.Pattern[str]:
     return re.compile(
         "|".join(translate(each) if "*" in each else rf"{re.escape(each)}\Z" for each in patterns) or "(?!)"
     )
-
-
-def glob_folders(subfolders: Look, pattern: str) -> list[str]:
-    """The folders that match a pattern with one `*` for each level. As in a shell, `*` skips hidden names."""
-    found = ["."]
-    for part in pattern.split("/") if pattern != "." else ():
-        found = [joined(parent, name) for parent in found for name in subfolders(parent) if name_matches(name, part)]
-    return found
-
-
-def name_matches(name: str, pattern: str) -> bool:
-    return fnmatchcase(name, pattern) and (pattern.startswith(".") or not name.startswith("."))
 
 
 def begins_with(folder: Folder, path: str, start: bytes) -> bool:

@@ -1,11 +1,11 @@
 """DevLoop: each `data/companies/<company>/projects/<project>/` is a workspace, with runs by unit."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from runclerk.layouts import base
 from runclerk.layouts.base import GroupedLayout, Groups, Look, OverviewSpec
+from runclerk.layouts.builtin import SPECS
 from runclerk.layouts.devloop_logs import LEDGERS, STREAM, Ledgers, finish_rolling, roll_stream_log
 from runclerk.model.context import PassContext
 from runclerk.model.run import Run
@@ -13,9 +13,8 @@ from runclerk.model.state import RunState, Summary, words
 from runclerk.storage.folder import Folder, changed_at, joined
 
 _RESULT = "result.json"
-_LEVELS = ("data", "companies", "*", "projects", "*")
+_LEVELS = SPECS["devloop"].places[0].split("/")
 _ABOVE = ("*", "*/*")
-_RUN_NAME = re.compile(r"run-(?:int-)?\d{8}-\d{4}.*")
 _COLUMNS = (base.RUN, base.STATE, base.ARTIFACTS, base.CHANGED)
 
 
@@ -50,9 +49,7 @@ def _unit_statuses(document: Any) -> dict[str, str]:
 
 
 class DevLoop(GroupedLayout):
-    name = "devloop"
-    state_files = (_RESULT, "triage.json")
-    outputs = ("stdout.txt", "process.log")
+    spec = SPECS["devloop"]
 
     def __init__(self) -> None:
         self._compress = False
@@ -81,11 +78,7 @@ class DevLoop(GroupedLayout):
     def survey(self, context: PassContext, look: Look) -> list[str]:
         self._compress = context.load_table("project.json").get("compressOldRuns") is True
         self._rolling = context.policy.roll_stream_log
-        groups = [*base.glob_folders(look, "units/*"), "integration"]
-        return [f"{group}/{name}" for group in groups for name in look(group) if name in ("runs", "completed")]
-
-    def is_run_name(self, container: str, name: str) -> bool:
-        return bool(_RUN_NAME.fullmatch(name))
+        return super().survey(context, look)
 
     def notices(self, folder: str, name: str) -> bool:
         return folder == "." and (
@@ -93,7 +86,7 @@ class DevLoop(GroupedLayout):
         )
 
     def defaults(self) -> dict[str, Any]:
-        return {"relocate": False, "compress": self._compress}
+        return {**super().defaults(), "compress": self._compress}
 
     def read(self, run: Run) -> RunState:
         extra = (("group", run.relative.split("/")[-3]),)

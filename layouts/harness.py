@@ -5,7 +5,8 @@ from functools import partial
 from typing import Any
 
 from runclerk.layouts import base, harness_audit
-from runclerk.layouts.base import Column, GroupedLayout, Groups, Look, OverviewSpec
+from runclerk.layouts.base import Column, GroupedLayout, Groups, OverviewSpec
+from runclerk.layouts.builtin import SPECS
 from runclerk.layouts.harness_audit import AUDIT_LOG
 from runclerk.layouts.harness_derived import RESULT, began_after, keep_derived_files
 from runclerk.model.context import PassContext, RunContext
@@ -19,7 +20,7 @@ from runclerk.storage.listing import IGNORED_FOLDERS
 
 _SESSION = "runtime-session.yaml"
 _COLUMNS = (base.RUN, Column("runtime", ("Runtime", "运行时")), base.STATE, base.ARTIFACTS, base.CHANGED)
-_OUTPUTS = ("runtime.stdout.log", "runtime.stderr.log")
+_OUTPUTS = SPECS["harness"].output_patterns
 _IN_RUNS = ("index.json", "index.runclerk.json", *(f"{name}.gz" for name in _OUTPUTS))
 _OWN_FILES = (
     "index.md",
@@ -29,26 +30,15 @@ _OWN_FILES = (
 
 
 class Harness(GroupedLayout):
-    name = "harness"
-    state_files = (RESULT, _SESSION)
-    event_logs = ("events.ndjson",)
-    plan_file = "prompt.md"
-    home = ".harness"
+    spec = SPECS["harness"]
 
     def find(self, root: Folder, *, thorough: bool) -> Iterable[str]:
         yield from super().find(root, thorough=thorough)
         if root.has_file("project.yaml") and root.has_folder("missions"):
             yield "."
 
-    def survey(self, context: PassContext, look: Look) -> list[str]:
-        missions = base.glob_folders(look, "missions/*")
-        return [f"{mission}/{name}" for mission in missions for name in look(mission) if name in ("runs", "completed")]
-
     def notices(self, folder: str, name: str) -> bool:
         return folder.startswith("missions/") and name.endswith((".json", ".yaml"))
-
-    def defaults(self) -> dict[str, Any]:
-        return {"relocate": False}
 
     def read(self, run: Run) -> RunState | None:
         session: dict[str, Any] = {}

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from runclerk.layouts.base import Layout, OverviewSpec, Prunable, set_fields
+from runclerk.layouts.builtin import SPECS
 from runclerk.model import grammars, markdown
 from runclerk.model.context import PassContext, RunContext
 from runclerk.model.run import NARRATIVE, Run
@@ -94,9 +95,7 @@ def _report_taken(run: RunContext, path: str) -> bool:
 
 
 class Octopus(Layout):
-    name = "octopus"
-    state_files = (_META,)
-    plan_file = _NOTES
+    spec = SPECS["octopus"]
     row_schema = "octopus-index"
     rows_have_size = False
 

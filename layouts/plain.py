@@ -1,12 +1,16 @@
 """Any folder of runs, with an optional run.json or DONE file in each."""
 
 import os
-import re
-import unicodedata
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from runclerk.layouts.base import Layout, Look, set_fields
+from runclerk.layouts.builtin import SPECS
+from runclerk.layouts.statuses import ACTIVE as ACTIVE
+from runclerk.layouts.statuses import FINISHED as FINISHED
+from runclerk.layouts.statuses import status_word as status_word
 from runclerk.model.context import PassContext, RunContext
 from runclerk.model.run import Run
 from runclerk.model.state import Life, RunState, words
@@ -16,25 +20,12 @@ from runclerk.storage import deletion, documents, moves, replace
 from runclerk.storage.folder import Folder, changed_at, joined
 from runclerk.storage.listing import SIDECAR
 
-FINISHED = frozenset({
-    "completed", "complete", "done", "finished", "passed", "success", "succeeded",
-    "failed", "error", "abandoned", "cancelled", "canceled", "timeout", "archived",
-    "aborted", "killed", "stopped", "timed_out", "failure", "errored", "terminated", "crashed",
-})  # fmt: skip
-ACTIVE = frozenset({"running", "active", "in_progress", "pending", "paused", "blocked"})
-_SPELLINGS = {word.replace("_", ""): word for word in (*FINISHED, *ACTIVE)}
-_CONTAINERS = (".", "tasks", "active", "completed")
 _PROJECT_FILES = frozenset({
     ".git", ".hg", ".svn", "pyproject.toml", "setup.py", "package.json", "Cargo.toml", "go.mod", "pom.xml",
     "build.gradle", "build.gradle.kts", "Gemfile", "composer.json", "CMakeLists.txt", "mix.exs", "Package.swift",
 })  # fmt: skip
 _STATE, _MARKER = "run.json", "DONE"
-
-
-def status_word(value: object) -> str:
-    """` In-Progress. `, `InProgress` and `in_progress` are the same word."""
-    word = re.sub(r"[\s-]+", "_", unicodedata.normalize("NFKC", words(value)).lower().rstrip(".。"))
-    return _SPELLINGS.get(word.replace("_", ""), word)
+_PROBE_LIMIT = 200
 
 
 def remove_marker(run: RunContext, marker: str) -> None:
@@ -52,8 +43,7 @@ def _keys(document: dict[str, Any]) -> dict[str, str]:
 
 
 class Plain(Layout):
-    name = "plain"
-    state_files = (_STATE, _MARKER)
+    spec = SPECS["plain"]
 
     def __init__(self) -> None:
         self._live = "."
@@ -68,13 +58,7 @@ class Plain(Layout):
             with suppress(PermissionError):
                 if not name.startswith(".") and root.has_folder(f"{name}/{SIDECAR}"):
                     return f"its folder {name} is a workspace already"
-        runs = (
-            joined(container, name)
-            for container in _CONTAINERS
-            for name in root.subfolders(container)
-            if self.is_run_name(container, name)
-        )
-        for folder in (".", *runs):
+        for folder in (".", *self.runs_in(root)):
             try:
                 marks = _PROJECT_FILES.intersection(root.names(folder))
             except PermissionError:
@@ -83,13 +67,26 @@ class Plain(Layout):
                 return f"it holds {joined(folder, min(marks))}, so it looks like a project and not a folder of runs"
         return None
 
+    def runs_in(self, root: Folder) -> Iterator[str]:
+        """The folders that would be runs."""
+        for container in self.run_places.containers(root.subfolders):
+            yield from (
+                joined(container, name) for name in root.subfolders(container) if self.is_run_name(container, name)
+            )
+
+    def has_own_marks(self, root: Folder) -> bool:
+        """Whether a run here has a state file of this layout's, so that it is more than a fallback."""
+        for run in islice(self.runs_in(root), _PROBE_LIMIT):
+            with suppress(PermissionError):
+                # jj-flow 1.0 has a run.json too.
+                if "RALPH-" not in run and any(root.has_file(f"{run}/{name}") for name in self.state_files):
+                    return True
+        return False
+
     def survey(self, context: PassContext, look: Look) -> list[str]:
         present = look(".")
         self._live = next((name for name in ("tasks", "active") if name in present), ".")
-        return list(_CONTAINERS)
-
-    def is_run_name(self, container: str, name: str) -> bool:
-        return super().is_run_name(container, name) and not (container == "." and name in _CONTAINERS)
+        return super().survey(context, look)
 
     def live_path(self, relative: str) -> str:
         return joined(self._live, self.key(relative))

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import Any
 
 from runclerk.layouts import phases
 from runclerk.layouts.base import Layout, Look, OverviewSpec
+from runclerk.layouts.builtin import SPECS
 from runclerk.layouts.plain import remove_marker
 from runclerk.model.context import PassContext, RunContext
 from runclerk.model.run import Run
@@ -29,12 +29,9 @@ def _plan_time(top: Folder, name: str) -> int:
 
 
 class Planning(Layout):
-    name = "planning"
-    state_files = (_PLAN, _MARKER, _REOPENED)
-    event_logs = (*Layout.event_logs, "ledger-*.jsonl")
+    spec = SPECS["planning"]
     guards_folder_mtime = True
     finish_moves = True
-    home = ".planning"
 
     def __init__(self) -> None:
         self._in_use = self._newest = ""
@@ -62,12 +59,6 @@ class Planning(Layout):
 
     def context(self) -> object:
         return self._in_use, self._newest
-
-    def defaults(self) -> dict[str, Any]:
-        return {"relocate": False, "relocate_after": 86400.0}
-
-    def is_output(self, path: str) -> bool:
-        return not path.startswith(".") and super().is_output(path)
 
     def read(self, run: Run) -> RunState | None:
         declared_at = run.mtime_of(_PLAN)

@@ -8,6 +8,7 @@ from typing import Any
 
 from runclerk.layouts import base, rounds
 from runclerk.layouts.base import Column, EventLog, Layout, Look, OverviewSpec, Prunable, set_fields
+from runclerk.layouts.builtin import SPECS
 from runclerk.layouts.plain import status_word
 from runclerk.layouts.ralph_events import JsonEventLog
 from runclerk.model import grammars, markdown
@@ -64,10 +65,8 @@ _OVERVIEW = OverviewSpec(
 
 
 class Ralph(Layout):
-    name = "ralph"
-    state_files = (".state/*",)
+    spec = SPECS["ralph"]
     moves_itself = True
-    home = ".workflow/ralph"
 
     def __init__(self) -> None:
         self._flat = False
@@ -76,8 +75,6 @@ class Ralph(Layout):
         yield from super().find(root, thorough=thorough)
         if self._has_runs(root):
             yield "."
-        elif root.path.endswith("/.workflow") and root.has_folder("ralph"):
-            yield "ralph"
 
     def _has_runs(self, root: Folder) -> bool:
         return any(
@@ -87,9 +84,6 @@ class Ralph(Layout):
             if name.startswith(("task-", "RALPH-"))
         )
 
-    def expects(self, root: Folder) -> bool:
-        return root.path.endswith("/.workflow") or root.has_folder(".workflow")
-
     def survey(self, context: PassContext, look: Look) -> list[str]:
         top = context.top
         tasks = [joined(place, name) for place in _CONTAINERS for name in look(place) if name.startswith("task-")]
@@ -98,10 +92,7 @@ class Ralph(Layout):
             or base.begins_with(top, "index.md", _FLAT_INDEX)
             or any(top.has_file(f"{task}/{JsonEventLog.path}") for task in tasks[:100])
         )
-        return list(_CONTAINERS)
-
-    def is_run_name(self, container: str, name: str) -> bool:
-        return name.startswith(("task-", "RALPH-"))
+        return super().survey(context, look)
 
     def notices(self, folder: str, name: str) -> bool:
         return folder == "."

@@ -17,6 +17,8 @@ class RunState(NamedTuple):
     extra: tuple[tuple[str, str], ...] = ()
     untouched: bool = False
     """Listed, but no job may act on it."""
+    progress: tuple[int, int] | None = None
+    """How many of its tasks are done, and of how many."""
 
 
 class Summary(NamedTuple):

@@ -1,6 +1,8 @@
-"""The settings in force for one workspace, and the shape of a custom layout."""
+"""The settings in force for one workspace."""
 
 from dataclasses import dataclass
+
+from runclerk.schemas.layout_spec import LayoutSpec
 
 
 @dataclass(frozen=True)
@@ -27,18 +29,4 @@ class Policy:
     compress: bool = True
 
 
-@dataclass(frozen=True)
-class CustomShape:
-    """A `[layouts.<name>]` table."""
-
-    name: str
-    runs: str = "*"
-    workspace: str | None = None
-    state_file: str | None = None
-    state_field: str = "status"
-    title_field: str = "title"
-    finished_values: tuple[str, ...] = ()
-    active_values: tuple[str, ...] = ()
-    marker_file: str | None = None
-    completed_folder: str | None = None
-    output_patterns: tuple[str, ...] = ()
+CustomShape = LayoutSpec

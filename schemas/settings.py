@@ -3,9 +3,10 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WrapValidator, model_validator
 
 from runclerk.schemas.cron import next_time
+from runclerk.schemas.layout_spec import JOBS, LayoutSpec
 from runclerk.schemas.text import nearest, parse_duration
 
 GRAMMARS = ("ralph", "key-value", "session-log")
@@ -58,9 +59,84 @@ def _inside(value: str) -> str:
     return "/".join(parts) or "."
 
 
+def _file_name(value: str) -> str:
+    if "*" in value:
+        raise ValueError(f"{value!r} would match nothing: this key takes one name, not a pattern")
+    return _inside(value)
+
+
+def _place_glob(value: str) -> str:
+    if "**" in value:
+        raise ValueError('it takes one * for each level, as in "jobs/*/runs/*"; ** is not supported')
+    return _inside(value)
+
+
+def _folder_glob(value: str) -> str:
+    if (name := _inside(value).rpartition("/")[2]) in (".git", "node_modules", "__pycache__", ".venv", ".runclerk"):
+        raise ValueError(f"{value!r} would match nothing: {name} is never a run")
+    return _place_glob(value)
+
+
+def _output_glob(value: str) -> str:
+    if value.endswith((".md", ".gz")) or value.startswith(".state/"):
+        raise ValueError(f"{value!r} would match nothing: Markdown, .gz files and .state/ are never compressed")
+    if value.endswith("/"):
+        raise ValueError(f'{value!r} would match nothing, since only files are matched; write "{value}*"')
+    return _inside(value)
+
+
+def _sign(value: str) -> str:
+    _file_name(re.sub(r"^(\.\./)+", "", value))
+    return value
+
+
+def _field_path(value: str) -> str:
+    if re.search(r"\*|\[\d*\]", value) or "" in value.split("."):
+        cure = 'name one field, as in "result.state", or count a list with tasks_field = "stories.*.done"'
+        raise ValueError(f"{value!r} would match nothing; {cure}")
+    return value
+
+
+def _list_field(value: str) -> str:
+    if not re.fullmatch(r"([^.*\[\]]+\.)*\*(\.[^.*\[\]]+)+", value):
+        raise ValueError(f'{value!r} would match nothing; write a list, a * and a field, as in "stories.*.done"')
+    return value
+
+
+def _task_pattern(value: str) -> str:
+    if "mark" not in re.compile(_pattern(value)).groupindex:
+        raise ValueError(f"{value!r} would find no task done: it needs a group (?P<mark>...) for what is in the box")
+    return value
+
+
 Duration = Annotated[float, BeforeValidator(_seconds, json_schema_input_type=str)]
 Period = Annotated[float, BeforeValidator(_seconds_or_off, json_schema_input_type=str)]
 RelativePath = Annotated[str, AfterValidator(_inside)]
+FileName = Annotated[str, AfterValidator(_file_name)]
+PlaceGlob = Annotated[str, AfterValidator(_place_glob)]
+FolderGlob = Annotated[str, AfterValidator(_folder_glob)]
+OutputGlob = Annotated[str, AfterValidator(_output_glob)]
+Sign = Annotated[str, AfterValidator(_sign)]
+FieldPath = Annotated[str, AfterValidator(_field_path)]
+Words = tuple[Annotated[str, BeforeValidator(str)], ...]
+Job = Annotated[str, _one_of(*JOBS)]
+_ONE_OR_MORE = WrapValidator(
+    lambda value, check: check([value])[0] if isinstance(value, str) else check(value),
+    json_schema_input_type=str | list[str],
+)
+_NEEDS = (
+    ("sign_fields", "state_file"),
+    ("tasks_field", "state_file"),
+    ("task_pattern", "tasks_file"),
+    ("tasks_in_fences", "tasks_file"),
+    ("optional_sections", "tasks_file"),
+    ("title_prefixes", "title_file"),
+    ("placeholder_titles", "title_file"),
+    ("task_files", "done_files"),
+    ("done_files", "task_files"),
+    ("harmless", "observed"),
+    ("run_files", "observed"),
+)
 
 
 class _Table(BaseModel):
@@ -99,31 +175,81 @@ class Options(_Table):
     compress: bool | None = None
 
 
+OptionValues = Annotated[Options, AfterValidator(lambda options: options.model_dump(exclude_none=True))]
+
+
 class RootEntry(Options):
     path: str
     layout: str = "auto"
 
 
 class LayoutEntry(_Table):
-    runs: RelativePath = "*"
-    workspace: RelativePath | None = None
-    state_file: RelativePath | None = None
-    state_field: str = "status"
-    title_field: str = "title"
-    finished_values: tuple[Annotated[str, BeforeValidator(str)], ...] = ()
-    active_values: tuple[Annotated[str, BeforeValidator(str)], ...] = ()
-    marker_file: RelativePath | None = None
-    completed_folder: RelativePath | None = None
-    output_patterns: tuple[str, ...] = ()
+    """Checks a layout's table. `LayoutSpec` has the same keys, and needs no pydantic."""
+
+    runs: Annotated[tuple[FolderGlob, ...], Field(min_length=1), _ONE_OR_MORE] = "*"  # type: ignore[assignment]
+    workspace: Annotated[tuple[PlaceGlob, ...], _ONE_OR_MORE] | None = None
+    state_file: FileName | None = None
+    state_field: FieldPath = LayoutSpec.state_field
+    title_field: FieldPath = LayoutSpec.title_field
+    finished_values: Words = ()
+    active_values: Words = ()
+    marker_file: FileName | None = None
+    completed_folder: FileName | None = None
+    output_patterns: tuple[OutputGlob, ...] = ()
+    signs: tuple[Annotated[tuple[Sign, ...], _ONE_OR_MORE], ...] = ()
+    sign_fields: tuple[FieldPath, ...] = ()
+    precursors: tuple[FileName, ...] = ()
+    variant_of: str | None = None
+    archived: tuple[FolderGlob, ...] = ()
+    not_runs: tuple[FolderGlob, ...] = ()
+    run_files: tuple[FileName, ...] = ()
+    narrative: FileName = LayoutSpec.narrative
+    plan_file: FileName = LayoutSpec.plan_file
+    state_files: tuple[RelativePath, ...] = ()
+    event_logs: tuple[RelativePath, ...] = LayoutSpec.event_logs
+    never_compress: tuple[RelativePath, ...] = ()
+    keep_newest_outputs: Annotated[int, Field(ge=0)] = 0
+    running_values: Words = LayoutSpec.running_values
+    blocked_values: Words = LayoutSpec.blocked_values
+    failed_values: Words = ()
+    title_file: FileName | None = None
+    title_prefixes: tuple[str, ...] = ()
+    placeholder_titles: tuple[str, ...] = ()
+    tasks_file: FileName | None = None
+    task_pattern: Annotated[str, AfterValidator(_task_pattern)] = LayoutSpec.task_pattern
+    tasks_in_fences: bool = False
+    optional_sections: tuple[str, ...] = ()
+    tasks_field: Annotated[str, AfterValidator(_list_field)] | None = None
+    task_files: tuple[RelativePath, ...] = ()
+    done_files: tuple[RelativePath, ...] = ()
+    defaults: OptionValues = Field(default_factory=dict)  # type: ignore[assignment]
+    observed: bool = False
+    harmless: tuple[Job, ...] = ()
+    refusals: dict[Job, str] = {}
+    archive_command: str | None = None
 
     @model_validator(mode="after")
     def _check_consistency(self) -> Self:
+        spec = LayoutSpec("", **dict(self))
         if self.state_file and not self.state_file.lower().endswith((".json", ".yaml", ".yml", ".toml")):
             raise ValueError("state_file must end in .json, .yaml, .yml or .toml")
-        if "**" in self.runs:
-            raise ValueError('runs takes one * for each level, as in "jobs/*/runs/*"; ** is not supported')
-        if self.completed_folder and (self.runs == "." or self.completed_folder == "."):
+        if self.completed_folder and ("." in spec.run_globs or self.completed_folder == "."):
             raise ValueError("completed_folder needs runs that are folders inside the workspace")
+        for key, needed in _NEEDS:
+            if getattr(self, key) != getattr(LayoutSpec, key) and not getattr(self, needed):
+                raise ValueError(f"{key} does nothing without {needed}")
+        if sum(map(bool, (self.tasks_file, self.tasks_field, self.task_files))) > 1:
+            raise ValueError("progress has one source; keep one of tasks_file, tasks_field and task_files")
+        if any("/" in name for name in self.run_files):
+            raise ValueError("run_files takes names of files that lie directly in the run's folder")
+        for key in ("state_file", "marker_file", "title_file", "tasks_file") if self.run_files else ():
+            if getattr(self, key) not in (None, *self.run_files):
+                raise ValueError(f"{key} is never seen unless run_files lists it")
+        if "." in spec.run_globs and not self.run_files and (len(spec.run_globs) > 1 or self.archived):
+            raise ValueError('the run "." would hold the other runs; name its files with run_files')
+        for job in JOBS:
+            if spec.defaults.get(job) and (reason := spec.refusal(job)):
+                raise ValueError(f"defaults.{job} cannot be on: {reason}")
         return self
 
 

@@ -101,6 +101,25 @@ def test_a_part_of_a_workspace_is_not_taken_for_one(clerk, tmp_path):
     assert report["workspaces"] == [] and snapshot(tmp_path) == before
 
 
+def test_a_users_layout_is_found_and_refused_in_the_same_ways(clerk, tmp_path):
+    shapes = {
+        "jobs": {"workspace": ".agent/work", "runs": "jobs/*"},
+        "signed": {"workspace": "batches", "signs": ["queue.txt"]},
+        "named": {"marker_file": "END"},
+    }
+    clerk.configure(layouts=shapes)
+    put(tmp_path, {"a/.agent/work/jobs/one/out/x": "", "b/batches/queue.txt": "", "b/batches/one/out/x": ""})
+    put(tmp_path, {"c/batches/one/x": "", "c/package.json": "", "d/one/out/x": ""})
+    report = look(clerk, *(tmp_path / root for root in ("a/.agent", "b", "c")))
+    assert layouts(report, tmp_path) == {"a/.agent/work": "jobs", "b/batches": "signed"}
+    clerk.sync(tmp_path / "d", "--layout", "named")
+    parts = ["a/.agent/work/jobs", "a/.agent/work/jobs/one", "b/batches/one", "d/one"]
+    before = snapshot(tmp_path)
+    report = clerk.sync(*(tmp_path / part for part in parts))
+    assert found(report["findings"], tmp_path.resolve()) == [("no-workspace", part) for part in parts]
+    assert snapshot(tmp_path) == before
+
+
 def test_a_workspace_keeps_the_layout_it_first_had(clerk, workspace):
     make_run(workspace / "a")
     clerk.sync(workspace)

@@ -1,0 +1,162 @@
+"""Where a layout's spec says that its workspaces and runs lie."""
+
+from collections.abc import Callable
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from runclerk.schemas.errors import Busy, Problem
+from runclerk.schemas.layout_spec import LayoutSpec
+from runclerk.storage import documents
+from runclerk.storage.folder import Folder, joined
+from runclerk.storage.listing import IGNORED_FOLDERS
+
+Look = Callable[[str], list[str]]
+"""Lists a folder's subfolders, and watches it from then on."""
+
+
+def name_matches(name: str, pattern: str) -> bool:
+    return fnmatchcase(name, pattern) and (pattern.startswith(".") or not name.startswith("."))
+
+
+def path_matches(path: str, pattern: str) -> bool:
+    """With one `*` for each level."""
+    parts, wanted = path.split("/"), pattern.split("/")
+    return len(parts) == len(wanted) and all(map(name_matches, parts, wanted))
+
+
+def glob_folders(subfolders: Look, pattern: str) -> list[str]:
+    """The folders that match a pattern with one `*` for each level. As in a shell, `*` skips hidden names."""
+    found = ["."]
+    for part in pattern.split("/") if pattern != "." else ():
+        found = [joined(parent, name) for parent in found for name in subfolders(parent) if name_matches(name, part)]
+    return found
+
+
+def _is_glob(pattern: str) -> bool:
+    return any(character in pattern for character in "*?[")
+
+
+def is_at(path: str, place: str) -> bool:
+    """Whether a path ends as a glob says. Any path would end in a bare `*`, so that does not count."""
+    parts = place.split("/")
+    return parts[-1] != "*" and path_matches("/".join(path.split("/")[-len(parts) :]), place)
+
+
+def find_workspaces(root: Folder, spec: LayoutSpec) -> list[str]:
+    """The root may be a project, the workspace itself, or a folder on the way from one to the other."""
+    found = []
+    for place in spec.places:
+        parts = place.split("/")
+        for count in range(len(parts) + 1):
+            passed, rest = "/".join(parts[:count]), "/".join(parts[count:]) or "."
+            if passed and not is_at(root.path, passed):
+                continue
+            if _is_glob(rest):
+                folders = glob_folders(root.subfolders, rest)
+            else:
+                folders = [rest] if _has_folder(root, rest) else []
+            if signed := [folder for folder in folders if has_signs(root, folder, spec)]:
+                found += signed
+                break
+    return list(dict.fromkeys(found))
+
+
+def _has_folder(root: Folder, path: str) -> bool:
+    try:
+        return root.has_folder(path)
+    except PermissionError:
+        return False
+
+
+def has_signs(root: Folder, folder: str, spec: LayoutSpec) -> bool:
+    """Whether a folder in the right place is such a workspace. Only `sign_fields` makes it read a file."""
+    groups = [(sign,) if isinstance(sign, str) else sign for sign in spec.signs] or [()]
+    try:
+        if spec.run_files and "." in spec.run_globs and not root.has_file(joined(folder, spec.run_files[0])):
+            return False
+        if not any(all(root.stat(joined(folder, sign)) for sign in group) for group in groups):
+            return False
+        if not (spec.sign_fields and spec.state_file):
+            return True
+        document = documents.parse(spec.state_file, root.read_bytes(joined(folder, spec.state_file)))
+    except (PermissionError, ValueError, Problem, Busy):
+        return False
+    return isinstance(document, dict) and all(name in document for name in spec.sign_fields)
+
+
+class _Glob(NamedTuple):
+    """`jobs/*/runs/r-*` has the group `jobs/*`, in which lie the live folder `runs` and the completed one."""
+
+    group: tuple[str, ...]
+    folder: str
+    name: str
+
+    @property
+    def container(self) -> str:
+        return "/".join([*self.group, *([self.folder] if self.folder else [])]) or "."
+
+
+def _split(pattern: str, *, grouped: bool = False) -> _Glob:
+    *parents, name = pattern.split("/")
+    depth = max((index + 1 for index, part in enumerate(parents) if _is_glob(part)), default=0)
+    depth = max(0, len(parents) - 1) if grouped else depth
+    return _Glob(tuple(parents[:depth]), "/".join(parents[depth:]), name)
+
+
+class RunPlaces:
+    """Answers from `runs`, `completed_folder`, `archived` and `not_runs`."""
+
+    def __init__(self, spec: LayoutSpec, *, grouped: bool = False) -> None:
+        self._spec = spec
+        self._live = [_split(pattern, grouped=grouped) for pattern in spec.run_globs if pattern != "."]
+        completed = [glob._replace(folder=spec.completed_folder) for glob in self._live if spec.completed_folder]
+        self._globs = list(dict.fromkeys([*self._live, *completed, *map(_split, spec.archived)]))
+        self._containers = list(dict.fromkeys(glob.container for glob in self._globs))
+        self._rules: dict[str, tuple[list[str], list[str]]] = {}
+
+    def containers(self, look: Look) -> list[str]:
+        """One that the spec names outright counts while it is absent too, since a run may have come from there."""
+        found = [(pattern, glob_folders(look, pattern)) for pattern in self._containers]
+        return [path for pattern, paths in found for path in (paths if _is_glob(pattern) else [pattern])]
+
+    def is_run_name(self, container: str, name: str) -> bool:
+        if container not in self._rules:
+            self._rules[container] = self._rules_for(container)
+        wanted, barred = self._rules[container]
+        return (
+            any(name_matches(name, pattern) for pattern in wanted)
+            and not any(fnmatchcase(name, pattern) for pattern in barred)
+            and name not in IGNORED_FOLDERS
+        )
+
+    def _rules_for(self, container: str) -> tuple[list[str], list[str]]:
+        """Patterns for the names of runs there, and for those of folders that lead to other runs or are none."""
+        above = [] if container == "." else container.split("/")
+        wanted = [glob.name for glob in self._globs if path_matches(container, glob.container)]
+        others = [*(pattern for pattern in self._containers if pattern != "."), *self._spec.not_runs]
+        barred = [
+            parts[len(above)]
+            for parts in (pattern.split("/") for pattern in others)
+            if len(parts) > len(above) and all(map(name_matches, above, parts))
+        ]
+        return wanted or ["*"], barred  # A folder that a layout's code added holds runs of any name.
+
+    def is_archived(self, relative: str) -> bool:
+        return any(path_matches(relative, pattern) for pattern in self._spec.archived)
+
+    def is_container(self, relative: str) -> bool:
+        return any(path_matches(relative, pattern) for pattern in self._containers)
+
+    def leads_to_runs(self, relative: str) -> bool:
+        """Whether this folder is a run, lies in one, or holds some."""
+        parts = relative.split("/")
+        patterns = (joined(glob.container, glob.name).split("/") for glob in self._globs)
+        return any(len(parts) >= len(pattern) - 1 and all(map(name_matches, parts, pattern)) for pattern in patterns)
+
+    def moved(self, relative: str, folder: str | None) -> str:
+        """The run's path in another folder of its group; with None, in its live one."""
+        parts = relative.split("/")
+        fitting = (glob for glob in self._live if all(map(name_matches, parts, glob.group)))
+        glob = next(fitting, _Glob((), "", ""))
+        folder = glob.folder if folder is None else folder
+        return "/".join([*parts[: len(glob.group)], *([folder] if folder else []), parts[-1]])

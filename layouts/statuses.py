@@ -1,0 +1,18 @@
+"""The words by which runs say how they stand."""
+
+import re
+import unicodedata
+
+from runclerk.layouts.builtin import SPECS
+from runclerk.model.state import words
+
+FAILED = frozenset(SPECS["plain"].failed_values)
+FINISHED = frozenset(SPECS["plain"].finished_values) | FAILED
+ACTIVE = frozenset(SPECS["plain"].active_values)
+_SPELLINGS = {word.replace("_", ""): word for word in (*FINISHED, *ACTIVE)}
+
+
+def status_word(value: object) -> str:
+    """` In-Progress. `, `InProgress` and `in_progress` are the same word."""
+    word = re.sub(r"[\s-]+", "_", unicodedata.normalize("NFKC", words(value)).lower().rstrip(".。"))
+    return _SPELLINGS.get(word.replace("_", ""), word)

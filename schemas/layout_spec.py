@@ -1,0 +1,92 @@
+"""A layout as data. Each `layouts/builtin/*.toml` is one, and so is each `[layouts.NAME]` table of the settings."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+JOBS = ("manifest", "events", "overview", "relocate", "compress")
+
+
+@dataclass(frozen=True)
+class LayoutSpec:
+    """docs/writing-a-layout.md explains each key. The first eleven keep their order, for callers that rely on it."""
+
+    name: str
+    runs: str | tuple[str, ...] = "*"
+    workspace: str | tuple[str, ...] | None = None
+    state_file: str | None = None
+    state_field: str = "status"
+    title_field: str = "title"
+    finished_values: tuple[str, ...] = ()
+    active_values: tuple[str, ...] = ()
+    marker_file: str | None = None
+    completed_folder: str | None = None
+    output_patterns: tuple[str, ...] = ()
+
+    # How a workspace is recognised
+    signs: tuple[str | tuple[str, ...], ...] = ()
+    """Paths from the workspace, one of which must exist. Of an inner list, all must."""
+    sign_fields: tuple[str, ...] = ()
+    precursors: tuple[str, ...] = ()
+    """Folders of a project that come before the workspace does."""
+    variant_of: str | None = None
+
+    # Which runs there are
+    archived: tuple[str, ...] = ()
+    not_runs: tuple[str, ...] = ()
+    run_files: tuple[str, ...] = ()
+
+    # A run's files
+    narrative: str = "progress.md"
+    plan_file: str = "task_plan.md"
+    state_files: tuple[str, ...] = ()
+    event_logs: tuple[str, ...] = (".state/events.log", ".state/events.jsonl")
+    never_compress: tuple[str, ...] = ()
+    keep_newest_outputs: int = 0
+
+    # A run's state, title and progress
+    running_values: tuple[str, ...] = ("running", "in_progress")
+    blocked_values: tuple[str, ...] = ("blocked",)
+    failed_values: tuple[str, ...] = ()
+    title_file: str | None = None
+    title_prefixes: tuple[str, ...] = ()
+    placeholder_titles: tuple[str, ...] = ()
+    tasks_file: str | None = None
+    task_pattern: str = r"\s*(?:[-*+]|\d{1,9}[.)])\s+\[(?P<mark>[^\]])\](?![(\[])"
+    tasks_in_fences: bool = False
+    optional_sections: tuple[str, ...] = ()
+    tasks_field: str | None = None
+    task_files: tuple[str, ...] = ()
+    done_files: tuple[str, ...] = ()
+
+    # What runclerk may do
+    defaults: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    observed: bool = False
+    harmless: tuple[str, ...] = ()
+    refusals: Mapping[str, str] = field(default_factory=dict, hash=False)
+    archive_command: str | None = None
+
+    @property
+    def places(self) -> tuple[str, ...]:
+        """Globs for where the workspace lies in a project."""
+        return (self.workspace,) if isinstance(self.workspace, str) else self.workspace or ()
+
+    @property
+    def run_globs(self) -> tuple[str, ...]:
+        return (self.runs,) if isinstance(self.runs, str) else self.runs
+
+    @property
+    def top_names(self) -> tuple[str, ...]:
+        """Globs for a project's own entries. Without a match it has no such workspace; empty if that cannot be told."""
+        at_top = self.run_files[0] if self.run_files else "*"
+        return tuple(at_top if place == "." else place.partition("/")[0] for place in self.places)
+
+    def refusal(self, job: str) -> str | None:
+        """Why this job may not be turned on; None if it may."""
+        if job in self.refusals:
+            return self.refusals[job]
+        if self.run_files:
+            return "its run is only a few files in a folder that is not its own"
+        if self.observed and job not in self.harmless:
+            return "the tool keeps these folders itself, and is not known to bear it"
+        return None
