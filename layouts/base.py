@@ -98,6 +98,16 @@ class Prunable(NamedTuple):
     warning: str = ""
 
 
+def adopt(layout: "Layout | type[Layout]", spec: LayoutSpec) -> None:
+    """Give a layout, or all of a class, the attributes that a spec stands for."""
+    layout.spec, layout.name = spec, spec.name
+    layout.narrative, layout.plan_file, layout.event_logs = spec.narrative, spec.plan_file, spec.event_logs
+    layout.state_files = tuple(filter(None, (spec.state_file, spec.marker_file, *spec.state_files)))
+    layout.outputs = spec.output_patterns or layout.outputs
+    layout.home = next((place for place in spec.places if re.fullmatch(r"\.[^*?\[]+", place)), None)
+    layout.is_single_run = "." in spec.run_globs
+
+
 class Layout:
     """Its data comes from `spec`. A subclass may set the attributes from `name` to `home` in place of one."""
 
@@ -278,7 +288,7 @@ class Layout:
 class GroupedLayout(Layout):
     """A layout whose runs lie in `<group>/runs/`, and move to `<group>/completed/` leaving a link."""
 
-    spec = LayoutSpec("", runs="*/runs/*", completed_folder="completed")
+    spec = LayoutSpec("")
     leaves_link = True
 
     @cached_property
@@ -297,16 +307,6 @@ class GroupedLayout(Layout):
 
     def event_log(self, run: Run) -> None:
         return None
-
-
-def adopt(layout: Layout | type[Layout], spec: LayoutSpec) -> None:
-    """Give a layout, or all of a class, the attributes that a spec stands for."""
-    layout.spec, layout.name = spec, spec.name
-    layout.narrative, layout.plan_file, layout.event_logs = spec.narrative, spec.plan_file, spec.event_logs
-    layout.state_files = tuple(filter(None, (spec.state_file, spec.marker_file, *spec.state_files)))
-    layout.outputs = spec.output_patterns or layout.outputs
-    layout.home = next((place for place in spec.places if re.fullmatch(r"\.[^*?\[]+", place)), None)
-    layout.is_single_run = "." in spec.run_globs
 
 
 def _matches(path: str, patterns: tuple[str, ...]) -> bool:
