@@ -20,16 +20,16 @@ _EXAMINE = Mode(dry_run=True, skip_waits=True)
 
 def _each_run(workspace: Workspace, progress: batch.Progress | None) -> Iterator[Run]:
     workspace.survey(_EXAMINE)
-    for done, relative in enumerate(sorted(workspace.runs), 1):
+    for done, relative in enumerate(sorted(workspace.table.runs), 1):
         with (
             suppress(FileNotFoundError),
             workspace.read_run(relative, _EXAMINE) as run,
         ):  # It may have just moved.
             if progress:
-                run.checkpoint = partial(progress, done - 1, len(workspace.runs))
+                run.checkpoint = partial(progress, done - 1, len(workspace.table.runs))
             yield run
         if progress:
-            progress(done, len(workspace.runs))
+            progress(done, len(workspace.table.runs))
 
 
 def verify(workspace: Workspace, progress: batch.Progress | None = None) -> tuple[int, int, list[Finding]]:
@@ -54,7 +54,7 @@ def examine(session: Session, workspace: Workspace, progress: batch.Progress | N
     for run in _each_run(workspace, progress):
         for path in run.listing.files:
             context.findings += secrets.search(run.folder, path)
-    for folder in {*workspace.structure, *workspace.layout.side_folders(workspace.top)} - workspace.runs.keys():
+    for folder in {*workspace.structure, *workspace.layout.side_folders(workspace.top)} - workspace.table.runs.keys():
         for name in workspace.top.names(folder):
             if workspace.top.has_file(path := os.path.normpath(f"{folder}/{name}")):
                 context.findings += secrets.search(workspace.top, path)

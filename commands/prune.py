@@ -31,8 +31,8 @@ def _prune(workspace: Workspace, mode: Mode) -> list[dict[str, Any]]:
     began = 0 if mode.dry_run else deletion.disk_time(context.site)
     workspace.load_records()
     workspace.survey(mode)
-    batch.settle(workspace, {*workspace.runs, *workspace.records}, _LOOK._replace(skip_hashing=True))
-    for item in workspace.layout.prunable(context, workspace.summaries()):
+    batch.settle(workspace, workspace.table.paths(), _LOOK._replace(skip_hashing=True))
+    for item in workspace.layout.prunable(context, workspace.table.summaries()):
         seen = deletion.look(workspace.top, item.relative)
         if not mode.dry_run:
             deletion.require_older(context.site, seen, began)

@@ -81,10 +81,10 @@ def runs(session: Session, workspace: Workspace) -> list[dict[str, Any]]:
     workspace.load_records()
     workspace.survey(_QUICK_LOOK)
     due: dict[str | None, list[Action]] = {}
-    for action in batch.settle(workspace, {*workspace.runs, *workspace.records}, _QUICK_LOOK):
+    for action in batch.settle(workspace, workspace.table.paths(), _QUICK_LOOK):
         due.setdefault(action.run, []).append(action)
     rows = []
-    for relative, record in sorted(workspace.records.items()):
+    for relative, record in sorted(workspace.table.records.items()):
         if record.summary:
             folder = workspace.top.path_of(relative)
             own = [action for action in due.get(record.summary.id, ()) if is_within(action.path, folder)]

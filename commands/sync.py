@@ -48,12 +48,12 @@ def sync_workspaces(
             finding = finding_for(error, workspace.path, "work here")
             report["errors"].append(f"{finding.path}: {finding.message}. {finding.fix.partition(';')[0]}")
             continue
-        runs = len(workspace.summaries())
+        runs = len(workspace.table.summaries())
         report["workspaces"].append({"path": workspace.path, "layout": workspace.layout.name, "runs": runs})
         report["actions"] += [action._asdict() for action in actions]
         report["findings"] += [finding._asdict() for finding in workspace.findings()]
         report["errors"] += _failed_writes(workspace, changed=bool(actions))
-        for relative, record in [*workspace.records.items(), (".", workspace.chores)]:
+        for relative, record in [*workspace.table.records.items(), (".", workspace.chores)]:
             if record.waiting:
                 path, (reason, until) = workspace.top.path_of(relative), record.waiting
                 report["waiting"].append(

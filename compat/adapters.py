@@ -1,1 +1,47 @@
 """Released calls whose shape today's code no longer has. Rows of table.py point here, and nothing else may."""
+
+from typing import Any
+
+from runclerk.engine.chores import do_chores
+from runclerk.engine.pipeline import keep_result
+from runclerk.engine.record import Outcome
+from runclerk.engine.workspace import Workspace, no_checkpoint
+from runclerk.handlers import compression, events, manifest
+from runclerk.layouts.base import Layout
+from runclerk.model.context import PassContext, RunContext
+from runclerk.model.mode import Mode
+from runclerk.storage.digests import Checkpoint
+from runclerk.storage.folder import Content, Stamp
+from runclerk.storage.manifests import Displaced
+
+
+def absorb(self: Workspace, outcome: Outcome, mode: Mode) -> bool:
+    return self.apply([outcome], mode).overview_changed
+
+
+def tend(self: Workspace, mode: Mode, checkpoint: Checkpoint = no_checkpoint) -> PassContext:
+    return do_chores(self, mode, checkpoint)
+
+
+def clean(run: RunContext, layout: Layout) -> None:
+    keep_result(run, events.tidy_narrative(run, layout))
+
+
+def compress(run: RunContext, layout: Layout) -> None:
+    keep_result(run, compression.compress_output(run, layout))
+
+
+def restore(run: RunContext, layout: Layout) -> None:
+    keep_result(run, compression.unpack_output(run, layout))
+
+
+def update(
+    run: RunContext,
+    layout: Layout,
+    loaded: tuple[dict[str, Any] | None, Content | None],
+    displaced: Displaced,
+    known: dict[str, tuple[Stamp, str]],
+) -> None:
+    updated = manifest.update_manifest(run, layout, loaded, displaced, known)
+    if updated.complete:
+        run.manifest = updated.document

@@ -120,9 +120,9 @@ def run(places: AppPaths, paths: Sequence[str], layout: str | None, **options: A
         log.info("runclerk %s started with pid %d", VERSION, os.getpid())
         for entry in requests.status(daemon)["workspaces"]:
             log.info("%s: %s, %s", printable(entry["path"]), entry["layout"], entry["state"])
-        for finding in filter(None, (followed.finding for followed in daemon.roots)):
+        for finding in filter(None, (followed.finding for followed in daemon.workspaces.roots)):
             log.warning("%s", printable(f"{finding.path}: {finding.message}. {finding.fix}"))
-        if not daemon.roots:
+        if not daemon.workspaces.roots:
             log.info("there are no roots yet; add one with `runclerk add ROOT`")
         endpoint.listen()
         stack.callback(endpoint.stop_listening)
@@ -154,9 +154,9 @@ def _loop(daemon: Daemon, endpoint: Endpoint, alarm: Alarm, signals: set[int]) -
                 log.error("the old settings stay in force: %s", printable(str(error)))
             notify.send("READY=1")
         daemon.tick()
-        if watchdog and daemon.longest_silence() < watchdog:
+        if watchdog and daemon.workers.longest_silence() < watchdog:
             notify.send("WATCHDOG=1")
-        if notify.is_wanted() and (change := daemon.tasks_done) != reported:
+        if notify.is_wanted() and (change := daemon.workers.tasks_done) != reported:
             reported = change
             notify.send(f"STATUS={_status_line(daemon)}")
         alarm.wait()

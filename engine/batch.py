@@ -1,10 +1,11 @@
-"""One pass over a whole workspace, outside the daemon: what `sync`, `doctor` and `runs` are made of."""
+"""Passes over a whole workspace, outside the daemon: what `sync`, `doctor` and `runs` are made of."""
 
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 
+from runclerk.engine.chores import do_chores
 from runclerk.engine.reconcile import reconcile
 from runclerk.engine.record import Outcome
 from runclerk.engine.workspace import Workspace, no_checkpoint
@@ -15,25 +16,10 @@ from runclerk.storage.digests import Checkpoint
 Progress = Callable[[int, int], None]
 """Told how many runs are done, and of how many. It is told again during a long run, from any thread."""
 
-_ROUNDS = 16
+_ROUNDS = 20
 _LONGEST_PAUSE = 1.0
 _WORTH_FORKING = 2
 _FLUSH_EVERY = 2000
-
-
-def _with_follow_ups(
-    workspace: Workspace, relative: str | None, mode: Mode, checkpoint: Checkpoint
-) -> Iterator[Outcome]:
-    for _ in range(3):  # Strays, then their run, then that run's new place.
-        if relative is None:
-            return
-        outcome = reconcile(workspace, relative, mode, checkpoint)
-        yield outcome
-        if outcome.follow and outcome.digests:  # So that the run is not hashed again at its new place.
-            workspace.environment.cache.put(workspace.path, "digests", workspace.layout.key(relative), outcome.digests)
-        relative = outcome.follow
-        if workspace.displaced.crowded:
-            workspace.displaced.sweep()
 
 
 def _in_batches(
@@ -52,12 +38,14 @@ def _in_batches(
     ]
 
     def work(batch: list[str], checkpoint: Checkpoint = meanwhile) -> tuple[int, list[Outcome]]:
-        outcomes = (
-            outcome for relative in batch for outcome in _with_follow_ups(workspace, relative, mode, checkpoint)
-        )
+        outcomes = []
+        for relative in batch:
+            outcomes.append(reconcile(workspace, relative, mode, checkpoint))
+            if workspace.displaced.crowded:
+                workspace.displaced.sweep()
         return len(batch), [outcome for outcome in outcomes if not outcome.unchanged]
 
-    def work_apart(batch: list[str]) -> tuple[int, list[Outcome]]:
+    def work_in_child(batch: list[str]) -> tuple[int, list[Outcome]]:
         try:
             return work(batch, no_checkpoint)
         finally:
@@ -68,66 +56,65 @@ def _in_batches(
         return
     from runclerk.engine.forked import in_processes
 
-    workspace.environment.cache.flush()
-    workspace.environment.cache.close()
-    yield from in_processes(work_apart, batches, min(workers, len(batches)), meanwhile)
+    workspace.environment.close()
+    yield from in_processes(work_in_child, batches, min(workers, len(batches)), meanwhile)
 
 
 def settle(workspace: Workspace, runs: Iterable[str], mode: Mode, progress: Progress | None = None) -> list[Action]:
-    """Reconcile the runs, and again those that need only a moment more."""
+    """Reconcile the runs; then, round by round, their follow-ups and those that need only a moment more."""
     actions: list[Action] = []
     due, done = set(runs), 0
+    total = len(due)
+    wakes: dict[str, float] = {}
 
     def report() -> None:
         if progress:
-            progress(done, len(due))
+            progress(min(done, total), total)
 
     for _ in range(_ROUNDS):
-        done, touched = 0, set()
+        touched, follow_ups = set[str](), set[str]()
         for count, outcomes in _in_batches(workspace, due, mode, report):
             done += count
-            for outcome in outcomes:
-                workspace.absorb(outcome, mode)
-                actions += outcome.actions
-                touched.add(outcome.relative)
+            follow_ups |= workspace.apply(outcomes, mode).follow_ups
+            actions += (action for outcome in outcomes for action in outcome.actions)
+            touched.update(outcome.relative for outcome in outcomes)
             if workspace.environment.cache.unsaved > _FLUSH_EVERY:
                 workspace.environment.cache.flush()
             report()
         if mode.dry_run:
             break
-        now, progress = workspace.clock(), None
-        records = {relative: workspace.records[relative] for relative in touched & workspace.records.keys()}
-        wakes = {relative: record.wake or now for relative, record in records.items() if record.again}
-        wakes = {relative: wake for relative, wake in wakes.items() if wake - now < _LONGEST_PAUSE}
-        due = {
-            *wakes,
-            *workspace.displaced.sweep(closing=True),
-            *_with_journal(workspace, touched - wakes.keys()),
-        }
+        now = workspace.clock()
+        for relative in due:
+            record = workspace.table.records.get(relative) if relative in touched else None
+            if record and record.again and (record.wake or now) - now < _LONGEST_PAUSE:
+                wakes[relative] = record.wake or now
+        due = {*follow_ups, *workspace.displaced.sweep(closing=True), *_with_journal(workspace, touched - wakes.keys())}
+        if wakes and not follow_ups:  # A moved run must not wait for the link at its old path.
+            time.sleep(max(0, max(wakes.values()) - now))
+            due, wakes = due | wakes.keys(), {}
         if not due:
             break
-        time.sleep(max(0, max(wakes.values(), default=now) - now))
     return actions
 
 
 def _with_journal(workspace: Workspace, runs: set[str]) -> Iterator[str]:
     """Runs whose displaced manifest a worker found written to, after it had finished with them."""
     inodes = {name.partition(".")[0] for name in workspace.sidecar.journal.names() if name.endswith(".manifest")}
-    return (relative for relative in runs if str(workspace.runs.get(relative)) in inodes)
+    return (relative for relative in runs if str(workspace.table.runs.get(relative)) in inodes)
 
 
 def sweep(workspace: Workspace, mode: Mode, progress: Progress | None = None) -> list[Action]:
-    """All five jobs on every run, then the workspace's chores and overview."""
+    """All the jobs on every run, then the workspace's chores and overview."""
     workspace.load_records()
     workspace.survey(mode)
-    actions = settle(workspace, {*workspace.runs, *workspace.records}, mode, progress)
+    actions = settle(workspace, workspace.table.paths(), mode, progress)
     return actions + finish(workspace, mode)
 
 
 def finish(workspace: Workspace, mode: Mode) -> list[Action]:
     actions: list[Action] = []
     for _ in range(_ROUNDS):
-        actions += workspace.workspace_chores(mode).actions
+        actions += do_chores(workspace, mode).actions
         pause = (workspace.chores.wake or 0) - workspace.clock()
         if mode.dry_run or not workspace.chores.again or pause > _LONGEST_PAUSE:
             break

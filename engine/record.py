@@ -1,12 +1,23 @@
-"""What one pass over a run leaves behind for the next, and for those who ask."""
+"""What one pass over a run is told, and what it leaves behind for the next pass and for those who ask."""
 
 import marshal
+import zlib
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from runclerk.model.state import Summary
 from runclerk.schemas.errors import Finding
 from runclerk.storage.activity import Action
 from runclerk.storage.folder import Stamp
+
+
+class Changes(NamedTuple):
+    """What the daemon's events say about a run since its last pass."""
+
+    paths: Collection[str] | None = None
+    """The files that may have changed; None if only a whole scan can tell."""
+    overdue: bool = False
+    """The pass must not wait for quiet any longer."""
 
 
 class Record(NamedTuple):
@@ -26,11 +37,21 @@ class Record(NamedTuple):
     dirty_since: float | None = None
     had_manifest: bool = False
     own_manifest: Stamp | None = None
+    identity: str = ""
+    """Of the run's folder."""
+    has_journal: bool = False
+    """A write is unfinished, so the next pass does not wait for quiet."""
+    deferred_since: float | None = None
+    """Since when passes have been put off because the run kept changing."""
+    manifest_wait: tuple[float, int] | None = None
+    """Since when a missing manifest has been held back, and how many entries the run last had."""
 
     def shown(self) -> object:
         """What the overview depends on. It gives an active run's last change to the minute."""
         run = self.summary
-        return self.findings, run if not run or run.finished else run._replace(last_change=run.last_change // 60)
+        return self.findings, run if not run or run.finished else run._replace(
+            last_change=run.last_change // 60, size=0
+        )
 
     def pack(self) -> bytes:
         return marshal.dumps((self.summary and tuple(self.summary), tuple(map(tuple, self.findings)), *self[2:]))
@@ -39,6 +60,10 @@ class Record(NamedTuple):
     def unpack(cls, values: tuple[Any, ...]) -> "Record":
         summary, findings, *rest = values
         return cls(summary and Summary(*summary), tuple(Finding(*finding) for finding in findings), *rest)
+
+
+CACHE_KIND = f"run {zlib.crc32(repr((Record._fields, Summary._fields)).encode()):x}"
+"""Records are cached by position, so a change of fields must not find the old ones."""
 
 
 class Outcome(NamedTuple):

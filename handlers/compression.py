@@ -7,6 +7,7 @@ from functools import partial
 from runclerk.handlers.manifest_rows import original_of
 from runclerk.layouts.base import Layout
 from runclerk.model.context import RunContext
+from runclerk.model.job import JobResult
 from runclerk.schemas import text
 from runclerk.schemas.errors import Busy, Problem
 from runclerk.storage import compressed, git
@@ -25,13 +26,18 @@ def _outputs(run: RunContext, layout: Layout) -> Iterator[str]:
                 yield path
 
 
-def compress(run: RunContext, layout: Layout) -> None:
-    """Sets `run.compress_at` on every pass, and compresses on a pass that the schedule or `sync` began."""
+def compress_output(run: RunContext, layout: Layout) -> JobResult:
+    """Every pass says when the output is due. Only one that the schedule or `sync` began compresses it."""
     if not run.policy.compress or run.state.life != "finished" or not any(_outputs(run, layout)):
-        return
-    run.compress_at = run.last_change + run.policy.compress_after
-    if run.now < run.compress_at:
-        return
+        return JobResult()
+    due_at, written = run.last_change + run.policy.compress_after, dict[str, str]()
+    if run.now >= due_at:
+        with run.guard("compress its output"):
+            written = _compress_due(run, layout)
+    return JobResult(written=written, compress_at=due_at)
+
+
+def _compress_due(run: RunContext, layout: Layout) -> dict[str, str]:
     paths = sorted(_outputs(run, layout))
     for path in [path for path in paths if run.folder.stat(f"{path}.gz") and not run.mode.skip_hashing]:
         try:
@@ -40,19 +46,20 @@ def compress(run: RunContext, layout: Layout) -> None:
             run.findings.append(problem.finding)
             paths.remove(path)
     if not run.mode.compress or not paths:
-        return
+        return {}
     if run.policy.manifest and run.manifest is None:
         run.hold("its output is compressed once its manifest is complete")
-        return
+        return {}
     if not run.has_waited(run.last_entry, run.policy.relocate_after, "its output is compressed after quiet"):
-        return
+        return {}
     run.require_git_idle()  # Early as well, since packing is slow and git's answers below must hold.
     paths = _untracked(run, layout, paths)
     held = open_for_writing(run.folder, paths, lease=run.site.lease)
-    if free := [path for path in paths if path not in held]:
-        _compress_files(run, free)
+    free = [path for path in paths if path not in held]
+    written = _compress_files(run, free) if free else {}
     if held:
-        raise Busy(f"a process has {min(held)} open for writing")
+        run.retry_soon(f"a process has {min(held)} open for writing")
+    return written
 
 
 def _by_repository(run: RunContext, paths: list[str]) -> dict[git.Repository, list[str]]:
@@ -85,15 +92,17 @@ def _keep_ignored(run: RunContext, paths: list[str]) -> None:
             repository.exclude(rules)
 
 
-def _compress_files(run: RunContext, paths: list[str]) -> None:
+def _compress_files(run: RunContext, paths: list[str]) -> dict[str, str]:
+    """Returns the digest of each `.gz`."""
     from runclerk.storage.threads import in_threads
 
     reason = f"the run has been finished and quiet for {text.duration(run.now - run.last_change)}"
     if run.mode.dry_run:
         for path in paths:
             run.perform("compress", f"compressed {path}", reason, lambda: None, path)
-        return
+        return {}
     staged: list[Packed] = []
+    written = {}
 
     def pack(path: str, checkpoint: Checkpoint) -> Packed | Exception:
         try:
@@ -111,16 +120,17 @@ def _compress_files(run: RunContext, paths: list[str]) -> None:
                     raise packed
                 detail = f"compressed {path} from {text.size(packed.file.size)} to {text.size(packed.gz_size)}"
                 run.perform("compress", detail, reason, partial(_install, run, packed), path)
+                written[f"{path}.gz"] = packed.file.gz_sha
     finally:
         for packed in staged:
             compressed.discard(run.site, packed)
+    return written
 
 
 def _install(run: RunContext, packed: Packed) -> None:
     path, *facts = packed.file
     run.site.remember(compressed={**run.site.memo.get("compressed", {}), path: facts})
     compressed.install(run.site, packed)
-    run.made[f"{path}.gz"] = packed.file.gz_sha
 
 
 def originals(run: RunContext) -> dict[str, tuple[str, int]]:
@@ -137,7 +147,7 @@ def originals(run: RunContext) -> dict[str, tuple[str, int]]:
     return {path: facts for path, facts in found.items() if f"{path}.gz" in run.listing.files}
 
 
-def restore(run: RunContext, layout: Layout) -> None:
+def unpack_output(run: RunContext, layout: Layout) -> JobResult:
     """Unpack the output of a run that is active again, once it is back in its live place."""
     packed = originals(run)
     is_back = run.state.life != "broken" and not layout.in_completed(run.relative)
@@ -146,9 +156,11 @@ def restore(run: RunContext, layout: Layout) -> None:
         or not is_back
         or not (run.state.life == "active" or (run.state.life == "unknown" and run.mode.force_move))
     ):
-        return
+        return JobResult()
+    written = {}
     for path, (sha, _) in packed.items():
         with run.guard("unpack it", f"{path}.gz"):
             write = partial(compressed.restore, run.site, path, sha, run.checkpoint)
             run.perform("restore", f"unpacked {path}.gz", "the run is active again", write, path)
-            run.made[path] = sha
+            written[path] = sha
+    return JobResult(written=written)

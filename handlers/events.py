@@ -7,6 +7,7 @@ from runclerk.handlers import stale_copies
 from runclerk.layouts.base import EventLog, Layout
 from runclerk.model import grammars
 from runclerk.model.context import RunContext
+from runclerk.model.job import JobResult
 from runclerk.model.run import NARRATIVE
 from runclerk.schemas.errors import Busy
 from runclerk.schemas.text import counted
@@ -32,14 +33,22 @@ def is_due(run: RunContext, reason: str) -> bool:
     return run.has_waited(since, quiet, reason)
 
 
-def clean(run: RunContext, layout: Layout) -> None:
-    """Also sets `run.narrative` to the text without its machine lines."""
-    log = layout.event_log(run)
-    data = run.narrative = run.text()
-    if log is None or not data:
-        return
-    spans = _spans(run, data)
-    run.narrative = grammars.without(data, spans) if spans else data
+def tidy_narrative(run: RunContext, layout: Layout) -> JobResult:
+    """Returns the narrative without its machine lines, whether or not they could be moved."""
+    # A narrative that grows all the time is not even read until it would be cleaned.
+    if run.hasher.is_growing(run.folder, NARRATIVE) and not is_due(run, ""):
+        return JobResult()
+    narrative = None
+    with run.guard("move machine lines", NARRATIVE):
+        log, data = layout.event_log(run), run.text()
+        spans = _spans(run, data) if log and data else []
+        narrative = grammars.without(data, spans) if spans else data
+        if log and data:
+            _clean(run, layout, log, data, spans)
+    return JobResult(narrative=narrative)
+
+
+def _clean(run: RunContext, layout: Layout, log: EventLog, data: bytes, spans: list[grammars.Span]) -> None:
     if not run.policy.events or run.state.life == "broken":
         return
     rewrite_in_place.require_whole(run.site, NARRATIVE, data)
@@ -66,6 +75,12 @@ def _waits_for_late_writers(run: RunContext) -> bool:
         run.hold(f"{NARRATIVE} was just rewritten, and late writers get a moment")
         run.soon(run.now + left + 0.01)
     return bool(left)
+
+
+def finish_swaps(run: RunContext, layout: Layout) -> None:
+    if (run.journalled or any(action.job != "manifest" for action in run.actions)) and not run.mode.dry_run:
+        with run.guard("carry over late lines", NARRATIVE):
+            carry_over(run)
 
 
 def carry_over(run: RunContext) -> None:

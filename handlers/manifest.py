@@ -1,19 +1,22 @@
 """The manifest job: keeps a run's index.json in step with its files."""
 
-from typing import Any
+import json
+from bisect import bisect_left, insort
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 from runclerk.handlers.manifest_rows import Rows, merge_rows
 from runclerk.layouts.base import Layout
 from runclerk.model.context import RunContext
 from runclerk.model.run import Run
-from runclerk.schemas.errors import Problem
+from runclerk.schemas.errors import Busy, Problem
 from runclerk.storage import documents, manifests
 from runclerk.storage.folder import STATE_LIMIT, Content, Stamp, stamp_of
 from runclerk.storage.manifests import Displaced
+from runclerk.storage.sidecar import unique
 
 NAME, OTHER_NAME = "index.json", "index.runclerk.json"
 VERSION = 1
-_DELETION_GRACE = 0.5
 _AGENT_GRACE, _AGENT_GRACE_IN_SYNC = 5.0, 0.3
 """How long an agent may take from reading a manifest to saving it, and still lose no row that was displaced."""
 _FIX = "Correct it, or delete it and runclerk writes a new one."
@@ -57,48 +60,101 @@ def load(run: Run) -> tuple[dict[str, Any] | None, Content | None]:
     return document, seen
 
 
-def update(
+class Updated(NamedTuple):
+    document: dict[str, Any]
+    complete: bool
+    """Every file has its row and digest."""
+    without_findings: bool
+    irreplaceable: bool
+    """It holds something that the files could not give again."""
+
+
+def update_manifest(
     run: RunContext,
     layout: Layout,
     loaded: tuple[dict[str, Any] | None, Content | None],
     displaced: Displaced,
     known: dict[str, tuple[Stamp, str]],
-) -> None:
+) -> Updated:
     """Write the manifest if it differs from what `run.digests` and the listing say."""
     document, seen = loaded
-    name, files = run.manifest_name, run.listing.files
-    late = manifests.late_versions(run.site, limit_for(len(files))) if run.journalled else {}
+    late = manifests.late_versions(run.site, limit_for(len(run.listing.files))) if run.journalled else {}
     old_rows = document["artifacts"] if document else []
     rows = Rows(run, layout, known)
     rows.build(merge_rows(run, layout, old_rows, [row for data in late.values() for row in _rows_in(data)]))
     slug = dict(run.state.extra).get("slug") or run.id
     updated = {"schema_version": VERSION, "slug": slug, **(document or {}), "artifacts": rows.rows}
-    if rows.complete:
-        run.manifest = updated
-    if updated != document and (document or (rows.rows and _may_create(run))):
-
-        def write() -> None:
-            stamp = manifests.write(run.site, displaced, name, seen, _render(updated), durable=rows.irreplaceable)
-            if stamp:
-                files[name] = run.own_manifest = stamp
-
-        wrote = run.wrote
-        run.perform(
-            "manifest", rows.describe(), "files changed" if document else "it had no manifest", write, name, "derived"
-        )
-        run.wrote = wrote  # The listing is still true, so the run needs no second scan.
+    if updated != document and (document or rows.rows):
+        _write(run, displaced, seen, lambda: _render(updated), rows.describe(), durable=rows.irreplaceable)
     elif seen and run.own_manifest != stamp_of(seen.status):
         run.own_manifest = None
     grace = _AGENT_GRACE if run.mode.live else _AGENT_GRACE_IN_SYNC
     if late and not run.mode.dry_run and (left := manifests.let_go(run.site, late, grace)) is not None:
         run.soon(run.now + left + 0.01)
+    return Updated(updated, rows.complete, not rows.has_findings, rows.irreplaceable)
 
 
-def _may_create(run: RunContext) -> bool:
-    """A manifest that vanished may be part of an `rm -r`, which a new one would make fail."""
-    if not run.had_manifest or not run.mode.live:
-        return True
-    return run.has_waited(max(run.listing.folders.values()) / 1e9, _DELETION_GRACE) or run.last_entry > run.now
+class RenderedManifest:
+    """A manifest as text, row by row, so that a change to a few files renders only their rows."""
+
+    def __init__(self, name: str, document: dict[str, Any], irreplaceable: bool) -> None:
+        self.name, self.irreplaceable = name, irreplaceable
+        self.rows = {row["path"]: _render_row(row) for row in document["artifacts"]}
+        self._paths = list(self.rows)
+        mark = unique()
+        text = documents.encode(documents.compact({**document, "artifacts": mark}))
+        self._head, _, self._tail = text.partition(f'"{mark}"'.encode())
+
+    def replace(self, old: Iterable[str], new: dict[str, bytes]) -> None:
+        for path in set(old) - new.keys():
+            del self.rows[path], self._paths[bisect_left(self._paths, path)]
+        for path in new.keys() - self.rows.keys():
+            insort(self._paths, path)
+        self.rows.update(new)
+
+    def render(self) -> bytes:
+        rows = b",\n  ".join(map(self.rows.__getitem__, self._paths))
+        return b"".join((self._head, b"[\n  ", rows, b"]", self._tail, b"\n"))
+
+
+def update_rows(
+    run: RunContext,
+    layout: Layout,
+    manifest: RenderedManifest,
+    paths: set[str],
+    displaced: Displaced,
+    known: dict[str, tuple[Stamp, str]],
+) -> bool:
+    """The same for a few files only. False if a row has a finding, which only a whole pass keeps track of."""
+    old = {path: manifest.rows[path] for path in paths if path in manifest.rows}
+    rows = Rows(run, layout, known)
+    rows.build(({path: json.loads(text) for path, text in old.items()}, []), only=paths)
+    new = {row["path"]: _render_row(row) for row in rows.rows}
+    if new != old:
+        seen = run.folder.read(manifest.name, limit_for(len(run.listing.files)))
+        if seen is None or stamp_of(seen.status) != run.listing.files[manifest.name]:
+            raise Busy(f"{manifest.name} is being written by someone else")
+        manifest.replace(old, new)
+        manifest.irreplaceable |= rows.irreplaceable
+        _write(run, displaced, seen, manifest.render, rows.describe(), durable=manifest.irreplaceable)
+    return not rows.has_findings
+
+
+def _write(
+    run: RunContext, displaced: Displaced, seen: Content | None, render: Callable[[], bytes], detail: str, durable: bool
+) -> None:
+    name, wrote = run.manifest_name, run.wrote
+
+    def write() -> None:
+        if stamp := manifests.write(run.site, displaced, name, seen, render(), durable=durable):
+            run.listing.files[name] = run.own_manifest = stamp
+
+    run.perform("manifest", detail, "files changed" if seen else "it had no manifest", write, name, "derived")
+    run.wrote = wrote  # The listing is still true, so the run needs no second scan.
+
+
+def _render_row(row: dict[str, Any]) -> bytes:
+    return documents.encode(documents.compact(row))
 
 
 def _rows_in(data: bytes) -> list[Any]:

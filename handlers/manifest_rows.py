@@ -87,9 +87,15 @@ class Rows:
         self.irreplaceable = False
         """Whether the rows hold anything that the files could not give again."""
 
-    def build(self, old_rows: tuple[dict[str, Row], list[Any]]) -> None:
+    @property
+    def has_findings(self) -> bool:
+        return bool(self._reported)
+
+    def build(self, old_rows: tuple[dict[str, Row], list[Any]], only: set[str] | None = None) -> None:
+        """With `only`, just the rows of those paths."""
         run, (old, unusable) = self._run, old_rows
-        files = run.listing.files.keys() - {run.manifest_name}
+        listed = run.listing.files
+        files = (listed.keys() if only is None else {path for path in only if path in listed}) - {run.manifest_name}
         gone = {path: row for path, row in old.items() if path not in files}
         if any(path[-3:] == ".gz" for path in (*files, *gone)):
             self._follow_compression(old, gone)

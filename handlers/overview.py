@@ -15,6 +15,7 @@ from runclerk.model.state import Summary
 from runclerk.schemas.errors import Finding, Problem
 from runclerk.schemas.text import printable
 from runclerk.storage import replace
+from runclerk.storage.churn import DeletionProbe
 from runclerk.storage.folder import NARRATIVE_LIMIT, Content
 
 NAME, OTHER_NAME = "index.md", "index.runclerk.md"
@@ -81,6 +82,7 @@ class Overview:
     def __init__(self) -> None:
         self._rows: dict[str, tuple[Summary, str]] = {}
         self._existed = False
+        self._deletion = DeletionProbe()
 
     def _table(self, runs: Sequence[Summary], columns: Sequence[Column], tongue: int) -> Iterator[str]:
         groups: dict[str, list[Summary]] = {}
@@ -152,9 +154,9 @@ class Overview:
         if not ours:
             message = f"both this and {NAME} are someone else's, so there is no overview"
             raise Problem("foreign-overview", context.top.path_of(name), message, "Rename one of them.")
-        if seen is None and self._existed and context.mode.live:
-            self._existed = False  # It may be going in an `rm -r`, which a new one would make fail.
-            context.wake_at(context.now + 1)
+        # It may have gone in an `rm -r` of the workspace, which a new one would make fail.
+        if seen is None and self._existed and context.mode.live and (left := self._deletion.wait_left(context.top)):
+            context.wake_at(context.now + left)
             return
         data = self.render(context, outline, runs, findings)
         if seen is None or split_bom(seen.data)[1].replace(b"\r\n", b"\n") != data:

@@ -11,6 +11,8 @@ from runclerk.schemas.errors import Busy
 from runclerk.schemas.memo import Memo
 from runclerk.storage import git
 from runclerk.storage.activity import Action
+from runclerk.storage.copiers import copier_in
+from runclerk.storage.digests import Hasher
 from runclerk.storage.folder import Stamp
 from runclerk.storage.journal import JournaledFolder
 from runclerk.storage.recovery import folder_mtime_journalled
@@ -29,6 +31,8 @@ class PassContext(Reader):
     guards_folder_mtime: bool = False
     actions: list[Action] = field(default_factory=list)
     wrote: bool = False
+    writes_held: str | None = None
+    """Why nothing may be written in this pass."""
 
     def perform(
         self, job: str, detail: str, reason: str, write: Callable[[], object], path: str = ".", gate: GitGate = "idle"
@@ -36,11 +40,18 @@ class PassContext(Reader):
         """Do a write and log it. A dry run comes this far too, and only notes it. Raises Busy while git is at work."""
         if gate != "none":
             self.require_git_idle(path if gate == "derived" else None)
+        self._require_settled()
         if not self.mode.dry_run:
             self.wrote = True
             with folder_mtime_journalled(self.site) if self.guards_folder_mtime else nullcontext():
                 write()
         self.actions.append(Action(self.now, job, self.top.path, self.id, self.folder.path_of(path), detail, reason))
+
+    def _require_settled(self) -> None:
+        if self.writes_held:
+            raise Busy(self.writes_held)
+        if self.mode.live and self.policy.manifest_quiet and (name := copier_in(self.folder.path, self.top.path)):
+            raise Busy(f"{name} is at work in it")
 
     def remember(self, **changes: Unpack[Memo]) -> None:
         if not self.mode.dry_run:
@@ -68,6 +79,7 @@ class RunContext(PassContext, Run):
     """A pass over a run. The pipeline fills in what each job returns, for the jobs after it."""
 
     site: JournaledFolder
+    hasher: Hasher = field(default_factory=Hasher)
     journalled: bool = False
     """Whether the journal held anything for this run when the pass began."""
     digests: dict[str, str] = field(default_factory=dict)

@@ -63,6 +63,11 @@ class Reader:
     def hold(self, reason: str, until: float | None = None) -> None:
         self.waiting = self.waiting or (reason, until)
 
+    def retry_soon(self, reason: str) -> None:
+        """Someone else is at work here. The pass is repeated, with back-off."""
+        self.hold(reason)
+        self.trouble = self.trouble or "busy"
+
     def has_waited(self, since: float, seconds: float, reason: str = "") -> bool:
         """Whether `seconds` have passed. If not, another pass is due when they have."""
         if self.mode.skip_waits or self.now >= since + seconds:
@@ -78,8 +83,7 @@ class Reader:
         try:
             yield
         except Busy as busy:
-            self.hold(str(busy))
-            self.trouble = self.trouble or "busy"
+            self.retry_soon(str(busy))
         except Unparsed as problem:
             name = os.path.basename(problem.finding.path)
             if self.has_waited(problem.since, HALF_WRITTEN_GRACE, f"{name} may be half written"):

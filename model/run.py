@@ -40,9 +40,11 @@ class Run(Reader):
 
 
 def measure_quiet(run: Run, is_event_log: Callable[[str], bool]) -> None:
-    stamps = sorted(run.listing.files.items(), key=lambda item: item[1][1], reverse=True)
-    counted = (stamp for path, stamp in stamps if path != run.manifest_name and not is_event_log(path))
-    newest = next(counted, None)
+    """Set `last_change` and `last_entry` from the listing."""
+    newest = None
+    for path, stamp in run.listing.files.items():
+        if (newest is None or stamp[1] > newest[1]) and path != run.manifest_name and not is_event_log(path):
+            newest = stamp
     run.last_change = (min(newest[1], newest[2]) if newest else run.listing.folders[""]) / 1e9
     entries = (mtime / 1e9 for mtime in run.listing.folders.values())
     run.last_entry = max([run.last_change, *(when for when in entries if when <= run.now + 1)])

@@ -1,8 +1,12 @@
 """What is known of a run: the state in its own files, and the summary that lists of runs show."""
 
+import re
 from typing import Literal, NamedTuple
 
+from runclerk.schemas.transition import Stage
+
 Life = Literal["active", "finished", "unknown", "broken"]
+_FAILURE = re.compile(r"fail(?:ed|ure)?|error(?:ed)?|abandoned|aborted|cancell?ed|killed|stopped|crashed|timed?out")
 
 
 class RunState(NamedTuple):
@@ -35,14 +39,28 @@ class Summary(NamedTuple):
     last_change: float
     saved: int
     extra: dict[str, str]
+    progress: tuple[int, int] | None = None
+    size: int = 0
+    """Of its files, in bytes, without the manifest."""
 
     @property
     def finished(self) -> bool:
         return self.life == "finished"
 
     @property
+    def stage(self) -> Stage:
+        if self.status.lower() == "blocked":
+            return "blocked"
+        return "active" if not self.finished else "failed" if is_failure(self.status) else "finished"
+
+    @property
     def id(self) -> str:
         return self.extra.get("id") or self.relative.rpartition("/")[2]
+
+
+def is_failure(status: str) -> bool:
+    """Whether a finished run's status says that it ended badly, in any letter case and spacing."""
+    return _FAILURE.fullmatch(re.sub(r"[\W_]", "", status.lower())) is not None
 
 
 def words(value: object) -> str:

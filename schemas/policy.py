@@ -27,6 +27,7 @@ class Policy:
     overview: bool = True
     relocate: bool = True
     compress: bool = True
+    manifest_quiet: float = 0.5
 
 
 CustomShape = LayoutSpec

@@ -155,6 +155,7 @@ class _Table(BaseModel):
 
 
 class Options(_Table):
+    manifest_quiet: Duration | None = None
     progress_quiet: Duration | None = None
     relocate_after: Duration | None = None
     compress_after: Duration | None = None

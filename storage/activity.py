@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from runclerk.schemas.transition import Transition
 from runclerk.storage import locks
 from runclerk.storage.app_paths import AppPaths
 
@@ -25,7 +26,7 @@ class Action(NamedTuple):
     reason: str
 
 
-def record(places: AppPaths, actions: Iterable[Action]) -> None:
+def record(places: AppPaths, actions: Iterable[Action | Transition]) -> None:
     lines = "".join(json.dumps({"version": ACTIVITY_VERSION, **action._asdict()}) + "\n" for action in actions)
     if not lines:
         return

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from runclerk.schemas import VERSION
 
 Result = TypeVar("Result")
-_FORMAT = 1
+_FORMAT = 2
 # Values are marshalled, so another release or interpreter starts afresh.
 _SALT = zlib.crc32(f"{_FORMAT} {VERSION} {sys.version_info[:2]}".encode())
 _SETUP = """

@@ -5,6 +5,9 @@ import struct
 from collections.abc import Callable
 from functools import cache
 
+from runclerk.schemas.errors import RunclerkError
+from runclerk.storage.folder import Folder
+
 _AT_EMPTY_PATH, _STATX_BTIME = 0x1000, 0x800
 _STATX_SIZE, _BTIME_OFFSET = 256, 80
 
@@ -31,3 +34,12 @@ def _birth_reader() -> Callable[[int], int]:
 
 def identity_of(descriptor: int) -> Identity:
     return [os.fstat(descriptor).st_ino, _birth_reader()(descriptor)]
+
+
+def born_at(folder: Folder, path: str) -> float:
+    """When a file was made; 0 where that is not known."""
+    try:
+        with folder.open_file(path) as descriptor:
+            return getattr(os.fstat(descriptor), "st_birthtime", 0) or _birth_reader()(descriptor) / 1e9
+    except (OSError, RunclerkError):
+        return 0

@@ -53,6 +53,8 @@ class Listing:
     unseen: dict[str, Finding] = field(default_factory=dict)
     """Folders that could not be listed, by prefix. Their files are unknown, not deleted."""
 
+    ignored_folders: list[str] = field(default_factory=list)
+
     def signature(self, context: object) -> bytes:
         """One value that changes whenever anything here, or the context, does."""
         parts = context, sorted(self.files.items()), sorted(self.folders.items()), sorted(self.unseen)
@@ -92,7 +94,9 @@ def _walk(
                     files[prefix + name] = stamp
             elif kind != stat.S_IFDIR:
                 listing.others.append(prefix + name)
-            elif not (ignore and ignore.folder(prefix, name)):
+            elif ignore and ignore.folder(prefix, name):
+                listing.ignored_folders.append(prefix + name)
+            else:
                 below.append(name)
     for name in below:
         inner = f"{prefix}{name}/"

@@ -5,7 +5,7 @@ import json
 import os
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
@@ -149,6 +149,14 @@ class Sidecar:
 
     def forget(self, key: str) -> None:
         self.top.remove(_memo_path(key))
+
+    def memos_apart_from(self, keys: Iterable[str]) -> set[str]:
+        """The file names of the run memos that belong to none of these keys."""
+        names = set(self.top.names(f"{SIDECAR}/runs"))
+        return names and names - {os.path.basename(_memo_path(key)) for key in keys}
+
+    def forget_named(self, name: str) -> None:
+        self.top.remove(f"{SIDECAR}/runs/{name}")
 
     def rescue(self, folder: Folder, name: str, label: str) -> None:
         """Keep a file that collided with another version of itself, for a person to merge."""

@@ -20,7 +20,7 @@ from runclerk.storage.app_paths import AppPaths
 COMMAND = [str(Path(sys.executable).with_name("runclerk"))]
 REPOSITORY = Path(__file__).resolve().parent.parent
 SAMPLES = REPOSITORY.parent / "shared" / "samples"
-QUICK = {"progress_quiet": "50ms", "relocate_after": "100ms", "rescan_every": "off"}
+QUICK = {"manifest_quiet": "0s", "progress_quiet": "50ms", "relocate_after": "100ms", "rescan_every": "off"}
 """With rescans off, a missed event cannot hide."""
 EVERY_SECOND = "* * * * * *"
 DAY = 86400

@@ -256,9 +256,9 @@ def test_overlapping_roots_do_not_take_each_others_watches(clerk, workspace, com
 @pytest.mark.parametrize(
     ("command", "where"),
     [
-        ("native", "live_workspace.LiveWorkspace.on_run_event"),
+        ("native", "event_router.EventRouter.on_run_event"),
         pytest.param("native", "watch.inotify.InotifyWatcher._parse_event_buffer", marks=linux_only),
-        ("tree", "live_workspace.LiveWorkspace.on_run_event"),
+        ("tree", "event_router.EventRouter.on_run_event"),
     ],
 )
 def test_a_dead_watcher_is_replaced(clerk, workspace, tmp_path, command, where):

@@ -32,40 +32,44 @@ def _entry(path: str, layout: str, state: str, findings: list[Finding], **counts
     }
 
 
-def _tended_entry(tended: LiveWorkspace, pending: int) -> dict[str, Any]:
-    workspace = tended.workspace
-    runs = workspace.summaries()
+def _live_entry(live: LiveWorkspace, pending: int) -> dict[str, Any]:
+    workspace = live.workspace
+    runs = workspace.table.summaries()
     finished = sum(run.life == "finished" for run in runs)
-    working = "scanning" if tended.scanning else "polling" if tended.polling else "watching"
+    working = "scanning" if live.scanning else "polling" if live.router.polling else "watching"
     return _entry(
-        tended.path,
+        live.path,
         workspace.layout.name,
-        "paused" if tended.paused else working,
-        tended.findings(),
+        "paused" if live.ownership.paused else working,
+        live.findings(),
         active=len(runs) - finished,
         finished=finished,
-        pending=(pending + tended.hasher.backlog) or int(tended.overview_behind),
-        waiting=sum(record.waiting is not None for record in list(workspace.records.values())),
+        pending=(pending + live.hasher.backlog) or int(live.overview_behind),
+        waiting=sum(record.waiting is not None for record in list(workspace.table.records.values())),
         saved_bytes=sum(run.saved for run in runs),
-        next_compression=tended.next_compression if workspace.policy.compress else None,
+        next_compression=live.compression.next if workspace.policy.compress else None,
     )
 
 
 def status(daemon: Daemon) -> dict[str, Any]:
-    backlog, kept = daemon.queue.backlog(_HORIZON), daemon.tended
-    entries = {path: _tended_entry(tended, backlog.get(tended, 0)) for path, tended in kept.items()}
-    for followed in daemon.roots:
+    backlog, kept = daemon.queue.backlog(_HORIZON), daemon.workspaces.live
+    entries = {path: _live_entry(live, backlog.get(live, 0)) for path, live in kept.items()}
+    for followed in daemon.workspaces.roots:
         absent = {} if followed.present or followed.finding else {followed.real_path: followed.root.layout}
         for path, layout in (followed.workspaces or absent).items():
             entries.setdefault(path, _entry(path, layout, "missing", [missing_finding(path)]))
-    findings = [daemon.settings_finding, daemon.watcher_finding, *(followed.finding for followed in daemon.roots)]
+    findings = [
+        daemon.settings_finding,
+        daemon.watcher_finding,
+        *(followed.finding for followed in daemon.workspaces.roots),
+    ]
     return {
         "running": True,
         "pid": os.getpid(),
         "version": VERSION,
         "uptime": daemon.environment.clock() - daemon.started,
         "poll": daemon.poll,
-        "roots": [{"path": followed.root.path, "layout": followed.root.layout} for followed in daemon.roots],
+        "roots": [{"path": followed.root.path, "layout": followed.root.layout} for followed in daemon.workspaces.roots],
         "workspaces": [entries[path] for path in sorted(entries)],
         "root_findings": [finding._asdict() for finding in findings if finding],
         "recent": [action._asdict() for action in list(daemon.recent)],
@@ -80,17 +84,17 @@ def answer(daemon: Daemon, request: dict[str, Any], loans: ExitStack) -> dict[st
         case "pause" | "resume":
             return {"workspaces": daemon.set_paused(path, command == "pause")}
         case "reload" | "add" | "remove":
-            watched = any(followed.real_path == path for followed in daemon.roots)
+            watched = any(followed.real_path == path for followed in daemon.workspaces.roots)
             daemon.reload(path if command == "add" else None, path if command == "remove" else None)
             return {"watched": watched}
         case "stop":
             daemon.stop()
             return {"pid": os.getpid()}
         case "lend":
-            tended = daemon.tended.get(path or "")
-            if tended and tended.paused:
+            live = daemon.workspaces.live.get(path or "")
+            if live and live.ownership.paused:
                 raise RunclerkError(f"{path} is paused; run `runclerk resume` first")
-            if tended:
-                loans.enter_context(tended.lent())
-            return {"lent": tended is not None}
+            if live:
+                loans.enter_context(live.ownership.lent())
+            return {"lent": live is not None}
     raise UsageError(f"unknown command {command!r}")

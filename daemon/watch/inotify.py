@@ -34,7 +34,7 @@ Owner = tuple[Listener, str | None]
 class InotifyWatcher(InotifyFD):
     def __init__(self) -> None:
         super().__init__()
-        self._books = threading.Lock()
+        self._watches_lock = threading.Lock()
         self._listeners: set[Listener] = set()
         self._owners: dict[int, dict[Owner, str]] = {}
         """By watch. While a folder moves between runs, both own it, and neither can end the other's watch."""
@@ -46,7 +46,7 @@ class InotifyWatcher(InotifyFD):
         self._listeners.add(listener)
 
     def remove(self, listener: Listener) -> None:
-        with self._books:
+        with self._watches_lock:
             self._listeners.discard(listener)
             for owner in [owner for owner in self._watches if owner[0] is listener]:
                 self._keep_only(owner, {})
@@ -57,7 +57,7 @@ class InotifyWatcher(InotifyFD):
         seen: dict[int, None] = {}
 
         def watch(descriptor: int, prefix: str) -> None:
-            with self._books:
+            with self._watches_lock:
                 if self._closed or listener not in self._listeners:
                     return
                 number = inotify_c.inotify_add_watch(self._inotify_fd, b"/proc/self/fd/%d" % descriptor, _MASK)
@@ -71,10 +71,15 @@ class InotifyWatcher(InotifyFD):
         try:
             yield watch
         finally:
-            with self._books:
-                self._keep_only(owner, seen)
+            with self._watches_lock:
+                if seen:
+                    self._keep_only(owner, seen)
                 if listener not in self._listeners:
                     self._keep_only(owner, {})
+
+    def forget(self, listener: Listener, run: str) -> None:
+        with self._watches_lock:
+            self._keep_only((listener, run), {})
 
     def _keep_only(self, owner: Owner, wanted: dict[int, None]) -> None:
         for number in self._watches.pop(owner, ()):
@@ -105,7 +110,7 @@ class InotifyWatcher(InotifyFD):
             for listener in list(self._listeners):
                 listener.on_events_lost()
             return True
-        with self._books:
+        with self._watches_lock:
             owners = list(self._owners.get(number, {}).items())
             if mask & Flags.IN_IGNORED:
                 self._owners.pop(number, None)

@@ -32,7 +32,13 @@ class Watcher(Protocol):
 
     @contextmanager
     def scanning(self, listener: Listener, run: str | None) -> Iterator[Watch | None]:
-        """Around a scan of a run, or with None of the structure. Afterwards just its folders are watched."""
+        """Around a scan of a run, or with None of the structure. Afterwards just its folders are watched.
+
+        If nothing was scanned, the watches stay as they were.
+        """
+
+    def forget(self, listener: Listener, run: str) -> None:
+        """Stop watching a run that has gone."""
 
     def is_alive(self) -> bool: ...
 

@@ -51,6 +51,9 @@ class TreeWatcher:
     def scanning(self, listener: Listener, run: str | None) -> Iterator[Watch | None]:
         yield None
 
+    def forget(self, listener: Listener, run: str) -> None:
+        """The one watch covers whatever is there."""
+
     def is_alive(self) -> bool:
         return self._observer.is_alive() and all(emitter.is_alive() for emitter in list(self._observer.emitters))
 

@@ -22,7 +22,7 @@ from torture import launcher
 from torture.crew import HAS_NODE, Crew, audit
 
 _TITLE = b"# Busy\n"
-_SETTINGS = {"progress_quiet": "10ms", "relocate_after": "20ms", "rescan_every": "off"}
+_SETTINGS = {"manifest_quiet": "0s", "progress_quiet": "10ms", "relocate_after": "20ms", "rescan_every": "off"}
 
 
 class Bench:

@@ -1,0 +1,43 @@
+"""Scheduled compression in one workspace. A round lasts until each run that was due has had its turn."""
+
+from runclerk.daemon.queue import Lane
+from runclerk.daemon.tasks import Tasks
+from runclerk.engine.record import Outcome
+from runclerk.engine.workspace import Workspace
+from runclerk.schemas.cron import next_time
+
+
+class CompressionRounds:
+    def __init__(self, workspace: Workspace, tasks: Tasks, last: float) -> None:
+        self._workspace, self._tasks = workspace, tasks
+        self.last = last
+        """When the last complete round began."""
+        self.next = next_time(workspace.policy.compress_schedule, last)
+        self.pending: set[str] = set()
+        self._began: float | None = None
+
+    def begin_if_due(self) -> None:
+        """Once, however many scheduled times have passed."""
+        now = self._workspace.clock()
+        if now < self.next or self._tasks.held:
+            return
+        self.next, self._began = next_time(self._workspace.policy.compress_schedule, now), now
+        for relative, record in list(self._workspace.table.records.items()):
+            if record.compress_at is not None and record.compress_at <= now:
+                self._add(relative)
+
+    def _add(self, relative: str) -> None:
+        self.pending.add(relative)
+        self._tasks.put(relative, Lane.HEAVY)
+
+    def note(self, outcome: Outcome, lane: Lane) -> None:
+        """A run stays in the round through a move, and until a compressing pass leaves nothing to wait for."""
+        record = outcome.record
+        if outcome.follow and outcome.relative in self.pending:
+            self._add(outcome.follow)
+        if record is None or (lane is Lane.HEAVY and (record.compress_at is None or record.wake is None)):
+            self.pending.discard(outcome.relative)
+
+    def end_if_done(self) -> None:
+        if self._began and not self.pending:
+            self.last, self._began = self._began, None

@@ -1,0 +1,113 @@
+"""Turns a watcher's events in one workspace into tasks. Where watching fails, the workspace is polled."""
+
+import errno
+import logging
+from contextlib import AbstractContextManager, nullcontext
+
+from runclerk.daemon.live_hasher import LiveHasher
+from runclerk.daemon.pacing import Pacing
+from runclerk.daemon.queue import Lane
+from runclerk.daemon.tasks import CHECK_OVERVIEW, RESCAN, SURVEY, DaemonServices, Tasks
+from runclerk.engine.workspace import Workspace
+from runclerk.handlers import overview
+from runclerk.schemas.errors import Finding
+from runclerk.schemas.text import printable
+from runclerk.storage.folder import joined
+from runclerk.storage.listing import SIDECAR, Watch
+
+log = logging.getLogger("runclerk")
+WATCH_SYSCTL = "fs.inotify.max_user_watches"
+_PARTIAL_DELAY, _GROWING_DELAY, _STRUCTURE_DELAY = 0.01, 0.5, 0.005
+
+
+class EventRouter:
+    """The watcher's `Listener`."""
+
+    def __init__(
+        self, workspace: Workspace, tasks: Tasks, pacing: Pacing, hasher: LiveHasher, services: DaemonServices
+    ) -> None:
+        self.path = workspace.path
+        self._workspace, self._tasks, self._pacing = workspace, tasks, pacing
+        self._hasher, self._services = hasher, services
+        self.polling = False
+        self.finding: Finding | None = None
+
+    def start(self) -> None:
+        watcher = self._services.watcher
+        self.polling, self.finding = watcher is None, None
+        if watcher:
+            watcher.add(self)
+        self._tasks.put(RESCAN, Lane.SCAN)
+
+    def stop(self) -> None:
+        if watcher := self._services.watcher:
+            watcher.remove(self)
+
+    def watching(self, run: str | None) -> AbstractContextManager[Watch | None]:
+        """Around a scan of a run, or with None of the workspace's own folders."""
+        watcher = self._services.watcher
+        return watcher.scanning(self, run) if watcher and not self.polling else nullcontext()
+
+    def forget(self, run: str) -> None:
+        if watcher := self._services.watcher:
+            watcher.forget(self, run)
+
+    def on_watch_failure(self, error: OSError) -> None:
+        if error.errno == errno.EACCES:
+            return  # The scan reports the folder itself.
+        message, fix = f"it cannot be watched ({error.strerror}), so it is polled", "Restart runclerk to try again."
+        if error.errno == errno.ENOSPC:
+            message = f"the limit on watched folders ({WATCH_SYSCTL}) is reached, so it is polled"
+            fix = f"Raise it, as with `sudo sysctl {WATCH_SYSCTL}=524288`, then run `runclerk reload`."
+        self.polling, self.finding = True, Finding("watch-limit", self.path, message, fix)
+        log.warning("%s: %s", printable(self.path), message)
+        self.stop()  # Other programs need watches too.
+        self._tasks.put(RESCAN, Lane.SCAN, self._workspace.policy.poll_every)
+
+    def on_events_lost(self) -> None:
+        log.warning("%s: events were lost, so it is scanned again", printable(self.path))
+        self._tasks.put(RESCAN, Lane.SCAN)
+
+    def on_run_event(self, run: str, prefix: str, name: str, *, is_folder: bool, partial: bool) -> bool:
+        workspace, quiet = self._workspace, self._workspace.policy.manifest_quiet
+        self._pacing.note_change(run, None if is_folder else prefix + name)
+        is_news = is_folder or not (
+            workspace.ignore.file(prefix, name)
+            or self._hasher.goes_on_growing(f"{workspace.top.path_of(run)}/{prefix}{name}")
+        )
+        delay = _GROWING_DELAY if not is_news else _PARTIAL_DELAY if partial else 0.0
+        self._tasks.put(run, Lane.EVENT if is_news else Lane.TIMER, max(delay, quiet, self._pacing.rest_left(run)))
+        return is_news and not quiet
+
+    def on_structure_event(self, folder: str, name: str, *, is_folder: bool) -> bool:
+        workspace, tasks = self._workspace, self._tasks
+        self._pacing.note_event()
+        if not name or (folder, name) == (".", SIDECAR):
+            self._services.ask_for_tick(0)
+        elif is_folder and folder in workspace.containers and workspace.layout.is_run_name(folder, name):
+            workspace.table.register(run := joined(folder, name))
+            self._pacing.note_change(run, None)
+            tasks.put(run, Lane.EVENT, workspace.policy.manifest_quiet)
+        elif is_folder:
+            tasks.put(SURVEY, Lane.EVENT, _STRUCTURE_DELAY)
+            if name.startswith("."):
+                self._services.ask_for_tick(0.5)  # It may be another workspace.
+        elif folder == "." and name in (overview.NAME, overview.OTHER_NAME):
+            tasks.put(CHECK_OVERVIEW, Lane.TIMER, self._pacing.chores_delay)
+        else:
+            if workspace.layout.notices(folder, name):
+                tasks.put(SURVEY, Lane.TIMER, self._pacing.chores_delay)
+            return False
+        return True
+
+    def on_path_event(self, relative: str, *, is_folder: bool) -> None:
+        parts = relative.split("/")
+        if parts[0] == SIDECAR and len(parts) > 1:
+            return
+        for length in range(len(parts)):
+            if (run := "/".join(parts[:length]) or ".") in self._workspace.table.runs:
+                prefix = "".join(f"{part}/" for part in parts[length:-1])
+                self.on_run_event(run, prefix, parts[-1], is_folder=is_folder, partial=False)
+                return
+        if (folder := "/".join(parts[:-1]) or ".") in self._workspace.structure:
+            self.on_structure_event(folder, "" if relative == "." else parts[-1], is_folder=is_folder)

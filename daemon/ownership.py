@@ -1,0 +1,72 @@
+"""Whether the daemon may work in a workspace: it holds the lock, and the workspace is neither paused nor lent."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from runclerk.daemon.queue import Lane
+from runclerk.daemon.tasks import RESCAN, Tasks
+from runclerk.engine.workspace import Workspace
+from runclerk.schemas.errors import Finding, Problem, finding_for
+from runclerk.storage.churn import DeletionProbe
+from runclerk.storage.listing import SIDECAR
+
+
+class Ownership:
+    def __init__(self, workspace: Workspace, tasks: Tasks, ask_for_tick: Callable[[float], None]) -> None:
+        self._workspace, self._tasks, self._ask_for_tick = workspace, tasks, ask_for_tick
+        self.paused = False
+        self.finding: Finding | None = None
+        self._lock = threading.RLock()
+        """Held while the workspace is being lent, locked or paused."""
+        self._deletion = DeletionProbe()
+
+    def claim(self, timeout: float = 0) -> None:
+        """Lock the workspace and start work, unless it is paused or lent. Also mends a deleted `.runclerk/`."""
+        if not self._lock.acquire(blocking=False):
+            return
+        workspace, tasks = self._workspace, self._tasks
+        try:
+            if tasks.closed or self.paused or (not tasks.held and workspace.sidecar.intact()):
+                return
+            tasks.hold()
+            if not workspace.sidecar.intact():
+                # If it went in an `rm -r` of the whole workspace, a new one would make that fail.
+                if workspace.sidecar.owned and (left := self._deletion.wait_left(workspace.top)):
+                    self._ask_for_tick(left)
+                    return
+                workspace.acquire(timeout=timeout, sign=True)
+            self.finding = None
+            tasks.put(RESCAN, Lane.SCAN)
+            tasks.release()
+        except Problem as problem:
+            self.finding = problem.finding
+            if timeout:
+                raise
+        except OSError as error:
+            self.finding = finding_for(error, f"{workspace.path}/{SIDECAR}", "set it up")
+        finally:
+            self._lock.release()
+
+    def set_paused(self, paused: bool) -> None:
+        """Pausing returns once writing has stopped."""
+        if paused != self.paused:
+            with self._lock:
+                self.paused = paused
+                if paused:
+                    self._tasks.hold()
+
+    @contextmanager
+    def lent(self) -> Iterator[None]:
+        """Let a command own the workspace for a while. Events are still collected."""
+        try:
+            with self._lock:
+                self._tasks.hold()
+                self._workspace.release()
+                self._workspace.environment.cache.flush()
+                try:
+                    yield
+                finally:
+                    self._workspace.load_records()
+        finally:
+            self.claim()

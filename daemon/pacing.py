@@ -1,0 +1,100 @@
+"""When a workspace's passes run: after its runs have been quiet, and within a share of the time."""
+
+import threading
+import time
+from dataclasses import dataclass, field
+
+from runclerk.engine.record import Changes
+from runclerk.engine.settling import longest_wait
+from runclerk.engine.workspace import Workspace
+
+_MOST_PATHS = 512
+"""Past this many changed files, a whole scan is as cheap."""
+_RUN_SHARE, _RUN_BURST = 0.25, 3.0
+"""A run's passes may take this share of the time, after a burst of so many seconds."""
+_CHORES_SHARE = 0.04
+_SHORTEST_CHORES_DELAY, _LONGEST_CHORES_DELAY = 0.05, 5.0
+_RUNS_POLLED_A_SECOND = 200
+
+
+@dataclass(slots=True)
+class _Pending:
+    first: float
+    last: float
+    paths: set[str] | None = field(default_factory=set)
+    urgent: bool = False
+
+
+class Pacing:
+    """Times are monotonic. The watcher's thread notes events, and the workers ask."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._pending: dict[str, _Pending] = {}
+        self._busy_until: dict[str, float] = {}
+        self._lock = threading.Lock()
+        self._last_event = 0.0
+        self._chores_put_off_since: float | None = None
+        self.chores_delay = _SHORTEST_CHORES_DELAY
+
+    def note_event(self) -> None:
+        self._last_event = time.monotonic()
+
+    def note_change(self, run: str, path: str | None, *, urgent: bool = False) -> None:
+        """With no `path`, anything in the run may have changed. An `urgent` pass does not wait for quiet."""
+        now = self._last_event = time.monotonic()
+        with self._lock:
+            pending = self._pending.get(run) or self._pending.setdefault(run, _Pending(now, now))
+            pending.last, pending.urgent = now, pending.urgent or urgent
+            if path is None or pending.paths is None or len(pending.paths) >= _MOST_PATHS:
+                pending.paths = None
+            else:
+                pending.paths.add(path)
+
+    def _overdue_at(self, run: str, pending: _Pending) -> float:
+        record = self._workspace.table.records.get(run)
+        wait = longest_wait(record.summary.artifacts if record and record.summary else 0)
+        return pending.first + max(wait, self._workspace.policy.manifest_quiet)
+
+    def quiet_left(self, run: str) -> float:
+        """Seconds until the run has been quiet for long enough, or has been changing for too long."""
+        pending, quiet = self._pending.get(run), self._workspace.policy.manifest_quiet
+        if pending is None or pending.urgent or not quiet:
+            return 0
+        return max(0, min(pending.last + quiet, self._overdue_at(run, pending)) - time.monotonic())
+
+    def take_changes(self, run: str) -> Changes:
+        """What has changed since the last call. Call it before the pass looks, so that no event falls between."""
+        with self._lock:
+            pending = self._pending.pop(run, None)
+        if pending is None:
+            return Changes(())
+        return Changes(pending.paths, pending.urgent or time.monotonic() >= self._overdue_at(run, pending))
+
+    def rest_left(self, run: str) -> float:
+        """Seconds until a run whose passes have used up their share may have another."""
+        return self._busy_until.get(run, 0) - time.monotonic()
+
+    def charge_pass(self, run: str, started: float) -> None:
+        since = max(self._busy_until.get(run, 0), started - _RUN_BURST / _RUN_SHARE)
+        self._busy_until[run] = since + (time.monotonic() - started) / _RUN_SHARE
+
+    def forget_old(self) -> None:
+        horizon = time.monotonic() - _RUN_BURST / _RUN_SHARE
+        if self._busy_until:
+            self._busy_until = {run: until for run, until in list(self._busy_until.items()) if until > horizon}
+
+    def chores_quiet_left(self) -> float:
+        """The same as `quiet_left` for the overview, which waits for the whole workspace."""
+        now, quiet = time.monotonic(), self._workspace.policy.manifest_quiet
+        since = self._chores_put_off_since or now
+        left = max(0, min(self._last_event + quiet, since + max(quiet, longest_wait(0))) - now)
+        self._chores_put_off_since = since if left else None
+        return left
+
+    def charge_chores(self, cpu_seconds: float) -> None:
+        self.chores_delay = min(_LONGEST_CHORES_DELAY, max(_SHORTEST_CHORES_DELAY, cpu_seconds / _CHORES_SHARE))
+
+    def poll_delay(self, runs: int) -> float:
+        """Polling may take about a tenth of the time."""
+        return max(self._workspace.policy.poll_every, runs / _RUNS_POLLED_A_SECOND)

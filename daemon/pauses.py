@@ -1,0 +1,21 @@
+"""Which folders are paused. It lasts through a restart."""
+
+from runclerk.storage.app_paths import AppPaths
+from runclerk.storage.folder import is_within
+
+
+class Pauses:
+    def __init__(self, places: AppPaths) -> None:
+        self._places = places
+        self._rules: dict[str, bool] = places.read_state("paused").get("paths", {})
+
+    def is_paused(self, path: str) -> bool:
+        """The rule for the nearest folder around it decides."""
+        around = [folder for folder in self._rules if is_within(path, folder)]
+        return bool(around) and self._rules[max(around, key=len)]
+
+    def set(self, folder: str, paused: bool) -> None:
+        self._rules = {other: value for other, value in self._rules.items() if not is_within(other, folder)}
+        if self.is_paused(folder) != paused:
+            self._rules[folder] = paused
+        self._places.write_state("paused", {"paths": self._rules})

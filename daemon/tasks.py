@@ -1,0 +1,70 @@
+"""One workspace's share of the work queue, and what the daemon lends to each workspace."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Protocol
+
+from runclerk.daemon.hash_pool import HashPool
+from runclerk.daemon.queue import Lane, Task, WorkQueue
+from runclerk.daemon.watch.protocol import Watcher
+from runclerk.engine.workspace import Environment
+from runclerk.schemas.errors import Cancelled
+from runclerk.storage.activity import Action
+from runclerk.storage.digests import Checkpoint
+
+# A task's name is a run's relative path, or one of these, which no run has.
+SURVEY = "/survey"
+"""List the runs, and pass over those that came or went."""
+RESCAN = "/rescan"
+"""List the runs, and pass over all of them."""
+CHORES = "/chores"
+CHECK_OVERVIEW = "/check-overview"
+"""See whether a change to the overview was someone else's."""
+
+
+class TaskRunner(Hashable, Protocol):
+    path: str
+
+    def work(self, name: str, lane: Lane, heartbeat: Checkpoint) -> None: ...
+
+
+@dataclass
+class DaemonServices:
+    environment: Environment
+    queue: WorkQueue[TaskRunner]
+    pool: HashPool
+    watcher: Watcher | None
+    on_actions: Callable[[tuple[Action, ...]], None]
+    ask_for_tick: Callable[[float], None]
+
+
+class Tasks:
+    """They start out held, until the workspace is locked."""
+
+    def __init__(self, queue: WorkQueue[TaskRunner], runner: TaskRunner, key_of: Callable[[str], str]) -> None:
+        self._queue, self._runner, self._key_of = queue, runner, key_of
+        self.held, self.closed = True, False
+        queue.hold(runner)
+
+    def put(self, name: str, lane: Lane, delay: float = 0) -> None:
+        """Tasks on folders with one id never run together, and neither do those on the workspace itself."""
+        if not self.closed:
+            self._queue.put(Task(self._runner, "/" if name.startswith("/") else self._key_of(name), name), lane, delay)
+
+    def hold(self) -> None:
+        """Returns once the running tasks have stopped."""
+        self.held = True
+        self._queue.hold(self._runner)
+
+    def release(self) -> None:
+        self.held = False
+        self._queue.release(self._runner)
+
+    def stop_if_held(self) -> None:
+        if self.held:
+            raise Cancelled
+
+    def close(self) -> None:
+        self.closed = True
+        self.hold()
+        self._queue.drop(self._runner)

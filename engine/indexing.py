@@ -1,0 +1,152 @@
+"""The first job of a pass: hashes the files whose stamps are new, and brings the manifest in step."""
+
+import marshal
+from collections.abc import Iterable
+
+from runclerk.engine.run_index import RunIndex, is_worth_indexing
+from runclerk.engine.workspace import Workspace
+from runclerk.handlers import manifest
+from runclerk.model.context import RunContext
+from runclerk.storage.digests import settles_at
+from runclerk.storage.folder import Stamp
+from runclerk.storage.identity import born_at
+
+_EMPTY_FILE_GRACE = 0.02
+_GROWING_RETRY, _CHANGED_RETRY = 0.5, 0.05
+
+
+class Indexer:
+    """It is called again after each job that wrote."""
+
+    def __init__(
+        self, workspace: Workspace, run: RunContext, index: RunIndex | None, scanned_at: float, *, after_failure: bool
+    ) -> None:
+        self._workspace, self._run, self._after_failure = workspace, run, after_failure
+        self.index = index
+        """While there is one, only its pending files are looked at."""
+        self.scanned_at = scanned_at
+        """A time from before the listing was made."""
+        self.incomplete = False
+        """Some file has no digest yet, so the listing's signature does not vouch for the manifest."""
+        self._cached: dict[str, tuple[Stamp, str]] | None = None
+        self._known = index.digests if index else {}
+
+    def update(self, *, may_create: bool) -> None:
+        run, layout = self._run, self._workspace.layout
+        index, self.index, run.manifest = self.index, None, None
+        run.findings += run.listing.unseen.values()
+        if any(finding.code != "too-deep" for finding in run.listing.unseen.values()):
+            run.trouble = "error"
+        # A strict manifest is the owning tool's file, and is left alone while that tool's state is faulty.
+        is_theirs = run.state.life == "broken" and not layout.rows_have_size
+        if run.mode.skip_hashing or not run.policy.manifest or is_theirs:
+            return
+        if not may_create and run.manifest_name not in run.listing.files:
+            self.incomplete = True
+            return
+        with run.guard("update it", run.manifest_name):
+            self.index = self._update_pending(index) if index else self._update_all()
+
+    def _update_all(self) -> RunIndex | None:
+        run, workspace = self._run, self._workspace
+        loaded = manifest.load(run)
+        if self._cached is None:
+            self._cached = workspace.cached_digests(run.site.key)
+            self._known = self._known or self._cached
+        earlier, self._known = self._known, self._hash(run.listing.files)
+        updated = manifest.update_manifest(run, workspace.layout, loaded, workspace.displaced, earlier)
+        run.manifest = updated.document if updated.complete else None
+        stamp = run.listing.files.get(run.manifest_name)
+        is_large = run.mode.live and is_worth_indexing(len(run.listing.files), run.state.life)
+        is_simple = updated.without_findings and not (run.twins or run.listing.unseen)
+        if not (stamp and is_large and is_simple and workspace.can_index(run.relative)):
+            return None
+        if stamp != run.own_manifest and self._is_unsettled(stamp):
+            return None
+        rendered = manifest.RenderedManifest(run.manifest_name, updated.document, updated.irreplaceable)
+        pending = self._without_digest(run.listing.files)
+        return RunIndex(run.listing, self._known, rendered, run.state.life, workspace.index_tag(run.site), pending)
+
+    def _update_pending(self, index: RunIndex) -> RunIndex | None:
+        run, workspace, paths = self._run, self._workspace, index.pending
+        files = {path: run.listing.files[path] for path in paths if path in run.listing.files}
+        hashed = self._hash(files)
+        sound = manifest.update_rows(run, workspace.layout, index.manifest, paths, workspace.displaced, self._known)
+        for path in paths:
+            self._known.pop(path, None)
+        self._known.update(hashed)
+        index.pending = self._without_digest(files)
+        return index if sound else None
+
+    def _without_digest(self, paths: Iterable[str]) -> set[str]:
+        return {path for path in paths if not self._known.get(path, ((), ""))[1]} - {self._run.manifest_name}
+
+    def digests_to_cache(self) -> bytes | None:
+        """After a whole scan only: saving them costs as much as the run is large."""
+        is_new = self._cached is not None and self._known and self._known != self._cached
+        return marshal.dumps(self._known) if is_new else None
+
+    def _hash(self, files: dict[str, Stamp]) -> dict[str, tuple[Stamp, str]]:
+        """Fill `run.digests`, and return what may be cached. An empty digest there is one not to be trusted."""
+        run, hasher, known, wanted = self._run, self._workspace.hasher, {}, {}
+        run.digests = {}
+        for path, stamp in files.items():
+            entry = self._known.get(path)
+            if entry and entry[0] == stamp and entry[1]:
+                known[path], run.digests[path] = entry, entry[1]
+            elif path == run.manifest_name:
+                continue
+            elif path in run.made:
+                known[path], run.digests[path] = (stamp, ""), run.made.pop(path)
+            elif run.mode.live and (left := self._too_young(path, stamp, is_new=entry is None)):
+                self.put_off(left)
+            else:
+                wanted[path] = stamp
+        for path, digest in hasher.hash_files(run.folder, wanted, run.checkpoint).items() if wanted else ():
+            if isinstance(digest, str):
+                run.digests[path] = digest
+                known[path] = wanted[path], "" if self._is_unsettled(wanted[path]) else digest
+            elif digest is not None:
+                run.fail(digest, "read it", path)
+            elif hasher.is_hashing(run.folder, path):
+                self.incomplete = True
+            else:
+                self.put_off(_GROWING_RETRY if hasher.is_growing(run.folder, path) else _CHANGED_RETRY)
+        return known
+
+    def _too_young(self, path: str, stamp: Stamp, *, is_new: bool) -> float:
+        """Seconds until a file has lived long enough to get a row, which a lock never does.
+
+        There is no wait after a failed write. That leaves a new, empty log, and coming back for it would undo the
+        back-off.
+        """
+        run, age = self._run, abs(self.scanned_at - stamp[2] / 1e9)
+        if run.trouble or self._after_failure:
+            return 0
+        if is_new and age < run.policy.manifest_quiet:
+            lived = self.scanned_at - born_at(run.folder, path)
+            if -1 < lived < run.policy.manifest_quiet:
+                return run.policy.manifest_quiet - lived
+        return _EMPTY_FILE_GRACE if stamp[0] == 0 and age < _EMPTY_FILE_GRACE else 0
+
+    def put_off(self, seconds: float) -> None:
+        self.incomplete = True
+        self._run.soon(self._run.now + seconds)
+
+    def _is_unsettled(self, stamp: Stamp) -> bool:
+        # A ctime far ahead is another machine's clock, and waiting for it would never end.
+        return self.scanned_at < settles_at(stamp) < self.scanned_at + 5
+
+    def recheck_unsettled(self) -> None:
+        """Ask for another pass if a file changed so lately that a second write could leave it the same stamp."""
+        run, long_ago = self._run, (self.scanned_at - 5) * 1e9
+        times = [
+            settles_at(stamp)
+            for path, stamp in run.listing.files.items()
+            if stamp[2] > long_ago
+            and self._is_unsettled(stamp)
+            and stamp != run.own_manifest
+            and not self._workspace.hasher.is_growing(run.folder, path)
+        ]
+        if times:
+            run.soon(run.now + max(times) - self.scanned_at)

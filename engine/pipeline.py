@@ -1,0 +1,120 @@
+"""The jobs of a pass over one run, in their order. To add a job, write its function and give it a line in `JOBS`."""
+
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from runclerk.engine.indexing import Indexer
+from runclerk.engine.twins import settle_twins
+from runclerk.engine.workspace import Workspace
+from runclerk.handlers import compression, events, relocation
+from runclerk.layouts.base import Layout
+from runclerk.model.context import RunContext
+from runclerk.model.job import JobResult
+from runclerk.model.run import NARRATIVE, measure_quiet
+from runclerk.storage import compressed, moves, recovery
+from runclerk.storage.folder import wrong_kind
+from runclerk.storage.listing import Watch, scan
+
+
+class Job(NamedTuple):
+    doing: str
+    """Completes "cannot …" in the finding for a failed system call."""
+    function: Callable[[RunContext, Layout], JobResult | None]
+
+
+def _layout_chores(run: RunContext, layout: Layout) -> None:
+    if run.state.life != "broken":
+        layout.run_chores(run)
+
+
+def _relocate(run: RunContext, layout: Layout) -> JobResult:
+    return JobResult(moved_to=relocation.relocate(run, layout))
+
+
+JOBS = (
+    Job("finish its move", relocation.follow_up),
+    Job("move machine lines", events.tidy_narrative),
+    Job("carry over late lines", events.finish_swaps),
+    Job("check it", _layout_chores),
+    Job("move it", _relocate),
+    Job("unpack its output", compression.unpack_output),
+    Job("compress its output", compression.compress_output),
+)
+"""These follow the manifest job, which is also repeated after each one that wrote."""
+
+
+class Pipeline:
+    """Runs the jobs once, and shows each of them the run as the one before left it."""
+
+    def __init__(self, workspace: Workspace, run: RunContext, indexer: Indexer, watch: Watch | None) -> None:
+        self._workspace, self._layout, self._run = workspace, workspace.layout, run
+        self._indexer, self._watch = indexer, watch
+        self.is_run = True
+        self.follow: str | None = None
+        """The run that this one was moved to or merged into."""
+        self.rescanned = False
+
+    def run(self, *, may_create_manifest: bool) -> None:
+        run = self._run
+        if run.journalled and not run.mode.dry_run:
+            self._recover()
+        self._read_state()
+        if self._indexer.index and self._indexer.index.life != run.state.life:
+            self._rescan()  # A move or a compression may follow, and needs a whole scan.
+        if strays := settle_twins(self._workspace, run, is_run=self.is_run):
+            self.is_run, self.follow = False, strays if run.wrote else None
+        if not self.is_run or run.state.untouched:
+            self._indexer.index = None
+            return
+        self._indexer.update(may_create=may_create_manifest)
+        for job in JOBS:
+            run.wrote, logged, result = False, len(run.actions), None
+            with run.guard(job.doing):
+                result = job.function(run, self._layout)
+            if result and result.moved_to:
+                self.follow = result.moved_to
+                return
+            if result:
+                keep_result(run, result)
+            if run.wrote:
+                self._rescan(only_narrative={action.job for action in run.actions[logged:]} == {"events"})
+                self._indexer.update(may_create=may_create_manifest)
+
+    def _rescan(self, *, only_narrative: bool = False) -> None:
+        run, index, ignore = self._run, self._indexer.index, self._workspace.ignore
+        self._indexer.scanned_at, self.rescanned = time.time(), True
+        log = only_narrative and self._layout.event_log(run)
+        if index and log and index.refresh(run.folder, (NARRATIVE, log.path), ignore) is not None:
+            return
+        state_before = {path: stamp for path, stamp in run.listing.files.items() if self._layout.is_state(path)}
+        self._indexer.index, run.listing = None, scan(run.folder, ignore, self._watch)
+        measure_quiet(run, self._layout.is_event_log)
+        if any(run.listing.files.get(path) != stamp for path, stamp in state_before.items()):
+            self._read_state()
+
+    def _recover(self) -> None:
+        run, changed = self._run, False
+        for step in (recovery.recover, compressed.settle, lambda site: moves.append_strays(site, NARRATIVE)):
+            with run.guard("finish an interrupted write"):
+                changed |= step(run.site)
+        if changed or run.trouble == "error":
+            self._rescan()
+
+    def _read_state(self) -> None:
+        run = self._run
+        for path in run.listing.others:
+            if path in (NARRATIVE, ".state") or self._layout.is_state(path):
+                wanted = "folder" if path == ".state" else "file"
+                run.findings.append(wrong_kind(run.folder.path_of(path), wanted).finding)
+        with run.guard("read its state"):
+            state = self._layout.read(run)
+            run.state, self.is_run = state or run.state, state is not None
+
+
+def keep_result(run: RunContext, result: JobResult) -> None:
+    run.made.update(result.written)
+    if result.narrative is not None:
+        run.narrative = result.narrative
+    if result.compress_at is not None:
+        run.compress_at = result.compress_at

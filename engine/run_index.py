@@ -1,0 +1,85 @@
+"""Keeps the listing, digests and manifest rows of large, active runs in memory, so that a pass costs what changed.
+
+An index may be thrown away at any time: the next pass then scans the whole run.
+"""
+
+import stat
+import threading
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from runclerk.handlers.manifest import RenderedManifest
+from runclerk.model.state import Life
+from runclerk.storage.folder import Folder, Stamp, stamp_of
+from runclerk.storage.listing import Ignore, Listing
+
+SMALLEST = 500
+"""In files. A smaller run is scanned whole in a few milliseconds."""
+_CAPACITY = 60_000
+"""In files, over all runs. Each takes about 700 bytes."""
+
+
+@dataclass
+class RunIndex:
+    listing: Listing
+    digests: dict[str, tuple[Stamp, str]]
+    manifest: RenderedManifest
+    life: Life
+    valid_for: object
+    """The folder and the settings that it was made with."""
+    pending: set[str]
+    """Files whose rows may be behind."""
+
+    def refresh(self, folder: Folder, paths: Collection[str], ignore: Ignore) -> bool | None:
+        """Look at these files again. Returns whether anything differs, or None if only a whole scan can tell."""
+        listing, differs = self.listing, False
+        for path in {*paths, *self.pending}:
+            parent, slash, name = path.rpartition("/")
+            status, parent_status = folder.stat(path), folder.stat(parent or ".")
+            is_file = path not in listing.others and (status is None or stat.S_ISREG(status.st_mode))
+            # A `.gz` takes over its original's row, which needs the run's memo and all its rows.
+            if not is_file or parent_status is None or parent + slash not in listing.folders or path.endswith(".gz"):
+                return None
+            files = listing.ignored if ignore.file(parent + slash, name) else listing.files
+            stamp = status and stamp_of(status)
+            if stamp != files.get(path):
+                if path == self.manifest.name:
+                    return None
+                if stamp:
+                    files[path] = stamp
+                else:
+                    del files[path]
+                self.pending.add(path)
+            differs |= listing.folders[parent + slash] != parent_status.st_mtime_ns
+            listing.folders[parent + slash] = parent_status.st_mtime_ns
+        return differs or bool(self.pending)
+
+
+class RunIndexes:
+    """By the run's absolute path. A pass takes its index out, and puts it back only if it kept it true."""
+
+    def __init__(self) -> None:
+        self._indexes: dict[str, RunIndex] = {}
+        self._lock = threading.Lock()
+
+    def take(self, path: str) -> RunIndex | None:
+        with self._lock:
+            return self._indexes.pop(path, None)
+
+    def put(self, path: str, index: RunIndex) -> None:
+        """Those that were used longest ago make room."""
+        with self._lock:
+            self._indexes[path] = index
+            while self._size() > _CAPACITY:
+                del self._indexes[next(iter(self._indexes))]
+
+    def has_room_for(self, files: int) -> bool:
+        with self._lock:
+            return self._size() + files <= _CAPACITY
+
+    def _size(self) -> int:
+        return sum(len(index.listing.files) for index in self._indexes.values())
+
+
+def is_worth_indexing(files: int, life: Life) -> bool:
+    return SMALLEST <= files <= _CAPACITY and life in ("active", "unknown")

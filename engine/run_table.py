@@ -1,0 +1,95 @@
+"""The runs of one workspace, with what the last pass learned of each. The daemon and `sync` both feed it."""
+
+import threading
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from runclerk.engine.record import Outcome, Record
+from runclerk.engine.transitions import TransitionTracker
+from runclerk.model.state import Summary
+from runclerk.schemas.transition import Transition
+
+
+class Applied(NamedTuple):
+    transitions: list[Transition]
+    follow_ups: set[str]
+    """Runs that need a pass now: a moved run's new place, and folders that share an id with one that came or went."""
+    overview_changed: bool
+
+
+class RunTable:
+    def __init__(self, key_of: Callable[[str], str], tracker: TransitionTracker) -> None:
+        self._key_of, self._tracker = key_of, tracker
+        self.runs: dict[str, int] = {}
+        """The inode of each folder that may be a run, by relative path."""
+        self.records: dict[str, Record] = {}
+        self._by_key: dict[str, tuple[str, ...]] = {}
+        self._lock = threading.RLock()
+
+    def load(self, records: dict[str, Record]) -> None:
+        with self._lock:
+            self.records = records
+            self._tracker.reload()
+
+    def paths(self) -> set[str]:
+        """Every run that is there, or was at its last pass."""
+        return {*self.runs, *self.records}
+
+    def has_key(self, key: str) -> bool:
+        return key in self._by_key
+
+    def register(self, relative: str, inode: int = 0) -> None:
+        with self._lock:
+            if relative not in self.runs:
+                key = self._key_of(relative)
+                self._by_key[key] = (*self._by_key.get(key, ()), relative)
+            self.runs[relative] = inode or self.runs.get(relative, 0)
+
+    def _remove(self, relative: str) -> None:
+        self.runs.pop(relative, None)
+        self.records.pop(relative, None)
+        if others := self.namesakes(relative):
+            self._by_key[self._key_of(relative)] = tuple(others)
+        else:
+            self._by_key.pop(self._key_of(relative), None)
+
+    def namesakes(self, relative: str) -> list[str]:
+        """Other known folders with this run's key. Some may have gone since."""
+        return [other for other in self._by_key.get(self._key_of(relative), ()) if other != relative]
+
+    def summaries(self) -> list[Summary]:
+        return [record.summary for record in list(self.records.values()) if record.summary]
+
+    def apply(self, outcomes: Iterable[Outcome], now: float, *, dry_run: bool) -> Applied:
+        """Take in the results of passes. A dry run has no transitions, so that the real pass still finds them."""
+        transitions: list[Transition] = []
+        follow_ups: set[str] = set()
+        changed = False
+        with self._lock:
+            for outcome in outcomes:
+                relative, record, before = outcome.relative, outcome.record, self.records.get(outcome.relative)
+                if record is None or before is None:
+                    follow_ups.update(self.namesakes(relative))
+                if outcome.follow:
+                    self.register(outcome.follow)
+                    follow_ups.add(outcome.follow)
+                if record is None:
+                    self._remove(relative)
+                else:
+                    self.register(relative)
+                    self.records[relative] = record
+                changed |= record is None or record.shown() != (before or Record()).shown()
+                if not dry_run and not (record and record.deferred_since):
+                    transitions += self._tracker.observe(relative, record, now)
+            self._tracker.save()
+        return Applied(transitions, follow_ups, changed)
+
+    def conclude(self, now: float) -> list[Transition]:
+        """The transitions of runs that have gone. They wait while any folder has yet to get its first pass."""
+        with self._lock:
+            unread = (self.records.get(relative) for relative in self.runs)
+            if any(record is None or (record.deferred_since and not record.summary) for record in unread):
+                return []
+            transitions = list(self._tracker.conclude(now))
+            self._tracker.save()
+            return transitions

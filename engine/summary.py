@@ -1,0 +1,52 @@
+"""What is said of a run after its jobs have run: its summary, and whether it has gone stale."""
+
+from runclerk.handlers import compression
+from runclerk.layouts.base import Layout
+from runclerk.model import markdown
+from runclerk.model.context import RunContext
+from runclerk.model.run import NARRATIVE
+from runclerk.model.state import Summary, words
+from runclerk.schemas import text
+
+
+def summarize(run: RunContext, before: Summary | None) -> Summary:
+    """What comes from the narrative is taken from `before` if this pass did not read it."""
+    state, files = run.state, run.listing.files
+    title, heading = (before.title, before.heading) if before else ("", "")
+    extra = dict(state.extra)
+    if run.narrative is not None or state.untouched:
+        found = markdown.headings(run.narrative or b"")
+        title = found[0].text if found else ""
+        sections = [item for item in found if item.level == 2] or found[1:]
+        heading = sections[-1].text if sections else ""
+    elif before:
+        extra = {**before.extra, **extra}
+    packed = compression.originals(run) if any(path.endswith(".gz") for path in files) else {}
+    return Summary(
+        relative=run.relative,
+        status=state.status,
+        life=state.life,
+        title=state.title or words(title),
+        phase=state.phase,
+        heading=words(heading),
+        has_narrative=NARRATIVE in files,
+        artifacts=len(files) - (run.manifest_name in files),
+        last_change=run.last_change,
+        saved=sum(size - files[f"{path}.gz"][0] for path, (_, size) in packed.items()),
+        extra=extra,
+        progress=state.progress,
+        size=sum(stamp[0] for stamp in files.values()) - files.get(run.manifest_name, (0,))[0],
+    )
+
+
+def check_stale(run: RunContext, layout: Layout) -> float | None:
+    """Report an unfinished run that has been quiet for too long. Otherwise, return when it will have been."""
+    is_live = run.state.life in ("active", "unknown") and not run.state.untouched
+    if not (is_live and run.policy.stale_after) or layout.in_completed(run.relative):
+        return None
+    expires = run.last_change + run.policy.stale_after
+    if run.now < expires:
+        return expires
+    message = f"it is still {run.state.status}, but has been quiet for over {text.duration(run.policy.stale_after)}"
+    run.report("stale", ".", message, "Resume it, or finish it if it was killed or abandoned.")
+    return None

@@ -1,0 +1,101 @@
+"""Turns the results of passes into transitions, by comparing them with each run's last known place and stage."""
+
+from collections.abc import Callable, Iterator
+
+from runclerk.engine.record import Record
+from runclerk.model.state import Summary
+from runclerk.schemas.transition import Transition, TransitionKind
+from runclerk.storage.folder import Folder
+from runclerk.storage.run_states import KnownRun, RunStates
+
+LONG_GONE = 30 * 86400
+"""A branch that is checked out again may bring a run back, so it is forgotten only after this many seconds."""
+
+
+class TransitionTracker:
+    def __init__(self, top: Folder, key_of: Callable[[str], str], store: RunStates) -> None:
+        self._top, self._key_of, self._store = top, key_of, store
+        self._loaded: dict[str, KnownRun] | None = None
+        self._places: dict[str, str] = {}
+        """The last path that had each folder identity, and each key."""
+        self._unsaved: dict[str, KnownRun | None] = {}
+        self._vanished: set[str] = set()
+        """Paths that are empty now. Their runs may yet turn up elsewhere."""
+
+    def reload(self) -> None:
+        """After another process has owned the workspace."""
+        self._loaded = None
+
+    @property
+    def _known(self) -> dict[str, KnownRun]:
+        if self._loaded is None:
+            self._loaded, self._places = self._store.load(self._top.path), {}
+            for relative, run in self._loaded.items():
+                self._places[run.identity] = self._places[f"/{self._key_of(relative)}"] = relative
+        return self._loaded
+
+    def _set(self, relative: str, run: KnownRun | None) -> None:
+        self._unsaved[relative] = run
+        if old := self._known.pop(relative, None):
+            for name in (old.identity, f"/{self._key_of(relative)}"):
+                if self._places.get(name) == relative:
+                    del self._places[name]
+        if run:
+            self._known[relative] = run
+            self._places[run.identity] = self._places[f"/{self._key_of(relative)}"] = relative
+
+    def _origin(self, relative: str, identity: str) -> str | None:
+        """Where this run was: the same folder under another name, or else a folder with its key that has gone."""
+        here = self._known.get(relative)
+        if here and here.identity == identity:
+            return relative
+        candidates = (
+            self._places.get(identity),
+            relative if here else None,
+            self._places.get(f"/{self._key_of(relative)}"),
+        )
+        return next(
+            (place for place in candidates if place == relative or (place and not self._top.has_folder(place))), None
+        )
+
+    def observe(self, relative: str, record: Record | None, now: float) -> Iterator[Transition]:
+        if record is None or record.summary is None:
+            self._vanished.add(relative)
+            return
+        summary = record.summary
+        self._vanished.discard(relative)
+        if not record.identity:  # Its pass failed.
+            return
+        origin = self._origin(relative, record.identity)
+        before = self._known[origin] if origin else None
+        stage = before.stage if before and summary.life == "broken" else summary.stage
+        if origin and origin != relative:
+            self._set(origin, None)
+            moved = self._transition("moved", relative, now, summary)
+            yield moved._replace(previous_key=self._key_of(origin), previous_path=self._top.path_of(origin))
+        elif before is None or before.gone_at:
+            yield self._transition("appeared", relative, now, summary)
+        if before and before.stage != stage:
+            yield self._transition(stage, relative, now, summary)
+        if self._known.get(relative) != (run := KnownRun(record.identity, stage)):
+            self._set(relative, run)
+
+    def conclude(self, now: float) -> Iterator[Transition]:
+        """Once every folder has had its pass, the runs that did not turn up elsewhere have gone."""
+        vanished, self._vanished = self._vanished, set()
+        for relative in sorted(vanished):
+            if (run := self._known.get(relative)) and not run.gone_at:
+                self._set(relative, run._replace(gone_at=now))
+                yield self._transition("gone", relative, now)
+        for relative, run in list(self._known.items()) if vanished else ():
+            if run.gone_at and now - run.gone_at > LONG_GONE:
+                self._set(relative, None)
+
+    def save(self) -> None:
+        if self._unsaved:
+            changes, self._unsaved = self._unsaved, {}
+            self._store.save(self._top.path, changes)
+
+    def _transition(self, kind: TransitionKind, relative: str, now: float, run: Summary | None = None) -> Transition:
+        shown = (run.status, run.title) if run else ("", "")
+        return Transition(now, kind, self._top.path, self._key_of(relative), self._top.path_of(relative), *shown)

@@ -1,0 +1,54 @@
+"""Finds a `tar`, `cp` or `rm` at work in a folder. Reading gives no events, yet `tar` fails if the folder changes.
+
+This needs Linux's /proc. Elsewhere, only the wait for quiet keeps runclerk out of their way.
+"""
+
+import os
+import threading
+import time
+from contextlib import suppress
+
+from runclerk.storage.folder import is_within
+
+_COPIERS = frozenset({"tar", "gtar", "bsdtar", "zip", "cp", "rsync", "mv", "rm"})
+_SHELLS = frozenset({"sh", "bash", "dash", "zsh", "fish"})
+_STARTING = 2.0
+"""For so long a new process may still turn into another program. A shell may do so at any time."""
+_LONGEST = 600.0
+"""One that takes longer is not waited for: it may be stuck at a prompt."""
+_FRESH = 0.01
+
+_lock = threading.Lock()
+_programs: dict[str, tuple[str, float]] = {}
+"""By pid: the program's name, and since when it has been seen under that name."""
+_open_paths: list[tuple[str, str]] = []
+_looked_at = 0.0
+
+
+def copier_in(folder: str, workspace: str) -> str | None:
+    """The name of such a program that has something in `folder` open, or the whole workspace."""
+    global _looked_at
+    with _lock:
+        if time.monotonic() - _looked_at > _FRESH:
+            _open_paths[:] = _look()
+            _looked_at = time.monotonic()
+        return next((name for name, path in _open_paths if path == workspace or is_within(path, folder)), None)
+
+
+def _look() -> list[tuple[str, str]]:
+    now, before, found = time.monotonic(), _programs.copy(), list[tuple[str, str]]()
+    _programs.clear()
+    for pid in filter(str.isdigit, os.listdir("/proc") if os.path.isdir("/proc/self/fd") else ()):
+        with suppress(OSError):
+            name, since = before.get(pid, ("", now))
+            if now - since < _STARTING or name in _SHELLS:
+                with open(f"/proc/{pid}/comm", "rb", buffering=0) as file:
+                    latest = os.fsdecode(file.read(64)).rstrip()
+                name, since = latest, since if latest == name else now
+            _programs[pid] = name, since
+            if name in _COPIERS and now - since < _LONGEST:
+                for descriptor in os.listdir(f"/proc/{pid}/fd"):
+                    with suppress(OSError):
+                        if int(descriptor) > 2:  # Its output may be a log in the run.
+                            found.append((name, os.readlink(f"/proc/{pid}/fd/{descriptor}")))
+    return found
