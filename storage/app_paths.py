@@ -43,6 +43,8 @@ def write_own_file(path: str, data: bytes) -> None:
     """Replace a file atomically and durably. A link, as dotfile managers make, stays a link."""
     import shutil
 
+    from runclerk.storage.flush import flush
+
     path = os.path.realpath(path)
     os.makedirs(os.path.dirname(path), exist_ok=True)
     temporary = f"{path}.{os.urandom(6).hex()}.tmp"  # Another process may be writing the same file.
@@ -52,7 +54,7 @@ def write_own_file(path: str, data: bytes) -> None:
                 shutil.copymode(path, temporary)
             file.write(data)
             file.flush()
-            os.fsync(file.fileno())
+            flush(file.fileno())
         os.replace(temporary, path)
     except BaseException:
         with suppress(OSError):
@@ -60,7 +62,6 @@ def write_own_file(path: str, data: bytes) -> None:
         raise
     folder = os.open(os.path.dirname(path), os.O_RDONLY)
     try:
-        with suppress(OSError):  # Some file systems cannot sync a folder.
-            os.fsync(folder)
+        flush(folder)
     finally:
         os.close(folder)
