@@ -1,0 +1,54 @@
+"""The guest's side of the power cuts. The service starts at boot, and nothing but it mends what a cut leaves."""
+
+import json
+import os
+import time
+
+import audit
+import host
+import tripwire
+import writers
+from clerk import UNITS, configure, run, status, wait_for
+from disks import MOUNTS
+
+_WORKSPACES = {
+    "ext4": MOUNTS / "ext4/cuts",
+    "btrfs": MOUNTS / "btrfs/cuts",
+    "xfs": MOUNTS / "xfs/cuts",
+    "ext4-no-lease": MOUNTS / "ext4/cuts-no-lease",
+}
+
+
+def prepare():
+    for workspace in _WORKSPACES.values():
+        writers.make_workspace(workspace)
+    configure({path: "lease = false" * name.endswith("no-lease") for name, path in _WORKSPACES.items()})
+    run("runclerk service install")
+    (UNITS / "runclerk.service.d").mkdir()
+    override = f"[Service]\nExecStart=\nExecStart=/opt/venv/bin/python {tripwire.__file__}\n"
+    (UNITS / "runclerk.service.d/tripwire.conf").write_text(override)
+
+
+def _audit(receipts):
+    wait_for(status, "the service to start at boot")
+    return [audit.check(workspace, receipts) for workspace in _WORKSPACES.values()]
+
+
+def cut(receipts, number, workspace, **aim):
+    _audit(receipts)
+    draft = tripwire.AIM.with_suffix(".draft")
+    draft.write_text(json.dumps({"workspace": str(_WORKSPACES[workspace]), **aim}))
+    draft.rename(tripwire.AIM)
+    with writers.working(_WORKSPACES.values(), number, receipts):
+        time.sleep(120)
+    raise AssertionError(f"no {aim['operation']} came: {status()}")
+
+
+def finish(receipts):
+    totals = _audit(receipts)
+    lines, runs = (sum(total[kind] for total in totals) for kind in ("lines", "runs"))
+    run("runclerk verify && runclerk doctor")
+    host.say(f"ok: all {lines:,} synced lines and {runs:,} runs are there; verify and doctor find nothing")
+    pid = status()["pid"]
+    run("runclerk service uninstall")
+    assert not os.path.exists(f"/proc/{pid}")
