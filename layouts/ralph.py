@@ -1,33 +1,30 @@
 """jj-flow's Ralph workspace, in its three dialects: tasks, flat, and the 1.0 form that is left alone."""
 
 import os
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from runclerk.layouts import base, rounds
+from runclerk.layouts import base, ralph_history, ralph_paths, rounds
 from runclerk.layouts.base import Column, EventLog, Layout, Look, OverviewSpec, Prunable, set_fields
 from runclerk.layouts.builtin import SPECS
 from runclerk.layouts.plain import status_word
 from runclerk.layouts.ralph_events import JsonEventLog
-from runclerk.model import grammars, markdown
+from runclerk.layouts.ralph_paths import STATE as _STATE
+from runclerk.model import markdown
 from runclerk.model.context import PassContext, RunContext
 from runclerk.model.run import NARRATIVE, Run
 from runclerk.model.state import RunState, Summary, words
-from runclerk.schemas.errors import Problem
+from runclerk.schemas.errors import Problem, RunclerkError
 from runclerk.schemas.text import timestamp
 from runclerk.storage import appends, moves, rewrite
 from runclerk.storage.change import Change
 from runclerk.storage.folder import NARRATIVE_LIMIT, Folder, changed_at, joined
 from runclerk.storage.sidecar import fingerprint
 
-_STATE = ".state/run.json"
 _CONTAINERS = (".", "tasks", "completed")
 _KNOWN = ("tasks", "completed", "migrated", "archive", "business-map.json", "index.md", "index.runclerk.md")
 _REMNANT = ".migrated-"
-_PATH_HINTS = (("last_archive_path",), ("handoff", "path"), ("artifact_refs", "handoff_ref"))
-_GATE_OR_ARCHIVE = re.compile(f"- {grammars.TIMESTAMP} (?:gate|archive(?: soft| in-place)?) [\\w.-]+=".encode())
 _ONE_RENAME = 0.011
 """The times that one rename sets lie within a tick of the kernel's clock."""
 _FLAT_INDEX = "# Ralph 工作区索引\n".encode()
@@ -69,7 +66,7 @@ class Ralph(Layout):
     moves_itself = True
 
     def __init__(self) -> None:
-        self._flat = False
+        self._flat = self._shows_tasks = False
 
     def find(self, root: Folder, *, thorough: bool) -> Iterable[str]:
         yield from super().find(root, thorough=thorough)
@@ -87,18 +84,19 @@ class Ralph(Layout):
     def survey(self, context: PassContext, look: Look) -> list[str]:
         top = context.top
         tasks = [joined(place, name) for place in _CONTAINERS for name in look(place) if name.startswith("task-")]
-        self._flat = (
-            any("/" not in task for task in tasks)
-            or base.begins_with(top, "index.md", _FLAT_INDEX)
-            or any(top.has_file(f"{task}/{JsonEventLog.path}") for task in tasks[:100])
-        )
+        sample = [*tasks[:50], *tasks[50:][-50:]]
+        flat = sum("/" not in task or top.has_file(f"{task}/{JsonEventLog.path}") for task in sample)
+        nested = sum(_is_of_tasks_dialect(top, task) for task in sample)
+        # One stray run does not outvote the others. jj's own index settles it.
+        self._flat = flat > nested or base.begins_with(top, "index.md", _FLAT_INDEX)
+        self._shows_tasks = nested > 0 and not self._flat
         return super().survey(context, look)
 
     def notices(self, folder: str, name: str) -> bool:
         return folder == "."
 
     def context(self) -> object:
-        return self._flat
+        return self._flat, self._shows_tasks
 
     def live_path(self, relative: str) -> str:
         return joined("." if self._flat else "tasks", self.key(relative))
@@ -114,7 +112,7 @@ class Ralph(Layout):
             document["status"] = status_word(document["status"]).upper()
         run.check(_STATE, document, "ralph-run")
         # A new run comes here without a survey, and may be the workspace's first sign of its dialect.
-        self._flat |= "/" not in run.relative or JsonEventLog.path in run.listing.files
+        self._flat |= not self._shows_tasks and ("/" not in run.relative or JsonEventLog.path in run.listing.files)
         history = document.get("archive_history") or [{}]
         last = history[-1] if isinstance(history[-1], dict) else {}
         extra = {
@@ -125,6 +123,10 @@ class Ralph(Layout):
         state = _state(document, changed_at(content.status))
         if state.life == "finished" and not self.in_completed(run.relative) and (when := _taken_out_at(run)):
             extra["taken_out"] = repr(when)
+        if state.life == "finished" and not self.in_completed(run.relative) and _awaits_finalize(run, document):
+            extra["awaits"] = "finalize"
+        if stale := ralph_paths.stale(document, run.relative, flat=self._flat):
+            extra["stale"] = ", ".join(stale)
         return state._replace(extra=tuple(extra.items()))
 
     def _read_unmigrated(self, run: Run) -> RunState | None:
@@ -137,43 +139,34 @@ class Ralph(Layout):
     def event_log(self, run: Run) -> EventLog:
         # The last run to leave the top may take the only sign of the flat dialect with it.
         came_from_top = "/" not in run.site.memo.get("move", {}).get("from", "/")
-        return JsonEventLog() if self._flat or came_from_top else EventLog()
+        flat = self._flat or (came_from_top and not self._shows_tasks)
+        return JsonEventLog() if flat or JsonEventLog.path in run.listing.files else EventLog()
 
     def update_generated_parts(self, run: RunContext, narrative: bytes) -> bytes:
         return rounds.with_table(narrative, run.policy.language)
 
     def refuses_move(self, run: RunContext) -> str | None:
-        """`jj ralph resume` takes a run out of completed/ before it changes the status, and changes no mtime."""
+        if "awaits" in dict(run.state.extra) and not run.mode.asked:
+            return "it waits for `jj ralph finalize` to enter it in business-map.json (`run finish` moves it without)"
+        # `jj ralph resume` takes a run out of completed/ before it changes the status, and changes no mtime.
         if when := dict(run.state.extra).get("taken_out"):
             run.remember(taken_out=float(when))
         since, reason = run.site.memo.get("taken_out", float(when or 0)), "it has just been taken out of completed/"
         return None if run.has_waited(min(since, run.now), run.policy.relocate_after, reason) else reason
 
     def after_move(self, run: RunContext, origin: str, when: float) -> None:
-        self._update_path_hints(run)
+        ralph_paths.update(run, "the run moved")
         if not self._flat and run.relative.startswith("tasks/"):
             self._open_round(run, when)
-
-    def _update_path_hints(self, run: RunContext) -> None:
-        loaded = run.load(_STATE)
-        # The project's own folder may bear the task's name, so the last mention counts.
-        name = rf"(?<![^/]){re.escape(self.key(run.relative))}(?![^/])"
-        place = re.compile(rf"(?<![^/])(?:tasks/|completed/)?{name}(?!.*{name})(?!.*/\.workflow/)")
-        values: dict[tuple[str, ...], str] = {}
-        for keys in _PATH_HINTS:
-            hint = base.field_at(loaded and loaded[0], keys)
-            if isinstance(hint, str) and (moved := place.sub(lambda _: run.relative, hint, 1)) != hint:
-                values[keys] = moved
-        if values:
-            write = partial(set_fields, run, _STATE, values, keep_mtime=True)
-            run.perform("repair", "pointed run.json's paths at the new place", "the run moved", write, _STATE)
 
     def _open_round(self, run: RunContext, when: float) -> None:
         log, stem = EventLog.path, f"- {timestamp(when)} resume moved completed/→tasks/ round=".encode()
         if stem in run.folder.read_bytes(log, 4 * NARRATIVE_LIMIT):
             return
         narrative = rewrite.read_whole(run.site, NARRATIVE)
-        number, heading = rounds.opening(narrative, "resume", when, run.policy.language)
+        number, heading = rounds.opening(
+            narrative, ralph_history.resume_reason(run) or "resume", when, run.policy.language
+        )
         line = stem + b"%d\n" % number
         if heading and run.folder.has_file(NARRATIVE):
             change = Change(NARRATIVE, narrative, narrative + heading, log, line, whole=True)
@@ -189,6 +182,11 @@ class Ralph(Layout):
             message = f"it is {run.state.status} but lies {side} completed/, and relocation is off"
             fix = "Move it by hand, or set relocate = true." if finished else f"Run `runclerk run {verb}` on it."
             run.report("misplaced", ".", message, fix)
+        elif not finished and not self._flat and "/" not in run.relative:
+            run.report("misplaced", ".", "it lies at the top, but the others are in tasks/", "Move it into tasks/.")
+        # A move mends the hints by itself.
+        if (stale := dict(run.state.extra).get("stale")) and finished == self.in_completed(run.relative):
+            ralph_paths.report_or_mend(run, stale)
         if run.narrative is None:
             return
         found = rounds.parse(run.narrative)
@@ -255,6 +253,11 @@ class Ralph(Layout):
     def finish(self, run: RunContext) -> None:
         self._declare(run, "COMPLETED")
 
+    def finish_as(self, run: RunContext, status: str) -> None:
+        if status == "failed":
+            raise RunclerkError("jj-flow has no status for a failed task; use --status abandoned")
+        self._declare(run, status.upper())
+
     def reopen(self, run: RunContext) -> None:
         self._declare(run, "IN_PROGRESS")
 
@@ -265,20 +268,21 @@ class Ralph(Layout):
         set_fields(run, _STATE, values)
 
     def prunable(self, context: PassContext, runs: Sequence[Summary]) -> Iterator[Prunable]:
-        tasks = {run.id: run for run in runs if run.life in ("active", "finished")}
-        for name in context.top.subfolders("migrated"):
-            slug = name.removeprefix("RALPH-").lower()
-            task = tasks.get(f"task-{slug}") or tasks.get("task-" + re.sub(r"-\d{8}$", "", slug))
-            sources = (EventLog.path, JsonEventLog.path, NARRATIVE)
-            if (
-                task
-                and name.startswith("RALPH-")
-                and any(
-                    _GATE_OR_ARCHIVE.search(context.top.read_bytes(f"{task.relative}/{path}", NARRATIVE_LIMIT))
-                    for path in sources
-                )
-            ):
-                yield Prunable(f"migrated/{name}", f"it was migrated to {task.id}, which has been in use")
+        return ralph_history.prunable_remnants(context.top, runs)
+
+
+def _is_of_tasks_dialect(top: Folder, task: str) -> bool:
+    has_text_log = task.startswith("completed/") and top.has_file(f"{task}/{EventLog.path}")
+    return (task.startswith("tasks/") or has_text_log) and not top.has_file(f"{task}/{JsonEventLog.path}")
+
+
+def _awaits_finalize(run: Run, document: dict[str, Any]) -> bool:
+    """jj's archive gate sets COMPLETED. Once such a run is in completed/, jj no longer asks for its `finalize`."""
+    if document["status"] != "COMPLETED" or base.field_at(document, ("gates", "archive")) != "PASS":
+        return False
+    if archived_at := document.get("last_archived_at") or base.field_at(document, ("archive", "archived_at")):
+        return ralph_history.gated_since(run, str(archived_at))
+    return not document.get("archive_history")
 
 
 def _taken_out_at(run: Run) -> float | None:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from runclerk.layouts import round_notes
 from runclerk.model import markdown
 from runclerk.schemas.text import printable
 
@@ -14,16 +15,10 @@ _HEADING = re.compile(
 _TABLE = re.compile(rb"^<!-- rounds:begin[^\n]*-->[ \t]*(\r?\n)(.*?)^<!-- rounds:end -->", re.MULTILINE | re.DOTALL)
 _ROWS = re.compile(rb"(?:^\|[^\n]*\n)+", re.MULTILINE)
 _RESULT_HEADING = re.compile(r"(?:本轮结果|(?:round )?results?)\s*(?:[:：（(].*)?", re.IGNORECASE)
+_FINDING = re.compile(r"\bF-\d+", re.ASCII)
+_STATUS_WORD = re.compile(r"\W*([A-Z_]{4,})(?![A-Za-z])")
 _WORDS = {
     "round": ("Round", "轮次"),
-    "goal": ("Goal", "本轮目标"),
-    "result": ("Result", "本轮结果"),
-    "rollback": ("⟲ Rollback", "⟲ 回滚"),
-    "work": ("Work", "迭代"),
-    "note": ("", ""),
-    "verify": ("Verified: ", "验证："),
-    "next": ("Next: ", "下一步："),
-    "correction": ("user_correction: ", "user_correction: "),
     "columns": ("| Round | Date | Topic | Result | Findings |", "| 轮次 | 日期 | 主题 | 结果 | 认知 |"),
 }
 
@@ -85,6 +80,13 @@ def _cell(text: str, limit: int) -> str:
     return re.sub(r"\\?\|", r"\\|", text).replace("<", "&lt;")
 
 
+def _fuller_result(written: str, derived: str) -> str:
+    """A cell that someone wrote stays while it agrees with the round's result, since it may say more."""
+    statuses = [match and match[1] for match in map(_STATUS_WORD.match, (written, derived))]
+    agrees = written.startswith(derived) or (statuses[0] and statuses[0] == statuses[1])
+    return written if agrees and not derived.startswith(written) else derived
+
+
 def with_table(narrative: bytes, language: str) -> bytes:
     """Bring the table between the `rounds:` markers up to date, if the narrative has them."""
     bom, body = markdown.split_bom(narrative)
@@ -93,11 +95,15 @@ def with_table(narrative: bytes, language: str) -> bytes:
         return narrative
     table = _ROWS.search(body, *block.span(2))  # Whatever else was put between the markers stays.
     start, end = table.span() if table else (block.start(2), block.start(2))
+    old_rows = (re.split(r"(?<!\\)\|", row.decode(errors="surrogateescape")) for row in body[start:end].splitlines())
+    old = {cells[1].strip(): (cells[4].strip(), cells[5]) for cells in old_rows if len(cells) > 5}
     rows = []
     for item in reversed(parse(body)):
-        findings = ", ".join(dict.fromkeys(found.decode() for found in re.findall(rb"\bF-\d+", item.text)))
-        cells = str(item.number), item.date, _cell(item.topic, 120), _cell(item.result or "", 80), findings
-        rows.append(f"| {' | '.join(cells)} |".encode() + block[1])
+        result, noted = old.get(str(item.number), ("", ""))
+        result = _fuller_result(result, _cell(item.result or "", 80))
+        findings = _FINDING.findall(item.text.decode(errors="replace")) or _FINDING.findall(noted)
+        cells = str(item.number), item.date, _cell(item.topic, 120), result, ", ".join(dict.fromkeys(findings))
+        rows.append(f"| {' | '.join(cells)} |".encode(errors="surrogateescape") + block[1])
     head = body[start:end].splitlines(keepends=True)[:2]
     if len(head) < 2 or head[1].strip(b"|:- \t\r\n"):
         head = [
@@ -129,19 +135,7 @@ def opening(narrative: bytes, topic: str, when: float, language: str) -> tuple[i
 
 
 def entries(narrative: bytes, notes: Sequence[tuple[str, str]], language: str) -> bytes:
-    """What to append for notes of the kinds in `_WORDS`, with the subheadings that they need."""
-    tongue, found, lines = _language(narrative, language), markdown.headings(narrative), []
-    current = found[-1].text if found else ""
-    for kind, text in notes:
-        label = _WORDS[kind][tongue]
-        if kind in ("goal", "result", "rollback"):
-            if current != label:
-                lines += ["", f"### {label}"]
-            current, label = label, ""
-        elif kind != "correction" and current in (*_WORDS["goal"], *_WORDS["rollback"]):
-            current = _WORDS["work"][tongue]
-            lines += ["", f"### {current}"]
-        first, *more = text.strip().splitlines() or [""]
-        # Indented, the later lines of a note cannot turn into a heading, a fence or a machine line.
-        lines += [f"- {label}{first}", *(f"    {line}".rstrip() for line in more)]
-    return _addition(narrative, lines)
+    """What to append to the last round for notes, each a kind and a text."""
+    rounds = parse(narrative)
+    lines = round_notes.lines_for(rounds[-1].text if rounds else narrative, notes, _language(narrative, language))
+    return _addition(narrative, list(lines))

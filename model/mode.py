@@ -16,3 +16,5 @@ class Mode(NamedTuple):
     """The daemon's pass: it lets a run settle first, and leaves an unchanged one until its own time to retry."""
     force_move: bool = False
     """A person asked for this run to move."""
+    asked: bool = False
+    """A person finished this very run, so its move does not wait for its tool."""

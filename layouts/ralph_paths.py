@@ -1,0 +1,55 @@
+"""The three fields of a Ralph run.json that name the run's own folder, and go stale when it moves."""
+
+import re
+from functools import partial
+from typing import Any
+
+from runclerk.layouts.base import field_at, set_fields
+from runclerk.model.context import RunContext
+from runclerk.model.reader import HALF_WRITTEN_GRACE
+
+STATE = ".state/run.json"
+_ARCHIVE_PATH = ("last_archive_path",)
+_HINTS = (_ARCHIVE_PATH, ("handoff", "path"), ("artifact_refs", "handoff_ref"))
+
+
+def corrections(document: Any, relative: str) -> dict[tuple[str, ...], str]:
+    """New values for the hints that name this run at another place than `relative`."""
+    values: dict[tuple[str, ...], str] = {}
+    for keys in _HINTS:
+        hint = field_at(document, keys)
+        if isinstance(hint, str) and not f"{hint}/".startswith(f".workflow/ralph/{relative}/"):
+            # The project's own folder may bear the task's name, so the last mention counts.
+            name = rf"(?<![^/]){re.escape(relative.rpartition('/')[2])}(?![^/])"
+            place = re.search(rf"(?<![^/])(?:tasks/|completed/)?{name}(?!.*{name})(?!.*/\.workflow/)", hint)
+            if place and place[0] != relative:
+                values[keys] = hint[: place.start()] + relative + hint[place.end() :]
+    return values
+
+
+def stale(document: Any, relative: str, *, flat: bool) -> list[str]:
+    """The names of the stale hints, without those that jj 0.2 leaves so at every `finalize` and `resume`."""
+    completed = relative.startswith("completed/")
+    checked = document
+    if flat:
+        left_by_jj = ("handoff", "artifact_refs") if completed else _ARCHIVE_PATH
+        checked = {key: value for key, value in document.items() if key not in left_by_jj}
+    return [".".join(keys) for keys in corrections(checked, relative)]
+
+
+def update(run: RunContext, reason: str) -> None:
+    loaded = run.load(STATE)
+    if values := corrections(loaded and loaded[0], run.relative):
+        write = partial(set_fields, run, STATE, values, keep_mtime=True)
+        run.perform("repair", "pointed run.json's paths at the run's place", reason, write, STATE)
+
+
+def report_or_mend(run: RunContext, fields: str) -> None:
+    if run.mode.fix:
+        update(run, "they named another")
+        return
+    status = run.top.stat(run.relative)
+    # jj renames the folder first, and rewrites the hints a moment later.
+    if status and run.has_waited(min(status.st_ctime, run.now), HALF_WRITTEN_GRACE):
+        message = f"the run is in {run.relative}, but not according to {fields}"
+        run.report("stale-path", STATE, message, "Run `runclerk doctor --fix`.")
