@@ -1,8 +1,10 @@
 """Commands that change a run because a person says so."""
 
-from typing import Annotated, Any
+import sys
+from typing import Annotated, Any, Literal
 
 import typer
+from typer.core import TyperCommand
 
 from runclerk.cli import options, terminal
 from runclerk.schemas.errors import UsageError
@@ -20,20 +22,54 @@ def _report(done: str, path: str, waiting: str | None) -> None:
 
 
 @app.command()
-def finish(run: options.Run) -> None:
-    """Mark a run finished, and move it now.
+def finish(
+    run: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[RUN]...", help="Ids or paths; with --older-than, roots too.", show_default=False),
+    ] = None,
+    status: Annotated[
+        Literal["completed", "failed", "abandoned"] | None,
+        typer.Option("--status", help="Default: completed, unless it had failed before `run reopen`."),
+    ] = None,
+    older_than: Annotated[
+        str | None, typer.Option("--older-than", metavar="AGE", help="Every unfinished run that is quiet this long.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the runs, and change nothing.")] = False,
+) -> None:
+    """Mark runs finished, and move them now. Their age stays as it was.
 
-    Example: runclerk run finish task-login
+    Example: runclerk run finish --older-than 30d --status abandoned
     """
-    from runclerk.commands import edit_run
+    from runclerk.commands import finish as command
     from runclerk.commands.session import Session
 
+    age, refused = options.seconds("--older-than", older_than), False
+    runs = [run] if isinstance(run, str) else run or []  # A caller in Python may give one name.
+    if not runs and age is None:
+        raise UsageError("name a run, or give --older-than")
     with Session() as session:
-        _report("Finished", *edit_run.finish(session, *session.find_run(run)))
+        chosen = {workspace: found for workspace, found in command.choose(session, runs, age).items() if found}
+        for workspace, found in chosen.items():
+            if dry_run:
+                terminal.show([printable(f"Would finish: {workspace.top.path_of(run)}") for run in found])
+                continue
+            for done in command.finish_all(session, workspace, found, status, age):
+                if done.error:
+                    refused = True
+                    print(printable(f"runclerk: {done.path}: {done.error}"), file=sys.stderr)
+                else:
+                    _report("Finished", f"{done.path} ({done.status})", done.waiting)
+    if not chosen:
+        terminal.show([f"No unfinished run has been quiet for {older_than}."])
+    if refused:
+        raise typer.Exit(1)
 
 
 @app.command()
-def reopen(run: options.Run) -> None:
+def reopen(
+    run: options.Run,
+    reason: Annotated[str | None, typer.Option("--reason", metavar="TEXT", help="The next round's topic.")] = None,
+) -> None:
     """Mark a run active, move it back and unpack its output.
 
     Example: runclerk run reopen task-login
@@ -42,14 +78,27 @@ def reopen(run: options.Run) -> None:
     from runclerk.commands.session import Session
 
     with Session() as session:
-        _report("Reopened", *edit_run.reopen(session, *session.find_run(run)))
+        _report("Reopened", *edit_run.reopen(session, *session.find_run(run), reason))
 
 
 def _text(name: str, meaning: str) -> Any:
     return typer.Option(name, metavar="TEXT", help=meaning, show_default=False)
 
 
-@app.command()
+class _NoteCommand(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """`--rollback` needs no text where other options describe it, as with `jj ralph progress`."""
+        names = {name for parameter in self.params for name in parameter.opts}
+        bare = (
+            word == "--rollback" and following.partition("=")[0] in names
+            for word, following in zip(args, [*args[1:], "--rollback"], strict=False)
+        )
+        return super().parse_args(
+            ctx, [f"{word}=" if is_bare else word for word, is_bare in zip(args, bare, strict=True)]
+        )
+
+
+@app.command(cls=_NoteCommand)
 def note(
     run: options.Run,
     text: Annotated[
@@ -65,9 +114,24 @@ def note(
     new_round: Annotated[
         str | None,
         typer.Option(
-            "--round", "--new-round", metavar="TOPIC", help="Open a new round first, unless the last is empty."
+            "--round",
+            "--new-round",
+            "--round-start",
+            metavar="TOPIC",
+            help="Open a new round first, unless the last is empty.",
         ),
     ] = None,
+    failed_must: Annotated[str | None, _text("--failed-must", "A rollback: the requirement that failed.")] = None,
+    evidence: Annotated[
+        Literal["diff-only", "behavior-local", "write-then-read", "cross-path", "runtime-env"] | None,
+        typer.Option(
+            "--evidence-class",
+            metavar="CLASS",
+            help="A rollback: diff-only, behavior-local, write-then-read, cross-path or runtime-env.",
+        ),
+    ] = None,
+    over_claimed: Annotated[str | None, _text("--over-claimed", "A rollback: what only seemed tested.")] = None,
+    finding: Annotated[str | None, _text("--finding", "The entry in findings.md, such as F-002.")] = None,
 ) -> None:
     """Append to the current round of a run's progress.md.
 
@@ -77,8 +141,9 @@ def note(
     from runclerk.commands.session import Session
 
     given = [
-        ("goal", goal), ("correction", correction), ("rollback", rollback), ("note", text), ("note", remark),
-        ("verify", verify), ("next", following), ("result", result),
+        ("goal", goal), ("correction", correction), ("rollback", rollback), ("failed_must", failed_must),
+        ("evidence_class", evidence), ("over_claimed", over_claimed), ("finding", finding),
+        ("note", text), ("note", remark), ("verify", verify), ("next", following), ("result", result),
     ]  # fmt: skip
     notes = [(kind, words) for kind, words in given if words and words.strip()]
     if not notes and not new_round:
@@ -91,6 +156,9 @@ def note(
 def archive(
     run: options.Run,
     commit: Annotated[bool, typer.Option("--commit", help="Commit the bundle, and nothing else.")] = False,
+    message: Annotated[
+        str | None, typer.Option("--message", "-m", metavar="TEXT", help="The commit's message.", show_default=False)
+    ] = None,
 ) -> None:
     """Close an Octopus run and write its bundle.
 
@@ -99,8 +167,10 @@ def archive(
     from runclerk.commands import edit_run
     from runclerk.commands.session import Session
 
+    if message is not None and not (commit and message.strip()):
+        raise UsageError("--message needs some text, and --commit")
     with Session() as session:
-        done = edit_run.archive(session, *session.find_run(run), commit=commit)
+        done = edit_run.archive(session, *session.find_run(run), commit=commit, message=message)
     _report("Closed", done["path"], done["waiting"])
     terminal.show([printable(f"{'Committed' if done['committed'] else 'Bundle'}: {done['bundle']}")])
 

@@ -1,21 +1,24 @@
 """The few things that a person does to runs by hand. Each ends with a pass, so the daemon agrees with it."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 from runclerk.commands.session import Session
 from runclerk.engine import batch
 from runclerk.engine.workspace import Workspace
-from runclerk.layouts import rounds
+from runclerk.layouts import octopus, ralph_history, rounds
+from runclerk.layouts.base import Layout
 from runclerk.model import grammars
 from runclerk.model.context import RunContext
 from runclerk.model.mode import Mode
 from runclerk.model.run import NARRATIVE
 from runclerk.schemas.errors import Busy, Problem, RunclerkError, UsageError
-from runclerk.storage import appends, git
+from runclerk.storage import appends, git, mtimes
 from runclerk.storage.folder import NARRATIVE_LIMIT
+from runclerk.storage.listing import scan
 from runclerk.storage.sidecar import fingerprint
 
 _TIMEOUT = 20.0
@@ -38,6 +41,34 @@ def _place_now(workspace: Workspace, relative: str) -> str:
     return next(iter(workspace.twins(relative)), relative)
 
 
+@contextmanager
+def editing(session: Session, workspace: Workspace) -> Iterator[None]:
+    """Own the workspace for some calls of `change_run`, then bring the other runs and the overview up to date."""
+    with session.owning(workspace):
+        workspace.load_records()
+        workspace.survey(_NOW)
+        yield
+        batch.settle(workspace, {*workspace.runs, *workspace.records}, Mode())
+        batch.finish(workspace, Mode())
+
+
+def change_run(
+    workspace: Workspace, relative: str, detail: str, edit: Callable[[RunContext], object], mode: Mode
+) -> str:
+    """Edit a run's state and bring the run up to date. Returns its place, which may be new."""
+    relative = _place_now(workspace, relative)
+    batch.settle(workspace, [relative], Mode())  # The edit must not meet a write that a crash cut short.
+    relative = _place_now(workspace, relative)
+    with workspace.open_run(relative, _NOW) as run:
+        _require_sound(run)
+        run.perform("by-hand", detail, "a person asked", partial(edit, run), gate="none")
+        workspace.log(run.actions)
+    if record := workspace.records.get(relative):  # Asking may let it move, even if the edit changed no file.
+        workspace.records[relative] = record._replace(signature=b"")
+    batch.settle(workspace, [relative], mode)
+    return _place_now(workspace, relative)
+
+
 def _change(
     session: Session,
     workspace: Workspace,
@@ -46,50 +77,63 @@ def _change(
     edit: Callable[[RunContext], object],
     mode: Mode,
 ) -> tuple[str, str | None]:
-    """Edit a run's state, then bring it and the overview up to date. Returns its path, and why it waits."""
-    with session.owning(workspace):
-        workspace.load_records()
-        workspace.survey(_NOW)
-        relative = _place_now(workspace, relative)
-        batch.settle(workspace, [relative], Mode())  # The edit must not meet a write that a crash cut short.
-        relative = _place_now(workspace, relative)
-        with workspace.open_run(relative, _NOW) as run:
-            _require_sound(run)
-            run.perform("by-hand", detail, "a person asked", partial(edit, run), gate="none")
-            workspace.log(run.actions)
-        batch.settle(workspace, [relative], mode)
-        relative = _place_now(workspace, relative)
+    """Change one run. Returns its path, and why it waits."""
+    with editing(session, workspace):
+        relative = change_run(workspace, relative, detail, edit, mode)
         waiting = workspace.records[relative].waiting
-        batch.settle(workspace, {*workspace.runs, *workspace.records} - {relative}, Mode())
-        batch.finish(workspace, Mode())
     return workspace.top.path_of(relative), waiting and waiting[0]
 
 
+def finish_mode(workspace: Workspace) -> Mode:
+    return _NOW._replace(force_move=workspace.layout.finish_moves, asked=True)
+
+
+def _has_failed(run: RunContext, layout: Layout) -> bool:
+    return run.state.life == "finished" and layout.condition(run.state.status, finished=True) == "failed"
+
+
+def mark_finished(run: RunContext, layout: Layout, status: str | None = None) -> None:
+    """Without a status, a run that had failed before it was reopened has failed again, and any other is completed."""
+    if run.state.life != "finished":
+        layout.finish_as(run, status or run.site.memo.get("reopened_from") or "completed")
+    elif status and status != run.state.status.lower() and (status != "completed" or _has_failed(run, layout)):
+        layout.finish_as(run, status)
+    elif layout.finish_moves:
+        layout.finish(run)
+    for path, stamp in scan(run.folder, None).files.items():
+        is_new = stamp != (run.listing.files.get(path) or run.listing.ignored.get(path))
+        if is_new and layout.is_state(path) and not layout.is_event_log(path):
+            mtimes.backdate(run.folder, path, run.last_change)
+    run.remember(reopened_from=None)
+
+
 def finish(session: Session, workspace: Workspace, relative: str) -> tuple[str, str | None]:
-    def edit(run: RunContext) -> None:
-        if run.state.life != "finished" or workspace.layout.finish_moves:
-            workspace.layout.finish(run)
-
-    mode = _NOW._replace(force_move=workspace.layout.finish_moves)
-    return _change(session, workspace, relative, "marked it finished", edit, mode)
+    edit = partial(mark_finished, layout=workspace.layout)
+    return _change(session, workspace, relative, "marked it finished", edit, finish_mode(workspace))
 
 
-def reopen(session: Session, workspace: Workspace, relative: str) -> tuple[str, str | None]:
+def reopen(session: Session, workspace: Workspace, relative: str, reason: str | None = None) -> tuple[str, str | None]:
     def edit(run: RunContext) -> None:
         if run.state.life != "active":
+            run.remember(reopened_from=run.state.status.lower() if _has_failed(run, workspace.layout) else None)
             workspace.layout.reopen(run)
+        if reason and workspace.layout.event_log(run):
+            _append_notes(run, [], reason)
 
     return _change(session, workspace, relative, "marked it active", edit, _NOW._replace(force_move=True))
 
 
-def archive(session: Session, workspace: Workspace, relative: str, *, commit: bool) -> dict[str, Any]:
-    repository, bundles = git.repository_of(workspace.path), []
+def archive(
+    session: Session, workspace: Workspace, relative: str, *, commit: bool, message: str | None = None
+) -> dict[str, Any]:
+    repository, bundles, messages = git.repository_of(workspace.path), [], []
     if commit and repository is None:
         raise RunclerkError(f"{workspace.path} is not in a git repository; leave out --commit")
 
     def edit(run: RunContext) -> None:
         run.require_git_idle()
         bundles.append(workspace.layout.archive(run, repository and repository.head()))
+        messages.append(message or octopus.commit_message(run))
 
     path, waiting = _change(session, workspace, relative, "closed it", edit, _NOW)
     bundle = workspace.top.path_of(bundles[0])
@@ -98,8 +142,10 @@ def archive(session: Session, workspace: Workspace, relative: str, *, commit: bo
             raise Problem(*finding)
     if not workspace.top.has_file(bundles[0]):
         raise RunclerkError(f"the run is closed, but {bundle} is not written yet; `runclerk doctor` says why")
-    message = f"chore(runs): archive {relative.rpartition('/')[2]}"
-    committed = bool(commit and repository and repository.commit_alone(bundle, message))
+    committed = bool(commit and repository and repository.commit_alone(bundle, messages[0]))
+    if committed and repository:
+        record = partial(octopus.record_archive_commit, commit=repository.head())
+        path, waiting = _change(session, workspace, relative, "recorded its archive commit", record, _NOW)
     return {"path": path, "waiting": waiting, "bundle": bundle, "committed": committed}
 
 
@@ -111,7 +157,8 @@ def note(
     named = ("ralph", "key-value", *policy.event_grammars)
     for line in (line.strip() for _, given in notes for line in given.splitlines()):
         both = f"{line}\n- {line}\n".encode(errors="surrogateescape")
-        if grammars.machine_spans(both, named, policy.event_patterns, complete=True):
+        refused = workspace.layout.name == "ralph" and ralph_history.looks_like_event(line)
+        if refused or grammars.machine_spans(both, named, policy.event_patterns, complete=True):
             raise UsageError(f'"{line}" has the form of a machine line; say in your own words what happened')
 
     def edit(run: RunContext) -> None:

@@ -1,6 +1,7 @@
 """What a one-off command works with: the settings, the workspaces it was pointed at, and their ownership."""
 
 import os
+import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cached_property
@@ -105,15 +106,17 @@ class Session:
 
     def find_run(self, name: str) -> tuple[Workspace, str]:
         """A run by its id, by the end of its path, or by a path that it has or once had."""
-        if ("/" in name or os.path.isdir(name)) and (found := self._by_path(real_path(absolute(name)))):
+        if ("/" in name or os.path.isdir(name)) and (found := self._by_path(real_path(_as_on_disk(absolute(name))))):
             return found
         runs = [(workspace, run) for workspace in self._search(self.usual_roots()) for run in _runs_of(workspace)]
-        ending = f"/{os.path.normpath(name).strip('/')}"
+        ending = _composed(f"/{os.path.normpath(name).strip('/')}")
         matches = [
             (workspace, run)
             for workspace, run in runs
-            if any(workspace.top.path_of(path).endswith(ending) for path in (run, workspace.layout.key(run)))
+            if any(_composed(workspace.top.path_of(path)).endswith(ending) for path in (run, workspace.layout.key(run)))
         ]
+        if not name.isascii():  # Two folders may differ only in their Unicode form.
+            matches = [match for match in matches if match[1].endswith(os.path.basename(name))] or matches
         if len(matches) == 1:
             return matches[0]
         if matches:
@@ -148,10 +151,25 @@ class Session:
             if relative in runs:
                 return workspace, relative
             if (os.path.dirname(relative) or ".") in workspace.containers:
-                key = workspace.layout.key(relative)
-                if moved := next((run for run in runs if workspace.layout.key(run) == key), None):
+                key = _composed(workspace.layout.key(relative))
+                if moved := next((run for run in runs if _composed(workspace.layout.key(run)) == key), None):
                     return workspace, moved
         return None
+
+
+def _composed(text: str) -> str:
+    return unicodedata.normalize("NFC", text)
+
+
+def _as_on_disk(path: str) -> str:
+    """The path with each name in the Unicode form that its folder has it in."""
+    parent, name = os.path.split(path)
+    if path.isascii() or os.path.lexists(path):
+        return path
+    parent = _as_on_disk(parent)
+    with suppress(OSError):
+        name = next((entry for entry in os.listdir(parent) if _composed(entry) == _composed(name)), name)
+    return os.path.join(parent, name)
 
 
 def _runs_of(workspace: Workspace) -> list[str]:

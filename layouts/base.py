@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase, translate
 from functools import cache, cached_property
 from typing import Any, Literal, NamedTuple
@@ -90,6 +90,10 @@ class OverviewSpec(NamedTuple):
     )
     """Paths in the workspace; those that exist are listed."""
     groups: Groups | None = None
+    project: str = ""
+    """Its name, for the title."""
+    outside: Sequence[tuple[str, Phrase]] = ()
+    """Pointers to paths outside the workspace, which are named and never looked at."""
 
 
 class Prunable(NamedTuple):
@@ -206,6 +210,10 @@ class Layout:
         """Values for a new manifest row, where they can be inferred."""
         return {}
 
+    def files_without_rows(self, run: Run) -> Collection[str]:
+        """Files that another file of the run lists, so that the manifest need not."""
+        return ()
+
     def event_log(self, run: Run) -> EventLog | None:
         return EventLog()
 
@@ -273,6 +281,12 @@ class Layout:
 
     def finish(self, run: RunContext) -> None:
         raise RunclerkError(f"in the {self.name} layout only the tool that owns a run can finish it")
+
+    def finish_as(self, run: RunContext, status: str) -> None:
+        """`status` is completed, failed, abandoned, or the word by which this run once said that it had failed."""
+        if status != "completed":
+            raise RunclerkError(f"in the {self.shown_name} layout a run cannot be marked {status}")
+        self.finish(run)
 
     def reopen(self, run: RunContext) -> None:
         raise RunclerkError(f"in the {self.name} layout a finished run cannot be reopened; start a new one")

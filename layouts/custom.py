@@ -127,6 +127,18 @@ class Custom(Layout):
         else:
             self._declare(run, next(iter(self.spec.finished_values), "completed"))
 
+    def finish_as(self, run: RunContext, status: str) -> None:
+        spec = self.spec
+        spellings = {status_word(value): value for value in (*spec.finished_values, *spec.failed_values)}
+        if spec.observed or not spec.state_file or (status == "completed" and run.state.life != "finished"):
+            super().finish_as(run, status)
+        elif status == "completed":
+            self._declare(run, next(iter(spec.finished_values), status))
+        elif status in self._finished:
+            self._declare(run, spellings.get(status, status))
+        else:
+            raise RunclerkError(f'"{status}" is not among the finished_values or failed_values of {self.name}')
+
     def reopen(self, run: RunContext) -> None:
         if self.spec.observed or self.run_places.is_archived(run.relative):
             raise RunclerkError(f"in the {self.shown_name} layout only the tool that owns a run can reopen it")

@@ -48,6 +48,8 @@ _REVIEW_STAGES = {
 _STAGE_FOLDERS = ("requirements", "design", "plan-iterations", "implement", "verify")
 _NOTE_HEADING = re.compile(rf"\[[^\]]+\] \S.* @ {grammars.TIMESTAMP}")
 _ROUND_KEYS = ("round", "overall_verdict", "blockers", "majors", "minors")
+_WORKER_REPORT = re.compile(r"workers/([\w.-]+)-worker-\d+\.md")
+_COMMIT = "close_commit_sha"
 _PROBE_LIMIT = 200
 _BUNDLED = ("bundle", "current")
 
@@ -83,6 +85,25 @@ def _is_of_another_run(bundle: bytes, meta: dict[str, Any]) -> bool:
     except (ValueError, LookupError, TypeError):
         return False
     return bool(theirs and meta.get("created_at")) and theirs != meta["created_at"]
+
+
+def _is_bundled(bundle: Any, meta: dict[str, Any], rows: list[Any]) -> bool:
+    """Whether a bundle describes these files. It cannot know its own commit, which meta.json gets afterwards."""
+    theirs, ours = _contents(bundle["index"]["artifacts"]), _contents(rows)
+    if isinstance(bundle.get("meta"), dict) and {**bundle["meta"], _COMMIT: None} == {**meta, _COMMIT: None}:
+        theirs[_META] = ours[_META] = ""
+    return theirs == ours
+
+
+def commit_message(run: Run) -> str:
+    """In the form that Octopus's commit hook accepts. Workers' reports name the chunk; nothing names the iteration."""
+    slug = dict(run.state.extra)["slug"]
+    chunks = {match[1] for path in run.listing.files if (match := _WORKER_REPORT.fullmatch(path))}
+    return f"[{chunks.pop() if len(chunks) == 1 else slug}][iter-1] chore(runs): archive {slug}"
+
+
+def record_archive_commit(run: RunContext, commit: str | None) -> None:
+    set_fields(run, _META, {(_COMMIT,): commit}, keep_mtime=True)
 
 
 def _report_taken(run: RunContext, path: str) -> bool:
@@ -238,7 +259,7 @@ class Octopus(Layout):
         if _NOTES in run.listing.files:
             bundle["working_notes"] = run.text(_NOTES).decode("utf-8-sig", "surrogateescape")
         bundle["review_history"] = history
-        if seen and _contents(documents.parse(path, seen.data)["index"]["artifacts"]) == _contents(index["artifacts"]):
+        if seen and _is_bundled(documents.parse(path, seen.data), meta, index["artifacts"]):
             return True
         if seen and written_for != this_run:  # It may be all that is left of a pruned run.
             return _report_taken(run, path)
@@ -284,7 +305,7 @@ class Octopus(Layout):
         values: dict[tuple[str, ...], Any] = {
             ("state",): state,
             ("closed_at",): closed,
-            ("close_commit_sha",): commit,
+            (_COMMIT,): commit,
         }
         if "updated_at" in meta:
             values["updated_at",] = timestamp(run.now)
@@ -300,7 +321,8 @@ class Octopus(Layout):
 
     def _matches_bundle(self, context: PassContext, run: Summary) -> bool:
         """Judged by the bytes on disk. A file that no manifest lists, such as an ignored one, is a mismatch."""
-        index = context.load_table(f"archive/{run.extra['slug']}.json", "bad-bundle").get("index")
+        bundle = context.load_table(f"archive/{run.extra['slug']}.json", "bad-bundle")
+        index, meta = bundle.get("index"), context.load_table(f"{run.relative}/{_META}")
         manifest = context.load_table(f"{run.relative}/index.json", "bad-manifest").get("artifacts")
         if not (isinstance(index, dict) and isinstance(index.get("artifacts"), list) and isinstance(manifest, list)):
             return False
@@ -314,4 +336,4 @@ class Octopus(Layout):
             on_disk = Hasher().hash_files(folder, files, context.checkpoint)
         rows = [row for row in manifest if isinstance(row, dict) and row.get("sha")]
         listed = {str(row.get("path")): row["sha"] for row in rows}
-        return not listing.unseen and on_disk == listed and _contents(rows) == _contents(index["artifacts"])
+        return not listing.unseen and on_disk == listed and _is_bundled(bundle, meta, rows)

@@ -120,6 +120,9 @@ class Plain(Layout):
     def finish(self, run: RunContext) -> None:
         self._declare(run, "completed")
 
+    def finish_as(self, run: RunContext, status: str) -> None:
+        self._declare(run, status)
+
     def reopen(self, run: RunContext) -> None:
         self._declare(run, "running")
         remove_marker(run, _MARKER)

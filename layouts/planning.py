@@ -16,6 +16,8 @@ from runclerk.storage.folder import Folder
 from runclerk.storage.sidecar import fingerprint
 
 _PLAN, _MARKER, _POINTER = "task_plan.md", "DONE", ".active_plan"
+_BAD_ENDS = (b"failed", b"abandoned")
+"""What the marker holds for a plan that did not end well."""
 _REOPENED = ".state/reopened"
 """Holds the digest of a complete plan that `run reopen` made active, since the plan itself is never written."""
 
@@ -67,7 +69,10 @@ class Planning(Layout):
         plan = run.text(_PLAN)
         title, found = words(phases.title(plan)), phases.read(plan)
         if marked_at := run.mtime_of(_MARKER):
-            return RunState("done", "finished", title, "", max(declared_at, marked_at))
+            said = run.text(_MARKER).strip()
+            return RunState(
+                said.decode() if said in _BAD_ENDS else "done", "finished", title, "", max(declared_at, marked_at)
+            )
         if _REOPENED in run.listing.files and run.text(_REOPENED).strip() == fingerprint(plan).encode():
             return RunState("reopened", "active", title, "", declared_at)
         if not found:
@@ -94,10 +99,16 @@ class Planning(Layout):
         )
 
     def finish(self, run: RunContext) -> None:
+        if run.state.life != "finished" or self._pointer(run.top) == run.id:
+            self.finish_as(run, "completed")
+
+    def finish_as(self, run: RunContext, status: str) -> None:
         if self._pointer(run.top) == run.id:
             raise RunclerkError(f"{_POINTER} names this plan, so it is in use; switch to another plan first")
-        if run.state.life != "finished":
-            replace.create(run.site, _MARKER, b"")
+        if run.folder.has_file(_MARKER):
+            with run.folder.keeping_mtime():
+                remove_marker(run, _MARKER)
+        replace.create(run.site, _MARKER, b"" if status == "completed" else f"{status}\n".encode())
 
     def reopen(self, run: RunContext) -> None:
         plan = run.text(_PLAN)

@@ -23,6 +23,8 @@ class Memo(TypedDict, total=False):
     """The narrative's digest after runclerk's own change to a finished run, which is not tampering."""
     unordered_from: int | None
     """The offset in the event log from which rows have yet to be put in order."""
+    reopened_from: str | None
+    """The status of a failed run that `run reopen` made active, which `run finish` gives back."""
     audited: list[str] | None
     """Harness: the compressed files that the audit log already names."""
     bundles: dict[str, list[Any]]

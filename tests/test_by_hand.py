@@ -92,6 +92,8 @@ def test_what_cannot_be_done_is_refused_and_changes_nothing(clerk, tmp_path):
         (("archive", sound), 1, "run finish"),
         (("note", sound), 2, "nothing to note"),
         (("note", sound, "--verify", f"fine\n{gate(1)}"), 2, "machine line"),
+        (("note", sound, "--note", "- 2026-01-01T09:00 then the gate passed"), 2, "machine line"),
+        (("finish", sound, "--status", "failed"), 1, "--status abandoned"),
         (("note", sound, "2026-01-01T00:00:00Z step n=1"), 2, "machine line"),
     ]
     for arguments, code, cause in refusals:
@@ -108,9 +110,9 @@ def test_notes_go_to_the_current_round(clerk, workspace, begin):
     assert "round 2" in clerk.run("run", "note", "task-a", "--round", "again").stdout
     assert "round 2" in clerk.run("run", "note", "task-a", "--round", "its topic", "two\n## lines").stdout
     assert re.sub(r"2 · \S+", "2 · DATE", (run / "progress.md").read_text()) == (
-        f"{start}\n\n### 本轮目标\n- the goal\n- user_correction: the correction\n\n### ⟲ 回滚\n- the rollback\n"
-        "\n### 迭代\n- the note\n- 验证：the verify\n- 下一步：the next\n\n### 本轮结果\n- the result\n"
-        "\n## 轮次 2 · DATE · again\n\n### 本轮目标\n- its topic\n\n### 迭代\n- two\n    ## lines\n"
+        f"{start}\n\n### 本轮目标\n- the goal\n- user_correction: the correction\n\n### ⟲ 回滚 1\n- the rollback\n"
+        "\n### 迭代 1\n- the note\n- 验证：the verify\n- 下一步：the next\n\n### 本轮结果\n- the result\n"
+        "\n## 轮次 2 · DATE · again\n\n### 本轮目标\n- its topic\n\n### 迭代 1\n- two\n    ## lines\n"
     )
 
 
@@ -149,10 +151,12 @@ def test_archive_commits_the_bundle_alone(clerk, tmp_path, begin):
 
     assert git(tmp_path, "diff", "--name-only", head, "HEAD").split() == [".octopus/runs/archive/b.json"]
     assert git(tmp_path, "diff", "--name-only", "--cached").split() == ["staged.txt"]
-    for name in ("a", "b"):
+    assert git(tmp_path, "log", "-1", "--format=%s") == "[b][iter-1] chore(runs): archive b\n"
+    for name, commit in (("a", head), ("b", git(tmp_path, "rev-parse", "HEAD").strip())):
         meta = load(runs / f"completed/{name}/meta.json")
-        assert (meta["state"], meta["close_commit_sha"]) == ("archived", head) and meta["closed_at"]
-        assert load(runs / f"archive/{name}.json")["meta"] == meta
+        assert (meta["state"], meta["close_commit_sha"]) == ("archived", commit) and meta["closed_at"]
+        assert load(runs / f"archive/{name}.json")["meta"] == meta | {"close_commit_sha": head}
+    assert len(clerk.json("prune")) == 2
     assert_daemon_agrees(clerk, runs, 0, 2)
 
 

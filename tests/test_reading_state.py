@@ -57,3 +57,14 @@ def test_a_harness_retry_under_the_same_id_is_not_given_the_earlier_result(clerk
     clerk.sync(tmp_path)
     assert [(row["status"], row["started_at"]) for row in derived()] == [("passed", moment(9))] * 2
     assert "status: passed" in (mission / "runtime-result.yaml").read_text()
+
+
+def test_a_run_is_found_by_its_name_in_either_unicode_form(clerk, workspace):
+    composed, decomposed = "caf\u00e9", "cafe\u0301"
+    make_run(workspace / f"a-{decomposed}")
+    make_run(workspace / f"b-{composed}")
+    clerk.configure([workspace])
+    assert clerk.json("show", f"b-{decomposed}", code=0)["status"] == "running"
+    clerk.configure()
+    clerk.run("run", "finish", workspace / f"a-{composed}")
+    assert len(names(workspace / "completed")) == 1

@@ -1,0 +1,75 @@
+"""`run finish`: ends one run or many, as completed, failed or abandoned, and leaves their age as it was."""
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from runclerk.commands import edit_run
+from runclerk.commands.session import Session
+from runclerk.engine import batch
+from runclerk.engine.workspace import Workspace
+from runclerk.model.context import RunContext
+from runclerk.model.mode import Mode
+from runclerk.schemas.errors import RunclerkError
+
+_QUICK_LOOK = Mode(dry_run=True, skip_hashing=True)
+
+
+class Finished(NamedTuple):
+    path: str
+    status: str = ""
+    waiting: str | None = None
+    error: RunclerkError | None = None
+
+
+def choose(session: Session, names: Sequence[str], older_than: float | None) -> dict[Workspace, list[str]]:
+    """The named runs. With an age, a name may be a root too, and only unfinished runs that quiet are chosen."""
+    chosen: dict[Workspace, list[str]] = {}
+    roots = []
+    for name in names:
+        try:
+            workspace, relative = session.find_run(name)
+            chosen.setdefault(workspace, []).append(relative)
+        except RunclerkError:
+            if older_than is None or not os.path.isdir(name):
+                raise
+            roots.append(name)
+    if older_than is None:
+        return chosen
+    whole = session.workspaces(roots) if roots or not names else []
+    return {
+        workspace: [run for run in _quiet_runs(workspace, older_than) if workspace in whole or run in chosen[workspace]]
+        for workspace in dict.fromkeys([*chosen, *whole])
+    }
+
+
+def _quiet_runs(workspace: Workspace, seconds: float) -> list[str]:
+    workspace.load_records()
+    workspace.survey(_QUICK_LOOK)
+    batch.settle(workspace, {*workspace.runs, *workspace.records}, _QUICK_LOOK)
+    limit = workspace.clock() - seconds
+    unfinished = (run for run in workspace.summaries() if run.life in ("active", "unknown"))
+    return sorted(run.relative for run in unfinished if run.last_change <= limit)
+
+
+def finish_all(
+    session: Session, workspace: Workspace, runs: Sequence[str], status: str | None, older_than: float | None
+) -> Iterator[Finished]:
+    """One run's refusal does not stop the others."""
+
+    def edit(run: RunContext) -> None:
+        if older_than is not None and run.now - run.last_change < older_than:
+            raise RunclerkError("it has just been written to, so it is left as it is")
+        edit_run.mark_finished(run, workspace.layout, status)
+
+    mode = edit_run.finish_mode(workspace)
+    with edit_run.editing(session, workspace):
+        for relative in dict.fromkeys(runs):
+            try:
+                place = edit_run.change_run(workspace, relative, "marked it finished", edit, mode)
+            except RunclerkError as error:
+                yield Finished(workspace.top.path_of(relative), error=error)
+                continue
+            record = workspace.records[place]
+            shown = record.summary.status if record.summary else ""
+            yield Finished(workspace.top.path_of(place), shown, record.waiting and record.waiting[0])
