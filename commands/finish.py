@@ -48,7 +48,7 @@ def _quiet_runs(workspace: Workspace, seconds: float) -> list[str]:
     workspace.survey(_QUICK_LOOK)
     batch.settle(workspace, {*workspace.runs, *workspace.records}, _QUICK_LOOK)
     limit = workspace.clock() - seconds
-    unfinished = (run for run in workspace.summaries() if run.life in ("active", "unknown"))
+    unfinished = (run for run in workspace.table.summaries() if run.life in ("active", "unknown"))
     return sorted(run.relative for run in unfinished if run.last_change <= limit)
 
 
