@@ -22,10 +22,10 @@ class _MovedModuleLoader:
         self._target = target
 
     def create_module(self, spec: ModuleSpec) -> None:
-        return None
+        self._module = import_module(f"runclerk.{self._target}")
 
     def exec_module(self, module: ModuleType) -> None:
-        sys.modules[module.__name__] = import_module(f"runclerk.{self._target}")
+        sys.modules[module.__name__] = self._module
 
 
 class _AliasingLoader:

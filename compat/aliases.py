@@ -4,7 +4,7 @@ A row whose target has gone is skipped here and reported by the tests, so that i
 """
 
 from collections.abc import Callable
-from functools import update_wrapper
+from functools import update_wrapper, wraps
 from importlib import import_module
 from operator import attrgetter
 from types import FunctionType, ModuleType
@@ -67,14 +67,35 @@ class _Attribute:
     """An old member that stands for a member, or for a member of a member."""
 
     def __init__(self, path: str) -> None:
-        self.path = path
+        self.path, self._get = path, attrgetter(path)
 
     def __get__(self, instance: object, owner: type) -> Any:
-        return getattr(owner, self.path, self) if instance is None else attrgetter(self.path)(instance)
+        if instance is None:
+            return getattr(owner, self.path, self)
+        return getattr(instance, "_overridden", {}).get(self.path) or self._get(instance)
 
     def __set__(self, instance: object, value: object) -> None:
         holder, _, name = self.path.rpartition(".")
         setattr(attrgetter(holder)(instance) if holder else instance, name, value)
+
+    def __call__(self, instance: object, /, *arguments: Any, **keywords: Any) -> Any:
+        """For `Class.method(instance)`."""
+        return self.__get__(instance, type(instance))(*arguments, **keywords)
+
+
+def _carry_overrides(cls: Any, moved: dict[str, _Attribute]) -> None:
+    """Where a subclass or a patch replaces a method that has moved to a part, have each new instance's part use it."""
+    initialise = cls.__init__
+
+    @wraps(initialise)
+    def __init__(self: Any, *arguments: Any, **keywords: Any) -> None:
+        initialise(self, *arguments, **keywords)
+        for old, alias in moved.items():
+            if isinstance(getattr(type(self), old), FunctionType):
+                vars(self).setdefault("_overridden", {})[alias.path] = alias.__get__(self, cls)  # For `super()`.
+                alias.__set__(self, getattr(self, old))
+
+    cls.__init__ = __init__
 
 
 class _Adapter:
@@ -107,6 +128,8 @@ def _alias_class(cls: type, members: Renames, keywords: dict[str, Renames]) -> N
         link(subclass)
 
     link(cls)
+    if moved := {old: vars(cls)[old] for old, new in members.items() if "." in new and ":" not in new}:
+        _carry_overrides(cls, moved)
     cls.__init_subclass__ = classmethod(on_subclass)  # type: ignore[assignment]
 
 

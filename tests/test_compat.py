@@ -2,7 +2,6 @@
 
 import dataclasses
 import importlib
-import inspect
 import subprocess
 import sys
 from unittest import mock
@@ -10,7 +9,7 @@ from unittest import mock
 import pytest
 from launchers import patched
 from released import check_names
-from support import REPOSITORY, event, make_run, rows
+from support import DAY, QUICK, REPOSITORY, age, event, make_run, manifest_matches, rows, sha, wait_for, write
 
 from runclerk.compat import table
 
@@ -186,7 +185,7 @@ def assert_has_released_members(instance, owner):
     for name, (parameters, _) in check_names.released().items():
         if name.startswith(f"{owner}."):
             member = getattr(instance, name.rpartition(".")[2])
-            if parameters and inspect.isroutine(member):
+            if parameters and member.__module__ != __name__:
                 check_names.require_call_shapes(member, parameters.replace("self, ", "").replace("(self)", "()"))
 
 
@@ -210,3 +209,59 @@ def test_a_script_written_for_the_release_drives_a_workspace(clerk, workspace):
     finally:
         kept.close()
     assert "run.json" in rows(run) and (workspace / "index.md").exists()
+
+
+def test_the_jobs_leave_their_results_on_the_run_as_they_did(clerk, workspace):
+    from runclerk.daemon import settings
+    from runclerk.daemon.workspace import Surroundings, Workspace
+    from runclerk.handlers import compression, events, manifest
+    from runclerk.layouts.visit import Mode
+    from runclerk.storage.cache import Cache
+
+    output, mode = "a line of output\n" * 200, Mode(hurry=True, compress=True)
+    folder = make_run(workspace / "completed/a", "done", **{"progress.md": f"# A\n{event()}", "test.log": output})
+    around = Surroundings(clerk.places, settings.load(clerk.places), Cache(clerk.places.cache))
+    kept = Workspace(str(workspace), "plain", {}, around)
+    kept.acquire()
+    try:
+        with kept.open_run("completed/a", mode) as run:
+            events.clean(run, kept.layout)
+        assert run.narrative == (folder / "progress.md").read_bytes() == b"# A\n"
+        age(folder, 15 * DAY)
+        with kept.open_run("completed/a", mode) as run:
+            run.digests = {path: sha(folder / path) for path in run.listing.files}
+            manifest.update(run, kept.layout, manifest.load(run), kept.displaced, {})
+            assert run.manifest["slug"] == "a" and manifest_matches(folder)
+            compression.compress(run, kept.layout)
+        assert run.compress_at < run.now and run.made == {"test.log.gz": sha(folder / "test.log.gz")}
+    finally:
+        kept.close()
+
+
+def test_a_script_written_for_the_release_drives_a_daemon(clerk, workspace, monkeypatch):
+    from runclerk.daemon.service import Daemon
+    from runclerk.daemon.tended import Tended
+
+    heard, original = [], Tended.on_run_event
+
+    def on_run_event(self, run, prefix, name, **options):
+        heard.append(name)
+        return original(self, run, prefix, name, **options)
+
+    monkeypatch.setattr(Tended, "on_run_event", on_run_event)
+    run = make_run(workspace / "a")
+    clerk.configure(**QUICK)
+    daemon = Daemon(clerk.places, [str(workspace)])
+    try:
+        daemon.prepare()
+        daemon.start()
+        tended = daemon.tended[str(workspace)]
+        wait_for(lambda: not tended.scanning and manifest_matches(run))
+        write(run / "new.md", "new")
+        wait_for(lambda: "new.md" in rows(run))
+        assert "new.md" in heard or sys.platform != "linux"
+        assert not tended.paused and not Daemon.is_paused(daemon, str(workspace)) and daemon.tasks_done
+        assert_has_released_members(daemon, "daemon.service:Daemon")
+        assert_has_released_members(tended, "daemon.tended:Tended")
+    finally:
+        daemon.close()
