@@ -1,0 +1,107 @@
+"""Settings, state and the activity log."""
+
+import os
+from itertools import islice
+from pathlib import Path
+
+import pytest
+from support import append, write
+
+from runclerk.storage import activity, locks
+from runclerk.storage.app_paths import AppPaths, write_own_file
+
+
+@pytest.fixture
+def places():
+    return AppPaths.find()
+
+
+def test_where_they_are(tmp_path, monkeypatch):
+    home = Path.home()
+    monkeypatch.setenv("RUNCLERK_HOME", "~/clerk")
+    assert AppPaths.find() == (f"{home}/clerk/config.toml", f"{home}/clerk/state", f"{home}/clerk/cache")
+    monkeypatch.delenv("RUNCLERK_HOME")
+    folders = ".config/runclerk/config.toml", ".local/state/runclerk", ".cache/runclerk"
+    assert AppPaths.find() == tuple(f"{home}/{folder}" for folder in folders)
+
+
+def test_state_is_private_and_versioned_and_empty_when_damaged(places):
+    assert places.read_state("a") == {}
+    for value in (1, 2):
+        places.write_state("a", {"value": value})
+    assert places.read_state("a") == {"value": 2, "version": 1} and os.stat(places.state).st_mode & 0o777 == 0o700
+    for damaged in ("{", "[]"):
+        write(Path(places.state, "a.json"), damaged)
+        assert places.read_state("a") == {}
+
+
+def test_settings_reach_the_disk_before_they_replace_the_old_ones(workspace, disk):
+    real = write(workspace / "dotfiles/config", "old")
+    real.chmod(0o600)
+    (workspace / "link").symlink_to(real)
+    synced = []
+    disk.before("fsync dotfiles/", lambda: synced.append(os.fstat(disk.descriptor).st_size))
+    write_own_file(str(workspace / "link"), b"newer")
+    assert (real.read_bytes(), real.stat().st_mode & 0o777, synced) == (b"newer", 0o600, [5])
+    disk.assert_order("fsync dotfiles/.*", "replace .* dotfiles/config", "fsync dotfiles")
+
+
+@pytest.mark.parametrize("step", ["fsync new/", "replace"])
+def test_a_failed_write_leaves_the_old_settings_and_nothing_else(workspace, disk, step):
+    write_own_file(str(workspace / "new/config"), b"old")
+    disk.fail(step)
+    with pytest.raises(OSError, match="Input/output"):
+        write_own_file(str(workspace / "new/config"), b"new")
+    assert [path.read_bytes() for path in (workspace / "new").iterdir()] == [b"old"]
+
+
+def test_two_writers_do_not_share_a_temporary_file(workspace, disk):
+    path = str(workspace / "config")
+    disk.before("replace", lambda: write_own_file(path, b"the second writer's"))
+    write_own_file(path, b"first")
+    assert (workspace / "config").read_bytes() == b"first"
+
+
+def record(places, *numbers):
+    activity.record(places, [activity.Action(number, "job", "/w", None, "path", "detail", "why") for number in numbers])
+
+
+def times(entries):
+    return [entry["time"] for entry in entries]
+
+
+def test_the_log_is_read_oldest_first_past_damaged_lines(places):
+    record(places)
+    assert not os.path.exists(places.state) and not list(activity.read(places))
+    record(places, 1, 2)
+    append(Path(places.state, "activity.jsonl"), '{"cut sho\n[]\n{"time": 0}\n')
+    record(places, 3)
+    assert [(entry["version"], entry["time"]) for entry in activity.read(places)] == [(1, 1), (1, 2), (1, 3)]
+
+
+def test_a_log_that_cannot_be_written_stops_nothing(places):
+    write(Path(places.state), "a file in the way")
+    record(places, 1)
+    assert Path(places.state).read_text() == "a file in the way"
+
+
+def test_a_follower_misses_nothing_across_rotations(places, clock, monkeypatch):
+    monkeypatch.setattr(activity, "FILE_LIMIT", 300)
+    numbers = iter(range(10))
+    clock.on_sleep = lambda: record(places, next(numbers))
+    assert times(islice(activity.read(places, follow=True), 8)) == list(range(8))
+    assert times(activity.read(places))[-4:] == [4, 5, 6, 7] and len(list(activity.read(places))) < 8
+
+
+def test_of_two_writers_that_find_the_log_full_only_one_rotates_it(places, monkeypatch):
+    def after_the_other_writer(descriptor):
+        monkeypatch.setattr(locks, "take", take)
+        record(places, 4)
+        record(places, 5)
+        return take(descriptor)
+
+    take = locks.take
+    monkeypatch.setattr(activity, "FILE_LIMIT", 300)
+    monkeypatch.setattr(locks, "take", after_the_other_writer)
+    record(places, 1, 2, 3)
+    assert times(activity.read(places)) == [1, 2, 3, 4, 5]
