@@ -18,4 +18,7 @@ class Pauses:
         self._rules = {other: value for other, value in self._rules.items() if not is_within(other, folder)}
         if self.is_paused(folder) != paused:
             self._rules[folder] = paused
+        self.save()
+
+    def save(self) -> None:
         self._places.write_state("paused", {"paths": self._rules})

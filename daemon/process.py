@@ -145,6 +145,7 @@ def _loop(daemon: Daemon, endpoint: Endpoint, alarm: Alarm, signals: set[int]) -
         if endpoint.restore():
             _start_logging(daemon.places)
             log.warning("the state folder was deleted or emptied; the daemon can be reached again")
+            daemon.save_state()
         if signal.SIGHUP in signals:
             signals.discard(signal.SIGHUP)
             notify.send(f"RELOADING=1\nMONOTONIC_USEC={time.monotonic_ns() // 1000}")

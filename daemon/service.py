@@ -6,6 +6,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from runclerk.daemon.hash_pool import HashPool
 from runclerk.daemon.pauses import Pauses
@@ -24,6 +25,7 @@ from runclerk.storage.app_paths import AppPaths
 from runclerk.storage.cache import Cache
 from runclerk.storage.folder import is_within
 from runclerk.storage.sidecar import OwnedElsewhere
+from runclerk.storage.spelling import real_path
 
 log = logging.getLogger("runclerk")
 _LOCK_TIMEOUT = 1.0
@@ -97,28 +99,25 @@ class Daemon:
 
     def reload(self, added: str | None = None, removed: str | None = None) -> None:
         """Take on new settings. Bad ones raise, and the old ones stay in force."""
-        try:
-            loaded = settings.load(self.places)
-            if self._layout:
-                loaded.check_layout(self._layout)
-        except UsageError as error:
-            cause = str(error).removeprefix(f"{self.places.settings}: ")
-            fix = "The old settings stay in force until you correct it and run `runclerk reload`."
-            self.settings_finding = Finding("bad-settings", self.places.settings, cause, fix)
-            raise
-        with self._lock:
-            self.settings_finding = None
+        with self._lock:  # Also around the read, or of two reloads at once the older settings might win.
+            loaded = self._load_settings()
             if loaded.custom != self.environment.settings.custom:
                 self.workspaces.set_roots([])
                 self.workspaces.refresh()
             self.environment.settings = loaded
-            self._passed_over = {path for path in self._passed_over if os.path.realpath(path) != added}
-            self._given = [path for path in self._given if os.path.realpath(path) != removed]
+            self._passed_over = {path for path in self._passed_over if real_path(path) != added}
+            self._given = [path for path in self._given if real_path(path) != removed]
             self._set_roots()
             self.tick()
             for live in self.workspaces.live.values():
                 live.rescan()
         log.info("the settings were reloaded")
+
+    def save_state(self) -> None:
+        """Write the state files again, after they were deleted."""
+        with self._lock, suppress(OSError):
+            self.pauses.save()
+            self.workspaces.save_compression_times(even_unchanged=True)
 
     def set_paused(self, path: str | None, paused: bool) -> list[str]:
         """Returns the workspaces that it applies to."""
@@ -132,6 +131,19 @@ class Daemon:
             live.ownership.set_paused(paused)
             live.ownership.claim()
         return sorted(live.path for live in affected)
+
+    def _load_settings(self) -> settings.Settings:
+        try:
+            loaded = settings.load(self.places)
+            if self._layout:
+                loaded.check_layout(self._layout)
+        except UsageError as error:
+            cause = str(error).removeprefix(f"{self.places.settings}: ")
+            fix = "The old settings stay in force until you correct it and run `runclerk reload`."
+            self.settings_finding = Finding("bad-settings", self.places.settings, cause, fix)
+            raise
+        self.settings_finding = None
+        return loaded
 
     def _set_roots(self) -> None:
         loaded = self.environment.settings

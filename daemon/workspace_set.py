@@ -53,11 +53,11 @@ class WorkspaceSet:
                 live.tick()
             except OSError as error:
                 log.warning("%s: %s", printable(live.path), error)
-        self._save_compression_times()
+        self.save_compression_times()
 
     def close(self) -> None:
         self._scheduler.close()
-        self._save_compression_times()
+        self.save_compression_times()
         closing, self.roots, self.live = self.live, [], {}
         for live in closing.values():
             live.close()
@@ -73,16 +73,16 @@ class WorkspaceSet:
         log.info("%s: keeping this %s workspace", printable(path), layout)
 
     def _let_go(self, path: str) -> None:
-        self._save_compression_times()
+        self.save_compression_times()
         live = self.live[path]
         self.live = {other: kept for other, kept in self.live.items() if other != path}
         self._scheduler.remove(path)
         log.info("%s: no longer kept", printable(path))
         live.close()
 
-    def _save_compression_times(self) -> None:
+    def save_compression_times(self, *, even_unchanged: bool = False) -> None:
         times = {**self._compressed, **{path: live.compression.last for path, live in self.live.items()}}
-        if times != self._compressed:
+        if even_unchanged or times != self._compressed:
             self._compressed = times
             with suppress(OSError):
                 self._environment.places.write_state("compressed", {"paths": times})

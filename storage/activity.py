@@ -46,8 +46,9 @@ def _rotate(path: str, descriptor: int) -> None:
 
 def _parse(lines: Iterable[bytes]) -> Iterator[dict[str, Any]]:
     for line in lines:
-        with suppress(ValueError):  # A line cut short by a full disk.
-            entry = json.loads(line)
+        with suppress(ValueError):
+            # A full disk or a power cut leaves part of a line, or NULs, in front of the next entry.
+            entry = json.loads(line[max(0, line.rfind(b'{"version": ')) :])
             if isinstance(entry, dict) and entry.keys() >= set(Action._fields):
                 yield entry
 

@@ -5,13 +5,16 @@ import os
 import resource
 import shutil
 import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 from launchers import patched
 from support import wait_for, write
 
 from runclerk.daemon.control import client
+from runclerk.daemon.service import Daemon
 from runclerk.engine import settings
 from runclerk.storage import activity
 from runclerk.storage.app_paths import write_own_file
@@ -66,6 +69,29 @@ def test_two_writers_that_find_the_activity_log_full_rotate_it_once(clerk, monke
     assert [entry["detail"] for entry in activity.read(clerk.places)] == [filler, "rotates it", "begins the new file"]
 
 
+def test_the_entry_after_a_torn_one_is_read(clerk):
+    write(clerk.home / "state/activity.jsonl", b'{"version": 1, "ti' + bytes(100))
+    activity.record(clerk.places, [activity.Action(0, "manifest", "/w", None, "/w/a", '{"version": 2', "")])
+    assert [entry["detail"] for entry in activity.read(clerk.places)] == ['{"version": 2']
+
+
+def test_of_two_reloads_at_once_the_newer_settings_win(clerk, workspace, monkeypatch):
+    def overtaken(places):
+        loaded = load(places)
+        monkeypatch.setattr(settings, "load", load)
+        clerk.configure([workspace])
+        later.start()
+        later.join(0.3)  # It has to wait for this reload, so this times out.
+        return loaded
+
+    with closing(Daemon(clerk.places, poll=True)) as daemon:
+        load, later = settings.load, threading.Thread(target=daemon.reload)
+        monkeypatch.setattr(settings, "load", overtaken)
+        daemon.reload()
+        later.join()
+        assert list(daemon.workspaces.live) == [str(workspace)]
+
+
 QUICK_TICKS = patched("from runclerk.daemon import process\nprocess.TICK = 0.1")
 
 
@@ -74,8 +100,10 @@ def test_a_daemon_whose_state_folder_is_deleted_is_found_again(clerk, workspace)
     for name in ("control.sock", "daemon.lock"):
         (state / name).unlink()
         wait_for(lambda name=name: (state / name).exists() and clerk.status())
+    client.ask(clerk.places, "pause")
     state.rename(clerk.home / "trash")
     assert wait_for(clerk.status)["pid"] == daemon.pid
+    assert wait_for(lambda: clerk.places.read_state("paused"))["paths"] == {"/": True}
     assert client.stop(clerk.places) == daemon.pid and daemon.wait(30) == 0
     assert "stopped" in (state / "daemon.log").read_text()
 
