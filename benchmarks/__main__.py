@@ -11,6 +11,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import compressing
+import cost
 import growth
 import latency
 import passes
@@ -36,6 +37,9 @@ BENCHMARKS = {
     "burst": growth.burst,
     "roots": growth.many_roots,
     "append": growth.appended_log,
+    "small-files": cost.small_files,
+    "large-run": cost.write_in_large_run,
+    "large-run-log": cost.log_in_large_run,
 }
 
 

@@ -71,7 +71,7 @@ class Bench:
         """runclerk with the tree up to date and in its cache."""
         if clerk := self._synced.get(tree.path):
             tree.remove_added()
-            clerk.timed("sync", tree.path)
+            clerk.without_wait(False).timed("sync", tree.path)
         else:
             self.first_sync(tree)
         return self._synced[tree.path]

@@ -36,6 +36,11 @@ class Clerk:
         self.environment = {**os.environ, "RUNCLERK_HOME": str(home)}
         self.environment.pop("NOTIFY_SOCKET", None)
 
+    def without_wait(self, wanted: bool = True) -> "Clerk":
+        """Turn the daemon's wait for quiet off, or back to its default."""
+        (self.home / "config.toml").write_text('[defaults]\nmanifest_quiet = "0s"\n' if wanted else "")
+        return self
+
     def timed(self, *arguments: str | Path, output: Path | None = None) -> float:
         return timed([RUNCLERK, *arguments], output, self.environment)
 

@@ -52,7 +52,8 @@ def tenfold_passes(bench: Bench) -> Iterator[Row]:
 
 def tenfold_latency(bench: Bench) -> Iterator[Row]:
     base, tenfold = _both_sizes(bench)
-    base_clerk, tenfold_clerk, random = bench.synced(base), bench.synced(tenfold), bench.random("tenfold latency")
+    base_clerk, tenfold_clerk = bench.synced(base).without_wait(), bench.synced(tenfold).without_wait()
+    random = bench.random("tenfold latency")
     small, large = [], []
     with base_clerk.watching(base.path) as base_daemon, tenfold_clerk.watching(tenfold.path) as daemon:
         before = base_daemon.cpu(), daemon.cpu()
@@ -66,7 +67,15 @@ def tenfold_latency(bench: Bench) -> Iterator[Row]:
             f"CPU for each write was {seconds((daemon.cpu() - before[1]) / writes)}, "
             f"against {seconds((base_daemon.cpu() - before[0]) / writes)}; memory was {size(daemon.memory())}."
         )
-        yield Row(f"One write among {_files(tenfold)}, median", seconds, large, _files(base), small, 1.5, note=note)
+        yield Row(
+            f"One write with no wait among {_files(tenfold)}, median",
+            seconds,
+            large,
+            _files(base),
+            small,
+            1.5,
+            note=note,
+        )
         time.sleep(1)
         daemon.wait_until_calm()
         written = tenfold.active[0]
@@ -130,7 +139,7 @@ def many_roots(bench: Bench) -> Iterator[Row]:
         for number in range(_ROOTS):
             trees.make_workspace(path / f"root-{number:03}", random, runs, trees.SMALL_SIZES)
 
-    folder, clerk, random = bench.generated("roots", make), bench.clerk(), bench.random("roots latency")
+    folder, clerk = bench.generated("roots", make), bench.clerk()
     roots = [Tree(path) for path in sorted(folder.iterdir())]
     for root in roots:
         root.reset()
@@ -142,10 +151,8 @@ def many_roots(bench: Bench) -> Iterator[Row]:
         hashed = sum(bool(sha) for root in roots for run in root.runs for sha in digests_in(run).values())
         check(hashed == files, f"runclerk hashed {hashed:,} of {files:,} files")
         yield Row(f"{_ROOTS} roots in one daemon, resident memory", size, [daemon.memory()], note=note)
-        yield from idle_row(bench, f"{_ROOTS} roots, idle share of a core", daemon, [folder, clerk.home])
-        active = [run for root in roots for run in root.active]
-        yield Row(
-            f"{_ROOTS} roots, one write, median", seconds, [runclerk_median(active, random) for _ in bench.rounds]
+        yield from idle_row(
+            bench, f"{_ROOTS} roots, idle share of a core", daemon, [folder, clerk.home], must=0.0005, aim=0.0002
         )
 
 

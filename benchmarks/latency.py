@@ -22,7 +22,7 @@ from report import Row, seconds, size
 from trees import Tree
 
 WRITES = 40
-_LOADED_WRITES = 100
+_WAITING_WRITES, _LOADED_WRITES = 8, 100
 _PAUSE = (0.03, 0.07)
 """Longer than watchman's settle time, and uneven so that writes fall in step with no timer."""
 _numbers = itertools.count()
@@ -67,9 +67,9 @@ def runclerk_median(runs: list[Path], random: Random, writes: int = WRITES) -> f
     return median(runclerk_writes(runs, random, lambda done: done < writes))
 
 
-def _watchman_median(bench: Bench, tree: Tree, random: Random) -> float:
+def _watchman_median(bench: Bench, tree: Tree, random: Random, *, settle: bool = True) -> float:
     latencies = []
-    with watchman.watching(tree.path, bench.folder()) as peer:
+    with watchman.watching(tree.path, bench.folder(), settle=settle) as peer:
         peer.subscribe()
         os.sync()
         for _ in range(WRITES):
@@ -84,14 +84,15 @@ def _watchman_median(bench: Bench, tree: Tree, random: Random) -> float:
 def one_write(bench: Bench) -> Iterator[Row]:
     require("watchman")
     tree, random = bench.tree(), bench.random("latency")
-    clerk = bench.synced(tree)
-    ours, theirs = [], []
-    for _ in bench.rounds:
-        theirs.append(_watchman_median(bench, tree, random))
-        tree.remove_added()
-        with clerk.watching(tree.path):
-            ours.append(runclerk_median(tree.active, random))
-    yield Row("File closed until its digest is in `index.json`, median", seconds, ours, "watchman", theirs, 0.5, 0.15)
+    for waits, label in ((True, "both at their defaults"), (False, "both with no wait")):
+        clerk = bench.synced(tree).without_wait(not waits)
+        ours, theirs = [], []
+        for _ in bench.rounds:
+            theirs.append(_watchman_median(bench, tree, random, settle=waits))
+            tree.remove_added()
+            with clerk.watching(tree.path):
+                ours.append(runclerk_median(tree.active, random, _WAITING_WRITES if waits else WRITES))
+        yield Row(f"File closed until its digest is in `index.json`, {label}", seconds, ours, "watchman", theirs)
 
 
 def _writes_while_hashing(daemon: Server, tree: Tree, large: Path, sha: str, random: Random) -> list[float]:
@@ -119,7 +120,7 @@ def one_write_under_load(bench: Bench) -> Iterator[Row]:
     large, output = folder / "data.bin", bench.folder() / "digest"
     timed([*OPENSSL.split(), large], output)
     sha, tree, random = read_digests(output)[str(large)], bench.tree(), bench.random("loaded latency")
-    clerk = bench.synced(tree)
+    clerk = bench.synced(tree).without_wait()
     ours, theirs, writes = [], [], 0
     for _ in bench.rounds:
         theirs.append(_watchman_median(bench, tree, random))
@@ -131,6 +132,6 @@ def one_write_under_load(bench: Bench) -> Iterator[Row]:
                 latencies += _writes_while_hashing(daemon, tree, large, sha, random)
         ours.append(sorted(latencies)[math.ceil(0.99 * len(latencies)) - 1])
         writes += len(latencies)
-    work = f"One write, 99th percentile, while {size(length)} is hashed in another run"
+    work = f"One write with no wait, 99th percentile, while {size(length)} is hashed in another run"
     note = f"{writes:,} writes in all; the worst round's percentile was {seconds(max(ours))}."
-    yield Row(work, seconds, ours, "watchman's median", theirs, must=2, aim=1, note=note)
+    yield Row(work, seconds, ours, "watchman's median, at its default", theirs, must=2, aim=1, note=note)

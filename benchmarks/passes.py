@@ -42,7 +42,7 @@ def first_sync(bench: Bench) -> Iterator[Row]:
     check(read_digests(output) == expected, "sha256sum and openssl disagree")
     work = f"First `sync` of {len(expected):,} files ({size(sum(map(os.path.getsize, expected)))})"
     yield Row(work, seconds, ours, "`find` and `xargs sha256sum`", coreutils, must=0.75)
-    yield Row(work, seconds, ours, "`find` and `xargs openssl dgst`", openssl, aim=0.8)
+    yield Row(work, seconds, ours, "`find` and `xargs openssl dgst`", openssl, must=1.21, aim=0.8)
 
 
 def unchanged_sync(bench: Bench) -> Iterator[Row]:

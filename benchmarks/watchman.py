@@ -1,4 +1,4 @@
-"""A private watchman server at its default settings, and a client for its JSON protocol."""
+"""A private watchman server, and a client for its JSON protocol."""
 
 import json
 import os
@@ -48,11 +48,11 @@ class Watchman:
 
 
 @contextmanager
-def watching(root: Path, folder: Path) -> Iterator[Watchman]:
-    """A server that has crawled `root`, with all its own files in `folder`."""
+def watching(root: Path, folder: Path, *, settle: bool = True) -> Iterator[Watchman]:
+    """A server that has crawled `root`, with all its own files in `folder`. Without `settle`, it does not wait."""
     address, settings = folder / "sock", folder / "settings.json"
     check(len(bytes(address)) <= _LONGEST_SOCKET_PATH, f"{address} is too long for a socket; give a shorter --dir")
-    settings.write_text("{}")
+    settings.write_text(json.dumps({} if settle else {"settle": 0}))
     files = [f"--{kind}file={folder / kind}" for kind in ("state", "log", "pid")]
     command = ["watchman", "--foreground", f"--sockname={address}", *files]
     with (

@@ -41,8 +41,7 @@ class Session:
     def __exit__(self, *_: object) -> None:
         for workspace in self._open.values():
             workspace.close()
-        self.environment.cache.flush()
-        self.environment.cache.close()
+        self.environment.close()
 
     @cached_property
     def daemon_status(self) -> dict[str, Any] | None:
@@ -174,4 +173,4 @@ def _as_on_disk(path: str) -> str:
 
 def _runs_of(workspace: Workspace) -> list[str]:
     workspace.survey(_LOOK)
-    return sorted(workspace.runs)
+    return sorted(workspace.table.runs)

@@ -71,9 +71,13 @@ class EventRouter:
     def on_run_event(self, run: str, prefix: str, name: str, *, is_folder: bool, partial: bool) -> bool:
         workspace, quiet = self._workspace, self._workspace.policy.manifest_quiet
         self._pacing.note_change(run, None if is_folder else prefix + name)
-        is_news = is_folder or not (
-            workspace.ignore.file(prefix, name)
-            or self._hasher.goes_on_growing(f"{workspace.top.path_of(run)}/{prefix}{name}")
+        is_news = (
+            is_folder
+            or not name
+            or not (
+                workspace.ignore.file(prefix, name)
+                or self._hasher.goes_on_growing(f"{workspace.top.path_of(run)}/{prefix}{name}")
+            )
         )
         delay = _GROWING_DELAY if not is_news else _PARTIAL_DELAY if partial else 0.0
         self._tasks.put(run, Lane.EVENT if is_news else Lane.TIMER, max(delay, quiet, self._pacing.rest_left(run)))
@@ -86,7 +90,7 @@ class EventRouter:
             self._services.ask_for_tick(0)
         elif is_folder and folder in workspace.containers and workspace.layout.is_run_name(folder, name):
             workspace.table.register(run := joined(folder, name))
-            self._pacing.note_change(run, None)
+            self._pacing.note_change(run, "")  # If the folder was replaced, its own watch says so too.
             tasks.put(run, Lane.EVENT, workspace.policy.manifest_quiet)
         elif is_folder:
             tasks.put(SURVEY, Lane.EVENT, _STRUCTURE_DELAY)

@@ -17,6 +17,7 @@ SMALLEST = 500
 """In files. A smaller run is scanned whole in a few milliseconds."""
 _CAPACITY = 60_000
 """In files, over all runs. Each takes about 700 bytes."""
+_OPEN_FOLDER = stat.S_IFDIR | stat.S_IRUSR | stat.S_IXUSR
 
 
 @dataclass
@@ -32,27 +33,41 @@ class RunIndex:
 
     def refresh(self, folder: Folder, paths: Collection[str], ignore: Ignore) -> bool | None:
         """Look at these files again. Returns whether anything differs, or None if only a whole scan can tell."""
-        listing, differs = self.listing, False
+        listing, folders = self.listing, set[str]()
         for path in {*paths, *self.pending}:
-            parent, slash, name = path.rpartition("/")
-            status, parent_status = folder.stat(path), folder.stat(parent or ".")
-            is_file = path not in listing.others and (status is None or stat.S_ISREG(status.st_mode))
-            # A `.gz` takes over its original's row, which needs the run's memo and all its rows.
-            if not is_file or parent_status is None or parent + slash not in listing.folders or path.endswith(".gz"):
+            prefix, name = path[: path.rfind("/") + 1], path.rpartition("/")[2]
+            if name and f"{path}/" in listing.folders:
+                prefix, name = f"{path}/", ""
+            if prefix not in listing.folders or (name and not self._refresh_file(folder, prefix, name, ignore)):
                 return None
-            files = listing.ignored if ignore.file(parent + slash, name) else listing.files
-            stamp = status and stamp_of(status)
-            if stamp != files.get(path):
-                if path == self.manifest.name:
-                    return None
-                if stamp:
-                    files[path] = stamp
-                else:
-                    del files[path]
-                self.pending.add(path)
-            differs |= listing.folders[parent + slash] != parent_status.st_mtime_ns
-            listing.folders[parent + slash] = parent_status.st_mtime_ns
-        return differs or bool(self.pending)
+            folders.add(prefix)
+        differs = bool(self.pending)
+        for prefix in folders:
+            status = folder.stat(prefix[:-1] or ".")
+            if status is None or status.st_mode & _OPEN_FOLDER != _OPEN_FOLDER:
+                return None
+            differs |= listing.folders[prefix] != status.st_mtime_ns
+            listing.folders[prefix] = status.st_mtime_ns
+        return differs
+
+    def _refresh_file(self, folder: Folder, prefix: str, name: str, ignore: Ignore) -> bool:
+        path, listing = prefix + name, self.listing
+        try:
+            status = folder.stat(path)
+        except PermissionError:
+            return False
+        # A `.gz` takes over its original's row, which needs the run's memo and all its rows.
+        if path in listing.others or (status and not stat.S_ISREG(status.st_mode)) or path.endswith(".gz"):
+            return False
+        files, stamp = listing.ignored if ignore.file(prefix, name) else listing.files, status and stamp_of(status)
+        if stamp == files.get(path):
+            return True
+        if stamp:
+            files[path] = stamp
+        else:
+            del files[path]
+        self.pending.add(path)
+        return path != self.manifest.name
 
 
 class RunIndexes:

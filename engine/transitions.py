@@ -69,14 +69,14 @@ class TransitionTracker:
         origin = self._origin(relative, record.identity)
         before = self._known[origin] if origin else None
         stage = before.stage if before and summary.life == "broken" else summary.stage
+        if before is None or (before.gone_at and origin == relative):
+            yield self._transition("appeared", relative, now, summary)
+        if before and before.stage != stage:
+            yield self._transition(stage, relative, now, summary)
         if origin and origin != relative:
             self._set(origin, None)
             moved = self._transition("moved", relative, now, summary)
             yield moved._replace(previous_key=self._key_of(origin), previous_path=self._top.path_of(origin))
-        elif before is None or before.gone_at:
-            yield self._transition("appeared", relative, now, summary)
-        if before and before.stage != stage:
-            yield self._transition(stage, relative, now, summary)
         if self._known.get(relative) != (run := KnownRun(record.identity, stage)):
             self._set(relative, run)
 

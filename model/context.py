@@ -97,3 +97,11 @@ class RunContext(PassContext, Run):
     """Since when the narrative has had lines to move."""
     compress_at: float | None = None
     """From when the run has output to compress."""
+
+    def _require_settled(self) -> None:
+        super()._require_settled()
+        if self.mode.live and self.policy.manifest_quiet and self.manifest_name not in self.listing.files:
+            # A deletion that began during this pass has listed the folder already, and would fail on a new entry.
+            statuses = {prefix: self.folder.stat(prefix[:-1] or ".") for prefix in self.listing.folders}
+            if {prefix: status and status.st_mtime_ns for prefix, status in statuses.items()} != self.listing.folders:
+                raise Busy("it has just changed")

@@ -118,7 +118,9 @@ class InotifyWatcher(InotifyFD):
         for (listener, run), prefix in owners:
             if run is not None:
                 partial = not mask & ~_WRITING
-                mattered |= listener.on_run_event(run, prefix, name, is_folder=is_folder or not name, partial=partial)
+                # A folder's times change with each of runclerk's own writes, which must not cost a whole scan.
+                came_or_went = (is_folder or not name) and bool(mask & ~(Flags.IN_ATTRIB | Flags.IN_ISDIR))
+                mattered |= listener.on_run_event(run, prefix, name, is_folder=came_or_went, partial=partial)
             elif name or mask & _ITSELF:
                 mattered |= listener.on_structure_event(prefix, name, is_folder=is_folder)
         return mattered
