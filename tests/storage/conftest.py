@@ -15,6 +15,11 @@ from runclerk.storage.journal import JournaledFolder
 from runclerk.storage.sidecar import Sidecar
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Content makes a poor id, and a gzip header has the time in it, so that no two workers would agree."""
+    return argname if isinstance(val, bytes) else None
+
+
 @pytest.fixture(autouse=True)
 def _confined(tmp_path, monkeypatch):
     """Faulty code that falls back on the working directory or the home folder finds nothing there to harm."""
