@@ -43,6 +43,8 @@ def has_attribute(cls, name):
 
 def require_call_shapes(function, parameters):
     """Raise TypeError unless each call that fitted the released parameters still fits, and means the same."""
+    if hasattr(function, "model_rebuild"):  # A deferred pydantic model shows its fields only once it is built.
+        function.model_rebuild()
     old = ast.parse(f"def _{parameters.replace('=', '=0')}: ...").body[0].args
     positional = [each.arg for each in (*old.posonlyargs, *old.args)]
     named = {each.arg: each.arg for each in old.kwonlyargs if not each.arg.startswith("_")}

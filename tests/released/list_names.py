@@ -32,6 +32,8 @@ def _is_stored(node, kind):
 
 
 def parameters(function):
+    if hasattr(function, "model_rebuild"):  # A deferred pydantic model shows its fields only once it is built.
+        function.model_rebuild()
     try:
         signature = inspect.signature(function)
     except (TypeError, ValueError):  # A property, or a class with a built-in constructor.
