@@ -24,7 +24,7 @@ _RESERVATION = re.compile(
 )
 _DECORATION = re.compile(rf"^[^\w{_TICKS}{_UNTICKED}]*(?:[{_TICKS}]\W*(?=[^\W\d]))?")
 _STATUS_LABEL = r"(?:(?:phase )?status|state|estado|状态|狀態|الحالة)[*_ ]*[:：]"
-_STATUS_LINE = re.compile(rf"(?:[-*+>] +|[*_{_TICKS}\ufe0f ])*{_STATUS_LABEL}(.*)", re.IGNORECASE)
+_STATUS_LINE = re.compile(rf"(?:[-+>*_{_TICKS}\ufe0f ])*{_STATUS_LABEL}(.*)", re.IGNORECASE)
 _STATUS_INSIDE = re.compile(rf"[-—–|(（\[*,.;，。] *{_STATUS_LABEL}(.*)", re.IGNORECASE)
 _BOX = re.compile(r"\[([^\]]{0,20})\](?![(\[])")
 _CODE = re.compile(r"`[^`]*`")

@@ -12,7 +12,7 @@ _LINE_LIMIT = 1000
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _COMMENT = re.compile(r"(`[^`\n]*`)|<!--.*?(?:-->|\Z)", re.DOTALL)
 _HEADING = re.compile(r" {0,3}(#{1,6}) +(.*)")
-_ITEM = re.compile(r"( *)(?:[-*+]|\d{1,9}[.)]) +(.*)")
+_ITEM = re.compile(r"( *)(?:[-*+]|\d{1,9}[.)])(?: +|(?=\[.\]))(.*)")
 _PHASE_WORD = r"(?:phase|fase|stage|阶段|階段|المرحلة)"
 _NUMERAL = r"(?:\d+(?:\.\d+)*[a-z]?|[一二三四五六七八九十]+|\b(?:[ivx]+|[a-z]\d*|one|two|three|four|five|six)\b)"
 _PHASE = re.compile(
@@ -23,6 +23,7 @@ _PHASE_LIST = re.compile(
 )
 _STEP_LIST = re.compile(r"\W*(?:steps|tasks|plan|milestones|checklist|(?:执行|实施)?(?:步骤|计划|任务))\W*$", re.I)
 _STEP = re.compile(rf"\W*(?:\d|(?:step|task|{_PHASE_WORD}|步骤|任务) *{_NUMERAL})", re.IGNORECASE)
+_ASIDE = re.compile(r"future|later|follow|backlog|optional|question|note|idea|后续|未来|可选|问题|备注", re.I)
 _TITLE_LABEL = re.compile(r"^(?:task plan|aufgabenplan|plan de tareas|任务计划|任務計畫|خطة المهمة) *[:：] *", re.I)
 
 
@@ -58,6 +59,8 @@ def read(plan: bytes) -> list[Phase]:
             headed[place] = headed[place][0], _all_of([headed[place][1], closed])
         elif closed is not None or not places or number:
             headed.append((name, closed))
+    if headed:
+        headed += ((heading, False) for heading in _half_done(top, {name for name, _ in headed}))
     return [Phase(name, bool(closed)) for name, closed in headed]
 
 
@@ -114,6 +117,17 @@ def _search(section: _Section, list_heading: re.Pattern[str]) -> tuple[list[_Fou
             headed += inner[0]
             listed += inner[1]
     return headed, listed
+
+
+def _half_done(section: _Section, phases: set[str]) -> Iterator[str]:
+    """Sections beside the phases whose boxes are partly ticked: work that was added later, and is under way."""
+    for child in section.children:
+        if child.heading not in phases and (child.level == 1 or not _ASIDE.search(child.heading)):
+            items = [item for item in _items(child.lines) if marks.of_box(item[0]) is not None]
+            others = {closed for name, closed in items if name not in phases and not _PHASE.match(name)}
+            if others == {True, False} and not _PHASE_LIST.match(child.heading):
+                yield child.heading
+            yield from _half_done(child, phases)
 
 
 def _all_of(found: Iterable[bool | None]) -> bool | None:

@@ -21,6 +21,8 @@ PLANS = [
     (f"### Phase 1\n- [x] Dig\n  {DONE}- [ ] Plant\n", "-"),
     (f"### Phase 1\n## Notes\n{DONE}", "-"),
     ("### Phase 1 [complete]\nStatus: reopened\n", "-"),
+    (f"### Phase 1\n{DONE}## Second round\n- [x] a\n- [ ] b\n## Ideas for later\n- [x] c\n- [ ] d\n", "x-"),
+    ("### Phase 1\n- [x] a\n-[ ] b\n### Phase 2\n-**Status:**done\n", "-x"),
     # Names that only look like marks.
     ("### Phase 1: Complete the form\n### Phase 2: Mark complete\n### Phase 3: Done\n", "---"),
     ("### Phase 1: Parse `[complete]`\n### Phase 2 - Complete rewrite\n### Phase 3: Draw the ✅ icon\n", "---"),
