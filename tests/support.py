@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import shutil
 import signal
 import stat
 import subprocess
@@ -19,7 +18,6 @@ from runclerk.storage.app_paths import AppPaths
 
 COMMAND = [str(Path(sys.executable).with_name("runclerk"))]
 REPOSITORY = Path(__file__).resolve().parent.parent
-SAMPLES = REPOSITORY.parent / "shared" / "samples"
 QUICK = {"manifest_quiet": "0s", "progress_quiet": "50ms", "relocate_after": "100ms", "rescan_every": "off"}
 """With rescans off, a missed event cannot hide."""
 EVERY_SECOND = "* * * * * *"
@@ -115,16 +113,6 @@ def git(folder, *arguments, check=True):
     identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid", "-c", "init.defaultBranch=main"]
     command = ["git", *identity, "-C", str(folder), *map(str, arguments)]
     return subprocess.run(command, check=check, capture_output=True, text=True).stdout
-
-
-def copy_sample(name, destination):
-    """A writable copy of a workspace that a real tool wrote."""
-    if not (SAMPLES / name).is_dir():
-        pytest.skip("the sample workspaces are not beside this checkout")
-    shutil.copytree(SAMPLES / name, destination, copy_function=shutil.copyfile)
-    for path in [destination, *destination.rglob("*")]:
-        path.chmod(0o755 if path.is_dir() else 0o644)
-    return destination
 
 
 class Clerk:

@@ -8,6 +8,7 @@ import subprocess
 from urllib.parse import unquote
 
 import pytest
+from sample_workspaces import ralph_tasks
 from support import (
     DAY,
     EVERY_SECOND,
@@ -16,7 +17,6 @@ from support import (
     age,
     append,
     contents,
-    copy_sample,
     event,
     leftovers,
     make_run,
@@ -34,7 +34,7 @@ def links_of(overview):
 
 
 def test_the_ralph_sample_is_put_in_order(clerk, tmp_path):
-    workspace = copy_sample("ralph-tasks", tmp_path / "ralph")
+    workspace = ralph_tasks(tmp_path / "ralph")
     before = contents(workspace)
     clerk.configure(**QUICK)
     clerk.start(workspace)

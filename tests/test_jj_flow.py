@@ -7,7 +7,8 @@ import subprocess
 
 import pytest
 from layout_support import json_lines, live_codes, load, names
-from support import QUICK, copy_sample, git, manifest_matches, wait_for, write
+from sample_workspaces import ralph_1_0
+from support import QUICK, git, manifest_matches, wait_for, write
 
 PACKAGE = "@brewer/jj-flow@0.2.7"
 PLAN = "# Login\n\n## Goal\n\nRemind users\n\n## 验收\n\n1. [x] it exports\n\n## Steps\n\n1. [x] edit `src/app.js`\n"
@@ -67,7 +68,11 @@ def test_a_task_from_init_to_abandon(clerk, project, jj):
         if gate == "deliver":
             jj("deliver-attempt", "task-login", "--improved", "true", "--signal", "behavior-local:tests_pass")
         jj("gate", "task-login", "--gate", gate, "--status", "PASS")
+    jj("gate", "task-login", "--gate", "archive", "--status", "PASS")
+    assert load(live / ".state/run.json")["status"] == "COMPLETED"
+    assert "jj ralph finalize" in clerk.sync(project)["waiting"][0]["reason"]
     jj("finalize", "task-login")
+    assert "task-login" in (ralph / "business-map.json").read_text()
     wait_until_only_in(done)
     jj("resume", "task-login", "--reason", "one more change")
     wait_until_only_in(live)
@@ -87,7 +92,8 @@ def test_a_task_from_init_to_abandon(clerk, project, jj):
 
 
 def test_metrics_are_the_same_after_the_events_have_moved(clerk, project, jj):
-    ralph = copy_sample("ralph-flat-migrated", project / ".workflow/ralph")
+    ralph = ralph_1_0(project / ".workflow/ralph")
+    jj("migrate")
     runs = [*ralph.glob("task-*"), *ralph.glob("completed/task-*")]
     before = {run.name: jj("metrics", run.name)["metrics"] for run in runs}
     assert before["task-resumed"]["deliver_rework_cycles"] == 1
@@ -102,7 +108,7 @@ def test_metrics_are_the_same_after_the_events_have_moved(clerk, project, jj):
 
 
 def test_migrating_a_1_0_workspace_under_the_daemon(clerk, project, jj):
-    ralph = copy_sample("ralph-1.0", project / ".workflow/ralph")
+    ralph = ralph_1_0(project / ".workflow/ralph")
     clerk.configure(**SETTINGS)
     clerk.start(project)
     assert live_codes(clerk) == ["needs-migrate"] * 6

@@ -1,10 +1,12 @@
-"""What `sync --now` changes in workspaces that the real tools wrote."""
+"""What `sync --now` changes in whole workspaces of the forms that the real tools write."""
 
 import re
+from functools import partial
 
 import pytest
+import sample_workspaces as samples
 from layout_support import assert_still, found, json_lines, names
-from support import contents, copy_sample, manifest_matches, snapshot
+from support import contents, manifest_matches, snapshot
 
 MACHINE = re.compile(rb"- (2026-\S+ [a-z]|(intensity|max_iterations|knowledge_refs):)")
 FINISHED = ("task-done", "task-dropped", "task-twice")
@@ -12,10 +14,10 @@ FINISHED = ("task-done", "task-dropped", "task-twice")
 
 @pytest.fixture
 def sync_sample(clerk, tmp_path):
-    """Syncs a copy twice. Returns it, its former files, and the findings."""
+    """Builds a workspace and syncs it twice. Returns it, its former files, and the findings."""
 
-    def sync(name):
-        copy = copy_sample(name, tmp_path.resolve() / name)
+    def sync(build):
+        copy = build(tmp_path.resolve() / "sample")
         before, untouched = contents(copy), snapshot(copy)
         clerk.run("sync", copy, "--now", "--dry-run")
         assert snapshot(copy) == untouched
@@ -44,19 +46,19 @@ def take_machine_lines(files, run):
 
 
 def test_ralph_1_0_gets_only_an_overview(sync_sample):
-    copy, before, findings = sync_sample("ralph-1.0")
+    copy, before, findings = sync_sample(samples.ralph_1_0)
     assert_only(copy, before, ["index.md"])
     assert findings == [("needs-migrate", name) for name in names(copy) if name.startswith("RALPH-")]
 
 
 def test_ralph_flat_gets_only_manifests_and_an_overview(sync_sample):
-    copy, before, findings = sync_sample("ralph-flat")
+    copy, before, findings = sync_sample(samples.ralph_flat)
     assert_only(copy, before, ["index.runclerk.md", *(f"{run}/index.json" for run in runs_in(before))])
     assert findings == []
 
 
 def test_ralph_flat_migrated_has_its_lines_moved_to_rows(sync_sample):
-    copy, expected, findings = sync_sample("ralph-flat-migrated")
+    copy, expected, findings = sync_sample(partial(samples.ralph_flat, migrated=True))
     added = ["index.runclerk.md"]
     for run in runs_in(expected):
         rows = json_lines(copy / run / ".state/events.jsonl")
@@ -68,7 +70,7 @@ def test_ralph_flat_migrated_has_its_lines_moved_to_rows(sync_sample):
 
 
 def test_ralph_tasks_is_sorted(sync_sample):
-    copy, before, findings = sync_sample("ralph-tasks")
+    copy, before, findings = sync_sample(samples.ralph_tasks)
     moved, expected = f"tasks/({'|'.join(FINISHED)})", {}
     for name, data in before.items():
         if name.endswith("/.state/run.json"):
@@ -82,23 +84,20 @@ def test_ralph_tasks_is_sorted(sync_sample):
 
 
 def test_harness_gets_only_manifests_and_an_overview(sync_sample):
-    copy, before, findings = sync_sample("harness")
+    copy, before, findings = sync_sample(samples.harness)
     sessions = [name for name, data in before.items() if "session" in name and b"status: planned" not in data]
     manifests = [name.replace("runtime-session.yaml", "index.json") for name in sessions]
     assert_only(copy, before, [".harness/index.md", *manifests])
-    assert len(manifests) == 7 and findings == []
+    assert len(manifests) == 5 and findings == []
 
 
-def test_harness_derived_files_are_rebuilt_as_the_tool_wrote_them(clerk, tmp_path):
-    copy = copy_sample("harness", tmp_path / "harness")
-    mission = copy / ".harness/missions/fix-parser"
-    originals = {path: (mission / path).read_bytes() for path in ("runs/index.json", "latest.json")}
-    mirror = (mission / "runtime-result.yaml").read_bytes()
-    for path in (*originals, "runtime-result.yaml"):
+def test_harness_derived_files_are_rebuilt_in_the_tools_form(clerk, tmp_path):
+    copy = samples.harness(tmp_path / "harness")
+    mission = copy / ".harness/missions/weed"
+    originals = {
+        path: (mission / path).read_bytes() for path in ("runs/index.json", "latest.json", "runtime-result.yaml")
+    }
+    for path in originals:
         (mission / path).unlink()
     clerk.sync(copy)
-    # The tool reads its clock again for these files, so the end times differ by milliseconds.
-    end = re.compile(rb'("finished_at": "[^."]*)[^"]*')
-    for path, original in originals.items():
-        assert end.sub(rb"\1", (mission / path).read_bytes()) == end.sub(rb"\1", original)
-    assert (mission / "runtime-result.yaml").read_bytes() == mirror
+    assert {path: (mission / path).read_bytes() for path in originals} == originals
