@@ -29,8 +29,9 @@ def _blank(run: Run, layout: Layout, path: str) -> Row:
 
 
 def _agents_values(row: Row, blank: Row) -> Row:
-    """Whatever differs from the row that runclerk would have made."""
-    return {key: value for key, value in row.items() if key not in _OWNED and blank.get(key, _ABSENT) != value}
+    """Whatever differs from the row that runclerk would have made. A null where it now infers a value is not."""
+    differing = ((key, value) for key, value in row.items() if key not in _OWNED and blank.get(key, _ABSENT) != value)
+    return {key: value for key, value in differing if value is not None or key not in blank}
 
 
 def _path_of(row: Any) -> str | None:
@@ -101,9 +102,11 @@ class Rows:
             self._follow_compression(old, gone)
         if gone:
             self._follow_renames(old, gone, files)
-        rows = {}
+        rows, covered = {}, self._layout.files_without_rows(run)
         for path in files:
-            if path in run.digests:
+            if path in covered and path in run.digests and not self._keeps_row(path, old.get(path)):
+                self._changes["unindexed"] += [path] if path in old else []
+            elif path in run.digests:
                 rows[path] = self._present(path, old.get(path))
             else:
                 self.complete = False
@@ -123,6 +126,11 @@ class Rows:
             if count > _MOST_FINDINGS:
                 message = f"{count - _MOST_FINDINGS} more rows have this finding"
                 run.report(code, run.manifest_name, message, "Run `runclerk verify` to see them all.")
+
+    def _keeps_row(self, path: str, row: Row | None) -> bool:
+        """Whether a file that needs no row keeps the one it has. A finished run's rows are its record."""
+        blank = _blank(self._run, self._layout, path)
+        return row is not None and (self._finished or "original" in row or bool(_agents_values(row, blank)))
 
     def _report(self, code: str, path: str, message: str, fix: str) -> None:
         self._reported[code] = self._reported.get(code, 0) + 1
@@ -192,6 +200,8 @@ class Rows:
         if old is None or old == blank:
             return blank
         self._check_agents_values(path, old, blank)
+        if not self._finished and not _agents_values(old, blank):
+            old = {**old, **layout.default_row(run.relative, path)}
         row = {**blank, **old, "path": path, "sha": sha, "size": run.listing.files[path][0]}
         if old.get("sha") != sha:
             self._changes["re-indexed"].append(path)

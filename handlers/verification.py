@@ -17,14 +17,17 @@ def verify(run: Run, layout: Layout, counted: Callable[[int], None]) -> Iterator
     document = manifest.load(run)[0]
     rows, _ = merge_rows(run, layout, document["artifacts"] if document else [], [])
     files = {path: stamp for path, stamp in run.listing.files.items() if path != run.manifest_name}
-    digests = Hasher().hash_files(
-        run.folder, {path: files[path] for path in files.keys() & rows.keys()}, run.checkpoint
-    )
+    covered: dict[str, str] = dict(layout.files_without_rows(run))  # type: ignore[arg-type]
+    wanted = {path: stamp for path, stamp in files.items() if path in rows or covered.get(path)}
+    digests = Hasher().hash_files(run.folder, wanted, run.checkpoint)
     counted(len(digests))
     yield from run.listing.unseen.values()
     for path in sorted(files.keys() | rows.keys()):
         where, row, digest = run.folder.path_of(path), rows.get(path), digests.get(path)
-        if row is None:
+        if row is None and path in covered:
+            if covered[path] and not str(digest).startswith(covered[path]):
+                yield Finding("changed", where, "its digest differs from the one on record", "Restore it.")
+        elif row is None:
             yield Finding("unlisted", where, "the manifest has no row for it", "Run `runclerk sync`.")
         elif path not in files:
             if run.folder.stat(path) is None and path != run.manifest_name:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from runclerk.layouts import octopus_rows
 from runclerk.layouts.base import Layout, OverviewSpec, Prunable, set_fields
 from runclerk.layouts.builtin import SPECS
 from runclerk.model import grammars, markdown
@@ -22,47 +23,12 @@ from runclerk.storage.sidecar import WORKSPACE_KEY, fingerprint
 
 _META, _NOTES = "meta.json", "working-notes.md"
 _GITIGNORE = b"/*\n!/.gitignore\n!/archive/\n"
-_TYPES = [
-    (re.compile(pattern, re.DOTALL), kind)
-    for pattern, kind in (
-        (r"meta\.json", "meta"),
-        (r"index\.json", "index"),
-        (r"working-notes\.md", "working-notes"),
-        (r"reviews/[^/]+/status\.json", "review-status"),
-        (r"reviews/[^/]+/round\d+/findings-[^/]*\.json", "review-findings"),
-        (r"(.+/)?task-synthesizer\.md", "synthesis-prompt"),
-        (r"(.+/)?synthesis-return\.md", "review-synthesis"),
-        (r"browser/[^/]+/manifest\.json", "browser-evidence"),
-        (r"design/.+", "design"),
-        (r"plan-iterations/.+", "plan"),
-    )
-]
-_REVIEW_STAGES = {
-    "code": "review-code",
-    "roadmap": "review-roadmap",
-    "design-space": "review-design-space",
-    "plan": "review-iteration-plan",
-    "review-dag": "review-dag",
-    "audit-process": "audit-process",
-}
-_STAGE_FOLDERS = ("requirements", "design", "plan-iterations", "implement", "verify")
 _NOTE_HEADING = re.compile(rf"\[[^\]]+\] \S.* @ {grammars.TIMESTAMP}")
 _ROUND_KEYS = ("round", "overall_verdict", "blockers", "majors", "minors")
 _WORKER_REPORT = re.compile(r"workers/([\w.-]+)-worker-\d+\.md")
 _COMMIT = "close_commit_sha"
 _PROBE_LIMIT = 200
 _BUNDLED = ("bundle", "current")
-
-
-def _type(path: str) -> str:
-    return next((kind for pattern, kind in _TYPES if pattern.fullmatch(path)), "other")
-
-
-def _stage(path: str) -> str | None:
-    first, *below = path.split("/")
-    if first == "reviews" and len(below) > 1:
-        return below[0] if below[0] in _REVIEW_STAGES.values() else _REVIEW_STAGES.get(below[0])
-    return first if below and first in _STAGE_FOLDERS else None
 
 
 def _has_keys(root: Folder, path: str, keys: set[str]) -> bool:
@@ -170,7 +136,10 @@ class Octopus(Layout):
         return RunState(meta["state"], life, title, "", changed_at(content.status), extra)  # type: ignore[arg-type]
 
     def default_row(self, relative: str, path: str) -> Mapping[str, Any]:
-        return {"type": _type(path), "stage": _stage(path)}
+        return octopus_rows.inferred(path)
+
+    def files_without_rows(self, run: Run) -> Mapping[str, str]:
+        return octopus_rows.pack_members(run, ".", run.listing.files)
 
     def _bundle_path(self, run: Run) -> str:
         return f"archive/{dict(run.state.extra)['slug']}.json"
@@ -180,11 +149,11 @@ class Octopus(Layout):
 
     def run_chores(self, run: RunContext) -> None:
         self._check_notes(run)
-        types = {path: _type(path) for path in run.listing.files}
+        types = {path: octopus_rows.inferred(path)["type"] for path in run.listing.files}
         for path, kind in types.items():
             if run.manifest and kind == "browser-evidence":
                 with run.guard("read it", path):
-                    self._check_evidence(run, path, _contents(run.manifest["artifacts"]))
+                    self._check_evidence(run, path, run.digests | _contents(run.manifest["artifacts"]))
         history = self._review_history(run, [path for path, kind in types.items() if kind == "review-status"])
         if run.state.life == "finished" and self._keep_bundle(run, history):
             run.state = run.state._replace(extra=(*run.state.extra, _BUNDLED))
@@ -222,7 +191,7 @@ class Octopus(Layout):
                 run.check(path, loaded[0], "octopus-review-status")
                 history = loaded[0].get("history", [])
                 stages.append({
-                    "stage": _stage(path) or path.split("/")[1],
+                    "stage": octopus_rows.stage(path) or path.split("/")[1],
                     "rounds": len(history),
                     "final_verdict": history[-1].get("overall_verdict") if history else None,
                     "per_round": [{key: item.get(key) for key in _ROUND_KEYS} for item in history],
@@ -336,4 +305,7 @@ class Octopus(Layout):
             on_disk = Hasher().hash_files(folder, files, context.checkpoint)
         rows = [row for row in manifest if isinstance(row, dict) and row.get("sha")]
         listed = {str(row.get("path")): row["sha"] for row in rows}
+        for path, start in octopus_rows.pack_members(context, run.relative, files).items():
+            if path not in listed and start and str(on_disk.get(path))[:16] == start:
+                listed[path] = on_disk[path]
         return not listing.unseen and on_disk == listed and _is_bundled(bundle, meta, rows)

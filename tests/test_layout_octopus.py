@@ -60,6 +60,8 @@ def test_rows_are_strict_inferred_and_merged_with_the_agents(clerk, workspace):
         "browser/s1/manifest.json": ("browser-evidence", None),
         "design/api.md": ("design", "design"),
         "plan-iterations/1.json": ("plan", "plan-iterations"),
+        "requirements/draft.md": ("other", "requirements"),
+        "roadmap/contracts/api.json": ("other", "roadmap"),
     }
     theirs = {"path": "why.md", "type": "analysis", "produced_by": "Analyst", "tier2_ref": "wiki/why", "sha": None}
     index = {"schema_version": 1, "slug": "a", "artifacts": [theirs, {"path": "index.json", "type": "index"}]}
@@ -71,12 +73,55 @@ def test_rows_are_strict_inferred_and_merged_with_the_agents(clerk, workspace):
 
     listed = rows(run)
     assert {path: (listed[path]["type"], listed[path]["stage"]) for path in inferred} == inferred
+    fixed = {path: (row["schema"], row["produced_by"]) for path, row in listed.items()}
+    assert {path: pair for path, pair in fixed.items() if any(pair)} == {
+        "meta.json": ("runs-meta.schema.json", None),
+        "index.json": ("runs-index.schema.json", None),
+        "reviews/code/status.json": ("review-status.schema.json", "Orchestrator"),
+        "reviews/novel/status.json": ("review-status.schema.json", "Orchestrator"),
+        "reviews/code/round1/findings-COR.json": ("reviewer-output.schema.json", "Reviewer"),
+        "reviews/review-dag/round2/findings-X.json": ("reviewer-output.schema.json", "Reviewer"),
+        "reviews/code/round1/synthesis-return.md": (None, "Synthesizer"),
+        "browser/s1/manifest.json": (None, "Tool"),
+        "roadmap/contracts/api.json": ("draft-contract.schema.json", None),
+        "why.md": (None, "Analyst"),
+    }
     assert all(row.keys() == KEYS for row in listed.values())
     assert listed["why.md"].items() >= (theirs | {"sha": sha("because")}).items()
     assert listed["index.json"]["sha"] is None
     assert_valid(load(run / "index.json"), "octopus-index")
     assert contents(mvp) == before and "mvp" not in (workspace / "index.md").read_text()
     assert_still(clerk, workspace)
+
+
+def test_a_browser_pack_has_one_row_and_its_own_digests_guard_the_rest(clerk, workspace):
+    pack = {"artifacts": [{"path": "screenshots/1.png", "sha256_16": sha("shot")[:16]}]}
+    for name in ("same", "edited", "added"):
+        octopus_run(workspace / name, "archived", **{"browser/s/manifest.json": pack})
+        write(workspace / name / "browser/s/screenshots/1.png", "shot")
+    assert clerk.sync(workspace)["findings"] == []
+    assert list(rows(workspace / "completed/same")) == ["browser/s/manifest.json", "meta.json"]
+    edited = write(workspace / "completed/edited/browser/s/screenshots/1.png", "Shot")
+    write(workspace / "completed/added/browser/s/notes.txt", "in no manifest")
+    assert [(item["code"], item["path"]) for item in clerk.json("verify", workspace)["problems"]] == [
+        ("changed", str(edited))
+    ]
+    assert [item["path"] for item in clerk.json("prune", workspace)] == [str(workspace / "completed/same")]
+
+
+def test_rows_from_before_a_value_was_inferred_are_not_taken_for_an_agents(clerk, workspace):
+    paths = ("reviews/code/status.json", "reviews/plan/status.json", "browser/s/manifest.json", "browser/s/1.png")
+    old = [{**dict.fromkeys(KEYS), "path": path, "tier": 1, "sha": sha("{}")} for path in paths]
+    for row, kind in zip(old, ("review-status", "review-status", "browser-evidence", "other"), strict=True):
+        row["type"] = kind
+    files = {path: "{}" for path in paths if "plan" not in path}
+    run = octopus_run(workspace / "a", **files, **{"index.json": {"schema_version": 1, "slug": "a", "artifacts": old}})
+    assert clerk.sync(workspace)["findings"] == []
+    assert {path: row["produced_by"] for path, row in rows(run).items()} == {
+        "browser/s/manifest.json": "Tool",
+        "meta.json": None,
+        "reviews/code/status.json": "Orchestrator",
+    }
 
 
 def test_the_gitignore_tracks_only_the_archive_and_itself(clerk, tmp_path):
