@@ -1,6 +1,7 @@
 """What one line of a plan says about a phase or step: True if closed, False if open, None if it does not say."""
 
 import re
+from itertools import islice
 
 _CLOSED = (
     r"completed?|done|finished|skipped|superseded|cancell?ed|dropped|obsolete|not needed|n/a"
@@ -63,7 +64,7 @@ def of_label(text: str) -> bool | None:
         return of_value(status[1])
     text = re.sub(r"\s(COMPLETED?|DONE|SKIPPED)$", r" (\1)", text) if not text.isupper() else text
     text = re.sub(rf"(?i)(?<=[^\d\s])[:：]\s*({_CLOSED}|{_OPEN})\W*$", r" (\1)", text)
-    for separator in _SEPARATOR.finditer(text, 3):
+    for separator in islice(_SEPARATOR.finditer(text, 3), 20):
         if (mark := _of_word(text[separator.end() :])) is not None:
             return mark
     return box
@@ -71,7 +72,7 @@ def of_label(text: str) -> bool | None:
 
 def _of_word(text: str) -> bool | None:
     """Text that may or may not begin with a status."""
-    word = _DECORATION.sub("", text.replace("*", ""))
+    word = _DECORATION.sub("", text.replace("*", ""), count=1)
     if _SAYS_OPEN.match(word) or word.startswith(tuple(_UNTICKED)):
         return False
     return of_value(word) if _SAYS_CLOSED.match(word) else None

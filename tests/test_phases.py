@@ -56,6 +56,10 @@ def test_each_phase_is_judged_by_its_own_marks(plan, expected):
     assert marks("\ufeff" + plan.replace("\n", "\r\n\r\n")) == expected
 
 
+def test_a_plan_that_is_too_long_to_read_is_not_called_finished():
+    assert marks(f"### Phase 1\n{DONE}" + "\n" * phases.MOST_LINES) == ""
+
+
 def test_status_lines_as_people_write_them():
     closed = [
         "Status: complete", "status: COMPLETED.", "**Status**: Done", "- **Status:** ✅ complete", "Status: ✅",
