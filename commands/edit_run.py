@@ -16,7 +16,8 @@ from runclerk.model.context import RunContext
 from runclerk.model.mode import Mode
 from runclerk.model.run import NARRATIVE
 from runclerk.schemas.errors import Busy, Problem, RunclerkError, UsageError
-from runclerk.storage import appends, git, mtimes
+from runclerk.storage import git, mtimes
+from runclerk.storage import notes as journalled_notes
 from runclerk.storage.folder import NARRATIVE_LIMIT
 from runclerk.storage.listing import scan
 from runclerk.storage.sidecar import fingerprint
@@ -193,7 +194,14 @@ def note(
 
 
 def _append_notes(run: RunContext, notes: Sequence[tuple[str, str]], topic: str | None) -> int:
-    narrative, language = run.text(), run.policy.language
+    with journalled_notes.turn(run.site, _TIMEOUT) as journal:
+        number, addition = _round_and_text(run, notes, topic)
+        journalled_notes.append(run.site, journal, NARRATIVE, addition)
+    return number
+
+
+def _round_and_text(run: RunContext, notes: Sequence[tuple[str, str]], topic: str | None) -> tuple[int, bytes]:
+    narrative, language = run.folder.read_bytes(NARRATIVE, NARRATIVE_LIMIT), run.policy.language
     existing, opening = rounds.parse(narrative), b""
     number = existing[-1].number if existing else 0
     if topic is not None or not existing:
@@ -203,5 +211,4 @@ def _append_notes(run: RunContext, notes: Sequence[tuple[str, str]], topic: str 
     addition = opening + rounds.entries(narrative + opening, notes, language)
     if narrative and not narrative.endswith(b"\n"):  # The append ends an open last line by itself.
         addition = addition.removeprefix(b"\r").removeprefix(b"\n")
-    appends.append_lines(run.folder, NARRATIVE, addition)
-    return number
+    return number, addition

@@ -35,6 +35,7 @@ def _prune(workspace: Workspace, mode: Mode) -> list[dict[str, Any]]:
     for item in workspace.layout.prunable(context, workspace.table.summaries()):
         seen = deletion.look(workspace.top, item.relative)
         if not mode.dry_run:
+            context.site.require_visible_writers()
             deletion.require_older(context.site, seen, began)
         gate: GitGate = "none" if mode.dry_run else "idle"
         write = partial(deletion.delete, context.site, seen)

@@ -23,7 +23,7 @@ from runclerk.model.run import Run, measure_quiet
 from runclerk.schemas.errors import Finding
 from runclerk.schemas.policy import Policy
 from runclerk.schemas.transition import Transition
-from runclerk.storage import activity
+from runclerk.storage import activity, mounts
 from runclerk.storage.activity import Action
 from runclerk.storage.app_paths import AppPaths
 from runclerk.storage.cache import Cache
@@ -71,7 +71,9 @@ class Workspace:
         self.top = Folder.open(path)
         self.sidecar = Sidecar(self.top)
         self.displaced = Displaced(self.sidecar)
+        self._mount = mounts.kind_of(self.top.descriptor)
         self.policy = self._current_policy()
+        self.sidecar.assume_local_writers = self.policy.assume_local_writers
         self.ignore = Ignore(self.policy.ignore)
         self.table = RunTable(self.layout.key, TransitionTracker(self.top, self.layout.key, environment.run_states))
         self.overview = Overview()
@@ -85,8 +87,16 @@ class Workspace:
         self._survey_findings: tuple[Finding, ...] = ()
         self._newly_locked = False
 
+    def _wanted_policy(self) -> Policy:
+        defaults = Policy(lease=mounts.has_true_leases(self._mount))
+        return replace(defaults, **{**self.layout.defaults(), **self.options})
+
     def _current_policy(self) -> Policy:
-        return replace(Policy(), **{**self.layout.defaults(), **self.options})
+        """What the settings ask for, less the jobs that could lose the lines of a writer that this mount hides."""
+        policy = self._wanted_policy()
+        if policy.assume_local_writers or not mounts.hides_writers(self._mount):
+            return policy
+        return replace(policy, events=False, relocate=False, compress=False, roll_stream_log=False)
 
     def close(self) -> None:
         self.release()
@@ -122,6 +132,8 @@ class Workspace:
             if self.sidecar.owned and not (mode.dry_run or context.findings):
                 forget_gone_runs(context, map(self.layout.key, found))
         self._survey_findings, self.policy = tuple(context.findings), self._current_policy()
+        if self.policy != self._wanted_policy():
+            self._survey_findings += (mounts.unseen_writers(self.path, self._mount),)
         inputs = self.layout.name, self.layout.context(), self.policy, self.environment.settings.custom
         digest = fingerprint(ascii(inputs).encode())[:16]
         all_due, self.settings_digest = digest != self.settings_digest, digest

@@ -22,7 +22,7 @@ def _outputs(run: RunContext, layout: Layout) -> Iterator[str]:
     for path, stamp in run.listing.files.items():
         if stamp[0] >= SMALLEST and path != run.manifest_name and layout.is_output(path):
             status = run.folder.stat(path)
-            if status and status.st_nlink == 1 and not status.st_mode & 0o111:
+            if status and status.st_nlink == 1 and (not status.st_mode & 0o111 or run.site.sidecar.invents_modes()):
                 yield path
 
 

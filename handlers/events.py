@@ -1,7 +1,9 @@
 """The events job: moves machine lines out of the narrative and into the run's event log."""
 
 import codecs
+from collections.abc import Iterator
 from functools import partial
+from typing import NamedTuple
 
 from runclerk.handlers import stale_copies
 from runclerk.layouts.base import EventLog, Layout
@@ -18,11 +20,18 @@ from runclerk.storage.sidecar import fingerprint
 
 PATIENCE = 10
 """A narrative that is never quiet is cleaned after this many times `progress_quiet`."""
+_BATCH = 1000
 
 
-def _spans(run: RunContext, data: bytes) -> list[grammars.Span]:
+class _Parsed(NamedTuple):
+    data: bytes
+    spans: grammars.Spans
+    prose: bytes
+
+
+def _spans(run: RunContext, data: bytes) -> grammars.Spans:
     policy, finished = run.policy, run.state.life == "finished"
-    return grammars.machine_spans(data, policy.event_grammars, policy.event_patterns, complete=finished)
+    return grammars.find_spans(data, policy.event_grammars, policy.event_patterns, complete=finished)
 
 
 def is_due(run: RunContext, reason: str) -> bool:
@@ -41,14 +50,15 @@ def tidy_narrative(run: RunContext, layout: Layout) -> JobResult:
     narrative = None
     with run.guard("move machine lines", NARRATIVE):
         log, data = layout.event_log(run), run.text()
-        spans = _spans(run, data) if log and data else []
+        spans = _spans(run, data) if log and data else grammars.Spans()
         narrative = grammars.without(data, spans) if spans else data
         if log and data:
-            _clean(run, layout, log, data, spans)
+            _clean(run, layout, log, _Parsed(data, spans, narrative))
     return JobResult(narrative=narrative)
 
 
-def _clean(run: RunContext, layout: Layout, log: EventLog, data: bytes, spans: list[grammars.Span]) -> None:
+def _clean(run: RunContext, layout: Layout, log: EventLog, parsed: _Parsed) -> None:
+    data, spans, _ = parsed
     if not run.policy.events or run.state.life == "broken":
         return
     rewrite_in_place.require_whole(run.site, NARRATIVE, data)
@@ -65,7 +75,7 @@ def _clean(run: RunContext, layout: Layout, log: EventLog, data: bytes, spans: l
     elif is_due(run, f"{NARRATIVE} is tidied once it has been quiet"):
         if run.mode.dry_run and open_for_writing(run.folder, [NARRATIVE], lease=run.site.lease):
             raise Busy(f"another process has {NARRATIVE} open")  # A real pass learns this from the rewrite.
-        _move_lines(run, layout, log, data, spans)
+        _move_lines(run, layout, log, parsed)
         run.dirty_since = None
     _put_in_order(run, log)
 
@@ -94,37 +104,60 @@ def carry_over(run: RunContext) -> None:
         raise Busy("a writer still holds an earlier version of a rewritten file")
 
 
-def _move_lines(run: RunContext, layout: Layout, log: EventLog, data: bytes, spans: list[grammars.Span]) -> None:
-    if spans:
+def _with_late_lines(run: RunContext, parsed: _Parsed) -> _Parsed:
+    if not run.site.sequences() or (whole := rewrite.read_whole(run.site, NARRATIVE)) == parsed.data:
+        return parsed
+    spans = _spans(run, whole)
+    return _Parsed(whole, spans, grammars.without(whole, spans))
+
+
+def _batches(parsed: _Parsed, returned: set[int]) -> Iterator[bytes]:
+    """The records to log, a few at a time: all their rows can be three times the size of the narrative."""
+    for first in range(0, len(parsed.spans), _BATCH):
+        numbered = enumerate(parsed.spans[first : first + _BATCH], first)
+        if records := b"".join(parsed.data[start:end] for index, (start, end) in numbered if index not in returned):
+            yield records
+
+
+def _move_lines(run: RunContext, layout: Layout, log: EventLog, parsed: _Parsed) -> None:
+    if parsed.spans:
         appends.require_place(run.folder, log.path)
-    if run.site.sequences() and (whole := rewrite.read_whole(run.site, NARRATIVE)) != data:
-        data, spans = whole, _spans(run, whole)
+    data, spans, prose = parsed = _with_late_lines(run, parsed)
     returned, memo = stale_copies.sort_out(run, log, data, spans)
-    records = [data[start:end] for index, (start, end) in enumerate(spans) if index not in returned]
-    rows = b"".join(log.encode(stale_copies.lines_of(b"".join(records))))
+    count = sum(len(stale_copies.lines_of(records)) for records in _batches(parsed, returned))
     changes = {"moved": memo, "moved_in": run.site.identity}
-    if log.ordered and rows:  # Even if the log is empty now: its tool may write a newer row first.
+    if log.ordered and count:  # Even if the log is empty now: its tool may write a newer row first.
         run.remember(unordered_from=run.site.memo.get("unordered_from", appends.end_of(run.folder, log.path)))
-    cleaned = layout.update_generated_parts(run, grammars.without(data, spans))
+    cleaned = layout.update_generated_parts(run, prose)
     if run.state.life == "finished" and run.manifest is not None and layout.in_completed(run.relative):
         # The rewrite goes on even if its own memo cannot be written, and would then pass for tampering.
         run.remember(merged_sha=fingerprint(cleaned))
     took_open_line = bool(spans) and spans[-1][1] == len(data) and not data.endswith(b"\n")
-    change = Change(NARRATIVE, data, cleaned, log.path, rows, changes, whole=took_open_line)
-    count = rows.count(b"\n")
+
+    def write() -> None:
+        encoded = (b"".join(log.encode(stale_copies.lines_of(records))) for records in _batches(parsed, returned))
+        with run.site.sidecar.spooled(encoded) as rows:
+            rewrite.rewrite(run.site, Change(NARRATIVE, data, cleaned, log.path, rows, changes, whole=took_open_line))
+
     done = [f"moved {counted(count, 'machine line')} to {log.path}"] if count else []
     done += [f"removed {counted(len(returned), 'event')} that a stale copy brought back"] if returned else []
-    detail = ", ".join(done) or "updated its table"
-    run.perform("events", detail, "they bury the notes", partial(rewrite.rewrite, run.site, change), NARRATIVE)
+    run.perform("events", ", ".join(done) or "updated its table", "they bury the notes", write, NARRATIVE)
 
 
 def _put_in_order(run: RunContext, log: EventLog) -> None:
     offset = run.site.memo.get("unordered_from") if log.ordered else None
     if offset is None or run.mode.dry_run or _waits_for_late_writers(run):
         return
-    rows = rewrite.read_whole(run.site, log.path)
-    ordered = log.merge(rows, offset)
-    if ordered != rows:
-        write = partial(rewrite.rewrite, run.site, Change(log.path, rows, ordered))
-        run.perform("events", f"put older rows first in {log.path}", "its readers go by order", write, log.path)
+    if not _is_in_order(run, log, offset):
+        rows = rewrite.read_whole(run.site, log.path)
+        if (ordered := log.merge(rows, offset)) != rows:
+            write = partial(rewrite.rewrite, run.site, Change(log.path, rows, ordered))
+            run.perform("events", f"put older rows first in {log.path}", "its readers go by order", write, log.path)
     run.remember(unordered_from=None)
+
+
+def _is_in_order(run: RunContext, log: EventLog, offset: int) -> bool:
+    if rewrite.is_unfinished(run.site, log.path) or not run.folder.has_file(log.path):
+        return False
+    with run.folder.open_file(log.path) as descriptor, open(descriptor, "rb", closefd=False) as file:
+        return log.is_in_order(file, offset)

@@ -5,12 +5,14 @@ from bisect import bisect_left, insort
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
+from runclerk.handlers import own_files
 from runclerk.handlers.manifest_rows import Rows, merge_rows
 from runclerk.layouts.base import Layout
 from runclerk.model.context import RunContext
 from runclerk.model.run import Run
 from runclerk.schemas.errors import Busy, Problem
 from runclerk.storage import documents, manifests
+from runclerk.storage.flush import is_blank
 from runclerk.storage.folder import STATE_LIMIT, Content, Stamp, stamp_of
 from runclerk.storage.manifests import Displaced
 from runclerk.storage.sidecar import unique
@@ -19,7 +21,7 @@ NAME, OTHER_NAME = "index.json", "index.runclerk.json"
 VERSION = 1
 _AGENT_GRACE, _AGENT_GRACE_IN_SYNC = 5.0, 0.3
 """How long an agent may take from reading a manifest to saving it, and still lose no row that was displaced."""
-_FIX = "Correct it, or delete it and runclerk writes a new one."
+_FIX = "Correct it, or rename it and runclerk writes a new one."
 
 
 def limit_for(file_count: int) -> int:
@@ -44,10 +46,16 @@ def is_manifest(document: Any) -> bool:
 
 def load(run: Run) -> tuple[dict[str, Any] | None, Content | None]:
     """The run's manifest as it is on disk. Sets `run.manifest_name`."""
-    seen = run.folder.read(run.manifest_name, limit_for(len(run.listing.files)))
-    if seen is None:
-        return None, None
-    document = run.parse(run.manifest_name, seen, "bad-manifest", _FIX)
+    try:
+        seen = run.folder.read(run.manifest_name, limit_for(len(run.listing.files)))
+        if seen is None or is_blank(seen.data):
+            return None, seen
+        document = run.parse(run.manifest_name, seen, "bad-manifest", _FIX)
+    except Problem as problem:
+        is_over_limit = problem.finding.code == "too-large" or isinstance(problem.__context__, documents.OverLimit)
+        if not (is_over_limit and run.manifest_name == NAME and own_files.is_other_json(run.folder, NAME)):
+            raise
+        document = seen = None
     path = run.folder.path_of(run.manifest_name)
     if not is_manifest(document):
         if run.manifest_name == NAME:
@@ -84,7 +92,10 @@ def update_manifest(
     rows.build(merge_rows(run, layout, old_rows, [row for data in late.values() for row in _rows_in(data)]))
     slug = dict(run.state.extra).get("slug") or run.id
     updated = {"schema_version": VERSION, "slug": slug, **(document or {}), "artifacts": rows.rows}
-    if updated != document and (document or rows.rows):
+    rows.irreplaceable |= len(updated) > 3  # An agent's own keys beside runclerk's three.
+    if seen and document is None and not own_files.may_fill(run, run.manifest_name, seen):
+        return Updated(updated, False, False, rows.irreplaceable)
+    if updated != document and (seen or rows.rows):
         _write(run, displaced, seen, lambda: _render(updated), rows.describe(), durable=rows.irreplaceable)
     elif seen and run.own_manifest != stamp_of(seen.status):
         run.own_manifest = None

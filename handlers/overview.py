@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
 from urllib.parse import quote
 
+from runclerk.handlers import own_files
 from runclerk.layouts.base import Column, OverviewSpec, Phrase
 from runclerk.model.context import PassContext
 from runclerk.model.markdown import split_bom
@@ -14,8 +15,9 @@ from runclerk.model.run import NARRATIVE
 from runclerk.model.state import Summary
 from runclerk.schemas.errors import Finding, Problem
 from runclerk.schemas.text import printable
-from runclerk.storage import replace
+from runclerk.storage import deletion, replace
 from runclerk.storage.churn import DeletionProbe
+from runclerk.storage.flush import is_blank
 from runclerk.storage.folder import NARRATIVE_LIMIT, Content
 
 NAME, OTHER_NAME = "index.md", "index.runclerk.md"
@@ -158,6 +160,8 @@ class Overview:
         if seen is None and self._existed and context.mode.live and (left := self._deletion.wait_left(context.top)):
             context.wake_at(context.now + left)
             return
+        if seen and is_blank(seen.data) and not own_files.may_fill(context, name, seen):
+            return
         data = self.render(context, outline, runs, findings)
         if seen is None or split_bom(seen.data)[1].replace(b"\r\n", b"\n") != data:
             write = partial(replace.replace, context.site, name, seen, data, durable=False)
@@ -165,8 +169,9 @@ class Overview:
                 "overview", f"wrote {name}", "runs changed" if seen else "there was none", write, name, "derived"
             )
         self._existed = True
-        if name == NAME and all(_read(context, OTHER_NAME)):
-            remove = partial(context.top.remove, OTHER_NAME)
+        spare = deletion.look(context.top, OTHER_NAME) if context.top.has_file(OTHER_NAME) else None
+        if name == NAME and spare and all(_read(context, OTHER_NAME)):
+            remove = partial(deletion.delete, context.site, spare)
             context.perform("overview", f"removed {OTHER_NAME}", f"{NAME} is free again", remove, OTHER_NAME, "derived")
 
 
@@ -176,7 +181,9 @@ def _read(context: PassContext, name: str) -> tuple[Content | None, bool]:
         seen = context.top.read(name, NARRATIVE_LIMIT)
     except Problem:
         return None, False
-    return seen, seen is None or split_bom(seen.data)[1].partition(b"\n")[0].rstrip() == FIRST_LINE.encode()
+    if seen is None or is_blank(seen.data):
+        return seen, True
+    return seen, split_bom(seen.data)[1].partition(b"\n")[0].rstrip() == FIRST_LINE.encode()
 
 
 def _row(cells: Sequence[str]) -> str:

@@ -9,6 +9,7 @@ one id: they share a memo, so it may describe the other's file.
 import hashlib
 import re
 from collections import Counter
+from collections.abc import Iterator, Sequence
 
 from runclerk.layouts.base import EventLog
 from runclerk.model.context import RunContext
@@ -30,16 +31,15 @@ def lines_of(records: bytes) -> list[bytes]:
     return [line + b"\n" for line in records.removesuffix(b"\n").split(b"\n")] if records else []
 
 
-def _marks(data: bytes, spans: list[Span]) -> list[Marks]:
-    prefix, position, view, marks = hashlib.sha256(), 0, memoryview(data), []
+def _marks(data: bytes, spans: Sequence[Span]) -> Iterator[Marks]:
+    prefix, position, view = hashlib.sha256(), 0, memoryview(data)
     for start, end in spans:
         prefix.update(view[position:end])
         position = end
         record, following = data[start:end].strip(), _NEXT_LINE.match(data, end)
         line = following[1].strip() if following else b""
         neighbours = fingerprint(record + b"\n" + line)[:16] if line and line != record else ""
-        marks.append((prefix.hexdigest()[:16], neighbours))
-    return marks
+        yield prefix.hexdigest()[:16], neighbours
 
 
 def _identity(run: RunContext) -> Identity:
@@ -50,7 +50,7 @@ def _identity(run: RunContext) -> Identity:
         raise Busy(f"{NARRATIVE} is being replaced") from None
 
 
-def sort_out(run: RunContext, log: EventLog, data: bytes, spans: list[Span]) -> tuple[set[int], list[Marks]]:
+def sort_out(run: RunContext, log: EventLog, data: bytes, spans: Sequence[Span]) -> tuple[set[int], list[Marks]]:
     """The positions in `spans` of records that have returned, and what to remember for next time."""
     # In a copy of the folder every file has a new inode, which would make any append look like a save.
     moved = run.site.memo.get("moved", ()) if run.site.memo.get("moved_in") == run.site.identity else ()
@@ -68,20 +68,19 @@ def sort_out(run: RunContext, log: EventLog, data: bytes, spans: list[Span]) -> 
     return returned, list(marks)[-_REMEMBERED:]
 
 
-def _repeats(data: bytes, spans: list[Span], remembered: list[Marks], *, by_neighbour: bool) -> set[int]:
+def _repeats(data: bytes, spans: Sequence[Span], remembered: list[Marks], *, by_neighbour: bool) -> set[int]:
     prefixes, neighbours = map(set, zip(*remembered, strict=True))
-    marks = _marks(data, spans)
-    covered = max((index for index, mark in enumerate(marks) if mark[0] in prefixes), default=-1)
-    returned = set(range(covered + 1))
-    for index, mark in enumerate(marks) if by_neighbour else ():
-        if mark[1] and mark[1] in neighbours:
+    covered, returned = -1, set()
+    for index, (prefix, neighbour) in enumerate(_marks(data, spans)):
+        covered = index if prefix in prefixes else covered
+        if by_neighbour and neighbour and neighbour in neighbours:
             returned.add(index)
             if index + 1 < len(spans) and not data[spans[index][1] : spans[index + 1][0]].strip():
                 returned.add(index + 1)  # That next line is a record too.
-    return returned
+    return returned.union(range(covered + 1))
 
 
-def _logged(run: RunContext, log: EventLog, data: bytes, spans: list[Span], candidates: set[int]) -> set[int]:
+def _logged(run: RunContext, log: EventLog, data: bytes, spans: Sequence[Span], candidates: set[int]) -> set[int]:
     """Those that the log really holds. It may have been deleted, or be a new run's of the same name."""
     if not run.folder.has_file(log.path):
         return set()

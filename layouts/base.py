@@ -46,6 +46,10 @@ class EventLog:
         """One row for each line. Every line ends in a newline."""
         return list(lines)
 
+    def is_in_order(self, rows: Iterable[bytes], offset: int) -> bool:
+        """True if `merge` is sure to change nothing, so that a long log need not be held in memory."""
+        return False
+
     def merge(self, log: bytes, offset: int) -> bytes:
         """The log, with the rows that were moved into it from `offset` on in their right places."""
         return log

@@ -14,7 +14,7 @@ from runclerk.layouts.statuses import status_word as status_word
 from runclerk.model.context import PassContext, RunContext
 from runclerk.model.run import Run
 from runclerk.model.state import Life, RunState, words
-from runclerk.schemas.errors import Busy
+from runclerk.schemas.errors import Busy, Problem
 from runclerk.schemas.text import timestamp
 from runclerk.storage import deletion, documents, moves, replace
 from runclerk.storage.folder import Folder, changed_at, joined
@@ -32,7 +32,8 @@ def remove_marker(run: RunContext, marker: str) -> None:
     """Take away a file that marks a run as finished. If it holds text, or may yet, it stays under another name."""
     seen = deletion.look(run.folder, marker)
     if not any(status.st_size for status in seen.statuses()):
-        with suppress(Busy):  # `command > DONE` is empty until the command prints.
+        with suppress(Busy, Problem):  # `command > DONE` is empty until the command prints.
+            run.site.require_visible_writers()
             deletion.delete(run.site, seen)
             return
     moves.move(run.folder, marker, f"{marker}.until-{timestamp(run.now).replace(':', '')}")

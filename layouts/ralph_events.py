@@ -1,10 +1,11 @@
 """The event log of Ralph's flat dialect, which jj-flow appends to as well."""
 
 import heapq
+import io
 import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -23,11 +24,22 @@ def _fields(row: bytes) -> dict[str, Any]:
     return fields if isinstance(fields, dict) else {}
 
 
-def _time_of(row: bytes, otherwise: float) -> float:
+def _time_of(fields: dict[str, Any], otherwise: float) -> float:
     try:
-        return datetime.fromisoformat(str(_fields(row).get("ts")).upper()).timestamp()
+        return datetime.fromisoformat(str(fields.get("ts")).upper()).timestamp()
     except (ValueError, OverflowError):
         return otherwise
+
+
+def _timed(rows: Iterable[bytes], offset: int) -> Iterator[tuple[bool, float, bytes]]:
+    """Each whole row, with whether it was moved in from `offset` on, and its time."""
+    end = 0
+    for row in rows:
+        end += len(row)
+        if row.endswith(b"\n"):
+            fields = _fields(row)
+            moved = end > offset + 1 and fields.get("type") == "note"
+            yield moved, _time_of(fields, math.inf if moved else 0), row  # With no time, a moved row stays put.
 
 
 class JsonEventLog(EventLog):
@@ -46,14 +58,19 @@ class JsonEventLog(EventLog):
             rows.append(documents.encode(json.dumps(row, ensure_ascii=False, separators=(",", ":")) + "\n"))
         return rows
 
+    def is_in_order(self, rows: Iterable[bytes], offset: int) -> bool:
+        latest = {False: -math.inf, True: -math.inf}
+        for moved, when, _ in _timed(rows, offset):
+            if when < latest[False] if moved else when <= latest[True]:
+                return False
+            latest[moved] = max(latest[moved], when)
+        return True
+
     def merge(self, log: bytes, offset: int) -> bytes:
         """By time, keeping the order of jj's rows and that of the moved ones. jj may have appended among those."""
-        cut, end = log.rfind(b"\n", 0, offset + 1) + 1, log.rfind(b"\n") + 1
-        settled = [(_time_of(row, 0), row) for row in log[:cut].splitlines(keepends=True)]
-        moved = []
-        for row in log[cut:end].splitlines(keepends=True):
-            if _fields(row).get("type") == "note":
-                moved.append((_time_of(row, math.inf), row))  # With no time, a row stays where it was put.
-            else:
-                settled.append((_time_of(row, 0), row))
-        return b"".join(row for _, row in heapq.merge(settled, moved, key=lambda pair: pair[0])) + log[end:]
+        settled = ((when, row) for moved, when, row in _timed(io.BytesIO(log), offset) if not moved)
+        late = ((when, row) for moved, when, row in _timed(io.BytesIO(log), offset) if moved)
+        merged = io.BytesIO()
+        merged.writelines(row for _, row in heapq.merge(settled, late, key=lambda pair: pair[0]))
+        merged.write(log[log.rfind(b"\n") + 1 :])
+        return merged.getvalue()

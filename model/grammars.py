@@ -1,8 +1,12 @@
 """Tells machine lines from prose. docs/jobs.md states each grammar in words."""
 
+import heapq
+import io
 import re
-from collections.abc import Iterator
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
+from typing import overload
 
 from runclerk.model import markdown
 
@@ -59,22 +63,54 @@ def _by_user(body: bytes, patterns: tuple[str, ...]) -> Iterator[Span]:
             yield line.span()
 
 
-def machine_spans(data: bytes, grammars: tuple[str, ...], patterns: tuple[str, ...], *, complete: bool) -> list[Span]:
+class Spans(Sequence[Span]):
+    """Eight bytes for each span. A list of tuples would take three times the memory of the lines themselves."""
+
+    def __init__(self) -> None:
+        self.starts, self.ends = array("I"), array("I")
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __iter__(self) -> Iterator[Span]:
+        return zip(self.starts, self.ends, strict=True)
+
+    @overload
+    def __getitem__(self, index: int) -> Span: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Span]: ...
+    def __getitem__(self, index: int | slice) -> Span | list[Span]:
+        if isinstance(index, slice):
+            return list(zip(self.starts[index], self.ends[index], strict=True))
+        return self.starts[index], self.ends[index]
+
+
+def find_spans(data: bytes, grammars: tuple[str, ...], patterns: tuple[str, ...], *, complete: bool) -> Spans:
     """Where the machine records are, in order. Unless the file is `complete`, an unterminated last one stays."""
     bom, body = markdown.split_bom(data)
-    found = [match.span() for match in markdown.search(_compiled(grammars), body)]
+    found: Iterator[Span] = (match.span() for match in markdown.search(_compiled(grammars), body))
     if patterns:
-        found = sorted([*found, *_by_user(body, patterns)], key=lambda span: (span[0], -span[1]))
-    spans: list[Span] = []
+        found = iter(heapq.merge(found, _by_user(body, patterns), key=lambda span: (span[0], -span[1])))
+    spans, reached = Spans(), 0
     for start, end in found:
-        if not spans or start + len(bom) >= spans[-1][1]:
-            spans.append((start + len(bom), end + len(bom)))
-    if spans and not complete and data[spans[-1][1] - 1 : spans[-1][1]] != b"\n":
-        spans.pop()
+        if start >= reached:
+            spans.starts.append(start + len(bom))
+            spans.ends.append(end + len(bom))
+            reached = end
+    if spans and not complete and body[reached - 1 : reached] != b"\n":
+        del spans.starts[-1], spans.ends[-1]
     return spans
 
 
-def without(data: bytes, spans: list[Span]) -> bytes:
-    starts = [0, *(end for _, end in spans)]
-    ends = [*(start for start, _ in spans), len(data)]
-    return b"".join(data[start:end] for start, end in zip(starts, ends, strict=True))
+def machine_spans(data: bytes, grammars: tuple[str, ...], patterns: tuple[str, ...], *, complete: bool) -> list[Span]:
+    """The same as a list."""
+    return list(find_spans(data, grammars, patterns, complete=complete))
+
+
+def without(data: bytes, spans: Iterable[Span]) -> bytes:
+    rest, view, position = io.BytesIO(), memoryview(data), 0
+    for start, end in spans:
+        rest.write(view[position:start])
+        position = end
+    rest.write(view[position:])
+    return rest.getvalue()

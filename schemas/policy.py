@@ -28,6 +28,7 @@ class Policy:
     relocate: bool = True
     compress: bool = True
     manifest_quiet: float = 0.5
+    assume_local_writers: bool = False
 
 
 CustomShape = LayoutSpec

@@ -168,6 +168,7 @@ class Options(_Table):
     event_grammars: tuple[Annotated[str, _one_of(*GRAMMARS)], ...] | None = None
     event_patterns: tuple[Annotated[str, AfterValidator(_pattern)], ...] | None = None
     lease: bool | None = None
+    assume_local_writers: bool | None = None
     roll_stream_log: bool | None = None
     manifest: bool | None = None
     events: bool | None = None

@@ -1,12 +1,14 @@
 """Appends to files that others may append to as well."""
 
 import os
+import re
 import stat
 from collections import Counter
 from contextlib import suppress
 
 from runclerk.storage.flush import flush
 from runclerk.storage.folder import Folder, write_all, wrong_kind
+from runclerk.storage.pieces import Data, concatenated, count_same
 
 _APPEND = os.O_RDWR | os.O_APPEND | os.O_CREAT
 
@@ -26,20 +28,32 @@ def require_place(folder: Folder, path: str) -> None:
             raise wrong_kind(folder.path_of(way), "file" if is_last else "folder")
 
 
-def append_lines(folder: Folder, path: str, lines: bytes) -> None:
+def append_lines(folder: Folder, path: str, lines: Data) -> None:
     """Append whole lines, all of them or none, creating the file if need be."""
     with folder.open_file(path, _APPEND) as descriptor:
+        if not os.fstat(descriptor).st_size:
+            _flush_name(folder, path)
         _append(descriptor, _after_line_end(descriptor, lines))
+
+
+def _flush_name(folder: Folder, path: str) -> None:
+    with folder.parent_of(path) as (parent, _):
+        flush(parent.descriptor)
 
 
 def complete_append(folder: Folder, path: str, lines: bytes, offset: int) -> None:
     """Finish an append that began at `offset` and may have been cut short, so that it happens once."""
     with folder.open_file(path, _APPEND) as descriptor:
+        _flush_name(folder, path)
         size = os.fstat(descriptor).st_size
         since = os.pread(descriptor, max(0, size - offset), offset)
+        if b"\0" in since and lines not in since and _is_torn(since, lines):
+            os.ftruncate(descriptor, offset)
+            since = b""
         if offset and since and os.pread(descriptor, 1, offset - 1) != b"\n":
             since = since.removeprefix(b"\n")
         if lines in since:
+            flush(descriptor)  # A killed process may have written them, and not synced them.
             return
         if since and lines.startswith(since):
             _append(descriptor, lines[len(since) :])
@@ -53,19 +67,27 @@ def complete_append(folder: Folder, path: str, lines: bytes, offset: int) -> Non
         _append(descriptor, _after_line_end(descriptor, b"".join(missing)))
 
 
-def _after_line_end(descriptor: int, lines: bytes) -> bytes:
+def _is_torn(found: bytes, lines: bytes) -> bool:
+    """Whether it is these lines and nobody else's, with NULs for the parts that a power cut took."""
+    written = list(re.finditer(rb"[^\0]+", found))
+    return any(
+        len(found) <= len(whole) and all(whole.startswith(part[0], part.start()) for part in written)
+        for whole in (lines, b"\n" + lines)
+    )
+
+
+def _after_line_end(descriptor: int, lines: Data) -> Data:
     size = os.fstat(descriptor).st_size
-    return b"\n" + lines if lines and size and os.pread(descriptor, 1, size - 1) != b"\n" else lines
+    return concatenated(b"\n", lines) if lines and size and os.pread(descriptor, 1, size - 1) != b"\n" else lines
 
 
-def _append(descriptor: int, data: bytes) -> None:
+def _append(descriptor: int, data: Data) -> None:
     size = os.fstat(descriptor).st_size
     try:
         write_all(descriptor, data)
         flush(descriptor)
     except OSError:
         with suppress(OSError):
-            written = os.pread(descriptor, len(data) + 1, size)
-            if written and data.startswith(written):  # Nobody else's bytes follow.
+            if 0 < count_same(descriptor, size, data) == os.fstat(descriptor).st_size - size:  # Nobody else's follow.
                 os.ftruncate(descriptor, size)
         raise

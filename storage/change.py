@@ -7,6 +7,7 @@ from typing import Any
 from runclerk.storage import appends
 from runclerk.storage.identity import Identity
 from runclerk.storage.journal import JournaledFolder
+from runclerk.storage.pieces import Data, each
 from runclerk.storage.sidecar import fingerprint
 
 
@@ -18,7 +19,7 @@ class Change:
     old: bytes
     new: bytes
     log_path: str = ""
-    log: bytes = b""
+    log: Data = b""
     """Lines that reach `log_path` exactly when the rewrite happens."""
     memo: dict[str, Any] = field(default_factory=dict)
     whole: bool = False
@@ -39,9 +40,9 @@ class Change:
         }
 
 
-def apply_effects(site: JournaledFolder, effects: dict[str, Any], log: bytes, *, again: bool) -> None:
+def apply_effects(site: JournaledFolder, effects: dict[str, Any], log: Data, *, again: bool) -> None:
     if log and again:
-        appends.complete_append(site.folder, effects["log_path"], log, effects["log_offset"])
+        appends.complete_append(site.folder, effects["log_path"], b"".join(each(log)), effects["log_offset"])
     elif log:
         appends.append_lines(site.folder, effects["log_path"], log)
     with suppress(OSError):  # With the lines logged, the rewrite must go on; the memo is only advice.

@@ -24,6 +24,10 @@ _LONG_NUMBER = re.compile(r"[-+]?\d[\da-fA-Fx:._]{1000}")
 _ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False)
 
 
+class OverLimit(ValueError):
+    """JSON that may well be valid."""
+
+
 def parse(name: str, data: bytes) -> Any:
     """The document, in the format of the name's ending. Raises ValueError with the cause."""
     ending = name.rpartition(".")[2].lower()
@@ -36,7 +40,7 @@ def parse(name: str, data: bytes) -> Any:
             document = _parse_json(data)
         _check_nesting(document)
     except RecursionError:
-        raise ValueError(f"it nests more than {NESTING_LIMIT} levels deep") from None
+        raise OverLimit(f"it nests more than {NESTING_LIMIT} levels deep") from None
     return document
 
 
@@ -49,9 +53,9 @@ def _parse_json(data: bytes) -> Any:
         tokens = islice(_JSON_TOKEN.finditer(text), 5 * values)
         counts = Counter(text[token.start()] for token in tokens)
         if counts["["] + counts["{"] > containers:
-            raise ValueError(f"it has over {containers:,} lists and objects")
+            raise OverLimit(f"it has over {containers:,} lists and objects")
         if counts[","] > values:
-            raise ValueError(f"it has over {values:,} values")
+            raise OverLimit(f"it has over {values:,} values")
     return json.loads(text)
 
 

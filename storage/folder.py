@@ -13,6 +13,7 @@ from typing import NamedTuple, Self
 from runclerk.schemas import text
 from runclerk.schemas.errors import Busy, Problem
 from runclerk.storage.flush import flush
+from runclerk.storage.pieces import Data, each
 
 MIB = 1 << 20
 STATE_LIMIT = 16 * MIB
@@ -57,12 +58,12 @@ def wrong_kind(path: str, wanted: str) -> Problem:
         f"not-a-{wanted}",
         path,
         f"this should be a {wanted}, but is a link or something else, which runclerk does not open",
-        f"Put a real {wanted} in its place, or remove it.",
+        f"Move it aside, and put a real {wanted} in its place.",
     )
 
 
-def read_all(descriptor: int) -> bytes:
-    chunks, offset, wanted = [], 0, os.fstat(descriptor).st_size + 1
+def read_all(descriptor: int, offset: int = 0) -> bytes:
+    chunks, wanted = [], max(0, os.fstat(descriptor).st_size - offset) + 1
     while chunk := os.pread(descriptor, wanted, offset):
         chunks.append(chunk)
         offset += len(chunk)
@@ -71,14 +72,16 @@ def read_all(descriptor: int) -> bytes:
     return b"".join(chunks)
 
 
-def write_all(descriptor: int, data: bytes, offset: int | None = None) -> None:
-    rest = memoryview(data)
-    while rest:
-        if offset is None:
-            written = os.write(descriptor, rest)
-        else:
-            written = os.pwrite(descriptor, rest, offset + len(data) - len(rest))
-        rest = rest[written:]
+def write_all(descriptor: int, data: Data, offset: int | None = None) -> None:
+    for piece in each(data):
+        rest = memoryview(piece)
+        while rest:
+            if offset is None:
+                written = os.write(descriptor, rest)
+            else:
+                written = os.pwrite(descriptor, rest, offset)
+                offset += written
+            rest = rest[written:]
 
 
 def set_mtime(descriptor: int, mtime_ns: int) -> None:
@@ -228,7 +231,7 @@ class Folder:
                 status = os.fstat(descriptor)
                 if status.st_size > limit:
                     message = f"it holds {text.size(status.st_size)}, over the limit of {text.size(limit)}"
-                    raise Problem("too-large", self.path_of(relative), message, "Split or shorten it.")
+                    raise Problem("too-large", self.path_of(relative), message, "Move a part of it to another file.")
                 return Content(read_all(descriptor), status)
         except OSError as error:
             if error.errno in ABSENT:

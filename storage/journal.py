@@ -7,14 +7,17 @@ sequence of the entry that knows about it.
 
 import json
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, Unpack, cast
 
 from runclerk.schemas.errors import Problem
 from runclerk.schemas.memo import Memo
+from runclerk.storage import mounts
+from runclerk.storage.flush import is_blank
 from runclerk.storage.folder import Folder
 from runclerk.storage.identity import Identity, identity_of
+from runclerk.storage.pieces import Data
 from runclerk.storage.renames import rename
 from runclerk.storage.sidecar import Sidecar, unique
 
@@ -61,6 +64,12 @@ class JournaledFolder(FolderView):
             self.sidecar.write_memo(self.key, memo)
             self.memo = cast(Memo, memo)
 
+    def require_visible_writers(self) -> None:
+        """The settings in force see to the workspace's mount, but a person may ask, or a run be a mount of its own."""
+        kind = "" if self.sidecar.assume_local_writers else mounts.kind_of(self.folder.descriptor)
+        if mounts.hides_writers(kind):
+            raise Problem(*mounts.unseen_writers(self.folder.path, kind))
+
     def journal_name(self, sequence: str, kind: str) -> str:
         return f"{self.inode}.{sequence}.{kind}"
 
@@ -73,20 +82,28 @@ class JournaledFolder(FolderView):
         return [name.split(".")[1] for name in names if name.startswith(prefix) and name.endswith(kind)]
 
     def entries(self, kind: str) -> list[Entry]:
-        journal = self.sidecar.journal if self.sidecar.owned else None
+        names = {sequence: self.journal_name(sequence, kind) for sequence in self.sequences(kind)}
         return [
-            Entry(sequence, kind, *_read_entry(journal, self.journal_name(sequence, kind)))
-            for sequence in self.sequences(kind)
-            if journal
+            Entry(sequence, kind, *read_entry(self.sidecar.journal, name))
+            for sequence, name in names.items()
+            if not _came_back_blank(self.sidecar.journal, name)
         ]
 
-    def record(self, kind: str, facts: dict[str, Any], *parts: bytes, sequence: str = "") -> Entry:
+    def blank_entries(self) -> list[str]:
+        """The names of those that say nothing, as after a power cut on a disk that only claimed to have synced."""
+        names = (name for name in self.sidecar.journal.names() if name.startswith(f"{self.inode}."))
+        entries = (name for name in names if not name.endswith((*_RAW_KINDS, "note")))  # A note's starts empty.
+        return [name for name in entries if _came_back_blank(self.sidecar.journal, name)]
+
+    def head(self, facts: dict[str, Any], parts: Sequence[Data]) -> bytes:
+        head = {**facts, "version": JOURNAL_VERSION, "folder": self.relative, "parts": list(map(len, parts))}
+        return json.dumps(head).encode() + b"\n"
+
+    def record(self, kind: str, facts: dict[str, Any], *parts: Data, sequence: str = "") -> Entry:
         """Put an entry on disk, before the write that it describes."""
         sequence = sequence or self.next_sequence()
-        head = {**facts, "version": JOURNAL_VERSION, "folder": self.relative, "parts": list(map(len, parts))}
-        name = self.journal_name(sequence, kind)
-        self.sidecar.put(self.sidecar.journal, name, json.dumps(head).encode() + b"\n", *parts)
-        return Entry(sequence, kind, facts, list(parts))
+        self.sidecar.put(self.sidecar.journal, self.journal_name(sequence, kind), self.head(facts, parts), *parts)
+        return Entry(sequence, kind, facts, [part for part in parts if isinstance(part, bytes)])
 
     def next_sequence(self) -> str:
         """Later than every entry here, even if the clock has been set back."""
@@ -96,37 +113,43 @@ class JournaledFolder(FolderView):
         self.sidecar.journal.remove(self.journal_name(sequence, kind))
 
 
-def _read_entry(journal: Folder, name: str) -> tuple[dict[str, Any], list[bytes]]:
-    head, _, body = journal.read_bytes(name, _ENTRY_LIMIT).partition(b"\n")
+def _came_back_blank(journal: Folder, name: str) -> bool:
     try:
-        facts = json.loads(head)
-        if facts["version"] != JOURNAL_VERSION or sum(facts["parts"]) != len(body):
-            raise ValueError
-    except (ValueError, KeyError, TypeError):
+        return all(map(is_blank, journal.chunks(name)))
+    except FileNotFoundError:
+        return True
+
+
+def read_entry(journal: Folder, name: str) -> tuple[dict[str, Any], list[bytes]]:
+    try:
+        with journal.open_file(name) as descriptor, open(descriptor, "rb", closefd=False) as file:
+            head, size = file.readline(_ENTRY_LIMIT), os.fstat(descriptor).st_size
+            facts = json.loads(head)
+            if facts["version"] != JOURNAL_VERSION or sum(facts["parts"]) != size - len(head):
+                raise ValueError
+            return facts, [file.read(length) for length in facts["parts"]]
+    except (ValueError, KeyError, TypeError, FileNotFoundError):
         message = "this journal entry is damaged, or was written by a newer runclerk"
-        fix = "Upgrade runclerk; failing that, compare the entry with the run's files and delete it."
+        fix = "Upgrade runclerk; failing that, move the entry out of .runclerk/. It may hold text that its run lacks."
         raise Problem("bad-journal", journal.path_of(name), message, fix) from None
-    parts, offset = [], 0
-    for length in facts["parts"]:
-        parts.append(body[offset : offset + length])
-        offset += length
-    return facts, parts
 
 
 def rebind_journal(sidecar: Sidecar, inodes: Collection[int]) -> None:
-    """Reconnect entries with their folders by path, where a copy of the workspace changed the inodes."""
+    """Reconnect entries with their folders by path, where a copy or a new mount changed the inodes."""
     names = sidecar.journal.names()
+    if names and not mounts.keeps_inodes(mounts.kind_of(sidecar.top.descriptor)):
+        inodes = ()  # An old number may be another run's by now.
     moved = {}
     for name in names:
         inode = name.partition(".")[0]
         if inode.isdigit() and int(inode) not in inodes and not name.endswith(_RAW_KINDS):
             try:
-                status = sidecar.top.stat(_read_entry(sidecar.journal, name)[0]["folder"])
+                status = sidecar.top.stat(read_entry(sidecar.journal, name)[0]["folder"])
             except Problem:
                 continue
             if status:
-                moved[inode] = status.st_ino
+                moved[inode] = moved[name.rpartition(".")[0]] = status.st_ino
     for name in sorted(names, key=lambda name: not name.endswith(_RAW_KINDS)):  # Only an entry knows the path.
         inode, _, rest = name.partition(".")
         if inode in moved:
-            rename(sidecar.journal, name, sidecar.journal, f"{moved[inode]}.{rest}")
+            rename(sidecar.journal, name, sidecar.journal, f"{moved.get(name.rpartition('.')[0], moved[inode])}.{rest}")

@@ -12,11 +12,12 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from runclerk.schemas.errors import Busy
+from runclerk.storage.flush import flush
 from runclerk.storage.folder import Content, Stamp, read_all, stamp_of
 from runclerk.storage.journal import JournaledFolder
 from runclerk.storage.leases import has_writer, open_for_writing
 from runclerk.storage.renames import exchange, rename
-from runclerk.storage.replace import create, fill, own_stamp
+from runclerk.storage.replace import create, fill, own_stamp, rename_over
 from runclerk.storage.sidecar import Sidecar, unique
 
 KIND = "manifest"
@@ -87,7 +88,14 @@ def write(
     journal, busy = site.sidecar.journal, Busy(f"{name} is being written by someone else")
     with site.sidecar.staged(seen.status) as (staged, descriptor):
         mtime_ns = fill(descriptor, data, durable=durable)
-        aside = site.journal_name(staged, KIND)
+        aside, swap = site.journal_name(staged, KIND), site.sidecar.swap
+        if swap == "rename":
+            with site.folder.keeping_mtime():
+                if late := rename_over(site, staged, site.folder, name, seen):
+                    site.sidecar.put(journal, aside, late)
+            if durable:
+                flush(site.folder.descriptor)
+            return own_stamp(descriptor, mtime_ns)
         rename(site.sidecar.staging, staged, journal, aside)
         try:
             current = site.folder.stat(name)
@@ -95,10 +103,12 @@ def write(
                 journal.remove(aside)
                 raise busy
             with site.folder.keeping_mtime():
-                exchange(journal, aside, site.folder, name)
+                exchange(journal, aside, site.folder, name, swap)
         except OSError as error:
             journal.remove(aside)
             raise (busy if isinstance(error, FileNotFoundError) else error) from None
+        if durable:
+            flush(site.folder.descriptor)
         with journal.open_file(aside) as old:
             status = os.fstat(old)
             if not (site.lease and has_writer(old)) and read_all(old) == seen.data:

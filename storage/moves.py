@@ -20,6 +20,8 @@ from runclerk.storage.sidecar import fingerprint
 
 _GRACE = 0.2
 _STRAY, _APPEND = "stray", "append"
+_PLACE = "place"
+"""An entry that only gives a stray's run by path, should the inodes change before the stray is appended."""
 
 
 def move(top: Folder, source: str, destination: str, inode: int | None = None) -> None:
@@ -33,6 +35,7 @@ def move(top: Folder, source: str, destination: str, inode: int | None = None) -
             raise Busy(f"{source} has just been moved by someone else")
         rename_new(origin, name, target, new_name)
         flush(target.descriptor)
+        flush(origin.descriptor)
 
 
 def _link_text(link: str, target: str) -> str:
@@ -59,10 +62,13 @@ def merge_strays(strays: Folder, listing: Listing, home: JournaledFolder, narrat
     for path in [*listing.files, *listing.others]:
         with strays.parent_of(path) as (origin, name), home.folder.parent_of(path) as (target, _):
             if path == narrative and target.stat(name):
-                rename(origin, name, home.sidecar.journal, home.journal_name(home.next_sequence(), _STRAY))
+                sequence = home.record(_PLACE, {}).sequence
+                rename(origin, name, home.sidecar.journal, home.journal_name(sequence, _STRAY))
+                flush(home.sidecar.journal.descriptor)
             else:
                 with target.keeping_mtime():
                     rename_new(origin, name, target, name)
+                flush(target.descriptor)
     for prefix in sorted(listing.folders, reverse=True):
         if prefix:
             remove_if_empty(strays, prefix[:-1])
@@ -84,6 +90,8 @@ def append_strays(site: JournaledFolder, narrative: str) -> bool:
     begun = {entry.sequence: entry.facts["offset"] for entry in site.entries(_APPEND)}
     for sequence in begun.keys() - sequences:
         site.drop(sequence, _APPEND)
+    for sequence in set(site.sequences(_PLACE)) - set(sequences):
+        site.drop(sequence, _PLACE)
     for sequence in sequences:
         name = site.journal_name(sequence, _STRAY)
         held = open_for_writing(journal, [name], lease=site.lease)
@@ -93,12 +101,15 @@ def append_strays(site: JournaledFolder, narrative: str) -> bool:
         if site.folder.stat(narrative) is None:
             with site.folder.keeping_mtime():
                 rename_new(journal, name, site.folder, narrative)
+            flush(site.folder.descriptor)
         else:
             current = rewrite.read_whole(site, narrative)
             if sequence not in begun or stray.data not in current[begun[sequence] :]:
                 _append_stray(site, narrative, current, stray, sequence)
             journal.remove(name)
+        flush(journal.descriptor)  # A stray that came back without its entry would be appended again.
         site.drop(sequence, _APPEND)
+        site.drop(sequence, _PLACE)
     return bool(sequences)
 
 

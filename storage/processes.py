@@ -33,18 +33,21 @@ class _Procfs:
     def pids(self) -> set[int]:
         return {int(name) for name in os.listdir("/proc") if name.isdigit()}
 
-    def descriptors(self, pid: int) -> Iterator[FileId | None]:
-        """For each descriptor, its file if that is open for writing."""
+    def descriptors(self, pid: int) -> Iterator[tuple[int, FileId | None]]:
+        """Each descriptor, with its file if that is open for writing."""
         folder = os.open(f"/proc/{pid}/fd", os.O_RDONLY | os.O_DIRECTORY)
         try:
             for name in os.listdir(folder):
                 try:  # The link's own mode is the mode that the file was opened in.
                     writes = os.lstat(name, dir_fd=folder).st_mode & stat.S_IWUSR
-                    yield file_id(os.stat(name, dir_fd=folder)) if writes else None
+                    yield int(name), file_id(os.stat(name, dir_fd=folder)) if writes else None
                 except OSError:  # Closed since, or on a dead mount. The process's other files still count.
                     continue
         finally:
             os.close(folder)
+
+    def path(self, pid: int, descriptor: int) -> str:
+        return os.readlink(f"/proc/{pid}/fd/{descriptor}")
 
     def working_folder(self, pid: int) -> FileId:
         return file_id(os.stat(f"/proc/{pid}/cwd"))
@@ -56,7 +59,8 @@ class _Procfs:
 class Libproc:
     """macOS. The numbers and offsets are those of <sys/proc_info.h>."""
 
-    _LIST_FDS, _VNODE_PATHS, _FD_VNODE_INFO, _VNODE, _FWRITE = 1, 9, 1, 1, 2
+    _LIST_FDS, _VNODE_PATHS, _FD_VNODE_INFO, _FD_VNODE_PATH = 1, 9, 1, 2
+    _VNODE, _FWRITE = 1, 2
     _VNODE_FDINFO_SIZE, _VNODE_PATHS_SIZE = 176, 2352
 
     def __init__(self, library: Any) -> None:
@@ -79,7 +83,7 @@ class Libproc:
     def pids(self) -> set[int]:
         return {pid for (pid,) in struct.iter_unpack("i", self._ask("proc_listpids", 4 * 100_000, 1, 0))}
 
-    def descriptors(self, pid: int) -> Iterator[FileId | None]:
+    def descriptors(self, pid: int) -> Iterator[tuple[int, FileId | None]]:
         size = 4096
         while len(table := self._about(pid, self._LIST_FDS, size)) == size:
             size *= 8
@@ -88,7 +92,11 @@ class Libproc:
                 with suppress(OSError):
                     info = self._ask("proc_pidfdinfo", self._VNODE_FDINFO_SIZE, pid, descriptor, self._FD_VNODE_INFO)
                     flags, device, inode = struct.unpack_from("I20xi4xQ", info)
-                    yield (device, inode) if flags & self._FWRITE else None
+                    yield descriptor, (device, inode) if flags & self._FWRITE else None
+
+    def path(self, pid: int, descriptor: int) -> str:
+        info = self._ask("proc_pidfdinfo", self._VNODE_FDINFO_SIZE + 1024, pid, descriptor, self._FD_VNODE_PATH)
+        return os.fsdecode(info[self._VNODE_FDINFO_SIZE :].partition(b"\0")[0])
 
     def working_folder(self, pid: int) -> FileId:
         device, inode = struct.unpack_from("i4xQ", self._about(pid, self._VNODE_PATHS, self._VNODE_PATHS_SIZE))
@@ -141,7 +149,7 @@ def _list_writers() -> _Listing:
 
     def visit(pid: int) -> None:
         nonlocal count
-        for file in _system().descriptors(pid):
+        for _, file in _system().descriptors(pid):
             count += 1
             if file:
                 found.setdefault(file, set()).add(pid)
@@ -158,6 +166,19 @@ def writers(files: Collection[os.stat_result], *, fresh: bool = False) -> dict[F
     if fresh or time.monotonic() >= listing.expires or not all(map(listing.covers, files)):
         listing = _latest = _list_writers()
     return {file: listing.writers[file] for file in map(file_id, files) if file in listing.writers}
+
+
+def written_paths() -> set[str]:
+    """The files that are open for writing, as the disk spells them. For hints only: a file may have other names."""
+    found: set[str] = set()
+
+    def visit(pid: int) -> None:
+        for descriptor, file in _system().descriptors(pid):
+            with suppress(OSError):
+                found.update([_system().path(pid, descriptor)] if file else [])
+
+    _each_process(visit)
+    return found
 
 
 def working_folders() -> dict[FileId, int]:

@@ -5,7 +5,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from runclerk.storage import compressed, rewrite_by_swap, rewrite_in_place
+from runclerk.storage import compressed, notes, rewrite_by_swap, rewrite_in_place
+from runclerk.storage.flush import is_blank
 from runclerk.storage.folder import set_mtime
 from runclerk.storage.journal import JournaledFolder
 from runclerk.storage.renames import mend_exchanges
@@ -14,6 +15,7 @@ from runclerk.storage.renames import mend_exchanges
 def recover(site: JournaledFolder) -> bool:
     """True if that changed the folder's files."""
     mend_exchanges(site.sidecar.journal, f"{site.inode}.")
+    _clear_blank_entries(site)
     for entry in site.entries("mtime"):
         # A later mtime than the interrupted pass can explain is someone else's, and stays.
         if os.fstat(site.folder.descriptor).st_mtime - entry.facts["at"] < 2:
@@ -24,7 +26,19 @@ def recover(site: JournaledFolder) -> bool:
     wanted = rewrite_by_swap.kept_sequences(site) | set(site.sequences(compressed.KIND))
     for sequence in set(site.sequences("kept")) - wanted:
         site.drop(sequence, "kept")
-    return changed
+    return notes.recover(site) or changed
+
+
+def _clear_blank_entries(site: JournaledFolder) -> None:
+    """A kept file that only such an entry knew about may be the one copy of something, so it is rescued."""
+    blank, journal = site.blank_entries(), site.sidecar.journal
+    if any(name.endswith((rewrite_by_swap.KIND, compressed.KIND)) for name in blank):
+        known = rewrite_by_swap.kept_sequences(site) | {entry.sequence for entry in site.entries(compressed.KIND)}
+        for name in (site.journal_name(sequence, "kept") for sequence in set(site.sequences("kept")) - known):
+            if not all(map(is_blank, journal.chunks(name))):
+                site.sidecar.rescue(journal, name, site.relative)
+    for name in blank:
+        journal.remove(name)
 
 
 @contextmanager

@@ -5,12 +5,16 @@ import os
 import sys
 from collections.abc import Callable
 from functools import cache
+from typing import Literal
 
 from runclerk.storage.folder import Folder
 
 _NO_REPLACE, _EXCHANGE = (4, 2) if sys.platform == "darwin" else (1, 2)
 _SPARE = "~"
-_UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP)
+_UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EPERM)
+
+Swap = Literal["exchange", "link", "rename"]
+"""How a disk can put one file in another's place and keep the other: in one step, in three, or (FAT) not at all."""
 
 
 @cache
@@ -44,22 +48,53 @@ def _link(source: Folder, name: str, target: Folder, new_name: str) -> None:
     os.link(name, new_name, src_dir_fd=source.descriptor, dst_dir_fd=target.descriptor, follow_symlinks=False)
 
 
+def _try_link(source: Folder, name: str, target: Folder, new_name: str) -> bool:
+    """False where there are no hard links."""
+    try:
+        _link(source, name, target, new_name)
+    except OSError as error:
+        if error.errno in _UNSUPPORTED:
+            return False
+        raise
+    return True
+
+
 def rename_new(source: Folder, name: str, target: Folder, new_name: str) -> None:
     """Rename, or raise FileExistsError."""
+    if target.stat(new_name):  # Some mounts accept the flag, and ignore it.
+        raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), target.path_of(new_name))
     if _rename_with(_NO_REPLACE, source, name, target, new_name):
         return
-    if not source.has_folder(name):
-        _link(source, name, target, new_name)
-        source.remove(name)
+    if not source.has_folder(name) and _try_link(source, name, target, new_name):
+        try:
+            source.remove(name)
+        except PermissionError:
+            target.remove(new_name)
+            raise
     elif target.stat(new_name):
         raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), target.path_of(new_name))
     else:
-        rename(source, name, target, new_name)  # A plain rename replaces at most an empty folder.
+        rename(source, name, target, new_name)  # For a folder, a plain rename replaces at most an empty one.
 
 
-def exchange(ours: Folder, name: str, target: Folder, target_name: str) -> None:
+def probe_swap(folder: Folder, first: str, second: str) -> Swap:
+    """Try it on two files of runclerk's own: some mounts report an exchange, and have done a plain rename."""
+
+    def inodes() -> list[int]:
+        listed = folder.names()  # The kernel's own cache of names believes the report.
+        return [status.st_ino for name in (first, second) if name in listed and (status := folder.stat(name))]
+
+    before = inodes()
+    if _rename_with(_EXCHANGE, folder, first, folder, second) and inodes() == before[::-1]:
+        return "exchange"
+    linked = _try_link(folder, second, folder, second + _SPARE)
+    folder.remove(second + _SPARE)
+    return "link" if linked else "rename"
+
+
+def exchange(ours: Folder, name: str, target: Folder, target_name: str, swap: Swap = "exchange") -> None:
     """Give two files each other's place. Whatever was at the target ends up under `name`."""
-    if _rename_with(_EXCHANGE, ours, name, target, target_name):
+    if swap == "exchange" and _rename_with(_EXCHANGE, ours, name, target, target_name):
         return
     _link(target, target_name, ours, name + _SPARE)
     try:

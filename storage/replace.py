@@ -5,11 +5,13 @@ import time
 
 from runclerk.schemas.errors import Busy
 from runclerk.storage.flush import flush
-from runclerk.storage.folder import Content, Stamp, read_all, set_mtime, stamp_of, write_all
+from runclerk.storage.folder import Content, Folder, Stamp, read_all, set_mtime, stamp_of, write_all
 from runclerk.storage.journal import JournaledFolder
-from runclerk.storage.leases import has_writer
+from runclerk.storage.leases import has_writer, open_for_writing
 from runclerk.storage.renames import exchange, rename, rename_new
-from runclerk.storage.sidecar import fingerprint
+from runclerk.storage.sidecar import fingerprint, unique
+
+_LATE_WRITER = 1.0
 
 
 def fill(descriptor: int, data: bytes, *, durable: bool, mtime_ns: int = 0) -> int:
@@ -40,7 +42,52 @@ def create(site: JournaledFolder, path: str, data: bytes, *, durable: bool = Tru
                 rename_new(site.sidecar.staging, staged, folder, name)
             except FileExistsError:
                 raise Busy(f"{path} has just been written by someone else") from None
+            if durable:
+                flush(folder.descriptor)
         return own_stamp(descriptor, mtime_ns)
+
+
+def rename_over(site: JournaledFolder, staged: str, folder: Folder, name: str, seen: Content) -> bytes | None:
+    """For a disk that cannot keep a displaced file. Returns what a writer made of that file meanwhile, if anything."""
+    if open_for_writing(folder, [name], lease=site.lease) or not folder.stat(name):
+        raise Busy(f"{name} is being written by someone else")
+    with folder.open_file(name) as old:
+        unchanged, latest = read_all(old) == seen.data, folder.stat(name)
+        if not unchanged or latest is None or stamp_of(latest) != stamp_of(seen.status):
+            raise Busy(f"{name} is being written by someone else")
+        rename(site.sidecar.staging, staged, folder, name)
+        deadline = time.monotonic() + _LATE_WRITER
+        while site.lease and has_writer(old) and time.monotonic() < deadline:
+            time.sleep(0.005)
+        late = read_all(old)
+    return late if late and late != seen.data else None
+
+
+def _exchange_or_undo(
+    site: JournaledFolder, staged: str, folder: Folder, path: str, seen: Content, data: bytes
+) -> bool:
+    """True if the displaced file was the one that was read."""
+    staging, swap, name = site.sidecar.staging, site.sidecar.swap, path.rpartition("/")[2]
+
+    def untouched(parent: Folder, entry: str) -> bool:
+        with parent.open_file(entry) as descriptor:
+            return not (site.lease and has_writer(descriptor)) and read_all(descriptor) == seen.data
+
+    if not untouched(folder, name):
+        return False
+    aside = f"exchanged.{fingerprint(seen.data)[:16]}.{fingerprint(data)[:16]}.{staged}.{name[-40:]}"
+    rename(staging, staged, staging, aside)
+    try:
+        exchange(staging, aside, folder, name, swap)
+    except OSError:
+        staging.remove(aside)
+        raise
+    if not (clean := untouched(staging, aside)):
+        exchange(staging, aside, folder, name, swap)
+        if staging.read_bytes(aside, 1 << 30) != data:
+            site.sidecar.rescue(staging, aside, path)
+    staging.remove(aside)
+    return clean
 
 
 def replace(
@@ -55,35 +102,19 @@ def replace(
     """Put `data` where `seen` was read. If a writer gets in between, its version stays and this raises Busy."""
     if seen is None:
         return create(site, path, data, durable=durable)
-    staging = site.sidecar.staging
-    busy = Busy(f"{path} is being written by someone else")
-
-    def untouched(descriptor: int) -> bool:
-        return not (site.lease and has_writer(descriptor)) and read_all(descriptor) == seen.data
-
-    with site.sidecar.staged(seen.status) as (staged, descriptor):
+    sidecar, busy = site.sidecar, Busy(f"{path} is being written by someone else")
+    with sidecar.staged(seen.status) as (staged, descriptor):
         mtime_ns = fill(descriptor, data, durable=durable, mtime_ns=seen.status.st_mtime_ns if keep_mtime else 0)
         try:
             with site.folder.parent_of(path) as (folder, name), folder.keeping_mtime():
-                with folder.open_file(name) as current:
-                    if not untouched(current):
+                if sidecar.swap != "rename":
+                    if not _exchange_or_undo(site, staged, folder, path, seen, data):
                         raise busy
-                aside = f"exchanged.{fingerprint(seen.data)[:16]}.{fingerprint(data)[:16]}.{staged}.{name[-40:]}"
-                rename(staging, staged, staging, aside)
-                try:
-                    exchange(staging, aside, folder, name)
-                except OSError:
-                    staging.remove(aside)
-                    raise
-                with staging.open_file(aside) as displaced:
-                    clean = untouched(displaced)
-                if not clean:
-                    exchange(staging, aside, folder, name)
-                    if staging.read_bytes(aside, 1 << 30) != data:
-                        site.sidecar.rescue(staging, aside, path)
-                staging.remove(aside)
+                elif late := rename_over(site, staged, folder, name, seen):
+                    sidecar.put(sidecar.staging, copy := unique(), late)
+                    sidecar.rescue(sidecar.staging, copy, path)
+                if durable:
+                    flush(folder.descriptor)
         except FileNotFoundError:
             raise busy from None
-        if not clean:
-            raise busy
         return own_stamp(descriptor, mtime_ns)

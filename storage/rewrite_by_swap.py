@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 from runclerk.schemas.errors import Busy, Problem
 from runclerk.storage.change import Change, apply_effects, nothing_logged
 from runclerk.storage.flush import flush
-from runclerk.storage.folder import NARRATIVE_LIMIT, Content
+from runclerk.storage.folder import ABSENT, NARRATIVE_LIMIT, Content, Folder, read_all
 from runclerk.storage.identity import identity_of
 from runclerk.storage.journal import Entry, JournaledFolder
 from runclerk.storage.leases import open_for_writing
+from runclerk.storage.pieces import concatenated, lines_in
 from runclerk.storage.renames import exchange
 from runclerk.storage.sidecar import fingerprint
 
@@ -45,6 +46,16 @@ class Merged(NamedTuple):
 
 def _begins_with(data: bytes, size: int, sha: str) -> bool:
     return fingerprint(memoryview(data)[:size]) == sha
+
+
+def _file_begins_with(folder: Folder, path: str, size: int, sha: str) -> bool:
+    try:
+        with folder.open_file(path) as descriptor:
+            return fingerprint(lines_in(descriptor, size)) == sha
+    except OSError as error:
+        if error.errno in ABSENT:
+            return False
+        raise
 
 
 def _latest(site: JournaledFolder, path: str) -> Entry | None:
@@ -80,20 +91,21 @@ def merged(site: JournaledFolder, path: str) -> Merged | None:
     unedited = _begins_with(content.data, entry.facts["size"], entry.facts["sha"])
     data, mtime_ns, shift, still_open = content.data, content.status.st_mtime_ns, 0, []
     for name, file in kept.items():
-        old = journal.read(name, _LIMIT)
-        if old is None:
+        if not journal.stat(name):
             continue
-        if not _begins_with(old.data, file.consumed, file.sha):  # Overwritten, not appended to.
-            site.sidecar.rescue(journal, name, f"{site.relative}/{path}")
-            continue
-        late = old.data[file.consumed :]
-        at = file.boundary + shift if unedited else len(data)
-        if late:
-            data = data[:at] + late + data[at:]
-            shift += len(late)
-            mtime_ns = max(mtime_ns, old.status.st_mtime_ns)
-        if name in held:
-            still_open.append(Kept(file.sequence, len(old.data), fingerprint(old.data), at + len(late)))
+        with journal.open_file(name) as old:
+            late, status = read_all(old, file.consumed), os.fstat(old)
+            if fingerprint(consumed := lines_in(old, file.consumed)) != file.sha:  # Overwritten, not appended to.
+                site.sidecar.rescue(journal, name, f"{site.relative}/{path}")
+                continue
+            at = file.boundary + shift if unedited else len(data)
+            if late:
+                data = b"".join([memoryview(data)[:at], late, memoryview(data)[at:]])
+                shift += len(late)
+                mtime_ns = max(mtime_ns, status.st_mtime_ns)
+            if name in held:
+                sha = fingerprint(concatenated(consumed, late))
+                still_open.append(Kept(file.sequence, file.consumed + len(late), sha, at + len(late)))
     return Merged(content, data, mtime_ns, still_open)
 
 
@@ -108,7 +120,11 @@ def rewrite(site: JournaledFolder, change: Change) -> None:
 
 def _swap(site: JournaledFolder, change: Change, source: Merged) -> None:
     journal, path, status = site.sidecar.journal, change.path, source.content.status
-    target = change.new + source.data[len(change.old) :]
+    if site.sidecar.swap == "rename":
+        message = "its disk has no leases, no exchange and no hard links, so a rewrite could lose a writer's lines"
+        fix = "Keep the workspace on another disk, or set `events = false`."
+        raise Problem("no-safe-rewrite", site.folder.path_of(path), message, fix)
+    target = concatenated(change.new, source.data[len(change.old) :])
     sequence = site.next_sequence()
     name = site.journal_name(sequence, "kept")
     site.sidecar.put(journal, name, target, like=status, mtime_ns=max(source.mtime_ns, change.mtime_ns))
@@ -143,17 +159,16 @@ def _commit(site: JournaledFolder, entry: Entry) -> None:
     """Swap, unless that is done or the file has been edited, and then retire the older entries."""
     journal, facts = site.sidecar.journal, entry.facts
     name, displaced = site.journal_name(entry.sequence, "kept"), Kept(*facts["kept"][-1])
-    waiting = journal.read(name, _LIMIT)
+    waiting = journal.stat(name)
     in_place = site.folder.stat(facts["path"])
     swapped = in_place is not None and in_place.st_ino == facts["inode"]
-    if waiting and not swapped and fingerprint(waiting.data) == facts["sha"]:
-        current = site.folder.read(facts["path"], _LIMIT)
-        if current is None or not _begins_with(current.data, displaced.consumed, displaced.sha):
+    if waiting and not swapped and _file_begins_with(journal, name, waiting.st_size, facts["sha"]):
+        if not _file_begins_with(site.folder, facts["path"], displaced.consumed, displaced.sha):
             site.drop(entry.sequence, KIND)  # Lines that stay in the edit count as a stale copy's.
             journal.remove(name)
             return
         with site.folder.parent_of(facts["path"]) as (folder, file_name), folder.keeping_mtime():
-            exchange(journal, name, folder, file_name)
+            exchange(journal, name, folder, file_name, site.sidecar.swap)
             flush(folder.descriptor)
     brief = {key: facts[key] for key in ("path", "size", "sha", "kept")}
     site.record(KIND, {**brief, "at": time.time()}, sequence=entry.sequence)

@@ -17,6 +17,7 @@ from runclerk.storage.identity import identity_of
 from runclerk.storage.journal import Entry, JournaledFolder
 from runclerk.storage.leases import sole_access
 from runclerk.storage.listing import SIDECAR
+from runclerk.storage.pieces import Data, concatenated, count_same, spaces
 
 KIND = "rewrite"
 _PAGE = 4096
@@ -30,12 +31,13 @@ def rewrite(site: JournaledFolder, change: Change) -> bool:
     with site.folder.open_file(change.path, os.O_RDWR) as file, sole_access(file, change.path) as leased:
         if not leased:
             return False
-        status, current = os.fstat(file), read_all(file)
-        if not change.fits(current) or status.st_nlink != 1:
+        status, size = os.fstat(file), len(change.old)
+        fits = count_same(file, 0, change.old) == size and not (change.whole and status.st_size > size)
+        if not fits or status.st_nlink != 1:
             raise Busy(f"{change.path} is being edited")
         mtime = max(status.st_mtime_ns, change.mtime_ns)
         facts = {"path": change.path, "mtime": mtime, **change.effects(site, identity_of(file))}
-        _transact(site, file, current, change.new + current[len(change.old) :], facts, change.log)
+        _transact(site, file, change.old, change.new, facts, change.log, read_all(file, size))
         return True
 
 
@@ -52,37 +54,39 @@ def require_whole(site: JournaledFolder, path: str, data: bytes) -> None:
     if any(name.endswith(ending) for name in site.sidecar.top.names(f"{SIDECAR}/journal")):
         raise Busy("an interrupted rewrite has to be finished first")
     message = "a rewrite of it was cut short and its journal has gone, so some lines may be there twice"
-    fix = "Check the text above the comment `runclerk is rewriting this file`, then delete that comment."
+    fix = "Check the text above the comment `runclerk is rewriting this file`, then take that comment out."
     raise Problem("interrupted-rewrite", site.folder.path_of(path), message, fix)
 
 
 def _transact(
-    site: JournaledFolder, file: int, current: bytes, target: bytes, facts: dict[str, Any], log: bytes
+    site: JournaledFolder, file: int, old: bytes, new: bytes, facts: dict[str, Any], log: Data, tail: bytes = b""
 ) -> None:
-    start, shortest = 0, min(len(current), len(target))
-    while start + _PAGE <= shortest and current[start : start + _PAGE] == target[start : start + _PAGE]:
+    """Turn `old + tail` into `new + tail`, from the first page in which they differ."""
+    start, shortest = 0, min(len(old), len(new))
+    while start + _PAGE <= shortest and old[start : start + _PAGE] == new[start : start + _PAGE]:
         start += _PAGE
+    current, target = (concatenated(memoryview(version)[start:], tail) for version in (old, new))
+    old_size, new_size = start + len(current), start + len(target)
     sequence = site.next_sequence()
     marker = _marker(sequence)
-    end = max(len(current), len(target))
+    end = max(old_size, new_size)
     if end % _PAGE + len(marker) > _PAGE:  # A kill can cut a write short, but only between pages.
         end += -end % _PAGE
-    places = {"start": start, "end": end}
-    site.record(KIND, {**facts, **places}, current[start:], target[start:], log, sequence=sequence)
+    site.record(KIND, {**facts, "start": start, "end": end}, current, target, log, sequence=sequence)
     try:
         write_all(file, marker, end)
-        write_all(file, b" " * (end - len(current)), len(current))  # A full disk must show before any harm.
+        write_all(file, spaces(end - old_size), old_size)  # A full disk must show before any harm.
         flush(file)
         apply_effects(site, facts, log, again=False)
     except (OSError, Problem, Busy):
         if nothing_logged(site, facts):
-            _conclude(site, file, len(current), facts["mtime"], sequence)
+            _conclude(site, file, old_size, facts["mtime"], sequence)
         raise
-    write_all(file, target[start:].ljust(end - start), start)
+    write_all(file, concatenated(target, spaces(end - new_size)), start)
     flush(file)
     if os.fstat(file).st_size != end + len(marker):  # This process was stopped until its lease ran out.
         raise Busy(f"{facts['path']} grew during its rewrite")
-    _conclude(site, file, len(target), facts["mtime"], sequence)
+    _conclude(site, file, new_size, facts["mtime"], sequence)
 
 
 def _conclude(site: JournaledFolder, file: int, size: int, mtime_ns: int, sequence: str) -> None:
@@ -113,6 +117,8 @@ def _recover(site: JournaledFolder, file: int, entry: Entry) -> None:
     if marker not in current:
         if current[start:] in (old, new):
             set_mtime(file, mtime)
+        else:
+            _drop_lost_marker(site, file, entry, current)
         return
     apply_effects(site, entry.facts, log, again=True)
     before, _, appended = current.partition(marker)
@@ -128,6 +134,21 @@ def _recover(site: JournaledFolder, file: int, entry: Entry) -> None:
     if appended:
         mtime = os.fstat(file).st_mtime_ns
     _transact(site, file, current, target, {"path": entry.facts["path"], "mtime": mtime, **_NO_EFFECTS}, b"")
+
+
+def _drop_lost_marker(site: JournaledFolder, file: int, entry: Entry, current: bytes) -> None:
+    """A power cut can keep the size that the file had with its marker, and leave NULs in the marker's place."""
+    start, end, marker = entry.facts["start"], entry.facts["end"], _marker(entry.sequence)
+    for version in entry.parts[:2]:
+        whole = start + len(version)
+        found, meant = current[whole : end + len(marker)], b" " * (end - whole) + marker
+        is_torn = b"\0" in found and all(byte in (0, other) for byte, other in zip(found, meant, strict=False))
+        if is_torn and current.startswith(version, start):
+            appended = current[whole + len(found) :]
+            mtime = os.fstat(file).st_mtime_ns if appended else entry.facts["mtime"]
+            facts = {"path": entry.facts["path"], "mtime": mtime, **_NO_EFFECTS}
+            _transact(site, file, current, current[:whole] + appended, facts, b"")
+            return
 
 
 def _is_mixture(found: bytes, old: bytes, new: bytes) -> bool:

@@ -1,12 +1,13 @@
 """`<workspace>/.runclerk/`: the owner lock, staging, the journal's folder, and memos."""
 
-import hashlib
+import errno
 import json
 import os
 import stat
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import chain
 from typing import Any
 
 from runclerk.schemas.errors import Finding, Problem
@@ -14,7 +15,8 @@ from runclerk.storage import locks, trash
 from runclerk.storage.flush import flush, is_blank
 from runclerk.storage.folder import OPEN_SAFELY, Folder, set_mtime, write_all
 from runclerk.storage.listing import SIDECAR
-from runclerk.storage.renames import rename, rename_new
+from runclerk.storage.pieces import PIECE, Data, lines_in, sha_of
+from runclerk.storage.renames import Swap, probe_swap, rename, rename_new
 
 MEMO_VERSION = 1
 WORKSPACE_KEY = "/"
@@ -26,8 +28,8 @@ def unique() -> str:
     return f"{time.time_ns():x}{os.urandom(3).hex()}"
 
 
-def fingerprint(data: bytes | memoryview) -> str:
-    return hashlib.sha256(data).hexdigest()
+def fingerprint(data: Data) -> str:
+    return sha_of(data)
 
 
 class OwnedElsewhere(Problem):
@@ -45,6 +47,8 @@ class Sidecar:
 
     def __init__(self, top: Folder) -> None:
         self.top = top
+        self.assume_local_writers = False
+        self._swap: Swap | None = None
         self._open = ExitStack()
         self._inodes: dict[str, int] = {}
         self._rescued: list[str] | None = []
@@ -115,15 +119,45 @@ class Sidecar:
                 if (fresh.st_uid, fresh.st_gid) != (like.st_uid, like.st_gid):
                     with suppress(PermissionError):
                         os.fchown(descriptor, like.st_uid, like.st_gid)
-                os.fchmod(descriptor, stat.S_IMODE(like.st_mode))
+                try:
+                    os.fchmod(descriptor, stat.S_IMODE(like.st_mode))
+                except OSError as error:
+                    if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):  # FAT has one mode for all.
+                        raise
             yield name, descriptor
         finally:
             os.close(descriptor)
             with suppress(FileNotFoundError):
                 os.unlink(name, dir_fd=self.staging.descriptor)
 
+    @contextmanager
+    def spooled(self, lines: Iterable[bytes]) -> Iterator[Data]:
+        """Lines that wait in staging if they are too many to keep in memory."""
+        rest, start = iter(lines), b""
+        for batch in rest:
+            start += batch
+            if len(start) > PIECE:
+                with self.staged() as (_, descriptor):
+                    for piece in chain([start], rest):
+                        write_all(descriptor, piece)
+                    yield lines_in(descriptor, os.fstat(descriptor).st_size)
+                return
+        yield start
+
+    @property
+    def swap(self) -> Swap:
+        if self._swap is None:
+            with self.staged() as (first, _), self.staged() as (second, _):
+                self._swap = probe_swap(self.staging, first, second)
+        return self._swap
+
+    def invents_modes(self) -> bool:
+        """Whether files here are executable without anyone having made them so, as on FAT."""
+        status = self.top.stat(f"{SIDECAR}/lock")
+        return status is not None and bool(status.st_mode & 0o111)
+
     def put(
-        self, folder: Folder, name: str, *parts: bytes, like: os.stat_result | None = None, mtime_ns: int = 0
+        self, folder: Folder, name: str, *parts: Data, like: os.stat_result | None = None, mtime_ns: int = 0
     ) -> None:
         """Write one of runclerk's own files whole, and to disk."""
         with self.staged(like) as (staged_name, descriptor):
@@ -171,11 +205,9 @@ class Sidecar:
 
     def rescue_findings(self) -> list[Finding]:
         message = "a writer and runclerk changed the same file at once; this is the version that was displaced"
+        fix = "Merge it into that file, then move it out of this folder."
         names = self._rescued = self.top.names(f"{SIDECAR}/rescued")
-        return [
-            Finding("rescued", self.top.path_of(f"{SIDECAR}/rescued/{name}"), message, "Merge it, then delete it.")
-            for name in names
-        ]
+        return [Finding("rescued", self.top.path_of(f"{SIDECAR}/rescued/{name}"), message, fix) for name in names]
 
 
 def hide_from_git(home: Folder) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from runclerk.daemon.watch.held_files import HeldFiles
 from runclerk.daemon.watch.protocol import Listener, Watcher
 from runclerk.storage.listing import Watch
 
@@ -19,6 +20,9 @@ class TreeWatcher:
         self._observer = _fsevents_observer() if sys.platform == "darwin" else Observer()
         self._watches: dict[Listener, Any] = {}
         self._observer.start()
+        self._held = HeldFiles(lambda: list(self._watches))
+        if sys.platform == "darwin":
+            self._held.start()
 
     def add(self, listener: Listener) -> None:
         from watchdog import events
@@ -58,6 +62,7 @@ class TreeWatcher:
         return self._observer.is_alive() and all(emitter.is_alive() for emitter in list(self._observer.emitters))
 
     def close(self) -> None:
+        self._held.stop()
         self._observer.stop()
 
 

@@ -6,8 +6,9 @@ import subprocess
 import time
 from contextlib import contextmanager
 
-from support import age, linux_only, write
+from support import age, append, linux_only, write
 
+from runclerk.daemon.watch.held_files import HeldFiles
 from runclerk.storage import processes
 from runclerk.storage.folder import Folder
 from runclerk.storage.leases import open_for_writing
@@ -84,6 +85,7 @@ class FakeLibproc:
 
     def proc_pidfdinfo(self, pid, descriptor, flavor, *room):
         info = struct.pack("IIqiI", 1 if descriptor == 1 else 3, 0, 0, 1, 0) + struct.pack("IHHQ", 5, 0, 1, descriptor)
+        info = info.ljust(176, b"\0") + (b"/runs/log\0old" if flavor == 2 else b"")
         return 0 if descriptor == 2 else self.answer(info, *room)
 
 
@@ -91,3 +93,21 @@ def test_the_answers_of_macos_are_read(monkeypatch):
     monkeypatch.setattr(processes, "_system", lambda: processes.Libproc(FakeLibproc()))
     assert processes._list_writers().writers == {(5, inode): {7} for inode in range(3, 603)}
     assert processes.working_folders() == {(5, 77): 7}
+    assert processes.written_paths() == {"/runs/log"}
+
+
+def test_a_held_log_that_grows_is_reported_without_any_event(workspace, tmp_path):
+    class Listener:
+        path = str(workspace)
+
+        def on_path_event(self, relative, *, is_folder):
+            reported.append(relative)
+
+    reported, listeners = [], [Listener()]
+    files = HeldFiles(lambda: listeners)
+    with holding(log := write(workspace / "a/out.log")), holding(write(tmp_path / "elsewhere.log")):
+        files.search()
+        for text in ("", "", "more"):
+            append(log, text)
+            files.check()
+    assert reported == ["a/out.log"] * 2

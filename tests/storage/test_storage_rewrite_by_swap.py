@@ -277,7 +277,7 @@ def test_nothing_is_planned_or_let_go_while_a_swap_is_unfinished(site, file, cra
 
 
 def test_a_swap_that_was_made_is_not_made_again_after_an_editors_save(site, file, crashed, settle, workspace):
-    site = crashed("fsync one$", rewrite.rewrite, site, CHANGE)
+    site = crashed("fsync one$", rewrite.rewrite, site, CHANGE, nth=2)  # The first is for the new log.
     append(own_files(workspace, "journal", "*.kept")[0], "late\n")
     save_by_rename(file, b"saved\n")
     recovery.recover(site)
