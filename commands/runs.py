@@ -53,8 +53,8 @@ def _why_waiting(
 
 def run_row(session: Session, workspace: Workspace, run: Summary, record: Record, due: list[Action]) -> dict[str, Any]:
     waiting, until = _why_waiting(session, workspace, record, due)
-    stays = None
-    if not workspace.layout.in_completed(run.relative) and not waiting:
+    stays = "; ".join(record.stays) or None
+    if not (stays or waiting or workspace.layout.in_completed(run.relative)):
         if run.finished and not (workspace.policy.relocate and workspace.layout.completed_path(run.relative)):
             stays = "relocation is off here"
         elif run.finished or run.life == "unknown":

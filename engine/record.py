@@ -45,13 +45,17 @@ class Record(NamedTuple):
     """Since when passes have been put off because the run kept changing."""
     manifest_wait: tuple[float, int] | None = None
     """Since when a missing manifest has been held back, and how many entries the run last had."""
+    stays: tuple[str, ...] = ()
+    """Why jobs are withheld."""
+    manifests: tuple[tuple[str, bool], ...] = ()
+    """Its files with a manifest's name, each with whether runclerk can make it again."""
 
     def shown(self) -> object:
-        """What the overview depends on. It gives an active run's last change to the minute."""
+        """What the overview and git's exclude rules depend on. An active run's last change counts to the minute."""
         run = self.summary
-        return self.findings, run if not run or run.finished else run._replace(
-            last_change=run.last_change // 60, size=0
-        )
+        if run and not run.finished:
+            run = run._replace(last_change=run.last_change // 60, size=0)
+        return self.findings, self.manifests, run
 
     def pack(self) -> bytes:
         return marshal.dumps((self.summary and tuple(self.summary), tuple(map(tuple, self.findings)), *self[2:]))

@@ -137,7 +137,7 @@ def _set_aside(context: PassContext, today: date) -> str | None:
     def write() -> None:
         repository = git.repository_of(context.top.path)
         if repository and repository.ignored([context.top.path_of(STREAM)]):
-            repository.exclude([repository.rule_for(context.top.path, f"{STREAM}.*")])
+            repository.exclude([repository.rule_for(context.top.path, f"{STREAM}.*")], context.top.path)
         context.site.remember(stream_began=None)
         moves.move(context.top, STREAM, name)
         moves.leave_empty_file(context.top, STREAM, status)

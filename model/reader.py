@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from runclerk.model.mode import Mode
-from runclerk.schemas.errors import Busy, Finding, Problem, finding_for
+from runclerk.schemas.errors import Busy, Finding, Problem, Withheld, finding_for
 from runclerk.schemas.policy import Policy
 from runclerk.schemas.validation import first_violation
 from runclerk.storage import documents
@@ -40,6 +40,8 @@ class Reader:
     findings: list[Finding] = field(default_factory=list)
     waiting: tuple[str, float | None] | None = None
     """Why a job that is due has not run, and until when if that is known."""
+    stays: list[str] = field(default_factory=list)
+    """Why jobs are withheld. Unlike a wait, that does not end by itself."""
     wake: float | None = None
     """When the next pass is due, even if nothing changes."""
     again: bool = False
@@ -84,6 +86,10 @@ class Reader:
             yield
         except Busy as busy:
             self.retry_soon(str(busy))
+        except Withheld as withheld:
+            self.stays.append(str(withheld))
+            if withheld.recheck:
+                self.wake_at(self.now + withheld.recheck)
         except Unparsed as problem:
             name = os.path.basename(problem.finding.path)
             if self.has_waited(problem.since, HALF_WRITTEN_GRACE, f"{name} may be half written"):

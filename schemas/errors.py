@@ -53,6 +53,15 @@ class Busy(RunclerkError):
     """Someone else is at work on a file. The job is tried again shortly."""
 
 
+class Withheld(RunclerkError):
+    """A job would do harm here, and is left undone for as long as the cause lasts."""
+
+    def __init__(self, reason: str, recheck: float | None = None) -> None:
+        super().__init__(reason)
+        self.recheck = recheck
+        """After how many seconds to look again, if the cause can go without a change in the run."""
+
+
 class Cancelled(Exception):
     """Long work gave way to a pause or a stop."""
 

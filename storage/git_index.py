@@ -1,0 +1,163 @@
+"""What git tracks in a workspace, and which of those files git itself wrote.
+
+Git is asked once for each change of its index, for the whole workspace. Only commands that read no working
+file are used, since the others may start a filter that the repository names.
+"""
+
+import os
+import re
+from bisect import bisect_left
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+from runclerk.storage.folder import Stamp
+from runclerk.storage.git import Repository, stamp_at
+from runclerk.storage.short_lived import ShortLived
+
+_ENTRY = re.compile(rb"(\d{6}) (\w+) \d\t([^\0]*)\0[^\0]*?mtime: (\d+):(\d+)\n[^\0]*?size: (\d+)\tflags: (\w+)\n")
+_SUBMODULE, _SKIP_WORKTREE = b"160000", 1 << 30
+_MOST_COMMITS = 1000
+
+
+class Entry(NamedTuple):
+    blob: str
+    mtime_ns: int
+    size: int
+    """Modulo 2**32."""
+    is_submodule: bool
+    is_sparse: bool
+
+
+class Index:
+    def __init__(self, repository: Repository, workspace: str) -> None:
+        self._repository, self._pathspec = repository, repository.pathspec(workspace)
+        listed = repository.run("ls-files", "-z", "--stage", "--debug", "--", self._pathspec)
+        self._rows = _ENTRY.findall(listed)
+
+    def under(self, path: str) -> dict[str, Entry]:
+        """The tracked files at or below an absolute path, by their path relative to it ("" for itself)."""
+        name = os.fsencode(self._repository.relative(path))
+        spans = [(b"", b"\xff")] if name == b"." else [(name, name + b"\0"), (name + b"/", name + b"0")]
+        found = {}
+        for span in spans:
+            start, end = (bisect_left(self._rows, bound, key=lambda row: row[2]) for bound in span)
+            for mode, blob, file, seconds, nanoseconds, size, flags in self._rows[start:end]:
+                mtime_ns, is_sparse = int(seconds) * 10**9 + int(nanoseconds), bool(int(flags, 16) & _SKIP_WORKTREE)
+                entry = Entry(blob.decode(), mtime_ns, int(size), mode == _SUBMODULE, is_sparse)
+                found[os.fsdecode(file[len(span[0]) :])] = entry
+        return found
+
+    def was_written_by_git(self, path: str, entry: Entry, stamp: Stamp) -> bool:
+        """Whether a tracked file is unmodified, and was not staged or committed here after it was written.
+
+        Git writes a file after the commit that holds it; a person's or an agent's file comes before its commit.
+        """
+        size, mtime_ns = stamp[:2]
+        whole_seconds = mtime_ns // 10**9 * 10**9
+        if entry.mtime_ns not in (mtime_ns, whole_seconds) or entry.size not in (size % 2**32, 0):
+            return False
+        if path in self._staged and mtime_ns <= (self._stored_at(entry.blob) or self._packed_at):
+            return False
+        commit, seconds = self._commits.get(path, ("", 0))
+        return not commit or mtime_ns >= (self._stored_at(commit) or (seconds + 1) * 10**9)
+
+    def _stored_at(self, name: str) -> int | None:
+        """A loose object's mtime. A commit's own date has only seconds, and can be set to anything."""
+        stamp = stamp_at(f"{self._objects}/{name[:2]}/{name[2:]}")
+        return stamp and stamp[1]
+
+    @cached_property
+    def _objects(self) -> str:
+        return f"{self._repository.common_folder}/objects"
+
+    @cached_property
+    def _packed_at(self) -> int:
+        """Staging content that is in a pack already touches that pack."""
+        names = os.listdir(folder) if os.path.isdir(folder := f"{self._objects}/pack") else []
+        return max((stamp[1] for name in names if (stamp := stamp_at(f"{folder}/{name}"))), default=0)
+
+    @cached_property
+    def _staged(self) -> set[str]:
+        arguments = ("diff", "--cached", "--name-only", "--no-renames", "-z", "--", self._pathspec)
+        return self._repository.paths(self._repository.run(*arguments))
+
+    @cached_property
+    def _commits(self) -> dict[str, tuple[str, int]]:
+        """For each file, the name and date of the last `git commit` in this checkout that changed it."""
+        output = self._repository.run(
+            *("log", "--walk-reflogs", "--grep-reflog=^commit", f"--max-count={_MOST_COMMITS}", "--format=%x00%H %ct"),
+            *("--name-only", "--root", "--no-renames", "--no-follow", "-z", "HEAD", "--", self._pathspec),
+            accept=(0, 128),  # There may be no commit yet.
+        )
+        commits: dict[str, tuple[str, int]] = {}
+        for record in output.lstrip(b"\0").split(b"\0\0") if output else ():
+            head, _, names = record.partition(b"\0")
+            commit, seconds = head.split()
+            for path in self._repository.paths(names.removeprefix(b"\n")):
+                commits.setdefault(path, (commit.decode(), int(seconds)))
+        return commits
+
+
+_indexes = ShortLived[Index](30)
+
+
+def index_of(repository: Repository, workspace: str) -> Index | None:
+    """None if nothing has ever been staged. `workspace` may also lie above the repository."""
+    if (stamp := repository.index_stamp) is None:
+        return None
+    folder = max(workspace, repository.top, key=len)
+    with _indexes.use((repository, folder), stamp, lambda: Index(repository, folder)) as index:
+        return index
+
+
+def tracked(repository: Repository, workspace: str, path: str) -> dict[str, Entry]:
+    index = index_of(repository, workspace)
+    return index.under(path) if index else {}
+
+
+def conflicts(repository: Repository, workspace: str) -> dict[str, dict[int, str]]:
+    """The workspace's unmerged files, each with its blobs: 1 is the base, 2 ours and 3 theirs."""
+    stamp = repository.index_stamp
+    return _conflicts(repository, max(workspace, repository.top, key=len), stamp) if stamp else {}
+
+
+@lru_cache(maxsize=64)
+def _conflicts(repository: Repository, folder: str, stamp: Stamp) -> dict[str, dict[int, str]]:
+    found: dict[str, dict[int, str]] = {}
+    listed = repository.run("ls-files", "-z", "--unmerged", "--", repository.pathspec(folder))
+    for blob, stage, name in re.findall(rb"\d{6} (\w+) (\d)\t([^\0]*)\0", listed):
+        found.setdefault(os.path.join(repository.top, os.fsdecode(name)), {})[int(stage)] = blob.decode()
+    return found
+
+
+def blobs_named(repository: Repository, workspace: str, names: tuple[str, ...]) -> dict[str, str]:
+    """The tracked files of these names anywhere in the workspace, with their blobs."""
+    stamp = repository.index_stamp
+    return _blobs_named(repository, max(workspace, repository.top, key=len), names, stamp) if stamp else {}
+
+
+@lru_cache(maxsize=16)
+def _blobs_named(repository: Repository, folder: str, names: tuple[str, ...], stamp: Stamp) -> dict[str, str]:
+    pathspecs = (f":(glob){repository.rule_for(folder, f'**/{name}')[1:]}" for name in names)
+    rows = re.findall(rb"\d{6} (\w+) \d\t([^\0]*)\0", repository.run("ls-files", "-z", "--stage", "--", *pathspecs))
+    return {os.path.join(repository.top, os.fsdecode(name)): blob.decode() for blob, name in rows}
+
+
+def read_blobs(repository: Repository, blobs: list[str]) -> list[bytes]:
+    output = repository.run("cat-file", "--batch", feed="".join(f"{blob}\n" for blob in blobs).encode())
+    contents, offset = [], 0
+    for _ in blobs:
+        start = output.index(b"\n", offset) + 1
+        size = output[offset:start].split()[2:]  # A missing object has none.
+        contents.append(output[start : start + int(size[0])] if size else b"")
+        offset = start + int(size[0]) + 1 if size else start
+    return contents
+
+
+def stage(repository: Repository, path: str, data: bytes | None) -> None:
+    """Mark a conflict as settled, with this content or as deleted. Unlike `git add`, it starts no filter."""
+    change: tuple[str, ...] = ("--force-remove", "--", repository.relative(path))
+    if data is not None:
+        blob = repository.run("hash-object", "-w", "--no-filters", "--stdin", feed=data).decode().strip()
+        change = ("--add", "--cacheinfo", f"100644,{blob},{repository.relative(path)}")
+    repository.run("update-index", *change, hooks=False)

@@ -1,0 +1,42 @@
+"""A cache for what is costly to make and large to keep, such as git's index: it serves a burst of passes, then goes."""
+
+import os
+import threading
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from typing import Generic, TypeVar
+
+Value = TypeVar("Value")
+
+
+class ShortLived(Generic[Value]):
+    def __init__(self, seconds: float, close: Callable[[Value], None] = lambda value: None) -> None:
+        self._seconds, self._close = seconds, close
+        self._reset()
+        os.register_at_fork(after_in_child=self._reset)  # A forked worker has neither the timers nor the children.
+
+    def _reset(self) -> None:
+        self._lock = threading.RLock()
+        self._entries: dict[Hashable, tuple[object, Value, threading.Timer]] = {}
+
+    @contextmanager
+    def use(self, key: Hashable, version: object, make: Callable[[], Value]) -> Iterator[Value]:
+        """The value for `key`, made anew if its version differs, for one thread at a time. An error drops it."""
+        with self._lock:
+            if key not in self._entries or self._entries[key][0] != version:
+                self.drop(key)
+                timer = threading.Timer(self._seconds, self.drop, [key])
+                timer.daemon = True
+                self._entries[key] = version, make(), timer
+                timer.start()
+            try:
+                yield self._entries[key][1]
+            except BaseException:
+                self.drop(key)
+                raise
+
+    def drop(self, key: Hashable) -> None:
+        with self._lock:
+            if entry := self._entries.pop(key, None):
+                entry[2].cancel()
+                self._close(entry[1])
