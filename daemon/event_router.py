@@ -33,7 +33,7 @@ class EventRouter:
         self.finding: Finding | None = None
 
     def start(self) -> None:
-        watcher = self._services.watcher
+        watcher = None if self._workspace.policy.poll else self._services.watcher
         self.polling, self.finding = watcher is None, None
         if watcher:
             watcher.add(self)

@@ -29,6 +29,7 @@ class Policy:
     compress: bool = True
     manifest_quiet: float = 0.5
     assume_local_writers: bool = False
+    poll: bool = False
 
 
 CustomShape = LayoutSpec

@@ -161,6 +161,7 @@ class Options(_Table):
     compress_after: Duration | None = None
     compress_schedule: Annotated[str, AfterValidator(_schedule)] | None = None
     rescan_every: Period | None = None
+    poll: bool | None = None
     poll_every: Duration | None = None
     stale_after: Period | None = None
     ignore: tuple[Annotated[str, AfterValidator(_ignore_rule)], ...] | None = None

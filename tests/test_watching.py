@@ -288,6 +288,19 @@ setattr(Owner, {method!r}, failing)
     assert clerk.stop() == 0
 
 
+@linux_only
+def test_one_root_is_polled_while_another_is_watched(clerk, tmp_path):
+    polled, watched = (make_run(tmp_path.resolve() / name / "a") for name in ("polled", "watched"))
+    clerk.configure([{"path": str(polled.parent), "poll": True}, watched.parent], **QUICK, poll_every="100ms")
+    daemon = clerk.start(settle=False)
+    wait_for(lambda: [entry["state"] for entry in clerk.status()["workspaces"]] == ["polling", "watching"])
+    assert_seen(polled, "new")
+    assert str(polled) in unwatched_folders(daemon, polled) and not unwatched_folders(daemon, watched)
+    clerk.configure([polled.parent], **QUICK)
+    clerk.run("reload")
+    wait_for(lambda: clerk.workspace()["state"] == "watching")
+
+
 def test_polling_does_all_the_jobs_without_a_watch(clerk, workspace):
     clerk.start(workspace, "--poll", settle=False)
     wait_for(lambda: clerk.workspace()["state"] == "polling")
