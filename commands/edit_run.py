@@ -43,13 +43,14 @@ def _place_now(workspace: Workspace, relative: str) -> str:
 
 
 @contextmanager
-def editing(session: Session, workspace: Workspace) -> Iterator[None]:
-    """Own the workspace for some calls of `change_run`, then bring the other runs and the overview up to date."""
+def editing(session: Session, workspace: Workspace) -> Iterator[set[str]]:
+    """Own the workspace for calls of `change_run`. Then tidy the runs that are not in the set, and the overview."""
     with session.owning(workspace):
         workspace.load_records()
         workspace.survey(_NOW)
-        yield
-        batch.settle(workspace, {*workspace.runs, *workspace.records}, Mode())
+        changed: set[str] = set()
+        yield changed
+        batch.settle(workspace, {*workspace.runs, *workspace.records} - changed, Mode())
         batch.finish(workspace, Mode())
 
 
@@ -79,8 +80,9 @@ def _change(
     mode: Mode,
 ) -> tuple[str, str | None]:
     """Change one run. Returns its path, and why it waits."""
-    with editing(session, workspace):
+    with editing(session, workspace) as changed:
         relative = change_run(workspace, relative, detail, edit, mode)
+        changed.add(relative)
         waiting = workspace.records[relative].waiting
     return workspace.top.path_of(relative), waiting and waiting[0]
 
@@ -103,7 +105,7 @@ def mark_finished(run: RunContext, layout: Layout, status: str | None = None) ->
         layout.finish(run)
     for path, stamp in scan(run.folder, None).files.items():
         is_new = stamp != (run.listing.files.get(path) or run.listing.ignored.get(path))
-        if is_new and layout.is_state(path) and not layout.is_event_log(path):
+        if is_new and layout.is_state(path) and not layout.is_event_log(path) and path != layout.plan_file:
             mtimes.backdate(run.folder, path, run.last_change)
     run.remember(reopened_from=None)
 

@@ -63,13 +63,14 @@ def finish_all(
         edit_run.mark_finished(run, workspace.layout, status)
 
     mode = edit_run.finish_mode(workspace)
-    with edit_run.editing(session, workspace):
+    with edit_run.editing(session, workspace) as changed:
         for relative in dict.fromkeys(runs):
             try:
                 place = edit_run.change_run(workspace, relative, "marked it finished", edit, mode)
             except RunclerkError as error:
                 yield Finished(workspace.top.path_of(relative), error=error)
                 continue
+            changed.add(place)
             record = workspace.records[place]
             shown = record.summary.status if record.summary else ""
             yield Finished(workspace.top.path_of(place), shown, record.waiting and record.waiting[0])

@@ -115,7 +115,7 @@ class Overview:
         finished = sorted((run for run in runs if run.finished), key=lambda run: (-run.last_change, run.relative))
         lines = [
             FIRST_LINE,
-            f"# {words['title']}",
+            f"# {words['title']}" + (f" · {_text(outline.project)}" if outline.project else ""),
             "",
             f"## {words['resume']}",
             "",
@@ -141,6 +141,7 @@ class Overview:
         if len(findings) > _MOST_FINDINGS:
             lines.append("- " + words["more"].format(len(findings) - _MOST_FINDINGS))
         lines += [*([] if findings else [words["none"]]), "", f"## {words['pointers']}", ""]
+        lines += [f"- `{path}`: {phrase[tongue]}" for path, phrase in outline.outside]
         for path, phrase in outline.pointers:
             if context.top.has_file(path) or context.top.has_folder(path):
                 shown = f"{path}/" if context.top.has_folder(path) else path

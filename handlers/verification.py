@@ -17,7 +17,7 @@ def verify(run: Run, layout: Layout, counted: Callable[[int], None]) -> Iterator
     document = manifest.load(run)[0]
     rows, _ = merge_rows(run, layout, document["artifacts"] if document else [], [])
     files = {path: stamp for path, stamp in run.listing.files.items() if path != run.manifest_name}
-    covered: dict[str, str] = dict(layout.files_without_rows(run))  # type: ignore[arg-type]
+    covered = layout.files_without_rows(run)
     wanted = {path: stamp for path, stamp in files.items() if path in rows or covered.get(path)}
     digests = Hasher().hash_files(run.folder, wanted, run.checkpoint)
     counted(len(digests))

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase, translate
 from functools import cache, cached_property
 from typing import Any, Literal, NamedTuple
@@ -214,9 +214,9 @@ class Layout:
         """Values for a new manifest row, where they can be inferred."""
         return {}
 
-    def files_without_rows(self, run: Run) -> Collection[str]:
-        """Files that another file of the run lists, so that the manifest need not."""
-        return ()
+    def files_without_rows(self, run: Run) -> Mapping[str, str]:
+        """Files that another file of the run stands for, each with as much of its digest as that one gives."""
+        return {}
 
     def event_log(self, run: Run) -> EventLog | None:
         return EventLog()

@@ -1,6 +1,7 @@
 """jj-flow's Ralph workspace, in its three dialects: tasks, flat, and the 1.0 form that is left alone."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -118,6 +119,7 @@ class Ralph(Layout):
         extra = {
             "gate_set": words(document.get("gate_set")),
             "archived": words(document.get("last_archived_at") or last.get("archived_at"))[:10],
+            "project": words(document.get("project_key")),
             "created": words(document.get("created_at")),
         }
         state = _state(document, changed_at(content.status))
@@ -236,7 +238,13 @@ class Ralph(Layout):
             f"{count} migrated remnant{'s' * (count != 1)}; `runclerk prune` lists those that can go",
             f"{count} 个迁移残骸；`runclerk prune` 列出可删除的",
         )
-        return _OVERVIEW._replace(pointers=[*_OVERVIEW.pointers, *([("migrated", remnants)] if count else [])])
+        project = _project_name(context.top, runs)
+        slug = re.sub(r"[^a-z0-9]+", "-", project.lower()).strip("-") or "unknown-project"  # As jj names the file.
+        return _OVERVIEW._replace(
+            pointers=[*_OVERVIEW.pointers, *([("migrated", remnants)] if count else [])],
+            project=project,
+            outside=[(f"~/.jj-flow/memory/{slug}.md", ("hot memory", "热层知识"))] if project else [],
+        )
 
     def _shelve(self, context: PassContext, name: str) -> None:
         status, target = context.top.stat(name), f"migrated/{name.removeprefix(_REMNANT)}"
@@ -269,6 +277,13 @@ class Ralph(Layout):
 
     def prunable(self, context: PassContext, runs: Sequence[Summary]) -> Iterator[Prunable]:
         return ralph_history.prunable_remnants(context.top, runs)
+
+
+def _project_name(top: Folder, runs: Sequence[Summary]) -> str:
+    """jj's key for the project, or else the name of the folder that holds `.workflow/ralph`."""
+    keys = (run.extra["project"] for run in runs if run.extra.get("project"))
+    project, inside, _ = top.path.rpartition("/.workflow/ralph")
+    return min(keys, default=os.path.basename(project) if inside else "")
 
 
 def _is_of_tasks_dialect(top: Folder, task: str) -> bool:

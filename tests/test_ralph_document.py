@@ -100,6 +100,14 @@ def test_a_stray_task_at_the_top_does_not_change_the_dialect(clerk, ralph):
     assert [row["line"] for row in json_lines(ralph / "task-stray/.state/events.jsonl")] == [gate(3).strip()]
 
 
+def test_the_overview_names_the_project_and_its_hot_memory(clerk, ralph):
+    for fields, name, slug in (({}, "My Shop", "my-shop"), ({"project_key": "till"}, "till", "till")):
+        ralph_run(ralph / "tasks/task-a", **fields)
+        clerk.sync(ralph)
+        text = (ralph / "index.md").read_text()
+        assert f"\n# Runs · {name}\n" in text and f"`~/.jj-flow/memory/{slug}.md`" in text
+
+
 def test_stale_path_hints_are_reported_and_mended(clerk, ralph):
     old = ".workflow/ralph/tasks/task-a"
     run = ralph_run(ralph / "completed/task-a", "COMPLETED", last_archive_path=old, handoff={"path": f"{old}/.state"})
