@@ -16,7 +16,7 @@ from runclerk.engine.survey import forget_gone_runs, list_runs
 from runclerk.engine.transitions import TransitionTracker
 from runclerk.handlers import manifest
 from runclerk.handlers.overview import Overview
-from runclerk.layouts import registry
+from runclerk.layouts import projects, registry
 from runclerk.model.context import PassContext, RunContext
 from runclerk.model.mode import Mode
 from runclerk.model.run import Run, measure_quiet
@@ -86,6 +86,19 @@ class Workspace:
         """The folders outside any run that bear on which runs there are."""
         self._survey_findings: tuple[Finding, ...] = ()
         self._newly_locked = False
+        self.link: str | None = None
+        """The path by which its project reaches it, if that goes through a link."""
+        self.is_given = True
+        """Whether the user named it or its project. Not so for a worktree, or a project found in a folder of them."""
+
+    @cached_property
+    def origin(self) -> projects.Origin:
+        return projects.origin_of(self.link or self.top.path, self.layout.spec)
+
+    @property
+    def project(self) -> str:
+        """Its project's folder, which is the same for all of that project's worktrees."""
+        return self.origin.project
 
     def _wanted_policy(self) -> Policy:
         defaults = Policy(lease=mounts.has_true_leases(self._mount))

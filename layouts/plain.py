@@ -1,6 +1,5 @@
 """Any folder of runs, with an optional run.json or DONE file in each."""
 
-import os
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
@@ -8,6 +7,7 @@ from typing import Any
 
 from runclerk.layouts.base import Layout, Look, set_fields
 from runclerk.layouts.builtin import SPECS
+from runclerk.layouts.projects import PROJECT_FILES, is_home
 from runclerk.layouts.statuses import ACTIVE as ACTIVE
 from runclerk.layouts.statuses import FINISHED as FINISHED
 from runclerk.layouts.statuses import status_word as status_word
@@ -20,10 +20,6 @@ from runclerk.storage import deletion, documents, moves, replace
 from runclerk.storage.folder import Folder, changed_at, joined
 from runclerk.storage.listing import SIDECAR
 
-_PROJECT_FILES = frozenset({
-    ".git", ".hg", ".svn", "pyproject.toml", "setup.py", "package.json", "Cargo.toml", "go.mod", "pom.xml",
-    "build.gradle", "build.gradle.kts", "Gemfile", "composer.json", "CMakeLists.txt", "mix.exs", "Package.swift",
-})  # fmt: skip
 _STATE, _MARKER = "run.json", "DONE"
 _PROBE_LIMIT = 200
 
@@ -51,7 +47,7 @@ class Plain(Layout):
 
     def objection(self, root: Folder) -> str | None:
         """Why this root must not be taken for a folder of runs without being told so."""
-        if root.path in ("/", os.path.realpath(os.path.expanduser("~"))):
+        if is_home(root.path):
             return "it is a home folder or /"
         if mark := next(filter(root.has_file, (_STATE, f".state/{_STATE}")), None):
             return f"it holds {mark}, so it looks like one run and not a folder of runs"
@@ -61,7 +57,7 @@ class Plain(Layout):
                     return f"its folder {name} is a workspace already"
         for folder in (".", *self.runs_in(root)):
             try:
-                marks = _PROJECT_FILES.intersection(root.names(folder))
+                marks = PROJECT_FILES.intersection(root.names(folder))
             except PermissionError:
                 continue
             if marks:

@@ -1,0 +1,71 @@
+"""What marks a folder as a project or as a folder of runs, and which project a workspace belongs to."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import NamedTuple
+
+from runclerk.layouts.places import is_at
+from runclerk.schemas.layout_spec import LayoutSpec
+from runclerk.storage import worktrees
+
+PROJECT_FILES = frozenset({
+    ".git", ".hg", ".svn", ".jj", "pyproject.toml", "setup.py", "package.json", "deno.json", "Cargo.toml", "go.mod",
+    "pom.xml", "build.gradle", "build.gradle.kts", "build.sbt", "Gemfile", "composer.json", "CMakeLists.txt",
+    "meson.build", "build.zig", "mix.exs", "Package.swift", "pubspec.yaml", "flake.nix",
+})  # fmt: skip
+RUNS_FOLDERS = ("runs", ".runs")
+PROJECT_HINTS = frozenset({
+    "src", "node_modules", ".venv", "Makefile", "Dockerfile", "requirements.txt", "setup.cfg", "AGENTS.md",
+    "CLAUDE.md", *RUNS_FOLDERS,
+})  # fmt: skip
+"""These suggest a project too, but a run or a folder of runs may have them."""
+STATE_EVIDENCE = ("run.json", "DONE")
+EVIDENCE = ("progress.md", *STATE_EVIDENCE)
+"""A folder with one of these is an agent's run, and not only something that looks like one."""
+
+
+def is_home(path: str) -> bool:
+    return path in ("/", os.path.realpath(os.path.expanduser("~")))
+
+
+def is_project(path: str) -> bool:
+    with suppress(OSError):
+        return not PROJECT_FILES.isdisjoint(os.listdir(path))
+    return False
+
+
+def holds_any(folder: str, names: Iterable[str]) -> bool:
+    return any(os.access(f"{folder}/{name}", os.F_OK) for name in names)
+
+
+class Origin(NamedTuple):
+    project: str
+    """The project's folder; for a linked worktree, the same folder in the main checkout."""
+    checkout: str
+    """The project's folder in the checkout where the workspace lies."""
+    worktree: str | None
+    """The top of that checkout, if it is a linked worktree."""
+
+
+def origin_of(folder: str, spec: LayoutSpec) -> Origin:
+    """The project of the workspace in `folder`."""
+    checkout = _project_around(folder, spec)
+    top = next((path for path in _upwards(checkout) if os.path.lexists(f"{path}/.git")), None)
+    if top and (main := worktrees.main_checkout(top)):
+        return Origin(main + checkout.removeprefix(top), checkout, top)
+    return Origin(checkout, checkout, None)
+
+
+def _project_around(folder: str, spec: LayoutSpec) -> str:
+    for place in spec.places:
+        if is_at(folder, place):
+            return folder.rsplit("/", place.count("/") + 1)[0] or "/"
+    if "." in spec.places:
+        return folder
+    nearest = next((path for path in _upwards(folder) if is_project(path) and not is_home(path)), None)
+    return nearest or (os.path.dirname(folder) if os.path.basename(folder) in RUNS_FOLDERS else folder)
+
+
+def _upwards(path: str) -> list[str]:
+    return [path.rsplit("/", up)[0] for up in range(path.count("/"))]
