@@ -26,7 +26,7 @@ class EventRouter:
     def __init__(
         self, workspace: Workspace, tasks: Tasks, pacing: Pacing, hasher: LiveHasher, services: DaemonServices
     ) -> None:
-        self.path = workspace.path
+        self.path, self.recursive = workspace.path, not workspace.ignore.only
         self._workspace, self._tasks, self._pacing = workspace, tasks, pacing
         self._hasher, self._services = hasher, services
         self.polling = False
@@ -70,6 +70,8 @@ class EventRouter:
 
     def on_run_event(self, run: str, prefix: str, name: str, *, is_folder: bool, partial: bool) -> bool:
         workspace, quiet = self._workspace, self._workspace.policy.manifest_quiet
+        if name and not self._is_of_run(prefix + name):
+            return False
         self._pacing.note_change(run, None if is_folder else prefix + name)
         is_news = (
             is_folder
@@ -82,6 +84,10 @@ class EventRouter:
         delay = _GROWING_DELAY if not is_news else _PARTIAL_DELAY if partial else 0.0
         self._tasks.put(run, Lane.EVENT if is_news else Lane.TIMER, max(delay, quiet, self._pacing.rest_left(run)))
         return is_news and not quiet
+
+    def _is_of_run(self, path: str) -> bool:
+        """A run that is made of named files shares its folder with whatever else."""
+        return not self._workspace.ignore.only or path in self._workspace.ignore.only
 
     def on_structure_event(self, folder: str, name: str, *, is_folder: bool) -> bool:
         workspace, tasks = self._workspace, self._tasks
@@ -110,6 +116,8 @@ class EventRouter:
             return
         for length in range(len(parts)):
             if (run := "/".join(parts[:length]) or ".") in self._workspace.table.runs:
+                if not self._is_of_run("/".join(parts[length:])):
+                    continue
                 prefix = "".join(f"{part}/" for part in parts[length:-1])
                 self.on_run_event(run, prefix, parts[-1], is_folder=is_folder, partial=False)
                 return

@@ -13,7 +13,8 @@ LONG_GONE = 30 * 86400
 
 
 class TransitionTracker:
-    def __init__(self, top: Folder, key_of: Callable[[str], str], store: RunStates) -> None:
+    def __init__(self, top: Folder, key_of: Callable[[str], str], store: RunStates, address: str = "") -> None:
+        self._address = address or top.path
         self._top, self._key_of, self._store = top, key_of, store
         self._loaded: dict[str, KnownRun] | None = None
         self._places: dict[str, str] = {}
@@ -29,7 +30,7 @@ class TransitionTracker:
     @property
     def _known(self) -> dict[str, KnownRun]:
         if self._loaded is None:
-            self._loaded, self._places = self._store.load(self._top.path), {}
+            self._loaded, self._places = self._store.load(self._address), {}
             for relative, run in self._loaded.items():
                 self._places[run.identity] = self._places[f"/{self._key_of(relative)}"] = relative
         return self._loaded
@@ -94,7 +95,7 @@ class TransitionTracker:
     def save(self) -> None:
         if self._unsaved:
             changes, self._unsaved = self._unsaved, {}
-            self._store.save(self._top.path, changes)
+            self._store.save(self._address, changes)
 
     def _transition(self, kind: TransitionKind, relative: str, now: float, run: Summary | None = None) -> Transition:
         shown = (run.status, run.title) if run else ("", "")

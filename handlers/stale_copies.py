@@ -14,7 +14,6 @@ from collections.abc import Iterator, Sequence
 from runclerk.layouts.base import EventLog
 from runclerk.model.context import RunContext
 from runclerk.model.grammars import Span
-from runclerk.model.run import NARRATIVE
 from runclerk.schemas.errors import Busy
 from runclerk.storage.identity import Identity, identity_of
 from runclerk.storage.sidecar import fingerprint
@@ -44,10 +43,10 @@ def _marks(data: bytes, spans: Sequence[Span]) -> Iterator[Marks]:
 
 def _identity(run: RunContext) -> Identity:
     try:
-        with run.folder.open_file(NARRATIVE) as descriptor:
+        with run.folder.open_file(run.narrative_name) as descriptor:
             return identity_of(descriptor)
     except FileNotFoundError:
-        raise Busy(f"{NARRATIVE} is being replaced") from None
+        raise Busy(f"{run.narrative_name} is being replaced") from None
 
 
 def sort_out(run: RunContext, log: EventLog, data: bytes, spans: Sequence[Span]) -> tuple[set[int], list[Marks]]:
@@ -55,7 +54,7 @@ def sort_out(run: RunContext, log: EventLog, data: bytes, spans: Sequence[Span])
     # In a copy of the folder every file has a new inode, which would make any append look like a save.
     moved = run.site.memo.get("moved", ()) if run.site.memo.get("moved_in") == run.site.identity else ()
     remembered: list[Marks] = [(prefix, neighbours) for prefix, neighbours in moved]
-    last = run.site.memo.get("written", {}).get(NARRATIVE)
+    last = run.site.memo.get("written", {}).get(run.narrative_name)
     returned: set[int] = set()
     if remembered and last and not run.twins:
         on_disk = run.text()  # `data` may have late bytes in its middle, which are no edit.
@@ -102,13 +101,13 @@ def _logged(run: RunContext, log: EventLog, data: bytes, spans: Sequence[Span], 
 def note_clean_version(run: RunContext) -> None:
     """After an edit, what is appended to the edited file is new, like an append to the cleaned one."""
     written = run.site.memo.get("written", {})
-    last, stamp, data = written.get(NARRATIVE), run.listing.files.get(NARRATIVE), run.text()
+    last, stamp, data = written.get(run.narrative_name), run.listing.files.get(run.narrative_name), run.text()
     if not last or not stamp or run.twins:
         return
     identity = _identity(run)
     if last["identity"] == identity and fingerprint(data[: last["size"]]) == last["sha"]:
         return
     # An editor that saves in place passes through shorter states, which must not become the base.
-    if run.has_waited(run.mtime_of(NARRATIVE) or 0, min(run.policy.progress_quiet, 1)):
+    if run.has_waited(run.mtime_of(run.narrative_name) or 0, min(run.policy.progress_quiet, 1)):
         version = {"sha": fingerprint(data), "size": len(data), "identity": identity, "foreign": True}
-        run.remember(written={**written, NARRATIVE: version})
+        run.remember(written={**written, run.narrative_name: version})

@@ -14,7 +14,7 @@ from runclerk.layouts.places import glob_folders as glob_folders
 from runclerk.layouts.places import name_matches as name_matches
 from runclerk.layouts.statuses import FAILED, status_word
 from runclerk.model.context import PassContext, RunContext
-from runclerk.model.run import Run
+from runclerk.model.run import NARRATIVE, Run
 from runclerk.model.state import RunState, Summary
 from runclerk.schemas.errors import Busy, Problem, RunclerkError
 from runclerk.schemas.layout_spec import JOBS, LayoutSpec
@@ -219,7 +219,7 @@ class Layout:
         return {}
 
     def event_log(self, run: Run) -> EventLog | None:
-        return EventLog()
+        return None if self.spec.refusal("events") else EventLog()
 
     def update_generated_parts(self, run: RunContext, narrative: bytes) -> bytes:
         """The narrative, free of machine lines, with its generated parts brought up to date."""
@@ -269,7 +269,8 @@ class Layout:
 
     def workspace_chores(self, context: PassContext, runs: Sequence[Summary]) -> OverviewSpec:
         """The layout's own checks and writes for the workspace."""
-        return OverviewSpec()
+        english, chinese = (phrase.replace(NARRATIVE, self.narrative) for phrase in OverviewSpec().resume)
+        return OverviewSpec(resume=(english, chinese))
 
     def note_actions(self, context: PassContext) -> None:
         """Tell the owning tool what a pass did."""
@@ -284,7 +285,7 @@ class Layout:
     # By hand
 
     def finish(self, run: RunContext) -> None:
-        raise RunclerkError(f"in the {self.name} layout only the tool that owns a run can finish it")
+        raise RunclerkError(f"in the {self.shown_name} layout only the tool that owns a run can finish it")
 
     def finish_as(self, run: RunContext, status: str) -> None:
         """`status` is completed, failed, abandoned, or the word by which this run once said that it had failed."""
@@ -293,11 +294,11 @@ class Layout:
         self.finish(run)
 
     def reopen(self, run: RunContext) -> None:
-        raise RunclerkError(f"in the {self.name} layout a finished run cannot be reopened; start a new one")
+        raise RunclerkError(f"in the {self.shown_name} layout a finished run cannot be reopened; start a new one")
 
     def archive(self, run: RunContext, commit: str | None) -> str:
         """Close the run for good, and name the file that will hold its record."""
-        raise RunclerkError(f"the {self.name} layout has no archive step; use `runclerk run finish`")
+        raise RunclerkError(f"the {self.shown_name} layout has no archive step; use `runclerk run finish`")
 
     def prunable(self, context: PassContext, runs: Sequence[Summary]) -> Iterator[Prunable]:
         return iter(())

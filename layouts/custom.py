@@ -1,7 +1,7 @@
 """A layout that is all data: a `[layouts.NAME]` table of the settings, or a built-in one that needs no code."""
 
 import os
-from typing import Any
+from typing import Any, Literal
 
 from runclerk.layouts import base, tasks
 from runclerk.layouts.base import Layout, set_fields
@@ -16,8 +16,8 @@ from runclerk.storage import replace
 from runclerk.storage.folder import changed_at
 
 
-def _field(document: Any, dotted: str) -> Any:
-    return base.field_at(document, dotted.split("."))
+def _field(document: Any, dotted: str | Literal[False]) -> Any:
+    return base.field_at(document, dotted.split(".")) if dotted else None
 
 
 class Custom(Layout):
@@ -106,7 +106,9 @@ class Custom(Layout):
                 return counts
             if not self.run_places.is_archived(run.relative):
                 raise self._bad_state(run, f"it has no list for {spec.tasks_field}", "tasks_field")
-        return tasks.count_files(run.listing.files, spec) if spec.task_files else None
+        if spec.task_files:
+            return tasks.count_pairs(*(found.values() for found in tasks.task_files(run.listing.files, spec)))
+        return None
 
     def _bad_state(self, run: Run, message: str, key: str) -> Problem:
         fix = f"Correct the file, or {key} under [layouts.{self.name}]."
@@ -154,7 +156,7 @@ class Custom(Layout):
     def _declare(self, run: RunContext, status: str) -> None:
         path, dotted = self.spec.state_file, self.spec.state_field
         current = _field(run.load_table(path), dotted) if path else None
-        if not path or not path.lower().endswith(".json") or current is None:
+        if not path or not dotted or not path.lower().endswith(".json") or current is None:
             where = f"{dotted} in {path}" if path else "its state"
             raise RunclerkError(
                 f'runclerk edits only an existing field of a JSON file; set {where} to "{status}" by hand'

@@ -1,7 +1,7 @@
 """A run's title and progress, read as its layout's spec says."""
 
 import re
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator
 from typing import Any
 
 from runclerk.layouts.base import field_at
@@ -33,8 +33,15 @@ def title_in(data: bytes, spec: LayoutSpec) -> str:
 
 
 def count_boxes(data: bytes, spec: LayoutSpec) -> Progress:
+    """By the first task pattern that finds any."""
+    patterns = (spec.task_pattern,) if isinstance(spec.task_pattern, str) else spec.task_pattern
+    counts = (_count_matches(data, re.compile(pattern), spec) for pattern in patterns)
+    return next((count for count in counts if count[1]), (0, 0))
+
+
+def _count_matches(data: bytes, task: re.Pattern[str], spec: LayoutSpec) -> Progress:
     """Open boxes under an optional heading do not count, down to the next heading of its level or above."""
-    task, optional = re.compile(spec.task_pattern), {name.lower() for name in spec.optional_sections}
+    optional = {name.lower() for name in spec.optional_sections}
     done = total = optional_level = 0
     for line in lines_of(data, fenced=spec.tasks_in_fences):
         if match := task.match(line):
@@ -56,12 +63,18 @@ def count_items(document: Any, tasks_field: str, finished: Container[str]) -> Pr
     return sum(value is True or status_word(value) in finished for value in values), len(values)
 
 
-def count_files(paths: Iterable[str], spec: LayoutSpec) -> Progress:
-    """Each task file is a task, and each done file ends one."""
-    done = total = 0
+def task_files(paths: Iterable[str], spec: LayoutSpec) -> tuple[dict[str, str], dict[str, str]]:
+    """The files that are tasks and those that end one, each with what its pattern's `*` stood for."""
+    tasks, ends = dict[str, str](), dict[str, str]()
     for path in paths:
-        if any(path_matches(path, pattern) for pattern in spec.done_files):
-            done += 1
-        elif any(path_matches(path, pattern) for pattern in spec.task_files):
-            total += 1
-    return min(done, total), total
+        for found, patterns in ((ends, spec.done_files), (tasks, spec.task_files)):
+            if pattern := next((each for each in patterns if path_matches(path, each)), None):
+                fixed = set(re.split(r"[-_./*]", pattern))
+                found[path] = " ".join(part for part in re.split(r"[-_./]", path) if part not in fixed)
+                break
+    return tasks, ends
+
+
+def count_pairs(tasks: Collection[str], ends: Collection[str]) -> Progress:
+    """A task is ended by the file of its name. Where no names agree at all, any file ends one."""
+    return sum(name in ends for name in tasks) or min(len(ends), len(tasks)), len(tasks)

@@ -5,10 +5,12 @@ from dataclasses import dataclass, field
 
 from runclerk.model.reader import Reader
 from runclerk.model.state import RunState
+from runclerk.schemas.layout_spec import LayoutSpec
 from runclerk.storage.folder import NARRATIVE_LIMIT, Stamp
 from runclerk.storage.listing import Listing
 
-NARRATIVE = "progress.md"
+NARRATIVE = LayoutSpec.narrative
+"""The usual name. A layout may have another, which is in `Run.narrative_name`."""
 
 
 @dataclass(kw_only=True)
@@ -19,14 +21,16 @@ class Run(Reader):
     """Other folders of the workspace that have this run's id."""
     state: RunState = field(default=RunState("unreadable", "broken"))
     manifest_name: str = "index.json"
+    narrative_name: str = NARRATIVE
     last_change: float = 0
     """The newest mtime of its files, apart from the manifest and event logs."""
     last_entry: float = 0
     """The later of `last_change` and the last time that anyone else added a folder entry."""
     _texts: dict[str, tuple[Stamp, bytes]] = field(default_factory=dict)
 
-    def text(self, path: str = NARRATIVE) -> bytes:
-        """A Markdown file of the run, read once in a pass; empty if there is none."""
+    def text(self, path: str | None = None) -> bytes:
+        """A Markdown file of the run, by default its narrative, read once in a pass; empty if there is none."""
+        path = path or self.narrative_name
         stamp = self.listing.files.get(path) or self.listing.ignored.get(path)
         if stamp is None:
             return b""

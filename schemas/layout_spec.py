@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 JOBS = ("manifest", "events", "overview", "relocate", "compress")
 
@@ -15,7 +15,7 @@ class LayoutSpec:
     runs: str | tuple[str, ...] = "*"
     workspace: str | tuple[str, ...] | None = None
     state_file: str | None = None
-    state_field: str = "status"
+    state_field: str | Literal[False] = "status"
     title_field: str = "title"
     finished_values: tuple[str, ...] = ()
     active_values: tuple[str, ...] = ()
@@ -52,7 +52,7 @@ class LayoutSpec:
     title_prefixes: tuple[str, ...] = ()
     placeholder_titles: tuple[str, ...] = ()
     tasks_file: str | None = None
-    task_pattern: str = r"\s*(?:[-*+]|\d{1,9}[.)])\s+\[(?P<mark>[^\]])\](?![(\[])"
+    task_pattern: str | tuple[str, ...] = r"\s*(?:[-*+]|\d{1,9}[.)])\s+\[(?P<mark>[^\]])\](?![(\[])"
     tasks_in_fences: bool = False
     optional_sections: tuple[str, ...] = ()
     tasks_field: str | None = None
@@ -64,6 +64,7 @@ class LayoutSpec:
     observed: bool = False
     harmless: tuple[str, ...] = ()
     refusals: Mapping[str, str] = field(default_factory=dict, hash=False)
+    overview_folder: str = "."
     archive_command: str | None = None
 
     @property

@@ -27,6 +27,9 @@ class Policy:
     overview: bool = True
     relocate: bool = True
     compress: bool = True
+    finish_after: float = 0
+    compress_active: bool = False
+    output_patterns: tuple[str, ...] = ()
     manifest_quiet: float = 0.5
     assume_local_writers: bool = False
     poll: bool = False

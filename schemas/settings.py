@@ -116,6 +116,7 @@ FileName = Annotated[str, AfterValidator(_file_name)]
 PlaceGlob = Annotated[str, AfterValidator(_place_glob)]
 FolderGlob = Annotated[str, AfterValidator(_folder_glob)]
 OutputGlob = Annotated[str, AfterValidator(_output_glob)]
+TaskPattern = Annotated[str, AfterValidator(_task_pattern)]
 Sign = Annotated[str, AfterValidator(_sign)]
 FieldPath = Annotated[str, AfterValidator(_field_path)]
 Words = tuple[Annotated[str, BeforeValidator(str)], ...]
@@ -135,6 +136,7 @@ _NEEDS = (
     ("task_files", "done_files"),
     ("done_files", "task_files"),
     ("harmless", "observed"),
+    ("overview_folder", "observed"),
     ("run_files", "observed"),
 )
 
@@ -164,6 +166,9 @@ class Options(_Table):
     poll: bool | None = None
     poll_every: Duration | None = None
     stale_after: Period | None = None
+    finish_after: Period | None = None
+    compress_active: bool | None = None
+    output_patterns: tuple[OutputGlob, ...] | None = None
     ignore: tuple[Annotated[str, AfterValidator(_ignore_rule)], ...] | None = None
     language: Annotated[str, _one_of("en", "zh")] | None = None
     event_grammars: tuple[Annotated[str, _one_of(*GRAMMARS)], ...] | None = None
@@ -192,7 +197,9 @@ class LayoutEntry(_Table):
     runs: Annotated[tuple[FolderGlob, ...], Field(min_length=1), _ONE_OR_MORE] = "*"  # type: ignore[assignment]
     workspace: Annotated[tuple[PlaceGlob, ...], _ONE_OR_MORE] | None = None
     state_file: FileName | None = None
-    state_field: FieldPath = LayoutSpec.state_field
+    state_field: Annotated[
+        str | Literal[False], AfterValidator(lambda path: path is not False and _field_path(path))
+    ] = LayoutSpec.state_field
     title_field: FieldPath = LayoutSpec.title_field
     finished_values: Words = ()
     active_values: Words = ()
@@ -219,7 +226,7 @@ class LayoutEntry(_Table):
     title_prefixes: tuple[str, ...] = ()
     placeholder_titles: tuple[str, ...] = ()
     tasks_file: FileName | None = None
-    task_pattern: Annotated[str, AfterValidator(_task_pattern)] = LayoutSpec.task_pattern
+    task_pattern: Annotated[tuple[TaskPattern, ...], _ONE_OR_MORE] = LayoutSpec.task_pattern  # type: ignore[assignment]
     tasks_in_fences: bool = False
     optional_sections: tuple[str, ...] = ()
     tasks_field: Annotated[str, AfterValidator(_list_field)] | None = None
@@ -229,6 +236,7 @@ class LayoutEntry(_Table):
     observed: bool = False
     harmless: tuple[Job, ...] = ()
     refusals: dict[Job, str] = {}
+    overview_folder: FileName = "."
     archive_command: str | None = None
 
     @model_validator(mode="after")

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from runclerk.schemas.errors import Finding, finding_for
-from runclerk.storage.folder import ABSENT, OPEN_FOLDER, Folder, Stamp
+from runclerk.storage.folder import ABSENT, OPEN_FOLDER, Folder, Stamp, stamp_of
 
 DEPTH_LIMIT = 64
 SIDECAR = ".runclerk"
@@ -28,7 +28,9 @@ def _is_scratch(name: str) -> bool:
 class Ignore:
     """What stays out of a manifest: the built-in names, and the user's patterns relative to the run."""
 
-    def __init__(self, patterns: Sequence[str]) -> None:
+    def __init__(self, patterns: Sequence[str], only: Sequence[str] = ()) -> None:
+        self.only = only
+        """If there are any, the run is these files alone, and the rest of its folder is never listed."""
         self.by_user: Callable[[str], bool] | None = None
         if patterns:
             from pathspec import GitIgnoreSpec
@@ -65,8 +67,22 @@ class Listing:
 
 def scan(folder: Folder, ignore: Ignore | None, watch: Watch | None = None) -> Listing:
     """List everything below `folder`. With no `ignore`, nothing is left out."""
+    if ignore and ignore.only:
+        return _stamp_named(folder, ignore.only, watch)
     listing = Listing()
     _walk(folder, folder.descriptor, "", listing, ignore, watch)
+    return listing
+
+
+def _stamp_named(folder: Folder, names: Sequence[str], watch: Watch | None) -> Listing:
+    if watch:
+        watch(folder.descriptor, "")
+    listing = Listing(folders={"": 0})  # The folder's own time tells of other files.
+    for name in names:
+        if (status := folder.stat(name)) and stat.S_ISREG(status.st_mode):
+            listing.files[name] = stamp_of(status)
+        elif status:
+            listing.others.append(name)
     return listing
 
 
