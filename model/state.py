@@ -6,7 +6,9 @@ from typing import Literal, NamedTuple
 from runclerk.schemas.transition import Stage
 
 Life = Literal["active", "finished", "unknown", "broken"]
-_FAILURE = re.compile(r"fail(?:ed|ure)?|error(?:ed)?|abandoned|aborted|cancell?ed|killed|stopped|crashed|timed?out")
+_FAILURE = re.compile(
+    r"fail(?:ed|ure)?|error(?:ed)?|abandoned|aborted|cancell?ed|killed|stopped|terminated|crashed|timed?out"
+)
 
 
 class RunState(NamedTuple):

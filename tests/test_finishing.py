@@ -42,6 +42,15 @@ def test_a_reopened_failure_is_completed_only_on_request(clerk, workspace):
     assert load(workspace / "completed/a/run.json") == {"status": "completed"}
 
 
+def test_a_custom_layout_is_given_only_its_own_words(clerk, workspace):
+    shape = {"state_file": "job.json", "finished_values": ["Shipped"], "failed_values": ["FAILED"]}
+    clerk.configure([{"path": str(workspace), "layout": "jobs"}], {"jobs": shape})
+    state = write(workspace / "a/job.json", {"status": "building"})
+    assert "failed_values" in clerk.run("run", "finish", "a", "--status", "abandoned", code=1).stderr
+    clerk.run("run", "finish", "a", "--status", "failed")
+    assert load(state) == {"status": "FAILED"}
+
+
 def test_a_rollback_as_the_ralph_document_spells_it(clerk, workspace):
     run = ralph_run(workspace / "tasks/task-a", progress="## 轮次 1 · 2026-08-25 · 表单\n")
     options = ("--failed-must", "REQ-1", "--evidence-class", "diff-only", "--over-claimed", "o", "--finding", "F-002")

@@ -5,6 +5,13 @@ import os
 from layout_support import assert_still, harness_run, load, moment, names, plan, put, statuses
 from support import DAY, age, make_run, write
 
+from runclerk.layouts.statuses import FAILED, FINISHED
+from runclerk.model.state import is_failure
+
+
+def test_the_words_for_failure_agree():
+    assert set(filter(is_failure, FINISHED)) == FAILED
+
 
 def test_runs_that_ended_badly_have_ended_in_any_spelling(clerk, workspace):
     ended = ["aborted", "KILLED", "Stopped.", "timed_out", "Timed Out", "timed-out", "TimedOut", "time out", "failure"]
