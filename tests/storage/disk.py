@@ -181,6 +181,7 @@ class Clock:
 
     def _sleep(self, seconds):
         self.slept += seconds
+        assert self.slept < 100, "it waits for ever"
         self.advance(seconds)
         self.on_sleep()
 

@@ -12,7 +12,7 @@ from runclerk.storage.app_paths import AppPaths, write_own_file
 
 
 @pytest.fixture
-def places():
+def places(clock):
     return AppPaths.find()
 
 
@@ -76,6 +76,7 @@ def test_the_log_is_read_oldest_first_past_damaged_lines(places):
     record(places, 1, 2)
     append(Path(places.state, "activity.jsonl"), '{"cut sho\n[]\n{"time": 0}\n')
     record(places, 3)
+    assert os.listdir(places.state) == ["activity.jsonl"]
     assert [(entry["version"], entry["time"]) for entry in activity.read(places)] == [(1, 1), (1, 2), (1, 3)]
 
 
