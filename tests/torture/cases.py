@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from support import append, event, make_run, rows, write
@@ -32,6 +33,12 @@ class Case(NamedTuple):
     layout: str = "plain"
     keeps_mtime: str | None = None
     """A folder whose mtime has to survive too."""
+    disk: str = ""
+    """`fat` has no hard links or modes either. `lying` reports an exchange, and does a plain rename."""
+    command: Callable | None = None
+    """Given the workspace, the arguments to stop in place of `sync`. The work may then be wholly done or undone."""
+    touches: str | None = None
+    """A file whose mtime is that of the trial."""
 
 
 def stamp(*paths, at=THEN):
@@ -198,6 +205,20 @@ def unit_run(workspace, sync):
     stamp(workspace)
 
 
+def migrated(workspace, sync):
+    write(workspace / "tasks/task-a/.state/run.json", {"status": "IN_PROGRESS"})
+    write(workspace / "tasks/task-a/.state/events.log", "- 2026-01-01T00:00:00Z gate deliver=PASS\n")
+    for name in ("progress.md", "deep/one", "deep/two"):
+        write(workspace / "migrated/RALPH-a" / name, PROSE)
+    stamp(workspace)
+    sync()
+
+
+def noted(workspace, sync):
+    stamp(make_run(workspace / "a", **{"progress.md": "# A\n"}))
+    sync()
+
+
 def _has_rows(workspace):
     listed = rows(workspace / "a")
     return listed["kept"]["mine"] == [1] and listed["kept"]["sha"] and "new" in listed
@@ -225,5 +246,20 @@ CASES = {
     "strays": Case(strays, are_merged, stray_again),
     "strays-no-lease": Case(strays, are_merged, stray_again, lease=False),
     "compress": Case(old_output, lambda workspace: has_output(run_in(workspace), "test.log.gz", gzip.decompress)),
+    "manifest-on-fat": Case(agents_rows, _has_rows, add_row, flags=False, disk="fat"),
+    "swap-on-lying-disk": Case(narrative, is_cleaned, append_late, lease=False, disk="lying"),
+    "prune": Case(
+        migrated,
+        lambda workspace: not os.listdir(workspace / "migrated"),
+        layout="ralph",
+        command=lambda workspace: ("prune", workspace, "--yes"),
+    ),
+    "note": Case(
+        noted,
+        lambda workspace: OUTPUT.replace("\n", " ").strip() in (workspace / "a/progress.md").read_text(),
+        partial(append_late, text="another's line\n"),
+        command=lambda workspace: ("run", "note", workspace / "a", OUTPUT.replace("\n", " ")),
+        touches="a/progress.md",
+    ),
     "restore": Case(compressed_and_reopened, lambda workspace: has_output(workspace / "a", "test.log", bytes)),
 }

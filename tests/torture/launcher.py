@@ -90,6 +90,22 @@ def _intercept(before, *, flags, durable):
     renames._system_call = lambda: rename_with
 
 
+def _imitate(disk):
+    from runclerk.storage import renames
+
+    def refuse(*_, **__):
+        raise PermissionError(errno.EPERM, os.strerror(errno.EPERM))
+
+    def plain_rename(source, name, target, new_name, flag):
+        os.rename(name, new_name, src_dir_fd=source, dst_dir_fd=target)
+        return 0
+
+    if disk == "fat":
+        os.link = os.fchmod = refuse
+    elif disk == "lying":
+        renames._system_call = lambda: plain_rename
+
+
 def _rewrite_by_temp_and_rename(site, change):
     """The usual way, which loses what is appended between the read and the rename."""
     from runclerk.storage.change import apply_effects
@@ -110,14 +126,14 @@ def _note(path, line):
 
 def arrange(
     *, under="", match="", nth=None, error=None, switch=None, gate=None, trace=None,
-    flags=True, durable=True, unsafe=False, hasty=False,
+    flags=True, durable=True, unsafe=False, hasty=False, disk="",
 ):  # fmt: skip
     """A step is a call on a path `under` a folder whose "call path" has the pattern `match`. Reads need a `match`.
 
     At the `nth` step, or at every step while the file `switch` exists, raise `error`; with no error, SIGKILL.
     With `gate`, that step (or the first) instead creates that file and waits for it to go.
     Steps are listed in `trace`. Without `flags`, renames are as on a disk that cannot exchange two files.
-    `hasty` shortens the waits for late writers, where there are none.
+    `hasty` shortens the waits for late writers, where there are none. `disk` is as in `cases.Case`.
     """
     count = 0
 
@@ -145,12 +161,13 @@ def arrange(
     if nth or switch or gate or trace or not flags or not durable:
         _intercept(before, flags=flags, durable=durable)
         os.sched_getaffinity = lambda pid: {0}  # One process, so that steps come in one order.
+    _imitate(disk)
     if hasty:
         from runclerk.handlers import manifest
-        from runclerk.storage import compressed, moves, rewrite_by_swap
+        from runclerk.storage import compressed, deletion, moves, rewrite_by_swap
 
         rewrite_by_swap.GRACE = moves._GRACE = manifest._AGENT_GRACE_IN_SYNC = 0.02
-        compressed._GRACE = compressed._GRACE_WITHOUT_LEASE = 0.02
+        compressed._GRACE = compressed._GRACE_WITHOUT_LEASE = deletion.GRACE = 0.02
     if unsafe:
         from runclerk.storage import rewrite
 

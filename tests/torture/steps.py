@@ -31,11 +31,14 @@ class Trial:
         self.clerk.configure(lease=case.lease, relocate=True, stale_after="off")
         case.build(self.workspace, self.sync)
 
-    def sync(self, **plan):
-        arguments = "sync", self.workspace, "--now", "--json", "--layout", self.case.layout
+    def work(self, **plan):
+        return self.sync(self.case.command and self.case.command(self.workspace), **plan)
+
+    def sync(self, arguments=None, **plan):
+        arguments = arguments or ("sync", self.workspace, "--now", "--json", "--layout", self.case.layout)
         (self.clerk.home / "output").unlink(missing_ok=True)
         plan = {"under": str(self.workspace), "flags": self.case.flags, "durable": False, "hasty": self.hasty, **plan}
-        return launcher.wait(launcher.fork(self.clerk, *arguments, **plan))
+        return launcher.wait(launcher.fork(self.clerk, *arguments, disk=self.case.disk, **plan))
 
     def outcome(self):
         """Every file after one more `sync`, with its mode and, unless it is runclerk's own, its mtime."""
@@ -45,6 +48,10 @@ class Trial:
         assert not leftovers(self.workspace), f"temp files are left: {leftovers(self.workspace)}"
         found = {str(path.relative_to(self.workspace)): path.is_symlink() for path in self.workspace.rglob("*")}
         found.update({name: _facts(path) for name, path in files_in(self.workspace).items()})
+        if self.case.disk == "fat":  # There, a mode is the mount's and not the file's.
+            found = {name: facts and {**facts, "mode": None} for name, facts in found.items()}
+        if self.case.touches:
+            found[self.case.touches]["mtime"] = found["index.md"]["content"] = None  # The overview shows it.
         if folder := self.case.keeps_mtime:
             found[folder] = {"mtime": (self.workspace / folder).stat().st_mtime_ns}
         return {name: facts for name, facts in found.items() if not name.startswith(".runclerk")}
@@ -71,10 +78,12 @@ def _differences(found, wanted):
 def _references(folder, case, match):
     """The steps, the undisturbed outcome, and the outcomes with the meddling before and after the work."""
     trial = Trial(folder / "plain", case, hasty=False)
-    assert trial.sync() == 0, trial.clerk.output()
+    assert trial.work() == 0, trial.clerk.output()
     assert case.is_done(trial.workspace), "one undisturbed sync did not do the work"
-    assert Trial(folder / "traced", case).sync(match=match, trace=folder / "trace") == 0
+    assert Trial(folder / "traced", case).work(match=match, trace=folder / "trace") == 0
     steps = [line.split(" ", 1)[1] for line in (folder / "trace").read_text().splitlines()]
+    if case.command:
+        trial.sync()
     before = snapshot(trial.workspace)
     outcomes = {False: [trial.outcome()]}
     assert snapshot(trial.workspace) == before, "a second sync wrote something"
@@ -83,6 +92,8 @@ def _references(folder, case, match):
         case.meddle(early.workspace)
         case.meddle(trial.workspace)
         outcomes[True] = [early.outcome(), trial.outcome()]
+    if case.command:
+        outcomes[False].append(Trial(folder / "undone", case).outcome())
     return steps, outcomes
 
 
@@ -92,7 +103,7 @@ def _attempt(folder, case, match, outcomes, nth, step, meddled, error):
     try:
         trial = Trial(folder / name, case)
         # Timing can save a pass, and with it the last few steps. Only kills that happened are counted.
-        killed = trial.sync(match=match, nth=nth, error=error) == -signal.SIGKILL
+        killed = trial.work(match=match, nth=nth, error=error) == -signal.SIGKILL
         assert "Traceback" not in trial.clerk.output() and "internal-error" not in trial.clerk.output(), (
             trial.clerk.output()[-600:]
         )
