@@ -21,7 +21,6 @@ from runclerk.schemas.text import timestamp
 from runclerk.storage import appends, moves, rewrite
 from runclerk.storage.change import Change
 from runclerk.storage.folder import NARRATIVE_LIMIT, Folder, changed_at, joined
-from runclerk.storage.sidecar import fingerprint
 
 _CONTAINERS = (".", "tasks", "completed")
 _KNOWN = ("tasks", "completed", "migrated", "archive", "business-map.json", "index.md", "index.runclerk.md")
@@ -211,18 +210,20 @@ class Ralph(Layout):
             return
         if not (run.mode.fix or run.has_waited(run.mtime_of(NARRATIVE) or 0, min(1, run.policy.progress_quiet))):
             return  # An editor may be halfway through saving it.
-        texts = {str(item.number): b"".join(item.text.split()) for item in reversed(found)}
-        # An open last line may yet turn into a machine line, and be moved.
-        whole = {str(item.number): item.text[: item.text.rfind(b"\n") + 1] for item in reversed(found)}
-        edited = [number for number, (size, sha) in known.items() if fingerprint(texts.get(number, b"")[:size]) != sha]
+        first = {str(item.number): item for item in reversed(found)}
+        edited = [
+            number
+            for number, (size, sha) in known.items()
+            if number not in first or first[number].digest(limit=size)[1] != sha
+        ]
         for number in edited:
             message = f"round {number} was edited after it had its result"
             fix = "Put its text back and add the correction to the current round, or accept it with `doctor --fix`."
             run.report("history-rewritten", NARRATIVE, message, fix)
         for item in found:
             if item.result is not None and (number := str(item.number)) not in edited:
-                text = b"".join(whole[number].split())
-                known[number] = [len(text), fingerprint(text)]
+                # An open last line may yet turn into a machine line, and be moved.
+                known[number] = list(first[number].digest(end=first[number].text.rfind(b"\n") + 1))
         run.remember(rounds={"created": created, "closed": known} if known else None)
 
     def workspace_chores(self, context: PassContext, runs: Sequence[Summary]) -> OverviewSpec:

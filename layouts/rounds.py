@@ -1,6 +1,8 @@
 """Rounds in a narrative: `## Round 2 · 2026-08-26 · topic`, each with a goal and a result."""
 
+import hashlib
 import re
+import sys
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,7 +17,9 @@ _HEADING = re.compile(
 _TABLE = re.compile(rb"^<!-- rounds:begin[^\n]*-->[ \t]*(\r?\n)(.*?)^<!-- rounds:end -->", re.MULTILINE | re.DOTALL)
 _ROWS = re.compile(rb"(?:^\|[^\n]*\n)+", re.MULTILINE)
 _RESULT_HEADING = re.compile(r"(?:本轮结果|(?:round )?results?)\s*(?:[:：（(].*)?", re.IGNORECASE)
-_FINDING = re.compile(r"\bF-\d+", re.ASCII)
+_FINDING = re.compile(rb"\bF-\d+")
+_TEXT_LINE = re.compile(rb"(?<![^\r\n])(?!#)[^\S\r\n]*+\S")
+_PIECE = 1 << 16
 _STATUS_WORD = re.compile(r"\W*([A-Z_]{4,})(?![A-Za-z])")
 _WORDS = {
     "round": ("Round", "轮次"),
@@ -34,22 +38,42 @@ class Round(NamedTuple):
 
     @property
     def is_empty(self) -> bool:
-        return all(line.startswith(b"#") or not line.strip() for line in self.text.splitlines())
+        return _TEXT_LINE.search(self.text) is None
+
+    def digest(self, end: int | None = None, limit: int = sys.maxsize) -> tuple[int, str]:
+        """The size and sha256 of its text up to `end`, without white space, and cut at `limit` bytes."""
+        view, digest, size = memoryview(self.text)[:end], hashlib.sha256(), 0
+        for start in range(0, len(view), _PIECE):
+            piece = bytes(view[start : start + _PIECE]).translate(None, b" \t\n\r\v\f")[: limit - size]
+            digest.update(piece)
+            size += len(piece)
+        return size, digest.hexdigest()
 
 
 def _block(body: bytes) -> re.Match[bytes] | None:
     return next(markdown.search(_TABLE, body), None) if b"<!-- rounds:end -->" in body else None
 
 
+def _without_table(body: bytes, block: re.Match[bytes] | None, start: int, end: int) -> bytes:
+    """The table and its markers are no part of the round that they may stand in."""
+    parts, view = [], memoryview(body)
+    if block:
+        table = _ROWS.search(body, *block.span(2))
+        cuts = [(block.start(), block.start(2)), *([table.span()] if table else []), (block.end(2), block.end())]
+        for first, last in cuts:
+            if start <= first < end:
+                parts.append(view[start:first])
+                start = last
+    return b"".join([*parts, view[start:end]])
+
+
 def parse(narrative: bytes) -> list[Round]:
     narrative = markdown.split_bom(narrative)[1]
-    if block := _block(narrative):  # The table is no part of the round that it may stand in.
-        narrative = narrative[: block.start()] + _ROWS.sub(b"", block[2], 1) + narrative[block.end() :]
-    found = markdown.headings(narrative)
+    block, found = _block(narrative), markdown.headings(narrative)
     rounds = []
     for index, heading in enumerate(found):
         if heading.level == 2 and (match := _HEADING.fullmatch(heading.text)):
-            text = markdown.section(narrative, found, index)
+            text = _without_table(narrative, block, *markdown.section_span(narrative, found, index))
             topic = re.sub(r"\s*[（(](?:init|resume)\b.*[）)]$", "", match[4])
             rounds.append(Round(int(match[2]), match[3] or "", topic, heading.text, text, _result(text)))
     return rounds
@@ -60,7 +84,8 @@ def _result(text: bytes) -> str | None:
     found = markdown.headings(text)
     for index, heading in enumerate(found):
         if _RESULT_HEADING.fullmatch(heading.text):
-            lines = markdown.section(text, found, index).decode(errors="replace").splitlines()[1:]
+            start, end = markdown.section_span(text, found, index)
+            lines = text[start : min(end, start + _PIECE)].decode(errors="replace").splitlines()[1:]
             if first := next((line for line in lines if line.strip()), None):
                 return re.sub(r"(?i)^\s*[-*]?\s*(?:(?:状态|status)\s*[:：]\s*)?", "", first).strip()
     return None
@@ -97,20 +122,30 @@ def with_table(narrative: bytes, language: str) -> bytes:
     start, end = table.span() if table else (block.start(2), block.start(2))
     old_rows = (re.split(r"(?<!\\)\|", row.decode(errors="surrogateescape")) for row in body[start:end].splitlines())
     old = {cells[1].strip(): (cells[4].strip(), cells[5]) for cells in old_rows if len(cells) > 5}
-    rows = []
-    for item in reversed(parse(body)):
+
+    def row_of(item: Round) -> bytes:
         result, noted = old.get(str(item.number), ("", ""))
         result = _fuller_result(result, _cell(item.result or "", 80))
-        findings = _FINDING.findall(item.text.decode(errors="replace")) or _FINDING.findall(noted)
-        cells = str(item.number), item.date, _cell(item.topic, 120), result, ", ".join(dict.fromkeys(findings))
-        rows.append(f"| {' | '.join(cells)} |".encode(errors="surrogateescape") + block[1])
+        findings = _FINDING.findall(item.text) or _FINDING.findall(noted.encode(errors="surrogateescape"))
+        cells = (
+            str(item.number),
+            item.date,
+            _cell(item.topic, 120),
+            result,
+            b", ".join(dict.fromkeys(findings)).decode(),
+        )
+        return f"| {' | '.join(cells)} |".encode(errors="surrogateescape") + block[1]
+
+    rows = [row_of(item) for item in reversed(parse(body))]
     head = body[start:end].splitlines(keepends=True)[:2]
     if len(head) < 2 or head[1].strip(b"|:- \t\r\n"):
         head = [
             _WORDS["columns"][_language(narrative, language)].encode() + block[1],
             b"| --- " * 5 + b"|" + block[1],
         ]
-    return bom + body[:start] + b"".join([*head, *rows]) + body[end:]
+    if (updated := b"".join([*head, *rows])) == body[start:end]:
+        return narrative
+    return b"".join([bom, memoryview(body)[:start], updated, memoryview(body)[end:]])
 
 
 def _addition(narrative: bytes, lines: Sequence[str]) -> bytes:

@@ -56,10 +56,14 @@ def headings(data: bytes) -> list[Heading]:
     ]
 
 
+def section_span(data: bytes, found: list[Heading], index: int) -> tuple[int, int]:
+    ends = (found[later].start for later in range(index + 1, len(found)) if found[later].level <= found[index].level)
+    return found[index].start, next(ends, len(data))
+
+
 def section(data: bytes, found: list[Heading], index: int) -> bytes:
     """A heading and all that lies under it."""
-    ends = (later.start for later in found[index + 1 :] if later.level <= found[index].level)
-    return data[found[index].start : next(ends, len(data))]
+    return data[slice(*section_span(data, found, index))]
 
 
 def line_end(data: bytes) -> bytes:

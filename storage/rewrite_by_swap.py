@@ -16,7 +16,7 @@ from runclerk.storage.folder import ABSENT, NARRATIVE_LIMIT, Content, Folder, re
 from runclerk.storage.identity import identity_of
 from runclerk.storage.journal import Entry, JournaledFolder
 from runclerk.storage.leases import open_for_writing
-from runclerk.storage.pieces import concatenated, lines_in
+from runclerk.storage.pieces import concatenated, count_same, lines_in
 from runclerk.storage.renames import exchange
 from runclerk.storage.sidecar import fingerprint
 
@@ -109,8 +109,19 @@ def merged(site: JournaledFolder, path: str) -> Merged | None:
     return Merged(content, data, mtime_ns, still_open)
 
 
+def _as_planned(site: JournaledFolder, change: Change) -> Merged | None:
+    """The usual case, in which a large file need not be in memory twice: it is still just what the plan was made on."""
+    if _latest(site, change.path):
+        return None
+    with site.folder.open_file(change.path) as descriptor:
+        status = os.fstat(descriptor)
+        if not status.st_size == len(change.old) == count_same(descriptor, 0, change.old):
+            return None
+    return Merged(Content(change.old, status), change.old, status.st_mtime_ns, [])
+
+
 def rewrite(site: JournaledFolder, change: Change) -> None:
-    source = merged(site, change.path)
+    source = _as_planned(site, change) or merged(site, change.path)
     if source is None or not change.fits(source.data):
         raise Busy(f"{change.path} is being edited")
     if source.still_open or open_for_writing(site.folder, [change.path], lease=False):
