@@ -159,7 +159,10 @@ def run(details: dict[str, Any]) -> Iterator[str]:
     if details["finding_details"]:
         yield from _heading("Findings")
         yield from (line for finding in details["finding_details"] for line in finding_lines(finding))
-    for title, key in (("The end of progress.md", "narrative"), (f"From {details['plan_file']}", "plan")):
+    for title, key in (
+        (f"The end of {details['narrative_file']}", "narrative"),
+        (f"From {details['plan_file']}", "plan"),
+    ):
         if details[key]:
             yield from _heading(title)
             yield from (f"  {printable(line.expandtabs(4))}".rstrip() for line in details[key])

@@ -14,7 +14,6 @@ from runclerk.layouts.base import Layout
 from runclerk.model import grammars
 from runclerk.model.context import RunContext
 from runclerk.model.mode import Mode
-from runclerk.model.run import NARRATIVE
 from runclerk.schemas.errors import Busy, Problem, RunclerkError, UsageError
 from runclerk.storage import git, mtimes
 from runclerk.storage import notes as journalled_notes
@@ -166,12 +165,12 @@ def note(
 
     def edit(run: RunContext) -> None:
         if workspace.layout.event_log(run) is None:
-            raise RunclerkError(f"runs in the {workspace.layout.name} layout have no {NARRATIVE}")
+            raise RunclerkError(f"runclerk adds no notes to runs in the {workspace.layout.shown_name} layout")
         numbers.append(_append_notes(run, notes, topic))
 
     def edit_as_own_write(run: RunContext) -> None:
         edit(run)
-        run.site.remember(merged_sha=fingerprint(run.folder.read_bytes(NARRATIVE, NARRATIVE_LIMIT)))
+        run.site.remember(merged_sha=fingerprint(run.folder.read_bytes(run.narrative_name, NARRATIVE_LIMIT)))
 
     def attempt() -> None:
         place = _place_now(workspace, relative)
@@ -181,7 +180,7 @@ def note(
         with workspace.open_run(place, _NOW) as run:
             _require_sound(run)
             run.guards_folder_mtime = False  # That needs the workspace's lock, which an append does not.
-            run.perform("by-hand", "added a note", "a person asked", partial(edit, run), NARRATIVE, "none")
+            run.perform("by-hand", "added a note", "a person asked", partial(edit, run), run.narrative_name, "none")
             workspace.log(run.actions)
 
     deadline = time.monotonic() + _TIMEOUT
@@ -198,12 +197,12 @@ def note(
 def _append_notes(run: RunContext, notes: Sequence[tuple[str, str]], topic: str | None) -> int:
     with journalled_notes.turn(run.site, _TIMEOUT) as journal:
         number, addition = _round_and_text(run, notes, topic)
-        journalled_notes.append(run.site, journal, NARRATIVE, addition)
+        journalled_notes.append(run.site, journal, run.narrative_name, addition)
     return number
 
 
 def _round_and_text(run: RunContext, notes: Sequence[tuple[str, str]], topic: str | None) -> tuple[int, bytes]:
-    narrative, language = run.folder.read_bytes(NARRATIVE, NARRATIVE_LIMIT), run.policy.language
+    narrative, language = run.folder.read_bytes(run.narrative_name, NARRATIVE_LIMIT), run.policy.language
     existing, opening = rounds.parse(narrative), b""
     number = existing[-1].number if existing else 0
     if topic is not None or not existing:

@@ -1,5 +1,6 @@
 """`runs`: a row for each run. Why one waits is learned from a dry run of the jobs that would act on it."""
 
+import shlex
 from typing import Any
 
 from runclerk.commands.session import Session
@@ -18,7 +19,8 @@ _QUICK_LOOK = Mode(dry_run=True, skip_hashing=True)
 
 def _daemon_entry(session: Session, workspace: Workspace) -> dict[str, Any] | None:
     entries = session.daemon_status["workspaces"] if session.daemon_status else []
-    return next((entry for entry in entries if entry["path"] == workspace.path), None)
+    wanted = workspace.path, workspace.layout.shown_name
+    return next((entry for entry in entries if (entry["path"], entry["layout"]) == wanted), None)
 
 
 def daemon_findings(session: Session, workspace: Workspace) -> list[Finding]:
@@ -51,11 +53,21 @@ def _why_waiting(
     return f"{job} is next in line", None
 
 
+def _left_to_its_tool(workspace: Workspace, run: Summary) -> str | None:
+    """In an observed workspace it is normal for a finished run to stay, so there is seldom anything to say."""
+    spec = workspace.layout.spec
+    if spec.archive_command:
+        return f"it is not archived yet; `{spec.archive_command.replace('{id}', shlex.quote(run.id))}` does that"
+    return spec.refusal("relocate") if workspace.options.get("relocate") else None
+
+
 def run_row(session: Session, workspace: Workspace, run: Summary, record: Record, due: list[Action]) -> dict[str, Any]:
     waiting, until = _why_waiting(session, workspace, record, due)
     stays = "; ".join(record.stays) or None
     if not (stays or waiting or workspace.layout.in_completed(run.relative)):
-        if run.finished and not (workspace.policy.relocate and workspace.layout.completed_path(run.relative)):
+        if workspace.layout.spec.observed and not workspace.policy.relocate:
+            stays = _left_to_its_tool(workspace, run) if run.finished else None
+        elif run.finished and not (workspace.policy.relocate and workspace.layout.completed_path(run.relative)):
             stays = "relocation is off here"
         elif run.finished or run.life == "unknown":
             stays = next((found.message for found in record.findings if run.finished), "its status is unknown")
@@ -68,10 +80,13 @@ def run_row(session: Session, workspace: Workspace, run: Summary, record: Record
         "waiting_until": until,
         "stays": stays,
         "workspace": workspace.path,
+        "layout": workspace.layout.shown_name,
         "group": run.extra.get("group"),
         "title": run.title,
         "phase": run.phase,
         "artifacts": run.artifacts,
+        "bytes": run.size,
+        "progress": run.progress and {"done": run.progress[0], "total": run.progress[1]},
         "last_change": run.last_change,
         "findings": len(record.findings),
     }

@@ -12,7 +12,7 @@ from runclerk.engine.workspace import Workspace, no_checkpoint
 from runclerk.handlers import manifest
 from runclerk.model import markdown
 from runclerk.model.mode import Mode
-from runclerk.model.run import NARRATIVE, Run
+from runclerk.model.run import Run
 from runclerk.schemas import text
 from runclerk.schemas.errors import RunclerkError, UsageError
 from runclerk.storage import compressed
@@ -54,19 +54,19 @@ def show(session: Session, workspace: Workspace, relative: str) -> dict[str, Any
     outcome = reconcile(workspace, relative, _QUICK_LOOK, no_checkpoint)
     record, layout = outcome.record, workspace.layout
     if record is None or record.summary is None:
-        raise RunclerkError(f"{workspace.top.path_of(relative)} is not a run of the {layout.name} layout")
+        raise RunclerkError(f"{workspace.top.path_of(relative)} is not a run of the {layout.shown_name} layout")
     with workspace.read_run(relative, _QUICK_LOOK) as run:
         details: dict[str, Any] = {"plan": [], "files": []}
-        with run.guard("read it", layout.plan_file):
-            details["plan"] = _current_plan(run.text(layout.plan_file), run.state.phase)
+        with run.guard("read it", plan_file := layout.plan_of(run)):
+            details["plan"] = _current_plan(run.text(plan_file), run.state.phase)
         details["files"] = _files(run)
         logs = [path for path in sorted(run.listing.files) if layout.is_event_log(path)]
         return {
             **run_row(session, workspace, record.summary, record, list(outcome.actions)),
-            "layout": layout.name,
             "finding_details": [finding._asdict() for finding in dict.fromkeys([*record.findings, *run.findings])],
-            "narrative": _last_lines(run.folder, NARRATIVE, _TAIL),
-            "plan_file": layout.plan_file,
+            "narrative": _last_lines(run.folder, layout.narrative, _TAIL),
+            "narrative_file": layout.narrative,
+            "plan_file": plan_file,
             "events": [line for path in logs for line in _last_lines(run.folder, path, _EVENTS)][-_EVENTS:],
             **details,
         }

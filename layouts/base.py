@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase, translate
 from functools import cache, cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from runclerk.layouts.places import Look as Look
 from runclerk.layouts.places import RunPlaces, find_workspaces
@@ -15,7 +15,7 @@ from runclerk.layouts.places import name_matches as name_matches
 from runclerk.layouts.statuses import FAILED, status_word
 from runclerk.model.context import PassContext, RunContext
 from runclerk.model.run import NARRATIVE, Run
-from runclerk.model.state import RunState, Summary
+from runclerk.model.state import Condition, RunState, Summary
 from runclerk.schemas.errors import Busy, Problem, RunclerkError
 from runclerk.schemas.layout_spec import JOBS, LayoutSpec
 from runclerk.storage import documents, replace
@@ -23,7 +23,6 @@ from runclerk.storage.folder import Folder
 
 Phrase = tuple[str, str]
 """English and Chinese."""
-Condition = Literal["running", "blocked", "failed"]
 _SPEC_KEYS = {
     "name": "name",
     "state_files": "state_files",
@@ -198,6 +197,10 @@ class Layout:
     def read(self, run: Run) -> RunState | None:
         """The run's state; None if the folder is not a run. Raises Problem for a faulty state file."""
         raise NotImplementedError
+
+    def plan_of(self, run: Run) -> str:
+        """The file that has the run's current plan."""
+        return self.plan_file
 
     def condition(self, status: str, *, finished: bool) -> Condition | None:
         """What more a run's status says: that it is running or blocked, or that it ended badly."""

@@ -77,8 +77,9 @@ class Custom(Layout):
         else:
             progress = None
         life: Life = "unknown"
+        says_nothing = not (status or marked_at or progress)
         if self.run_places.is_archived(run.relative):
-            status, life = "archived", "finished"
+            status, life, says_nothing = "archived", "finished", False
         elif status in self._finished:
             life = "finished"
         elif marked_at or (not status and not progress and self._was_shelved(run)):
@@ -88,8 +89,12 @@ class Custom(Layout):
         elif not status or not self._active or status in self._active:
             life = "active"
         extra = (("id", os.path.basename(run.top.path)),) if run.relative == "." else ()
-        title = self.title(run, document) or (words(run.id) if spec.observed else "")
-        return RunState(status or "active", life, title, "", declared_at, extra, progress=progress)
+        title = self.title(run, document)
+        if spec.observed and not title:  # A tool's one hidden folder is known by its project.
+            title = words(run.folder.path.removesuffix(f"/{self.home}").rpartition("/")[2])
+        return RunState(
+            status or "active", life, title, "", declared_at, extra, progress=progress, says_nothing=says_nothing
+        )
 
     def title(self, run: Run, document: Any) -> str:
         """`document` is what the state file holds, or None."""
@@ -109,6 +114,11 @@ class Custom(Layout):
         if spec.task_files:
             return tasks.count_pairs(*(found.values() for found in tasks.task_files(run.listing.files, spec)))
         return None
+
+    def plan_of(self, run: Run) -> str:
+        plans, ends = tasks.task_files(sorted(run.listing.files), self.spec)
+        open_plans = (path for path, name in plans.items() if name not in ends.values())
+        return next(open_plans, max(plans, default=self.plan_file))
 
     def _bad_state(self, run: Run, message: str, key: str) -> Problem:
         fix = f"Correct the file, or {key} under [layouts.{self.name}]."

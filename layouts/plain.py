@@ -103,6 +103,7 @@ class Plain(Layout):
                 run.check(_STATE, {key: fields["status"]}, "plain-run")
             declared_at = max(declared_at or 0, changed_at(content.status))
         status = status_word(fields.get("status"))
+        says_nothing = not (status or marked)
         life: Life
         if status in FINISHED:
             life = "finished"
@@ -112,7 +113,9 @@ class Plain(Layout):
             status, life = status or "active", "active"
         else:
             status, life = "unknown", "unknown"
-        return RunState(status, life, words(fields.get("title")), words(fields.get("phase")), declared_at)
+        return RunState(
+            status, life, words(fields.get("title")), words(fields.get("phase")), declared_at, says_nothing=says_nothing
+        )
 
     def finish(self, run: RunContext) -> None:
         self._declare(run, "completed")

@@ -6,6 +6,8 @@ from typing import Literal, NamedTuple
 from runclerk.schemas.transition import Stage
 
 Life = Literal["active", "finished", "unknown", "broken"]
+Condition = Literal["running", "blocked", "failed"]
+"""What a status says beyond active or finished, by its layout's words."""
 _FAILURE = re.compile(
     r"fail(?:ed|ure)?|error(?:ed)?|abandoned|aborted|cancell?ed|killed|stopped|terminated|crashed|timed?out"
 )
@@ -25,6 +27,8 @@ class RunState(NamedTuple):
     """Listed, but no job may act on it."""
     progress: tuple[int, int] | None = None
     """How many of its tasks are done, and of how many."""
+    says_nothing: bool = False
+    """Its files give no status, so `finish_after` applies. That also holds of any run with no `declared_at`."""
 
 
 class Summary(NamedTuple):
@@ -44,6 +48,8 @@ class Summary(NamedTuple):
     progress: tuple[int, int] | None = None
     size: int = 0
     """Of its files, in bytes, without the manifest."""
+    narrative: str = "progress.md"
+    condition: Condition | None = None
 
     @property
     def finished(self) -> bool:
@@ -51,9 +57,10 @@ class Summary(NamedTuple):
 
     @property
     def stage(self) -> Stage:
-        if self.status.lower() == "blocked":
+        if self.condition == "blocked" or self.status.lower() == "blocked":
             return "blocked"
-        return "active" if not self.finished else "failed" if is_failure(self.status) else "finished"
+        is_bad = self.condition == "failed" or is_failure(self.status)
+        return "active" if not self.finished else "failed" if is_bad else "finished"
 
     @property
     def id(self) -> str:

@@ -39,7 +39,7 @@ def _live_entry(live: LiveWorkspace, pending: int) -> dict[str, Any]:
     working = "scanning" if live.scanning else "polling" if live.router.polling else "watching"
     return _entry(
         live.path,
-        workspace.layout.name,
+        workspace.layout.shown_name,
         "paused" if live.ownership.paused else working,
         live.findings(),
         active=len(runs) - finished,
