@@ -171,7 +171,7 @@ class Octopus(Layout):
                 run.report("bad-notes-entry", _NOTES, f"the entry heading on line {line} is malformed", fix)
             elif (length := body.count(b"\n") + 1) > 30:
                 message = f"the entry on line {line} has {length} lines"
-                run.report("long-notes-entry", _NOTES, message, "Shorten it to 30 lines.")
+                run.report("long-notes-entry", _NOTES, message, "Keep 30 lines here, and move the rest.")
 
     def _check_evidence(self, run: RunContext, path: str, digests: dict[str, str]) -> None:
         rows = run.load_table(path, "bad-evidence").get("artifacts")

@@ -252,7 +252,7 @@ class Ralph(Layout):
         if status is None or not context.top.has_folder(name):
             return
         if context.top.stat(target):
-            raise Problem("collision", context.top.path_of(name), f"{target} exists too", "Remove or rename one.")
+            raise Problem("collision", context.top.path_of(name), f"{target} exists too", "Rename one of the two.")
         if not context.policy.relocate:
             context.report("misplaced", name, "it belongs in migrated/, and relocation is off", "Move it by hand.")
         elif context.has_waited(changed_at(status), context.policy.relocate_after):
