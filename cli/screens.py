@@ -135,9 +135,8 @@ def runs(rows: list[dict[str, Any]]) -> Iterator[str]:
         ]
         for row, line in zip(members, lines, strict=True):
             yield line
-            if why := row["waiting"] or row["stays"]:
-                label = "waiting" if row["waiting"] else "stays"
-                yield from (styled(part, "yellow") for part in wrapped(f"{label}: {why}", "    "))
+            for label in filter(row.get, ("waiting", "stays")):
+                yield from (styled(part, "yellow") for part in wrapped(f"{label}: {row[label]}", "    "))
 
 
 def _event(line: str) -> str:
@@ -154,8 +153,8 @@ def run(details: dict[str, Any]) -> Iterator[str]:
     life = "finished" if details["finished"] else "active"
     yield printable(f"{state} ({life}), last changed {duration(time.time() - details['last_change'])} ago")
     yield printable(short_path(details["path"]))
-    if why := details["waiting"] or details["stays"]:
-        yield from wrapped(f"{'Waiting' if details['waiting'] else 'Stays'}: {why}", "")
+    for label in filter(details.get, ("waiting", "stays")):
+        yield from wrapped(f"{label.capitalize()}: {details[label]}", "")
     if details["finding_details"]:
         yield from _heading("Findings")
         yield from (line for finding in details["finding_details"] for line in finding_lines(finding))

@@ -66,6 +66,8 @@ def _sync_lines(report: dict[str, Any]) -> Iterator[str]:
         yield ("  " + ", ".join(f"{job}: {count:,}" for job, count in jobs.items()) + "; `runclerk log` has each.")
     for item in waiting[:_MOST_LINES]:
         yield from terminal.wrapped(f"{item['id']} waits: {item['reason']}", "  ")
+    for item in report["stays"][:_MOST_LINES]:
+        yield from terminal.wrapped(f"{item['id']} stays: {item['reason']}", "  ")
     for finding in findings[:_MOST_LINES]:
         yield from terminal.finding_lines(finding)
     runs = counted(sum(entry["runs"] for entry in report["workspaces"]), "run")

@@ -9,7 +9,7 @@ from runclerk.commands.runs import daemon_findings
 from runclerk.commands.session import Session
 from runclerk.engine import batch
 from runclerk.engine.workspace import Workspace
-from runclerk.handlers import secrets, verification
+from runclerk.handlers import conflicts, secrets, verification
 from runclerk.model.mode import Mode
 from runclerk.model.run import Run
 from runclerk.schemas.errors import Finding
@@ -62,11 +62,15 @@ def examine(session: Session, workspace: Workspace, progress: batch.Progress | N
 
 
 def fix(session: Session, workspace: Workspace) -> list[Action]:
-    """Accept what only a person may accept, and add the ignore rules that are missing."""
+    """Accept what only a person may accept, settle conflicts in runclerk's files, and add missing ignore rules."""
     mode = Mode(fix=True)
     with session.owning(workspace):
-        actions = batch.sweep(workspace, mode)
         context = workspace.pass_context(mode)
+        with context.guard("settle its conflicts"):
+            conflicts.merge_manifests(context, workspace.layout)
+        actions = batch.sweep(workspace, mode)
+        with context.guard("settle its conflicts"):
+            conflicts.mark_settled(context, workspace.layout)
         with context.guard("mend it"):
             workspace.layout.doctor_checks(context)
         workspace.log(context.actions)

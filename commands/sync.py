@@ -22,13 +22,14 @@ def sync_workspaces(
     dry_run: bool = False,
 ) -> dict[str, Any]:
     """A workspace that cannot be worked on at all is an error, and does not stop the others."""
-    mode = Mode(dry_run=dry_run, skip_waits=skip_waits, compress=True)
+    mode = Mode(dry_run=dry_run, skip_waits=skip_waits, compress=True, syncing=True)
     absent = [finding for finding in session.root_findings if finding.code == "missing-root"]
     report: dict[str, Any] = {
         "dry_run": dry_run,
         "workspaces": [],
         "actions": [],
         "waiting": [],
+        "stays": [],
         "findings": [finding._asdict() for finding in session.root_findings if finding not in absent],
         "errors": [
             f"{finding.path} does not exist; bring it back, or run `runclerk remove` on it" for finding in absent
@@ -54,8 +55,11 @@ def sync_workspaces(
         report["findings"] += [finding._asdict() for finding in workspace.findings()]
         report["errors"] += _failed_writes(workspace, changed=bool(actions))
         for relative, record in [*workspace.table.records.items(), (".", workspace.chores)]:
+            path = workspace.top.path_of(relative)
+            if record.stays:
+                report["stays"].append({"id": path.rpartition("/")[2], "path": path, "reason": "; ".join(record.stays)})
             if record.waiting:
-                path, (reason, until) = workspace.top.path_of(relative), record.waiting
+                reason, until = record.waiting
                 report["waiting"].append(
                     {"id": path.rpartition("/")[2], "path": path, "reason": reason, "until": until}
                 )

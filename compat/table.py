@@ -63,6 +63,11 @@ NAMES: dict[str, dict[str, str]] = {
     "handlers.compression": {"compress": "compat.adapters:compress", "restore": "compat.adapters:restore"},
     "handlers.events": {"clean": "compat.adapters:clean"},
     "handlers.manifest": {"update": "compat.adapters:update"},
+    "handlers.relocation": {
+        "STRAY_WINDOW": "handlers.strays:STRAY_WINDOW",
+        "merge_strays": "handlers.strays:merge_strays",
+        "report_collision": "handlers.collisions:report",
+    },
     "layouts.base": {"Beside": "layouts.base:GroupedLayout", "Outline": "layouts.base:OverviewSpec"},
     "model.context": {
         "HALF_WRITTEN_GRACE": "model.reader:HALF_WRITTEN_GRACE",

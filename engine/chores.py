@@ -3,8 +3,11 @@
 from runclerk.engine.record import Record
 from runclerk.engine.retry import schedule_retry
 from runclerk.engine.workspace import Workspace, no_checkpoint
+from runclerk.handlers import hiding
 from runclerk.model.context import PassContext
 from runclerk.model.mode import Mode
+from runclerk.model.state import Summary
+from runclerk.schemas.errors import Problem, finding_for
 from runclerk.storage.digests import Checkpoint
 
 
@@ -13,10 +16,12 @@ def do_chores(workspace: Workspace, mode: Mode, checkpoint: Checkpoint = no_chec
     with context.guard("tend it"):
         spec = workspace.layout.workspace_chores(context, runs)
         context.findings += workspace.sidecar.rescue_findings()
+    may_write_overview = mode.skip_hashing or _refresh_exclude_rules(workspace, context)
     workspace.chores = workspace.chores._replace(findings=tuple(context.findings))
-    if spec and workspace.policy.overview and not mode.skip_hashing:
+    if spec and workspace.policy.overview and may_write_overview and not mode.skip_hashing:
         with context.guard("write the overview"):
-            workspace.overview.update(context, spec, runs, workspace.findings())
+            if not _is_left_as_checked_out(workspace, context, runs):
+                workspace.overview.update(context, spec, runs, workspace.findings())
     failures = schedule_retry(context, workspace.chores.failures)
     workspace.chores = Record(
         None, tuple(context.findings), context.waiting, b"", context.wake, context.again, failures=failures
@@ -24,3 +29,41 @@ def do_chores(workspace: Workspace, mode: Mode, checkpoint: Checkpoint = no_chec
     if not mode.dry_run:
         workspace.log(context.actions, workspace.table.conclude(context.now))
     return context
+
+
+def _refresh_exclude_rules(workspace: Workspace, context: PassContext) -> bool:
+    """False if an overview that has yet to be written could not be hidden first."""
+    if not (workspace.policy.manifest or workspace.policy.overview):
+        return True
+    table, top = workspace.table, workspace.top
+    folders = dict.fromkeys(list(table.runs), ()) | {path: each.manifests for path, each in list(table.records.items())}
+    with context.guard("hide runclerk's files from git"):
+        overviews = hiding.overview_verdicts(context)
+        folders["."] = (*folders.get(".", ()), *overviews.items())
+        try:
+            hiding.refresh(context, workspace.layout, folders, workspace.containers)
+            return True
+        except OSError as error:
+            finding = finding_for(error, top.path, "write git's info/exclude")
+        except Problem as problem:
+            finding = problem.finding
+        raise Problem("git-failed", finding.path, finding.message, hiding.CURE)
+    return any(map(top.has_file, hiding.overview_verdicts(context)))
+
+
+def _is_left_as_checked_out(workspace: Workspace, context: PassContext, runs: list[Summary]) -> bool:
+    """Whether the overview shows in `git status`, and git made the last change to it or to any run."""
+    name = next((name for name, is_ours in hiding.overview_verdicts(context).items() if is_ours), None)
+    if not (
+        name and context.mode.leaves_git_alone and hiding.is_visible(context, workspace.layout, name, is_derived=True)
+    ):
+        return False
+    context.require_git_idle(name)
+    newest, status = max(runs, key=lambda run: run.last_change, default=None), workspace.top.stat(name)
+    if newest is None or (status and status.st_mtime >= newest.last_change):
+        return context.is_from_git(name)
+    try:
+        with workspace.open_run(newest.relative, context.mode._replace(dry_run=True)) as run:
+            return run.is_from_git()
+    except FileNotFoundError:
+        return False

@@ -63,7 +63,9 @@ class Indexer:
             return None
         if stamp != run.own_manifest and self._is_unsettled(stamp):
             return None
-        rendered = manifest.RenderedManifest(run.manifest_name, updated.document, updated.irreplaceable)
+        rendered = manifest.RenderedManifest(
+            run.manifest_name, updated.document, updated.irreplaceable, run.manifest_is_derived
+        )
         pending = self._without_digest(run.listing.files)
         return RunIndex(run.listing, self._known, rendered, run.state.life, workspace.index_tag(run.site), pending)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from runclerk.engine.indexing import Indexer
 from runclerk.engine.twins import settle_twins
 from runclerk.engine.workspace import Workspace
-from runclerk.handlers import compression, events, relocation
+from runclerk.handlers import compression, events, ghosts, relocation
 from runclerk.layouts.base import Layout
 from runclerk.model.context import RunContext
 from runclerk.model.job import JobResult
@@ -59,6 +59,9 @@ class Pipeline:
         run = self._run
         if run.journalled and not run.mode.dry_run:
             self._recover()
+        if ghosts.is_ghost(run, self._layout):
+            self._clear_ghost()
+            return
         self._read_state()
         if self._indexer.index and self._indexer.index.life != run.state.life:
             self._rescan()  # A move or a compression may follow, and needs a whole scan.
@@ -80,6 +83,13 @@ class Pipeline:
             if run.wrote:
                 self._rescan(only_narrative={action.job for action in run.actions[logged:]} == {"events"})
                 self._indexer.update(may_create=may_create_manifest)
+
+    def _clear_ghost(self) -> None:
+        run = self._run
+        self.is_run, self._indexer.index, run.manifest_is_derived = False, None, True
+        with run.guard("remove it", run.manifest_name):
+            ghosts.remove(run, self._layout)
+        self.follow = run.twins[0] if run.twins and run.wrote else None
 
     def _rescan(self, *, only_narrative: bool = False) -> None:
         run, index, ignore = self._run, self._indexer.index, self._workspace.ignore

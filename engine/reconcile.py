@@ -10,6 +10,7 @@ from runclerk.engine.retry import backoff, schedule_retry
 from runclerk.engine.run_index import RunIndex, is_worth_indexing
 from runclerk.engine.summary import check_stale, summarize
 from runclerk.engine.workspace import Workspace
+from runclerk.handlers import hiding
 from runclerk.model.context import RunContext
 from runclerk.model.mode import Mode
 from runclerk.schemas import text
@@ -50,7 +51,8 @@ def reconcile(
         finding = Finding("internal-error", path, message, "Please report this.")
     failures = previous.failures + 1
     waiting, wake = (finding.message, None), workspace.clock() + backoff("error", failures)
-    return Outcome(relative, Record(previous.summary, (finding,), waiting, wake=wake, failures=failures))
+    record = Record(previous.summary, (finding,), waiting, wake=wake, failures=failures, manifests=previous.manifests)
+    return Outcome(relative, record)
 
 
 def _reconcile(
@@ -105,9 +107,9 @@ def _lacks_index(workspace: Workspace, previous: Record) -> bool:
 
 
 def _has_nothing_due(record: Record, mode: Mode, now: float) -> bool:
-    if mode.fix or mode.force_move or (record.wake is not None and not mode.live):
+    if mode.fix or mode.force_move or ((record.wake is not None or record.stays) and not mode.live):
         return False
-    times = [record.expires, record.compress_at if mode.compress else None, record.wake]
+    times = [record.expires, record.compress_at if mode.compress or mode.dry_run else None, record.wake]
     return all(when is None or now < when for when in times)
 
 
@@ -127,7 +129,7 @@ def _run_jobs(
         with run.guard("note what was done"):
             workspace.layout.note_actions(run)
     outcome = Outcome(run.relative, None, False, indexer.digests_to_cache(), tuple(run.actions), pipeline.follow)
-    if pipeline.follow and run.top.stat(run.relative) is None:
+    if (pipeline.follow or not pipeline.is_run) and run.top.stat(run.relative) is None:
         return outcome
     expires = check_stale(run, workspace.layout) if pipeline.is_run else None
     if pipeline.is_run and run.state.life == "broken":
@@ -155,5 +157,7 @@ def _run_jobs(
         identity="{}.{}".format(*run.site.identity),
         has_journal=(run.journalled or pipeline.rescanned) and bool(run.site.sequences()),
         manifest_wait=wait and wait[:2],
+        stays=tuple(dict.fromkeys(run.stays)),
+        manifests=tuple(hiding.manifest_verdicts(run).items()),
     )
     return outcome._replace(record=record)

@@ -17,13 +17,14 @@ from runclerk.engine.transitions import TransitionTracker
 from runclerk.handlers import manifest
 from runclerk.handlers.overview import Overview
 from runclerk.layouts import projects, registry
+from runclerk.model.checkout import Checkout
 from runclerk.model.context import PassContext, RunContext
 from runclerk.model.mode import Mode
 from runclerk.model.run import Run, measure_quiet
 from runclerk.schemas.errors import Finding
 from runclerk.schemas.policy import Policy
 from runclerk.schemas.transition import Transition
-from runclerk.storage import activity, mounts
+from runclerk.storage import activity, first_pass, git, mounts
 from runclerk.storage.activity import Action
 from runclerk.storage.app_paths import AppPaths
 from runclerk.storage.cache import Cache
@@ -49,6 +50,8 @@ class Environment:
     cache: Cache
     clock: Callable[[], float] = time.time
     indexes: RunIndexes = field(default_factory=RunIndexes)
+    named_at: float = field(default_factory=time.time)
+    """When the roots were last given to this process."""
 
     @cached_property
     def run_states(self) -> RunStates:
@@ -77,6 +80,7 @@ class Workspace:
         self.ignore = Ignore(self.policy.ignore)
         self.table = RunTable(self.layout.key, TransitionTracker(self.top, self.layout.key, environment.run_states))
         self.overview = Overview()
+        self.checkout = Checkout(frozenset(key for key, value in options.items() if value is True), self._first_pass)
         self.chores = Record()
         """The findings and waits of the workspace itself."""
         self.settings_digest = ""
@@ -99,6 +103,14 @@ class Workspace:
     def project(self) -> str:
         """Its project's folder, which is the same for all of that project's worktrees."""
         return self.origin.project
+
+    def _first_pass(self, repository: git.Repository) -> float:
+        """Naming a main checkout hands over what git has put there so far. Nothing else does."""
+        if not self.is_given or repository.worktree:
+            return 0
+        return first_pass.time_of(
+            self.environment.places, repository, self.environment.named_at, keep=self.sidecar.owned
+        )
 
     def _wanted_policy(self) -> Policy:
         defaults = Policy(lease=mounts.has_true_leases(self._mount))
@@ -142,12 +154,16 @@ class Workspace:
                 rebind_journal(self.sidecar, {context.site.inode, *found.values()})
                 context.remember(layout=self.layout.name)
                 self._newly_locked = False
+                if (repository := git.repository_of(self.path)) and git.stamp_at(repository.git_folder):
+                    self._first_pass(repository)
             if self.sidecar.owned and not (mode.dry_run or context.findings):
                 forget_gone_runs(context, map(self.layout.key, found))
         self._survey_findings, self.policy = tuple(context.findings), self._current_policy()
         if self.policy != self._wanted_policy():
             self._survey_findings += (mounts.unseen_writers(self.path, self._mount),)
-        inputs = self.layout.name, self.layout.context(), self.policy, self.environment.settings.custom
+        self.checkout.count_runs(found, self.layout.in_completed)
+        opted_in = sorted(self.checkout.opted_in)
+        inputs = self.layout.name, self.layout.context(), self.policy, opted_in, self.environment.settings.custom
         digest = fingerprint(ascii(inputs).encode())[:16]
         all_due, self.settings_digest = digest != self.settings_digest, digest
         due = {relative for relative, inode in found.items() if all_due or self.table.runs.get(relative) != inode}
@@ -190,7 +206,15 @@ class Workspace:
 
     def pass_context(self, mode: Mode, checkpoint: Checkpoint = no_checkpoint) -> PassContext:
         site, now = self.site(self.top, "."), self.clock()
-        return PassContext(top=self.top, site=site, policy=self.policy, mode=mode, now=now, checkpoint=checkpoint)
+        return PassContext(
+            top=self.top,
+            site=site,
+            policy=self.policy,
+            mode=mode,
+            now=now,
+            checkpoint=checkpoint,
+            checkout=self.checkout,
+        )
 
     def run_context(
         self, site: JournaledFolder, listing: Listing, twins: list[str], mode: Mode, checkpoint: Checkpoint
@@ -208,6 +232,7 @@ class Workspace:
             listing=listing,
             twins=twins,
             hasher=self.hasher,
+            checkout=self.checkout,
             manifest_name=manifest.OTHER_NAME if manifest.OTHER_NAME in listing.files else manifest.NAME,
         )
         measure_quiet(run, self.layout.is_event_log)

@@ -1,16 +1,16 @@
 """The compression job: gzips old output in finished runs, and unpacks it when a run is reopened."""
 
-import os
 from collections.abc import Iterator
 from functools import partial
 
+from runclerk.handlers import spared_output
 from runclerk.handlers.manifest_rows import original_of
 from runclerk.layouts.base import Layout
 from runclerk.model.context import RunContext
 from runclerk.model.job import JobResult
 from runclerk.schemas import text
-from runclerk.schemas.errors import Busy, Problem
-from runclerk.storage import compressed, git
+from runclerk.schemas.errors import Busy, Problem, Withheld
+from runclerk.storage import compressed, links
 from runclerk.storage.compressed import Packed
 from runclerk.storage.digests import Checkpoint
 from runclerk.storage.leases import open_for_writing
@@ -19,11 +19,8 @@ SMALLEST = 1024
 
 
 def _outputs(run: RunContext, layout: Layout) -> Iterator[str]:
-    for path, stamp in run.listing.files.items():
-        if stamp[0] >= SMALLEST and path != run.manifest_name and layout.is_output(path):
-            status = run.folder.stat(path)
-            if status and status.st_nlink == 1 and (not status.st_mode & 0o111 or run.site.sidecar.invents_modes()):
-                yield path
+    files, manifest = run.listing.files, run.manifest_name
+    return (path for path in files if files[path][0] >= SMALLEST and path != manifest and layout.is_output(path))
 
 
 def compress_output(run: RunContext, layout: Layout) -> JobResult:
@@ -38,13 +35,15 @@ def compress_output(run: RunContext, layout: Layout) -> JobResult:
 
 
 def _compress_due(run: RunContext, layout: Layout) -> dict[str, str]:
-    paths = sorted(_outputs(run, layout))
+    paths = spared_output.free_to_compress(run, layout, sorted(_outputs(run, layout)))
     for path in [path for path in paths if run.folder.stat(f"{path}.gz") and not run.mode.skip_hashing]:
         try:
             compressed.refuse_other_gz(run.folder, path, run.checkpoint)
         except Problem as problem:
             run.findings.append(problem.finding)
             paths.remove(path)
+    if paths:
+        run.require_not_from_git()
     if not run.mode.compress or not paths:
         return {}
     if run.policy.manifest and run.manifest is None:
@@ -53,43 +52,13 @@ def _compress_due(run: RunContext, layout: Layout) -> dict[str, str]:
     if not run.has_waited(run.last_entry, run.policy.relocate_after, "its output is compressed after quiet"):
         return {}
     run.require_git_idle()  # Early as well, since packing is slow and git's answers below must hold.
-    paths = _untracked(run, layout, paths)
+    paths = spared_output.free_to_compress(run, layout, paths)
     held = open_for_writing(run.folder, paths, lease=run.site.lease)
     free = [path for path in paths if path not in held]
     written = _compress_files(run, free) if free else {}
     if held:
         run.retry_soon(f"a process has {min(held)} open for writing")
     return written
-
-
-def _by_repository(run: RunContext, paths: list[str]) -> dict[git.Repository, list[str]]:
-    """A run may hold a repository of its own, so each file is asked of the nearest."""
-    groups: dict[git.Repository, list[str]] = {}
-    for path in paths:
-        if repository := git.repository_of(os.path.dirname(run.folder.path_of(path))):
-            groups.setdefault(repository, []).append(run.folder.path_of(path))
-    return groups
-
-
-def _untracked(run: RunContext, layout: Layout, paths: list[str]) -> list[str]:
-    """Until a move is committed, git tracks a file under the run's old path, and that counts too."""
-    origin = run.site.memo.get("move", {}).get("from") or layout.live_path(run.relative)
-    places = {run.folder.path, run.top.path_of(origin)}
-    tracked: set[str] = set()
-    for repository in _by_repository(run, paths):
-        for place in [repository.top] if len(repository.top) >= len(run.folder.path) else places:
-            tracked |= repository.tracked_under(place)
-    return [path for path in paths if not any(f"{place}/{path}" in tracked for place in places)]
-
-
-def _keep_ignored(run: RunContext, paths: list[str]) -> None:
-    """A log that git ignores must not become committable as a `.gz`, here or where its run may move."""
-    for repository, logs in _by_repository(run, paths).items():
-        ignored = repository.ignored([*logs, *(f"{log}.gz" for log in logs)])
-        exposed = [log for log in logs if log in ignored and f"{log}.gz" not in ignored]
-        base = max(run.top.path, repository.top, key=len)
-        if rules := [repository.rule_for(base, f"**/{git.literal(os.path.basename(log))}.gz") for log in exposed]:
-            repository.exclude(rules)
 
 
 def _compress_files(run: RunContext, paths: list[str]) -> dict[str, str]:
@@ -112,7 +81,7 @@ def _compress_files(run: RunContext, paths: list[str]) -> dict[str, str]:
         staged.append(packed)
         return packed
 
-    _keep_ignored(run, paths)
+    spared_output.keep_ignored(run, paths)
     try:
         for path, packed in zip(paths, in_threads(pack, paths, run.checkpoint), strict=True):
             with run.guard("compress it", path):
@@ -160,6 +129,8 @@ def unpack_output(run: RunContext, layout: Layout) -> JobResult:
     written = {}
     for path, (sha, _) in packed.items():
         with run.guard("unpack it", f"{path}.gz"):
+            if (status := run.folder.stat(f"{path}.gz")) and (link := links.leading_to(run.site.sidecar, status)):
+                raise Withheld(f"{path}.gz is not unpacked: the link {link} leads to it")
             write = partial(compressed.restore, run.site, path, sha, run.checkpoint)
             run.perform("restore", f"unpacked {path}.gz", "the run is active again", write, path)
             written[path] = sha

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from runclerk.handlers import stale_copies
 from runclerk.layouts.base import EventLog, Layout
-from runclerk.model import grammars
+from runclerk.model import grammars, ignore_rules
 from runclerk.model.context import RunContext
 from runclerk.model.job import JobResult
 from runclerk.model.run import NARRATIVE
@@ -72,11 +72,13 @@ def _clean(run: RunContext, layout: Layout, log: EventLog, parsed: _Parsed) -> N
     elif not spans and layout.update_generated_parts(run, data) == data:
         run.dirty_since = None
         stale_copies.note_clean_version(run)
-    elif is_due(run, f"{NARRATIVE} is tidied once it has been quiet"):
-        if run.mode.dry_run and open_for_writing(run.folder, [NARRATIVE], lease=run.site.lease):
-            raise Busy(f"another process has {NARRATIVE} open")  # A real pass learns this from the rewrite.
-        _move_lines(run, layout, log, parsed)
-        run.dirty_since = None
+    else:
+        run.require_not_from_git()  # Early as well, so that no wait is shown that would lead nowhere.
+        if is_due(run, f"{NARRATIVE} is tidied once it has been quiet"):
+            if run.mode.dry_run and open_for_writing(run.folder, [NARRATIVE], lease=run.site.lease):
+                raise Busy(f"another process has {NARRATIVE} open")  # A real pass learns this from the rewrite.
+            _move_lines(run, layout, log, parsed)
+            run.dirty_since = None
     _put_in_order(run, log)
 
 
@@ -122,6 +124,8 @@ def _batches(parsed: _Parsed, returned: set[int]) -> Iterator[bytes]:
 def _move_lines(run: RunContext, layout: Layout, log: EventLog, parsed: _Parsed) -> None:
     if parsed.spans:
         appends.require_place(run.folder, log.path)
+        run.require_git_idle()  # Early as well, since git's answers must hold.
+        ignore_rules.make_as_visible(run, log.path, NARRATIVE)
     data, spans, prose = parsed = _with_late_lines(run, parsed)
     returned, memo = stale_copies.sort_out(run, log, data, spans)
     count = sum(len(stale_copies.lines_of(records)) for records in _batches(parsed, returned))

@@ -5,7 +5,7 @@ from bisect import bisect_left, insort
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from runclerk.handlers import own_files
+from runclerk.handlers import derived_files, hiding, own_files
 from runclerk.handlers.manifest_rows import Rows, merge_rows
 from runclerk.layouts.base import Layout
 from runclerk.model.context import RunContext
@@ -22,6 +22,7 @@ VERSION = 1
 _AGENT_GRACE, _AGENT_GRACE_IN_SYNC = 5.0, 0.3
 """How long an agent may take from reading a manifest to saving it, and still lose no row that was displaced."""
 _FIX = "Correct it, or rename it and runclerk writes a new one."
+_CONFLICT_FIX = "`runclerk doctor --fix` settles a merge conflict here, unless both sides changed one agent's value."
 
 
 def limit_for(file_count: int) -> int:
@@ -50,7 +51,8 @@ def load(run: Run) -> tuple[dict[str, Any] | None, Content | None]:
         seen = run.folder.read(run.manifest_name, limit_for(len(run.listing.files)))
         if seen is None or is_blank(seen.data):
             return None, seen
-        document = run.parse(run.manifest_name, seen, "bad-manifest", _FIX)
+        fix = _CONFLICT_FIX if b"\n<<<<<<< " in b"\n" + seen.data else _FIX
+        document = run.parse(run.manifest_name, seen, "bad-manifest", fix)
     except Problem as problem:
         is_over_limit = problem.finding.code == "too-large" or isinstance(problem.__context__, documents.OverLimit)
         if not (is_over_limit and run.manifest_name == NAME and own_files.is_other_json(run.folder, NAME)):
@@ -95,8 +97,11 @@ def update_manifest(
     rows.irreplaceable |= len(updated) > 3  # An agent's own keys beside runclerk's three.
     if seen and document is None and not own_files.may_fill(run, run.manifest_name, seen):
         return Updated(updated, False, False, rows.irreplaceable)
+    run.manifest_is_derived = not (rows.irreplaceable and derived_files.words_in(updated, layout, run.relative))
+    if seen or rows.rows:
+        hiding.before_manifest(run, layout, is_new=seen is None)
     if updated != document and (seen or rows.rows):
-        _write(run, displaced, seen, lambda: _render(updated), rows.describe(), durable=rows.irreplaceable)
+        _write(run, layout, displaced, seen, lambda: render(updated), rows.describe(), durable=rows.irreplaceable)
     elif seen and run.own_manifest != stamp_of(seen.status):
         run.own_manifest = None
     grace = _AGENT_GRACE if run.mode.live else _AGENT_GRACE_IN_SYNC
@@ -108,8 +113,8 @@ def update_manifest(
 class RenderedManifest:
     """A manifest as text, row by row, so that a change to a few files renders only their rows."""
 
-    def __init__(self, name: str, document: dict[str, Any], irreplaceable: bool) -> None:
-        self.name, self.irreplaceable = name, irreplaceable
+    def __init__(self, name: str, document: dict[str, Any], irreplaceable: bool, is_derived: bool) -> None:
+        self.name, self.irreplaceable, self.is_derived = name, irreplaceable, is_derived
         self.rows = {row["path"]: _render_row(row) for row in document["artifacts"]}
         self._paths = list(self.rows)
         mark = unique()
@@ -141,23 +146,33 @@ def update_rows(
     rows = Rows(run, layout, known)
     rows.build(({path: json.loads(text) for path, text in old.items()}, []), only=paths)
     new = {row["path"]: _render_row(row) for row in rows.rows}
+    run.manifest_is_derived = manifest.is_derived
     if new != old:
         seen = run.folder.read(manifest.name, limit_for(len(run.listing.files)))
         if seen is None or stamp_of(seen.status) != run.listing.files[manifest.name]:
             raise Busy(f"{manifest.name} is being written by someone else")
         manifest.replace(old, new)
         manifest.irreplaceable |= rows.irreplaceable
-        _write(run, displaced, seen, manifest.render, rows.describe(), durable=manifest.irreplaceable)
+        _write(run, layout, displaced, seen, manifest.render, rows.describe(), durable=manifest.irreplaceable)
     return not rows.has_findings
 
 
 def _write(
-    run: RunContext, displaced: Displaced, seen: Content | None, render: Callable[[], bytes], detail: str, durable: bool
+    run: RunContext,
+    layout: Layout,
+    displaced: Displaced,
+    seen: Content | None,
+    text: Callable[[], bytes],
+    detail: str,
+    durable: bool,
 ) -> None:
     name, wrote = run.manifest_name, run.wrote
+    if run.mode.leaves_git_alone and hiding.is_visible(run, layout, name, is_derived=run.manifest_is_derived):
+        run.require_git_idle(name)
+        run.require_not_from_git()
 
     def write() -> None:
-        if stamp := manifests.write(run.site, displaced, name, seen, render(), durable=durable):
+        if stamp := manifests.write(run.site, displaced, name, seen, text(), durable=durable):
             run.listing.files[name] = run.own_manifest = stamp
 
     run.perform("manifest", detail, "files changed" if seen else "it had no manifest", write, name, "derived")
@@ -176,7 +191,7 @@ def _rows_in(data: bytes) -> list[Any]:
     return list(document["artifacts"]) if is_manifest(document) else []
 
 
-def _render(document: dict[str, Any]) -> bytes:
+def render(document: dict[str, Any]) -> bytes:
     """One row to a line, for diffs and for grep."""
     text = documents.compact(document)
     # A quote inside a JSON string is escaped, so these patterns match only between values.

@@ -1,5 +1,6 @@
 """Works out a manifest's rows from the old rows and the files, keeping whatever agents have set."""
 
+from functools import cached_property
 from typing import Any
 
 from runclerk.layouts.base import Layout
@@ -20,12 +21,21 @@ _ABSENT = object()
 _MOST_FINDINGS = 20
 
 
-def _blank(run: Run, layout: Layout, path: str) -> Row:
+def _blank_at(layout: Layout, relative: str, path: str) -> Row:
     row = _BLANK.copy()
     row["path"] = path
-    if inferred := layout.default_row(run.relative, path):
+    if inferred := layout.default_row(relative, path):
         row.update(inferred)
     return row
+
+
+def _blank(run: Run, layout: Layout, path: str) -> Row:
+    return _blank_at(layout, run.relative, path)
+
+
+def agents_values(row: Row, layout: Layout, relative: str) -> Row:
+    """What someone has set on a row of the run at `relative`. A compressed file's row is its original's."""
+    return _agents_values(row, _blank_at(layout, relative, (original_of(row) or row)["path"]))
 
 
 def _agents_values(row: Row, blank: Row) -> Row:
@@ -236,7 +246,14 @@ class Rows:
         # A change from before the finish may be seen only now, if the tool moved the run while nobody watched.
         after_finish = run.listing.files[path][2] / 1e9 >= (run.state.declared_at or 0)
         half_rewritten = path == NARRATIVE and run.site.sequences(rewrite_in_place.KIND)  # After a failed write.
-        return after_finish and sha not in own and not half_rewritten and not self._layout.is_state(path)
+        is_exempt = sha in own or half_rewritten or self._layout.is_state(path)
+        return after_finish and not is_exempt and not self._is_checked_out
+
+    @cached_property
+    def _is_checked_out(self) -> bool:
+        """Whether git has just written the run. Another commit's version of it is no tampering."""
+        self._run.require_git_idle(self._run.manifest_name)
+        return bool(self._run.written_by_git())
 
     def _judge_change(self, path: str, row: Row) -> None:
         run = self._run
@@ -259,7 +276,8 @@ class Rows:
         blank = _blank(run, layout, path)
         appeared = isinstance(old.get("sha"), str) and ("size" in old or not layout.rows_have_size)
         exists = run.folder.stat(path) is not None  # The manifest itself, an ignored file, a link or a folder.
-        if appeared and not _agents_values(old, blank) and (exists or not self._finished) and path != run.manifest_name:
+        is_plain = appeared and not _agents_values(old, blank) and path != run.manifest_name
+        if is_plain and (exists or not self._finished or self._is_checked_out):
             return None
         self.irreplaceable = True
         self._check_agents_values(path, old, blank)

@@ -1,16 +1,31 @@
 """The relocation job: moves finished runs into the completed folder, and reopened ones back."""
 
+import os
+from contextlib import nullcontext, suppress
+
+from runclerk.handlers import collisions, hiding, occupants
 from runclerk.layouts.base import Layout
+from runclerk.model import ignore_rules
 from runclerk.model.context import RunContext
-from runclerk.model.run import NARRATIVE
-from runclerk.schemas.errors import Busy
-from runclerk.storage import moves
+from runclerk.model.run import Run
+from runclerk.model.state import is_failure
+from runclerk.schemas.errors import Busy, Withheld
+from runclerk.schemas.memo import Move
+from runclerk.storage import deletion, links, moves
 from runclerk.storage.folder import is_inside
-from runclerk.storage.journal import JournaledFolder
 from runclerk.storage.leases import open_for_writing
 from runclerk.storage.listing import Listing, scan
 
-STRAY_WINDOW = 3600
+_RECHECK = 30.0
+
+
+def _origin(run: RunContext, layout: Layout) -> str:
+    """Where a run in the completed folder came from."""
+    move = run.site.memo.get("move", {})
+    origin = move.get("from") if move.get("to") == run.relative else None
+    if isinstance(origin, str) and is_inside(origin) and layout.key(origin) == run.site.key:
+        return origin
+    return layout.live_path(run.relative)
 
 
 def _destination(run: RunContext, layout: Layout) -> str | None:
@@ -18,32 +33,35 @@ def _destination(run: RunContext, layout: Layout) -> str | None:
     if run.state.life == "finished" and not completed:
         return layout.completed_path(run.relative)
     if completed and (run.state.life == "active" or (run.mode.force_move and run.state.life == "unknown")):
-        move = run.site.memo.get("move", {})
-        origin = move.get("from") if move.get("to") == run.relative else None
-        usable = isinstance(origin, str) and is_inside(origin) and layout.key(origin) == run.site.key
-        return origin if usable else layout.live_path(run.relative)
+        return _origin(run, layout)
     return None
 
 
-def report_collision(run: RunContext, other: str) -> None:
-    run.report("collision", ".", f"{other} has the same id, so neither moves", "Rename or merge one of the two.")
-    run.hold(f"it collides with {other}")
+def has_failed(run: Run, layout: Layout) -> bool:
+    status = run.state.status
+    return run.state.life == "finished" and (is_failure(status) or layout.condition(status, finished=True) == "failed")
 
 
-def _deep_listing(run: RunContext, reason: str) -> Listing | None:
-    """Every file, ignored ones too, once none is being written and the run is still as this pass saw it."""
+def quiet_listing(run: RunContext, seconds: float, reason: str) -> Listing | None:
+    """Every file, ignored ones too, once all have been quiet and the run is still as this pass saw it."""
+    if not run.has_waited(run.last_entry, seconds, reason):
+        return None
+    occupants.require_no_process(run, run.listing)  # Early as well, since this is asked again every few seconds.
     listing = scan(run.folder, None)
     own = {run.manifest_name}
     stamps = (stamp for path, stamp in listing.files.items() if path not in run.listing.files)
     newest = max((min(stamp[1], stamp[2]) / 1e9 for stamp in stamps), default=0)
-    if not run.has_waited(newest, run.policy.relocate_after, reason):
+    if not run.has_waited(newest, seconds, reason):
         return None
-    if held := open_for_writing(run.folder, listing.files, lease=run.site.lease):
+    if held := open_for_writing(run.folder, listing.files, lease=run.site.lease, moving=True):
         raise Busy(f"a process has {min(held)} open for writing")
     if any(listing.files.get(path) != stamp for path, stamp in run.listing.files.items() if path not in own):
         raise Busy("it has just changed")
     if run.site.sequences():
         raise Busy("an earlier write to it is still being finished")
+    if listing.folders.keys() != run.listing.folders.keys():
+        occupants.require_no_process(run, listing)
+    occupants.require_no_checkout(run, listing)
     return listing
 
 
@@ -52,28 +70,77 @@ def relocate(run: RunContext, layout: Layout) -> str | None:
     destination = _destination(run, layout)
     if run.twins or destination is None or not (run.policy.relocate or run.mode.force_move):
         return None
+    if not run.mode.force_move and (refusal := run.checkout.refusal("relocate", run.top.path)):
+        raise Withheld(f"it does not move: {refusal}")
+    run.require_not_from_git()  # Early as well, so that no wait is shown that would lead nowhere.
     leaving = run.state.life == "finished"
     if leaving and (refusal := layout.refuses_move(run)):
         run.hold(refusal)
         return None
     linked = not leaving and moves.is_link_to(run.top, destination, run.relative)
     if run.top.stat(destination) and not linked:
-        report_collision(run, destination)
+        collisions.report(run, destination)
         run.trouble = "error"  # What is in the way is not a run, so no event will tell when it has gone.
         return None
+    wait = run.policy.relocate_failed_after if has_failed(run, layout) else None
     reason = f"it moves to {destination.rpartition('/')[0] or '.'}/ once it has been quiet"
-    if not run.has_waited(run.last_entry, run.policy.relocate_after, reason) or not _deep_listing(run, reason):
+    listing = quiet_listing(run, run.policy.relocate_after if wait is None else wait, reason)
+    if listing is None:
         return None
+    _move(run, layout, destination, listing, replaces_link=linked)
+    return None if run.mode.dry_run else destination
+
+
+def _leaves_link(run: RunContext, layout: Layout) -> bool:
+    return layout.leaves_link or run.policy.leave_link
+
+
+def _links_to_change(
+    run: RunContext, destination: str, listing: Listing, *, leaves_link: bool
+) -> tuple[list[links.Link], list[links.Retarget]]:
+    """The links in the run or into it that the move would break, and what each must say afterwards."""
+    found = links.read_all(run.top, (f"{run.relative}/{path}" for path in listing.others))
+    found += [] if leaves_link else links.leading_into(run.site.sidecar, run.relative)
+    pairs = [
+        (link, change)
+        for link in found
+        if link.path != destination and (change := links.retarget(run.top, link, run.relative, destination))
+    ]
+    for link, _ in pairs:
+        if not os.access(os.path.dirname(link.path) or ".", os.W_OK, dir_fd=run.top.descriptor):
+            raise Withheld(f"a move would break the link {link.path}, whose folder is read-only", _RECHECK)
+    return [link for link, _ in pairs], [change for _, change in pairs]
+
+
+def _move(run: RunContext, layout: Layout, destination: str, listing: Listing, *, replaces_link: bool) -> None:
+    top, sidecar, leaving = run.top, run.site.sidecar, run.state.life == "finished"
+    leaves_link = leaving and _leaves_link(run, layout)
+    run.require_git_idle()  # Early as well, since git's answers below must hold.
+    rules = ignore_rules.rules_for_move(run, run.relative, destination, listing, completing=leaving)
+    rules += ignore_rules.rules_for_link(run, run.relative) if leaving and run.policy.leave_link else []
+    affected, changes = _links_to_change(run, destination, listing, leaves_link=leaves_link)
+    old_link = deletion.look(top, *([destination] if replaces_link else []))
 
     def write() -> None:
-        run.top.child(destination.rpartition("/")[0] or ".", create=True).close()
-        run.site.remember(move={"from": run.relative, "to": destination, "at": run.now, "done": False})
-        if linked:
-            run.top.remove(destination)
-        moves.move(run.top, run.relative, destination, run.site.inode)
+        top.child(destination.rpartition("/")[0] or ".", create=True).close()
+        ignore_rules.keep(run, rules)
+        hiding.before_move(run, layout, destination)
+        with links.one_at_a_time(sidecar) if changes else nullcontext():
+            if not links.are_current(top, affected):
+                raise Busy("a link to it has just changed")
+            move: Move = {"from": run.relative, "to": destination, "at": run.now, "done": False}
+            run.site.remember(move={**move, "links": [list(change) for change in changes]} if changes else move)
+            if replaces_link and moves.is_link_to(top, destination, run.relative):
+                deletion.delete(run.site, old_link, grace=0)
+                ignore_rules.forget_link(run, destination)
+            moves.move(top, run.relative, destination, run.site.inode)
+            with suppress(OSError):  # `follow_up` tries again, and reports it.
+                if leaves_link:
+                    moves.leave_link(top, run.relative, destination)
+                for change in changes:
+                    links.apply(sidecar, change)
 
     run.perform("relocate", f"moved {run.relative} to {destination}", f"its status is {run.state.status}", write)
-    return None if run.mode.dry_run else destination
 
 
 def follow_up(run: RunContext, layout: Layout) -> None:
@@ -81,33 +148,10 @@ def follow_up(run: RunContext, layout: Layout) -> None:
     move = run.site.memo.get("move", {})
     if move.get("to") != run.relative or move.get("done") or run.mode.dry_run or run.state.life == "broken":
         return
-    if layout.leaves_link and layout.in_completed(run.relative):
-        moves.leave_link(run.top, layout.live_path(run.relative), run.relative)
+    if _leaves_link(run, layout) and layout.in_completed(run.relative):
+        moves.leave_link(run.top, _origin(run, layout), run.relative)
+    for change in (links.Retarget(*change) for change in move.get("links", ())):
+        if is_inside(change.path):
+            links.apply(run.site.sidecar, change)
     layout.after_move(run, move["from"], move["at"])
-    run.remember(move={**move, "done": True})
-
-
-def merge_strays(run: RunContext, layout: Layout, home_path: str, finished_at: float | None) -> bool:
-    """Deal with a folder that has no state file and a finished run's id. False if it may be a new run."""
-    move = run.site.memo.get("move", {})
-    moved_at = move["at"] if move.get("to") == home_path and move.get("from") == run.relative else None
-    moved_at = moved_at or (finished_at if layout.moves_itself else None)
-    listing = scan(run.folder, None)
-    made_at = min([*listing.folders.values(), *(stamp[2] for stamp in listing.files.values())]) / 1e9
-    if moved_at is None or made_at - moved_at > STRAY_WINDOW or listing.unseen or not run.policy.relocate:
-        return False
-    with run.top.child(home_path) as home:
-        names = [path for path in [*listing.files, *listing.others] if path != NARRATIVE or not home.has_file(path)]
-        folders = [prefix[:-1] for prefix in listing.folders if prefix and not home.has_folder(prefix[:-1])]
-        if NARRATIVE in listing.others or any(home.stat(path) for path in [*names, *folders]):
-            return False
-        reason = f"a late writer's files move to {home_path} once they have been quiet"
-        if run.has_waited(run.last_entry, run.policy.relocate_after, reason) and _deep_listing(run, reason):
-            site = JournaledFolder(run.site.sidecar, home, home_path, run.site.key, lease=run.site.lease)
-
-            def write() -> None:
-                moves.merge_strays(run.folder, listing, site, NARRATIVE)
-                moves.remove_if_empty(run.top, run.relative)
-
-            run.perform("relocate", f"merged strays into {home_path}", "a late writer recreated its old path", write)
-    return True
+    run.remember(move={"from": move["from"], "to": move["to"], "at": move["at"], "done": True})

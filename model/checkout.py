@@ -1,7 +1,7 @@
 """What the passes over a workspace know of the git checkout around it, and whether git wrote a run's files."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
 from runclerk.storage import git, git_index
@@ -22,6 +22,10 @@ class Checkout:
     many_live_runs: bool = False
     hides: tuple[object, bool] = field(default=(None, True))
     """Whether runclerk's files are hidden, with the version of git's index that this was decided for."""
+
+    def count_runs(self, paths: Collection[str], in_completed: Callable[[str], bool]) -> None:
+        self.many_runs = len(paths) > MANY_RUNS
+        self.many_live_runs = self.many_runs and len(paths) - sum(map(in_completed, paths)) > MANY_RUNS
 
     def refusal(self, job: str, folder: str) -> str | None:
         """Jujutsu takes every file into its change at once, and has no index to say which of them it tracks."""

@@ -107,7 +107,7 @@ class PassContext(Reader):
         return bool(when and repository and when > self.checkout.first_pass(repository))
 
     def require_not_from_git(self, path: str = ".") -> None:
-        """Call it once git is idle: until then, its index does not list what it has written."""
+        """While git is at work this may pass, since its index does not yet list what it has written."""
         if self.is_from_git(path):
             raise Withheld(_FROM_GIT)
 

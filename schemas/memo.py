@@ -2,8 +2,11 @@
 
 from typing import Any, TypedDict
 
-Move = TypedDict("Move", {"from": str, "to": str, "at": float, "done": bool}, total=False)
-"""A run's last move. It is `done` once the follow-up at the new place has been made."""
+Move = TypedDict("Move", {"from": str, "to": str, "at": float, "done": bool, "links": list[list[str]]}, total=False)
+"""A run's last move. It is `done` once the follow-up at the new place has been made.
+
+`links` are those that have to be changed until then: each one's path, its old text and its new text.
+"""
 
 
 class Memo(TypedDict, total=False):
@@ -21,6 +24,8 @@ class Memo(TypedDict, total=False):
     """The identity of the run folder that `moved` applies to."""
     merged_sha: str
     """The narrative's digest after runclerk's own change to a finished run, which is not tampering."""
+    merging: list[int]
+    """The identity of the late writer's folder that was last merged into the run."""
     unordered_from: int | None
     """The offset in the event log from which rows have yet to be put in order."""
     reopened_from: str | None

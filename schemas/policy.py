@@ -33,6 +33,11 @@ class Policy:
     manifest_quiet: float = 0.5
     assume_local_writers: bool = False
     poll: bool = False
+    hide_from_git: bool | None = None
+    """None: unless git tracks a manifest or overview of runclerk's in the workspace."""
+    leave_link: bool = False
+    relocate_failed_after: float | None = None
+    """None: as `relocate_after`."""
 
 
 CustomShape = LayoutSpec

@@ -160,6 +160,9 @@ class Options(_Table):
     manifest_quiet: Duration | None = None
     progress_quiet: Duration | None = None
     relocate_after: Duration | None = None
+    relocate_failed_after: Duration | None = None
+    leave_link: bool | None = None
+    hide_from_git: bool | None = None
     compress_after: Duration | None = None
     compress_schedule: Annotated[str, AfterValidator(_schedule)] | None = None
     rescan_every: Period | None = None

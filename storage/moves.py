@@ -59,7 +59,8 @@ def merge_strays(strays: Folder, listing: Listing, home: JournaledFolder, narrat
     """Move every stray into the run. Its narrative goes to the journal, for `append_strays`."""
     for prefix in listing.folders:
         home.folder.child(prefix[:-1] or ".", create=True).close()
-    for path in [*listing.files, *listing.others]:
+    # The narrative goes last: it is what shows, after a crash, that the rest are a late writer's.
+    for path in sorted([*listing.files, *listing.others], key=narrative.__eq__):
         with strays.parent_of(path) as (origin, name), home.folder.parent_of(path) as (target, _):
             if path == narrative and target.stat(name):
                 sequence = home.record(_PLACE, {}).sequence
@@ -72,6 +73,11 @@ def merge_strays(strays: Folder, listing: Listing, home: JournaledFolder, narrat
     for prefix in sorted(listing.folders, reverse=True):
         if prefix:
             remove_if_empty(strays, prefix[:-1])
+
+
+def remove_empty_tree(top: Folder, path: str, listing: Listing) -> None:
+    for prefix in sorted(listing.folders, reverse=True):
+        remove_if_empty(top, f"{path}/{prefix}"[:-1])
 
 
 def remove_if_empty(top: Folder, path: str) -> None:

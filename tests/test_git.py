@@ -112,11 +112,12 @@ def test_a_reset_that_brings_moved_lines_back_does_not_log_them_twice(clerk, rep
     run = make_run(workspace / "run", **{"progress.md": f"# Title\n{event(1)}prose\n{event(2)}"})
     commit(repository)
     clerk.start(workspace)
-    for _ in range(3):
+    for turn in range(3):
         wait_for(lambda: (run / "progress.md").read_text() == "# Title\nprose\n")
         clerk.settle()
         assert (run / ".state/events.log").read_text() == event(1) + event(2)
         git(repository, "reset", "--hard")
+        write(run / "notes", f"What git put there is left until someone writes in the run: {turn}")
 
 
 def test_nothing_is_written_in_the_middle_of_a_slow_checkout(clerk, repository, workspace, tmp_path_factory):

@@ -1,0 +1,48 @@
+"""Removes what is left of a run whose files have gone, as after a checkout: its manifest, and then its folder."""
+
+from runclerk.handlers import derived_files, hiding
+from runclerk.handlers.occupants import process_in
+from runclerk.layouts.base import Layout
+from runclerk.model.context import RunContext
+from runclerk.storage import deletion, moves
+
+_DELETION_QUIET = 0.5
+"""An `rm -r` may be on its way to the manifest, and would trip if that vanished."""
+
+
+def is_ghost(run: RunContext, layout: Layout) -> bool:
+    """Whether the folder holds nothing but manifests that runclerk can make again."""
+    files = run.listing.files
+    return (
+        0 < len(files) <= len(derived_files.MANIFESTS)
+        and run.policy.manifest
+        and files.keys() <= set(derived_files.MANIFESTS)
+        and run.folder.names() == sorted(files)
+        and all(derived_files.holds_derived(layout, run.folder, name, f"{run.relative}/{name}") for name in files)
+        and not _is_new_and_empty(run)
+    )
+
+
+def _is_new_and_empty(run: RunContext) -> bool:
+    """A tool may begin a run with a manifest of no rows. runclerk's own is on one line then, and ends in a newline."""
+    data = run.folder.read_bytes(min(run.listing.files))
+    return b'"path"' not in data and not data.replace(b"\r\n", b"\n").endswith(b', "artifacts": []}\n')
+
+
+def remove(run: RunContext, layout: Layout) -> None:
+    seen = deletion.look(run.folder, *run.listing.files)
+    if run.mode.live and not run.has_waited(min(run.now, run.listing.folders[""] / 1e9), _DELETION_QUIET):
+        return
+    if not is_ghost(run, layout):
+        return
+    if hiding.is_tracked(run, run.manifest_name):
+        run.require_git_idle(run.manifest_name)
+        run.require_not_from_git()
+
+    def write() -> None:
+        deletion.delete(run.site, seen, grace=0.002)
+        if not process_in(run.folder, [""]):
+            moves.remove_if_empty(run.top, run.relative)
+
+    reason = "the run's files have gone"
+    run.perform("manifest", f"removed {run.relative}'s manifest", reason, write, run.manifest_name, "derived")

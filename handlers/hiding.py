@@ -1,0 +1,184 @@
+"""Hides from git the manifests and overviews that runclerk can make again, and never one that holds anyone's words."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+
+from runclerk.handlers import derived_files
+from runclerk.layouts.base import Layout
+from runclerk.model.checkout import shared_pattern
+from runclerk.model.context import PassContext, RunContext
+from runclerk.schemas.errors import Problem, Withheld
+from runclerk.storage import git, git_exclude, git_index
+from runclerk.storage.flush import is_blank
+from runclerk.storage.folder import Folder, joined
+from runclerk.storage.git import Repository
+from runclerk.storage.git_exclude import Rules
+
+Verdicts = Iterable[tuple[str, bool]]
+"""The names of a folder's manifests or overviews, each with whether runclerk can make that file again."""
+
+CURE = "Make that file writable, or set hide_from_git = false."
+_SAMPLE = 50
+_RECHECK = 30.0
+
+
+def hides(context: PassContext, layout: Layout) -> bool:
+    """The setting; if it is unset, whether git tracks none of runclerk's manifests and overviews here."""
+    if context.policy.hide_from_git is not None:
+        return context.policy.hide_from_git
+    repository, top = git.repository_of(context.top.path), context.top.path
+    version = repository and repository.index_stamp
+    if repository and version and version != context.checkout.hides[0]:
+        is_tracked = False
+        with suppress(Problem):  # Where git cannot be asked, hiding is the safer guess.
+            blobs = git_index.blobs_named(repository, top, derived_files.NAMES)
+            paths = sorted(blobs, key=len)[:_SAMPLE]
+            contents = git_index.read_blobs(repository, [blobs[path] for path in paths]) if paths else []
+            is_tracked = any(
+                derived_files.is_derived(layout, os.path.relpath(path, top), data)
+                for path, data in zip(paths, contents, strict=True)
+            )
+        context.checkout.hides = version, not is_tracked
+    return not version or context.checkout.hides[1]
+
+
+def is_tracked(context: PassContext, name: str) -> bool:
+    with suppress(Problem):  # Where git cannot be asked, manifests and overviews are still kept.
+        if repository := git.repository_of(context.folder.path):
+            blobs = git_index.blobs_named(repository, context.top.path, derived_files.NAMES)
+            return context.folder.path_of(name) in blobs
+    return False
+
+
+def is_visible(context: PassContext, layout: Layout, name: str, *, is_derived: bool) -> bool:
+    """Whether writing this manifest or overview could show in `git status`."""
+    return not (is_derived and hides(context, layout)) or is_tracked(context, name)
+
+
+def _rules(
+    context: PassContext, layout: Layout, repository: Repository, folders: Mapping[str, Verdicts], hiding: bool
+) -> Rules:
+    """A live run's rule is also made for its place in the completed folder, where its own tool may move it."""
+    hidden, shown, checkout = set(), set(), context.checkout
+    for relative, verdicts in folders.items():
+        is_run = relative != "."
+        is_live = is_run and not layout.in_completed(relative)
+        later = layout.completed_path(relative) if is_live and verdicts else None
+        for name, is_derived in verdicts:
+            for place in [relative, *([later] if later and later not in folders else [])]:
+                is_shared = is_run and (checkout.many_live_runs if is_live and place != later else checkout.many_runs)
+                if not is_derived:
+                    shown.add(git.literal(joined(place, name)))
+                elif hiding:
+                    hidden.add(f"{shared_pattern(place)}/{name}" if is_shared else git.literal(joined(place, name)))
+    base = repository.rule_for(context.top.path, "")
+    return Rules(frozenset(base + rule for rule in hidden), frozenset(base + rule for rule in shown))
+
+
+def _with_other_checkouts(layout: Layout, repository: Repository, top: str, rules: Rules, old: Rules) -> Rules:
+    """A rule applies in every worktree, so it is held back where its path holds someone's words in another."""
+    doubtful = [rule for rule in rules.hidden - (old.hidden - old.shown) if "/*/" not in rule]
+    taken = set()
+    for other in repository.other_checkouts() if doubtful else ():
+        with suppress(OSError), Folder.open(other) as folder:
+            for rule in doubtful:
+                path = git.unescaped(rule)[1:]
+                relative = os.path.relpath(f"{repository.top}/{path}", top)
+                if folder.has_file(path) and not derived_files.holds_derived(layout, folder, path, relative):
+                    taken.add(rule)
+    return rules._replace(shown=rules.shown | taken)
+
+
+def before_manifest(run: RunContext, layout: Layout, *, is_new: bool) -> None:
+    """Bring the rule for a run's manifest in step before the file is written, or at once when an agent has."""
+    is_own_repository = run.relative != "." and (".git" in run.listing.ignored or ".git" in run.listing.ignored_folders)
+    if run.mode.dry_run or not (is_new or run.mode.live or is_own_repository):
+        return  # `sync` leaves the rest to `refresh`, which needs one write for all runs.
+    repository = git.ignoring_repository_of(run.folder.path if is_own_repository else run.top.path)
+    if repository is None:
+        return
+    is_derived = run.manifest_is_derived
+    verdicts = manifest_verdicts(run) | {run.manifest_name: is_derived}
+    try:
+        if is_own_repository:
+            top, hiding = run.folder.path, run.policy.hide_from_git is not False
+            names = [{f"/{name}" for name in verdicts if verdicts[name] == wanted} for wanted in (True, False)]
+            rules = Rules(frozenset(names[0] if hiding else ()), frozenset(names[1]))
+        else:
+            top, folders = run.top.path, {**dict.fromkeys(run.twins, ()), run.relative: tuple(verdicts.items())}
+            rules = _rules(run, layout, repository, folders, is_derived and hides(run, layout))
+        owner = repository.owner(top)
+        old = git_exclude.rules_of(owner)
+        if not (rules.hidden <= old.hidden - old.shown and rules.shown <= old.shown):
+            rules = _with_other_checkouts(layout, repository, top, rules, old)
+            git_exclude.add(owner, rules)
+    except (OSError, Problem):  # `refresh` meets the same, and makes it one finding.
+        if is_new and is_derived:
+            raise Withheld(f"its manifest cannot be hidden in git's exclude file. {CURE[:-1]}", _RECHECK) from None
+
+
+def before_move(run: RunContext, layout: Layout, destination: str) -> None:
+    repository = git.ignoring_repository_of(run.top.path)
+    verdicts = tuple(manifest_verdicts(run).items())
+    if repository and verdicts:
+        rules = _rules(run, layout, repository, {destination: verdicts}, hides(run, layout))
+        git_exclude.add(repository.owner(run.top.path), rules)
+
+
+def manifest_verdicts(run: RunContext) -> dict[str, bool]:
+    listing = run.listing
+    present = (name for name in derived_files.MANIFESTS if name in listing.files or name in listing.ignored)
+    return {name: run.manifest_is_derived and name == run.manifest_name for name in present}
+
+
+def overview_verdicts(context: PassContext) -> dict[str, bool]:
+    """The overviews that are there, and the one that is about to be written."""
+    verdicts: dict[str, bool] = {}
+    for name in derived_files.OVERVIEWS:
+        if context.top.has_file(name):
+            with context.top.open_file(name) as descriptor:
+                head = os.pread(descriptor, 200, 0)
+            verdicts[name] = derived_files.is_overview(head) or (is_blank(head) and context.policy.overview)
+        elif context.policy.overview and not any(verdicts.values()) and not context.top.stat(name):
+            verdicts[name] = True
+    return verdicts
+
+
+def _others_files(context: PassContext, containers: Iterable[str], runs: Mapping[str, Verdicts]) -> Iterator[str]:
+    """Files that a rule for many runs would match in a folder that is not a run."""
+    for container in containers:
+        for folder in {joined(container, name) for name in context.top.subfolders(container)} - runs.keys():
+            with suppress(PermissionError):
+                yield from filter(context.top.has_file, (f"{folder}/{name}" for name in derived_files.MANIFESTS))
+
+
+def refresh(context: PassContext, layout: Layout, folders: Mapping[str, Verdicts], containers: Iterable[str]) -> None:
+    """Make the workspace's rules those that its folders call for. "." is the workspace itself."""
+    top, repository = context.top, git.ignoring_repository_of(context.top.path)
+    if repository is None or context.mode.dry_run:
+        return
+    hiding, owner = hides(context, layout), repository.owner(top.path)
+    rules = _rules(context, layout, repository, folders, hiding)
+    if context.checkout.many_runs:
+        others = (
+            path
+            for path in _others_files(context, containers, folders)
+            if not derived_files.holds_derived(layout, top, path, path)
+        )
+        rules = rules._replace(
+            shown=rules.shown | {repository.rule_for(top.path, git.literal(each)) for each in others}
+        )
+    rules = _with_other_checkouts(layout, repository, top.path, rules, git_exclude.rules_of(owner))
+
+    def is_under_way(rule: str) -> bool:
+        """The daemon may be writing that manifest now, in a pass whose result has yet to come in."""
+        path = os.path.relpath(repository.top + git.unescaped(rule), top.path)
+        folder = os.path.dirname(path)
+        return bool(folder) and not folders.get(folder) and top.has_folder(folder)
+
+    def change(old: Rules) -> Rules:
+        unwanted = old.hidden - rules.hidden - rules.shown if hiding and context.mode.live else ()
+        return Rules(rules.hidden | set(filter(is_under_way, unwanted)), rules.shown, old.kept)
+
+    git_exclude.update(owner, change)
