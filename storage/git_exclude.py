@@ -185,7 +185,7 @@ def update(owner: Owner, change: Callable[[Rules], Rules]) -> None:
 
 
 def _replace(info: Folder, seen: Content | None, data: bytes | None) -> bool:
-    """False if someone rewrote the file meanwhile. Lines that were only appended are carried over."""
+    """False if someone rewrote the file meanwhile, or holds it open. Lines that were only appended are carried over."""
     info.remove(_DRAFT)
     draft = os.open(_DRAFT, os.O_WRONLY | os.O_CREAT | os.O_EXCL | OPEN_SAFELY, 0o666, dir_fd=info.descriptor)
     try:
@@ -201,7 +201,7 @@ def _replace(info: Folder, seen: Content | None, data: bytes | None) -> bool:
             return False
         exchange(info, _DRAFT, info, _NAME)
         displaced = _once_closed(info, _DRAFT)
-        if not displaced.startswith(seen.data):
+        if displaced is None or not displaced.startswith(seen.data):
             exchange(info, _DRAFT, info, _NAME)
             return False
         if appended := displaced[len(seen.data) :]:
@@ -214,10 +214,13 @@ def _replace(info: Folder, seen: Content | None, data: bytes | None) -> bool:
         info.remove(_DRAFT)
 
 
-def _once_closed(folder: Folder, name: str) -> bytes:
+def _once_closed(folder: Folder, name: str) -> bytes | None:
+    """The file's content; None if a writer keeps it open."""
     with folder.open_file(name) as descriptor:
         deadline = time.monotonic() + _WRITER_TIMEOUT
         time.sleep(0.002)  # An open() that found the file under its old name may still be under way.
-        while has_writer(descriptor) and time.monotonic() < deadline:
+        while has_writer(descriptor):
+            if time.monotonic() > deadline:
+                return None
             time.sleep(0.002)
         return read_all(descriptor)

@@ -78,7 +78,8 @@ def retarget(top: Folder, link: Link, source: str, destination: str) -> Retarget
 
 def apply(sidecar: Sidecar, change: Retarget) -> None:
     """Change a link in one step. One that someone has changed or removed meanwhile is left to them."""
-    top, staging, draft = sidecar.top, sidecar.staging, unique()
+    top, staging = sidecar.top, sidecar.staging
+    draft = f"exchanged.-.-.{unique()}.{os.path.basename(change.path)[-40:]}"  # A file left under it is rescued.
     if text_of(top, change.path) != change.old:
         return
     os.symlink(change.new, draft, dir_fd=staging.descriptor)
@@ -89,7 +90,8 @@ def apply(sidecar: Sidecar, change: Retarget) -> None:
             if text_of(staging, draft) != change.old:
                 exchange(staging, draft, folder, name)
     finally:
-        staging.remove(draft)
+        if not staging.has_file(draft):
+            staging.remove(draft)
 
 
 @contextmanager
@@ -136,7 +138,7 @@ _searches = ShortLived[_Search](30)
 def _search(sidecar: Sidecar, *, afresh: bool = False) -> _Search:
     key, began = sidecar.top.path, time.monotonic()
     with _searches.use(key, None, lambda: _Search(sidecar)) as search:
-        if began < search.expires and not afresh:
+        if began <= search.expires and not afresh:
             return search
         _searches.drop(key)
         return _search(sidecar)

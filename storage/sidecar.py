@@ -95,7 +95,7 @@ class Sidecar:
             if name.startswith(trash.PREFIX):
                 with suppress(OSError):  # What cannot be cleared now stays safe there, and keeps no owner out.
                     trash.clear(self.top, self.staging, name, self.rescue)
-            elif name.startswith("exchanged.") and self._is_a_writers(name):
+            elif name.startswith("exchanged.") and self.staging.has_file(name) and self._is_a_writers(name):
                 self.rescue(self.staging, name, name.split(".", 4)[-1])
             elif not self.staging.has_folder(name):
                 self.staging.remove(name)

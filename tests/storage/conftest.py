@@ -65,9 +65,9 @@ def start(top, run, disk, clock, monkeypatch):
     real, has_leases = leases.open_for_writing, True
 
     def open_for_writing(folder, paths, *, lease, **options):
-        # Listing processes is slow and leaves this one out, so the kernel answers in its place.
+        # Listing processes is slow and leaves this one out, so where leases are off the kernel answers all the same.
         assert has_leases or not lease, "it trusts a lease where it was told not to"
-        return real(folder, paths, lease=True, **options)
+        return real(folder, paths, lease=lease or not has_leases, **options)
 
     def start(*, lease=True):
         nonlocal has_leases

@@ -1,0 +1,163 @@
+"""runclerk's block in `info/exclude`. Every byte outside it is the user's, and stays."""
+
+import os
+from contextlib import suppress
+
+import pytest
+from disk import save_by_rename
+from support import append, write
+
+from runclerk.schemas.errors import Busy, Problem
+from runclerk.storage import git_exclude, locks
+from runclerk.storage.git_exclude import Owner, Rules
+
+RULES = Rules(hidden=frozenset({"/runs/*/index.json"}))
+SWAP = "(exchange|move) one/info/exclude"
+
+
+@pytest.fixture
+def owner(run, disk, clock):
+    """The run's folder stands in for `.git`."""
+    return Owner(str(run), "", "runs")
+
+
+@pytest.fixture
+def file(run):
+    return write(run / "info/exclude", "mine\n")
+
+
+@pytest.mark.parametrize("before", [None, b"", b"mine\n", b"mine", b"caf\xe9\r\n", b"# <<< runclerk\n"])
+def test_adding_and_removing_leaves_the_file_as_it_was(owner, run, disk, before):
+    file = run / "info/exclude"
+    if before is not None:
+        write(file, before).chmod(0o640)
+    git_exclude.add(owner, RULES)
+    disk.assert_order("fsync one/info/exclude.*", f"{SWAP}.*")
+    assert file.read_bytes().splitlines()[: bool(before)] == (before or b"").splitlines()
+    assert git_exclude.rules_of(owner) == RULES and b"/runs/*/index.json" in file.read_bytes().splitlines()
+    assert before is None or file.stat().st_mode & 0o777 == 0o640
+    disk.reset()
+    git_exclude.add(owner, RULES)
+    assert not disk.steps
+    git_exclude.add(owner, Rules(kept=frozenset({"/more"})))
+    git_exclude.remove(owner)
+    assert [path.read_bytes() for path in file.parent.iterdir()] == ([] if before is None else [before])
+
+
+@pytest.mark.parametrize(("before", "left"), [(None, "later\n"), ("mine", "mine\nlater\n")])
+@pytest.mark.parametrize("ending", [b"\n", b"\r\n"])
+def test_lines_after_the_block_stay(owner, run, before, left, ending):
+    file = write(run / "info/exclude", before) if before else run / "info/exclude"
+    git_exclude.add(owner, RULES)
+    write(file, (file.read_bytes() + b"later\n").replace(b"\n", ending))
+    git_exclude.add(owner, Rules(kept=frozenset({"/more"})))
+    assert git_exclude.users_text(owner.common_folder) == left.encode().replace(b"\n", ending)
+    git_exclude.remove(owner)
+    assert file.read_bytes() == left.encode().replace(b"\n", ending)
+
+
+def test_a_block_that_has_lost_its_end_swallows_nothing(owner, file):
+    git_exclude.add(owner, RULES)
+    damaged = file.read_text().replace("# <<< runclerk\n", "later\n")
+    write(file, damaged)
+    git_exclude.add(owner, RULES)
+    git_exclude.remove(owner)
+    assert file.read_text() == damaged
+
+
+def test_a_newer_releases_block_is_left_alone(owner, file):
+    git_exclude.add(owner, RULES)
+    write(file, file.read_text().replace("format 1", "format 22"))
+    with pytest.raises(Problem) as raised:
+        git_exclude.remove(owner)
+    assert raised.value.finding[:2] == ("git-failed", str(file))
+
+
+def test_a_path_with_someones_words_is_hidden_in_no_worktree(owner, run, file):
+    linked = owner._replace(worktree="linked")
+    (run / "worktrees/linked").mkdir(parents=True)
+    ours = Rules(RULES.hidden | {"/runs/index.md"}, frozenset(), frozenset({"!/a", "/b"}))
+    theirs = Rules(shown=frozenset({"/runs/index.md", "/runs/one/index.json", "/runs/one/deep/index.json"}))
+    git_exclude.add(owner, ours)
+    git_exclude.add(linked, theirs)
+    assert file.read_text().splitlines()[1:] == [
+        "# >>> runclerk, format 1: edits in this block are overwritten",
+        '# hidden in "runs"', "/runs/*/index.json", "#/runs/index.md",
+        '# shown in "runs" of worktree "linked"',
+        "#/runs/index.md", "#/runs/one/deep/index.json", "!/runs/one/index.json",
+        '# kept in "runs"', "/b", "!/a",
+        "# <<< runclerk",
+    ]  # fmt: skip
+    assert git_exclude.all_rules(owner.common_folder) == [ours, theirs]
+    (run / "worktrees/linked").rmdir()
+    for kind, other in (("shown", "hidden"), ("hidden", "shown")):
+        git_exclude.add(owner, Rules(**{kind: frozenset({"/runs/index.md"})}))
+        (rules,) = git_exclude.all_rules(owner.common_folder)
+        assert "/runs/index.md" in getattr(rules, kind) - getattr(rules, other) and rules.kept == ours.kept
+
+
+@pytest.mark.parametrize("removing", [False, True])
+@pytest.mark.parametrize("exists", [False, True])
+@pytest.mark.parametrize("save", [append, write, save_by_rename])
+def test_a_write_at_the_instant_of_the_swap_is_kept(owner, run, disk, save, exists, removing):
+    file = write(run / "info/exclude", "mine\n") if exists else run / "info/exclude"
+    if removing:
+        git_exclude.add(owner, RULES)
+    disk.before(SWAP, lambda: save(file, b"theirs\n"))
+    git_exclude.remove(owner) if removing else git_exclude.add(owner, RULES)
+    assert git_exclude.users_text(owner.common_folder) == b"mine\n" * (exists and save is append) + b"theirs\n"
+    assert git_exclude.rules_of(owner) == (Rules() if removing else RULES) and os.listdir(file.parent) == ["exclude"]
+
+
+def test_a_line_added_just_after_it_keeps_a_file_that_was_to_go(owner, run, disk):
+    git_exclude.add(owner, RULES)
+    disk.before("open one/info/exclude.runclerk-draft", lambda: append(run / "info/exclude", "theirs\n"))
+    git_exclude.remove(owner)
+    assert (run / "info/exclude").read_text() == "theirs\n"
+
+
+def test_an_open_that_was_under_way_is_waited_for(owner, file, clock):
+    def write_late():
+        clock.on_sleep = lambda: None
+        append(f"/proc/self/fd/{found}", "late\n")
+
+    found, clock.on_sleep = os.open(file, os.O_PATH), write_late
+    git_exclude.add(owner, RULES)
+    os.close(found)
+    assert git_exclude.users_text(owner.common_folder) == b"mine\nlate\n"
+
+
+@pytest.mark.parametrize("seconds", [0.1, 60])
+def test_a_writer_that_holds_the_file_loses_nothing(owner, file, clock, seconds):
+    def finish():
+        if not writer.closed:
+            writer.write("late\n")
+            writer.close()
+
+    clock.on_sleep = lambda: finish() if clock.slept > seconds else clock.advance(0.004)
+    with open(file, "a") as writer:
+        with suppress(Busy):
+            git_exclude.add(owner, RULES)
+        finish()
+    assert git_exclude.users_text(owner.common_folder) == b"mine\nlate\n"
+
+
+def test_it_gives_way_to_another_runclerk_and_to_endless_saves(owner, file, top, disk):
+    with top.child("one/info") as info, pytest.raises(Busy):
+        locks.take(info.descriptor)
+        git_exclude.add(owner, RULES)
+    for attempt in range(5):
+        disk.before(SWAP, lambda attempt=attempt: write(file, f"save {attempt}\n"), nth=2 * attempt + 1)
+    with pytest.raises(Busy):
+        git_exclude.add(owner, RULES)
+    assert file.read_text() == "save 4\n"
+
+
+def test_wherever_it_is_stopped_the_users_lines_are_there(at_every_step, start, owner, run):
+    def build():
+        write(run / "info/exclude", "mine\n")
+        return start()
+
+    for _ in at_every_step(build, lambda _: git_exclude.add(owner, RULES)):
+        git_exclude.add(owner, RULES)
+        assert git_exclude.users_text(owner.common_folder) == b"mine\n" and git_exclude.rules_of(owner) == RULES
