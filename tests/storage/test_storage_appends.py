@@ -94,3 +94,42 @@ def test_what_stands_in_the_way_is_named_before_anything_is_written(top, workspa
     with pytest.raises(Problem) as raised:
         appends.require_place(top, path)
     assert raised.value.finding[:2] == (code, str(workspace / culprit))
+
+
+def test_a_single_byte_is_taken_back_too(top, workspace, disk):
+    disk.fail("fsync log", errno.ENOSPC)
+    with pytest.raises(OSError, match="No space"):
+        appends.append_lines(top, "log", b"\n")
+    assert (workspace / "log").read_bytes() == b""
+
+
+def test_the_first_error_is_the_one_that_is_raised(top, disk):
+    disk.fail("fsync log", errno.ENOSPC)
+    disk.fail("ftruncate log")
+    with pytest.raises(OSError, match="No space"):
+        appends.append_lines(top, "log", LINES)
+
+
+def test_lines_that_a_killed_process_wrote_are_synced_with_their_files_name(top, workspace, disk):
+    write(workspace / "logs/a", LINES)
+    appends.complete_append(top, "logs/a", LINES, 0)
+    assert disk.steps == ["fsync logs", "fsync logs/a"]
+
+
+@pytest.mark.parametrize(
+    ("earlier", "since", "after"),
+    [
+        (b"a", b"\none\n\0\0\0\0two\n", b"a\n" + LINES),
+        (b"a\n", b"on\0\0" + bytes(20), b"a\non\0\0" + bytes(20) + b"\n" + LINES),
+    ],
+)
+def test_holes_are_mended_only_within_its_own_lines(top, workspace, earlier, since, after):
+    write(workspace / "log", earlier + since)
+    appends.complete_append(top, "log", LINES, len(earlier))
+    assert (workspace / "log").read_bytes() == after
+
+
+def test_lines_with_nuls_of_their_own_are_not_taken_for_torn(top, workspace, disk):
+    write(workspace / "log", b"a\0b\n")
+    appends.complete_append(top, "log", b"a\0b\n", 0)
+    assert "ftruncate log" not in disk.steps

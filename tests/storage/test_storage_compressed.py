@@ -3,6 +3,7 @@
 import gzip
 import random
 from contextlib import suppress
+from functools import partial
 
 import pytest
 from disk import carry_on, own_files, rescued, save_by_rename, set_times
@@ -82,7 +83,7 @@ def test_each_copy_is_on_disk_before_the_other_goes(site, file, disk):
     )  # fmt: skip
 
 
-@pytest.mark.parametrize("wrong", [b"other bytes", TEXT[:-1], TEXT + b"more"], ids=["other", "shorter", "longer"])
+@pytest.mark.parametrize("wrong", [TEXT.upper(), TEXT[:-1], TEXT + b"more"], ids=["other", "shorter", "longer"])
 def test_a_gz_that_does_not_read_back_as_the_original_is_never_used(site, file, disk, workspace, wrong):
     disk.before(r"fsync staging/\*", lambda: write(own_files(workspace, "staging")[0], gzip.compress(wrong)))
     with pytest.raises(Busy):
@@ -115,7 +116,9 @@ def test_a_file_that_changed_after_packing_is_not_replaced(site, file, disk, med
     assert not disk.steps
 
 
-@pytest.mark.parametrize("other", [b"no gzip", gzip.compress(b"other"), gzip.compress(TEXT[:-1]), b"\x1f\x8b\x08"])
+@pytest.mark.parametrize(
+    "other", [b"no gzip", gzip.compress(TEXT.upper()), gzip.compress(TEXT[:-1]), gzip.compress(TEXT)[:-4] + bytes(4)]
+)
 def test_another_gz_of_that_name_is_never_replaced(site, file, gz, other):
     write(gz, other)
     with pytest.raises(Problem) as raised:
@@ -334,3 +337,62 @@ def test_unpacking_can_be_cancelled(site, run, gz):
     with pytest.raises(Cancelled):
         restore(site, cancel)
     assert list(files_in(run)) == [f"{PATH}.gz"]
+
+
+def test_a_file_that_changed_while_it_was_hashed_takes_over_no_gz(site, file, gz, disk):
+    write(gz, gzip.compress(TEXT))
+    disk.before("read one/out/a.log$", lambda: set_times(file, MTIME + 1))
+    with pytest.raises(Busy):
+        pack(site)
+
+
+def test_a_damaged_gz_never_passes_for_a_shorter_file(site, gz):
+    write(gz, gzip.compress(TEXT)[:-20])
+    with pytest.raises(Problem) as raised:
+        list(compressed.unpacked(site.folder, f"{PATH}.gz"))
+    assert raised.value.finding[:2] == ("bad-gzip", str(gz))
+
+
+def test_an_original_that_is_there_already_is_synced_before_its_gz_goes(site, file, gz, disk):
+    write(gz, gzip.compress(TEXT))
+    restore(site)
+    disk.assert_order("fsync one/out/a.log", "rename one/out/a.log.gz .*")
+
+
+def test_one_that_is_put_back_is_on_disk_before_its_entry_goes(site, file, gz, disk):
+    compress(site)
+    gz.unlink()
+    compressed.settle(site)
+    disk.assert_order(r"move journal/\*.kept one/out/a.log", "fsync one/out", r"unlink journal/\*.gzip")
+
+
+def test_where_a_rename_sets_no_ctime_the_wait_starts_with_the_entry(site, file, clock):
+    clock.advance()
+    clock.stop()
+    compress(site)
+    with pytest.raises(Busy):
+        compressed.settle(site)
+
+
+def test_an_entry_of_the_first_release_is_settled(site, file, clock, workspace):
+    compress(site)
+    (entry,) = site.entries("gzip")
+    site.record("gzip", {key: entry.facts[key] for key in ("path", "stamp", "gz_sha")}, sequence=entry.sequence)
+    clock.advance()
+    assert not compressed.settle(site) and not leftovers(workspace)
+
+
+def test_every_chunk_of_the_work_is_a_checkpoint(site, file, gz, monkeypatch):
+    def checkpoints(work):
+        calls = []
+        work(site, checkpoint=lambda: calls.append(1))
+        return len(calls)
+
+    monkeypatch.setattr(compressed, "MIB", len(TEXT) // 4)
+    monkeypatch.setattr("runclerk.storage.digests.MIB", 20)
+    assert checkpoints(partial(pack, digest="known")) == 5 + 4
+    with open(file, "ab"):
+        compress(site)
+        compressed.settle(site)
+    write(gz, gzip.compress(TEXT))
+    assert checkpoints(pack) == 34 + 4 + 3 and checkpoints(restore) == 34

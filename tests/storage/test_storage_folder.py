@@ -12,7 +12,8 @@ from support import append, write
 from runclerk.schemas.errors import Busy, Problem
 from runclerk.storage import folder as folders
 from runclerk.storage.folder import Folder, read_all, set_mtime, write_all
-from runclerk.storage.identity import identity_of
+from runclerk.storage.identity import born_at, identity_of
+from runclerk.storage.mtimes import backdate
 
 MTIME = 1_700_000_000_123_456_789
 CREATE = os.O_RDWR | os.O_CREAT
@@ -220,3 +221,11 @@ def test_an_identity_follows_a_rename_and_is_not_reused(top, workspace):
     if not first[1]:
         pytest.skip("this file system keeps no time of birth")
     assert status.st_ctime_ns - 10**8 < first[1] <= status.st_ctime_ns
+
+
+def test_backdating_changes_only_the_mtime(top, workspace):
+    file = write(workspace / "a", "text")
+    born = born_at(top, "a")
+    backdate(top, "a", 1000.5)
+    assert (file.read_text(), file.stat().st_mtime, born_at(top, "a")) == ("text", 1000.5, born)
+    assert born_at(top, "absent") == 0 and (not born or abs(born - file.stat().st_ctime) < 600)

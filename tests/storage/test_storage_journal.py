@@ -142,3 +142,8 @@ def test_without_a_crash_no_entry_is_left(site, workspace):
     with recovery.folder_mtime_journalled(site):
         assert leftovers(workspace)
     assert not leftovers(workspace)
+
+
+def test_a_change_to_the_whole_file_fits_nothing_longer():
+    assert Change("a", b"old", b"").fits(b"old and more") and not Change("a", b"old", b"").fits(b"ol")
+    assert Change("a", b"old", b"", whole=True).fits(b"old") and not Change("a", b"old", b"", whole=True).fits(b"old!")

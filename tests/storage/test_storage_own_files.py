@@ -1,14 +1,17 @@
 """Settings, state and the activity log."""
 
 import os
+from contextlib import closing
 from itertools import islice
 from pathlib import Path
 
 import pytest
 from support import append, write
 
-from runclerk.storage import activity, locks
+from runclerk.storage import activity, first_pass, locks
 from runclerk.storage.app_paths import AppPaths, write_own_file
+from runclerk.storage.git import Repository
+from runclerk.storage.run_states import KnownRun, RunStates
 
 
 @pytest.fixture
@@ -86,6 +89,15 @@ def test_a_log_that_cannot_be_written_stops_nothing(places):
     assert Path(places.state).read_text() == "a file in the way"
 
 
+def test_a_follower_joins_a_line_that_is_written_in_two_parts(places, clock):
+    record(places, 1)
+    log = Path(places.state, "activity.jsonl")
+    line = log.read_bytes()
+    parts = iter([line[:20], line[20:]])
+    clock.on_sleep = lambda: append(log, next(parts))
+    assert times(islice(activity.read(places, follow=True), 2)) == [1, 1]
+
+
 def test_a_follower_misses_nothing_across_rotations(places, clock, monkeypatch):
     monkeypatch.setattr(activity, "FILE_LIMIT", 300)
     numbers = iter(range(10))
@@ -106,3 +118,29 @@ def test_of_two_writers_that_find_the_log_full_only_one_rotates_it(places, monke
     monkeypatch.setattr(locks, "take", after_the_other_writer)
     record(places, 1, 2, 3)
     assert times(activity.read(places)) == [1, 2, 3, 4, 5]
+
+
+def test_run_states_are_kept_by_workspace_and_start_afresh_when_damaged(places):
+    run = KnownRun("1.2", "finished", 5.0)
+    with closing(RunStates(places)) as states:
+        states.save("/w", {"a": run, "caf\udce9": run})
+        states.save("/v", {"a": run})
+        states.save("/w", {"a": None})
+        states.close()
+        assert (states.load("/w"), states.load("/v")) == ({"caf\udce9": run}, {"a": run})
+        states.close()
+        write(Path(places.state, "runs.sqlite3"), "not a database" * 100)
+        assert states.load("/w") == {}
+        states.save("/w", {"a": run})
+        assert states.load("/w") == {"a": run}
+
+
+def test_the_first_pass_is_remembered_for_each_checkout(places, workspace):
+    def time_of(name, now, keep=True):
+        (workspace / name).mkdir(exist_ok=True)
+        return first_pass.time_of(places, Repository(str(workspace), str(workspace / name)), now, keep=keep)
+
+    assert [time_of("a", 1, keep=False), time_of("a", 2), time_of("a", 3), time_of("b", 4)] == [1, 2, 2, 4]
+    for file in Path(places.state).glob("checkouts/*"):
+        write(file)
+    assert time_of("a", 5) == 0
