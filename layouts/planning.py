@@ -84,10 +84,16 @@ class Planning(Layout):
     def refuses_move(self, run: RunContext) -> str | None:
         if named := self._pointer(run.top):
             return f"{_POINTER} names it" if named == run.id else None
-        # Folder times change without a survey, so this plan may have become the newest since the last one.
-        if not run.mode.force_move and _plan_time(run.top, run.relative) >= _plan_time(run.top, self._newest):
-            return f"it is the newest plan and there is no {_POINTER}, so it is the one in use"
-        return None
+        # Plans appear and folder times change without a survey, so its answer serves only to rule a plan out.
+        own = _plan_time(run.top, run.relative)
+        if run.mode.force_move or own < _plan_time(run.top, self._newest):
+            return None
+        # runclerk's own write in another plan advances that folder's time for a moment, so it must have settled.
+        rival = self._newest_plan(run.top)
+        if own < _plan_time(run.top, rival) and (status := run.top.stat(rival)) and status.st_ctime < run.now - 1:
+            return None
+        run.wake_at(run.now + max(run.policy.relocate_after, 1))  # No event here tells when another plan is newer.
+        return f"it is the newest plan and there is no {_POINTER}, so it is the one in use"
 
     def workspace_chores(self, context: PassContext, runs: Sequence[Summary]) -> OverviewSpec:
         return OverviewSpec(

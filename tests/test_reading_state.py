@@ -3,7 +3,7 @@
 import os
 
 from layout_support import assert_still, harness_run, load, moment, names, plan, put, statuses
-from support import DAY, age, make_run, write
+from support import DAY, age, make_run, wait_for, write
 
 from runclerk.layouts.statuses import FAILED, FINISHED
 from runclerk.model.state import is_failure
@@ -24,16 +24,16 @@ def test_runs_that_ended_badly_have_ended_in_any_spelling(clerk, workspace):
 
 def test_without_a_pointer_the_newest_plan_stays_until_another_is_newer(clerk, tmp_path):
     planning = tmp_path / ".planning"
-    clerk.configure(relocate=True)
+    clerk.configure(relocate=True, relocate_after="1s", rescan_every="off")
     for name, days in (("a", 4), ("newest", 2), ("z", 3)):
         age(put(planning / name, {"task_plan.md": plan("complete")}), days * DAY)
     write(planning / "no-plan/notes.md")
     assert "newest plan" in clerk.sync(planning)["waiting"][0]["reason"]
     assert names(planning / "completed") == ["a", "z"]
     assert_still(clerk, planning)
+    clerk.start(planning)
     write(planning / "next/task_plan.md", plan("pending"))
-    clerk.sync(planning)
-    assert names(planning / "completed") == ["a", "newest", "z"]
+    wait_for(lambda: names(planning / "completed") == ["a", "newest", "z"])
 
 
 def test_a_harness_retry_under_the_same_id_is_not_given_the_earlier_result(clerk, tmp_path):
