@@ -18,6 +18,8 @@ from runclerk.storage.sidecar import fingerprint
 _PLAN, _MARKER, _POINTER = "task_plan.md", "DONE", ".active_plan"
 _BAD_ENDS = (b"failed", b"abandoned")
 """What the marker holds for a plan that did not end well."""
+_SOONEST_RECHECK = 5
+"""Seconds. No event in the newest plan tells when another has become newer."""
 _REOPENED = ".state/reopened"
 """Holds the digest of a complete plan that `run reopen` made active, since the plan itself is never written."""
 
@@ -92,7 +94,7 @@ class Planning(Layout):
         rival = self._newest_plan(run.top)
         if own < _plan_time(run.top, rival) and (status := run.top.stat(rival)) and status.st_ctime < run.now - 1:
             return None
-        run.wake_at(run.now + max(run.policy.relocate_after, 1))  # No event here tells when another plan is newer.
+        run.wake_at(run.now + max(run.policy.relocate_after, _SOONEST_RECHECK))
         return f"it is the newest plan and there is no {_POINTER}, so it is the one in use"
 
     def workspace_chores(self, context: PassContext, runs: Sequence[Summary]) -> OverviewSpec:
