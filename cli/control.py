@@ -1,6 +1,7 @@
 """Commands that steer the daemon."""
 
 import os
+import sys
 from typing import Annotated, Any
 
 import typer
@@ -11,7 +12,11 @@ from runclerk.schemas.text import counted, printable
 
 OneRoot = Annotated[
     str,
-    typer.Argument(metavar="ROOT", help="A workspace, or a project folder that holds some.", show_default=False),
+    typer.Argument(metavar="ROOT", help="A root, as it was added.", show_default=False),
+]
+NewRoots = Annotated[
+    list[str],
+    typer.Argument(metavar="ROOT...", help="A folder of projects, a project or a workspace.", show_default=False),
 ]
 AnyRoot = Annotated[str | None, typer.Argument(metavar="[ROOT]", help="Default: everything.", show_default=False)]
 
@@ -31,27 +36,36 @@ def _tell_if_running(command: str, path: str) -> dict[str, Any] | None:
         return None
 
 
-def add(root: OneRoot, layout: options.LayoutName = None) -> None:
-    """Add a root to the settings.
+def add(root: NewRoots, layout: options.LayoutName = None) -> None:
+    """Add roots to the settings, and list what they hold.
 
-    Example: runclerk add ~/code/shop
+    Example: runclerk add ~/code
     """
+    from runclerk.cli import found
+    from runclerk.commands import roots as command
     from runclerk.commands.session import Session
-    from runclerk.engine import settings
 
+    paths, added = [root] if isinstance(root, str) else root, []
     with Session() as session:
-        workspaces, path = session.workspaces([root], layout), settings.absolute(root)
-        changed = settings.edit_roots(session.places, path, present=True, layout=layout)
-        lines = [printable(f"Added {path}." if changed else f"{path} is already a root.")]
-        lines += [printable(f"  {found.layout.name}: {terminal.short_path(found.path)}") for found in workspaces]
-        lines += [line for finding in session.root_findings for line in terminal.finding_lines(finding._asdict())]
-    running = _tell_if_running("add", path)
-    terminal.show(
-        [
-            *lines,
-            "The daemon has taken it on." if running else "Start the daemon with `runclerk service install`.",
-        ]
-    )
+        candidates = command.candidates(session, paths, layout)
+        for candidate in candidates:
+            path = candidate.root.path
+            if candidate.doubtful:
+                terminal.show(found.warning(candidate.doubtful))
+                if sys.stdin.isatty() and sys.stdout.isatty() and not typer.confirm("Add it?"):
+                    terminal.show([printable(f"{path} was not added.")])
+                    continue
+            changed = command.add(session, candidate, layout)
+            terminal.show([printable(f"Added {path}." if changed else f"{path} is already a root.")])
+            terminal.show(found.table(candidate))
+            added.append(path)
+        terminal.show(line for finding in session.root_findings for line in terminal.finding_lines(finding._asdict()))
+    if added:
+        running = all(_tell_if_running("add", path) for path in added)
+        taken_on = f"The daemon has taken {'it' if len(added) == 1 else 'them'} on."
+        terminal.show([taken_on if running else "Start the daemon with `runclerk service install`."])
+    if len(added) < len(candidates):
+        raise typer.Exit(1)
 
 
 def remove(root: OneRoot) -> None:
@@ -60,13 +74,16 @@ def remove(root: OneRoot) -> None:
     Example: runclerk remove ~/code/shop
     """
     from runclerk.engine import settings
+    from runclerk.storage import project_folders
     from runclerk.storage.app_paths import AppPaths
+    from runclerk.storage.spelling import real_path
 
     path = settings.absolute(root)
     changed = settings.edit_roots(AppPaths.find(), path, present=False)
     reply = _tell_if_running("remove", path)
     if not changed and not (reply and reply["watched"]):
         raise UsageError(f"{path} is not a root; `runclerk status` lists them")
+    project_folders.note(AppPaths.find(), real_path(path), holds_projects=False)
     terminal.show([printable(f"Removed {path}.")])
 
 

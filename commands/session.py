@@ -7,23 +7,29 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cached_property
 from typing import Any, Self
 
+from runclerk.commands import copies
 from runclerk.daemon.control import client
 from runclerk.engine import settings
+from runclerk.engine.discovery.search import Found, RootContents, RootSearch, unsettled
 from runclerk.engine.roots import missing_finding
 from runclerk.engine.settings import Root, absolute
 from runclerk.engine.workspace import Environment, Workspace
 from runclerk.layouts import registry
+from runclerk.layouts.projects import EVIDENCE, holds_any
 from runclerk.model.mode import Mode
-from runclerk.model.run import NARRATIVE
-from runclerk.schemas.errors import Finding, NoDaemonError, RunclerkError, UsageError
+from runclerk.schemas.errors import Finding, NoDaemonError, RunclerkError, UsageError, finding_for
 from runclerk.schemas.text import nearest
+from runclerk.storage import project_folders
 from runclerk.storage.app_paths import AppPaths
 from runclerk.storage.cache import Cache
+from runclerk.storage.folder import ABSENT, is_within
+from runclerk.storage.open_files import raise_limit_on_open_files
 from runclerk.storage.sidecar import OwnedElsewhere
 from runclerk.storage.spelling import real_path
 
 _LOOK = Mode(dry_run=True, skip_hashing=True)
 _LOCK_TIMEOUT = 2.0
+_MANY_WORKSPACES = 50
 _CONTAINERS = ("tasks", "active", "completed")
 
 
@@ -34,6 +40,7 @@ class Session:
         self.environment = Environment(self.places, settings.load(self.places, cache), cache)
         self.root_findings: list[Finding] = []
         self._open: dict[str, Workspace] = {}
+        self._contents: dict[tuple[str, str], RootContents] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -61,24 +68,70 @@ class Session:
             raise UsageError("there are no roots; name one, or set one up with `runclerk add ROOT`")
         return self._search(roots)
 
+    def contents(self, root: Root) -> RootContents:
+        """What a root holds. Each is searched once."""
+        key = root.path, root.layout
+        if key not in self._contents:
+            path, recogniser = real_path(root.path), registry.recogniser(root.layout, self.environment.settings.custom)
+            held_projects = path in self._folders_of_projects
+            self._contents[key] = RootSearch(root, path, recogniser).run(held_projects=held_projects)
+        return self._contents[key]
+
+    @cached_property
+    def _folders_of_projects(self) -> set[str]:
+        return project_folders.known(self.places)
+
     def _search(self, roots: Sequence[Root]) -> list[Workspace]:
-        wanted: dict[str, tuple[str, Root]] = {}
-        for path, root in sorted(((real_path(root.path), root) for root in roots), key=lambda pair: pair[0]):
-            if not os.path.isdir(path):
-                self.root_findings.append(missing_finding(root.path))
-                continue
-            found = registry.search(path, root.layout, self.environment.settings.custom)
-            self.root_findings += [found.finding] if found.finding else []
-            wanted.update({place: (name, root) for place, name in found.workspaces.items()})
-        for path, (name, root) in wanted.items():
-            if path not in self._open:
-                options = (
-                    root.options
-                    if root in self.environment.settings.roots
-                    else self.environment.settings.root_for(path).options
-                )
-                self._open[path] = Workspace(path, name, options, self.environment)
-        return [self._open[path] for path in sorted(wanted)]
+        wanted: dict[str, Found] = {}
+        findings = self.root_findings
+        for root in sorted(roots, key=lambda root: real_path(root.path)):  # The settings of an inner root win.
+            try:
+                contents = self.contents(root)
+            except (FileNotFoundError, NotADirectoryError):
+                findings.append(missing_finding(root.path))
+            except OSError as error:
+                if len(roots) == 1:
+                    raise
+                findings.append(finding_for(error, root.path, "search it"))
+            else:
+                findings += contents.findings
+                wanted.update(self._as_set(root, contents.workspaces))
+        if len(wanted) > _MANY_WORKSPACES:
+            raise_limit_on_open_files()
+        opened = []
+        for address, found in sorted(wanted.items()):
+            try:
+                opened.append(self._workspace(address, found))
+            except OSError as error:
+                if len(wanted) == 1:
+                    raise
+                findings += [] if error.errno in ABSENT else [finding_for(error, found.folder, "open it")]
+        links = [root.path for root in self.environment.settings.roots if os.path.islink(root.path)]
+        findings[:] = unsettled(findings, [*(each.path for each in opened), *map(real_path, links)])
+        return opened
+
+    def _as_set(self, root: Root, workspaces: dict[str, Found]) -> dict[str, Found]:
+        """Under a root from the command line, a workspace takes the options that the daemon would give it."""
+        loaded = self.environment.settings
+        if root in loaded.roots:
+            return workspaces
+        path, workspaces = real_path(root.path), dict(workspaces)
+        inner = sorted((place, index) for index, place in enumerate(self._root_paths) if is_within(place, path))
+        for address, found in workspaces.items():
+            around = [loaded.roots[index] for place, index in inner if is_within(found.folder, place)]
+            is_given = found.is_given and not root.exclude_base
+            workspaces[address] = found._replace(options=[root, *around][-1].options, is_given=is_given)
+        return workspaces
+
+    @cached_property
+    def _root_paths(self) -> list[str]:
+        return [real_path(root.path) for root in self.environment.settings.roots]
+
+    def _workspace(self, address: str, found: Found) -> Workspace:
+        if address not in self._open:
+            workspace = self._open[address] = Workspace(address, found.layout, found.options, self.environment)
+            workspace.link, workspace.is_given = found.link, found.is_given
+        return self._open[address]
 
     @contextmanager
     def owning(self, workspace: Workspace) -> Iterator[None]:
@@ -104,7 +157,7 @@ class Session:
                         lender.ask("return")
 
     def find_run(self, name: str) -> tuple[Workspace, str]:
-        """A run by its id, by the end of its path, or by a path that it has or once had."""
+        """A run by its id, by the end of its path, or by a path that it has or once had. Of several, the nearest."""
         if ("/" in name or os.path.isdir(name)) and (found := self._by_path(real_path(_as_on_disk(absolute(name))))):
             return found
         runs = [(workspace, run) for workspace in self._search(self.usual_roots()) for run in _runs_of(workspace)]
@@ -116,6 +169,7 @@ class Session:
         ]
         if not name.isascii():  # Two folders may differ only in their Unicode form.
             matches = [match for match in matches if match[1].endswith(os.path.basename(name))] or matches
+        matches = copies.nearest(matches) if len(matches) > 1 else matches
         if len(matches) == 1:
             return matches[0]
         if matches:
@@ -128,24 +182,41 @@ class Session:
         hint = f'did you mean "{close}"?' if close else "give its path, or set up its root with `runclerk add ROOT`"
         raise RunclerkError(f'there is no run "{name}"; {hint}')
 
+    def _recognise(self, folder: str) -> dict[str, Found]:
+        """The workspaces that lie in this very folder, by address."""
+        loaded = self.environment.settings
+        root = loaded.root_for(folder)
+        links = (each.path for each in loaded.roots if os.path.islink(each.path) and real_path(each.path) == folder)
+        link, recogniser = next(links, None), registry.recogniser(root.layout, loaded.custom)
+        with suppress(OSError):
+            return {
+                address: Found(name, folder, root.options, not root.exclude_base, link)
+                for address, name in recogniser.search(folder, thorough=False, link=link).workspaces.items()
+                if registry.folder_at(recogniser.every[name], address) == folder
+            }
+        return {}
+
+    def _by_files(self, path: str) -> tuple[Workspace, str] | None:
+        """A run that is a few named files, by its folder or its first file."""
+        folder = path if os.path.isdir(path) else os.path.dirname(path)
+        found = {key: each for key, each in self._recognise(folder).items() if key != folder and path in (folder, key)}
+        if len(found) > 1:
+            raise RunclerkError(f"{path} is ambiguous; give one of these paths: {', '.join(found)}")
+        workspaces = (self._workspace(*item) for item in found.items())
+        return next(((workspace, ".") for workspace in workspaces if "." in _runs_of(workspace)), None)
+
     def _by_path(self, path: str) -> tuple[Workspace, str] | None:
-        custom = self.environment.settings.custom
         ancestors = [path.rsplit("/", up)[0] or "/" for up in range(min(registry.DEEPEST_RUN, path.count("/")) + 1)]
-        guesses: list[tuple[int, str]] = []
-        # A run's own subfolders would pass for runs too, so the path itself counts only if runclerk keeps it.
-        for folder in filter(os.path.isdir, ancestors if os.path.isdir(f"{path}/.runclerk") else ancestors[1:]):
-            root = self.environment.settings.root_for(folder)
-            with suppress(OSError):
-                name = registry.search(folder, root.layout, custom, thorough=False).workspaces.get(folder)
-                kept = os.path.isdir(f"{folder}/.runclerk") or root.layout != "auto"
-                # Nearly any folder passes for a plain workspace, so that guess needs a sign and comes last.
-                signs = (os.path.exists(f"{path}/{sign}") for sign in ("run.json", NARRATIVE, "DONE"))
-                if name and (kept or name != "plain" or any(signs)):
-                    guesses.append((0 if kept else 2 if name == "plain" else 1, folder))
-        for _, folder in sorted(guesses, key=lambda guess: (guess[0], os.path.basename(guess[1]) in _CONTAINERS)):
-            workspace = next(
-                found for found in self._search([self.environment.settings.root_for(folder)]) if found.path == folder
-            )
+        guesses: list[tuple[int, Found]] = []
+        for folder in filter(os.path.isdir, ancestors):
+            found = self._recognise(folder).get(folder)
+            kept = os.path.isdir(f"{folder}/.runclerk") or self.environment.settings.root_for(folder).layout != "auto"
+            # Nearly any folder passes for a plain workspace, a run too, so that guess needs a sign and comes last.
+            if found and (kept or found.layout != "plain" or (folder != path and holds_any(path, EVIDENCE))):
+                guesses.append((0 if kept else 2 if found.layout == "plain" else 1, found))
+        guesses.sort(key=lambda guess: (guess[0], os.path.basename(guess[1].folder) in _CONTAINERS))
+        for _, found in guesses:
+            folder, workspace = found.folder, self._workspace(found.folder, found)
             relative, runs = os.path.relpath(path, folder), _runs_of(workspace)
             if relative in runs:
                 return workspace, relative
@@ -153,7 +224,7 @@ class Session:
                 key = _composed(workspace.layout.key(relative))
                 if moved := next((run for run in runs if _composed(workspace.layout.key(run)) == key), None):
                     return workspace, moved
-        return None
+        return self._by_files(path)
 
 
 def _composed(text: str) -> str:

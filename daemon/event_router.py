@@ -2,6 +2,7 @@
 
 import errno
 import logging
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 
 from runclerk.daemon.live_hasher import LiveHasher
@@ -24,8 +25,15 @@ class EventRouter:
     """The watcher's `Listener`."""
 
     def __init__(
-        self, workspace: Workspace, tasks: Tasks, pacing: Pacing, hasher: LiveHasher, services: DaemonServices
+        self,
+        workspace: Workspace,
+        tasks: Tasks,
+        pacing: Pacing,
+        hasher: LiveHasher,
+        services: DaemonServices,
+        ask_for_tick: Callable[[float], None],
     ) -> None:
+        self._ask_for_tick = ask_for_tick
         self.path, self.recursive = workspace.path, not workspace.ignore.only
         self._workspace, self._tasks, self._pacing = workspace, tasks, pacing
         self._hasher, self._services = hasher, services
@@ -93,15 +101,13 @@ class EventRouter:
         workspace, tasks = self._workspace, self._tasks
         self._pacing.note_event()
         if not name or (folder, name) == (".", SIDECAR):
-            self._services.ask_for_tick(0)
+            self._ask_for_tick(0)
         elif is_folder and folder in workspace.containers and workspace.layout.is_run_name(folder, name):
             workspace.table.register(run := joined(folder, name))
             self._pacing.note_change(run, "")  # If the folder was replaced, its own watch says so too.
             tasks.put(run, Lane.EVENT, workspace.policy.manifest_quiet)
         elif is_folder:
             tasks.put(SURVEY, Lane.EVENT, _STRUCTURE_DELAY)
-            if name.startswith("."):
-                self._services.ask_for_tick(0.5)  # It may be another workspace.
         elif folder == "." and name in (overview.NAME, overview.OTHER_NAME):
             tasks.put(CHECK_OVERVIEW, Lane.TIMER, self._pacing.chores_delay)
         else:

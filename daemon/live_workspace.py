@@ -37,8 +37,8 @@ class LiveWorkspace:
         self.identity = os.fstat(workspace.top.descriptor)
         self._tasks = Tasks(services.queue, self, workspace.layout.key)
         self._pacing = Pacing(workspace)
-        self.ownership = Ownership(workspace, self._tasks, services.ask_for_tick)
-        self.router = EventRouter(workspace, self._tasks, self._pacing, self.hasher, services)
+        self.ownership = Ownership(workspace, self._tasks, self._ask_for_tick)
+        self.router = EventRouter(workspace, self._tasks, self._pacing, self.hasher, services, self._ask_for_tick)
         self.compression = CompressionRounds(workspace, self._tasks, last_compression)
         self.overview_behind = False
         self._unscanned: set[str] | None = None
@@ -72,8 +72,15 @@ class LiveWorkspace:
         if not self.scanning:
             self.compression.begin_if_due()
 
+    def _ask_for_tick(self, delay: float) -> None:
+        self._services.awake.add(self)
+        self._services.ask_for_tick(delay)
+
     def tick(self) -> None:
-        """Notice what no event tells."""
+        """Notice what no event tells. There is a tick after each task, and then for as long as one may find work."""
+        workspace = self.workspace
+        if len(workspace.displaced) or any(finding.code == "rescued" for finding in workspace.chores.findings):
+            self._services.awake.add(self)
         self.ownership.claim()
         self.compress_if_due()
         self.compression.end_if_done()
@@ -85,6 +92,12 @@ class LiveWorkspace:
             self._sweep_displaced()
 
     def work(self, name: str, lane: Lane, heartbeat: Checkpoint) -> None:
+        try:
+            self._work(name, lane, heartbeat)
+        finally:
+            self._services.awake.add(self)
+
+    def _work(self, name: str, lane: Lane, heartbeat: Checkpoint) -> None:
         def checkpoint() -> None:
             heartbeat()
             self._tasks.stop_if_held()
@@ -92,7 +105,7 @@ class LiveWorkspace:
         if self._tasks.closed:
             return
         if not (self.is_in_place() and self.workspace.sidecar.intact()):
-            self._services.ask_for_tick(0)  # That closes the workspace, or locks and rescans it.
+            self._ask_for_tick(0)  # That closes the workspace, or locks and rescans it.
             self._tasks.put(name, lane, 1)
         elif name in (SURVEY, RESCAN):
             self._survey(everything=name == RESCAN)

@@ -11,6 +11,8 @@ from runclerk.schemas.errors import Finding, Problem, finding_for
 from runclerk.storage.churn import DeletionProbe
 from runclerk.storage.listing import SIDECAR
 
+_RETRY = 3.0
+
 
 class Ownership:
     def __init__(self, workspace: Workspace, tasks: Tasks, ask_for_tick: Callable[[float], None]) -> None:
@@ -47,6 +49,8 @@ class Ownership:
             self.finding = finding_for(error, f"{workspace.path}/{SIDECAR}", "set it up")
         finally:
             self._lock.release()
+            if self.finding and not self.paused:
+                self._ask_for_tick(_RETRY)
 
     def set_paused(self, paused: bool) -> None:
         """Pausing returns once writing has stopped."""

@@ -3,7 +3,6 @@
 import logging
 import logging.handlers
 import os
-import resource
 import select
 import signal
 import sys
@@ -21,6 +20,7 @@ from runclerk.schemas import VERSION
 from runclerk.schemas.errors import UsageError
 from runclerk.schemas.text import counted, printable
 from runclerk.storage.app_paths import AppPaths
+from runclerk.storage.open_files import raise_limit_on_open_files
 from runclerk.systemd import environment, notify
 
 TICK = 3.0
@@ -105,9 +105,7 @@ def run(places: AppPaths, paths: Sequence[str], layout: str | None, **options: A
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, on_signal)
     sys.setswitchinterval(0.0005)  # An event's many short system calls each wait this long behind busy threads.
-    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (10240 if most_files < 0 else min(most_files, 10240), most_files))
+    raise_limit_on_open_files()
     with ExitStack() as stack:
         daemon = Daemon(places, paths, layout, ask_for_tick=alarm.ring_in, **options)
         endpoint = Endpoint(places, partial(requests.answer, daemon))
@@ -120,7 +118,7 @@ def run(places: AppPaths, paths: Sequence[str], layout: str | None, **options: A
         log.info("runclerk %s started with pid %d", VERSION, os.getpid())
         for entry in requests.status(daemon)["workspaces"]:
             log.info("%s: %s, %s", printable(entry["path"]), entry["layout"], entry["state"])
-        for finding in filter(None, (followed.finding for followed in daemon.workspaces.roots)):
+        for finding in daemon.workspaces.findings():
             log.warning("%s", printable(f"{finding.path}: {finding.message}. {finding.fix}"))
         if not daemon.workspaces.roots:
             log.info("there are no roots yet; add one with `runclerk add ROOT`")

@@ -108,6 +108,7 @@ class Daemon:
             self._passed_over = {path for path in self._passed_over if real_path(path) != added}
             self._given = [path for path in self._given if real_path(path) != removed]
             self._set_roots()
+            self.workspaces.root_set.restart()
             self.tick()
             for live in self.workspaces.live.values():
                 live.rescan()
@@ -122,7 +123,8 @@ class Daemon:
     def set_paused(self, path: str | None, paused: bool) -> list[str]:
         """Returns the workspaces that it applies to."""
         with self._lock:
-            known = [*self.workspaces.live, *(followed.real_path for followed in self.workspaces.roots)]
+            roots = (followed.real_path for followed in self.workspaces.roots)
+            known = [*self.workspaces.live, *self.workspaces.arriving, *roots]
             if path and not any(is_within(place, path) for place in known):
                 raise UsageError(f"the daemon keeps no workspace at or under {path}; `runclerk status` lists them")
             self.pauses.set(path or "/", paused)
@@ -166,8 +168,10 @@ class Daemon:
             fix = "Raise the limit, as with `sudo sysctl fs.inotify.max_user_instances=1024`."
             self.watcher_finding = Finding("watch-limit", self.places.state, f"runclerk polls: {error.strerror}", fix)
             self._services.watcher = None
-        for live in self.workspaces.live.values() if watcher or self._services.watcher else ():
-            live.router.start()
+        if watcher or self._services.watcher:
+            self.workspaces.root_set.restart()
+            for live in self.workspaces.live.values():
+                live.router.start()
 
     def _on_actions(self, actions: tuple[Action, ...]) -> None:
         self.recent.extend(action for action in actions if action.job != "overview")

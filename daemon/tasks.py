@@ -1,7 +1,7 @@
 """One workspace's share of the work queue, and what the daemon lends to each workspace."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from runclerk.daemon.hash_pool import HashPool
@@ -36,6 +36,8 @@ class DaemonServices:
     watcher: Watcher | None
     on_actions: Callable[[tuple[Action, ...]], None]
     ask_for_tick: Callable[[float], None]
+    awake: set[TaskRunner] = field(default_factory=set)
+    """The workspaces that the next tick has to attend to. Any thread may add one."""
 
 
 class Tasks:

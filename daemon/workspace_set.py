@@ -1,87 +1,149 @@
 """The daemon's roots, and a live workspace for each workspace that they hold."""
 
 import logging
+import os
+import time
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
+from runclerk.daemon.arrivals import Arrivals
 from runclerk.daemon.live_workspace import LiveWorkspace
 from runclerk.daemon.pauses import Pauses
+from runclerk.daemon.root_listener import RootListener
+from runclerk.daemon.root_set import RootSet
 from runclerk.daemon.scheduler import Scheduler
 from runclerk.daemon.tasks import DaemonServices
+from runclerk.engine.discovery.search import Found, unsettled
 from runclerk.engine.roots import FollowedRoot
 from runclerk.engine.settings import Root
+from runclerk.schemas.errors import Finding, finding_for
 from runclerk.schemas.text import printable
 
 log = logging.getLogger("runclerk")
+_CHECK_ALL_EVERY = 300.0
+"""A tick attends to the workspaces in which something has happened. This often, it looks at all of them."""
 
 
 class WorkspaceSet:
-    """Only one thread changes it at a time. Others may read `roots` and `live`, which are replaced, not edited."""
+    """Only one thread changes it at a time. Others may read its attributes, which are replaced, not edited."""
 
     def __init__(self, services: DaemonServices, pauses: Pauses) -> None:
         self._services, self._environment, self._pauses = services, services.environment, pauses
-        self._scheduler = Scheduler()
+        self._scheduler, self._arrivals = Scheduler(), Arrivals()
         self._compressed: dict[str, float] = self._environment.places.read_state("compressed").get("paths", {})
-        self.roots: list[FollowedRoot] = []
+        self.root_set = RootSet(services)
         self.live: dict[str, LiveWorkspace] = {}
+        """By address."""
+        self.arriving: dict[str, Found] = {}
+        """Those that are found, but still being copied or checked out."""
+        self._found: dict[str, Found] = {}
+        self._refused: dict[str, Finding] = {}
+        self._awaited_roots: set[RootListener] = set()
+        self._next_compression = 0.0
+        self._next_check_of_all = time.monotonic() + _CHECK_ALL_EVERY
+
+    @property
+    def roots(self) -> list[FollowedRoot]:
+        return [listener.followed for listener in self.root_set.listeners]
 
     def set_roots(self, wanted: Sequence[Root]) -> None:
-        kept = [followed for followed in self.roots if followed.root in wanted]
-        fresh = [root for root in wanted if all(root != followed.root for followed in kept)]
-        followed = [*kept, *(FollowedRoot(root, self._environment.settings.custom) for root in fresh)]
-        self.roots = sorted(followed, key=lambda each: each.real_path)
+        self.root_set.replace(wanted)
+
+    def findings(self) -> list[Finding]:
+        """Those of the roots and their searches."""
+        found = [each for root in self.roots for each in (root.finding, *root.contents.findings) if each]
+        return unsettled([*found, *self._refused.values()], [live.path for live in self.live.values()])
 
     def refresh(self) -> None:
-        """Search the roots again, take on the workspaces that have come, and let go of those that have gone."""
-        wanted: dict[str, tuple[str, dict[str, Any]]] = {}
-        for followed in self.roots:  # A root inside another comes later, so its settings win.
-            followed.refresh()
-            if followed.present:
-                wanted.update({path: (name, followed.root.options) for path, name in followed.workspaces.items()})
-        for path, live in self.live.items():
-            if wanted.get(path) != (live.workspace.layout.name, live.workspace.options) or not live.is_in_place():
-                self._let_go(path)
-        for path in wanted.keys() - self.live.keys():
-            with suppress(OSError):  # It is missing, and `status` says so.
-                self._take_on(path, *wanted[path])
+        """Search the roots that have changed, take on the workspaces that have come, and let go of those gone."""
+        for listener in self._awaited_roots:
+            listener.is_stale = True  # Half copied, a workspace may have looked like another layout.
+        if self.root_set.refresh():
+            self._match_roots()
 
     def tick(self) -> None:
+        awake, clock = self._services.awake, self._environment.clock
+        checks_all = time.monotonic() >= self._next_check_of_all
+        if checks_all:
+            self._next_check_of_all = time.monotonic() + _CHECK_ALL_EVERY
+        if checks_all or clock() >= self._next_compression:  # A schedule may have been missed in a suspend.
+            awake.update(self.live.values())
+        if awake and not all(live.is_in_place() for live in self.live.values() if live in awake):
+            self._match_roots()
         self.refresh()
-        for live in self.live.values():
+        if not awake:
+            return
+        due = {awake.pop() for _ in range(len(awake))}
+        for live in [live for live in self.live.values() if live in due]:
             try:
                 live.tick()
             except OSError as error:
                 log.warning("%s: %s", printable(live.path), error)
+        working = (live for live in self.live.values() if not (live.ownership.paused or live.ownership.finding))
+        self._next_compression = min((live.compression.next for live in working), default=float("inf"))
         self.save_compression_times()
 
     def close(self) -> None:
         self._scheduler.close()
         self.save_compression_times()
-        closing, self.roots, self.live = self.live, [], {}
+        self.root_set.replace([])
+        closing, self.live, self.arriving = self.live, {}, {}
         for live in closing.values():
             live.close()
 
-    def _take_on(self, path: str, layout: str, options: dict[str, Any]) -> None:
-        last_compression = self._compressed.get(path, self._environment.clock())
-        live = LiveWorkspace(path, layout, options, self._services, last_compression)
-        live.ownership.set_paused(self._pauses.is_paused(path))
+    def _match_roots(self) -> None:
+        wanted: dict[str, tuple[Found, RootListener]] = {}
+        for listener in self.root_set.listeners:  # A root inside another comes later, so its settings win.
+            wanted.update({key: (found, listener) for key, found in listener.followed.contents.workspaces.items()})
+        replaced = {address for address, live in self.live.items() if not live.is_in_place()}
+        for address in self.live:
+            if address in replaced or address not in wanted or wanted[address][0] != self._found[address]:
+                self._let_go(address)
+        arriving, refused, self._awaited_roots = {}, {}, set()
+        for address in sorted(wanted.keys() - self.live.keys()):
+            found, listener = wanted[address]
+            try:
+                # What the user has just named is not waited for, nor named files, beside which nothing is written.
+                is_new_root = found.is_given and listener.searches == 1 and address not in replaced
+                if not is_new_root and address == found.folder and (left := self._arrivals.wait_left(address)):
+                    arriving[address] = found
+                    self._awaited_roots.add(listener)
+                    self._services.ask_for_tick(left)
+                else:
+                    self._take_on(address, found)
+            except (FileNotFoundError, NotADirectoryError):
+                listener.mark_stale()
+            except OSError as error:
+                refused[address] = finding_for(error, found.folder, "open it")
+        self.arriving, self._refused = arriving, refused
+        self._arrivals.keep_only(arriving)
+
+    def _take_on(self, address: str, found: Found) -> None:
+        last_compression = self._compressed.get(address, self._environment.clock())
+        live = LiveWorkspace(address, found.layout, found.options, self._services, last_compression)
+        live.workspace.link, live.workspace.is_given = found.link, found.is_given
+        live.ownership.set_paused(self._pauses.is_paused(live.path))
         live.router.start()
         policy = live.workspace.policy
-        self._scheduler.add(path, policy.rescan_every, live.rescan, policy.compress_schedule, live.compress_if_due)
-        self.live = {**self.live, path: live}
-        log.info("%s: keeping this %s workspace", printable(path), layout)
+        self._scheduler.add(address, policy.rescan_every, live.rescan, policy.compress_schedule, live.compress_if_due)
+        self.live, self._found[address] = {**self.live, address: live}, found
+        self._services.awake.add(live)
+        log.info("%s: keeping this %s workspace", printable(address), found.layout)
 
-    def _let_go(self, path: str) -> None:
+    def _let_go(self, address: str) -> None:
         self.save_compression_times()
-        live = self.live[path]
-        self.live = {other: kept for other, kept in self.live.items() if other != path}
-        self._scheduler.remove(path)
-        log.info("%s: no longer kept", printable(path))
+        live, found = self.live[address], self._found.pop(address)
+        self.live = {other: kept for other, kept in self.live.items() if other != address}
+        self._scheduler.remove(address)
+        log.info("%s: no longer kept", printable(address))
         live.close()
+        if not (found.is_given or os.path.lexists(found.folder)):  # Worktrees come and go without end.
+            self._environment.cache.forget(live.path)
+            self._compressed.pop(address, None)
+            self.save_compression_times(even_unchanged=True)
 
     def save_compression_times(self, *, even_unchanged: bool = False) -> None:
-        times = {**self._compressed, **{path: live.compression.last for path, live in self.live.items()}}
+        times = {**self._compressed, **{address: live.compression.last for address, live in self.live.items()}}
         if even_unchanged or times != self._compressed:
             self._compressed = times
             with suppress(OSError):

@@ -1,18 +1,14 @@
 """Follows a root over time: whether it is there, and which workspaces it holds."""
 
 import os
-import time
 from collections.abc import Sequence
-from contextlib import suppress
 
+from runclerk.engine.discovery.search import RootContents, RootSearch
 from runclerk.engine.settings import Root
 from runclerk.layouts import registry
 from runclerk.schemas.errors import Finding, finding_for
 from runclerk.schemas.policy import CustomShape
 from runclerk.storage import spelling
-
-_SEARCH_SHARE = 0.0005
-"""The share of the time that deep searches of one root may take."""
 
 
 def missing_finding(path: str) -> Finding:
@@ -22,47 +18,47 @@ def missing_finding(path: str) -> Finding:
 
 class FollowedRoot:
     def __init__(self, root: Root, custom: Sequence[CustomShape]) -> None:
-        self.root, self._custom = root, custom
+        self.root, self.recogniser = root, registry.recogniser(root.layout, custom)
         self.real_path = spelling.real_path(root.path)
+        self.contents = RootContents()
         self.workspaces: dict[str, str] = {}
-        """Every workspace that it has held, with the layout that it was first found to have."""
+        """Layout names by address. A root that is itself a workspace keeps its entry while it is missing."""
         self.finding: Finding | None = None
         self.present = False
-        self._identity: os.stat_result | None = None
-        self._searched = False
-        self._next_deep_search = 0.0
+        self.held_projects = False
+        self._identity: tuple[int, int] | None = None
+        self._search: RootSearch | None = None
 
-    def refresh(self) -> None:
-        first, self._searched = not self._searched, True
+    def _identify(self) -> tuple[int, int] | None:
         try:
             status = os.stat(f"{self.root.path}/.")
-            if self._identity is None or not os.path.samestat(status, self._identity):
-                # A root that has only just appeared may be halfway through a copy, and look like another layout.
-                if not first and not self.workspaces and abs(time.time() - status.st_ctime) < 0.5:
-                    return
-                self._identity, real_path = status, spelling.real_path(self.root.path)
-                if real_path != self.real_path:
-                    self.real_path, self.workspaces = real_path, {}
-            self.present = True
-            if not self._is_settled():
-                self._search()
         except (FileNotFoundError, NotADirectoryError):
-            self.present, self.finding = False, None
+            return None
+        return status.st_dev, status.st_ino
+
+    def has_moved(self) -> bool:
+        """Whether its path has come to lead elsewhere, or could not be searched."""
+        try:
+            return self._identify() != self._identity
+        except OSError:
+            return self._identity is not None
+
+    def refresh(self) -> None:
+        try:
+            identity = self._identify()
+            if identity != self._identity or self._search is None:
+                self._identity, real_path = identity, spelling.real_path(self.root.path)
+                if identity and real_path != self.real_path:
+                    self.real_path, self.workspaces, self.held_projects = real_path, {}, False
+                self._search = RootSearch(self.root, self.real_path, self.recogniser, tracks=True)
+            self.workspaces = {path: name for path, name in self.workspaces.items() if path == self.real_path}
+            self.contents = self._search.run(self.workspaces, held_projects=self.held_projects)
+        except (FileNotFoundError, NotADirectoryError):
+            self.present, self.finding, self.contents, self._identity = False, None, RootContents(), None
+            return
         except OSError as error:
-            self.finding = finding_for(error, self.root.path, "search it")
-
-    def _is_settled(self) -> bool:
-        """A root that is a workspace can gain others only in a few fixed places."""
-        homes = (f"{self.real_path}/{home}" for home in registry.HOMES)
-        return self.real_path in self.workspaces and not any(
-            home not in self.workspaces and os.access(home, os.F_OK) for home in homes
-        )
-
-    def _search(self) -> None:
-        started, thorough = time.thread_time(), time.monotonic() >= self._next_deep_search
-        with suppress(FileNotFoundError):
-            found = registry.search(self.real_path, self.root.layout, self._custom, self.workspaces, thorough=thorough)
-            self.workspaces = {**found.workspaces, **self.workspaces}
-            self.finding = found.finding
-        if thorough:
-            self._next_deep_search = time.monotonic() + min(600, (time.thread_time() - started) / _SEARCH_SHARE) - 5
+            self.finding, self._identity = finding_for(error, self.root.path, "search it"), None
+            return
+        self.present, self.held_projects = True, self.held_projects or bool(self.contents.projects)
+        self.workspaces = {address: found.layout for address, found in self.contents.workspaces.items()}
+        self.finding = next((each for each in self.contents.findings if each.code == "no-workspace"), None)

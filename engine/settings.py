@@ -7,7 +7,8 @@ from dataclasses import astuple
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-from runclerk.layouts import registry
+from runclerk.engine.exclusion import excluder, pattern_for
+from runclerk.layouts import projects, registry
 from runclerk.schemas.errors import UsageError
 from runclerk.schemas.layout_spec import LayoutSpec
 from runclerk.schemas.text import nearest
@@ -27,6 +28,17 @@ class Root(NamedTuple):
     layout: str
     options: dict[str, Any]
     """What the user has set for it, in `[defaults]` or its own entry."""
+    exclude: tuple[str, ...] = ()
+    worktrees: bool = True
+    exclude_base: str = ""
+    """The configured root around this one, from which the `exclude` patterns start."""
+
+
+def _root(path: str, layout: str, *tables: dict[str, Any]) -> Root:
+    """From `[defaults]` and then the root's own entry. Their `exclude` lists add up."""
+    options = {key: value for table in tables for key, value in table.items() if key != "exclude"}
+    exclude = tuple(pattern for table in tables for pattern in table.get("exclude", ()))
+    return Root(path, layout, options, exclude, options.pop("worktrees", True))
 
 
 class Settings(NamedTuple):
@@ -45,9 +57,9 @@ class Settings(NamedTuple):
         """A root that was not read from the settings. It takes the options of a configured one around it."""
         real = real_path(path)
         around = [(place, root) for root in self.roots if is_within(real, place := real_path(root.path))]
-        place, nearest_root = max(around, key=lambda pair: len(pair[0]), default=("", Root("", "auto", self.defaults)))
-        configured = nearest_root.layout if place == real else "auto"
-        return Root(path, self.check_layout(layout) if layout else configured, nearest_root.options)
+        place, root = max(around, key=lambda pair: len(pair[0]), default=("", _root("", "auto", self.defaults)))
+        chosen = self.check_layout(layout) if layout else root.layout if place == real else "auto"
+        return root._replace(path=path, layout=chosen, exclude_base="" if place == real else place)
 
     def given_roots(self, paths: Sequence[str], layout: str | None = None) -> list[Root]:
         """Roots from the command line, which have to exist."""
@@ -115,7 +127,7 @@ def _parse(path: str, data: bytes) -> Settings:
         except UsageError as error:
             raise UsageError(f"{path}: roots[{index}].layout: {error}") from None
         options = entry.model_dump(exclude_none=True, exclude={"path", "layout"})
-        roots.append(Root(absolute(entry.path), layout, {**defaults, **options}))
+        roots.append(_root(absolute(entry.path), layout, defaults, options))
     return settings._replace(roots=tuple(roots))
 
 
@@ -123,6 +135,30 @@ def edit_roots(places: AppPaths, path: str, *, present: bool, layout: str | None
     """Add or remove a root, keeping comments and all else. False if the file was already so."""
     with locks.exclusive(os.path.dirname(os.path.realpath(places.settings))):
         return _edit_roots(places, path, present, layout)
+
+
+def exclude_project(places: AppPaths, project: str) -> list[str]:
+    """Add a folder to the `exclude` of each root around it, keeping comments and all else. Returns those roots.
+
+    A running daemon has to be told to reload.
+    """
+    import tomlkit
+
+    with locks.exclusive(os.path.dirname(os.path.realpath(places.settings))):
+        data, project = _read(places), real_path(project)
+        source, changed = data.decode("utf-8-sig"), []
+        roots = _parse(places.settings, data).roots
+        document: Any = tomlkit.parse(source.replace("\r\n", "\n"))
+        main = (projects.worktree_around(project) or ("", project))[1]  # A worktree may lie outside the root.
+        for root, entry in zip(roots, document.get("roots", ()), strict=True):
+            base = real_path(root.path)
+            reaches = base != project and (is_within(project, base) or is_within(main, base))
+            if reaches and not excluder(base, root.exclude)(project):
+                entry.setdefault("exclude", []).append(pattern_for(project, base))
+                changed.append(root.path)
+        if changed:
+            _save(places, source, tomlkit.dumps(document))
+        return changed
 
 
 def _edit_roots(places: AppPaths, path: str, present: bool, layout: str | None) -> bool:
@@ -158,6 +194,10 @@ def _edit_roots(places: AppPaths, path: str, present: bool, layout: str | None) 
         cut = sum(len(new) for new, _ in takewhile(lambda pair: pair[0].rstrip("\n") == pair[1], pairs))
         cut -= len("[[roots]]\n") if text[:cut].endswith("[[roots]]\n") else 0
         text = text[:cut] + "".join(line.rstrip("\n") + "\n" for line in comments) + text[cut:]
+    return _save(places, source, text)
+
+
+def _save(places: AppPaths, source: str, text: str) -> bool:
     text = text.replace("\n", "\r\n") if "\r\n" in source else text
     if text == source:
         return False

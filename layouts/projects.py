@@ -51,10 +51,17 @@ class Origin(NamedTuple):
 def origin_of(folder: str, spec: LayoutSpec) -> Origin:
     """The project of the workspace in `folder`."""
     checkout = _project_around(folder, spec)
-    top = next((path for path in _upwards(checkout) if os.path.lexists(f"{path}/.git")), None)
-    if top and (main := worktrees.main_checkout(top)):
+    if worktree := worktree_around(checkout):
+        top, main = worktree
         return Origin(main + checkout.removeprefix(top), checkout, top)
     return Origin(checkout, checkout, None)
+
+
+def worktree_around(folder: str) -> tuple[str, str] | None:
+    """If the folder lies in a linked worktree: its top, and the main checkout's."""
+    top = next((path for path in _upwards(folder) if os.access(f"{path}/.git", os.F_OK)), None)
+    main = top and worktrees.main_checkout(top)
+    return (top, main) if top and main else None
 
 
 def _project_around(folder: str, spec: LayoutSpec) -> str:

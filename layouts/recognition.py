@@ -1,4 +1,4 @@
-"""Tells which workspaces one folder is or holds. `engine/project_search.py` goes through a folder of projects."""
+"""Tells which workspaces one folder is or holds. `engine/discovery/` goes through a folder of projects."""
 
 import os
 from collections.abc import Iterable, Mapping

@@ -62,6 +62,15 @@ class Cache:
         with self._lock:
             self._pending[workspace, kind, name] = packed
 
+    def forget(self, workspace: str) -> None:
+        def delete(database: sqlite3.Connection) -> None:
+            with database:
+                database.execute("DELETE FROM entries WHERE workspace = ?", (os.fsencode(workspace),))
+
+        with self._lock:
+            self.flush()
+            self._use(delete)
+
     def flush(self) -> None:
         def write(database: sqlite3.Connection) -> bool:
             with database:

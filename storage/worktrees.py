@@ -39,9 +39,3 @@ def listed(git_folder: str) -> dict[str, str | None]:
 def belongs_to(top: str, entry: str) -> bool:
     """Whether a worktree points back at an entry. A copy of a repository still lists the original's worktrees."""
     return _path_in(top, ".git") == os.path.realpath(entry)
-
-
-def is_being_checked_out(top: str) -> bool:
-    """Whether a clone, a new worktree or a checkout is writing its files there."""
-    git_folder = git_folder_of(top)
-    return git_folder is not None and os.path.lexists(f"{git_folder}/index.lock")

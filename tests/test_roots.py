@@ -120,7 +120,7 @@ def test_workspaces_come_and_go_in_a_project(clerk, tmp_path):
 
     clerk.settle()
     subprocess.run(["rm", "-rf", project / ".planning"], check=True)
-    wait_for_state(clerk, "missing")
+    wait_for(lambda: clerk.status()["workspaces"] == [])
     assert sorted(path.name for path in project.rglob("*")) == ["pyproject.toml", "src"]
 
 

@@ -55,14 +55,13 @@ def status(daemon: Daemon) -> dict[str, Any]:
     backlog, kept = daemon.queue.backlog(_HORIZON), daemon.workspaces.live
     entries = {path: _live_entry(live, backlog.get(live, 0)) for path, live in kept.items()}
     for followed in daemon.workspaces.roots:
-        absent = {} if followed.present or followed.finding else {followed.real_path: followed.root.layout}
-        for path, layout in (followed.workspaces or absent).items():
+        path = followed.real_path
+        if not (followed.present or followed.finding):
+            layout = followed.workspaces.get(path, followed.root.layout)
             entries.setdefault(path, _entry(path, layout, "missing", [missing_finding(path)]))
-    findings = [
-        daemon.settings_finding,
-        daemon.watcher_finding,
-        *(followed.finding for followed in daemon.workspaces.roots),
-    ]
+    for address, found in daemon.workspaces.arriving.items():
+        entries.setdefault(address, _entry(found.folder, found.layout, "scanning", []))
+    findings = [daemon.settings_finding, daemon.watcher_finding, *daemon.workspaces.findings()]
     return {
         "running": True,
         "pid": os.getpid(),

@@ -26,6 +26,11 @@ _MASK = (
     _WRITING | Flags.IN_CLOSE_WRITE | Flags.IN_ATTRIB | Flags.IN_MOVE | Flags.IN_DELETE
     | Flags.IN_DELETE_SELF | Flags.IN_MOVE_SELF | Flags.IN_ONLYDIR | Flags.IN_EXCL_UNLINK
 )  # fmt: skip
+_MASK_ADD = 0x20000000
+_ENTRIES = (
+    Flags.IN_CREATE | Flags.IN_MOVE | Flags.IN_DELETE | Flags.IN_DELETE_SELF | Flags.IN_MOVE_SELF | Flags.IN_ONLYDIR
+    | _MASK_ADD  # The folder may be a workspace's too, whose watch must stay as wide.
+)  # fmt: skip
 _REPEATS_BEFORE_NAP, _NAP = 20, 0.02
 
 Owner = tuple[Listener, str | None]
@@ -76,6 +81,16 @@ class InotifyWatcher(InotifyFD):
                     self._keep_only(owner, seen)
                 if listener not in self._listeners:
                     self._keep_only(owner, {})
+
+    def watch_entries(self, listener: Listener, path: str) -> bool:
+        with self._watches_lock:
+            number = -1 if self._closed else inotify_c.inotify_add_watch(self._inotify_fd, os.fsencode(path), _ENTRIES)
+            if number < 0:
+                return False
+            self._listeners.add(listener)
+            self._owners.setdefault(number, {})[listener, path] = ""
+            self._keep_only((listener, path), {number: None})
+            return True
 
     def forget(self, listener: Listener, run: str) -> None:
         with self._watches_lock:

@@ -37,6 +37,9 @@ class Watcher(Protocol):
         If nothing was scanned, the watches stay as they were.
         """
 
+    def watch_entries(self, listener: Listener, path: str) -> bool:
+        """Report what comes and goes in one folder, as events of a run named `path`. False if that cannot be done."""
+
     def forget(self, listener: Listener, run: str) -> None:
         """Stop watching a run that has gone."""
 

@@ -55,6 +55,9 @@ class TreeWatcher:
     def scanning(self, listener: Listener, run: str | None) -> Iterator[Watch | None]:
         yield None
 
+    def watch_entries(self, listener: Listener, path: str) -> bool:
+        return False  # Each watch here takes a thread, and FSEvents reports a whole tree. Polling costs less.
+
     def forget(self, listener: Listener, run: str) -> None:
         """The one watch covers whatever is there."""
 

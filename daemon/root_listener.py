@@ -1,0 +1,114 @@
+"""Watches the folders in which a project, a worktree or a workspace may come or go below one root."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+
+from runclerk.daemon.tasks import DaemonServices
+from runclerk.engine.discovery.inspection import Attention, FolderStamp, stamp_at, telling_names
+from runclerk.engine.roots import FollowedRoot
+from runclerk.storage.listing import SIDECAR
+
+_DELAY = 0.1
+"""From an event to the search. It is shorter than the wait for quiet, so a clone is known before it is written in."""
+_SHARE, _BURST, _LONGEST_REST = 0.01, 0.3, 4.0
+"""Searches may take this share of the time after a burst of so many seconds, but are never put off for longer."""
+_MOST_WATCHES = 4000
+
+Check = Callable[[], None]
+
+
+class RootListener:
+    """The watcher's `Listener`. Each watched folder stands as a run of its own, named by its path."""
+
+    def __init__(self, followed: FollowedRoot, services: DaemonServices) -> None:
+        self.followed, self.path, self._services = followed, followed.real_path, services
+        self.is_stale, self.searches = True, 0
+        self.checks: dict[Attention, list[Check]] = {}
+        """For each path that the last search depends on, a call that notices its change without an event."""
+        self._is_telling = telling_names(followed.recogniser)
+        self._watched: dict[str, FolderStamp] = {}
+        self._busy_until = self._searched_at = 0.0
+
+    def rest_left(self) -> float:
+        return min(self._busy_until, self._searched_at + _LONGEST_REST) - time.monotonic()
+
+    def search(self) -> None:
+        started, self.is_stale = time.thread_time(), False
+        self.followed.refresh()
+        self.searches += 1
+        self._follow_contents()
+        self._searched_at = time.monotonic()
+        since = max(self._busy_until, self._searched_at - _BURST / _SHARE)
+        self._busy_until = min(since + (time.thread_time() - started) / _SHARE, self._searched_at + _LONGEST_REST)
+
+    def _follow_contents(self) -> None:
+        stamps, watcher = self.followed.contents.stamps, self._services.watcher
+        self.checks = {attention: [] for attention in Attention}
+        self.checks[Attention.POLLED].append(self._check_root)
+        watched: dict[str, FolderStamp] = {}
+        for path, (stamp, attention) in stamps.items():
+            if attention is Attention.WATCHED:
+                if stamp and len(watched) < _MOST_WATCHES and self._watch(path, stamp):
+                    watched[path] = stamp
+                else:
+                    attention = Attention.POLLED
+            self.checks[attention].append(partial(self._check, path, stamp))
+        before, self._watched = self._watched, watched
+        if watcher:
+            for path in before.keys() - watched.keys():
+                watcher.forget(self, path)
+
+    def _watch(self, path: str, stamp: tuple[int, int]) -> bool:
+        before, watcher = self._watched.get(path), self._services.watcher
+        if before == stamp and stamp[1]:
+            return True
+        if self.followed.root.options.get("poll") or not (watcher and watcher.watch_entries(self, path)):
+            return False
+        if not (before and before[0] == stamp[0]):
+            self._check(path, stamp)  # It may have changed between the search and the watch.
+        return True
+
+    def _check(self, path: str, stamp: FolderStamp) -> None:
+        if stamp_at(path) != stamp:
+            self.mark_stale()
+
+    def _check_root(self) -> None:
+        if self.followed.has_moved():
+            self.mark_stale()
+
+    def mark_stale(self) -> None:
+        if not self.is_stale:
+            self.is_stale = True
+            self._services.ask_for_tick(_DELAY)
+
+    def restart(self) -> None:
+        """For a new watcher, or a limit on watches that may have been raised."""
+        self.stop()
+        self.is_stale, self._busy_until = True, 0.0
+
+    def stop(self) -> None:
+        self._watched = {}
+        if watcher := self._services.watcher:
+            watcher.remove(self)
+
+    def on_run_event(self, run: str, prefix: str, name: str, *, is_folder: bool, partial: bool) -> bool:
+        if not name and is_folder and run in self._watched:
+            self._watched[run] = None  # Its watch may have ended, and a new folder may get its inode.
+        may_be_anything = is_folder and (name[:1] in ("", ".") or not self.followed.contents.is_closed)
+        if name != SIDECAR and (may_be_anything or self._is_telling(name)):
+            self.mark_stale()
+        return False
+
+    def on_structure_event(self, folder: str, name: str, *, is_folder: bool) -> bool:
+        return False
+
+    def on_path_event(self, relative: str, *, is_folder: bool) -> None:
+        """Only a watcher of whole trees sends these, and it watches nothing for a root."""
+
+    def on_events_lost(self) -> None:
+        self._watched = dict.fromkeys(self._watched)
+        self.mark_stale()
+
+    def on_watch_failure(self, error: OSError) -> None:
+        """Such a folder is polled."""

@@ -1,0 +1,78 @@
+"""The daemon's roots. Each is searched again when an event, or a look at its folders, says that it has changed."""
+
+from collections.abc import Sequence
+
+from runclerk.daemon.root_listener import Check, RootListener
+from runclerk.daemon.tasks import DaemonServices
+from runclerk.engine.discovery.inspection import Attention
+from runclerk.engine.roots import FollowedRoot
+from runclerk.engine.settings import Root
+from runclerk.storage import project_folders
+
+_FEWEST_CHECKS, _MOST_CHECKS = 20, 1000
+_TICKS_A_ROUND = {Attention.POLLED: 3, Attention.OCCASIONAL: 40, Attention.WATCHED: 100}
+"""At three seconds a tick, what is polled is seen within ten. What is watched is checked in case of a lost event."""
+
+
+class _Rotation:
+    """Spreads checks evenly over the ticks of a round."""
+
+    def __init__(self, attention: Attention) -> None:
+        self._attention = attention
+        self._checks: list[Check] = []
+        self._position = 0
+
+    def gather(self, listeners: Sequence[RootListener]) -> None:
+        self._checks = [check for listener in listeners for check in listener.checks.get(self._attention, ())]
+
+    def tick(self) -> None:
+        total, ticks = len(self._checks), _TICKS_A_ROUND[self._attention]
+        count = min(total // ticks + 1, _MOST_CHECKS)
+        if self._attention is not Attention.WATCHED:
+            count = max(count, _FEWEST_CHECKS)
+        start = self._position if self._position < max(total, ticks if count == 1 else 0) else 0
+        self._position = start + count
+        for check in self._checks[start : start + count]:
+            check()
+
+
+class RootSet:
+    def __init__(self, services: DaemonServices) -> None:
+        self._services, self._environment = services, services.environment
+        self.listeners: list[RootListener] = []
+        """A root inside another comes later."""
+        self._rotations = [_Rotation(attention) for attention in Attention]
+        self._has_changed = False
+
+    def replace(self, wanted: Sequence[Root]) -> None:
+        kept = [listener for listener in self.listeners if listener.followed.root in wanted]
+        for listener in set(self.listeners) - set(kept):
+            listener.stop()
+        folders_of_projects = project_folders.known(self._environment.places)
+        for root in wanted:
+            if all(root != listener.followed.root for listener in kept):
+                followed = FollowedRoot(root, self._environment.settings.custom)
+                followed.held_projects = followed.real_path in folders_of_projects
+                kept.append(RootListener(followed, self._services))
+        self.listeners, self._has_changed = sorted(kept, key=lambda each: each.followed.real_path), True
+
+    def restart(self) -> None:
+        for listener in self.listeners:
+            listener.restart()
+
+    def refresh(self) -> bool:
+        """Search the roots that are due. False if there was none."""
+        for rotation in self._rotations:
+            rotation.tick()
+        changed, self._has_changed = self._has_changed, False
+        for listener in [listener for listener in self.listeners if listener.is_stale]:
+            if (left := listener.rest_left()) > 0:
+                self._services.ask_for_tick(left)
+                continue
+            followed, held_projects, changed = listener.followed, listener.followed.held_projects, True
+            listener.search()
+            if followed.held_projects and not held_projects:
+                project_folders.note(self._environment.places, followed.real_path, holds_projects=True)
+        for rotation in self._rotations if changed else ():
+            rotation.gather(self.listeners)
+        return changed

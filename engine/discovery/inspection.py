@@ -1,0 +1,229 @@
+"""What one folder on the way holds: marks of a project, workspaces, and worktrees."""
+
+import os
+import re
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from enum import IntEnum
+from fnmatch import translate
+from itertools import islice
+
+from runclerk.layouts import projects
+from runclerk.layouts.base import Layout
+from runclerk.layouts.places import glob_folders
+from runclerk.layouts.plain import Plain
+from runclerk.layouts.recognition import MOST_RUNS_PROBED, Recogniser
+from runclerk.schemas.errors import Finding
+from runclerk.storage import worktrees
+from runclerk.storage.folder import ABSENT, Folder, joined
+
+MOST_ENTRIES = 20_000
+_RUNS_LIKE = re.compile("runs|octopus", re.IGNORECASE)
+_BARE_REPOSITORY = frozenset({"HEAD", "objects", "refs"})
+_RUNS_WATCHED = 20
+_CLOCK_STEP = 0.05
+
+FolderStamp = tuple[int, int] | None
+"""Inode and ctime; None if nothing is there."""
+
+
+def stamp_at(path: str) -> FolderStamp:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_ctime_ns
+
+
+class Attention(IntEnum):
+    """How closely the daemon follows a path that bears on what was found."""
+
+    OCCASIONAL = 0
+    POLLED = 1
+    WATCHED = 2
+
+
+@dataclass(slots=True)
+class Inspection:
+    subfolders: list[str] = field(default_factory=list)
+    is_project: bool = False
+    has_hints: bool = False
+    is_run: bool = False
+    workspaces: dict[str, str] = field(default_factory=dict)
+    """Layout names by address."""
+    links: list[Finding] = field(default_factory=list)
+    worktrees: list[str] = field(default_factory=list)
+    main_checkout: str | None = None
+    """If the folder is a linked worktree."""
+    trouble: str | None = None
+    stamps: dict[str, tuple[FolderStamp, Attention]] = field(default_factory=dict)
+    """All of this holds while these paths keep their stamps."""
+
+    def is_current(self) -> bool:
+        return all(stamp_at(path) == stamp for path, (stamp, _) in self.stamps.items())
+
+    def depend_on(self, path: str, attention: Attention = Attention.WATCHED) -> None:
+        """Call it before looking there."""
+        if path not in self.stamps:
+            stamp = stamp_at(path)
+            if stamp and abs(time.time() - stamp[1] / 1e9) < _CLOCK_STEP:
+                stamp = stamp[0], 0  # A second change this soon might leave the same ctime, so look again.
+            self.stamps[path] = stamp, attention
+
+
+class Inspector:
+    def __init__(self, recogniser: Recogniser, *, follows_worktrees: bool, tracks: bool) -> None:
+        """With `tracks`, each inspection says what it depends on."""
+        self._recogniser, self._follows_worktrees, self._tracks = recogniser, follows_worktrees, tracks
+        specs = [(layout, layout.spec) for layout in recogniser.candidates.values()]
+        self._triggers = [(layout, _any_of(spec.top_names)) for layout, spec in specs if spec.top_names]
+        self._is_trigger = _any_of([name for _, spec in specs for name in spec.top_names]).match
+        self._self_evident = [layout for layout, spec in specs if not spec.run_files]
+
+    def inspect(self, path: str) -> Inspection:
+        found = Inspection()
+        if self._tracks:
+            found.depend_on(path)
+        try:
+            with os.scandir(path) as listing:
+                entries = list(islice(listing, MOST_ENTRIES))
+            names = {entry.name for entry in entries}
+            found.subfolders = sorted(entry.name for entry in entries if entry.is_dir(follow_symlinks=False))
+            is_bare = names >= _BARE_REPOSITORY
+            found.is_project = is_bare or not names.isdisjoint(projects.PROJECT_FILES)
+            found.has_hints = not names.isdisjoint(projects.PROJECT_HINTS)
+            found.is_run = not (found.is_project or names.isdisjoint(projects.STATE_EVIDENCE))
+            if len(entries) == MOST_ENTRIES:
+                found.trouble = f"only the first {MOST_ENTRIES:,} of its entries were searched"
+            if is_bare:
+                found.subfolders = []
+                self._add_worktrees(found, path)
+            elif ".git" in names:
+                self._add_repository(found, path)
+            telling = [entry for entry in entries if self._is_trigger(entry.name) or _RUNS_LIKE.search(entry.name)]
+            if telling:
+                with Folder.open(path) as folder:
+                    self._add_workspaces(found, folder, telling)
+        except OSError as error:
+            if error.errno not in ABSENT:
+                found.trouble = f"it cannot be searched: {error.strerror}"
+        return found
+
+    def _add_repository(self, found: Inspection, path: str) -> None:
+        git_folder = f"{path}/.git" if ".git" in found.subfolders else None
+        if git_folder is None:
+            if self._tracks:
+                found.depend_on(f"{path}/.git", Attention.OCCASIONAL)
+            found.main_checkout = worktrees.main_checkout(path)
+            git_folder = None if found.main_checkout else worktrees.git_folder_of(path)
+        if git_folder:
+            self._add_worktrees(found, git_folder)
+
+    def _add_worktrees(self, found: Inspection, git_folder: str) -> None:
+        if not self._follows_worktrees:
+            return
+        if self._tracks:  # Until git makes this folder it is polled, since `.git` itself is far too busy to watch.
+            found.depend_on(f"{git_folder}/worktrees")
+        for entry, top in worktrees.listed(git_folder).items():
+            if self._tracks:
+                found.depend_on(f"{entry}/gitdir", Attention.POLLED)
+                if top:
+                    found.depend_on(f"{top}/.git", Attention.POLLED)
+            if top and worktrees.belongs_to(top, entry):
+                found.worktrees.append(top)
+
+    def _add_workspaces(self, found: Inspection, folder: Folder, entries: list[os.DirEntry[str]]) -> None:
+        layouts = [
+            layout
+            for layout, trigger in self._triggers
+            # A bare name such as `work` says little outside a project.
+            if any(trigger.match(entry.name) for entry in entries) and (found.is_project or _is_telling(layout))
+        ]
+        for layout in layouts if self._tracks else ():
+            _depend_on_places(found, folder, layout)
+        inside: dict[str, str] = {}
+        self._recogniser.add_workspaces(folder, layouts, inside)
+        inside.pop(".", None)
+        for entry in entries:
+            if entry.is_symlink():
+                found.links += self._linked(entry.path, layouts)
+            elif entry.name not in inside and _RUNS_LIKE.search(entry.name) and entry.name in found.subfolders:
+                with folder.child(entry.name) as child:
+                    for relative, name in self._runs_folder(found, child, entry.name).items():
+                        inside.setdefault(os.path.normpath(f"{entry.name}/{relative}"), name)
+        found.workspaces = {folder.path_of(relative): name for relative, name in inside.items()}
+
+    def _runs_folder(self, found: Inspection, folder: Folder, name: str) -> dict[str, str]:
+        """A folder whose name suggests runs is a workspace only if what it holds says so too."""
+        recogniser, plain = self._recogniser, Plain()
+        if self._tracks:
+            found.depend_on(folder.path)
+        may_be_plain = name in projects.RUNS_FOLDERS and plain.name in recogniser.candidates
+        kept = recogniser.kept_layout(folder)
+        if kept and (kept != plain.name or (may_be_plain and self._has_evidence(found, folder, or_none=True))):
+            return {".": kept}
+        inside = {
+            relative: layout.name
+            for layout in reversed(self._self_evident)
+            for relative in layout.find(folder, thorough=False)
+            if relative == "." or not layout.spec.places
+        }
+        if "." in inside:
+            return {".": inside["."]}
+        return {".": plain.name} if self._has_evidence(found, folder) and may_be_plain else inside
+
+    def _has_evidence(self, found: Inspection, folder: Folder, *, or_none: bool = False) -> bool:
+        """With `or_none`, a folder without any run passes too."""
+        runs = [folder.path_of(run) for run in islice(Plain().runs_in(folder), MOST_RUNS_PROBED)]
+        if any(projects.holds_any(run, projects.EVIDENCE) for run in runs) or (or_none and not runs):
+            return True
+        if not self._tracks:
+            return False
+        newest = set(sorted(runs, key=lambda run: (stamp_at(run) or (0, 0))[1])[-_RUNS_WATCHED:])
+        for run in runs:
+            found.depend_on(os.path.dirname(run))
+            found.depend_on(run, Attention.WATCHED if run in newest else Attention.OCCASIONAL)
+        return any(projects.holds_any(run, projects.EVIDENCE) for run in newest)  # It may have come just now.
+
+    def _linked(self, link: str, layouts: list[Layout]) -> list[Finding]:
+        """runclerk follows no link by itself, but says where one leads to a workspace."""
+        name = os.path.basename(link)
+        with suppress(OSError), Folder.open(os.path.realpath(link)) as target:
+            behind = Folder(target.descriptor, link)
+            is_workspace = any(any(each.find(behind, thorough=False)) for each in layouts if not each.spec.run_files)
+            if is_workspace or (_RUNS_LIKE.search(name) and self._runs_folder(Inspection(), target, name)):
+                message = f"this is a link to {target.path}, which holds runs; runclerk follows no link unasked"
+                return [Finding("linked-workspace", link, message, f"Add the link itself: `runclerk add {link}`.")]
+        return []
+
+
+def telling_names(recogniser: Recogniser) -> Callable[[str], object]:
+    """A test of whether a file or link of some name may change what a search finds."""
+    paths = [*projects.PROJECT_FILES, *projects.PROJECT_HINTS, *projects.EVIDENCE, "gitdir", "meta.json"]
+    for spec in (layout.spec for layout in recogniser.candidates.values()):
+        signs = [sign for group in spec.signs for sign in ([group] if isinstance(group, str) else group)]
+        paths += [*spec.places, *spec.run_files[:1], *signs]
+    return _any_of(sorted({name for path in paths for name in path.split("/")} - {"*"})).match
+
+
+def _any_of(globs: Iterable[str]) -> re.Pattern[str]:
+    return re.compile("|".join(map(translate, dict.fromkeys(globs))) or "(?!)")
+
+
+def _is_telling(layout: Layout) -> bool:
+    spec = layout.spec
+    return bool(layout.home or spec.signs or spec.run_files) or all("/" in place for place in spec.places)
+
+
+def _depend_on_places(found: Inspection, folder: Folder, layout: Layout) -> None:
+    def look(relative: str) -> list[str]:
+        found.depend_on(folder.path_of(relative))
+        return folder.subfolders(relative)
+
+    spec = layout.spec
+    for relative in (each for place in spec.places for each in glob_folders(look, place)):
+        found.depend_on(folder.path_of(relative))
+        if spec.sign_fields and spec.state_file:
+            found.depend_on(folder.path_of(joined(relative, spec.state_file)), Attention.POLLED)

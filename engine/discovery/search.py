@@ -1,0 +1,120 @@
+"""The search of one root."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from runclerk.engine.discovery.inspection import Attention, FolderStamp, Inspection, Inspector
+from runclerk.engine.discovery.walk import Walk, walk
+from runclerk.engine.exclusion import excluder
+from runclerk.engine.settings import Root
+from runclerk.layouts import projects
+from runclerk.layouts.recognition import Recogniser, Search, folder_at, none_yet, shows_evidence
+from runclerk.schemas.errors import Finding
+from runclerk.schemas.text import counted
+from runclerk.storage.folder import Folder, is_within
+from runclerk.storage.spelling import real_path
+
+
+class Found(NamedTuple):
+    layout: str
+    folder: str
+    options: dict[str, Any]
+    """The root's."""
+    is_given: bool
+    """Whether the root is this workspace or its project, and no linked worktree."""
+    link: str | None = None
+    """Its path by way of the root, if the root is a link."""
+
+
+@dataclass
+class RootContents:
+    workspaces: dict[str, Found] = field(default_factory=dict)
+    """By address."""
+    findings: list[Finding] = field(default_factory=list)
+    projects: list[str] = field(default_factory=list)
+    """Those below the root, and their worktrees."""
+    stamps: dict[str, tuple[FolderStamp, Attention]] = field(default_factory=dict)
+    """With `tracks`: the paths whose change calls for another search."""
+    is_closed: bool = False
+    """Whether the root is surely a workspace itself, so that its folders are runs and were not searched."""
+
+
+class RootSearch:
+    """With `tracks`, a later search lists only the folders that have changed."""
+
+    def __init__(self, root: Root, path: str, recogniser: Recogniser, *, tracks: bool = False) -> None:
+        """`path` is the root's real path."""
+        self._root, self._path, self._recogniser, self._tracks = root, path, recogniser, tracks
+        parent, name = os.path.split(root.path)
+        self._link = os.path.join(real_path(parent), name) if os.path.islink(root.path) else None
+        self._is_excluded = excluder(real_path(root.exclude_base) if root.exclude_base else path, root.exclude)
+        if self._is_excluded(path):  # Named outright, it is searched in spite of the root around it.
+            self._is_excluded = excluder(path, ())
+        self._inspected: dict[str, Inspection] = {}
+
+    def run(self, known: Mapping[str, str] = {}, *, held_projects: bool = False) -> RootContents:
+        """`known` may give the root's own layout. One that has `held_projects` is not guessed to be plain later."""
+        path, top = self._path, Inspection()
+        if self._tracks:
+            top.depend_on(path)
+        own = self._search_top(known, thorough=False, fallback=False)
+        if own.finding or path in own.workspaces:
+            return self._contents(own, Walk(stamps=top.stamps), is_closed=not own.finding)
+        if not any(layout.spec.places for layout in self._recogniser.candidates.values()):
+            own = self._search_top(known)  # A named layout with no place in a project, such as plain.
+            return self._contents(own, Walk(stamps=top.stamps), is_closed=path in own.workspaces)
+        inspector = Inspector(self._recogniser, follows_worktrees=self._root.worktrees, tracks=self._tracks)
+
+        def inspect(folder: str) -> Inspection:
+            earlier = self._inspected.get(folder)
+            return earlier if earlier and earlier.is_current() else inspector.inspect(folder)
+
+        below = walk(path, inspect, self._is_excluded, closed=own.workspaces, follows_worktrees=self._root.worktrees)
+        self._inspected = below.folders if self._tracks else {}
+        is_project = below.folders[path].is_project
+        with Folder.open(path) as folder:
+            has_evidence = not (is_project or below.projects) and shows_evidence(folder)
+        doubts = held_projects or below.has_hints or below.has_excluded or path.endswith("/src")
+        doubts |= any(map(os.path.isdir, below.workspaces))
+        fallback = not below.projects and (has_evidence or not (is_project or doubts))
+        fallback |= self._recogniser.wanted != "auto" and not (below.workspaces or below.projects)
+        if is_project or not below.projects:
+            own = self._search_top(known, fallback=fallback)
+        if path in own.workspaces:
+            stamps = top.stamps if has_evidence else below.stamps
+            return self._contents(own, Walk(stamps=stamps), is_closed=has_evidence)
+        if own.workspaces or below.workspaces or any(each.code == "linked-workspace" for each in below.findings):
+            own = own._replace(finding=None)
+        elif not (own.finding or below.has_excluded or (held_projects and not below.projects)):
+            reason = f"none in its {counted(len(below.projects), 'project')}" if below.projects else None
+            own = own._replace(finding=none_yet(path, reason or "it looks like a project, not a folder of runs"))
+        return self._contents(own, below)
+
+    def _search_top(self, known: Mapping[str, str], *, thorough: bool = True, fallback: bool = True) -> Search:
+        return self._recogniser.search(self._path, known, thorough=thorough, fallback=fallback, link=self._link)
+
+    def _contents(self, own: Search, below: Walk, *, is_closed: bool = False) -> RootContents:
+        path, top = self._path, below.folders.get(self._path)
+        given = {*own.workspaces, *(top.workspaces if top else ())}
+        if projects.worktree_around(path):
+            given = set()
+        workspaces = {}
+        for address, name in {**below.workspaces, **own.workspaces}.items():
+            folder = folder_at(self._recogniser.every[name], address)
+            link = self._link + folder[len(path) :] if self._link and is_within(folder, path) else None
+            if not self._is_excluded(folder):
+                workspaces[address] = Found(name, folder, self._root.options, address in given, link)
+        findings = [*filter(None, [own.finding]), *below.findings]
+        return RootContents(workspaces, findings, below.projects, below.stamps, is_closed)
+
+
+def unsettled(findings: Iterable[Finding], kept: Sequence[str]) -> list[Finding]:
+    """The findings, less those about a link that leads to one of the `kept` workspaces."""
+
+    def is_kept(link: str) -> bool:
+        target = real_path(link)
+        return any(is_within(folder, target) for folder in kept)
+
+    return [each for each in dict.fromkeys(findings) if each.code != "linked-workspace" or not is_kept(each.path)]

@@ -1,0 +1,33 @@
+"""A root's `exclude` patterns."""
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from fnmatch import fnmatchcase
+
+from runclerk.storage.folder import is_within
+
+
+def excluder(base: str, patterns: Sequence[str]) -> Callable[[str], bool]:
+    """A test of a folder's path. The patterns are gitignore's, from `base`; a whole path, as with `~`, works too."""
+    if not patterns:
+        return lambda path: False
+    from pathspec import GitIgnoreSpec
+
+    matches = GitIgnoreSpec.from_lines(each.removeprefix("./") for each in patterns).match_file
+    whole = [os.path.realpath(os.path.expanduser(each)) for each in patterns if re.match(r"~/|/[^/*]+/.", each)]
+
+    def is_excluded(path: str) -> bool:
+        if any(is_within(path, each) or fnmatchcase(f"{path}/", f"{each}/*") for each in whole):
+            return True
+        # Outside the root, where a worktree may lie, only a folder's own name is matched.
+        return path != base and matches(f"{path[len(base) :] if is_within(path, base) else os.path.basename(path)}/")
+
+    return is_excluded
+
+
+def pattern_for(path: str, base: str) -> str:
+    """A pattern that matches just this folder."""
+    if not is_within(path, base):
+        return re.sub(r"([*?\[])", r"[\1]", path)
+    return re.sub(r"([\\*?\[])", r"\\\1", f"/{os.path.relpath(path, base)}/")
