@@ -50,7 +50,7 @@ def sync_workspaces(
             report["errors"].append(f"{finding.path}: {finding.message}. {finding.fix.partition(';')[0]}")
             continue
         runs = len(workspace.table.summaries())
-        report["workspaces"].append({"path": workspace.path, "layout": workspace.layout.name, "runs": runs})
+        report["workspaces"].append({"path": workspace.path, "layout": workspace.layout.shown_name, "runs": runs})
         report["actions"] += [action._asdict() for action in actions]
         report["findings"] += [finding._asdict() for finding in workspace.findings()]
         report["errors"] += _failed_writes(workspace, changed=bool(actions))

@@ -1,14 +1,21 @@
 """The pass over a workspace itself, after those over its runs: the layout's chores, then the overview."""
 
+import dataclasses
+import posixpath
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from runclerk.engine.record import Record
 from runclerk.engine.retry import schedule_retry
 from runclerk.engine.workspace import Workspace, no_checkpoint
 from runclerk.handlers import hiding
+from runclerk.handlers.leftovers import clear_leftovers
 from runclerk.model.context import PassContext
 from runclerk.model.mode import Mode
 from runclerk.model.state import Summary
 from runclerk.schemas.errors import Problem, finding_for
 from runclerk.storage.digests import Checkpoint
+from runclerk.storage.folder import joined
 
 
 def do_chores(workspace: Workspace, mode: Mode, checkpoint: Checkpoint = no_checkpoint) -> PassContext:
@@ -17,11 +24,16 @@ def do_chores(workspace: Workspace, mode: Mode, checkpoint: Checkpoint = no_chec
         spec = workspace.layout.workspace_chores(context, runs)
         context.findings += workspace.sidecar.rescue_findings()
     may_write_overview = mode.skip_hashing or _refresh_exclude_rules(workspace, context)
+    if workspace.layout.spec.observed and not workspace.layout.spec.run_files and not mode.skip_hashing:
+        with context.guard("clear it of runclerk's files"):
+            clear_leftovers(context, workspace.layout, workspace.containers)
     workspace.chores = workspace.chores._replace(findings=tuple(context.findings))
     if spec and workspace.policy.overview and may_write_overview and not mode.skip_hashing:
-        with context.guard("write the overview"):
-            if not _is_left_as_checked_out(workspace, context, runs):
-                workspace.overview.update(context, spec, runs, workspace.findings())
+        with context.guard("write the overview"), _at_overview(workspace, context) as there:
+            if there and not _is_left_as_checked_out(workspace, context, runs):
+                if there is not context:
+                    runs = [run._replace(relative=posixpath.relpath(run.relative, there.site.relative)) for run in runs]
+                workspace.overview.update(there, spec, runs, workspace.findings())
     failures = schedule_retry(context, workspace.chores.failures)
     workspace.chores = Record(
         None, tuple(context.findings), context.waiting, b"", context.wake, context.again, failures=failures
@@ -38,7 +50,9 @@ def _refresh_exclude_rules(workspace: Workspace, context: PassContext) -> bool:
     table, top = workspace.table, workspace.top
     folders = dict.fromkeys(list(table.runs), ()) | {path: each.manifests for path, each in list(table.records.items())}
     with context.guard("hide runclerk's files from git"):
-        overviews = hiding.overview_verdicts(context)
+        with _at_overview(workspace, context) as there:
+            verdicts = hiding.overview_verdicts(there) if there else {}
+        overviews = {joined(workspace.layout.spec.overview_folder, name): verdicts[name] for name in verdicts}
         folders["."] = (*folders.get(".", ()), *overviews.items())
         try:
             hiding.refresh(context, workspace.layout, folders, workspace.containers)
@@ -67,3 +81,15 @@ def _is_left_as_checked_out(workspace: Workspace, context: PassContext, runs: li
             return run.is_from_git()
     except FileNotFoundError:
         return False
+
+
+@contextmanager
+def _at_overview(workspace: Workspace, context: PassContext) -> Iterator[PassContext | None]:
+    """The pass as seen from the folder that the layout has for its overview; None while that is absent."""
+    place = workspace.layout.spec.overview_folder
+    if place == "." or not context.top.has_folder(place):
+        yield context if place == "." else None
+        return
+    with context.top.child(place) as folder:
+        yield (there := dataclasses.replace(context, top=folder, site=workspace.site(folder, place)))
+        context.wake = there.wake

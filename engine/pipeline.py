@@ -5,13 +5,14 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from runclerk.engine.indexing import Indexer
+from runclerk.engine.run_state import read_state
 from runclerk.engine.twins import settle_twins
 from runclerk.engine.workspace import Workspace
 from runclerk.handlers import compression, events, ghosts, relocation
 from runclerk.layouts.base import Layout
 from runclerk.model.context import RunContext
 from runclerk.model.job import JobResult
-from runclerk.model.run import NARRATIVE, measure_quiet
+from runclerk.model.run import measure_quiet
 from runclerk.storage import compressed, moves, recovery
 from runclerk.storage.folder import wrong_kind
 from runclerk.storage.listing import Watch, scan
@@ -95,7 +96,7 @@ class Pipeline:
         run, index, ignore = self._run, self._indexer.index, self._workspace.ignore
         self._indexer.scanned_at, self.rescanned = time.time(), True
         log = only_narrative and self._layout.event_log(run)
-        if index and log and index.refresh(run.folder, (NARRATIVE, log.path), ignore) is not None:
+        if index and log and index.refresh(run.folder, (run.narrative_name, log.path), ignore) is not None:
             return
         state_before = {path: stamp for path, stamp in run.listing.files.items() if self._layout.is_state(path)}
         self._indexer.index, run.listing = None, scan(run.folder, ignore, self._watch)
@@ -105,7 +106,7 @@ class Pipeline:
 
     def _recover(self) -> None:
         run, changed = self._run, False
-        for step in (recovery.recover, compressed.settle, lambda site: moves.append_strays(site, NARRATIVE)):
+        for step in (recovery.recover, compressed.settle, lambda site: moves.append_strays(site, run.narrative_name)):
             with run.guard("finish an interrupted write"):
                 changed |= step(run.site)
         if changed or run.trouble == "error":
@@ -114,11 +115,11 @@ class Pipeline:
     def _read_state(self) -> None:
         run = self._run
         for path in run.listing.others:
-            if path in (NARRATIVE, ".state") or self._layout.is_state(path):
+            if path in (run.narrative_name, ".state") or self._layout.is_state(path):
                 wanted = "folder" if path == ".state" else "file"
                 run.findings.append(wrong_kind(run.folder.path_of(path), wanted).finding)
         with run.guard("read its state"):
-            state = self._layout.read(run)
+            state = read_state(run, self._layout)
             run.state, self.is_run = state or run.state, state is not None
 
 

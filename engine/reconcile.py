@@ -142,7 +142,7 @@ def _run_jobs(
     failures = schedule_retry(run, previous.failures)
     vouches = scanned_whole and not indexer.incomplete
     record = Record(
-        summary=summarize(run, previous.summary) if pipeline.is_run else None,
+        summary=summarize(run, workspace.layout, previous.summary) if pipeline.is_run else None,
         findings=tuple(dict.fromkeys(run.findings)),
         waiting=run.waiting,
         signature=run.listing.signature((workspace.settings_digest, run.twins)) if vouches else b"",

@@ -1,15 +1,15 @@
 """What is said of a run after its jobs have run: its summary, and whether it has gone stale."""
 
+from runclerk.engine.run_state import finishes_at
 from runclerk.handlers import compression
 from runclerk.layouts.base import Layout
 from runclerk.model import markdown
 from runclerk.model.context import RunContext
-from runclerk.model.run import NARRATIVE
 from runclerk.model.state import Summary, words
 from runclerk.schemas import text
 
 
-def summarize(run: RunContext, before: Summary | None) -> Summary:
+def summarize(run: RunContext, layout: Layout, before: Summary | None) -> Summary:
     """What comes from the narrative is taken from `before` if this pass did not read it."""
     state, files = run.state, run.listing.files
     title, heading = (before.title, before.heading) if before else ("", "")
@@ -29,18 +29,22 @@ def summarize(run: RunContext, before: Summary | None) -> Summary:
         title=state.title or words(title),
         phase=state.phase,
         heading=words(heading),
-        has_narrative=NARRATIVE in files,
+        has_narrative=run.narrative_name in files,
         artifacts=len(files) - (run.manifest_name in files),
         last_change=run.last_change,
         saved=sum(size - files[f"{path}.gz"][0] for path, (_, size) in packed.items()),
         extra=extra,
         progress=state.progress,
+        narrative=run.narrative_name,
+        condition=layout.condition(state.status, finished=state.life == "finished"),
         size=sum(stamp[0] for stamp in files.values()) - files.get(run.manifest_name, (0,))[0],
     )
 
 
 def check_stale(run: RunContext, layout: Layout) -> float | None:
-    """Report an unfinished run that has been quiet for too long. Otherwise, return when it will have been."""
+    """Report an unfinished run that has been quiet for too long. Otherwise, return when quiet will next change it."""
+    if ends := finishes_at(run):
+        return ends
     is_live = run.state.life in ("active", "unknown") and not run.state.untouched
     if not (is_live and run.policy.stale_after) or layout.in_completed(run.relative):
         return None

@@ -8,8 +8,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from runclerk.engine.policy import policy_for, refusals
 from runclerk.engine.record import CACHE_KIND, Outcome, Record
 from runclerk.engine.run_index import RunIndexes
+from runclerk.engine.run_state import read_state
 from runclerk.engine.run_table import Applied, RunTable
 from runclerk.engine.settings import Settings
 from runclerk.engine.survey import forget_gone_runs, list_runs
@@ -22,6 +24,7 @@ from runclerk.model.context import PassContext, RunContext
 from runclerk.model.mode import Mode
 from runclerk.model.run import Run, measure_quiet
 from runclerk.schemas.errors import Finding
+from runclerk.schemas.layout_spec import JOBS
 from runclerk.schemas.policy import Policy
 from runclerk.schemas.transition import Transition
 from runclerk.storage import activity, first_pass, git, mounts
@@ -33,6 +36,7 @@ from runclerk.storage.folder import Folder, Stamp
 from runclerk.storage.journal import FolderView, JournaledFolder, rebind_journal
 from runclerk.storage.listing import Ignore, Listing, Watch, scan
 from runclerk.storage.manifests import Displaced
+from runclerk.storage.outside_sidecar import OutsideSidecar
 from runclerk.storage.run_states import RunStates
 from runclerk.storage.sidecar import WORKSPACE_KEY, Sidecar, fingerprint
 
@@ -66,19 +70,31 @@ class Environment:
 
 class Workspace:
     def __init__(
-        self, path: str, layout: str, options: dict[str, Any], environment: Environment, hasher: Hasher | None = None
+        self,
+        path: str,
+        layout: str,
+        options: dict[str, Any],
+        environment: Environment,
+        hasher: Hasher | None = None,
+        *,
+        named: bool = False,
     ) -> None:
-        self.path, self.options, self.environment, self.clock = path, options, environment, environment.clock
-        self.layout = registry.layouts(environment.settings.custom)[layout]()
+        """`path` is an address that a search gave. `named` says that the user chose the layout."""
+        self.address, self.options, self.environment, self.clock = path, options, environment, environment.clock
+        self.layout, self.named = registry.layouts(environment.settings.custom)[layout](), named
+        self.path = registry.folder_at(self.layout, path)
         self.hasher = hasher or Hasher()
-        self.top = Folder.open(path)
-        self.sidecar = Sidecar(self.top)
-        self.displaced = Displaced(self.sidecar)
+        self.top = Folder.open(self.path)
         self._mount = mounts.kind_of(self.top.descriptor)
         self.policy = self._current_policy()
+        self.writes = not self.layout.spec.observed or any(getattr(self.policy, job) for job in JOBS)
+        """Whether runclerk may put anything there. A job that does needs `.runclerk/` on the same file system."""
+        self.sidecar = Sidecar(self.top) if self.writes else OutsideSidecar(environment.places, path)
+        self.displaced = Displaced(self.sidecar)
         self.sidecar.assume_local_writers = self.policy.assume_local_writers
-        self.ignore = Ignore(self.policy.ignore)
-        self.table = RunTable(self.layout.key, TransitionTracker(self.top, self.layout.key, environment.run_states))
+        self.ignore = Ignore(self.policy.ignore, self.layout.spec.run_files)
+        tracker = TransitionTracker(self.top, self.layout.key, environment.run_states, path)
+        self.table = RunTable(self.layout.key, tracker)
         self.overview = Overview()
         self.checkout = Checkout(frozenset(key for key, value in options.items() if value is True), self._first_pass)
         self.chores = Record()
@@ -113,8 +129,7 @@ class Workspace:
         )
 
     def _wanted_policy(self) -> Policy:
-        defaults = Policy(lease=mounts.has_true_leases(self._mount))
-        return replace(defaults, **{**self.layout.defaults(), **self.options})
+        return policy_for(self.layout, self.options, Policy(lease=mounts.has_true_leases(self._mount)))
 
     def _current_policy(self) -> Policy:
         """What the settings ask for, less the jobs that could lose the lines of a writer that this mount hides."""
@@ -140,7 +155,7 @@ class Workspace:
             self.sidecar.release()
 
     def load_records(self) -> None:
-        cached = self.environment.cache.all(self.path, CACHE_KIND)
+        cached = self.environment.cache.all(self.address, CACHE_KIND)
         self.table.load({relative: Record.unpack(values) for relative, values in cached.items()})
 
     # Which runs there are
@@ -152,12 +167,15 @@ class Workspace:
         with context.guard("use it", ".runclerk"):
             if self._newly_locked and self.sidecar.owned:
                 rebind_journal(self.sidecar, {context.site.inode, *found.values()})
-                context.remember(layout=self.layout.name)
+                memo = context.site.memo
+                is_named = self.named or (memo.get("layout") == self.layout.name and memo.get("named"))
+                context.remember(layout=self.layout.name, named=is_named or None)
                 self._newly_locked = False
                 if (repository := git.repository_of(self.path)) and git.stamp_at(repository.git_folder):
                     self._first_pass(repository)
             if self.sidecar.owned and not (mode.dry_run or context.findings):
                 forget_gone_runs(context, map(self.layout.key, found))
+        context.findings += refusals(self.layout, self.path, self.options, self.environment.settings.defaults)
         self._survey_findings, self.policy = tuple(context.findings), self._current_policy()
         if self.policy != self._wanted_policy():
             self._survey_findings += (mounts.unseen_writers(self.path, self._mount),)
@@ -166,10 +184,21 @@ class Workspace:
         inputs = self.layout.name, self.layout.context(), self.policy, opted_in, self.environment.settings.custom
         digest = fingerprint(ascii(inputs).encode())[:16]
         all_due, self.settings_digest = digest != self.settings_digest, digest
+        if all_due:
+            with context.guard("survey it"):
+                self._drop_former_runs(self.table.records.keys() - found.keys(), mode)
         due = {relative for relative, inode in found.items() if all_due or self.table.runs.get(relative) != inode}
         for relative in due:
             self.table.register(relative, found[relative])
         return due | (self.table.paths() - found.keys())
+
+    def _drop_former_runs(self, paths: set[str], mode: Mode) -> None:
+        """Folders that were runs by an earlier layout, and are still there, must get no pass by this one."""
+        for relative in paths:
+            container, name = os.path.split(relative)
+            is_run = (container or ".") in self.containers and self.layout.is_run_name(container or ".", name)
+            if not is_run and self.top.has_folder(relative):
+                self.apply([Outcome(relative, None)], mode)
 
     @property
     def runs(self) -> dict[str, int]:
@@ -194,7 +223,7 @@ class Workspace:
         return JournaledFolder(self.sidecar, folder, relative, key, lease=self.policy.lease)
 
     def cached_digests(self, key: str) -> dict[str, tuple[Stamp, str]]:
-        return self.environment.cache.get(self.path, "digests", key) or {}
+        return self.environment.cache.get(self.address, "digests", key) or {}
 
     def can_index(self, relative: str) -> bool:
         """Whether a run here may be kept in memory. Not with strict rows, whose checks read the whole manifest."""
@@ -232,6 +261,7 @@ class Workspace:
             listing=listing,
             twins=twins,
             hasher=self.hasher,
+            narrative_name=self.layout.narrative,
             checkout=self.checkout,
             manifest_name=manifest.OTHER_NAME if manifest.OTHER_NAME in listing.files else manifest.NAME,
         )
@@ -245,7 +275,7 @@ class Workspace:
             site, listing = self.site(folder, relative), scan(folder, self.ignore)
             run = self.run_context(site, listing, self.twins(relative), mode, no_checkpoint)
             with run.guard("read its state"):
-                run.state = self.layout.read(run) or run.state
+                run.state = read_state(run, self.layout) or run.state
             yield run
 
     @contextmanager
@@ -263,9 +293,9 @@ class Workspace:
         if not mode.dry_run:
             for outcome in changed:
                 key = self.layout.key(outcome.relative)
-                cache.put(self.path, CACHE_KIND, outcome.relative, outcome.record and outcome.record.pack())
+                cache.put(self.address, CACHE_KIND, outcome.relative, outcome.record and outcome.record.pack())
                 if outcome.digests or not self.table.has_key(key):
-                    cache.put(self.path, "digests", key, outcome.digests)
+                    cache.put(self.address, "digests", key, outcome.digests)
             self.log([action for outcome in changed for action in outcome.actions], applied.transitions)
         return applied
 

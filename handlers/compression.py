@@ -1,4 +1,4 @@
-"""The compression job: gzips old output in finished runs, and unpacks it when a run is reopened."""
+"""The compression job: gzips old output, and unpacks it when a finished run is reopened."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -19,23 +19,30 @@ SMALLEST = 1024
 
 
 def _outputs(run: RunContext, layout: Layout) -> Iterator[str]:
-    files, manifest = run.listing.files, run.manifest_name
-    return (path for path in files if files[path][0] >= SMALLEST and path != manifest and layout.is_output(path))
+    files, patterns, spared = run.listing.files, run.policy.output_patterns, {run.manifest_name}
+    if count := layout.spec.keep_newest_outputs:
+        spared.update(sorted(filter(layout.is_output, files), key=lambda path: (files[path][1], path))[-count:])
+    is_output = partial(layout.matches_output, patterns=patterns) if patterns else layout.is_output
+    return (path for path in files if files[path][0] >= SMALLEST and path not in spared and is_output(path))
 
 
 def compress_output(run: RunContext, layout: Layout) -> JobResult:
     """Every pass says when the output is due. Only one that the schedule or `sync` began compresses it."""
-    if not run.policy.compress or run.state.life != "finished" or not any(_outputs(run, layout)):
+    life, policy = run.state.life, run.policy
+    if not policy.compress or not (life == "finished" or (policy.compress_active and life != "broken")):
         return JobResult()
-    due_at, written = run.last_change + run.policy.compress_after, dict[str, str]()
-    if run.now >= due_at:
+    # With `compress_active` each file goes by its own quiet. Otherwise they all go by the run's.
+    outputs = _outputs(run, layout)
+    changed = {path: (policy.compress_active and run.mtime_of(path)) or run.last_change for path in outputs}
+    written: dict[str, str] = {}
+    if due := sorted(path for path, when in changed.items() if run.now >= when + policy.compress_after):
         with run.guard("compress its output"):
-            written = _compress_due(run, layout)
-    return JobResult(written=written, compress_at=due_at)
+            written = _compress_due(run, layout, due)
+    return JobResult(written=written, compress_at=min(changed.values()) + policy.compress_after if changed else None)
 
 
-def _compress_due(run: RunContext, layout: Layout) -> dict[str, str]:
-    paths = spared_output.free_to_compress(run, layout, sorted(_outputs(run, layout)))
+def _compress_due(run: RunContext, layout: Layout, due: list[str]) -> dict[str, str]:
+    paths = spared_output.free_to_compress(run, layout, due)
     for path in [path for path in paths if run.folder.stat(f"{path}.gz") and not run.mode.skip_hashing]:
         try:
             compressed.refuse_other_gz(run.folder, path, run.checkpoint)
@@ -49,7 +56,8 @@ def _compress_due(run: RunContext, layout: Layout) -> dict[str, str]:
     if run.policy.manifest and run.manifest is None:
         run.hold("its output is compressed once its manifest is complete")
         return {}
-    if not run.has_waited(run.last_entry, run.policy.relocate_after, "its output is compressed after quiet"):
+    quiet = run.policy.relocate_after if run.state.life == "finished" else 0  # An active run may never be quiet.
+    if quiet and not run.has_waited(run.last_entry, quiet, "its output is compressed after quiet"):
         return {}
     run.require_git_idle()  # Early as well, since packing is slow and git's answers below must hold.
     paths = spared_output.free_to_compress(run, layout, paths)
@@ -66,6 +74,8 @@ def _compress_files(run: RunContext, paths: list[str]) -> dict[str, str]:
     from runclerk.storage.threads import in_threads
 
     reason = f"the run has been finished and quiet for {text.duration(run.now - run.last_change)}"
+    if run.policy.compress_active:
+        reason = f"the file has been quiet for over {text.duration(run.policy.compress_after)}"
     if run.mode.dry_run:
         for path in paths:
             run.perform("compress", f"compressed {path}", reason, lambda: None, path)
@@ -118,6 +128,8 @@ def originals(run: RunContext) -> dict[str, tuple[str, int]]:
 
 def unpack_output(run: RunContext, layout: Layout) -> JobResult:
     """Unpack the output of a run that is active again, once it is back in its live place."""
+    if run.policy.compress_active or (layout.spec.observed and not run.policy.compress):
+        return JobResult()
     packed = originals(run)
     is_back = run.state.life != "broken" and not layout.in_completed(run.relative)
     if (

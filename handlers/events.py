@@ -10,7 +10,6 @@ from runclerk.layouts.base import EventLog, Layout
 from runclerk.model import grammars, ignore_rules
 from runclerk.model.context import RunContext
 from runclerk.model.job import JobResult
-from runclerk.model.run import NARRATIVE
 from runclerk.schemas.errors import Busy
 from runclerk.schemas.text import counted
 from runclerk.storage import appends, moves, rewrite, rewrite_by_swap, rewrite_in_place
@@ -38,17 +37,17 @@ def is_due(run: RunContext, reason: str) -> bool:
     """Whether the narrative has been quiet long enough, or has had work waiting for too long."""
     quiet = run.policy.progress_quiet
     run.dirty_since = run.dirty_since or run.now
-    since = min(run.mtime_of(NARRATIVE) or 0, run.dirty_since + (PATIENCE - 1) * quiet)
+    since = min(run.mtime_of(run.narrative_name) or 0, run.dirty_since + (PATIENCE - 1) * quiet)
     return run.has_waited(since, quiet, reason)
 
 
 def tidy_narrative(run: RunContext, layout: Layout) -> JobResult:
     """Returns the narrative without its machine lines, whether or not they could be moved."""
     # A narrative that grows all the time is not even read until it would be cleaned.
-    if run.hasher.is_growing(run.folder, NARRATIVE) and not is_due(run, ""):
+    if run.hasher.is_growing(run.folder, run.narrative_name) and not is_due(run, ""):
         return JobResult()
     narrative = None
-    with run.guard("move machine lines", NARRATIVE):
+    with run.guard("move machine lines", run.narrative_name):
         log, data = layout.event_log(run), run.text()
         spans = _spans(run, data) if log and data else grammars.Spans()
         narrative = grammars.without(data, spans) if spans else data
@@ -61,22 +60,26 @@ def _clean(run: RunContext, layout: Layout, log: EventLog, parsed: _Parsed) -> N
     data, spans, _ = parsed
     if not run.policy.events or run.state.life == "broken":
         return
-    rewrite_in_place.require_whole(run.site, NARRATIVE, data)
+    rewrite_in_place.require_whole(run.site, run.narrative_name, data)
     if run.journalled and (_waits_for_late_writers(run) or moves.is_appending(run.site)):
         return
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        run.report("bad-encoding", NARRATIVE, "it is in UTF-16, so its machine lines stay", "Save it as UTF-8.")
+        run.report(
+            "bad-encoding", run.narrative_name, "it is in UTF-16, so its machine lines stay", "Save it as UTF-8."
+        )
     elif b"\r" in data and b"\n" not in data and _spans(run, data.replace(b"\r", b"\n")):
         message = "its lines end in CR alone, so its machine lines stay"
-        run.report("bad-encoding", NARRATIVE, message, "Save it with LF or CRLF line ends.")
+        run.report("bad-encoding", run.narrative_name, message, "Save it with LF or CRLF line ends.")
     elif not spans and layout.update_generated_parts(run, data) == data:
         run.dirty_since = None
         stale_copies.note_clean_version(run)
     else:
         run.require_not_from_git()  # Early as well, so that no wait is shown that would lead nowhere.
-        if is_due(run, f"{NARRATIVE} is tidied once it has been quiet"):
-            if run.mode.dry_run and open_for_writing(run.folder, [NARRATIVE], lease=run.site.lease):
-                raise Busy(f"another process has {NARRATIVE} open")  # A real pass learns this from the rewrite.
+        if is_due(run, f"{run.narrative_name} is tidied once it has been quiet"):
+            if run.mode.dry_run and open_for_writing(run.folder, [run.narrative_name], lease=run.site.lease):
+                raise Busy(
+                    f"another process has {run.narrative_name} open"
+                )  # A real pass learns this from the rewrite.
             _move_lines(run, layout, log, parsed)
             run.dirty_since = None
     _put_in_order(run, log)
@@ -84,14 +87,14 @@ def _clean(run: RunContext, layout: Layout, log: EventLog, parsed: _Parsed) -> N
 
 def _waits_for_late_writers(run: RunContext) -> bool:
     if left := rewrite_by_swap.grace_left(run.site):
-        run.hold(f"{NARRATIVE} was just rewritten, and late writers get a moment")
+        run.hold(f"{run.narrative_name} was just rewritten, and late writers get a moment")
         run.soon(run.now + left + 0.01)
     return bool(left)
 
 
 def finish_swaps(run: RunContext, layout: Layout) -> None:
     if (run.journalled or any(action.job != "manifest" for action in run.actions)) and not run.mode.dry_run:
-        with run.guard("carry over late lines", NARRATIVE):
+        with run.guard("carry over late lines", run.narrative_name):
             carry_over(run)
 
 
@@ -107,7 +110,7 @@ def carry_over(run: RunContext) -> None:
 
 
 def _with_late_lines(run: RunContext, parsed: _Parsed) -> _Parsed:
-    if not run.site.sequences() or (whole := rewrite.read_whole(run.site, NARRATIVE)) == parsed.data:
+    if not run.site.sequences() or (whole := rewrite.read_whole(run.site, run.narrative_name)) == parsed.data:
         return parsed
     spans = _spans(run, whole)
     return _Parsed(whole, spans, grammars.without(whole, spans))
@@ -125,7 +128,7 @@ def _move_lines(run: RunContext, layout: Layout, log: EventLog, parsed: _Parsed)
     if parsed.spans:
         appends.require_place(run.folder, log.path)
         run.require_git_idle()  # Early as well, since git's answers must hold.
-        ignore_rules.make_as_visible(run, log.path, NARRATIVE)
+        ignore_rules.make_as_visible(run, log.path, run.narrative_name)
     data, spans, prose = parsed = _with_late_lines(run, parsed)
     returned, memo = stale_copies.sort_out(run, log, data, spans)
     count = sum(len(stale_copies.lines_of(records)) for records in _batches(parsed, returned))
@@ -141,11 +144,13 @@ def _move_lines(run: RunContext, layout: Layout, log: EventLog, parsed: _Parsed)
     def write() -> None:
         encoded = (b"".join(log.encode(stale_copies.lines_of(records))) for records in _batches(parsed, returned))
         with run.site.sidecar.spooled(encoded) as rows:
-            rewrite.rewrite(run.site, Change(NARRATIVE, data, cleaned, log.path, rows, changes, whole=took_open_line))
+            rewrite.rewrite(
+                run.site, Change(run.narrative_name, data, cleaned, log.path, rows, changes, whole=took_open_line)
+            )
 
     done = [f"moved {counted(count, 'machine line')} to {log.path}"] if count else []
     done += [f"removed {counted(len(returned), 'event')} that a stale copy brought back"] if returned else []
-    run.perform("events", ", ".join(done) or "updated its table", "they bury the notes", write, NARRATIVE)
+    run.perform("events", ", ".join(done) or "updated its table", "they bury the notes", write, run.narrative_name)
 
 
 def _put_in_order(run: RunContext, log: EventLog) -> None:

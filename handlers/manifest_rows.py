@@ -5,7 +5,7 @@ from typing import Any
 
 from runclerk.layouts.base import Layout
 from runclerk.model.context import RunContext
-from runclerk.model.run import NARRATIVE, Run
+from runclerk.model.run import Run
 from runclerk.schemas.text import counted
 from runclerk.schemas.validation import first_violation
 from runclerk.storage import rewrite_in_place
@@ -242,10 +242,12 @@ class Rows:
     def _is_tampering(self, path: str, sha: str) -> bool:
         run, memo = self._run, self._run.site.memo
         version = memo.get("written", {}).get(path, {})
-        own = not version.get("foreign") and version.get("sha"), path == NARRATIVE and memo.get("merged_sha")
+        own = not version.get("foreign") and version.get("sha"), path == run.narrative_name and memo.get("merged_sha")
         # A change from before the finish may be seen only now, if the tool moved the run while nobody watched.
         after_finish = run.listing.files[path][2] / 1e9 >= (run.state.declared_at or 0)
-        half_rewritten = path == NARRATIVE and run.site.sequences(rewrite_in_place.KIND)  # After a failed write.
+        half_rewritten = path == run.narrative_name and run.site.sequences(
+            rewrite_in_place.KIND
+        )  # After a failed write.
         is_exempt = sha in own or half_rewritten or self._layout.is_state(path)
         return after_finish and not is_exempt and not self._is_checked_out
 

@@ -11,7 +11,6 @@ from runclerk.handlers import derived_files, hiding, own_files
 from runclerk.layouts.base import Column, OverviewSpec, Phrase
 from runclerk.model.context import PassContext
 from runclerk.model.markdown import split_bom
-from runclerk.model.run import NARRATIVE
 from runclerk.model.state import Summary
 from runclerk.schemas.errors import Finding, Problem
 from runclerk.schemas.text import printable
@@ -67,7 +66,7 @@ def _minute(count: int) -> str:
 def _cell(run: Summary, name: str) -> str:
     match name:
         case "run":
-            return _link(run.id, f"{run.relative}/{NARRATIVE if run.has_narrative else ''}")
+            return _link(run.id, f"{run.relative}/{run.narrative if run.has_narrative else ''}")
         case "state":
             return _text(f"{run.phase} / {run.status}" if run.phase else run.status)
         case "changed":

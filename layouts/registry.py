@@ -5,13 +5,18 @@ from functools import partial
 
 from runclerk.layouts.base import Layout
 from runclerk.layouts.builtin import SPECS
+from runclerk.layouts.conductor import Conductor
 from runclerk.layouts.custom import Custom
 from runclerk.layouts.devloop import DevLoop
+from runclerk.layouts.gsd import Gsd
 from runclerk.layouts.harness import Harness
 from runclerk.layouts.octopus import Octopus
+from runclerk.layouts.openspec import OpenSpec
 from runclerk.layouts.plain import Plain
 from runclerk.layouts.planning import Planning
+from runclerk.layouts.planning_root import PlanningRoot
 from runclerk.layouts.ralph import Ralph
+from runclerk.layouts.ralph_loop import RalphLoop
 from runclerk.layouts.recognition import DEEPEST_RUN as DEEPEST_RUN
 from runclerk.layouts.recognition import Recogniser
 from runclerk.layouts.recognition import Search as Search
@@ -19,7 +24,9 @@ from runclerk.layouts.recognition import address as address
 from runclerk.layouts.recognition import folder_at as folder_at
 from runclerk.schemas.layout_spec import LayoutSpec
 
-BUILT_IN: tuple[type[Layout], ...] = (Ralph, Harness, Planning, DevLoop, Octopus, Plain)
+BUILT_IN: tuple[type[Layout], ...] = (
+    Ralph, Harness, Gsd, Planning, DevLoop, Octopus, OpenSpec, Conductor, RalphLoop, PlanningRoot, Plain,
+)  # fmt: skip
 """The layouts that have code, in the order in which they are tried. Any other file in `builtin/` is all data."""
 HOMES = tuple(kind.home for kind in BUILT_IN if kind.home)
 

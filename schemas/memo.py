@@ -41,6 +41,8 @@ class Memo(TypedDict, total=False):
 
     # Of a workspace
     layout: str
+    named: bool | None
+    """Whether the user named that layout, so that it is no guess."""
     gone: dict[str, float] | None
     """By file name: since when a run's memo has had no run."""
     ledgers: dict[str, int]

@@ -119,6 +119,7 @@ OutputGlob = Annotated[str, AfterValidator(_output_glob)]
 TaskPattern = Annotated[str, AfterValidator(_task_pattern)]
 Sign = Annotated[str, AfterValidator(_sign)]
 FieldPath = Annotated[str, AfterValidator(_field_path)]
+StatusPath = Annotated[str | Literal[False], AfterValidator(lambda path: path is not False and _field_path(path))]
 Words = tuple[Annotated[str, BeforeValidator(str)], ...]
 Job = Annotated[str, _one_of(*JOBS)]
 _ONE_OR_MORE = WrapValidator(
@@ -200,9 +201,7 @@ class LayoutEntry(_Table):
     runs: Annotated[tuple[FolderGlob, ...], Field(min_length=1), _ONE_OR_MORE] = "*"  # type: ignore[assignment]
     workspace: Annotated[tuple[PlaceGlob, ...], _ONE_OR_MORE] | None = None
     state_file: FileName | None = None
-    state_field: Annotated[
-        str | Literal[False], AfterValidator(lambda path: path is not False and _field_path(path))
-    ] = LayoutSpec.state_field
+    state_field: StatusPath = LayoutSpec.state_field
     title_field: FieldPath = LayoutSpec.title_field
     finished_values: Words = ()
     active_values: Words = ()

@@ -1,0 +1,76 @@
+"""Conductor: `tracks.md` has each track's title and state. One that it leaves out is judged by its plan."""
+
+import re
+from typing import NamedTuple
+
+from runclerk.layouts import tasks
+from runclerk.layouts.base import Look
+from runclerk.layouts.builtin import SPECS
+from runclerk.layouts.custom import Custom
+from runclerk.model.context import PassContext
+from runclerk.model.run import Run
+from runclerk.model.state import RunState, words
+
+_REGISTRY = "tracks.md"
+_ENTRY = re.compile(r"(\s*)(?:[-*+]|#+|\d+\.)\s+\**\[([^\]])\](?!\()\s*(.*)")
+_TABLE_ROW = re.compile(r"\|\W*?\[([^\]])\]\W*?\|([^|]*)\|([^|]*)\|")
+_FOLDER = re.compile(r"\b(?:tracks|archive)/([^/\s()\[\]*`]+)")
+_LINK = re.compile(r"\[([^\]]*)\]\([^)]*\)")
+_STATUSES = {"x": "completed", "X": "completed", "~": "in_progress"}
+
+
+class _Track(NamedTuple):
+    status: str
+    title: str
+
+
+def _title(text: str) -> str:
+    bold = re.match(r"\*\*(.+?)\*\*", text)
+    text = bold[1] if bold and bold[1].strip(": ").lower() != "track" else text.replace("**", "")
+    return words(re.sub(r"(?i)^\s*track\s*:", "", _LINK.sub(r"\1", text)))
+
+
+def tracks_in(registry: bytes) -> dict[str, _Track]:
+    """By folder name. An entry is a heading or list item with a box, and its folder is the first that it links to."""
+    tracks: dict[str, _Track] = {}
+    unlinked = None
+    for line in tasks.lines_of(re.sub(rb"(?s)<!--.*?(?:-->|\Z)", b"", registry), fenced=False):
+        if row := _TABLE_ROW.match(line):  # Ports of the tool to other agents keep a table.
+            name = _LINK.sub(r"\1", row[2]).strip(" `*")
+            tracks.setdefault(name, _Track(_STATUSES.get(row[1], "new"), _title(row[3])))
+            continue
+        # An indented box before the link is a step of that track.
+        if (entry := _ENTRY.match(line)) and not (entry[1] and unlinked):
+            unlinked = _Track(_STATUSES.get(entry[2], "new"), _title(entry[3]))
+        if unlinked and (folder := _FOLDER.search(line)):
+            tracks.setdefault(folder[1], unlinked)
+            unlinked = None
+    return tracks
+
+
+class Conductor(Custom):
+    spec = SPECS["conductor"]
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._tracks: dict[str, _Track] = {}
+
+    def survey(self, context: PassContext, look: Look) -> list[str]:
+        with context.guard("read it", _REGISTRY):
+            self._tracks = tracks_in(context.top.read_bytes(_REGISTRY))
+        return super().survey(context, look)
+
+    def notices(self, folder: str, name: str) -> bool:
+        return (folder, name) == (".", _REGISTRY)
+
+    def context(self) -> object:
+        return self._tracks
+
+    def read(self, run: Run) -> RunState | None:
+        state, track = super().read(run), self._tracks.get(run.relative.rpartition("/")[2])
+        if state is None or track is None:
+            return state
+        state = state._replace(title=track.title or state.title, declared_at=run.last_change, says_nothing=False)
+        if self.run_places.is_archived(run.relative):
+            return state
+        return state._replace(status=track.status, life="finished" if track.status == "completed" else "active")
