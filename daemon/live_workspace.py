@@ -30,9 +30,10 @@ class LiveWorkspace:
     def __init__(
         self, path: str, layout: str, options: dict[str, Any], services: DaemonServices, last_compression: float
     ) -> None:
-        self.path, self._services = path, services
+        self._services = services
         self.hasher = LiveHasher(services.pool, self._on_hashed, lambda: self._tasks.stop_if_held())
         workspace = self.workspace = Workspace(path, layout, options, services.environment, self.hasher)
+        self.path = workspace.path
         workspace.load_records()
         self.identity = os.fstat(workspace.top.descriptor)
         self._tasks = Tasks(services.queue, self, workspace.layout.key)

@@ -122,6 +122,7 @@ class WorkspaceSet:
         last_compression = self._compressed.get(address, self._environment.clock())
         live = LiveWorkspace(address, found.layout, found.options, self._services, last_compression)
         live.workspace.link, live.workspace.is_given = found.link, found.is_given
+        live.workspace.named = found.named
         live.ownership.set_paused(self._pauses.is_paused(live.path))
         live.router.start()
         policy = live.workspace.policy

@@ -26,6 +26,8 @@ class Found(NamedTuple):
     """Whether the root is this workspace or its project, and no linked worktree."""
     link: str | None = None
     """Its path by way of the root, if the root is a link."""
+    named: bool = False
+    """Whether the user named the layout."""
 
 
 @dataclass
@@ -105,7 +107,8 @@ class RootSearch:
             folder = folder_at(self._recogniser.every[name], address)
             link = self._link + folder[len(path) :] if self._link and is_within(folder, path) else None
             if not self._is_excluded(folder):
-                workspaces[address] = Found(name, folder, self._root.options, address in given, link)
+                named = self._root.layout != "auto"
+                workspaces[address] = Found(name, folder, self._root.options, address in given, link, named)
         findings = [*filter(None, [own.finding]), *below.findings]
         return RootContents(workspaces, findings, below.projects, below.stamps, is_closed)
 
