@@ -15,6 +15,7 @@ import cost
 import growth
 import latency
 import passes
+import projects
 import report
 import resting
 from bench import Bench
@@ -36,6 +37,7 @@ BENCHMARKS = {
     "growth-latency": growth.tenfold_latency,
     "burst": growth.burst,
     "roots": growth.many_roots,
+    "projects": projects.folder_of_projects,
     "append": growth.appended_log,
     "small-files": cost.small_files,
     "large-run": cost.write_in_large_run,

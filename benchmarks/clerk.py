@@ -53,9 +53,10 @@ class Clerk:
         return sum(entry["state"] == "watching" and not entry["pending"] for entry in entries) == workspaces
 
     @contextmanager
-    def watching(self, *roots: Path) -> Iterator[Server]:
-        """A daemon that has finished its first scan."""
+    def watching(self, *roots: Path, workspaces: int = 0) -> Iterator[Server]:
+        """A daemon that has finished its first scan, of so many `workspaces` if that is not one for each root."""
+        expected = workspaces or len(roots)
         with serving([RUNCLERK, "watch", *roots], self.home / "output", self.environment) as server:
-            wait_until(lambda: self._is_up_to_date(server, len(roots)), "the daemon's first scan", every=0.25)
+            wait_until(lambda: self._is_up_to_date(server, expected), "the daemon's first scan", every=0.25)
             server.wait_until_calm()
             yield server

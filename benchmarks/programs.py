@@ -95,6 +95,9 @@ class Server:
     def memory(self) -> float:
         return self._total(lambda process: process.memory_info().rss)
 
+    def descriptors(self) -> list[str]:
+        return [os.readlink(link) for link in Path(f"/proc/{self._process.pid}/fd").iterdir() if link.is_symlink()]
+
     def bytes_read(self) -> float:
         return self._total(lambda process: process.io_counters().read_chars)
 

@@ -55,7 +55,7 @@ def runs(
 
     with Session() as session:
         workspaces = session.workspaces([root] if root else [])
-        every = [row for workspace in workspaces for row in command.runs(session, workspace)]
+        every = command.every_run(session, workspaces)
         rows = list(filter(wanted, every))
         notes = [line for finding in session.root_findings for line in terminal.finding_lines(finding._asdict())]
     known = {"active", "finished", "waiting", *(row["status"].lower() for row in every)}

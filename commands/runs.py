@@ -1,8 +1,10 @@
 """`runs`: a row for each run. Why one waits is learned from a dry run of the jobs that would act on it."""
 
+import os
 import shlex
 from typing import Any
 
+from runclerk.commands import copies
 from runclerk.commands.session import Session
 from runclerk.engine import batch
 from runclerk.engine.record import Record
@@ -80,6 +82,8 @@ def run_row(session: Session, workspace: Workspace, run: Summary, record: Record
         "waiting_until": until,
         "stays": stays,
         "workspace": workspace.path,
+        "project": workspace.project,
+        "worktree": workspace.origin.worktree,
         "layout": workspace.layout.shown_name,
         "group": run.extra.get("group"),
         "title": run.title,
@@ -105,3 +109,14 @@ def runs(session: Session, workspace: Workspace) -> list[dict[str, Any]]:
             own = [action for action in due.get(record.summary.id, ()) if is_within(action.path, folder)]
             rows.append(run_row(session, workspace, record.summary, record, own))
     return rows
+
+
+def every_run(session: Session, workspaces: list[Workspace]) -> list[dict[str, Any]]:
+    """A run that is the same in several worktrees has one row, whose `copies` are its other paths."""
+    rows = {
+        (workspace, os.path.relpath(row["path"], workspace.path)): row
+        for workspace in workspaces
+        for row in runs(session, workspace)
+    }
+    others = {first: [rows[copy]["path"] for copy in rest] for first, *rest in copies.same_runs(rows)}
+    return [{**row, "copies": others[place]} for place, row in rows.items() if place in others]

@@ -151,7 +151,7 @@ class _Table(BaseModel):
         for key in table if isinstance(table, dict) else ():
             if key in cls.model_fields:
                 continue
-            if key in Options.model_fields:
+            if key in RootOptions.model_fields:
                 raise ValueError(f'"{key}" belongs under [defaults] or in a [[roots]] entry')
             raise ValueError(f'unknown key "{key}"; did you mean "{nearest(key, list(cls.model_fields))}"?')
         return table
@@ -190,7 +190,14 @@ class Options(_Table):
 OptionValues = Annotated[Options, AfterValidator(lambda options: options.model_dump(exclude_none=True))]
 
 
-class RootEntry(Options):
+class RootOptions(Options):
+    """With the keys of the search, which a layout's own defaults cannot have."""
+
+    exclude: tuple[Annotated[str, AfterValidator(_ignore_rule)], ...] | None = None
+    worktrees: bool | None = None
+
+
+class RootEntry(RootOptions):
     path: str
     layout: str = "auto"
 
@@ -270,6 +277,6 @@ class SettingsFile(_Table):
     """runclerk's config.toml."""
 
     version: Literal[1] = 1
-    defaults: Options | None = None
+    defaults: RootOptions | None = None
     roots: tuple[RootEntry, ...] = ()
     layouts: dict[str, LayoutEntry] = {}
