@@ -1,5 +1,6 @@
 """Released calls whose shape today's code no longer has. Rows of table.py point here, and nothing else may."""
 
+import shutil
 from typing import Any
 
 from runclerk.engine.chores import do_chores
@@ -11,7 +12,7 @@ from runclerk.layouts.base import Layout
 from runclerk.model.context import PassContext, RunContext
 from runclerk.model.mode import Mode
 from runclerk.storage.digests import Checkpoint
-from runclerk.storage.folder import Content, Stamp
+from runclerk.storage.folder import Content, Folder, Stamp
 from runclerk.storage.manifests import Displaced
 
 
@@ -45,3 +46,8 @@ def update(
     updated = manifest.update_manifest(run, layout, loaded, displaced, known)
     if updated.complete:
         run.manifest = updated.document
+
+
+def delete_tree(top: Folder, path: str) -> None:
+    with top.parent_of(path) as (folder, name):
+        shutil.rmtree(name, dir_fd=folder.descriptor)

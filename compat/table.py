@@ -83,6 +83,7 @@ NAMES: dict[str, dict[str, str]] = {
     },
     "storage.app_paths": {"Places": "storage.app_paths:AppPaths"},
     "storage.journal": {"Site": "storage.journal:JournaledFolder"},
+    "storage.moves": {"delete_tree": "compat.adapters:delete_tree"},
 }
 
 MEMBERS: dict[str, dict[str, str]] = {

@@ -2,7 +2,6 @@
 
 import os
 import posixpath
-import shutil
 import stat
 import time
 from contextlib import suppress
@@ -128,11 +127,6 @@ def _append_stray(site: JournaledFolder, narrative: str, current: bytes, stray: 
     rewrite.rewrite(site, change)
     if not site.folder.read_bytes(narrative, 4 * NARRATIVE_LIMIT).startswith(joined):
         raise Busy(f"{narrative} is being edited")
-
-
-def delete_tree(top: Folder, path: str) -> None:
-    with top.parent_of(path) as (folder, name):
-        shutil.rmtree(name, dir_fd=folder.descriptor)
 
 
 def leave_empty_file(top: Folder, name: str, like: os.stat_result) -> None:

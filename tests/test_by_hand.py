@@ -2,8 +2,10 @@
 
 import gzip
 import re
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 from layout_support import (
     OUTPUT,
@@ -19,7 +21,8 @@ from layout_support import (
     put,
     ralph_run,
 )
-from support import DAY, QUICK, age, contents, git, make_run, manifest_matches, rows, snapshot, wait_for, write
+from support import COMMAND, DAY, QUICK, age, contents, git, make_run, manifest_matches, rows, snapshot, wait_for, write
+from torture import launcher
 
 
 @pytest.fixture(params=["alone", "beside a daemon"])
@@ -219,3 +222,22 @@ def test_doctor_names_the_line_of_a_secret_and_never_its_value(clerk, workspace)
     lines = [(finding["path"].rpartition("/")[2], int(finding["message"].split()[1])) for finding in findings]
     assert lines == [*(("notes.md", line) for line in (4, 5, 6, 7)), ("old.log.gz", (1 << 20) - 9)]
     assert not any(secret in str(findings) for secret in secrets)
+
+
+def test_notes_given_at_once_each_open_a_round_of_their_own(clerk, workspace):
+    run = make_run(workspace / "a", **{"progress.md": "# A\n"})
+    gate, arguments = clerk.home / "gate", ["run", "note", str(run), "--round", "topic"]
+    halted = launcher.command(match="^write .*progress.md", gate=gate)
+    with subprocess.Popen([*halted, *arguments, "first"], env=clerk.environment) as first:
+        wait_for(gate.exists)
+        with subprocess.Popen([*COMMAND, *arguments, "second"], env=clerk.environment) as second:
+            wait_for(lambda: second.poll() is not None or has_open(second, "notes.lock"))
+            gate.unlink()
+    assert first.returncode == second.returncode == 0
+    assert re.findall(r"## Round (\d)|- (first|second)", (run / "progress.md").read_text()) == [
+        ("1", ""), ("", "first"), ("2", ""), ("", "second"),
+    ]  # fmt: skip
+
+
+def has_open(process, name):
+    return any(file.path.endswith(name) for file in psutil.Process(process.pid).open_files())

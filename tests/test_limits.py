@@ -47,8 +47,15 @@ def test_files_at_their_limits_are_served(clerk, workspace):
     prose = (b"prose " * 100 + b"\n") * 100_000
     prose = prose.ljust(64 * MIB - len(event()) - 1) + b"\n"
     write(workspace / "run/progress.md", event().encode() + prose)
-    assert findings_of(clerk, workspace, cap=600) == []
+    assert findings_of(clerk, workspace, cap=256) == []
     assert sha(workspace / "completed/run/progress.md") == sha(prose)
+
+
+def test_cleaning_a_narrative_of_only_machine_lines_takes_under_four_times_its_size(clerk, workspace):
+    lines = event().encode() * (32 * MIB // len(event()))
+    run = make_run(workspace / "run", **{"progress.md": lines})
+    assert findings_of(clerk, workspace, cap=4 * 32) == []
+    assert (run / "progress.md").read_bytes() == b"" and sha(run / ".state/events.log") == sha(lines)
 
 
 def test_a_huge_index_md_is_someone_elses(clerk, workspace):
