@@ -70,18 +70,11 @@ class Environment:
 
 class Workspace:
     def __init__(
-        self,
-        path: str,
-        layout: str,
-        options: dict[str, Any],
-        environment: Environment,
-        hasher: Hasher | None = None,
-        *,
-        named: bool = False,
+        self, path: str, layout: str, options: dict[str, Any], environment: Environment, hasher: Hasher | None = None
     ) -> None:
-        """`path` is an address that a search gave. `named` says that the user chose the layout."""
+        """`path` is an address that a search gave."""
         self.address, self.options, self.environment, self.clock = path, options, environment, environment.clock
-        self.layout, self.named = registry.layouts(environment.settings.custom)[layout](), named
+        self.layout = registry.layouts(environment.settings.custom)[layout]()
         self.path = registry.folder_at(self.layout, path)
         self.hasher = hasher or Hasher()
         self.top = Folder.open(self.path)
@@ -108,6 +101,8 @@ class Workspace:
         self._newly_locked = False
         self.link: str | None = None
         """The path by which its project reaches it, if that goes through a link."""
+        self.named = False
+        """Whether the user named its layout, which then never gives way to another."""
         self.is_given = True
         """Whether the user named it or its project. Not so for a worktree, or a project found in a folder of them."""
 
