@@ -82,8 +82,8 @@ def _change(
     with editing(session, workspace) as changed:
         relative = change_run(workspace, relative, detail, edit, mode)
         changed.add(relative)
-        waiting = workspace.records[relative].waiting
-    return workspace.top.path_of(relative), waiting and waiting[0]
+        reason = workspace.records[relative].reason
+    return workspace.top.path_of(relative), reason
 
 
 def finish_mode(workspace: Workspace) -> Mode:

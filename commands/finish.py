@@ -73,4 +73,4 @@ def finish_all(
             changed.add(place)
             record = workspace.records[place]
             shown = record.summary.status if record.summary else ""
-            yield Finished(workspace.top.path_of(place), shown, record.waiting and record.waiting[0])
+            yield Finished(workspace.top.path_of(place), shown, record.reason)

@@ -50,6 +50,11 @@ class Record(NamedTuple):
     manifests: tuple[tuple[str, bool], ...] = ()
     """Its files with a manifest's name, each with whether runclerk can make it again."""
 
+    @property
+    def reason(self) -> str | None:
+        """Why a job has not been done, for a person who asked for it."""
+        return "; ".join(self.stays) or (self.waiting and self.waiting[0]) or None
+
     def shown(self) -> object:
         """What the overview and git's exclude rules depend on. An active run's last change counts to the minute."""
         run = self.summary

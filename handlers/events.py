@@ -75,6 +75,8 @@ def _clean(run: RunContext, layout: Layout, log: EventLog, parsed: _Parsed) -> N
         stale_copies.note_clean_version(run)
     else:
         run.require_not_from_git()  # Early as well, so that no wait is shown that would lead nowhere.
+        if spans:
+            ignore_rules.make_as_visible(run, log.path, run.narrative_name, check_only=True)
         if is_due(run, f"{run.narrative_name} is tidied once it has been quiet"):
             if run.mode.dry_run and open_for_writing(run.folder, [run.narrative_name], lease=run.site.lease):
                 raise Busy(

@@ -28,7 +28,7 @@ def process_in(folder: Folder, prefixes: Iterable[str]) -> int | None:
 
 
 def require_no_process(run: RunContext, listing: Listing) -> None:
-    if not run.mode.by_hand and (pid := process_in(run.folder, listing.folders)):
+    if not run.mode.names_run and (pid := process_in(run.folder, listing.folders)):
         hint = "; `runclerk run finish` moves it all the same" if run.state.life == "finished" else ""
         raise Withheld(f"process {pid} has its working directory in it{hint}", _PROCESS_RECHECK)
 

@@ -117,7 +117,7 @@ def forget_link(context: PassContext, relative: str) -> None:
         git_exclude.update(owner, lambda old: old._replace(kept=old.kept - {rule, f"!{rule}/"}))
 
 
-def make_as_visible(run: RunContext, log: str, narrative: str) -> None:
+def make_as_visible(run: RunContext, log: str, narrative: str, *, check_only: bool = False) -> None:
     """Before lines move from the narrative to the log: git must treat both alike. Raises Withheld if it cannot."""
     repository = git.ignoring_repository_of(run.folder.path)
     if repository is None:
@@ -129,7 +129,7 @@ def make_as_visible(run: RunContext, log: str, narrative: str) -> None:
     if not (narrative_ignored or log_ignored) or git_index.tracked(repository, run.top.path, paths[1]):
         return
     if narrative_ignored and not git_index.tracked(repository, run.top.path, paths[0]):
-        if not (log_ignored or run.mode.dry_run):
+        if not (log_ignored or check_only or run.mode.dry_run):
             rule = repository.rule_for(run.folder.path, git.literal(log))
             if is_within(run.top.path, repository.top) and run.relative != ".":
                 rule = _rule(run, repository, (run.relative, narrative), (run.relative, log))
@@ -137,6 +137,8 @@ def make_as_visible(run: RunContext, log: str, narrative: str) -> None:
     elif log_ignored:
         if marker_ignored or not folder or run.folder.stat(marker):
             raise Withheld(f"its machine lines stay in {narrative}, since git would ignore them in {log}", _RECHECK)
+        if check_only:
+            return
         # A rule such as `*.log` can be undone only by a .gitignore nearer to the file.
         write = partial(_create_quietly, run, marker, f"!/{git.literal(name)}\n".encode())
         run.perform("repair", f"wrote {marker}", f"git would ignore {log}, but not {narrative}", write, marker)

@@ -22,11 +22,11 @@ class Mode(NamedTuple):
     """A person asked for everything to be put in order."""
 
     @property
-    def by_hand(self) -> bool:
+    def names_run(self) -> bool:
         """A person named this very run."""
         return self.asked or self.force_move
 
     @property
     def leaves_git_alone(self) -> bool:
         """Whether a run that git put there stays as it is."""
-        return not (self.syncing or self.fix or self.by_hand)
+        return not (self.syncing or self.fix or self.names_run)

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from runclerk.storage import git_exclude
-from runclerk.storage.git import Repository, environment, stamp_at
+from runclerk.storage.git import Repository, environment, literal, stamp_at
 from runclerk.storage.short_lived import ShortLived
 
 _PIPE_HOLDS = 4096
@@ -30,6 +30,8 @@ class _Checker:
         import subprocess
 
         self._repository = repository
+        self.kept = _kept_rules(repository)
+        """Those of runclerk's that were there when it began."""
         command = repository.command("check-ignore", "-z", "--stdin", "--no-index", "--verbose", "--non-matching")
         pipe = subprocess.PIPE
         try:
@@ -68,14 +70,41 @@ class _Checker:
 _checkers = ShortLived[_Checker](3, _Checker.close)
 
 
+def _kept_rules(repository: Repository) -> frozenset[str]:
+    if os.path.islink(f"{repository.common_folder}/info/exclude"):  # runclerk writes through no link.
+        return frozenset()
+    return frozenset().union(*(rules.kept for rules in git_exclude.all_rules(repository.common_folder)))
+
+
 def _version(repository: Repository) -> object:
     return git_exclude.users_text(repository.common_folder), stamp_at(f"{repository.top}/.gitignore")
 
 
 def matches(repository: Repository, paths: Sequence[str]) -> list[Match]:
-    """For each absolute path, the rule that decides on it. Rules that runclerk has just added may not count yet."""
-    with _checkers.use(repository, _version(repository), lambda: _Checker(repository)) as checker:
-        return checker.ask(paths)
+    """For each absolute path, the rule that decides on it. For a manifest or overview, runclerk's may be out of date.
+
+    Each move may add a rule for its run. Those for single paths are applied here, so that git need not start again.
+    """
+    kept = _kept_rules(repository)
+    while True:
+        with _checkers.use(repository, _version(repository), lambda: _Checker(repository)) as checker:
+            added = kept - checker.kept
+            if not any("*" in rule.replace("\\*", "") for rule in added):
+                found = checker.ask(paths)
+                return (
+                    [_with_added(repository, *pair, added) for pair in zip(paths, found, strict=True)]
+                    if added
+                    else found
+                )
+            _checkers.drop(repository)
+
+
+def _with_added(repository: Repository, path: str, match: Match, added: frozenset[str]) -> Match:
+    rule = "" if match.ignores else f"/{literal(repository.relative(path))}"
+    for candidate in (rule, f"{rule}/", *(rule[: index + 1] for index, letter in enumerate(rule) if letter == "/")):
+        if rule and candidate in added and f"!{candidate}/" not in added:
+            return Match(f"{repository.common_folder}/info/exclude", candidate)
+    return match
 
 
 def ignored(repository: Repository, *paths: str) -> tuple[bool, ...]:
@@ -84,7 +113,7 @@ def ignored(repository: Repository, *paths: str) -> tuple[bool, ...]:
     for path in paths:
         while len(path := path.rpartition("/")[0]) > len(repository.top) and path not in stamps:
             stamps[path] = stamp_at(f"{path}/.gitignore")
-    return _ignored(repository, paths, (_version(repository), *stamps.values()))
+    return _ignored(repository, paths, (_version(repository), hash(_kept_rules(repository)), *stamps.values()))
 
 
 @lru_cache(maxsize=256)

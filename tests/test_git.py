@@ -145,6 +145,8 @@ def test_nothing_is_written_in_the_middle_of_a_slow_checkout(clerk, repository, 
         finally:
             write(gate / "open")
     assert checkout.returncode == 0
+    wait_for(lambda: "git put it here" in (clerk.json("runs", workspace)[0]["stays"] or ""))
+    write(workspace / "early/notes", "Now it is someone's again.")
     moved = workspace / "completed/early"
     wait_for(lambda: (moved / ".state/events.log").read_text() == event() and manifest_matches(moved))
     wait_for(lambda: manifest_matches(workspace / "late"))

@@ -1,0 +1,65 @@
+"""For tests in git repositories. Commands run in this process, since starting one would cost more than the test."""
+
+import shutil
+import subprocess
+from functools import cache
+
+import pytest
+from support import git
+
+from runclerk.commands import doctor, runs
+from runclerk.commands.session import Session
+from runclerk.commands.sync import sync_workspaces
+
+LOG = "a line of output\n" * 200
+
+
+def sync(clerk, workspace, *, now=True):
+    with Session(clerk.places) as session:
+        report = sync_workspaces(session, session.workspaces([str(workspace)], "plain"), skip_waits=now)
+    assert not report["errors"] and "internal-error" not in str(report["findings"]), report
+    return report
+
+
+def listed(clerk, workspace):
+    """The rows of `runs`, by path in the workspace."""
+    with Session(clerk.places) as session:
+        (opened,) = session.workspaces([str(workspace)], "plain")
+        return {row["path"].removeprefix(f"{workspace}/"): row for row in runs.runs(session, opened)}
+
+
+def fix(clerk, workspace):
+    """`doctor --fix`. Returns the findings that are left."""
+    with Session(clerk.places) as session:
+        (opened,) = session.workspaces([str(workspace)], "plain")
+        doctor.fix(session, opened)
+        return doctor.examine(session, opened)
+
+
+def commit(repository, message="work"):
+    git(repository, "add", "-A")
+    git(repository, "commit", "--allow-empty", "-m", message)
+
+
+def status(repository):
+    return git(repository, "--no-optional-locks", "status", "--porcelain", "--untracked-files=all").splitlines()
+
+
+def committable(repository):
+    """The untracked files that `git add -A` would take."""
+    return set(git(repository, "ls-files", "-z", "--others", "--exclude-standard").split("\0")) - {""}
+
+
+@cache
+def _git_version():
+    return tuple(map(int, subprocess.check_output(["git", "version"], text=True).split()[2].split(".")[:2]))
+
+
+def need_reftable():
+    if _git_version() < (2, 45):
+        pytest.skip("needs git 2.45 or later, for reftable")
+
+
+def need_jujutsu():
+    if not shutil.which("jj"):
+        pytest.skip("needs jj")

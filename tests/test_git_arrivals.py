@@ -1,0 +1,141 @@
+"""What git put there, the daemon leaves; and what git took away leaves no ghost."""
+
+import os
+import subprocess
+
+from git_support import commit, listed, status, sync
+from support import QUICK, append, contents, event, git, make_run, manifest_matches, rows, wait_for, write
+
+UNTIDY = f"# Title\n{event()}prose\n"
+
+
+def finished_run(folder):
+    write(folder / "run.json", {"status": "done", "title": folder.name})
+    write(folder / "progress.md", f"{UNTIDY}{folder.name}\n")
+
+
+def is_left(clerk, workspace, *names):
+    """The daemon has been over each of these runs, and has only indexed it."""
+    wait_for(lambda: all(manifest_matches(workspace / name) for name in names))
+    clerk.settle()
+    found = listed(clerk, workspace)
+    return all("git put it here" in found[name]["stays"] and not found[name]["waiting"] for name in names)
+
+
+def test_the_daemon_leaves_what_git_put_there_until_someone_writes(clerk, tmp_path):
+    origin, project, tree = (tmp_path.resolve() / name for name in ("origin", "project", "tree"))
+    workspace = project / "runs"
+    finished_run(origin / "runs/cloned")
+    git(origin, "init")
+    commit(origin)
+    git(tmp_path, "clone", origin, project)
+    git(project, "worktree", "add", "--detach", tree)
+    clerk.configure(**QUICK)
+    clerk.start(workspace, tree / "runs")
+    wait_for((workspace / "completed/cloned/.state/events.log").exists)  # Naming a main checkout is asking.
+    assert is_left(clerk, tree / "runs", "cloned") and status(tree) == []
+    commit(project)
+
+    for name in ("pulled", "staged", "restored", "stashed"):
+        finished_run(origin / "runs" / name)
+    commit(origin)
+    git(project, "pull", "--rebase")
+    assert is_left(clerk, workspace, "pulled", "staged", "restored", "stashed") and status(project) == []
+
+    clerk.run("pause")
+    git(project, "rm", "-r", "runs/staged")
+    git(project, "commit", "-m", "Remove one")
+    git(project, "checkout", "HEAD~1", "--", "runs/staged")
+    for name, undo in (("restored", ("restore",)), ("stashed", ("stash", "push"))):
+        append(workspace / name / "progress.md", "more\n")
+        git(project, *undo, "--", f"runs/{name}")
+    for name, then in (("committed", ("commit", "-m", "Mine", "runs/committed")), ("added", ("status",))):
+        finished_run(workspace / name)
+        git(project, "add", f"runs/{name}")
+        git(project, *then)
+    git(project, "clean", "-fdxq")
+    clerk.stop()
+    clerk.start(workspace, settle=False)  # Only the very first pass is asking.
+    clerk.run("resume")
+    for name in ("committed", "added"):
+        wait_for((workspace / f"completed/{name}/.state/events.log").exists)
+    assert is_left(clerk, workspace, "pulled", "staged", "restored", "stashed")
+
+    write(workspace / "pulled/notes", "someone's")
+    wait_for((workspace / "completed/pulled/.state/events.log").exists)
+    clerk.run("run", "finish", workspace / "staged")
+    assert not (workspace / "staged").exists() and event() in (workspace / "restored/progress.md").read_text()
+    clerk.sync(workspace)
+    assert sorted(os.listdir(workspace)) == [".runclerk", "completed", "index.md"]
+
+
+def test_stale_tracked_manifests_and_overviews_are_left_after_a_checkout(clerk, workspace):
+    project = workspace.parent
+    git(project, "init")
+    clerk.configure(**QUICK, hide_from_git=False)
+    run = make_run(workspace / "a")
+    sync(clerk, workspace)
+    commit(project)
+    git(project, "checkout", "-b", "stale")
+    write(run / "unlisted", "text")
+    make_run(workspace / "b")
+    commit(project)
+    git(project, "checkout", "main")
+    clerk.configure(**QUICK)
+    clerk.start(workspace)
+    git(project, "checkout", "stale")
+    wait_for(lambda: clerk.workspace()["active"] == 2)
+    clerk.settle()
+    assert status(project) == []
+    write(run / "new", "text")
+    wait_for(lambda: manifest_matches(run) and "b/" in (workspace / "index.md").read_text())
+
+
+def test_another_commits_version_of_a_finished_run_is_no_finding(clerk, workspace):
+    project = workspace.parent
+    git(project, "init")
+    run = make_run(workspace / "completed/a", "done", result="first")
+    commit(project)
+    write(run / "result", "second")
+    write(run / "more", "text")
+    commit(project)
+    sync(clerk, workspace)
+    git(project, "checkout", "HEAD~1")
+    assert sync(clerk, workspace)["findings"] == [] and manifest_matches(run)
+    write(run / "result", "tampered")
+    assert [finding["code"] for finding in sync(clerk, workspace)["findings"]] == ["changed-after-finish"]
+
+
+def test_a_checkout_leaves_no_ghosts(clerk, workspace):
+    project = workspace.parent
+    git(project, "init")
+    make_run(workspace / "moving", "done")
+    commit(project)
+    for name in ("gone", "valued", "stood-in"):
+        make_run(workspace / name, **{"out/file": "text"})
+    sync(clerk, workspace)
+    commit(project)
+    write(workspace / "valued/index.json", {"artifacts": [{**rows(workspace / "valued")["run.json"], "stage": "mine"}]})
+    write(workspace / "begun/index.json", {"schema_version": 1, "slug": "begun", "artifacts": []})
+    git(project, "checkout", "HEAD~1")
+    assert sorted(listed(clerk, workspace)) == ["begun", "moving", "valued"]
+    with subprocess.Popen(["cat"], cwd=workspace / "stood-in", stdin=subprocess.PIPE):
+        report = sync(clerk, workspace)
+    assert "collision" not in str(report["findings"]) and os.listdir(workspace / "stood-in") == []
+    assert not (workspace / "gone").exists() and (workspace / "completed/moving/run.json").exists()
+    assert {"valued/index.json", "begun/index.json"} <= contents(workspace).keys()
+
+
+def test_the_quick_start_leaves_git_status_empty(clerk, workspace):
+    project = workspace.parent
+    git(project, "init")
+    make_run(workspace / "a", **{"progress.md": "# A\n"})
+    commit(project)
+    clerk.start(workspace)
+    wait_for(lambda: manifest_matches(workspace / "a") and (workspace / "index.md").exists())
+    assert status(project) == []
+    run = make_run(workspace / "b")
+    wait_for(lambda: manifest_matches(run))
+    git(project, "stash", "--include-untracked")
+    assert status(project) == []
+    wait_for(lambda: not (workspace / "b").exists())

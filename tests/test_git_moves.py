@@ -1,0 +1,256 @@
+"""A move or a compression changes nothing about what git would commit, and waits for whatever git is doing."""
+
+import os
+import subprocess
+
+import pytest
+from git_support import LOG, commit, committable, fix, listed, need_jujutsu, need_reftable, status, sync
+from support import DAY, age, append, contents, event, git, make_run, write
+
+
+@pytest.fixture
+def project(workspace):
+    git(workspace.parent, "init")
+    return workspace.parent
+
+
+def in_run(project, place):
+    return sorted(path.removeprefix(f"runs/{place}/") for path in committable(project) if f"runs/{place}/" in path)
+
+
+@pytest.mark.parametrize(
+    ("ignore_file", "rules"),
+    [
+        (".gitignore", "runs/tasks/*/.env\nruns/tasks/*/keys/"),
+        (".gitignore", "runs/tasks/"),
+        (".gitignore", "runs/*\n!runs/completed/"),
+        (".gitignore", "/runs/tasks/a*/*\n!/runs/tasks/*/run.json"),
+        (".git/info/exclude", "runs/tasks/**/.env\nruns/tasks/**/*.pem"),
+        ("runs/tasks/.gitignore", "*"),
+        ("runs/tasks/a [1]/.gitignore", "/.env\n/keys"),
+    ],
+)
+def test_what_was_ignored_stays_ignored_there_and_back(clerk, project, workspace, ignore_file, rules):
+    write(project / ignore_file, f"{rules}\n")
+    make_run(workspace / "tasks/a [1]", "done", **{".env": "KEY=1", "keys/a b.pem": "secret", "notes": "words"})
+    make_run(workspace / "completed/neighbour", "done", **{".env": "meant to be seen"})
+    before, neighbours = in_run(project, "tasks/a [1]"), in_run(project, "completed/neighbour")
+    assert ".env" not in before
+    sync(clerk, workspace)
+    assert (workspace / "completed/a [1]/.env").exists()
+    assert (in_run(project, "completed/a [1]"), in_run(project, "completed/neighbour")) == (before, neighbours)
+    write(workspace / "completed/a [1]/run.json", {"status": "running"})
+    sync(clerk, workspace)
+    assert (workspace / "tasks/a [1]/.env").exists() and in_run(project, "tasks/a [1]") == before
+
+
+def test_a_reopened_run_takes_its_rules_along_through_the_link(clerk, project, workspace):
+    clerk.configure(leave_link=True)
+    write(project / ".gitignore", "runs/completed/*/.env\n")
+    run = make_run(workspace / "a", "done")
+    sync(clerk, workspace)
+    make_run(run, **{".env": "KEY=1"})
+    sync(clerk, workspace)
+    assert not run.is_symlink() and in_run(project, "a") == ["run.json"]
+
+
+def test_a_late_writers_ignored_file_stays_ignored(clerk, project, workspace):
+    write(project / ".gitignore", "runs/*/out/\n")
+    make_run(workspace / "a", "done", **{"progress.md": "# A\n"})
+    sync(clerk, workspace)
+    write(workspace / "a/progress.md", "late\n")
+    write(workspace / "a/out/token", "secret")
+    sync(clerk, workspace)
+    assert (workspace / "completed/a/out/token").exists() and in_run(project, "completed/a") == [
+        "progress.md",
+        "run.json",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("rules", "reason"),
+    [
+        ("runs/*/.env\n!runs/completed/**", "would make it committable"),
+        ("runs/*/*\n!runs/*/run.json", "would ignore run.json"),
+    ],
+)
+def test_a_run_stays_where_no_rule_would_do(clerk, project, workspace, rules, reason):
+    write(project / ".gitignore", f"{rules}\n")
+    run = make_run(workspace / "a", "done", **{".env": "KEY=1"})
+    assert reason in sync(clerk, workspace)["stays"][0]["reason"] and run.exists()
+    write(project / ".gitignore", ".env\nruns/completed/\n")  # This one is meant for finished runs.
+    sync(clerk, workspace)
+    assert not run.exists()
+
+
+def test_a_run_with_a_worktree_or_submodule_stays(clerk, project, workspace, tmp_path_factory):
+    clerk.configure(relocate_after="0s")
+    commit(project)
+    library = tmp_path_factory.mktemp("library")
+    git(library, "init")
+    commit(library)
+    for name in ("worktree", "submodule", "empty-submodule", "has-worktrees", "clone"):
+        make_run(workspace / name, "done")
+    git(project, "worktree", "add", "--detach", workspace / "worktree/node_modules/tree")
+    for name in ("submodule", "empty-submodule"):
+        git(project, "-c", "protocol.file.allow=always", "submodule", "add", library, f"runs/{name}/lib")
+    git(project, "submodule", "deinit", "--force", "runs/empty-submodule/lib")
+    for name in ("has-worktrees", "clone"):
+        git(project, "clone", library, workspace / name / "copy")
+    git(workspace / "has-worktrees/copy", "worktree", "add", library / "tree")
+    sync(clerk, workspace)
+    stays = {path: row["stays"] for path, row in listed(clerk, workspace).items()}
+    assert stays.pop("completed/clone") is None
+    assert len(stays) == 4 and all("a move would break" in reason for reason in stays.values()), stays
+    git(project, "worktree", "remove", workspace / "worktree/node_modules/tree")
+    sync(clerk, workspace)
+    assert (workspace / "completed/worktree").exists()
+
+
+def clash(project):
+    """Commits that cannot be picked or reverted without a conflict."""
+    for text in "abc":
+        write(project / "clash", text)
+        commit(project)
+
+
+def stash_pop(project):
+    write(project / "runs/a/notes", "base")
+    commit(project)
+    write(project / "runs/a/notes", "stashed")
+    git(project, "stash")
+    write(project / "runs/a/notes", "committed")
+    commit(project)
+    git(project, "stash", "pop", check=False)
+
+
+def between_picks(project):
+    git(project, "revert", "--no-edit", "HEAD~1", "HEAD", check=False)
+    commit(project)
+
+
+OPERATIONS = {
+    "bisect": (lambda project: git(project, "bisect", "start", "HEAD", "HEAD~2"), ("bisect", "reset")),
+    "revert": (lambda project: git(project, "revert", "HEAD~1", check=False), ("revert", "--abort")),
+    "cherry-pick": (lambda project: git(project, "cherry-pick", "HEAD~1", check=False), ("cherry-pick", "--abort")),
+    "between-picks": (between_picks, ("revert", "--quit")),
+    "stash-pop": (stash_pop, ("add", "runs/a/notes")),
+}
+
+
+@pytest.mark.parametrize(
+    ("operation", "reftable"), [*((name, False) for name in OPERATIONS), ("revert", True), ("cherry-pick", True)]
+)
+def test_nothing_moves_in_the_middle_of_an_operation(clerk, workspace, operation, reftable):
+    if reftable:
+        need_reftable()
+    project, (begin, end) = workspace.parent, OPERATIONS[operation]
+    git(project, "init", *["--ref-format=reftable"] * reftable)
+    clash(project)
+    begin(project)
+    run = make_run(workspace / "a", "done", **{"progress.md": event()})
+    report = sync(clerk, workspace)
+    assert "git is mid-operation" in report["waiting"][0]["reason"] and (run / "progress.md").read_text() == event()
+    git(project, *end)
+    sync(clerk, workspace)
+    assert not run.exists()
+
+
+def test_each_log_that_is_not_compressed_has_a_reason(clerk, project, workspace):
+    run = make_run(workspace / "a", "done", **{"tracked.log": LOG})
+    commit(project)
+    for name in ("program.out", "twice.log", "try1.log", "free.log"):
+        write(run / name, LOG)
+    (run / "program.out").chmod(0o755)
+    (run / "other-name").hardlink_to(run / "twice.log")
+    (workspace / "last").symlink_to("a/try1.log")
+    age(run, 30 * DAY)
+    sync(clerk, workspace)
+    assert [path.name for path in workspace.glob("completed/a/*.gz")] == ["free.log.gz"]
+    assert listed(clerk, workspace)["completed/a"]["stays"].split("; ") == [
+        "program.out is not compressed: it is executable",
+        "tracked.log is not compressed: git tracks it",
+        "try1.log is not compressed: the link last leads to it",
+        "twice.log is not compressed: it has another hard link",
+    ]
+    assert "Stays: program.out is not compressed" in clerk.run("show", workspace / "completed/a").stdout
+
+
+def brought_back(clerk, project, workspace):
+    write(project / ".gitignore", "*.out\n")
+    run = make_run(workspace / "a", "done", **{"progress.md": f"# A\n{event()}prose\n", "build.out": LOG})
+    (run / "top").symlink_to("../../.gitignore")
+    age(run, 30 * DAY)
+    commit(project)
+    sync(clerk, workspace)
+    git(project, "reset", "--hard")
+    (finding,) = sync(clerk, workspace)["findings"]
+    assert finding["code"] == "collision" and "doctor --fix" in finding["fix"]
+    return run
+
+
+def test_doctor_removes_the_copy_that_git_brought_back(clerk, project, workspace):
+    run = brought_back(clerk, project, workspace)
+    moved = contents(workspace / "completed/a")
+    assert fix(clerk, workspace) == []
+    assert not run.exists() and contents(workspace / "completed/a") == moved
+
+
+@pytest.mark.parametrize("place", ["a", "completed/a"])
+@pytest.mark.parametrize(("name", "text"), [("progress.md", "more\n"), ("notes", "new")])
+def test_copies_that_differ_are_left_to_a_person(clerk, project, workspace, place, name, text):
+    run = brought_back(clerk, project, workspace)
+    append(workspace / place / name, text)
+    assert "collision" in [finding.code for finding in fix(clerk, workspace)] and run.exists()
+
+
+def test_a_machine_line_that_only_the_copy_has_is_kept(clerk, project, workspace):
+    run = brought_back(clerk, project, workspace)
+    append(run / "progress.md", event(2))
+    assert "collision" in [finding.code for finding in fix(clerk, workspace)] and run.exists()
+
+
+def old_run_in(project):
+    write(project / ".gitignore", "ignored.log\n")
+    run = make_run(project / "runs/a", "done", **{"tracked.log": LOG, "ignored.log": LOG})
+    age(run, 30 * DAY)
+    return run
+
+
+def test_in_jujutsu_without_git_a_move_or_compression_needs_an_opt_in(clerk, workspace):
+    (workspace.parent / ".jj").mkdir()
+    run = old_run_in(workspace.parent)
+    sync(clerk, workspace)
+    stays = listed(clerk, workspace)["a"]["stays"]
+    assert "relocate = true" in stays and "compress = true" in stays and not list(run.glob("*.gz"))
+    clerk.configure(relocate=True, compress=True)
+    sync(clerk, workspace)
+    assert len(list(workspace.glob("completed/a/*.gz"))) == 2
+
+
+def test_jujutsu_sees_neither_runclerks_files_nor_an_ignored_log(clerk, workspace):
+    need_jujutsu()
+    project = workspace.parent
+
+    def jj(*arguments):
+        environment = {**os.environ, "JJ_CONFIG": os.devnull, "HOME": str(clerk.home)}
+        return subprocess.check_output(["jj", "--quiet", *arguments], cwd=project, env=environment, text=True)
+
+    jj("--config", "git.colocate=false", "git", "init")
+    old_run_in(project)
+    before = jj("file", "list")
+    sync(clerk, workspace)
+    assert (workspace / "a/index.json").exists() and jj("file", "list") == before
+    clerk.configure(relocate=True, compress=True)
+    sync(clerk, workspace)
+    assert jj("file", "list").split() == [".gitignore", "runs/completed/a/run.json", "runs/completed/a/tracked.log.gz"]
+
+
+def test_a_link_at_the_old_path_is_hidden_but_a_folder_there_is_not(clerk, project, workspace):
+    clerk.configure(leave_link=True)
+    run = make_run(workspace / "a", "done")
+    sync(clerk, workspace)
+    assert run.is_symlink() and status(project) == ["?? runs/completed/a/run.json"]
+    run.unlink()
+    make_run(run)
+    assert "runs/a/run.json" in committable(project)
