@@ -32,6 +32,18 @@ def _plan_time(top: Folder, name: str) -> int:
     return 0
 
 
+def plan_state(plan: bytes, declared_at: float) -> RunState:
+    """What the phases alone say."""
+    title, found = words(phases.title(plan)), phases.read(plan)
+    if not found:
+        return RunState("unknown", "unknown", title, "", declared_at)
+    open_phases = [phase.name for phase in found if not phase.closed]
+    progress = len(found) - len(open_phases), len(found)
+    if open_phases:
+        return RunState("in_progress", "active", title, words(open_phases[0]), declared_at, progress=progress)
+    return RunState("complete", "finished", title, "", declared_at, progress=progress)
+
+
 class Planning(Layout):
     spec = SPECS["planning"]
     guards_folder_mtime = True
@@ -69,19 +81,14 @@ class Planning(Layout):
         if declared_at is None:
             return None
         plan = run.text(_PLAN)
-        title, found = words(phases.title(plan)), phases.read(plan)
+        state = plan_state(plan, declared_at)
         if marked_at := run.mtime_of(_MARKER):
             said = run.text(_MARKER).strip()
-            return RunState(
-                said.decode() if said in _BAD_ENDS else "done", "finished", title, "", max(declared_at, marked_at)
-            )
+            status = said.decode() if said in _BAD_ENDS else "done"
+            return state._replace(status=status, life="finished", phase="", declared_at=max(declared_at, marked_at))
         if _REOPENED in run.listing.files and run.text(_REOPENED).strip() == fingerprint(plan).encode():
-            return RunState("reopened", "active", title, "", declared_at)
-        if not found:
-            return RunState("unknown", "unknown", title, "", declared_at)
-        if current := next((phase for phase in found if not phase.closed), None):
-            return RunState("in_progress", "active", title, words(current.name), declared_at)
-        return RunState("complete", "finished", title, "", declared_at)
+            return state._replace(status="reopened", life="active")
+        return state
 
     def refuses_move(self, run: RunContext) -> str | None:
         if named := self._pointer(run.top):
