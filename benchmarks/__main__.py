@@ -18,6 +18,7 @@ import passes
 import projects
 import report
 import resting
+import searching
 from bench import Bench
 from programs import RUNCLERK, Failed
 
@@ -30,6 +31,7 @@ BENCHMARKS = {
     "unchanged-sync": passes.unchanged_sync,
     "large-files": passes.large_files,
     "compress": compressing.compress,
+    "grep": searching.grep,
     "memory": resting.memory,
     "idle": resting.idle,
     "status": resting.status,

@@ -1,21 +1,36 @@
 """Arguments and options that several commands share."""
 
+import re
 from typing import Annotated
 
 import typer
 
-from runclerk.schemas.errors import UsageError
+from runclerk.schemas.errors import RunclerkError, UsageError
 from runclerk.schemas.text import parse_duration
 
-_ROOT_HELP = "A workspace, or a project folder that holds some. Default: the configured roots."
+
+def run_ids() -> list[str]:
+    """For shell completion, which has no way to show an error. Ids that a shell would expand are left out."""
+    from runclerk.commands.session import Session
+
+    try:
+        with Session() as session:
+            return sorted(name for name in session.run_ids() if re.fullmatch(r"[\w.+@,=-]+", name))
+    except (RunclerkError, OSError):
+        return []
+
+
+_ROOT_HELP = "A folder of projects, a project, or a workspace. Default: the configured roots."
 
 Roots = Annotated[list[str] | None, typer.Argument(metavar="[ROOT]...", help=_ROOT_HELP, show_default=False)]
 Root = Annotated[str | None, typer.Argument(metavar="[ROOT]", help=_ROOT_HELP, show_default=False)]
-Run = Annotated[str, typer.Argument(metavar="RUN", help="A run's id or path.", show_default=False)]
+Run = Annotated[
+    str, typer.Argument(metavar="RUN", help="A run's id or path.", show_default=False, autocompletion=run_ids)
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 LayoutName = Annotated[
     str | None,
-    typer.Option("--layout", metavar="L", help="plain, ralph, octopus, harness, devloop, planning or your own."),
+    typer.Option("--layout", metavar="L", help="plain, ralph, openspec or another built-in layout, or your own."),
 ]
 
 

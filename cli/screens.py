@@ -1,10 +1,10 @@
 """The screens of `status`, `runs` and `show`."""
 
-import json
 import time
 from collections.abc import Iterator
 from typing import Any
 
+from runclerk.cli.show import run as run
 from runclerk.cli.terminal import (
     action_line,
     clipped,
@@ -24,7 +24,7 @@ _STATES = {
     "paused": "yellow",
     "missing": "red",
 }
-_MOST_WORKSPACES, _MOST_FILES = 8, 50
+_MOST_WORKSPACES = 8
 _STATUS_LENGTHS = ((5, 3), (3, 3), (3, 2), (3, 1), (1, 1))
 
 
@@ -137,40 +137,3 @@ def runs(rows: list[dict[str, Any]]) -> Iterator[str]:
             yield line
             for label in filter(row.get, ("waiting", "stays")):
                 yield from (styled(part, "yellow") for part in wrapped(f"{label}: {row[label]}", "    "))
-
-
-def _event(line: str) -> str:
-    """A JSON event that carries its plain line is shown as that."""
-    try:
-        return str(json.loads(line)["line"])
-    except (ValueError, KeyError, TypeError):
-        return line
-
-
-def run(details: dict[str, Any]) -> Iterator[str]:
-    yield styled(printable(": ".join(filter(None, (details["id"], details["title"])))), "bold")
-    state = " / ".join(filter(None, (details["phase"], details["status"])))
-    life = "finished" if details["finished"] else "active"
-    yield printable(f"{state} ({life}), last changed {duration(time.time() - details['last_change'])} ago")
-    yield printable(short_path(details["path"]))
-    for label in filter(details.get, ("waiting", "stays")):
-        yield from wrapped(f"{label.capitalize()}: {details[label]}", "")
-    if details["finding_details"]:
-        yield from _heading("Findings")
-        yield from (line for finding in details["finding_details"] for line in finding_lines(finding))
-    for title, key in (
-        (f"The end of {details['narrative_file']}", "narrative"),
-        (f"From {details['plan_file']}", "plan"),
-    ):
-        if details[key]:
-            yield from _heading(title)
-            yield from (f"  {printable(line.expandtabs(4))}".rstrip() for line in details[key])
-    if details["events"]:
-        yield from _heading("Recent events")
-        yield from (f"  {clipped(printable(_event(line)), columns() - 2)}" for line in details["events"])
-    files = details["files"]
-    yield from _heading(f"Artifacts ({len(files):,})")
-    for file in files[:_MOST_FILES]:
-        yield f"  {size(file['size']):>10}  {printable(file['path'])}"
-    if len(files) > _MOST_FILES:
-        yield f"  {len(files) - _MOST_FILES:,} more; add --json for all."

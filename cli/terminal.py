@@ -87,6 +87,25 @@ def finding_lines(finding: Mapping[str, str]) -> list[str]:
     ]
 
 
+def grouped_findings(findings: Iterable[Mapping[str, str]]) -> Iterator[str]:
+    """Findings with one code and cure together: the cure once, and each message once, above its paths."""
+    groups: dict[tuple[str, str], list[Mapping[str, str]]] = {}
+    for finding in findings:
+        groups.setdefault((finding["code"], finding["fix"]), []).append(finding)
+    for (code, fix), members in groups.items():
+        if len(members) == 1:
+            yield from finding_lines(members[0])
+            continue
+        yield f"  {styled(code, 'yellow')}  {len(members):,} times"
+        paths: dict[str, list[str]] = {}
+        for finding in members:
+            paths.setdefault(finding["message"], []).append(printable(short_path(finding["path"])))
+        for message, listed in paths.items():
+            yield from wrapped(f"{message}:", "    ")
+            yield from (f"      {clipped(path, columns() - 6, from_left=True)}" for path in listed)
+        yield from wrapped(fix, "    ")
+
+
 def action_line(action: Mapping[str, Any]) -> str:
     return printable(f"{action['run'] or os.path.basename(action['workspace'])}: {action['detail']}")
 
@@ -132,7 +151,7 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int], None] | None]:
             bar = progress.Progress(
                 *parts, "runs", console=console.Console(stderr=True), transient=True, auto_refresh=False
             )
-            bar.add_task(clipped(printable(label), 30, from_left=True))
+            bar.add_task(clipped(printable(label), 30, from_left=True), total=total, completed=done)
             bar.start()
         bar.update(bar.task_ids[0], completed=done, total=total, refresh=True)
         drawn = now

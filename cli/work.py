@@ -63,13 +63,14 @@ def _sync_lines(report: dict[str, Any]) -> Iterator[str]:
         yield from (f"  {terminal.action_line(action)}" for action in actions)
     else:
         jobs = Counter(action["job"] for action in actions)
-        yield ("  " + ", ".join(f"{job}: {count:,}" for job, count in jobs.items()) + "; `runclerk log` has each.")
+        yield (
+            "  " + ", ".join(f"{job}: {count:,}" for job, count in jobs.items()) + "; `runclerk log --all` has each."
+        )
     for item in waiting[:_MOST_LINES]:
         yield from terminal.wrapped(f"{item['id']} waits: {item['reason']}", "  ")
     for item in report["stays"][:_MOST_LINES]:
         yield from terminal.wrapped(f"{item['id']} stays: {item['reason']}", "  ")
-    for finding in findings[:_MOST_LINES]:
-        yield from terminal.finding_lines(finding)
+    yield from terminal.grouped_findings(findings[:_MOST_LINES])
     runs = counted(sum(entry["runs"] for entry in report["workspaces"]), "run")
     changes = counted(len(actions), "change") + (" to make" if report["dry_run"] else "")
     yield f"{runs}: {changes}, {len(waiting):,} waiting, {counted(len(findings), 'finding')}."
@@ -96,7 +97,7 @@ def verify(root: options.Root = None, as_json: options.Json = False) -> None:
         terminal.show_json({"ok": not problems, "runs": runs, "files": files, "problems": problems})
     else:
         verdict = counted(len(problems), "problem") if problems else "all match"
-        lines = [line for problem in problems for line in terminal.finding_lines(problem)]
+        lines = terminal.grouped_findings(problems)
         terminal.show([*lines, f"Checked {counted(files, 'file')} in {counted(runs, 'run')}: {verdict}."])
     raise typer.Exit(1 if problems else 0)
 
@@ -127,6 +128,6 @@ def doctor(
     if as_json:
         terminal.show_json([finding._asdict() for finding in findings])
     else:
-        lines += [line for finding in findings for line in terminal.finding_lines(finding._asdict())]
+        lines += terminal.grouped_findings(finding._asdict() for finding in findings)
         terminal.show([*lines, f"{counted(len(findings), 'finding')}." if findings else "No findings."])
     raise typer.Exit(1 if findings else 0)

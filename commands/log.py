@@ -2,23 +2,64 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any
 
 from runclerk.storage import activity
 from runclerk.storage.app_paths import AppPaths
+from runclerk.storage.folder import is_within
+
+STATE_JOB = "state"
+"""The job under which a transition is listed."""
 
 
-def actions(run: str | None, within: float | None, *, follow: bool) -> Iterator[dict[str, Any]]:
+def actions(
+    run: str | None, within: float | None, *, follow: bool, project: str | None = None, transitions: bool = False
+) -> Iterator[dict[str, Any]]:
     places, workspace = AppPaths.find(), None
     # An id needs no run to exist any more, only to be in the log. Anything else is looked up.
-    if run and all(entry["run"] != run for entry in activity.read(places)) and not (follow and "/" not in run):
+    if run and all(entry["run"] != run for entry in _entries(places)) and not (follow and "/" not in run):
         from runclerk.commands.session import Session
 
         with Session(places) as session:
             found, relative = session.find_run(run)
             run, workspace = os.path.basename(found.top.path_of(relative)), found.path
-    oldest = 0 if within is None else time.time() - within
-    for entry in activity.read(places, follow=follow):
-        if entry["time"] >= oldest and run in (None, entry["run"]) and workspace in (None, entry["workspace"]):
+    oldest, in_project = 0 if within is None else time.time() - within, project and _project_test(project)
+    for entry in _entries(places, follow=follow, transitions=transitions):
+        is_wanted = entry["time"] >= oldest and run in (None, entry["run"]) and workspace in (None, entry["workspace"])
+        if is_wanted and (not in_project or in_project(entry["workspace"])):
             yield entry
+
+
+def _entries(places: AppPaths, *, follow: bool = False, transitions: bool = True) -> Iterator[dict[str, Any]]:
+    """A transition gets the keys of an action too."""
+    for entry in activity.read(places, follow=follow, transitions=transitions):
+        if kind := entry.get("transition"):
+            run, status = os.path.basename(entry["path"]), entry["status"]
+            detail = (
+                f"moved from {os.path.relpath(entry['previous_path'], entry['workspace'])}" if kind == "moved" else kind
+            )
+            entry = {
+                **entry,
+                "job": STATE_JOB,
+                "run": run,
+                "detail": detail,
+                "reason": status and f"its status is {status}",
+            }
+        yield entry
+
+
+def _project_test(project: str) -> Callable[[str], bool]:
+    """Goes by the workspace's path, since its project may have gone."""
+    from runclerk.layouts.projects import worktree_around
+
+    is_path = "/" in project or project in (".", "..", "~")
+    folder = os.path.realpath(os.path.expanduser(project))
+
+    @cache
+    def holds(workspace: str) -> bool:
+        paths = [workspace, *(worktree_around(workspace) or ())]
+        return any(is_within(path, folder) if is_path else project.lower() in path.lower().split("/") for path in paths)
+
+    return holds

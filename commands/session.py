@@ -18,7 +18,7 @@ from runclerk.layouts import registry
 from runclerk.layouts.projects import EVIDENCE, holds_any
 from runclerk.model.mode import Mode
 from runclerk.schemas.errors import Finding, NoDaemonError, RunclerkError, UsageError, finding_for
-from runclerk.schemas.text import nearest
+from runclerk.schemas.text import suggestion
 from runclerk.storage import project_folders
 from runclerk.storage.app_paths import AppPaths
 from runclerk.storage.cache import Cache
@@ -175,12 +175,21 @@ class Session:
         if matches:
             candidates = ", ".join(workspace.top.path_of(run) for workspace, run in matches)
             raise RunclerkError(f'"{name}" is ambiguous; give one of these paths: {candidates}')
-        close = nearest(
-            os.path.basename(ending),
-            {os.path.basename(workspace.top.path_of(run)) for workspace, run in runs},
+        if os.path.exists(name) and ("/" in name or name in (".", "..")) and (found := self._around(real_path(name))):
+            return found
+        hint = suggestion(
+            os.path.basename(ending), self.run_ids(), "give its path, or set up its root with `runclerk add ROOT`"
         )
-        hint = f'did you mean "{close}"?' if close else "give its path, or set up its root with `runclerk add ROOT`"
         raise RunclerkError(f'there is no run "{name}"; {hint}')
+
+    def _around(self, path: str) -> tuple[Workspace, str] | None:
+        """The run that a file or folder lies in."""
+        parents = (path.rsplit("/", up)[0] for up in range(1, path.count("/")))
+        return next(filter(None, map(self._by_path, parents)), None)
+
+    def run_ids(self) -> set[str]:
+        workspaces = self._search(self.usual_roots())
+        return {os.path.basename(workspace.top.path_of(run)) for workspace in workspaces for run in _runs_of(workspace)}
 
     def _recognise(self, folder: str) -> dict[str, Found]:
         """The workspaces that lie in this very folder, by address."""

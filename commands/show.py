@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +11,7 @@ from runclerk.commands.session import Session
 from runclerk.engine.reconcile import reconcile
 from runclerk.engine.workspace import Workspace, no_checkpoint
 from runclerk.handlers import manifest
+from runclerk.layouts.base import Layout
 from runclerk.model import markdown
 from runclerk.model.mode import Mode
 from runclerk.model.run import Run
@@ -20,15 +22,32 @@ from runclerk.storage.folder import MIB, Folder, is_inside
 
 _QUICK_LOOK = Mode(dry_run=True, skip_hashing=True)
 _CURRENT = re.compile(r"(?i)当前|current\b")
-_TAIL, _EVENTS = 30, 10
+_COLOUR = re.compile(rb"\x1b\[[\d;]*[mK]")
+_TAIL, _EVENTS, _LOG = 30, 10, 10
+
+
+def _tail(folder: Folder, path: str) -> bytes:
+    if not folder.has_file(path):
+        return b""
+    with folder.open_file(path) as descriptor:
+        return os.pread(descriptor, MIB, max(0, os.fstat(descriptor).st_size - MIB))
 
 
 def _last_lines(folder: Folder, path: str, count: int) -> list[str]:
-    if not folder.has_file(path):
-        return []
-    with folder.open_file(path) as descriptor:
-        tail = os.pread(descriptor, MIB, max(0, os.fstat(descriptor).st_size - MIB))
-    return _lines(tail)[-count:]
+    return _lines(_tail(folder, path))[-count:]
+
+
+def _newest_log(run: Run, layout: Layout) -> tuple[str | None, list[str]]:
+    """Its name before any compression, and its last lines as a terminal would have left them."""
+    files, patterns = run.listing.files, run.policy.output_patterns or ()
+    names = ((path, path.removesuffix(".gz")) for path in files if files[path][0])
+    logs = [(path, name) for path, name in names if layout.is_output(name) or layout.matches_output(name, patterns)]
+    if not logs:
+        return None, []
+    path, name = max(logs, key=lambda log: files[log[0]][1])
+    data = _tail(run.folder, path) if path == name else b"".join(deque(compressed.unpacked(run.folder, path), 2))
+    redrawn = b"\n".join(line.rstrip(b"\r").rpartition(b"\r")[2] for line in data[-MIB:].rstrip().split(b"\n")[-_LOG:])
+    return name, [] if b"\0" in redrawn else _lines(_COLOUR.sub(b"", redrawn))
 
 
 def _lines(data: bytes) -> list[str]:
@@ -56,9 +75,11 @@ def show(session: Session, workspace: Workspace, relative: str) -> dict[str, Any
     if record is None or record.summary is None:
         raise RunclerkError(f"{workspace.top.path_of(relative)} is not a run of the {layout.shown_name} layout")
     with workspace.read_run(relative, _QUICK_LOOK) as run:
-        details: dict[str, Any] = {"plan": [], "files": []}
+        details: dict[str, Any] = {"plan": [], "files": [], "log_file": None, "log": []}
         with run.guard("read it", plan_file := layout.plan_of(run)):
             details["plan"] = _current_plan(run.text(plan_file), run.state.phase)
+        with run.guard("read its newest log"):
+            details["log_file"], details["log"] = _newest_log(run, layout)
         details["files"] = _files(run)
         logs = [path for path in sorted(run.listing.files) if layout.is_event_log(path)]
         return {

@@ -11,7 +11,7 @@ from runclerk.engine.exclusion import excluder, pattern_for
 from runclerk.layouts import projects, registry
 from runclerk.schemas.errors import UsageError
 from runclerk.schemas.layout_spec import LayoutSpec
-from runclerk.schemas.text import nearest
+from runclerk.schemas.text import suggestion
 from runclerk.storage import documents, locks
 from runclerk.storage.app_paths import AppPaths, write_own_file
 from runclerk.storage.cache import Cache
@@ -50,7 +50,7 @@ class Settings(NamedTuple):
         names = ["auto", *registry.layouts(self.custom)]
         chosen = next((known for known in names if known.lower() == name.strip().lower()), None)
         if chosen is None:
-            raise UsageError(f'unknown layout "{name}"; did you mean "{nearest(name, names)}"?')
+            raise UsageError(f'unknown layout "{name}"; {suggestion(name, names)}')
         return chosen
 
     def root_for(self, path: str, layout: str | None = None) -> Root:

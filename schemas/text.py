@@ -23,10 +23,20 @@ def _spell(match: re.Match[str]) -> str:
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:
-    """The choice most like a mistyped word; empty if there are none."""
+    """The choice most like a mistyped word, or else the shortest that holds it; empty if none is much like it."""
     from difflib import get_close_matches
 
-    return "".join(get_close_matches(word, list(choices), n=1, cutoff=0))
+    word, by_lower = word.lower(), {choice.lower(): choice for choice in choices}
+    close = get_close_matches(word, by_lower, n=1, cutoff=0.65 if len(word) > 2 else 0.5)
+    holding = sorted((choice for choice in by_lower if word in choice and len(word) > 2), key=len)
+    return next((by_lower[choice] for choice in (*close, *holding)), "")
+
+
+def suggestion(word: str, choices: Iterable[str], otherwise: str = "") -> str:
+    """A hint for a mistyped word. Where no choice is like it, `otherwise`, or else the list of them."""
+    choices = list(choices)
+    close = nearest(word, choices)
+    return f'did you mean "{close}"?' if close else otherwise or f"choose from {', '.join(sorted(choices))}"
 
 
 def parse_duration(text: str) -> float:

@@ -174,7 +174,7 @@ def test_the_log_says_what_and_why(clerk, workspace):
 
 def test_the_activity_log_is_bounded(clerk):
     for batch in range(30):
-        activity.record(clerk.places, [activity.Action(batch, "job", "/w", "a", "/w/a", "x" * 5000, "why")] * 100)
+        activity.record(clerk.places, [activity.Action(batch, "manifest", "/w", "a", "/w/a", "x" * 5000, "why")] * 100)
     assert sum(path.stat().st_size for path in (clerk.home / "state").iterdir()) < 2.5 * activity.FILE_LIMIT
     times = [entry["time"] for entry in activity.read(clerk.places)]
     assert times == sorted(times) and times[0] > 0 and times[-1] == 29

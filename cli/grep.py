@@ -1,0 +1,58 @@
+"""`runclerk grep`."""
+
+import json
+import re
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from runclerk.cli import options, terminal
+from runclerk.schemas.errors import UsageError
+from runclerk.schemas.text import printable
+
+
+def grep(
+    pattern: Annotated[str, typer.Argument(metavar="PATTERN", help="A Python regular expression.", show_default=False)],
+    root: options.Root = None,
+    ignore_case: Annotated[bool, typer.Option("--ignore-case", "-i", help="Match in any letter case.")] = False,
+    files_only: Annotated[bool, typer.Option("--files-with-matches", "-l", help="Print each file once.")] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Search every run, compressed files too.
+
+    Exits 0 if a line matched, 1 if none did, and 2 if something could not be read.
+
+    Example: runclerk grep -i "traceback|timed out"
+    """
+    from runclerk.commands import grep as command
+    from runclerk.commands.session import Session
+    from runclerk.model.line_search import LineSearch
+
+    try:
+        search = LineSearch(pattern, ignore_case=ignore_case)
+    except re.error as error:
+        raise UsageError(f'"{pattern}" is not a regular expression: {error}; put \\ before a special sign') from None
+    errors, matched = [], False
+
+    def complain(message: str) -> None:
+        errors.append(message)
+        print(f"runclerk: {printable(message)}", file=sys.stderr)
+
+    with Session() as session:
+        workspaces = session.workspaces([root] if root else [])
+        for finding in session.root_findings if not workspaces else ():
+            complain(f"{finding.path}: {finding.message}")
+        for match in command.grep(workspaces, search, complain, first_only=files_only):
+            if as_json:
+                sys.stdout.write(f"{',' if matched else '['}\n  {json.dumps(match)}")
+            else:
+                sys.stdout.write(f"{_line(match, files_only)}\n")
+            matched = True
+    terminal.show(["\n]" if matched else "[]"] if as_json else [])
+    raise typer.Exit(UsageError.exit_code if errors else 0 if matched else 1)
+
+
+def _line(match: dict[str, Any], files_only: bool) -> str:
+    place = f"{terminal.styled(printable(match['id']), 'bold')}:{terminal.styled(printable(match['file']), 'green')}"
+    return place if files_only else f"{place}:{match['line']}:" + "\t".join(map(printable, match["text"].split("\t")))

@@ -1,0 +1,61 @@
+"""`grep`: searches the files of every run, compressed ones too."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+from runclerk.commands.copies import same_runs
+from runclerk.engine.workspace import Workspace
+from runclerk.model.line_search import LineSearch
+from runclerk.model.mode import Mode
+from runclerk.model.run import Run
+from runclerk.schemas.errors import Busy, Problem, finding_for
+from runclerk.storage import compressed
+
+_LOOK = Mode(dry_run=True, skip_hashing=True)
+
+
+def grep(
+    workspaces: Sequence[Workspace], search: LineSearch, on_error: Callable[[str], None], *, first_only: bool
+) -> Iterator[dict[str, Any]]:
+    """Each matching line; with `first_only`, the first of each file. Equal copies of a run are searched once."""
+    for workspace in workspaces:
+        workspace.survey(_LOOK)
+    places = [(workspace, relative) for workspace in workspaces for relative in sorted(workspace.table.runs)]
+    for (workspace, relative), *_ in same_runs(places):
+        if not workspace.top.has_folder(relative):  # It has moved since the survey.
+            workspace.survey(_LOOK)
+            relative = next(iter(workspace.twins(relative)), relative)
+        try:
+            with suppress(FileNotFoundError), workspace.read_run(relative, _LOOK) as run:
+                yield from _in_run(run, search, on_error, first_only)
+        except PermissionError as error:
+            on_error(f"{workspace.top.path_of(relative)}: cannot read it: {error.strerror}")
+
+
+def _in_run(
+    run: Run, search: LineSearch, on_error: Callable[[str], None], first_only: bool
+) -> Iterator[dict[str, Any]]:
+    files = run.listing.files
+    for finding in run.listing.unseen.values():
+        on_error(f"{finding.path}: {finding.message}")
+    for path in sorted(files.keys() - {run.manifest_name}):
+        # `cat` finds a `.gz` by its original name, unless another file has that.
+        name = path if path.removesuffix(".gz") in files else path.removesuffix(".gz")
+        where = {"id": run.id, "path": run.folder.path, "workspace": run.top.path, "file": name}
+        try:
+            for line, text in islice(search.matches(_chunks(run, path)), 1 if first_only else None):
+                yield {**where, "line": line, "text": text}
+        except FileNotFoundError:
+            continue
+        except OSError as error:
+            on_error(f"{run.folder.path_of(path)}: {finding_for(error, path, 'read it').message}")
+        except (Problem, Busy) as error:
+            on_error(str(error))
+
+
+def _chunks(run: Run, path: str) -> Iterator[bytes]:
+    if not run.folder.has_file(path):  # It has been compressed or unpacked since the run was listed.
+        path = path.removesuffix(".gz") if path.endswith(".gz") else f"{path}.gz"
+    return compressed.unpacked(run.folder, path) if path.endswith(".gz") else run.folder.chunks(path)
