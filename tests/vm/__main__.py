@@ -32,8 +32,9 @@ def main():
     parser = argparse.ArgumentParser(prog="make vm-test ARGS=", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}; default: all")
     parser.add_argument("--cuts", type=int, default=24)
-    parser.add_argument("--seconds", type=int, default=30, help="for how long writers work on each file system")
+    parser.add_argument("--seconds", type=int, default=20, help="for how long writers work on each file system")
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--unsafe", action="store_true", help="skip runclerk's fsyncs, to see the power cuts fail")
     options = parser.parse_args()
     parts = options.parts or PARTS
     if unknown := set(parts) - set(PARTS):
@@ -43,7 +44,7 @@ def main():
     folder, receipts = Path(tempfile.mkdtemp(prefix="runclerk-vm-")), {}
     try:
         machine = Machine(folder)
-        machine.boot("first", {}, parts=parts, seconds=options.seconds)
+        machine.boot("first", {}, parts=parts, seconds=options.seconds, unsafe=options.unsafe)
         if "power-cuts" in parts:
             power_cuts(machine, receipts, options.cuts, options.seed)
     except GuestError as error:

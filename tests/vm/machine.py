@@ -8,7 +8,10 @@ import image
 
 DATA_DISKS = ("btrfs", "xfs", "exfat")
 _LONGEST_BOOT = 3600
-_KERNEL_OPTIONS = "root=/dev/vda rw console=ttyS0 quiet mitigations=off cryptomgr.notests audit=0 no_timer_check"
+_KERNEL_OPTIONS = (
+    "root=/dev/vda rw console=ttyS0 quiet no_timer_check "
+    "mitigations=off cryptomgr.notests audit=0 apparmor=0 init_on_alloc=0 nokaslr"  # These only shorten the boot.
+)
 
 
 class GuestError(Exception):
@@ -27,7 +30,7 @@ class Machine:
     def _command(self):
         disks = [f"file={self.folder}/{name}.img,format=raw,if=virtio" for name in ("root", "opt", *DATA_DISKS)]
         return [
-            *["nice", "-n", "19", "qemu-system-x86_64", "-accel", "tcg", "-m", "1024", "-smp", "1"],
+            *["nice", "-n", "19", "qemu-system-x86_64", "-accel", "tcg", "-m", "768", "-smp", "1"],
             # The guest's clock counts its instructions, so a busy host slows the test but trips no timeout in it.
             *["-icount", "shift=1"],
             *["-nodefaults", "-nic", "none", "-display", "none", "-no-reboot", "-device", "virtio-rng-pci"],

@@ -13,13 +13,13 @@ import power_cuts
 import service
 
 
-def first(parts, seconds, receipts):
+def first(parts, seconds, unsafe, receipts):
     if "service" in parts:
         service.check()
     if "file-systems" in parts:
         file_systems.check(seconds)
     if "power-cuts" in parts:
-        power_cuts.prepare()
+        power_cuts.prepare(unsafe)
 
 
 def main():

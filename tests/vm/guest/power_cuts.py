@@ -19,13 +19,13 @@ _WORKSPACES = {
 }
 
 
-def prepare():
+def prepare(unsafe):
     for workspace in _WORKSPACES.values():
         writers.make_workspace(workspace)
     configure({path: "lease = false" * name.endswith("no-lease") for name, path in _WORKSPACES.items()})
     run("runclerk service install")
     (UNITS / "runclerk.service.d").mkdir()
-    override = f"[Service]\nExecStart=\nExecStart=/opt/venv/bin/python {tripwire.__file__}\n"
+    override = f"[Service]\nExecStart=\nExecStart=/opt/venv/bin/python {tripwire.__file__} {'--unsafe' * unsafe}\n"
     (UNITS / "runclerk.service.d/tripwire.conf").write_text(override)
 
 

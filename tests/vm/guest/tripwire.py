@@ -56,6 +56,6 @@ if __name__ == "__main__":
 
     from runclerk.cli.main import main
 
-    launcher._intercept(Tripwire().before, flags=True, durable=True)
+    launcher._intercept(Tripwire().before, flags=True, durable="--unsafe" not in sys.argv)
     sys.argv = ["runclerk", "watch"]
     main()
