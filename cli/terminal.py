@@ -9,7 +9,7 @@ import time
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TextIO
 
 from runclerk.schemas.text import printable
 
@@ -17,9 +17,12 @@ _CODES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33}
 _PROGRESS_AFTER = 0.3
 
 
+def _takes_escapes(stream: TextIO) -> bool:
+    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
 def styled(text: str, style: str) -> str:
-    plain = not style or not sys.stdout.isatty() or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
-    return text if plain else f"\x1b[{_CODES[style]}m{text}\x1b[0m"
+    return f"\x1b[{_CODES[style]}m{text}\x1b[0m" if style and _takes_escapes(sys.stdout) else text
 
 
 def columns() -> int:
@@ -122,7 +125,7 @@ def show_json(document: object) -> None:
 @contextmanager
 def progress_bar(label: str) -> Iterator[Callable[[int, int], None] | None]:
     """On a terminal, a bar that appears once the work has proved long. It draws on standard error."""
-    if not sys.stderr.isatty():
+    if not _takes_escapes(sys.stderr):
         yield None
         return
     started, drawn = time.monotonic(), 0.0
