@@ -4,7 +4,7 @@ SOURCE := cli commands compat daemon engine handlers layouts model schemas stora
 # The editable install links each source file, so it is redone when the set of files changes.
 STAMP := .venv/installed-$(shell (cat pyproject.toml; find $(SOURCE) -type f ! -name '*.pyc' | sort) | cksum | cut -d' ' -f1)
 
-.PHONY: test check demo torture guest-trials vm-test bench schemas install
+.PHONY: test check demo torture guest-trials git-trials vm-test bench schemas install
 
 test: $(STAMP)
 	$(BIN)/pytest -n 2
@@ -26,6 +26,9 @@ vm-test: $(STAMP)
 
 guest-trials: $(STAMP)
 	$(BIN)/python tests/guest_trials.py $(ARGS)
+
+git-trials: $(STAMP)
+	RUNCLERK_TEST_SEEDS=50 $(BIN)/pytest -n 2 tests/test_git_property.py
 
 bench: $(STAMP)
 	$(BIN)/python benchmarks $(ARGS)

@@ -1,11 +1,11 @@
 """For tests in git repositories. Commands run in this process, since starting one would cost more than the test."""
 
+import os
 import shutil
 import subprocess
-from functools import cache
 
 import pytest
-from support import git
+from support import REPOSITORY, git
 
 from runclerk.commands import doctor, runs
 from runclerk.commands.session import Session
@@ -50,16 +50,19 @@ def committable(repository):
     return set(git(repository, "ls-files", "-z", "--others", "--exclude-standard").split("\0")) - {""}
 
 
-@cache
-def _git_version():
-    return tuple(map(int, subprocess.check_output(["git", "version"], text=True).split()[2].split(".")[:2]))
+def _add_tools(monkeypatch):
+    """`.ci/run` installs a new git and jj there."""
+    monkeypatch.setenv("PATH", f"{REPOSITORY}/.venv/tools/bin:{os.environ['PATH']}")
 
 
-def need_reftable():
-    if _git_version() < (2, 45):
+def need_reftable(monkeypatch):
+    _add_tools(monkeypatch)
+    version = subprocess.check_output(["git", "version"], text=True).split()[2]
+    if tuple(map(int, version.split(".")[:2])) < (2, 45):
         pytest.skip("needs git 2.45 or later, for reftable")
 
 
-def need_jujutsu():
+def need_jujutsu(monkeypatch):
+    _add_tools(monkeypatch)
     if not shutil.which("jj"):
         pytest.skip("needs jj")

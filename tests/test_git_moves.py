@@ -141,9 +141,9 @@ OPERATIONS = {
 @pytest.mark.parametrize(
     ("operation", "reftable"), [*((name, False) for name in OPERATIONS), ("revert", True), ("cherry-pick", True)]
 )
-def test_nothing_moves_in_the_middle_of_an_operation(clerk, workspace, operation, reftable):
+def test_nothing_moves_in_the_middle_of_an_operation(clerk, workspace, operation, reftable, monkeypatch):
     if reftable:
-        need_reftable()
+        need_reftable(monkeypatch)
     project, (begin, end) = workspace.parent, OPERATIONS[operation]
     git(project, "init", *["--ref-format=reftable"] * reftable)
     clash(project)
@@ -228,8 +228,8 @@ def test_in_jujutsu_without_git_a_move_or_compression_needs_an_opt_in(clerk, wor
     assert len(list(workspace.glob("completed/a/*.gz"))) == 2
 
 
-def test_jujutsu_sees_neither_runclerks_files_nor_an_ignored_log(clerk, workspace):
-    need_jujutsu()
+def test_jujutsu_sees_neither_runclerks_files_nor_an_ignored_log(clerk, workspace, monkeypatch):
+    need_jujutsu(monkeypatch)
     project = workspace.parent
 
     def jj(*arguments):
