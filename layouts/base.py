@@ -97,6 +97,8 @@ class OverviewSpec(NamedTuple):
     """Its name, for the title."""
     outside: Sequence[tuple[str, Phrase]] = ()
     """Pointers to paths outside the workspace, which are named and never looked at."""
+    neighbours: Sequence[Summary] = ()
+    """Runs outside the workspace to list with its own."""
 
 
 class Prunable(NamedTuple):

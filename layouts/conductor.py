@@ -12,10 +12,10 @@ from runclerk.model.run import Run
 from runclerk.model.state import RunState, words
 
 _REGISTRY = "tracks.md"
-_ENTRY = re.compile(r"(\s*)(?:[-*+]|#+|\d+\.)\s+\**\[([^\]])\](?!\()\s*(.*)")
-_TABLE_ROW = re.compile(r"\|\W*?\[([^\]])\]\W*?\|([^|]*)\|([^|]*)\|")
-_FOLDER = re.compile(r"\b(?:tracks|archive)/([^/\s()\[\]*`]+)")
-_LINK = re.compile(r"\[([^\]]*)\]\([^)]*\)")
+_ENTRY = r"(\s*)(?:[-*+]|#+|\d+\.)\s+\**\[([^\]])\](?!\()\s*(.*)"
+_TABLE_ROW = r"\|\W*?\[([^\]])\]\W*?\|([^|]*)\|([^|]*)\|"
+_FOLDER = r"\b(?:tracks|archive)/([^/\s()\[\]*`]+)"
+_LINK = r"\[([^\]]*)\]\([^)]*\)"
 _STATUSES = {"x": "completed", "X": "completed", "~": "in_progress"}
 
 
@@ -27,7 +27,7 @@ class _Track(NamedTuple):
 def _title(text: str) -> str:
     bold = re.match(r"\*\*(.+?)\*\*", text)
     text = bold[1] if bold and bold[1].strip(": ").lower() != "track" else text.replace("**", "")
-    return words(re.sub(r"(?i)^\s*track\s*:", "", _LINK.sub(r"\1", text)))
+    return words(re.sub(r"(?i)^\s*track\s*:", "", re.sub(_LINK, r"\1", text)))
 
 
 def tracks_in(registry: bytes) -> dict[str, _Track]:
@@ -35,14 +35,14 @@ def tracks_in(registry: bytes) -> dict[str, _Track]:
     tracks: dict[str, _Track] = {}
     unlinked = None
     for line in tasks.lines_of(re.sub(rb"(?s)<!--.*?(?:-->|\Z)", b"", registry), fenced=False):
-        if row := _TABLE_ROW.match(line):  # Ports of the tool to other agents keep a table.
-            name = _LINK.sub(r"\1", row[2]).strip(" `*")
+        if row := re.match(_TABLE_ROW, line):  # Ports of the tool to other agents keep a table.
+            name = re.sub(_LINK, r"\1", row[2]).strip(" `*")
             tracks.setdefault(name, _Track(_STATUSES.get(row[1], "new"), _title(row[3])))
             continue
         # An indented box before the link is a step of that track.
-        if (entry := _ENTRY.match(line)) and not (entry[1] and unlinked):
+        if (entry := re.match(_ENTRY, line)) and not (entry[1] and unlinked):
             unlinked = _Track(_STATUSES.get(entry[2], "new"), _title(entry[3]))
-        if unlinked and (folder := _FOLDER.search(line)):
+        if unlinked and (folder := re.search(_FOLDER, line)):
             tracks.setdefault(folder[1], unlinked)
             unlinked = None
     return tracks

@@ -11,16 +11,16 @@ from runclerk.model import markdown
 from runclerk.model.run import Run
 from runclerk.model.state import RunState, words
 
-_NUMBER = re.compile(r"\d{6}-[0-9a-z]{3}-|(?:[A-Z]+-)?\d+[A-Za-z]?(?:\.\d+)*-")
-_FRONT_MATTER = re.compile(rb"\s*---\s*?\n(.*?)\n---", re.DOTALL)
-_STATUS = re.compile(rb"^status:[ \t]*[\"']?([\w-]+)", re.MULTILINE | re.IGNORECASE)
+_NUMBER = r"\d{6}-[0-9a-z]{3}-|(?:[A-Z]+-)?\d+[A-Za-z]?(?:\.\d+)*-"
+_FRONT_MATTER = rb"(?s)\s*---\s*?\n(.*?)\n---"
+_STATUS = rb"(?im)^status:[ \t]*[\"']?([\w-]+)"
 _DRAFTS = ("-OUTLINE.md", ".pre-bounce.md")
 
 
 def _status(data: bytes, *, anywhere: bool = False) -> str:
     body = markdown.split_bom(data[:65536])[1]
-    front = _FRONT_MATTER.match(body)
-    found = _STATUS.search(front[1] if front else body if anywhere else b"")
+    front = re.match(_FRONT_MATTER, body)
+    found = re.search(_STATUS, front[1] if front else body if anywhere else b"")
     return status_word(found[1].decode()) if found else ""
 
 
@@ -29,7 +29,7 @@ class Gsd(Custom):
 
     def title(self, run: Run, document: Any) -> str:
         name = run.relative.rpartition("/")[2]
-        number = _NUMBER.match(name)
+        number = re.match(_NUMBER, name)
         return words(name[number.end() if number else 0 :].replace("-", " "))
 
     def progress(self, run: Run, document: Any) -> tasks.Progress:

@@ -36,10 +36,13 @@ def _is_glob(pattern: str) -> bool:
     return any(character in pattern for character in "*?[")
 
 
+def _ends_in(path: str, pattern: str) -> bool:
+    return path_matches("/".join(path.split("/")[-pattern.count("/") - 1 :]), pattern)
+
+
 def is_at(path: str, place: str) -> bool:
     """Whether a path ends as a glob says. Any path would end in a bare `*`, so that does not count."""
-    parts = place.split("/")
-    return parts[-1] != "*" and path_matches("/".join(path.split("/")[-len(parts) :]), place)
+    return place.rpartition("/")[2] != "*" and _ends_in(path, place)
 
 
 def find_workspaces(root: Folder, spec: LayoutSpec) -> list[str]:
@@ -74,6 +77,8 @@ def has_signs(root: Folder, folder: str, spec: LayoutSpec) -> bool:
     try:
         if spec.run_files and "." in spec.run_globs and not root.has_file(joined(folder, spec.run_files[0])):
             return False
+        if spec.run_files and _is_archived_run(root, folder, spec):
+            return False
         if not any(all(root.stat(joined(folder, sign)) for sign in group) for group in groups):
             return False
         if not (spec.sign_fields and spec.state_file):
@@ -82,6 +87,12 @@ def has_signs(root: Folder, folder: str, spec: LayoutSpec) -> bool:
     except (PermissionError, ValueError, Problem, Busy):
         return False
     return isinstance(document, dict) and all(name in document for name in spec.sign_fields)
+
+
+def _is_archived_run(root: Folder, folder: str, spec: LayoutSpec) -> bool:
+    """Such a run has the same files as the workspace that it lies in."""
+    depths = (pattern.count("/") + 1 for pattern in spec.archived if _ends_in(root.path_of(folder), pattern))
+    return any(root.has_file(joined(folder, "../" * depth + spec.run_files[0])) for depth in depths)
 
 
 class _Glob(NamedTuple):

@@ -12,7 +12,7 @@ from runclerk.model.run import Run
 from runclerk.model.state import RunState, Summary, words
 from runclerk.schemas.errors import RunclerkError
 from runclerk.storage import replace
-from runclerk.storage.folder import Folder
+from runclerk.storage.folder import Folder, changed_at
 from runclerk.storage.sidecar import fingerprint
 
 _PLAN, _MARKER, _POINTER = "task_plan.md", "DONE", ".active_plan"
@@ -20,6 +20,8 @@ _BAD_ENDS = (b"failed", b"abandoned")
 """What the marker holds for a plan that did not end well."""
 _SOONEST_RECHECK = 5
 """Seconds. No event in the newest plan tells when another has become newer."""
+_TOP_PLAN_RECHECK = 60
+"""Seconds. That plan lies outside this workspace, so no event here tells of it."""
 _REOPENED = ".state/reopened"
 """Holds the digest of a complete plan that `run reopen` made active, since the plan itself is never written."""
 
@@ -111,7 +113,22 @@ class Planning(Layout):
                 "在下表选一个计划：依次读 `task_plan.md`、`progress.md` 的最后 30 行和 `findings.md`。",
             ),
             pointers=[(_POINTER, ("names the plan in use", "当前计划")), *OverviewSpec().pointers],
+            neighbours=self._plan_at_top(context),
         )
+
+    def _plan_at_top(self, context: PassContext) -> list[Summary]:
+        """An agent that reads this overview should know of a plan beside `.planning`, which may be the live one."""
+        path, content = f"../{_PLAN}", None
+        if context.top.path.endswith(f"/{self.home}"):
+            with suppress(OSError, RunclerkError):  # Its own workspace reports what is wrong with it.
+                content = context.top.read(path)
+        if content is None:
+            return []
+        context.wake_at(context.now + _TOP_PLAN_RECHECK)
+        changed = changed_at(content.status)
+        state, shown = plan_state(content.data, changed), {"id": path}
+        row = Summary("..", state.status, state.life, state.title, state.phase, "", True, 1, changed, 0, shown)
+        return [row._replace(narrative=_PLAN)]
 
     def finish(self, run: RunContext) -> None:
         if run.state.life != "finished" or self._pointer(run.top) == run.id:
