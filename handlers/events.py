@@ -51,18 +51,20 @@ def tidy_narrative(run: RunContext, layout: Layout) -> JobResult:
         log, data = layout.event_log(run), run.text()
         spans = _spans(run, data) if log and data else grammars.Spans()
         narrative = grammars.without(data, spans) if spans else data
-        if log and data:
-            _clean(run, layout, log, _Parsed(data, spans, narrative))
+        if log and data and _clean(run, layout, log, _Parsed(data, spans, narrative)):
+            del data, spans  # Sorting the log holds two copies of that, so the narrative as it was has to go.
+            _put_in_order(run, log)
     return JobResult(narrative=narrative)
 
 
-def _clean(run: RunContext, layout: Layout, log: EventLog, parsed: _Parsed) -> None:
+def _clean(run: RunContext, layout: Layout, log: EventLog, parsed: _Parsed) -> bool:
+    """False if the narrative and its log have to be left alone for now."""
     data, spans, _ = parsed
     if not run.policy.events or run.state.life == "broken":
-        return
+        return False
     rewrite_in_place.require_whole(run.site, run.narrative_name, data)
     if run.journalled and (_waits_for_late_writers(run) or moves.is_appending(run.site)):
-        return
+        return False
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         run.report(
             "bad-encoding", run.narrative_name, "it is in UTF-16, so its machine lines stay", "Save it as UTF-8."
@@ -84,7 +86,8 @@ def _clean(run: RunContext, layout: Layout, log: EventLog, parsed: _Parsed) -> N
                 )  # A real pass learns this from the rewrite.
             _move_lines(run, layout, log, parsed)
             run.dirty_since = None
-    _put_in_order(run, log)
+            run.forget_texts()
+    return True
 
 
 def _waits_for_late_writers(run: RunContext) -> bool:

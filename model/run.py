@@ -38,6 +38,9 @@ class Run(Reader):
             self._texts[path] = stamp, self.folder.read_bytes(path, NARRATIVE_LIMIT)
         return self._texts[path][1]
 
+    def forget_texts(self) -> None:
+        self._texts.clear()
+
     def mtime_of(self, path: str) -> float | None:
         stamp = self.listing.files.get(path) or self.listing.ignored.get(path)
         return stamp and min(stamp[1], stamp[2]) / 1e9
