@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from runclerk.cli import options, screens, status_view, terminal
+from runclerk.cli import history, options, screens, status_view, terminal
 from runclerk.schemas.text import nearest, printable, timestamp
 
 
@@ -30,6 +30,7 @@ def runs(
     older_than: Annotated[str | None, typer.Option(metavar="AGE", help="Only runs quiet for so long, as 7d.")] = None,
     newer_than: Annotated[str | None, typer.Option(metavar="AGE", help="Only runs changed within, as 2h.")] = None,
     as_json: options.Json = False,
+    deleted: Annotated[bool, typer.Option("--deleted", help="Runs that have gone and can be restored.")] = False,
 ) -> None:
     """List runs, and why any has not moved.
 
@@ -44,8 +45,8 @@ def runs(
         age = time.time() - row["last_change"]
         states = {
             row["status"].lower(),
-            "finished" if row["finished"] else "active",
-            row["waiting"] and "waiting",
+            "finished" if row.get("finished") else "active",
+            row.get("waiting") and "waiting",
         }
         return (
             (not state or state.lower() in states)
@@ -53,6 +54,9 @@ def runs(
             and (oldest is None or age <= oldest)
         )
 
+    if deleted:
+        history.show_deleted(root, wanted, as_json=as_json)
+        return
     with Session() as session:
         workspaces = session.workspaces([root] if root else [])
         every = command.every_run(session, workspaces)
@@ -80,6 +84,7 @@ def show(run: options.Run, as_json: options.Json = False) -> None:
 def cat(
     run: options.Run,
     file: Annotated[str, typer.Argument(metavar="FILE", help="Its original path in the run.", show_default=False)],
+    at: history.At = None,
 ) -> None:
     """Print a run's file, even if moved or compressed.
 
@@ -89,7 +94,7 @@ def cat(
     from runclerk.commands.session import Session
 
     with Session() as session:
-        for chunk in command.cat(*session.find_run(run), file):
+        for chunk in command.cat(*session.find_run(run), file) if at is None else history.cat(session, run, file, at):
             sys.stdout.buffer.write(chunk)
         sys.stdout.buffer.flush()
 

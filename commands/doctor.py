@@ -51,6 +51,8 @@ def examine(session: Session, workspace: Workspace, progress: batch.Progress | N
     context = workspace.pass_context(_EXAMINE)
     with context.guard("examine it"):
         workspace.layout.doctor_checks(context)
+    with context.guard("check the history"):
+        session.environment.history.check(renew=False)
     for run in _each_run(workspace, progress):
         for path in run.listing.files:
             context.findings += secrets.search(run.folder, path)
@@ -66,6 +68,8 @@ def fix(session: Session, workspace: Workspace) -> list[Action]:
     mode = Mode(fix=True)
     with session.owning(workspace):
         context = workspace.pass_context(mode)
+        with context.guard("check the history"):
+            session.environment.history.check(renew=True)
         with context.guard("settle its conflicts"):
             conflicts.merge_manifests(context, workspace.layout)
         actions = batch.sweep(workspace, mode)

@@ -43,7 +43,8 @@ def _in_batches(
             outcomes.append(reconcile(workspace, relative, mode, checkpoint))
             if workspace.displaced.crowded:
                 workspace.displaced.sweep()
-        return len(batch), [outcome for outcome in outcomes if not outcome.unchanged]
+        changed = [outcome for outcome in outcomes if not outcome.unchanged]
+        return len(batch), workspace.history.conclude(changed, workspace.clock())
 
     def work_in_child(batch: list[str]) -> tuple[int, list[Outcome]]:
         try:

@@ -5,6 +5,7 @@ import posixpath
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from runclerk.engine.history_upkeep import tidy_history
 from runclerk.engine.record import Record
 from runclerk.engine.retry import schedule_retry
 from runclerk.engine.workspace import Workspace, no_checkpoint
@@ -27,6 +28,9 @@ def do_chores(workspace: Workspace, mode: Mode, checkpoint: Checkpoint = no_chec
     if workspace.layout.spec.observed and not workspace.layout.spec.run_files and not mode.skip_hashing:
         with context.guard("clear it of runclerk's files"):
             clear_leftovers(context, workspace.layout, workspace.containers)
+    gone = [] if mode.dry_run else workspace.table.conclude(context.now)
+    workspace.log([], gone)
+    tidy_history(workspace.history, context, gone)
     workspace.chores = workspace.chores._replace(findings=tuple(context.findings))
     if spec and workspace.policy.overview and may_write_overview and not mode.skip_hashing:
         with context.guard("write the overview"), _at_overview(workspace, context) as there:
@@ -39,7 +43,7 @@ def do_chores(workspace: Workspace, mode: Mode, checkpoint: Checkpoint = no_chec
         None, tuple(context.findings), context.waiting, b"", context.wake, context.again, failures=failures
     )
     if not mode.dry_run:
-        workspace.log(context.actions, workspace.table.conclude(context.now))
+        workspace.log(context.actions)
     return context
 
 

@@ -102,6 +102,8 @@ class Indexer:
                 known[path], run.digests[path] = (stamp, ""), run.made.pop(path)
             elif run.mode.live and (left := self._too_young(path, stamp, is_new=entry is None)):
                 self.put_off(left)
+            elif (hashed := run.hashed.get(path)) and hashed[0] == stamp:
+                known[path], run.digests[path] = (stamp, "" if self._is_unsettled(stamp) else hashed[1]), hashed[1]
             else:
                 wanted[path] = stamp
         for path, digest in hasher.hash_files(run.folder, wanted, run.checkpoint).items() if wanted else ():

@@ -42,7 +42,7 @@ JOBS = (
     Job("unpack its output", compression.unpack_output),
     Job("compress its output", compression.compress_output),
 )
-"""These follow the manifest job, which is also repeated after each one that wrote."""
+"""These follow the history and the manifest, which are also brought up to date after each one that wrote."""
 
 
 class Pipeline:
@@ -70,8 +70,10 @@ class Pipeline:
             self.is_run, self.follow = False, strays if run.wrote else None
         if not self.is_run or run.state.untouched:
             self._indexer.index = None
+            if self.is_run:
+                self._workspace.history.keep(run)
             return
-        self._indexer.update(may_create=may_create_manifest)
+        self._record_files(may_create_manifest)
         for job in JOBS:
             run.wrote, logged, result = False, len(run.actions), None
             with run.guard(job.doing):
@@ -83,7 +85,16 @@ class Pipeline:
                 keep_result(run, result)
             if run.wrote:
                 self._rescan(only_narrative={action.job for action in run.actions[logged:]} == {"events"})
-                self._indexer.update(may_create=may_create_manifest)
+                self._record_files(may_create_manifest)
+
+    def _record_files(self, may_create_manifest: bool) -> None:
+        """The history goes first, so that it has an agent's version before any job changes that."""
+        run, index = self._run, self._indexer.index
+        only = {*index.pending, run.narrative_name} if index else None
+        is_kept = self._workspace.history.keep(run, only)
+        self._indexer.update(may_create=may_create_manifest)
+        if not is_kept:
+            self._indexer.index = None  # The next pass has to look at every file.
 
     def _clear_ghost(self) -> None:
         run = self._run

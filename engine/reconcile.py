@@ -129,6 +129,7 @@ def _run_jobs(
         with run.guard("note what was done"):
             workspace.layout.note_actions(run)
     outcome = Outcome(run.relative, None, False, indexer.digests_to_cache(), tuple(run.actions), pipeline.follow)
+    outcome = outcome._replace(transitions=tuple(run.transitions))
     if (pipeline.follow or not pipeline.is_run) and run.top.stat(run.relative) is None:
         return outcome
     expires = check_stale(run, workspace.layout) if pipeline.is_run else None

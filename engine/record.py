@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from runclerk.model.state import Summary
 from runclerk.schemas.errors import Finding
+from runclerk.schemas.transition import Transition
 from runclerk.storage.activity import Action
 from runclerk.storage.folder import Stamp
 
@@ -85,3 +86,5 @@ class Outcome(NamedTuple):
     actions: tuple[Action, ...] = ()
     follow: str | None = None
     """A run that this pass moved or wrote to, and that needs a pass now."""
+    transitions: tuple[Transition, ...] = ()
+    """Those that its jobs saw."""

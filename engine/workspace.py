@@ -8,6 +8,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from runclerk.engine.history import History
+from runclerk.engine.history_runs import RunFinder
 from runclerk.engine.policy import policy_for, refusals
 from runclerk.engine.record import CACHE_KIND, Outcome, Record
 from runclerk.engine.run_index import RunIndexes
@@ -33,6 +35,8 @@ from runclerk.storage.app_paths import AppPaths
 from runclerk.storage.cache import Cache
 from runclerk.storage.digests import Checkpoint, Hasher
 from runclerk.storage.folder import Folder, Stamp
+from runclerk.storage.history.database import Database
+from runclerk.storage.history.versions import KeptWorkspace
 from runclerk.storage.journal import FolderView, JournaledFolder, rebind_journal
 from runclerk.storage.listing import Ignore, Listing, Watch, scan
 from runclerk.storage.manifests import Displaced
@@ -61,11 +65,22 @@ class Environment:
     def run_states(self) -> RunStates:
         return RunStates(self.places)
 
+    @cached_property
+    def history(self) -> Database:
+        return Database(self.places)
+
+    @property
+    def history_max(self) -> int:
+        """The most that any root may have. One with a lower setting is held to that within it."""
+        usual = self.settings.defaults.get("history_max", Policy.history_max)
+        return int(max([usual, *(root.options.get("history_max", usual) for root in self.settings.roots)]))
+
     def close(self) -> None:
         """Save and close the databases, as is also needed before a fork. Later use reopens them."""
         self.cache.flush()
         self.cache.close()
         self.run_states.close()
+        self.history.close()
 
 
 class Workspace:
@@ -114,6 +129,12 @@ class Workspace:
     def project(self) -> str:
         """Its project's folder, which is the same for all of that project's worktrees."""
         return self.origin.project
+
+    @cached_property
+    def history(self) -> History:
+        entry = KeptWorkspace(self.address, self.path, self.project, self.layout.name, self.policy.history_keep, None)
+        finder = RunFinder(self.address, self.top, self.layout, self.table.runs)
+        return History(self.environment.history, entry, finder, self.layout)
 
     def _first_pass(self, repository: git.Repository) -> float:
         """Naming a main checkout hands over what git has put there so far. Nothing else does."""
@@ -177,7 +198,8 @@ class Workspace:
         self.checkout.count_runs(found, self.layout.in_completed)
         opted_in = sorted(self.checkout.opted_in)
         inputs = self.layout.name, self.layout.context(), self.policy, opted_in, self.environment.settings.custom
-        digest = fingerprint(ascii(inputs).encode())[:16]
+        token = self.history.register(context, self.environment.history_max)
+        digest = fingerprint(ascii((inputs, token)).encode())[:16]
         all_due, self.settings_digest = digest != self.settings_digest, digest
         if all_due:
             with context.guard("survey it"):
@@ -291,7 +313,8 @@ class Workspace:
                 cache.put(self.address, CACHE_KIND, outcome.relative, outcome.record and outcome.record.pack())
                 if outcome.digests or not self.table.has_key(key):
                     cache.put(self.address, "digests", key, outcome.digests)
-            self.log([action for outcome in changed for action in outcome.actions], applied.transitions)
+            transitions = [*applied.transitions, *(each for outcome in changed for each in outcome.transitions)]
+            self.log([action for outcome in changed for action in outcome.actions], transitions)
         return applied
 
     def log(self, actions: Sequence[Action], transitions: Sequence[Transition] = ()) -> None:

@@ -136,7 +136,7 @@ class Overview:
         lines += [f"## {words['attention']}", ""]
         for finding in sorted(findings)[:_MOST_FINDINGS]:
             where = os.path.relpath(finding.path, context.top.path)
-            fix = finding.fix.replace("`", "")
+            fix = finding.fix.replace("`", "").replace(f"{context.top.path}/", "")  # The overview may be committed.
             lines.append(f"- **{finding.code}** {_text(where)}: {_text(finding.message)}. {_text(fix)}")
         if len(findings) > _MOST_FINDINGS:
             lines.append("- " + words["more"].format(len(findings) - _MOST_FINDINGS))

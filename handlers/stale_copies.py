@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 
 from runclerk.layouts.base import EventLog
 from runclerk.model.context import RunContext
-from runclerk.model.grammars import Span
+from runclerk.model.grammars import Span, find_spans
 from runclerk.schemas.errors import Busy
 from runclerk.storage.identity import Identity, identity_of
 from runclerk.storage.sidecar import fingerprint
@@ -65,6 +65,17 @@ def sort_out(run: RunContext, log: EventLog, data: bytes, spans: Sequence[Span])
         returned = _logged(run, log, data, spans, returned)
     marks = dict.fromkeys([*remembered, *_marks(data, spans[-_REMEMBERED:])])
     return returned, list(marks)[-_REMEMBERED:]
+
+
+def expect_return(run: RunContext, data: bytes) -> None:
+    """An earlier version is about to be restored. Its records have returned, however long ago they were logged."""
+    spans = find_spans(data, run.policy.event_grammars, run.policy.event_patterns, complete=True)
+    if spans:
+        memo, name = run.site.memo, run.narrative_name
+        earlier = memo.get("moved", []) if memo.get("moved_in") == run.site.identity else []
+        marks = [*earlier, *map(list, _marks(data, spans[-_REMEMBERED:]))][-_REMEMBERED:]
+        written = {name: {"sha": "", "size": 0, "identity": []}, **memo.get("written", {})}
+        run.remember(moved=marks, moved_in=run.site.identity, written=written)
 
 
 def _repeats(data: bytes, spans: Sequence[Span], remembered: list[Marks], *, by_neighbour: bool) -> set[int]:

@@ -10,6 +10,7 @@ from runclerk.model.reader import Reader
 from runclerk.model.run import Run
 from runclerk.schemas.errors import Busy, Withheld
 from runclerk.schemas.memo import Memo
+from runclerk.schemas.transition import Transition
 from runclerk.storage import git, git_index
 from runclerk.storage.activity import Action
 from runclerk.storage.copiers import copier_in
@@ -36,6 +37,8 @@ class PassContext(Reader):
     writes_held: str | None = None
     """Why nothing may be written in this pass."""
     checkout: Checkout = field(default_factory=Checkout)
+    before_change: Callable[[], None] | None = None
+    """Saves the versions that this pass has read, before a job changes anything but a derived file."""
 
     def perform(
         self, job: str, detail: str, reason: str, write: Callable[[], object], path: str = ".", gate: GitGate = "idle"
@@ -47,6 +50,8 @@ class PassContext(Reader):
             self.require_not_from_git(path)
         self._require_settled()
         if not self.mode.dry_run:
+            if self.before_change and gate != "derived":
+                self.before_change()
             self.wrote = True
             with folder_mtime_journalled(self.site) if self.guards_folder_mtime else nullcontext():
                 write()
@@ -122,6 +127,10 @@ class RunContext(PassContext, Run):
     """Whether the journal held anything for this run when the pass began."""
     digests: dict[str, str] = field(default_factory=dict)
     """Of the files as listed."""
+    hashed: dict[str, tuple[Stamp, str]] = field(default_factory=dict)
+    """The stamps and digests of files that the history has read in this pass."""
+    transitions: list[Transition] = field(default_factory=list)
+    """Those that a job has seen. The others come from comparing records."""
     manifest: dict[str, Any] | None = None
     """The manifest, if this pass has read it and it covers every file."""
     had_manifest: bool = False

@@ -38,6 +38,9 @@ class Policy:
     leave_link: bool = False
     relocate_failed_after: float | None = None
     """None: as `relocate_after`."""
+    history: bool = True
+    history_keep: float = 30 * 86400
+    history_max: int = 500_000_000
 
 
 CustomShape = LayoutSpec

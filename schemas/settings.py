@@ -1,9 +1,21 @@
 """The settings file. Keys that it leaves out are None here; `Policy` holds the defaults."""
 
 import re
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WrapValidator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    WrapValidator,
+    model_validator,
+)
 
 from runclerk.schemas.cron import next_time
 from runclerk.schemas.layout_spec import JOBS, LayoutSpec
@@ -18,6 +30,14 @@ def _seconds(value: object) -> float:
 
 def _seconds_or_off(value: object) -> float:
     return 0 if str(value).lower() in ("off", "never", "false") else _seconds(value)
+
+
+def _bytes(value: object) -> int:
+    with suppress(ValidationError):
+        size = TypeAdapter(ByteSize).validate_python(str(value))
+        if 0 < size < 1 << 62 and re.fullmatch(r"[\d.]+ *[a-zA-Z]*", str(value)):  # It would read "1,5GB" as 1.
+            return int(size)
+    raise ValueError(f'{value!r} is not a size; write one such as "500MB" or "2GiB"')
 
 
 def _one_of(*choices: str) -> BeforeValidator:
@@ -111,6 +131,7 @@ def _task_pattern(value: str) -> str:
 
 Duration = Annotated[float, BeforeValidator(_seconds, json_schema_input_type=str)]
 Period = Annotated[float, BeforeValidator(_seconds_or_off, json_schema_input_type=str)]
+Size = Annotated[int, BeforeValidator(_bytes, json_schema_input_type=str | int)]
 RelativePath = Annotated[str, AfterValidator(_inside)]
 FileName = Annotated[str, AfterValidator(_file_name)]
 PlaceGlob = Annotated[str, AfterValidator(_place_glob)]
@@ -185,6 +206,9 @@ class Options(_Table):
     overview: bool | None = None
     relocate: bool | None = None
     compress: bool | None = None
+    history: bool | None = None
+    history_keep: Duration | None = None
+    history_max: Size | None = None
 
 
 OptionValues = Annotated[Options, AfterValidator(lambda options: options.model_dump(exclude_none=True))]

@@ -2,6 +2,7 @@
 
 import os
 import time
+from contextlib import suppress
 
 from runclerk.schemas.errors import Busy
 from runclerk.storage.flush import flush
@@ -33,9 +34,14 @@ def own_stamp(descriptor: int, mtime_ns: int) -> Stamp | None:
     return stamp_of(status) if status.st_mtime_ns == mtime_ns else None
 
 
-def create(site: JournaledFolder, path: str, data: bytes, *, durable: bool = True) -> Stamp | None:
+def create(
+    site: JournaledFolder, path: str, data: bytes, *, durable: bool = True, mode: int | None = None
+) -> Stamp | None:
     """Make a new file appear whole. Raises Busy if someone else's has appeared first."""
     with site.sidecar.staged() as (staged, descriptor):
+        if mode is not None:
+            with suppress(PermissionError):  # FAT has one mode for all.
+                os.fchmod(descriptor, mode)
         mtime_ns = fill(descriptor, data, durable=durable)
         with site.folder.parent_of(path, create=True) as (folder, name), folder.keeping_mtime():
             try:

@@ -1,0 +1,145 @@
+"""Commands for earlier versions of a run's files."""
+
+import shlex
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from runclerk.cli import options, terminal
+from runclerk.schemas.errors import UsageError
+from runclerk.schemas.text import counted, duration, printable, size
+
+if TYPE_CHECKING:
+    from runclerk.commands.session import Session
+
+File = Annotated[str | None, typer.Argument(metavar="[FILE]", help="Its path in the run.", show_default=False)]
+At = Annotated[int | None, typer.Option("--at", metavar="N", help="A version, as `runclerk history` numbers them.")]
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
+
+
+def history(
+    run: options.Run,
+    file: File = None,
+    forget: Annotated[bool, typer.Option("--forget", help="Drop these versions for good.")] = False,
+    as_json: options.Json = False,
+) -> None:
+    """List the kept versions of a run's files.
+
+    Example: runclerk history task-login progress.md
+    """
+    from runclerk.commands import history as command
+    from runclerk.commands.kept_runs import locate
+    from runclerk.commands.session import Session
+
+    with Session() as session:
+        located = locate(session, run)
+        if forget:
+            _show_forgotten(*command.forget(session, located, file), as_json=as_json)
+            return
+        rows = command.rows(session, located, file)
+    if as_json:
+        terminal.show_json(rows)
+        return
+    cells = [[_local(row["time"]), str(row["version"]), size(row["size"]), row["file"]] for row in rows]
+    terminal.show(terminal.table(["TIME", ">VERSION", ">SIZE", "<FILE"], cells) if rows else ["No versions."])
+
+
+def _local(when: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(when))
+
+
+def _show_forgotten(count: int, elsewhere: list[str], *, as_json: bool) -> None:
+    if as_json:
+        terminal.show_json({"forgotten": count, "also_in": elsewhere})
+        return
+    terminal.show([f"Forgot {counted(count, 'version')}. What is in the files now is kept again at the next change."])
+    terminal.show(printable(f"Some of that text may still be in the history of {path}.") for path in elsewhere)
+
+
+def diff(
+    run: options.Run,
+    file: File = None,
+    since: Annotated[str | None, typer.Option(metavar="AGE", help="From how it was that long ago, as 2h.")] = None,
+    at: At = None,
+) -> None:
+    """Show what changed since the version before.
+
+    Example: runclerk diff task-login task_plan.md --since 2h
+    """
+    from runclerk.commands import history as command
+    from runclerk.commands.kept_runs import locate
+    from runclerk.commands.session import Session
+
+    age = options.seconds("--since", since)
+    _require_file(file, at)
+    if since and at is not None:
+        raise UsageError("give --since or --at, not both")
+    with Session() as session:
+        for piece in command.diff(session, locate(session, run), file, age, at):
+            if sys.stdout.isatty():
+                lines = piece.decode(errors="surrogateescape").expandtabs().rstrip("\r\n").split("\n")
+                terminal.show(terminal.styled(printable(line), _DIFF_STYLES.get(line[:1], "")) for line in lines)
+            else:
+                sys.stdout.buffer.write(piece)
+        sys.stdout.buffer.flush()
+
+
+def restore(run: options.Run, file: File = None, at: At = None, as_json: options.Json = False) -> None:
+    """Bring back a file's earlier version, or all that has gone.
+
+    Example: runclerk restore task-login task_plan.md --at 3
+    """
+    from runclerk.commands import kept_runs
+    from runclerk.commands import restore as command
+    from runclerk.commands.session import Session
+
+    _require_file(file, at)
+    with Session() as session:
+        located = kept_runs.locate(session, run)
+        restored = command.restore(session, located, file, at)
+        others = [] if restored or file else kept_runs.deleted_namesakes(session, run)
+    if as_json:
+        terminal.show_json(restored)
+        return
+    lines = [f"Restored version {each['version']} of {terminal.short_path(each['path'])}" for each in restored]
+    nothing = f"{file} is that version already." if file else f"No file with a history has gone from {located.path}."
+    hints = [f"For the deleted run of that name: runclerk restore {shlex.quote(other.path)}" for other in others]
+    terminal.show(map(printable, lines or [nothing, *hints]))
+
+
+def _require_file(file: str | None, at: int | None) -> None:
+    if at is not None and file is None:
+        raise UsageError("--at needs a FILE, since each file has its own version numbers")
+
+
+def cat(session: "Session", run: str, file: str, at: int) -> Iterator[bytes]:
+    """`cat --at`."""
+    from runclerk.commands import history as command
+    from runclerk.commands.kept_runs import locate
+
+    yield command.cat(session, locate(session, run), file, at)
+
+
+def show_deleted(root: str | None, wanted: Callable[[dict[str, Any]], bool], *, as_json: bool) -> None:
+    """`runs --deleted`."""
+    from runclerk.commands.kept_runs import deleted_runs
+    from runclerk.commands.session import Session
+
+    with Session() as session:
+        rows = list(filter(wanted, deleted_runs(session, root)))
+    if as_json:
+        terminal.show_json(rows)
+        return
+    cells = [
+        [terminal.short_path(row["path"]), _age(row["last_change"]), f"{len(row['files']):,}", row["title"]]
+        for row in rows
+    ]
+    table = terminal.table(["<RUN", ">QUIET", ">FILES", "~TITLE"], cells)
+    terminal.show([*table, "`runclerk restore RUN` brings one back."] if rows else ["No deleted runs."])
+
+
+def _age(when: float) -> str:
+    return duration(time.time() - when).split()[0]

@@ -1,0 +1,141 @@
+"""Finds runs in the history: those that are there, and those that have gone, even with their whole workspace."""
+
+import os
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from typing import Any, NamedTuple
+
+from runclerk.commands.session import Session
+from runclerk.engine.settings import absolute
+from runclerk.engine.workspace import Workspace
+from runclerk.handlers import manifest
+from runclerk.layouts import registry
+from runclerk.model.mode import Mode
+from runclerk.schemas.errors import RunclerkError
+from runclerk.storage.folder import is_within
+from runclerk.storage.history import versions
+from runclerk.storage.history.versions import KeptRun, KeptWorkspace, Version
+from runclerk.storage.listing import SIDECAR
+from runclerk.storage.spelling import real_path
+
+_LOOK = Mode(dry_run=True, skip_hashing=True)
+_OWN_ENTRIES = {manifest.NAME, manifest.OTHER_NAME, SIDECAR}
+
+
+class Located(NamedTuple):
+    run: KeptRun
+    """Its `id` is None if it has no history."""
+    workspace: KeptWorkspace
+
+    @property
+    def path(self) -> str:
+        return os.path.normpath(f"{self.workspace.path}/{self.run.relative}")
+
+
+def versions_of(session: Session, located: Located) -> list[Version]:
+    if located.run.id is None:
+        return []
+    with session.environment.history.reading() as database:
+        return versions.all_versions(database, located.run.id)
+
+
+@contextmanager
+def opened(session: Session, kept: KeptWorkspace) -> Iterator[Workspace]:
+    """It need not be under a root, nor still have the signs of its layout."""
+    settings = session.environment.settings
+    layout = kept.layout if kept.layout in registry.layouts(settings.custom) else "plain"
+    address = kept.address if layout == kept.layout else kept.path
+    with closing(Workspace(address, layout, settings.root_for(kept.path).options, session.environment)) as workspace:
+        workspace.survey(_LOOK)
+        yield workspace
+
+
+def _all(session: Session) -> list[Located]:
+    if not session.environment.history.exists():
+        return []
+    with session.environment.history.reading() as database:
+        workspaces = {each.address: each for each in versions.workspaces(database)}
+        return [Located(run, workspaces[run.address]) for run in versions.all_runs(database)]
+
+
+def _is_empty(located: Located, run_files: tuple[str, ...]) -> bool:
+    try:
+        names = set(os.listdir(located.path))
+    except OSError as error:
+        return isinstance(error, FileNotFoundError | NotADirectoryError)
+    return names.isdisjoint(run_files) if run_files else names <= _OWN_ENTRIES
+
+
+def _deleted(session: Session, candidates: list[Located]) -> list[Located]:
+    """The disk says which have gone. One that was renamed since the last pass has not."""
+    layouts = registry.layouts(session.environment.settings.custom)
+    by_workspace: dict[KeptWorkspace, list[Located]] = {}
+    for located in candidates:
+        by_workspace.setdefault(located.workspace, []).append(located)
+    found: list[Located] = []
+    for kept, members in by_workspace.items():
+        run_files = layouts[kept.layout]().spec.run_files if kept.layout in layouts else ()
+        empty = [located for located in members if _is_empty(located, run_files)]
+        if empty:
+            with suppress(OSError), opened(session, kept) as workspace:
+                place_of = workspace.history.finder.place_of
+                empty = [located for located in empty if place_of(located.run) in (None, located.run.relative)]
+        found += empty
+    return found
+
+
+def _named(session: Session, name: str) -> list[Located]:
+    """By its path, or else by the end of that."""
+    every, path, ending = _all(session), real_path(absolute(name)), f"/{os.path.normpath(name).strip('/')}"
+    return [each for each in every if each.path == path] or [each for each in every if each.path.endswith(ending)]
+
+
+def deleted_namesakes(session: Session, name: str) -> list[Located]:
+    return _deleted(session, _named(session, name))
+
+
+def locate(session: Session, name: str) -> Located:
+    """A deleted run at this very path comes first, then a run that is there, then any other with a history."""
+    named = _named(session, name)
+    deleted = _deleted(session, named)
+    if deleted and deleted[0].path == real_path(absolute(name)):
+        return deleted[0]
+    try:
+        workspace, relative = session.find_run(name)
+    except RunclerkError as error:
+        if not named or (len(named) > 1 and not deleted):
+            raise
+        if len(deleted) > 1:
+            paths = ", ".join(each.path for each in deleted)
+            raise RunclerkError(f'"{name}" is ambiguous; give one of these paths: {paths}') from error
+        return (deleted or named)[0]
+    with workspace.read_run(relative, _LOOK) as run:
+        if not workspace.history.store.exists():
+            return Located(workspace.history.finder.describe(run), workspace.history.entry)
+        with workspace.history.store.reading() as database:
+            return Located(workspace.history.finder.identify(database, run)[0], workspace.history.entry)
+
+
+def deleted_runs(session: Session, root: str | None = None) -> list[dict[str, Any]]:
+    """`root` need not exist any more. A project's takes in its worktrees, wherever they were."""
+    top = real_path(absolute(root)) if root else "/"
+    wanted = [each for each in _all(session) if is_within(each.path, top) or is_within(each.workspace.project, top)]
+    rows = []
+    for located in _deleted(session, wanted):
+        last = {version.file: version for version in versions_of(session, located)}.values()
+        if last:
+            row = {
+                "id": located.run.name,
+                "path": located.path,
+                "workspace": located.workspace.path,
+                "project": located.workspace.project,
+                "layout": located.workspace.layout,
+                "status": located.run.status,
+                "title": located.run.title,
+                "files": sorted(version.file for version in last),
+                "bytes": sum(version.size for version in last),
+                "last_change": max(version.time for version in last),
+                "deleted": max(version.ended or 0 for version in last) or None,
+            }
+            rows.append(row)
+    return rows

@@ -1,0 +1,100 @@
+"""`restore`: puts versions back. It borrows the workspace from the daemon, like every command that writes."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from runclerk.commands import history
+from runclerk.commands.kept_runs import Located, opened
+from runclerk.commands.session import Session
+from runclerk.engine.workspace import Workspace
+from runclerk.handlers import stale_copies
+from runclerk.model.context import RunContext
+from runclerk.model.mode import Mode
+from runclerk.schemas.errors import Busy, RunclerkError
+from runclerk.storage import replace, rewrite
+from runclerk.storage.folder import NARRATIVE_LIMIT
+from runclerk.storage.history.versions import Version
+from runclerk.storage.journal import JournaledFolder
+from runclerk.storage.leases import open_for_writing
+from runclerk.storage.passing_sidecar import passing_sidecar
+from runclerk.storage.sidecar import fingerprint
+from runclerk.storage.spelling import real_path
+
+_BY_HAND = Mode(asked=True)
+
+
+def restore(session: Session, located: Located, name: str | None, number: int | None) -> list[dict[str, Any]]:
+    """One file's version, or the last version of each file that has gone. Returns what was written."""
+    wanted = [(version, history.content_of(session, version)) for version in _choose(session, located, name, number)]
+    if not wanted:
+        return []
+    top = located.workspace.path
+    if real_path(top) != top:
+        raise RunclerkError(f"{top} now lies behind a link; use `runclerk cat RUN FILE --at N` to get each file")
+    os.makedirs(top, exist_ok=True)
+    restored = []
+    with opened(session, located.workspace) as workspace, session.owning(workspace):
+        workspace.top.child(located.run.relative, create=True).close()
+        with workspace.open_run(located.run.relative, _BY_HAND) as run, _writable(workspace, run) as site:
+            try:
+                for version, data in wanted:
+                    if _put_back(workspace, run, site, version, data, may_replace=name is not None):
+                        path = run.folder.path_of(version.file)
+                        restored.append({"file": version.file, "version": version.number, "path": path})
+            finally:
+                workspace.log(run.actions, run.transitions)
+    return restored
+
+
+def _choose(session: Session, located: Located, name: str | None, number: int | None) -> list[Version]:
+    files = history.by_file(session, located, name)
+    if name is None:
+        return [kept[-1] for file, kept in sorted(files.items()) if not os.path.lexists(f"{located.path}/{file}")]
+    ((file, kept),) = files.items()
+    if number is not None:
+        return [history.numbered(kept, number)]
+    if before := history.version_before(kept, history.on_disk(located, file)):
+        return [before]
+    raise RunclerkError(f"{file} has no version before the one that is there")
+
+
+@contextmanager
+def _writable(workspace: Workspace, run: RunContext) -> Iterator[JournaledFolder]:
+    """A file is staged on its own file system, so an observed workspace gets a `.runclerk/` for the moment."""
+    if workspace.writes:
+        yield run.site
+        return
+    with passing_sidecar(workspace.top) as sidecar:
+        yield JournaledFolder(sidecar, run.folder, run.relative, run.site.key, lease=run.site.lease)
+
+
+def _put_back(
+    workspace: Workspace, run: RunContext, site: JournaledFolder, version: Version, data: bytes, *, may_replace: bool
+) -> bool:
+    file = version.file
+    seen, path = run.folder.read(file, NARRATIVE_LIMIT), run.folder.path_of(file)
+    if seen and (seen.data == data or not may_replace):
+        return False
+    if seen:
+        if rewrite.is_unfinished(run.site, file):
+            raise Busy(f"{path} is in the middle of a rewrite; run `runclerk sync`, then try again")
+        site.require_visible_writers()
+        if open_for_writing(run.folder, [file], lease=site.lease):
+            raise Busy(f"another process has {path} open for writing; try again once it has closed it")
+        if workspace.history.keep_file(run, file) != fingerprint(seen.data):
+            raise Busy(f"{path} is being written by someone else; try again in a moment")
+    if file == run.narrative_name and workspace.writes:
+        stale_copies.expect_return(run, data)
+
+    def write() -> None:
+        if seen:
+            replace.replace(site, file, seen, data)
+        else:
+            replace.create(site, file, data, mode=version.mode)
+
+    run.perform("restore", f"restored version {version.number} of {file}", "a person asked", write, file, gate="none")
+    with run.guard("keep a version of it", file):  # The file is back, whatever becomes of this.
+        workspace.history.keep_file(run, file, restored=version.sha)
+    return True

@@ -1,0 +1,63 @@
+"""The history's part of a workspace's chores: notes what has gone, keeps the store in bounds, and reports on it."""
+
+import os
+from collections.abc import Iterable
+
+from runclerk.engine.history import History
+from runclerk.handlers.overwrites import LASTS
+from runclerk.model.context import PassContext
+from runclerk.schemas import text
+from runclerk.schemas.errors import Problem
+from runclerk.schemas.transition import Transition
+from runclerk.storage.history import trimming, versions
+
+
+def tidy_history(history: History, context: PassContext, transitions: Iterable[Transition]) -> None:
+    """With nothing to do, this is a few reads of indexes."""
+    store, policy, now = history.store, context.policy, context.now
+    findings = [store.damage_finding()]
+    try:
+        if store.exists() and not context.mode.dry_run:
+            _end_what_has_gone(history, context, transitions)
+            trimming.expire(store, now)
+            trimming.shrink(store, history.store_limit, now)
+            if policy.history_max < history.store_limit:
+                trimming.shrink(store, policy.history_max, now, history.entry.address)
+            trimming.empty_long_log(store)
+        if store.exists() and policy.history:
+            _report_overflow(history, context)
+    except Problem as problem:
+        findings.append(problem.finding)
+    context.findings += filter(None, findings if policy.history else ())
+
+
+def _end_what_has_gone(history: History, context: PassContext, transitions: Iterable[Transition]) -> None:
+    """A workspace that has gone has no chores, so the others do this for it."""
+    own = history.entry.address
+    with history.store.reading(renew=True) as database:
+        kept = [entry for entry in versions.workspaces(database) if entry.token]
+    ended = [
+        entry.address
+        for entry in kept
+        if not os.path.isdir(entry.path) or (entry.address == own and not context.policy.history)
+    ]
+    gone = [os.path.relpath(each.path, context.top.path) for each in transitions if each.transition == "gone"]
+    if ended or gone:
+        with history.store.writing() as database:
+            versions.end_runs(database, own, gone, context.now)
+            for address in ended:
+                versions.end_runs(database, address, None, context.now)
+
+
+def _report_overflow(history: History, context: PassContext) -> None:
+    with history.store.reading() as database:
+        entry = next(iter(versions.workspaces(database, history.entry.address)), history.entry)
+    limits = history.store_limit, context.policy.history_max
+    if not (entry.overflowed_at and entry.overflowed_max and entry.overflowed_max in limits):
+        return
+    if context.mode.fix:
+        with history.store.writing() as database:
+            versions.save_workspace(database, entry._replace(overflowed_at=None))
+    elif context.now < entry.overflowed_at + LASTS:
+        message = f"the history is at its limit of {text.size(entry.overflowed_max)}, so some files have no version"
+        context.report("history-full", ".", message, "Raise history_max; `runclerk doctor --fix` accepts it.")
