@@ -130,7 +130,7 @@ class Session:
     def _workspace(self, address: str, found: Found) -> Workspace:
         if address not in self._open:
             workspace = self._open[address] = Workspace(address, found.layout, found.options, self.environment)
-            workspace.link, workspace.is_given = found.link, found.is_given
+            workspace.link, workspace.is_given, workspace.named = found.link, found.is_given, found.named
         return self._open[address]
 
     @contextmanager
@@ -140,7 +140,7 @@ class Session:
             lender = None
             with suppress(NoDaemonError):
                 connection = stack.enter_context(closing(client.Connection(self.places, timeout=3600)))
-                lender = connection if connection.ask("lend", path=workspace.path)["lent"] else None
+                lender = connection if connection.ask("lend", path=workspace.address)["lent"] else None
             try:
                 try:
                     workspace.acquire(timeout=_LOCK_TIMEOUT)
@@ -199,7 +199,7 @@ class Session:
         link, recogniser = next(links, None), registry.recogniser(root.layout, loaded.custom)
         with suppress(OSError):
             return {
-                address: Found(name, folder, root.options, not root.exclude_base, link)
+                address: Found(name, folder, root.options, not root.exclude_base, link, root.layout != "auto")
                 for address, name in recogniser.search(folder, thorough=False, link=link).workspaces.items()
                 if registry.folder_at(recogniser.every[name], address) == folder
             }
