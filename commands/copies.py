@@ -3,13 +3,14 @@
 import hashlib
 import marshal
 import os
+from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
 
 from runclerk.engine.workspace import Workspace
 from runclerk.handlers import manifest
 from runclerk.schemas.errors import Busy, Problem
-from runclerk.storage.folder import is_within, stamp_of
+from runclerk.storage.folder import Stamp, is_within
 from runclerk.storage.listing import scan
 from runclerk.storage.spelling import real_path
 
@@ -30,9 +31,13 @@ def same_runs(places: Iterable[Place]) -> list[list[Place]]:
         if len(copies) == 1 or len({workspace.origin for workspace, _ in copies}) < len(copies):
             groups += ([copy] for copy in copies)  # Two folders with one id in one checkout are no copies.
             continue
-        by_content: dict[Hashable, list[Place]] = {}
-        for copy in sorted(copies, key=lambda copy: (-_depth_around(copy, here), copy[0].origin.worktree or "")):
-            by_content.setdefault(_fingerprint(*copy), []).append(copy)
+        copies.sort(key=lambda copy: (-_depth_around(copy, here), copy[0].origin.worktree or ""))
+        files = {copy: _files_of(*copy) for copy in copies}
+        sizes = {copy: tuple((name, stamp[0]) for name, stamp in files[copy]) for copy in copies}
+        alike, by_content = Counter(sizes.values()), dict[Hashable, list[Place]]()
+        for copy in copies:  # Only copies with equal names and sizes have to be read.
+            digest = _digest(*copy, files[copy]) if alike[sizes[copy]] > 1 else None
+            by_content.setdefault(digest or copy, []).append(copy)
         groups += by_content.values()
     return groups
 
@@ -62,24 +67,26 @@ def _depth_around(place: Place, here: str) -> int:
     return max((len(top) for top in (origin.checkout, origin.worktree) if top and is_within(here, top)), default=0)
 
 
-def _fingerprint(workspace: Workspace, relative: str) -> Hashable:
-    """Of a run's names and contents, apart from its manifest. A run that cannot be read is like no other."""
-    cache, path = workspace.environment.cache, workspace.top.path_of(relative)
+def _files_of(workspace: Workspace, relative: str) -> list[tuple[str, Stamp]]:
+    """Apart from the manifest, which only some of the copies may have."""
+    with suppress(OSError), workspace.top.child(relative) as folder:
+        files = scan(folder, workspace.ignore).files
+        return sorted(item for item in files.items() if item[0] not in (manifest.NAME, manifest.OTHER_NAME))
+    return []
+
+
+def _digest(workspace: Workspace, relative: str, files: list[tuple[str, Stamp]]) -> bytes | None:
+    """Of the files' names and contents; None if they cannot be read."""
+    cache, key = workspace.environment.cache, (workspace.path, "copies", f"{workspace.layout.name}/{relative}")
+    version = hashlib.sha256(marshal.dumps(files, 2)).digest()
+    if (cached := cache.get(*key)) and cached[0] == version:
+        return bytes(cached[1])
+    digest = hashlib.sha256()
     with suppress(OSError, Problem, Busy), workspace.top.child(relative) as folder:
-        if own := workspace.layout.spec.run_files if relative == "." else ():
-            stamps = {name: stamp_of(status) for name in own if (status := folder.stat(name))}
-        else:
-            stamps = scan(folder, workspace.ignore).files
-        files = sorted(item for item in stamps.items() if item[0] not in (manifest.NAME, manifest.OTHER_NAME))
-        version = hashlib.sha256(marshal.dumps(files, 2)).digest()
-        key = workspace.top.path, "copies", f"{workspace.layout.name}/{relative}"
-        if (cached := cache.get(*key)) and cached[0] == version:
-            return bytes(cached[1])
-        digest = hashlib.sha256()
         for name, stamp in files:
             digest.update(ascii((name, stamp[0])).encode())
             for chunk in folder.chunks(name):
                 digest.update(chunk)
         cache.put(*key, marshal.dumps((version, digest.digest())))
         return digest.digest()
-    return path
+    return None

@@ -1,5 +1,6 @@
 """Watches the folders in which a project, a worktree or a workspace may come or go below one root."""
 
+import os
 import time
 from collections.abc import Callable
 from functools import partial
@@ -70,7 +71,7 @@ class RootListener:
         return True
 
     def _check(self, path: str, stamp: FolderStamp) -> None:
-        if stamp_at(path) != stamp:
+        if stamp_at(path) != stamp if stamp else os.access(path, os.F_OK):  # A stat that fails costs far more.
             self.mark_stale()
 
     def _check_root(self) -> None:

@@ -9,28 +9,32 @@ from runclerk.engine.roots import FollowedRoot
 from runclerk.engine.settings import Root
 from runclerk.storage import project_folders
 
-_FEWEST_CHECKS, _MOST_CHECKS = 20, 1000
-_TICKS_A_ROUND = {Attention.POLLED: 3, Attention.OCCASIONAL: 40, Attention.WATCHED: 100}
-"""At three seconds a tick, what is polled is seen within ten. What is watched is checked in case of a lost event."""
+_TICKS_A_BATCH = 3
+"""Nine seconds. A sleeping process starts with cold caches, so one batch costs less than three small ones."""
+_FEW_CHECKS, _MOST_CHECKS = 50, 3000
+_BATCHES_A_ROUND = {Attention.POLLED: 1, Attention.OCCASIONAL: 13, Attention.WATCHED: 33}
+"""What is watched is checked too, in case an event was lost."""
 
 
 class _Rotation:
-    """Spreads checks evenly over the ticks of a round."""
+    """Spreads checks evenly over the batches of a round."""
 
     def __init__(self, attention: Attention) -> None:
         self._attention = attention
         self._checks: list[Check] = []
-        self._position = 0
+        self._ticks = self._position = 0
 
     def gather(self, listeners: Sequence[RootListener]) -> None:
         self._checks = [check for listener in listeners for check in listener.checks.get(self._attention, ())]
 
     def tick(self) -> None:
-        total, ticks = len(self._checks), _TICKS_A_ROUND[self._attention]
-        count = min(total // ticks + 1, _MOST_CHECKS)
-        if self._attention is not Attention.WATCHED:
-            count = max(count, _FEWEST_CHECKS)
-        start = self._position if self._position < max(total, ticks if count == 1 else 0) else 0
+        total, batches = len(self._checks), _BATCHES_A_ROUND[self._attention]
+        self._ticks += 1
+        if self._ticks % _TICKS_A_BATCH and (total > _FEW_CHECKS or self._attention is Attention.WATCHED):
+            return
+        fewest = 0 if self._attention is Attention.WATCHED else _FEW_CHECKS
+        count = min(max(total // batches + 1, fewest), _MOST_CHECKS)
+        start = self._position if self._position < total else 0
         self._position = start + count
         for check in self._checks[start : start + count]:
             check()

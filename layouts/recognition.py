@@ -1,7 +1,7 @@
 """Tells which workspaces one folder is or holds. `engine/discovery/` goes through a folder of projects."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
@@ -20,7 +20,8 @@ from runclerk.storage.sidecar import WORKSPACE_KEY, Sidecar
 
 DEEPEST_RUN = 5
 """How many folders below its workspace a run is looked for."""
-MOST_RUNS_PROBED = 2000
+_MOST_RUNS_PROBED = 2000
+_PLAIN = Plain()
 
 
 class Search(NamedTuple):
@@ -38,10 +39,15 @@ def folder_at(layout: Layout, address: str) -> str:
     return address.removesuffix(f"/{layout.spec.run_files[0]}") if layout.spec.run_files else address
 
 
+def would_be_runs(root: Folder) -> Iterator[str]:
+    """The absolute paths of the folders that would be runs if this were a plain workspace."""
+    return map(root.path_of, islice(_PLAIN.runs_in(root), _MOST_RUNS_PROBED))
+
+
 def shows_evidence(root: Folder) -> bool:
     """Whether a would-be run here is plainly one. A `progress.md` in a project does not count."""
     has_source = root.has_folder("src")
-    for run in map(root.path_of, islice(Plain().runs_in(root), MOST_RUNS_PROBED)):
+    for run in would_be_runs(root):
         if projects.holds_any(run, projects.STATE_EVIDENCE) and not run.endswith("/src"):
             return True
         if not has_source and projects.holds_any(run, projects.EVIDENCE) and not projects.is_project(run):
@@ -120,7 +126,7 @@ class Recogniser:
         if name == Planning.name:
             rivals = (layout for layout in others if layout.spec.observed and layout.home)
             return any("." in layout.find(folder, thorough=False) for layout in rivals)
-        plain = Plain()
+        plain = _PLAIN
         if name != plain.name or plain.has_own_marks(folder):
             return False
         if (part := self._as_a_part(folder.path)) and part.workspaces:
@@ -147,7 +153,7 @@ class Recogniser:
             return "its folders suggest that one is on its way"
         if self.wanted != "auto" and isinstance(layout := next(iter(self.candidates.values())), Custom):
             return f"the {self.wanted} layout has its workspace in {layout.place}" if layout.place else None
-        return None if self.wanted == Plain.name else Plain().objection(root)
+        return None if self.wanted == Plain.name else _PLAIN.objection(root)
 
 
 def none_yet(path: str, reason: str) -> Finding:

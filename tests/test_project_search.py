@@ -104,7 +104,8 @@ def test_dependencies_samples_and_the_insides_of_runs_are_not_entered(code):
 def test_what_only_looks_like_runs_is_no_workspace(code, files):
     contents = search(put(code, files))
     (finding,) = contents.findings
-    assert not contents.workspaces and finding.code == "no-workspace" and "--layout" not in finding.fix
+    assert not contents.workspaces and finding.code == "no-workspace"
+    assert ("--layout" in finding.fix) == ("shop/.git/HEAD" in files)  # Only where it had been kept as plain.
 
 
 @pytest.mark.parametrize(
@@ -138,6 +139,8 @@ def test_worktrees_are_found_wherever_they_are(code, tmp_path):
     assert set(layouts(code)) == {f"{place}/.planning" for place in ("shop", *places[:3])} and notes(code) == []
     assert [address for address, each in search(shop).workspaces.items() if each.is_given] == [f"{shop}/.planning"]
     assert not any(each.is_given for each in search(code / "shop-beside").workspaces.values())
+    git(shop, "worktree", "add", "--detach", ".planning/a/checkout")
+    assert len(layouts(code)) == 4
     assert list(layouts(code, worktrees=False)) == ["shop/.planning"]
     assert layouts(code, exclude=("/shop/",)) == {}
     assert len(layouts(code, exclude=(f"{tmp_path.resolve()}/far", "*-beside"))) == 2

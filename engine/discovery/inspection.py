@@ -8,13 +8,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import IntEnum
 from fnmatch import translate
+from functools import cache
 from itertools import islice
 
 from runclerk.layouts import projects
 from runclerk.layouts.base import Layout
 from runclerk.layouts.places import glob_folders
 from runclerk.layouts.plain import Plain
-from runclerk.layouts.recognition import MOST_RUNS_PROBED, Recogniser
+from runclerk.layouts.recognition import Recogniser, would_be_runs
 from runclerk.schemas.errors import Finding
 from runclerk.storage import worktrees
 from runclerk.storage.folder import ABSENT, Folder, joined
@@ -79,8 +80,10 @@ class Inspector:
         self._recogniser, self._follows_worktrees, self._tracks = recogniser, follows_worktrees, tracks
         specs = [(layout, layout.spec) for layout in recogniser.candidates.values()]
         self._triggers = [(layout, _any_of(spec.top_names)) for layout, spec in specs if spec.top_names]
-        self._is_trigger = _any_of([name for _, spec in specs for name in spec.top_names]).match
-        self._self_evident = [layout for layout, spec in specs if not spec.run_files]
+        is_trigger = _any_of([name for _, spec in specs for name in spec.top_names]).match
+        self._is_of_interest = cache(lambda name: bool(is_trigger(name) or _RUNS_LIKE.search(name)))
+        self._known_by_content = [layout for layout, _ in specs if type(layout).find is not Layout.find]
+        self._layouts_for = cache(self._layouts_for_names)
 
     def inspect(self, path: str) -> Inspection:
         found = Inspection()
@@ -102,7 +105,7 @@ class Inspector:
                 self._add_worktrees(found, path)
             elif ".git" in names:
                 self._add_repository(found, path)
-            telling = [entry for entry in entries if self._is_trigger(entry.name) or _RUNS_LIKE.search(entry.name)]
+            telling = [entry for entry in entries if self._is_of_interest(entry.name)]
             if telling:
                 with Folder.open(path) as folder:
                     self._add_workspaces(found, folder, telling)
@@ -134,13 +137,13 @@ class Inspector:
             if top and worktrees.belongs_to(top, entry):
                 found.worktrees.append(top)
 
+    def _layouts_for_names(self, names: frozenset[str], is_project: bool) -> list[Layout]:
+        """Those that a folder with such entries may hold. A bare name such as `work` says little outside a project."""
+        matching = (layout for layout, trigger in self._triggers if any(map(trigger.match, names)))
+        return [layout for layout in matching if is_project or _is_telling(layout)]
+
     def _add_workspaces(self, found: Inspection, folder: Folder, entries: list[os.DirEntry[str]]) -> None:
-        layouts = [
-            layout
-            for layout, trigger in self._triggers
-            # A bare name such as `work` says little outside a project.
-            if any(trigger.match(entry.name) for entry in entries) and (found.is_project or _is_telling(layout))
-        ]
+        layouts = self._layouts_for(frozenset(entry.name for entry in entries), found.is_project)
         for layout in layouts if self._tracks else ():
             _depend_on_places(found, folder, layout)
         inside: dict[str, str] = {}
@@ -157,30 +160,31 @@ class Inspector:
 
     def _runs_folder(self, found: Inspection, folder: Folder, name: str) -> dict[str, str]:
         """A folder whose name suggests runs is a workspace only if what it holds says so too."""
-        recogniser, plain = self._recogniser, Plain()
         if self._tracks:
             found.depend_on(folder.path)
-        may_be_plain = name in projects.RUNS_FOLDERS and plain.name in recogniser.candidates
-        kept = recogniser.kept_layout(folder)
-        if kept and (kept != plain.name or (may_be_plain and self._has_evidence(found, folder, or_none=True))):
+        may_be_plain = name in projects.RUNS_FOLDERS and Plain.name in self._recogniser.candidates
+        kept = self._recogniser.kept_layout(folder)
+        if kept and (kept != Plain.name or (may_be_plain and self._has_evidence(found, folder, or_none=True))):
             return {".": kept}
         inside = {
             relative: layout.name
-            for layout in reversed(self._self_evident)
+            for layout in reversed(self._known_by_content)
             for relative in layout.find(folder, thorough=False)
             if relative == "." or not layout.spec.places
         }
         if "." in inside:
             return {".": inside["."]}
-        return {".": plain.name} if self._has_evidence(found, folder) and may_be_plain else inside
+        return {".": Plain.name} if self._has_evidence(found, folder) and may_be_plain else inside
 
     def _has_evidence(self, found: Inspection, folder: Folder, *, or_none: bool = False) -> bool:
         """With `or_none`, a folder without any run passes too."""
-        runs = [folder.path_of(run) for run in islice(Plain().runs_in(folder), MOST_RUNS_PROBED)]
-        if any(projects.holds_any(run, projects.EVIDENCE) for run in runs) or (or_none and not runs):
-            return True
-        if not self._tracks:
-            return False
+        runs = []
+        for run in would_be_runs(folder):
+            if projects.holds_any(run, projects.EVIDENCE):
+                return True
+            runs.append(run)
+        if not (runs and self._tracks):
+            return or_none and not runs
         newest = set(sorted(runs, key=lambda run: (stamp_at(run) or (0, 0))[1])[-_RUNS_WATCHED:])
         for run in runs:
             found.depend_on(os.path.dirname(run))

@@ -14,6 +14,7 @@ from runclerk.layouts.recognition import Recogniser, Search, folder_at, none_yet
 from runclerk.schemas.errors import Finding
 from runclerk.schemas.text import counted
 from runclerk.storage.folder import Folder, is_within
+from runclerk.storage.listing import SIDECAR
 from runclerk.storage.spelling import real_path
 
 
@@ -67,32 +68,49 @@ class RootSearch:
         if not any(layout.spec.places for layout in self._recogniser.candidates.values()):
             own = self._search_top(known)  # A named layout with no place in a project, such as plain.
             return self._contents(own, Walk(stamps=top.stamps), is_closed=path in own.workspaces)
+        below = self._walk(closed=own.workspaces)
+        is_project = below.folders[path].is_project
+        with Folder.open(path) as folder:
+            has_evidence = not (is_project or below.projects) and shows_evidence(folder)
+        if is_project or not below.projects:
+            fallback = has_evidence or self._may_lack_evidence(below, held_projects)
+            own = self._search_top(known, thorough=not has_evidence, fallback=fallback)
+        if path in own.workspaces:
+            stamps = top.stamps if has_evidence else below.stamps
+            return self._contents(own, Walk(stamps=stamps), is_closed=has_evidence)
+        if own.workspaces or below.workspaces or any(each.code == "linked-workspace" for each in below.findings):
+            return self._contents(Search(own.workspaces), below)
+        is_emptied = below.has_excluded or (held_projects and not below.projects)
+        return self._contents(own if own.finding or is_emptied else Search({}, self._none_yet(below)), below)
+
+    def _walk(self, closed: Iterable[str]) -> Walk:
         inspector = Inspector(self._recogniser, follows_worktrees=self._root.worktrees, tracks=self._tracks)
 
         def inspect(folder: str) -> Inspection:
             earlier = self._inspected.get(folder)
             return earlier if earlier and earlier.is_current() else inspector.inspect(folder)
 
-        below = walk(path, inspect, self._is_excluded, closed=own.workspaces, follows_worktrees=self._root.worktrees)
+        below = walk(self._path, inspect, self._is_excluded, closed=closed, follows_worktrees=self._root.worktrees)
         self._inspected = below.folders if self._tracks else {}
-        is_project = below.folders[path].is_project
-        with Folder.open(path) as folder:
-            has_evidence = not (is_project or below.projects) and shows_evidence(folder)
-        doubts = held_projects or below.has_hints or below.has_excluded or path.endswith("/src")
-        doubts |= any(map(os.path.isdir, below.workspaces))
-        fallback = not below.projects and (has_evidence or not (is_project or doubts))
-        fallback |= self._recogniser.wanted != "auto" and not (below.workspaces or below.projects)
-        if is_project or not below.projects:
-            own = self._search_top(known, fallback=fallback)
-        if path in own.workspaces:
-            stamps = top.stamps if has_evidence else below.stamps
-            return self._contents(own, Walk(stamps=stamps), is_closed=has_evidence)
-        if own.workspaces or below.workspaces or any(each.code == "linked-workspace" for each in below.findings):
-            own = own._replace(finding=None)
-        elif not (own.finding or below.has_excluded or (held_projects and not below.projects)):
-            reason = f"none in its {counted(len(below.projects), 'project')}" if below.projects else None
-            own = own._replace(finding=none_yet(path, reason or "it looks like a project, not a folder of runs"))
-        return self._contents(own, below)
+        return below
+
+    def _may_lack_evidence(self, below: Walk, held_projects: bool) -> bool:
+        """Whether the root may be taken for a workspace though no run shows that it is one."""
+        if below.projects or any(map(os.path.isdir, below.workspaces)):
+            return False
+        if self._recogniser.wanted != "auto":
+            return not below.workspaces
+        is_source = below.folders[self._path].is_project or below.has_hints or self._path.endswith("/src")
+        return not (is_source or held_projects or below.has_excluded)
+
+    def _none_yet(self, below: Walk) -> Finding:
+        top = below.folders[self._path]
+        reason = f"none in its {counted(len(below.projects), 'project')}" if below.projects else None
+        finding = none_yet(self._path, reason or "it seems to hold source code, not runs")
+        if os.path.isdir(f"{self._path}/{SIDECAR}") and not (top.is_project or top.has_hints):
+            # It was kept as a folder of runs, so what looks like a project may be an agent's output.
+            return finding._replace(fix="If every folder in it is a run, add it with --layout plain.")
+        return finding
 
     def _search_top(self, known: Mapping[str, str], *, thorough: bool = True, fallback: bool = True) -> Search:
         return self._recogniser.search(self._path, known, thorough=thorough, fallback=fallback, link=self._link)

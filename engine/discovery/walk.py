@@ -9,6 +9,7 @@ from typing import NamedTuple
 from runclerk.engine.discovery.inspection import Attention, FolderStamp, Inspection
 from runclerk.layouts import projects
 from runclerk.schemas.errors import Finding
+from runclerk.storage.folder import is_within
 
 DEPTH = 4
 MOST_FOLDERS = 20_000
@@ -56,7 +57,7 @@ def walk(
     follows_worktrees: bool,
 ) -> Walk:
     """Breadth first, so that a limit costs the deepest folders. `closed` are workspaces that are known already."""
-    result, closed = Walk(), set(closed)
+    result, closed, is_cut_short = Walk(), set(closed), False
     steps = deque([_Step(root, 0, None)])
     room: dict[str | None, int] = {None: MOST_FOLDERS}
     while steps:
@@ -76,7 +77,8 @@ def walk(
             continue
         _collect(result, _Step(path, depth, project), folder)
         closed.update(folder.workspaces)
-        steps.extend(_Step(top, max(depth, 1), None) for top in folder.worktrees)
+        outside_runs = (top for top in folder.worktrees if not any(is_within(top, other) for other in closed))
+        steps.extend(_Step(top, max(depth, 1), None) for top in outside_runs)
         if folder.is_project and (depth or not projects.is_home(path)):
             project, room[path] = path, _MOST_IN_A_PROJECT if depth else _MOST_IN_A_NAMED_PROJECT
         barred = _NOT_IN_A_PROJECT if project else ()
@@ -84,11 +86,9 @@ def walk(
         if depth < DEPTH and len(names) <= room[project]:
             room[project] -= len(names)
             steps.extend(_Step(os.path.join(path, name), depth + 1, project) for name in names)
-        elif depth < DEPTH and not project and not folder.trouble:
+        elif depth < DEPTH and not (project or folder.trouble or is_cut_short):
             result.findings.append(_unsearched(path, f"the search ends after {MOST_FOLDERS:,} folders"))
-            room[None] = 0
-    cut_short = [finding for finding in result.findings if finding.message.startswith("the search ends")]
-    result.findings = [finding for finding in result.findings if finding not in cut_short[1:]]
+            is_cut_short = True
     return result
 
 
