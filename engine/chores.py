@@ -9,7 +9,7 @@ from runclerk.engine.history_upkeep import tidy_history
 from runclerk.engine.record import Record
 from runclerk.engine.retry import schedule_retry
 from runclerk.engine.workspace import Workspace, no_checkpoint
-from runclerk.handlers import hiding
+from runclerk.handlers import hiding, relocation
 from runclerk.handlers.leftovers import clear_leftovers
 from runclerk.model.context import PassContext
 from runclerk.model.mode import Mode
@@ -24,6 +24,8 @@ def do_chores(workspace: Workspace, mode: Mode, checkpoint: Checkpoint = no_chec
     with context.guard("tend it"):
         spec = workspace.layout.workspace_chores(context, runs)
         context.findings += workspace.sidecar.rescue_findings()
+    with context.guard("remove a link to a run that has gone"):
+        relocation.remove_dead_links(context, workspace.layout, workspace.containers, workspace.table.records)
     may_write_overview = mode.skip_hashing or _refresh_exclude_rules(workspace, context)
     if workspace.layout.spec.observed and not workspace.layout.spec.run_files and not mode.skip_hashing:
         with context.guard("clear it of runclerk's files"):

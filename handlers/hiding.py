@@ -1,6 +1,7 @@
 """Hides from git the manifests and overviews that runclerk can make again, and never one that holds anyone's words."""
 
 import os
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 
@@ -15,12 +16,12 @@ from runclerk.storage.folder import Folder, joined
 from runclerk.storage.git import Repository
 from runclerk.storage.git_exclude import Rules
 
-Verdicts = Iterable[tuple[str, bool]]
+Verdicts = tuple[tuple[str, bool], ...]
 """The names of a folder's manifests or overviews, each with whether runclerk can make that file again."""
 
 CURE = "Make that file writable, or set hide_from_git = false."
 _SAMPLE = 50
-_RECHECK = 30.0
+_RECHECK, _SHARED_RULE_HOLDS = 30.0, 1.0
 
 
 def hides(context: PassContext, layout: Layout) -> bool:
@@ -56,22 +57,31 @@ def is_visible(context: PassContext, layout: Layout, name: str, *, is_derived: b
     return not (is_derived and hides(context, layout)) or is_tracked(context, name)
 
 
+def _shares_rule(context: PassContext, layout: Layout, relative: str) -> bool:
+    checkout = context.checkout
+    return checkout.many_runs and relative != "." and (checkout.many_live_runs or layout.in_completed(relative))
+
+
 def _rules(
     context: PassContext, layout: Layout, repository: Repository, folders: Mapping[str, Verdicts], hiding: bool
 ) -> Rules:
     """A live run's rule is also made for its place in the completed folder, where its own tool may move it."""
-    hidden, shown, checkout = set(), set(), context.checkout
+    hidden, shown, seen = set(), set(), set()
     for relative, verdicts in folders.items():
-        is_run = relative != "."
-        is_live = is_run and not layout.in_completed(relative)
-        later = layout.completed_path(relative) if is_live and verdicts else None
-        for name, is_derived in verdicts:
-            for place in [relative, *([later] if later and later not in folders else [])]:
-                is_shared = is_run and (checkout.many_live_runs if is_live and place != later else checkout.many_runs)
+        container = relative.rpartition("/")[0]
+        if (container, verdicts) in seen and relative != ".":
+            continue
+        if all(is_derived for _, is_derived in verdicts) and _shares_rule(context, layout, relative):
+            seen.add((container, verdicts))  # The next such run would give the same rules.
+        later = None if relative == "." or layout.in_completed(relative) else layout.completed_path(relative)
+        for place in [relative, *([later] if later and later not in folders else [])]:
+            for name, is_derived in verdicts:
                 if not is_derived:
                     shown.add(git.literal(joined(place, name)))
+                elif hiding and _shares_rule(context, layout, place):
+                    hidden.add(f"{shared_pattern(place)}/{name}")
                 elif hiding:
-                    hidden.add(f"{shared_pattern(place)}/{name}" if is_shared else git.literal(joined(place, name)))
+                    hidden.add(git.literal(joined(place, name)))
     base = repository.rule_for(context.top.path, "")
     return Rules(frozenset(base + rule for rule in hidden), frozenset(base + rule for rule in shown))
 
@@ -92,30 +102,39 @@ def _with_other_checkouts(layout: Layout, repository: Repository, top: str, rule
 
 def before_manifest(run: RunContext, layout: Layout, *, is_new: bool) -> None:
     """Bring the rule for a run's manifest in step before the file is written, or at once when an agent has."""
-    is_own_repository = run.relative != "." and (".git" in run.listing.ignored or ".git" in run.listing.ignored_folders)
-    if run.mode.dry_run or not (is_new or run.mode.live or is_own_repository):
+    listing, checkout, container = run.listing, run.checkout, run.relative.rpartition("/")[0]
+    is_repository = run.relative != "." and (".git" in listing.ignored or ".git" in listing.ignored_folders)
+    if run.mode.dry_run or not (is_new or run.mode.live or is_repository):
         return  # `sync` leaves the rest to `refresh`, which needs one write for all runs.
-    repository = git.ignoring_repository_of(run.folder.path if is_own_repository else run.top.path)
+    is_usual = is_new and run.manifest_is_derived and run.manifest_name == derived_files.MANIFESTS[0]
+    is_shared = is_usual and not is_repository and _shares_rule(run, layout, run.relative)
+    if is_shared and time.monotonic() < checkout.shared_until.get(container, 0):
+        return
+    try:
+        _add_rules(run, layout, run.folder.path if is_repository else run.top.path)
+    except (OSError, Problem):  # `refresh` meets the same, and makes it one finding.
+        if is_new and run.manifest_is_derived:
+            raise Withheld(f"its manifest cannot be hidden in git's exclude file. {CURE[:-1]}", _RECHECK) from None
+    if is_shared:
+        checkout.shared_until[container] = time.monotonic() + _SHARED_RULE_HOLDS
+
+
+def _add_rules(run: RunContext, layout: Layout, top: str) -> None:
+    """`top` is the workspace, or the run itself if that is a repository."""
+    repository = git.ignoring_repository_of(top)
     if repository is None:
         return
-    is_derived = run.manifest_is_derived
-    verdicts = manifest_verdicts(run) | {run.manifest_name: is_derived}
-    try:
-        if is_own_repository:
-            top, hiding = run.folder.path, run.policy.hide_from_git is not False
-            names = [{f"/{name}" for name in verdicts if verdicts[name] == wanted} for wanted in (True, False)]
-            rules = Rules(frozenset(names[0] if hiding else ()), frozenset(names[1]))
-        else:
-            top, folders = run.top.path, {**dict.fromkeys(run.twins, ()), run.relative: tuple(verdicts.items())}
-            rules = _rules(run, layout, repository, folders, is_derived and hides(run, layout))
-        owner = repository.owner(top)
-        old = git_exclude.rules_of(owner)
-        if not (rules.hidden <= old.hidden - old.shown and rules.shown <= old.shown):
-            rules = _with_other_checkouts(layout, repository, top, rules, old)
-            git_exclude.add(owner, rules)
-    except (OSError, Problem):  # `refresh` meets the same, and makes it one finding.
-        if is_new and is_derived:
-            raise Withheld(f"its manifest cannot be hidden in git's exclude file. {CURE[:-1]}", _RECHECK) from None
+    verdicts = manifest_verdicts(run) | {run.manifest_name: run.manifest_is_derived}
+    if top == run.top.path:
+        folders = {**dict.fromkeys(run.twins, ()), run.relative: tuple(verdicts.items())}
+        rules = _rules(run, layout, repository, folders, run.manifest_is_derived and hides(run, layout))
+    else:
+        hidden = {f"/{name}" for name in verdicts if verdicts[name] and run.policy.hide_from_git is not False}
+        rules = Rules(frozenset(hidden), frozenset(f"/{name}" for name in verdicts if not verdicts[name]))
+    owner = repository.owner(top)
+    old = git_exclude.rules_of(owner)
+    if not (rules.hidden <= old.hidden - old.shown and rules.shown <= old.shown):
+        git_exclude.add(owner, _with_other_checkouts(layout, repository, top, rules, old))
 
 
 def before_move(run: RunContext, layout: Layout, destination: str) -> None:

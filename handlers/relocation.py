@@ -1,18 +1,20 @@
 """The relocation job: moves finished runs into the completed folder, and reopened ones back."""
 
 import os
+from collections.abc import Container, Iterable
 from contextlib import nullcontext, suppress
+from functools import partial
 
 from runclerk.handlers import collisions, hiding, occupants
 from runclerk.layouts.base import Layout
 from runclerk.model import ignore_rules
-from runclerk.model.context import RunContext
+from runclerk.model.context import PassContext, RunContext
 from runclerk.model.run import Run
 from runclerk.model.state import is_failure
 from runclerk.schemas.errors import Busy, Withheld
 from runclerk.schemas.memo import Move
 from runclerk.storage import deletion, links, moves
-from runclerk.storage.folder import is_inside
+from runclerk.storage.folder import is_inside, joined
 from runclerk.storage.leases import open_for_writing
 from runclerk.storage.listing import Listing, scan
 
@@ -131,8 +133,7 @@ def _move(run: RunContext, layout: Layout, destination: str, listing: Listing, *
             move: Move = {"from": run.relative, "to": destination, "at": run.now, "done": False}
             run.site.remember(move={**move, "links": [list(change) for change in changes]} if changes else move)
             if replaces_link and moves.is_link_to(top, destination, run.relative):
-                deletion.delete(run.site, old_link, grace=0)
-                ignore_rules.forget_link(run, destination)
+                _remove_link(run, destination, old_link)
             moves.move(top, run.relative, destination, run.site.inode)
             with suppress(OSError):  # `follow_up` tries again, and reports it.
                 if leaves_link:
@@ -155,3 +156,19 @@ def follow_up(run: RunContext, layout: Layout) -> None:
             links.apply(run.site.sidecar, change)
     layout.after_move(run, move["from"], move["at"])
     run.remember(move={"from": move["from"], "to": move["to"], "at": move["at"], "done": True})
+
+
+def remove_dead_links(context: PassContext, layout: Layout, containers: Iterable[str], runs: Container[str]) -> None:
+    """A link that was left for a run that has gone would make `mkdir` of that name fail, and git does not show it."""
+    top = context.top
+    for container in containers if context.policy.leave_link else ():
+        for path in (joined(container, name) for name in set(top.names(container)) - set(top.subfolders(container))):
+            home = None if layout.in_completed(path) else layout.completed_path(path)
+            if home and home not in runs and not top.stat(home) and moves.is_link_to(top, path, home):
+                write = partial(_remove_link, context, path, deletion.look(top, path))
+                context.perform("repair", f"removed the link {path}", f"{home} has gone", write, path)
+
+
+def _remove_link(context: PassContext, path: str, seen: deletion.Seen) -> None:
+    deletion.delete(context.site, seen, grace=0)
+    ignore_rules.forget_link(context, path)

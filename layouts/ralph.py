@@ -12,7 +12,7 @@ from runclerk.layouts.builtin import SPECS
 from runclerk.layouts.plain import status_word
 from runclerk.layouts.ralph_events import JsonEventLog
 from runclerk.layouts.ralph_paths import STATE as _STATE
-from runclerk.model import markdown
+from runclerk.model import ignore_rules, markdown
 from runclerk.model.context import PassContext, RunContext
 from runclerk.model.run import NARRATIVE, Run
 from runclerk.model.state import RunState, Summary, words
@@ -21,6 +21,7 @@ from runclerk.schemas.text import timestamp
 from runclerk.storage import appends, moves, rewrite
 from runclerk.storage.change import Change
 from runclerk.storage.folder import NARRATIVE_LIMIT, Folder, changed_at, joined
+from runclerk.storage.listing import scan
 
 _CONTAINERS = (".", "tasks", "completed")
 _KNOWN = ("tasks", "completed", "migrated", "archive", "business-map.json", "index.md", "index.runclerk.md")
@@ -255,8 +256,19 @@ class Ralph(Layout):
             raise Problem("collision", context.top.path_of(name), f"{target} exists too", "Rename one of the two.")
         if not context.policy.relocate:
             context.report("misplaced", name, "it belongs in migrated/, and relocation is off", "Move it by hand.")
+        elif refusal := context.checkout.refusal("relocate", context.top.path):
+            context.report("misplaced", name, f"it belongs in migrated/, but {refusal}", "Move it by hand.")
         elif context.has_waited(changed_at(status), context.policy.relocate_after):
-            write = partial(moves.move, context.top, name, target)
+            with context.top.child(name) as folder:
+                listing = scan(folder, None)
+            if context.is_from_git(f"{name}/{min(listing.files, default='.')}"):
+                return
+            rules = ignore_rules.rules_for_move(context, name, target, listing, completing=True)
+
+            def write() -> None:
+                ignore_rules.keep(context, rules)
+                moves.move(context.top, name, target)
+
             context.perform("relocate", f"moved {name} to {target}", "it is a migrated remnant", write, target)
 
     def finish(self, run: RunContext) -> None:

@@ -22,6 +22,8 @@ class Checkout:
     many_live_runs: bool = False
     hides: tuple[object, bool] = field(default=(None, True))
     """Whether runclerk's files are hidden, with the version of git's index that this was decided for."""
+    shared_until: dict[str, float] = field(default_factory=dict)
+    """By container: until when the shared rule for its manifests is taken to be there, without another look."""
 
     def count_runs(self, paths: Collection[str], in_completed: Callable[[str], bool]) -> None:
         self.many_runs = len(paths) > MANY_RUNS

@@ -56,9 +56,9 @@ class Repository(NamedTuple):
     def operation(self) -> Operation | None:
         """What git is in the middle of, if anything."""
         for marker in _MARKERS:
-            if stamp := stamp_at(f"{self.git_folder}/{marker}"):
+            if _exists(path := f"{self.git_folder}/{marker}") and (stamp := stamp_at(path)):
                 return Operation(marker, stamp[1] / 1e9)
-        tables = stamp_at(f"{self.git_folder}/reftable/tables.list")
+        tables = stamp_at(path) if _exists(path := f"{self.git_folder}/reftable/tables.list") else None
         return tables and _operation_in_reftable(self, tables)
 
     def is_writing_index(self, *, lease: bool) -> bool:
@@ -115,7 +115,7 @@ class Repository(NamedTuple):
 
     def owner(self, workspace: str) -> git_exclude.Owner:
         """A workspace's part of the exclude file."""
-        return git_exclude.Owner(self.common_folder, self.worktree, self.relative(workspace))
+        return git_exclude.Owner(self.common_folder, self.worktree, self.relative(max(workspace, self.top, key=len)))
 
     def head(self) -> str | None:
         return self.run("rev-parse", "--verify", "--quiet", "HEAD", accept=(0, 1)).decode().strip() or None
@@ -143,6 +143,11 @@ def environment() -> dict[str, str]:
     """Git sets these for its hooks. Inherited, they would point every call at the hook's repository."""
     redirecting = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX", "GIT_COMMON_DIR", "GIT_FLUSH")
     return {name: value for name, value in os.environ.items() if name not in redirecting and "_PATHSPECS" not in name}
+
+
+def _exists(path: str) -> bool:
+    """Asked many times before each write, and much quicker than a stat that fails."""
+    return "\0" not in path and os.access(path, os.F_OK)
 
 
 def stamp_at(path: str) -> Stamp | None:
@@ -188,8 +193,8 @@ def repository_of(folder: str) -> Repository | None:
 
 def jujutsu_top(folder: str) -> str | None:
     """The top of the Jujutsu repository that the folder lies in, unless git works there too."""
-    while not os.path.lexists(f"{folder}/.git"):
-        if os.path.isdir(f"{folder}/.jj"):
+    while not _exists(f"{folder}/.git"):
+        if _exists(f"{folder}/.jj") and os.path.isdir(f"{folder}/.jj"):
             return folder
         if folder == (folder := os.path.dirname(folder)):
             break
@@ -201,3 +206,9 @@ def ignoring_repository_of(folder: str) -> Repository | None:
     top = jujutsu_top(folder)
     repository = Repository(top, f"{top}/{_JUJUTSU_STORE}") if top else repository_of(folder)
     return repository if repository and stamp_at(f"{repository.git_folder}/HEAD") else None
+
+
+def remove_rules(folder: str) -> None:
+    """Take a workspace's exclude rules out, or those of a run that is a repository itself. Others' stay."""
+    if repository := ignoring_repository_of(folder):
+        git_exclude.remove(repository.owner(folder))

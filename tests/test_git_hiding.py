@@ -11,7 +11,7 @@ from support import append, event, git, make_run, manifest_matches, rows, snapsh
 
 from runclerk.model import checkout
 from runclerk.storage import git_exclude
-from runclerk.storage.git import repository_of
+from runclerk.storage.git import remove_rules, repository_of
 
 
 @pytest.fixture
@@ -137,6 +137,8 @@ def test_a_run_that_is_a_repository_stays_clean(clerk, project, workspace):
     commit(run)
     sync(clerk, workspace)
     assert list(rows(run)) == ["run.json"] and status(run) == []
+    remove_rules(str(run))
+    assert status(run) == ["?? index.json"]
 
 
 def test_nothing_is_made_that_cannot_be_hidden(clerk, project, workspace):
@@ -180,7 +182,7 @@ def test_a_workspaces_rules_come_out_again_byte_for_byte(project, original):
     assert exclude.read_bytes().startswith(original or b"") and exclude.read_bytes().count(b"# >>> runclerk") == 1
     git_exclude.remove(other)
     assert exclude.read_bytes() == alone
-    git_exclude.remove(one)
+    remove_rules(f"{project}/one")
     assert (exclude.read_bytes() if exclude.exists() else None) == original
 
 
@@ -257,3 +259,11 @@ def test_two_values_for_one_field_are_left_to_a_person(clerk, project, workspace
     before = (run / "index.json").read_bytes()
     assert [finding.code for finding in fix(clerk, workspace)] == ["bad-manifest"]
     assert (run / "index.json").read_bytes() == before and unmerged(project) == ["runs/a/index.json"]
+
+
+def test_a_ralph_remnant_takes_its_ignore_rules_along(clerk, project):
+    ralph = project / ".workflow/ralph"
+    write(project / ".gitignore", ".workflow/ralph/.migrated-*/\n")
+    write(ralph / ".migrated-RALPH-old/token", "secret")
+    clerk.sync(ralph)
+    assert (ralph / "migrated/RALPH-old/token").exists() and committable(project) == {".gitignore"}

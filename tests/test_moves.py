@@ -1,6 +1,7 @@
 """A move takes nothing away from a shell, a link or a tool that comes back to the old path."""
 
 import os
+import shutil
 import subprocess
 
 import pytest
@@ -140,6 +141,17 @@ def test_a_retry_finds_its_files_through_the_link(clerk, workspace):
     make_run(run)
     assert sync(clerk, workspace)["findings"] == []
     assert not run.is_symlink() and (run / "prompt.md").exists() and list(listed(clerk, workspace)) == ["a"]
+
+
+def test_a_link_goes_with_its_run(clerk, workspace):
+    clerk.configure(leave_link=True)
+    for name in "ab":
+        make_run(workspace / name, "done")
+    (workspace / "users").symlink_to("completed/never")
+    sync(clerk, workspace)
+    shutil.rmtree(workspace / "completed/a")
+    sync(clerk, workspace)
+    assert sorted(path.name for path in workspace.iterdir() if path.is_symlink()) == ["b", "users"]
 
 
 def test_a_failed_run_may_wait_longer(clerk, workspace):
