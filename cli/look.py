@@ -8,7 +8,8 @@ from typing import Annotated, Any
 import typer
 
 from runclerk.cli import history, options, screens, status_view, terminal
-from runclerk.schemas.text import nearest, printable, timestamp
+from runclerk.cli import show as show_screen
+from runclerk.schemas.text import printable, suggestion
 
 
 def status(
@@ -64,7 +65,7 @@ def runs(
         notes = [line for finding in session.root_findings for line in terminal.finding_lines(finding._asdict())]
     known = {"active", "finished", "waiting", *(row["status"].lower() for row in every)}
     if state and state.lower() not in known:
-        notes.append(printable(f'No run has the state "{state}"; did you mean "{nearest(state.lower(), known)}"?'))
+        notes.append(printable(f'No run has the state "{state}"; {suggestion(state, known)}'))
     terminal.show([json.dumps(rows, indent=2)] if as_json else [*screens.runs(rows), *notes])
 
 
@@ -78,7 +79,7 @@ def show(run: options.Run, as_json: options.Json = False) -> None:
 
     with Session() as session:
         details = command.show(session, *session.find_run(run))
-    terminal.show([json.dumps(details, indent=2)] if as_json else screens.run(details))
+    terminal.show([json.dumps(details, indent=2)] if as_json else show_screen.run(details))
 
 
 def cat(
@@ -97,34 +98,3 @@ def cat(
         for chunk in command.cat(*session.find_run(run), file) if at is None else history.cat(session, run, file, at):
             sys.stdout.buffer.write(chunk)
         sys.stdout.buffer.flush()
-
-
-def log(
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing new actions.")] = False,
-    run: Annotated[str | None, typer.Option("--run", metavar="RUN", help="Only this run's, by id or path.")] = None,
-    since: Annotated[str | None, typer.Option(metavar="AGE", help="Only those within, as 2h.")] = None,
-    as_json: Annotated[
-        bool, typer.Option("--json", help="Print a JSON list; with --follow, an object a line.")
-    ] = False,
-) -> None:
-    """List what runclerk did, and why.
-
-    Example: runclerk log --run task-login --since 2h
-    """
-    from runclerk.commands import log as command
-
-    collected, shown = [], False
-    for entry in command.actions(run, options.seconds("--since", since), follow=follow):
-        shown = True
-        if not as_json:
-            when = terminal.styled(time.strftime("%m-%d %H:%M:%S", time.localtime(entry["time"])), "dim")
-            first, *more = terminal.wrapped(f"{terminal.action_line(entry)} ({printable(entry['reason'])})", " " * 16)
-            terminal.show([f"{when}  {first.lstrip()}", *more])
-        elif follow:
-            terminal.show([json.dumps({**entry, "timestamp": timestamp(entry["time"])})])
-        else:
-            collected.append({**entry, "timestamp": timestamp(entry["time"])})
-    if as_json:
-        terminal.show_json(collected)
-    elif not shown:
-        terminal.show(["No actions."])

@@ -4,7 +4,6 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from runclerk.cli.show import run as run
 from runclerk.cli.terminal import (
     action_line,
     clipped,

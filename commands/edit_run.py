@@ -49,7 +49,7 @@ def editing(session: Session, workspace: Workspace) -> Iterator[set[str]]:
         workspace.survey(_NOW)
         changed: set[str] = set()
         yield changed
-        batch.settle(workspace, {*workspace.runs, *workspace.records} - changed, Mode())
+        batch.settle(workspace, workspace.table.paths() - changed, Mode())
         batch.finish(workspace, Mode())
 
 
@@ -64,8 +64,8 @@ def change_run(
         _require_sound(run)
         run.perform("by-hand", detail, "a person asked", partial(edit, run), gate="none")
         workspace.log(run.actions)
-    if record := workspace.records.get(relative):  # Asking may let it move, even if the edit changed no file.
-        workspace.records[relative] = record._replace(signature=b"")
+    if record := workspace.table.records.get(relative):  # Asking may let it move, even if the edit changed no file.
+        workspace.table.records[relative] = record._replace(signature=b"")
     batch.settle(workspace, [relative], mode)
     return _place_now(workspace, relative)
 
@@ -82,7 +82,7 @@ def _change(
     with editing(session, workspace) as changed:
         relative = change_run(workspace, relative, detail, edit, mode)
         changed.add(relative)
-        reason = workspace.records[relative].reason
+        reason = workspace.table.records[relative].reason
     return workspace.top.path_of(relative), reason
 
 

@@ -46,7 +46,7 @@ def choose(session: Session, names: Sequence[str], older_than: float | None) -> 
 def _quiet_runs(workspace: Workspace, seconds: float) -> list[str]:
     workspace.load_records()
     workspace.survey(_QUICK_LOOK)
-    batch.settle(workspace, {*workspace.runs, *workspace.records}, _QUICK_LOOK)
+    batch.settle(workspace, workspace.table.paths(), _QUICK_LOOK)
     limit = workspace.clock() - seconds
     unfinished = (run for run in workspace.table.summaries() if run.life in ("active", "unknown"))
     return sorted(run.relative for run in unfinished if run.last_change <= limit)
@@ -71,6 +71,6 @@ def finish_all(
                 yield Finished(workspace.top.path_of(relative), error=error)
                 continue
             changed.add(place)
-            record = workspace.records[place]
+            record = workspace.table.records[place]
             shown = record.summary.status if record.summary else ""
             yield Finished(workspace.top.path_of(place), shown, record.reason)

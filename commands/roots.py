@@ -44,7 +44,7 @@ def candidates(session: Session, paths: list[str], layout: str | None) -> list[C
 
 def _listed(workspace: Workspace) -> Listed:
     workspace.survey(Mode(dry_run=True, skip_hashing=True))
-    return Listed(workspace, len(workspace.runs), tuple(job for job in JOBS if getattr(workspace.policy, job)))
+    return Listed(workspace, len(workspace.table.runs), tuple(job for job in JOBS if getattr(workspace.policy, job)))
 
 
 def add(session: Session, candidate: Candidate, layout: str | None) -> bool:

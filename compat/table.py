@@ -34,6 +34,8 @@ MODULES: dict[str, str] = {
 
 NAMES: dict[str, dict[str, str]] = {
     # Today's module: {a function, class or constant that it has lost: where that is now}
+    "cli.look": {"log": "cli.log:log"},
+    "cli.screens": {"run": "cli.show:run"},
     "commands.edit_run": {"fix": "commands.doctor:fix", "prune": "commands.prune:prune"},
     "commands.show": {
         "examine": "commands.doctor:examine",

@@ -217,14 +217,6 @@ class Workspace:
             if not is_run and self.top.has_folder(relative):
                 self.apply([Outcome(relative, None)], mode)
 
-    @property
-    def runs(self) -> dict[str, int]:
-        return self.table.runs
-
-    @property
-    def records(self) -> dict[str, Record]:
-        return self.table.records
-
     def twins(self, relative: str) -> list[str]:
         """Other folders that have this run's id."""
         return sorted(other for other in self.table.namesakes(relative) if self.top.has_folder(other))

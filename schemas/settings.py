@@ -19,7 +19,7 @@ from pydantic import (
 
 from runclerk.schemas.cron import next_time
 from runclerk.schemas.layout_spec import JOBS, LayoutSpec
-from runclerk.schemas.text import nearest, parse_duration
+from runclerk.schemas.text import parse_duration, suggestion
 
 GRAMMARS = ("ralph", "key-value", "session-log")
 
@@ -44,7 +44,7 @@ def _one_of(*choices: str) -> BeforeValidator:
     def check(value: object) -> str:
         word = str(value).strip().lower()
         if word not in choices:
-            raise ValueError(f'{value!r} is not one of {", ".join(choices)}; did you mean "{nearest(word, choices)}"?')
+            raise ValueError(f"{value!r} is not allowed; {suggestion(word, choices)}")
         return word
 
     return BeforeValidator(check)
@@ -174,7 +174,8 @@ class _Table(BaseModel):
                 continue
             if key in RootOptions.model_fields:
                 raise ValueError(f'"{key}" belongs under [defaults] or in a [[roots]] entry')
-            raise ValueError(f'unknown key "{key}"; did you mean "{nearest(key, list(cls.model_fields))}"?')
+            hint = suggestion(key, cls.model_fields, "the manual's page on settings lists the keys")
+            raise ValueError(f'unknown key "{key}"; {hint}')
         return table
 
 
