@@ -30,12 +30,19 @@ class CompressionRounds:
         self.pending.add(relative)
         self._tasks.put(relative, Lane.HEAVY)
 
+    def is_only_turn(self, relative: str, lane: Lane) -> bool:
+        """An active run may never be quiet, so under `compress_active` it gets one pass a round, with no wait."""
+        record = self._workspace.table.records.get(relative) if lane is Lane.HEAVY else None
+        is_active = record is not None and record.summary is not None and not record.summary.finished
+        return is_active and self._workspace.policy.compress_active
+
     def note(self, outcome: Outcome, lane: Lane) -> None:
         """A run stays in the round through a move, and until a compressing pass leaves nothing to wait for."""
         record = outcome.record
         if outcome.follow and outcome.relative in self.pending:
             self._add(outcome.follow)
-        if record is None or (lane is Lane.HEAVY and (record.compress_at is None or record.wake is None)):
+        is_done = record is None or (lane is Lane.HEAVY and (record.compress_at is None or record.wake is None))
+        if is_done or self.is_only_turn(outcome.relative, lane):
             self.pending.discard(outcome.relative)
 
     def end_if_done(self) -> None:

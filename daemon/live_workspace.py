@@ -134,6 +134,8 @@ class LiveWorkspace:
 
     def _quiet_left(self, relative: str, lane: Lane) -> float:
         record = self.workspace.table.records.get(relative)
+        if self.compression.is_only_turn(relative, lane):
+            return 0
         return 0 if lane is Lane.TIMER and record and record.has_journal else self._pacing.quiet_left(relative)
 
     def _reconcile(self, relative: str, lane: Lane, checkpoint: Checkpoint) -> None:
@@ -141,6 +143,8 @@ class LiveWorkspace:
         follows_events = lane in (Lane.EVENT, Lane.TIMER)
         if not follows_events or self.router.polling:
             changes = changes._replace(paths=None)
+        if self.compression.is_only_turn(relative, lane):
+            changes = changes._replace(overdue=True)
         mode = _MODE._replace(compress=lane is Lane.HEAVY)
         with self.router.watching(relative) as watch:
             outcome = reconcile(self.workspace, relative, mode, checkpoint, watch, changes)

@@ -39,7 +39,7 @@ def do_chores(workspace: Workspace, mode: Mode, checkpoint: Checkpoint = no_chec
             if there and not _is_left_as_checked_out(workspace, context, runs):
                 if there is not context:
                     runs = [run._replace(relative=posixpath.relpath(run.relative, there.site.relative)) for run in runs]
-                workspace.overview.update(there, spec, runs, workspace.findings())
+                workspace.overview.update(there, spec, [*runs, *spec.neighbours], workspace.findings())
     failures = schedule_retry(context, workspace.chores.failures)
     workspace.chores = Record(
         None, tuple(context.findings), context.waiting, b"", context.wake, context.again, failures=failures

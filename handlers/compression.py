@@ -53,11 +53,13 @@ def _compress_due(run: RunContext, layout: Layout, due: list[str]) -> dict[str, 
         run.require_not_from_git()
     if not run.mode.compress or not paths:
         return {}
-    if run.policy.manifest and run.manifest is None:
+    # An active run may never be quiet, nor have every digest, so there only the due files need theirs.
+    is_active = run.state.life != "finished"
+    if run.policy.manifest and run.manifest is None and not (is_active and run.digests.keys() >= set(paths)):
         run.hold("its output is compressed once its manifest is complete")
         return {}
-    quiet = run.policy.relocate_after if run.state.life == "finished" else 0  # An active run may never be quiet.
-    if quiet and not run.has_waited(run.last_entry, quiet, "its output is compressed after quiet"):
+    quiet = run.policy.relocate_after
+    if not (is_active or run.has_waited(run.last_entry, quiet, "its output is compressed after quiet")):
         return {}
     run.require_git_idle()  # Early as well, since packing is slow and git's answers below must hold.
     paths = spared_output.free_to_compress(run, layout, paths)

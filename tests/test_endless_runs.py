@@ -2,8 +2,8 @@
 
 import gzip
 
-from layout_support import OUTPUT, assert_still, harness_run, live_codes, names, put, statuses
-from support import DAY, EVERY_SECOND, QUICK, age, append, event, make_run, manifest_matches, wait_for, write
+from layout_support import OUTPUT, appending, assert_still, harness_run, live_codes, names, put, statuses
+from support import DAY, EVERY_SECOND, QUICK, age, append, event, make_run, manifest_matches, rows, sha, wait_for, write
 
 
 def test_quiet_finishes_only_a_run_with_no_state_and_a_write_brings_it_back(clerk, workspace):
@@ -48,13 +48,18 @@ def test_compress_active_goes_by_each_files_own_quiet(clerk, tmp_path):
 
 
 def test_the_daemon_needs_no_event_for_either(clerk, workspace):
-    timing = {"finish_after": "2s", "compress_after": "1s", "compress_schedule": EVERY_SECOND}
-    clerk.configure(**QUICK, **timing, compress_active=True)
+    timing = {"finish_after": "2s", "compress_after": "2s", "compress_schedule": EVERY_SECOND}
+    clerk.configure(**QUICK | {"manifest_quiet": "200ms"}, **timing, compress_active=True)
     clerk.start(workspace)
     write(workspace / "bare/notes.txt", "A")
     loop = make_run(workspace / "loop", **{"1.log": OUTPUT})
-    wait_for(lambda: manifest_matches(workspace / "completed/bare") and not (loop / "1.log").exists())
+    wait_for(lambda: manifest_matches(loop))
+    with appending(loop / "2.log", lambda number: OUTPUT) as writer:  # The loop is never quiet.
+        wait_for(lambda: manifest_matches(workspace / "completed/bare") and not (loop / "1.log").exists())
+        writer.write_more()
+        assert not (loop / "2.log.gz").exists()
 
     append(workspace / "completed/bare/notes.txt", "B")
     wait_for(lambda: "moved completed/bare to bare" in (clerk.home / "state/activity.jsonl").read_text())
-    assert (loop / "1.log.gz").exists() and live_codes(clerk) == []
+    wait_for(lambda: manifest_matches(loop))
+    assert rows(loop)["1.log.gz"]["original"]["sha"] == sha(OUTPUT) and live_codes(clerk) == []
