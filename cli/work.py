@@ -119,7 +119,7 @@ def doctor(
     lines: list[str] = []
     with Session() as session:
         workspaces = session.workspaces([root] if root else [])
-        findings = list(session.root_findings)
+        findings = [*session.root_findings, *session.environment.hooks.findings()]
         for workspace in workspaces:
             if fix:
                 lines += [f"  {terminal.action_line(action._asdict())}" for action in command.fix(session, workspace)]

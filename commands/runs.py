@@ -78,6 +78,7 @@ def run_row(session: Session, workspace: Workspace, run: Summary, record: Record
         "path": workspace.top.path_of(run.relative),
         "status": run.status,
         "finished": run.finished,
+        "activity": run.activity(workspace.clock()),
         "waiting": waiting,
         "waiting_until": until,
         "stays": stays,

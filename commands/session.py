@@ -49,6 +49,7 @@ class Session:
         for workspace in self._open.values():
             workspace.close()
         self.environment.close()
+        self.environment.hooks.linger()
 
     @cached_property
     def daemon_status(self) -> dict[str, Any] | None:

@@ -63,6 +63,11 @@ def sync_workspaces(
                 report["waiting"].append(
                     {"id": path.rpartition("/")[2], "path": path, "reason": reason, "until": until}
                 )
+    hooks = session.environment.hooks
+    if not dry_run:
+        hooks.resume()
+        hooks.linger()
+    report["findings"] += [finding._asdict() for finding in hooks.findings()]
     return report
 
 

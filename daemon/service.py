@@ -76,6 +76,7 @@ class Daemon:
 
     def start(self) -> None:
         self.workers.start()
+        self.environment.hooks.resume()
 
     def stop(self) -> None:
         self.stopping = True

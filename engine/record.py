@@ -32,7 +32,7 @@ class Record(NamedTuple):
     """When a wait ends, or a failed job is tried again."""
     again: bool = False
     expires: float | None = None
-    """When the run turns stale."""
+    """When quiet alone will next change the run: it stalls, finishes or turns stale."""
     compress_at: float | None = None
     failures: int = 0
     dirty_since: float | None = None
@@ -60,7 +60,7 @@ class Record(NamedTuple):
         """What the overview and git's exclude rules depend on. An active run's last change counts to the minute."""
         run = self.summary
         if run and not run.finished:
-            run = run._replace(last_change=run.last_change // 60, size=0)
+            run = run._replace(last_change=run.last_change // 60, size=0, last_write=0, stalls_at=None)
         return self.findings, self.manifests, run
 
     def pack(self) -> bytes:

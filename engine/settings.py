@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from runclerk.engine.exclusion import excluder, pattern_for
 from runclerk.layouts import projects, registry
 from runclerk.schemas.errors import UsageError
+from runclerk.schemas.hook import Hook
 from runclerk.schemas.layout_spec import LayoutSpec
 from runclerk.schemas.text import suggestion
 from runclerk.storage import documents, locks
@@ -45,6 +46,7 @@ class Settings(NamedTuple):
     defaults: dict[str, Any]
     roots: tuple[Root, ...] = ()
     custom: tuple[LayoutSpec, ...] = ()
+    hooks: tuple[Hook, ...] = ()
 
     def check_layout(self, name: str) -> str:
         names = ["auto", *registry.layouts(self.custom)]
@@ -85,14 +87,15 @@ def load(places: AppPaths, cache: Cache | None = None) -> Settings:
     data = _read(places)
     if cache is None or not data:
         return _parse(places.settings, data)
-    source = data, os.path.expanduser("~")
+    source = data, os.path.expanduser("~"), Settings._fields
     cached = cache.get("", "settings", "")
     if cached and cached[0] == source:
-        _, defaults, roots, custom = cached
-        return Settings(defaults, tuple(Root(*root) for root in roots), tuple(LayoutSpec(*shape) for shape in custom))
+        _, defaults, roots, custom, hooks = cached
+        layouts = tuple(LayoutSpec(*shape) for shape in custom)
+        return Settings(defaults, tuple(Root(*root) for root in roots), layouts, tuple(map(Hook._make, hooks)))
     settings = _parse(places.settings, data)
     plain = source, settings.defaults, [*map(tuple, settings.roots)], [*map(astuple, settings.custom)]
-    cache.put("", "settings", "", marshal.dumps(plain))
+    cache.put("", "settings", "", marshal.dumps((*plain, [*map(tuple, settings.hooks)])))
     return settings
 
 
@@ -128,7 +131,8 @@ def _parse(path: str, data: bytes) -> Settings:
             raise UsageError(f"{path}: roots[{index}].layout: {error}") from None
         options = entry.model_dump(exclude_none=True, exclude={"path", "layout"})
         roots.append(_root(absolute(entry.path), layout, defaults, options))
-    return settings._replace(roots=tuple(roots))
+    hooks = (Hook(hook.on, (os.path.expanduser(hook.run[0]), *hook.run[1:]), hook.timeout) for hook in model.hooks)
+    return settings._replace(roots=tuple(roots), hooks=tuple(hooks))
 
 
 def edit_roots(places: AppPaths, path: str, *, present: bool, layout: str | None = None) -> bool:

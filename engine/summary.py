@@ -21,6 +21,7 @@ def summarize(run: RunContext, layout: Layout, before: Summary | None) -> Summar
         heading = sections[-1].text if sections else ""
     elif before:
         extra = {**before.extra, **extra}
+    last_write = _last_write(run, layout)
     packed = compression.originals(run) if any(path.endswith(".gz") for path in files) else {}
     return Summary(
         relative=run.relative,
@@ -38,11 +39,30 @@ def summarize(run: RunContext, layout: Layout, before: Summary | None) -> Summar
         narrative=run.narrative_name,
         condition=layout.condition(state.status, finished=state.life == "finished"),
         size=sum(stamp[0] for stamp in files.values()) - files.get(run.manifest_name, (0,))[0],
+        last_write=last_write,
+        stalls_at=last_write + run.policy.stall_after if _can_stall(run, layout) else None,
     )
 
 
+def _last_write(run: RunContext, layout: Layout) -> float:
+    """Some tools write nothing but events for long. Beside a narrative, though, runclerk may have written them."""
+    if run.state.life == "finished" or (run.policy.events and run.narrative_name in run.listing.files):
+        return run.last_change
+    return max([run.last_change, *(run.mtime_of(path) or 0 for path in layout.spec.event_logs)])
+
+
+def _can_stall(run: RunContext, layout: Layout) -> bool:
+    is_live = run.state.life == "active" and run.policy.stall_after and not layout.in_completed(run.relative)
+    return bool(is_live) and layout.condition(run.state.status, finished=False) == "running"
+
+
 def check_stale(run: RunContext, layout: Layout) -> float | None:
-    """Report an unfinished run that has been quiet for too long. Otherwise, return when quiet will next change it."""
+    """Report an unfinished run that has been quiet for too long. Return when quiet will next change it."""
+    stalls = _can_stall(run, layout) and _last_write(run, layout) + run.policy.stall_after
+    return min(filter(None, (stalls > run.now and stalls, _report_stale(run, layout))), default=None)
+
+
+def _report_stale(run: RunContext, layout: Layout) -> float | None:
     if ends := finishes_at(run):
         return ends
     is_live = run.state.life in ("active", "unknown") and not run.state.untouched

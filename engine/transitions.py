@@ -69,7 +69,7 @@ class TransitionTracker:
             return
         origin = self._origin(relative, record.identity)
         before = self._known[origin] if origin else None
-        stage = before.stage if before and summary.life == "broken" else summary.stage
+        stage = before.stage if before and summary.life == "broken" else summary.stage_at(now)
         if before is None or (before.gone_at and origin == relative):
             yield self._transition("appeared", relative, now, summary)
         if before and before.stage != stage:

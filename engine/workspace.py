@@ -3,13 +3,14 @@
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 from runclerk.engine.history import History
 from runclerk.engine.history_runs import RunFinder
+from runclerk.engine.hooks import Change, Hooks
 from runclerk.engine.policy import policy_for, refusals
 from runclerk.engine.record import CACHE_KIND, Outcome, Record
 from runclerk.engine.run_index import RunIndexes
@@ -25,7 +26,7 @@ from runclerk.model.checkout import Checkout
 from runclerk.model.context import PassContext, RunContext
 from runclerk.model.mode import Mode
 from runclerk.model.run import Run, measure_quiet
-from runclerk.schemas.errors import Finding
+from runclerk.schemas.errors import Finding, RunclerkError
 from runclerk.schemas.layout_spec import JOBS
 from runclerk.schemas.policy import Policy
 from runclerk.schemas.transition import Transition
@@ -60,6 +61,9 @@ class Environment:
     indexes: RunIndexes = field(default_factory=RunIndexes)
     named_at: float = field(default_factory=time.time)
     """When the roots were last given to this process."""
+
+    def __post_init__(self) -> None:
+        self.hooks = Hooks(self.places, lambda: self.settings.hooks)
 
     @cached_property
     def run_states(self) -> RunStates:
@@ -135,6 +139,11 @@ class Workspace:
         entry = KeptWorkspace(self.address, self.path, self.project, self.layout.name, self.policy.history_keep, None)
         finder = RunFinder(self.address, self.top, self.layout, self.table.runs)
         return History(self.environment.history, entry, finder, self.layout)
+
+    @cached_property
+    def shared_name(self) -> tuple[str, str, str]:
+        """The same for this workspace in each of its project's worktrees."""
+        return self.project, (self.link or self.top.path).removeprefix(self.origin.checkout), self.layout.name
 
     def _first_pass(self, repository: git.Repository) -> float:
         """Naming a main checkout hands over what git has put there so far. Nothing else does."""
@@ -312,3 +321,16 @@ class Workspace:
     def log(self, actions: Sequence[Action], transitions: Sequence[Transition] = ()) -> None:
         """Every action and transition passes through here once, whichever process saw it."""
         activity.record(self.environment.places, [*actions, *transitions])
+        if transitions and self.environment.settings.hooks:
+            self.environment.hooks.fire([self._change(transition) for transition in transitions])
+
+    def _change(self, transition: Transition) -> Change:
+        relative = transition.path[len(self.top.path) + 1 :] or "."
+
+        def is_from_git() -> bool:
+            with suppress(OSError, RunclerkError), self.open_run(relative, Mode(dry_run=True)) as run:
+                return run.written_by_git() is not None
+            return False
+
+        run = self.table.records.get(relative, Record()).summary
+        return Change(transition, run, self.project, (*self.shared_name, transition.key), is_from_git)

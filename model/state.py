@@ -8,6 +8,9 @@ from runclerk.schemas.transition import Stage
 Life = Literal["active", "finished", "unknown", "broken"]
 Condition = Literal["running", "blocked", "failed"]
 """What a status says beyond active or finished, by its layout's words."""
+Activity = Literal["working", "idle", "stalled", "blocked", "finished", "failed"]
+WORKING_FOR = 120
+"""A run counts as working for so many seconds after a write."""
 _FAILURE = re.compile(
     r"fail(?:ed|ure)?|error(?:ed)?|abandoned|aborted|cancell?ed|killed|stopped|terminated|crashed|timed?out"
 )
@@ -50,6 +53,10 @@ class Summary(NamedTuple):
     """Of its files, in bytes, without the manifest."""
     narrative: str = "progress.md"
     condition: Condition | None = None
+    last_write: float = 0
+    """As `last_change`, but an event log that only the run's tool writes counts too."""
+    stalls_at: float | None = None
+    """None unless its own state says that it is running."""
 
     @property
     def finished(self) -> bool:
@@ -61,6 +68,18 @@ class Summary(NamedTuple):
             return "blocked"
         is_bad = self.condition == "failed" or is_failure(self.status)
         return "active" if not self.finished else "failed" if is_bad else "finished"
+
+    def stage_at(self, now: float) -> Stage:
+        return "stalled" if self.stalls_at is not None and now >= self.stalls_at else self.stage
+
+    def activity(self, now: float) -> Activity:
+        stage = self.stage_at(now)
+        return stage if stage != "active" else "working" if now - self.last_write < WORKING_FOR else "idle"
+
+    @property
+    def likeness(self) -> tuple[object, ...]:
+        """Equal for a run's copies in several worktrees. Telling them apart for certain takes reading them."""
+        return self.status, self.phase, self.title, self.progress, self.artifacts, self.size
 
     @property
     def id(self) -> str:

@@ -41,6 +41,7 @@ class Policy:
     history: bool = True
     history_keep: float = 30 * 86400
     history_max: int = 500_000_000
+    stall_after: float = 1200
 
 
 CustomShape = LayoutSpec

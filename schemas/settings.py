@@ -18,6 +18,7 @@ from pydantic import (
 )
 
 from runclerk.schemas.cron import next_time
+from runclerk.schemas.hook import EVENTS, TIME_LIMIT
 from runclerk.schemas.layout_spec import JOBS, LayoutSpec
 from runclerk.schemas.text import parse_duration, suggestion
 
@@ -129,6 +130,13 @@ def _task_pattern(value: str) -> str:
     return value
 
 
+def _command(value: object) -> object:
+    words = value if isinstance(value, list) and all(isinstance(word, str) for word in value) else []
+    if not (words and words[0]) or "\0" in "".join(words):
+        raise ValueError('it takes a program and its arguments, as in ["notify-send", "Done"]; no shell reads it')
+    return value
+
+
 Duration = Annotated[float, BeforeValidator(_seconds, json_schema_input_type=str)]
 Period = Annotated[float, BeforeValidator(_seconds_or_off, json_schema_input_type=str)]
 Size = Annotated[int, BeforeValidator(_bytes, json_schema_input_type=str | int)]
@@ -146,6 +154,9 @@ Job = Annotated[str, _one_of(*JOBS)]
 _ONE_OR_MORE = WrapValidator(
     lambda value, check: check([value])[0] if isinstance(value, str) else check(value),
     json_schema_input_type=str | list[str],
+)
+_ONE_OR_LIST = BeforeValidator(
+    lambda value: [value] if isinstance(value, str) else value, json_schema_input_type=str | list[str]
 )
 _NEEDS = (
     ("sign_fields", "state_file"),
@@ -191,6 +202,7 @@ class Options(_Table):
     rescan_every: Period | None = None
     poll: bool | None = None
     poll_every: Duration | None = None
+    stall_after: Period | None = None
     stale_after: Period | None = None
     finish_after: Period | None = None
     compress_active: bool | None = None
@@ -298,6 +310,12 @@ class LayoutEntry(_Table):
         return self
 
 
+class HookEntry(_Table):
+    on: Annotated[tuple[Annotated[str, _one_of(*EVENTS)], ...], Field(min_length=1), _ONE_OR_LIST] = EVENTS
+    run: Annotated[tuple[str, ...], BeforeValidator(_command)]
+    timeout: Annotated[Duration, Field(gt=0)] = Field(default_factory=lambda: TIME_LIMIT)
+
+
 class SettingsFile(_Table):
     """runclerk's config.toml."""
 
@@ -305,3 +323,4 @@ class SettingsFile(_Table):
     defaults: RootOptions | None = None
     roots: tuple[RootEntry, ...] = ()
     layouts: dict[str, LayoutEntry] = {}
+    hooks: tuple[HookEntry, ...] = ()

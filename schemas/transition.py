@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-Stage = Literal["active", "blocked", "finished", "failed"]
+Stage = Literal["active", "stalled", "blocked", "finished", "failed"]
 TransitionKind = Literal["appeared", "moved", "gone", "overwritten", Stage]
 """A stage is the one that the run has just entered. A run that is first seen in any stage has only `appeared`."""
 

@@ -62,6 +62,7 @@ def status(daemon: Daemon) -> dict[str, Any]:
     for address, found in daemon.workspaces.arriving.items():
         entries.setdefault(address, _entry(found.folder, found.layout, "scanning", []))
     findings = [daemon.settings_finding, daemon.watcher_finding, *daemon.workspaces.findings()]
+    findings += daemon.environment.hooks.findings()
     return {
         "running": True,
         "pid": os.getpid(),

@@ -1,0 +1,123 @@
+"""The process that makes the queued hook calls, and ends when none is left.
+
+It is apart from whoever queued them, so a hook neither delays a pass nor ends with a `sync`.
+"""
+
+import fcntl
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+from runclerk.schemas.text import duration
+from runclerk.storage import hook_queue, locks
+from runclerk.storage.app_paths import AppPaths
+from runclerk.storage.hook_queue import Call
+
+AT_ONCE = 8
+"""Calls of one hook. Each hook has its own share, so one that hangs holds up no other."""
+_LAST_WORDS = 200
+_OF_THE_SERVICE = ("NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID", "JOURNAL_STREAM")
+
+
+def _environment(facts: dict[str, str]) -> dict[str, str]:
+    environment = {name: value for name, value in os.environ.items() if name not in _OF_THE_SERVICE}
+    for name, value in facts.items():
+        # A title out of JSON may hold a NUL or half a surrogate pair, which no environment can.
+        text = os.fsdecode(value.encode(errors="replace")) if name in ("title", "status") else value
+        environment[f"RUNCLERK_{name.upper()}"] = text.replace("\0", "")
+    return environment
+
+
+class RunningHook:
+    def __init__(self, call: Call) -> None:
+        self.call, self.started = call, time.time()
+        self._deadline, self._errors = time.monotonic() + call.timeout, b""
+        self._process = subprocess.Popen(
+            call.command,
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            env=_environment(call.facts),
+            start_new_session=True,
+        )
+        assert self._process.stdin and self._process.stderr
+        self._pipe = self._process.stderr
+        for pipe in (self._process.stdin, self._pipe):
+            os.set_blocking(pipe.fileno(), False)
+        with suppress(BrokenPipeError), self._process.stdin as pipe:
+            pipe.write(json.dumps(call.facts).encode() + b"\n")
+
+    def verdict(self) -> str | None:
+        """None while it runs. Then what went wrong, which is empty if nothing did."""
+        code = self._process.poll()
+        self._errors = (self._errors + (self._pipe.read(1 << 16) or b""))[-4 * _LAST_WORDS :]
+        if code is None and time.monotonic() < self._deadline:
+            return None
+        self._pipe.close()
+        if code is None:
+            with suppress(OSError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            return f"was stopped after {duration(max(1, self.call.timeout))}"
+        said = self._errors.decode(errors="replace").strip().rpartition("\n")[2][-_LAST_WORDS:]
+        ending = f"exited with {code}" if code > 0 else f"was ended by signal {-code}"
+        return "" if code == 0 else f'{ending}, saying "{said}"' if said else ending
+
+
+def _note_result(places: AppPaths, call: Call, started: float, fault: str) -> None:
+    """A failure stands until a call that began after it succeeds."""
+    failed, key = hook_queue.failures(places), hook_queue.hook_key(call.command)
+    if fault:
+        message = f'on "{call.facts["event"]}" of {call.facts["id"]}, the hook {call.command[0]} {fault}'
+        hook_queue.save_failures(places, {**failed, key: {"time": time.time(), "message": message}})
+    elif key in failed and failed.pop(key)["time"] < started:
+        hook_queue.save_failures(places, failed)
+
+
+def _take_calls(places: AppPaths, running: list[RunningHook]) -> tuple[list[Call], bool]:
+    """The calls to make now, and whether there were any in the queue."""
+    with suppress(OSError):
+        if hook_queue.exists(places):
+            with hook_queue.transaction(places) as queue:
+                commands, busy = queue.commands(), [hook.call.command for hook in running]
+                calls = [queue.take(command, time.time(), AT_ONCE - busy.count(command)) for command in commands]
+                return [call for some in calls for call in some], bool(commands)
+    return [], False
+
+
+def serve(places: AppPaths, lock: int) -> None:
+    """`lock` is held already."""
+    running: list[RunningHook] = []
+    while True:
+        calls, any_queued = _take_calls(places, running)
+        for call in calls:
+            try:
+                running.append(RunningHook(call))
+            except (OSError, ValueError) as error:
+                _note_result(places, call, 0, f"could not start: {getattr(error, 'strerror', error)}")
+        if running or any_queued:
+            time.sleep(0.02 if running or calls else 0.25)
+        elif not _relock_if_needed(places, lock):
+            return
+        for hook in list(running):
+            if (fault := hook.verdict()) is not None:
+                running.remove(hook)
+                _note_result(places, hook.call, hook.started, fault)
+
+
+def _relock_if_needed(places: AppPaths, lock: int) -> bool:
+    """Whoever queued a call just before the lock was let go has started no other runner."""
+    fcntl.flock(lock, fcntl.LOCK_UN)
+    with suppress(OSError):
+        if hook_queue.exists(places):
+            with hook_queue.transaction(places) as queue:
+                return bool(queue.commands()) and locks.take(lock)
+    return False
+
+
+if __name__ == "__main__":
+    serve(AppPaths("", sys.argv[1], ""), int(sys.argv[2]))
