@@ -19,6 +19,7 @@ Progress = Callable[[int, int], None]
 _ROUNDS = 20
 _LONGEST_PAUSE = 1.0
 _WORTH_FORKING = 2
+_FEW_RUNS, _FORK_AFTER = 40, 0.05
 _FLUSH_EVERY = 2000
 
 
@@ -52,6 +53,11 @@ def _in_batches(
         finally:
             workspace.displaced.sweep(closing=True)
 
+    # Forking costs more than a few small runs do, and a folder of projects has hundreds of such workspaces.
+    if len(batches) <= _FEW_RUNS and not (mode.compress and _has_output_to_compress(workspace)):
+        deadline = time.process_time() + _FORK_AFTER
+        while batches and time.process_time() < deadline:
+            yield work(batches.pop(0))
     if workers == 1 or len(batches) < _WORTH_FORKING:
         yield from map(work, batches)
         return
@@ -59,6 +65,11 @@ def _in_batches(
 
     workspace.environment.close()
     yield from in_processes(work_in_child, batches, min(workers, len(batches)), meanwhile)
+
+
+def _has_output_to_compress(workspace: Workspace) -> bool:
+    now, records = workspace.clock(), workspace.table.records.values()
+    return any(record.compress_at is not None and record.compress_at <= now for record in records)
 
 
 def settle(workspace: Workspace, runs: Iterable[str], mode: Mode, progress: Progress | None = None) -> list[Action]:
