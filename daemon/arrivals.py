@@ -2,7 +2,6 @@
 
 import os
 import time
-from collections.abc import Container
 from contextlib import suppress
 
 from runclerk.storage import git
@@ -15,25 +14,19 @@ _LONGEST_WAIT = 6.0
 """An agent may never stop adding files. A known copier, a checkout and a deletion are waited for beyond this."""
 
 
-class Arrivals:
-    def __init__(self) -> None:
-        self._seen: dict[str, tuple[float, int]] = {}
-        """By folder: since when it has been waited for, and how many entries it last had."""
+class Arrival:
+    def __init__(self, folder: str) -> None:
+        self._folder, self._since, self._entries = folder, time.monotonic(), 0
 
-    def wait_left(self, folder: str) -> float:
+    def wait_left(self) -> float:
         """Seconds until it is worth asking again; 0 if the workspace may be taken on."""
-        with Folder.open(folder) as top:
-            entries = count_entries(top, ["."])
-        now = time.monotonic()
-        since, total_before = self._seen.get(folder, (now, entries.total))
-        self._seen[folder] = since, entries.total
-        if entries.total < total_before or _is_in_use(folder):
+        if _is_in_use(self._folder):
             return _QUIET
+        with Folder.open(self._folder) as top:  # Last, so that a deletion has the least time to begin unseen.
+            entries = count_entries(top, ["."])
+        is_shrinking, self._entries = entries.total < self._entries, entries.total
         quiet_left = min(_QUIET, entries.last_change + _QUIET - time.time())
-        return max(0, min(quiet_left, since + _LONGEST_WAIT - now))
-
-    def keep_only(self, folders: Container[str]) -> None:
-        self._seen = {folder: seen for folder, seen in self._seen.items() if folder in folders}
+        return _QUIET if is_shrinking else max(0, min(quiet_left, self._since + _LONGEST_WAIT - time.monotonic()))
 
 
 def _is_in_use(folder: str) -> bool:

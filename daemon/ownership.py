@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from runclerk.daemon.arrivals import Arrival
 from runclerk.daemon.queue import Lane
 from runclerk.daemon.tasks import RESCAN, Tasks
 from runclerk.engine.workspace import Workspace
@@ -22,6 +23,8 @@ class Ownership:
         self._lock = threading.RLock()
         """Held while the workspace is being lent, locked or paused."""
         self._deletion = DeletionProbe()
+        self.arrival: Arrival | None = None
+        """Asked once more just before the first lock, which creates `.runclerk/`."""
 
     def claim(self, timeout: float = 0) -> None:
         """Lock the workspace and start work, unless it is paused or lent. Also mends a deleted `.runclerk/`."""
@@ -34,10 +37,12 @@ class Ownership:
             tasks.hold()
             if not workspace.sidecar.intact():
                 # If it went in an `rm -r` of the whole workspace, a new one would make that fail.
-                if workspace.sidecar.owned and (left := self._deletion.wait_left(workspace.top)):
+                left = self._deletion.wait_left(workspace.top) if workspace.sidecar.owned else 0
+                if left := left or (self.arrival.wait_left() if self.arrival else 0):
                     self._ask_for_tick(left)
                     return
                 workspace.acquire(timeout=timeout, sign=True)
+                self.arrival = None
             self.finding = None
             tasks.put(RESCAN, Lane.SCAN)
             tasks.release()

@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from runclerk.daemon.arrivals import Arrivals
+from runclerk.daemon.arrivals import Arrival
 from runclerk.daemon.live_workspace import LiveWorkspace
 from runclerk.daemon.pauses import Pauses
 from runclerk.daemon.root_listener import RootListener
@@ -29,13 +29,14 @@ class WorkspaceSet:
 
     def __init__(self, services: DaemonServices, pauses: Pauses) -> None:
         self._services, self._environment, self._pauses = services, services.environment, pauses
-        self._scheduler, self._arrivals = Scheduler(), Arrivals()
+        self._scheduler = Scheduler()
         self._compressed: dict[str, float] = self._environment.places.read_state("compressed").get("paths", {})
         self.root_set = RootSet(services)
         self.live: dict[str, LiveWorkspace] = {}
         """By address."""
         self.arriving: dict[str, Found] = {}
         """Those that are found, but still being copied or checked out."""
+        self._arrivals: dict[str, Arrival] = {}
         self._found: dict[str, Found] = {}
         self._refused: dict[str, Finding] = {}
         self._awaited_roots: set[RootListener] = set()
@@ -105,24 +106,27 @@ class WorkspaceSet:
             try:
                 # What the user has just named is not waited for, nor named files, beside which nothing is written.
                 is_new_root = found.is_given and listener.searches == 1 and address not in replaced
-                if not is_new_root and address == found.folder and (left := self._arrivals.wait_left(address)):
+                is_awaited = not is_new_root and address == found.folder
+                arrival = self._arrivals.setdefault(address, Arrival(address)) if is_awaited else None
+                if arrival and (left := arrival.wait_left()):
                     arriving[address] = found
                     self._awaited_roots.add(listener)
                     self._services.ask_for_tick(left)
                 else:
-                    self._take_on(address, found)
+                    self._take_on(address, found, arrival)
             except (FileNotFoundError, NotADirectoryError):
                 listener.mark_stale()
             except OSError as error:
                 refused[address] = finding_for(error, found.folder, "open it")
         self.arriving, self._refused = arriving, refused
-        self._arrivals.keep_only(arriving)
+        self._arrivals = {address: self._arrivals[address] for address in arriving}
 
-    def _take_on(self, address: str, found: Found) -> None:
+    def _take_on(self, address: str, found: Found, arrival: Arrival | None) -> None:
         last_compression = self._compressed.get(address, self._environment.clock())
         live = LiveWorkspace(address, found.layout, found.options, self._services, last_compression)
         live.workspace.link, live.workspace.is_given = found.link, found.is_given
         live.workspace.named = found.named
+        live.ownership.arrival = arrival
         live.ownership.set_paused(self._pauses.is_paused(live.path))
         live.router.start()
         policy = live.workspace.policy

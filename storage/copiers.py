@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from runclerk.storage.folder import is_within
 
-_COPIERS = frozenset({"tar", "gtar", "bsdtar", "zip", "cp", "rsync", "mv", "rm"})
+_COPIERS = frozenset({"tar", "gtar", "bsdtar", "zip", "cp", "rsync", "mv", "rm", "git"})
 _SHELLS = frozenset({"sh", "bash", "dash", "zsh", "fish"})
 _STARTING = 2.0
 """For so long a new process may still turn into another program. A shell may do so at any time."""
@@ -49,6 +49,8 @@ def _look() -> list[tuple[str, str]]:
             if name in _COPIERS and now - since < _LONGEST:
                 for descriptor in os.listdir(f"/proc/{pid}/fd"):
                     with suppress(OSError):
-                        if int(descriptor) > 2:  # Its output may be a log in the run.
-                            found.append((name, os.readlink(f"/proc/{pid}/fd/{descriptor}")))
+                        link = f"/proc/{pid}/fd/{descriptor}"
+                        # Its output may be a log in the run. Git counts while it goes through folders, as to delete.
+                        if int(descriptor) > 2 and (name != "git" or os.path.isdir(link)):
+                            found.append((name, os.readlink(link)))
     return found

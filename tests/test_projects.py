@@ -109,19 +109,19 @@ def test_the_daemon_follows_what_comes_and_forgets_what_goes(clerk, code, tmp_pa
 
 def test_a_workspace_is_not_taken_on_while_it_is_copied_or_deleted(code, monkeypatch):
     runs = repository(code / "shop") / ".planning"
-    waits = arrivals.Arrivals()
-    assert waits.wait_left(str(runs)) > 0
+    waits = arrivals.Arrival(str(runs))
+    assert waits.wait_left() > 0
     age(runs, 60)
-    assert waits.wait_left(str(runs)) == 0
+    assert waits.wait_left() == 0
 
     monkeypatch.setattr(arrivals, "_LONGEST_WAIT", 0)
     write(runs / "same/new")
-    assert waits.wait_left(str(runs)) == 0
+    assert waits.wait_left() == 0
     shutil.rmtree(runs / "same")
-    assert waits.wait_left(str(runs)) > 0 and waits.wait_left(str(runs)) == 0
+    assert waits.wait_left() > 0 and waits.wait_left() == 0
     with open(code / "shop/.git/index.lock", "w"):  # As in a clone's checkout.
-        assert waits.wait_left(str(runs)) > 0
-    assert waits.wait_left(str(runs)) == 0
+        assert waits.wait_left() > 0
+    assert waits.wait_left() == 0
 
 
 @linux_only
@@ -129,8 +129,23 @@ def test_a_stalled_copy_into_a_project_keeps_the_daemon_out(code):
     runs = repository(code / "shop") / ".planning"
     age(runs, 60)
     with subprocess.Popen(["cp", "/dev/stdin", code / "shop/large"], stdin=subprocess.PIPE):
-        wait_for(lambda: arrivals.Arrivals().wait_left(str(runs)) > 0)
-    wait_for(lambda: arrivals.Arrivals().wait_left(str(runs)) == 0)
+        wait_for(lambda: arrivals.Arrival(str(runs)).wait_left() > 0)
+    wait_for(lambda: arrivals.Arrival(str(runs)).wait_left() == 0)
+
+
+def test_a_deletion_that_begins_just_before_the_first_lock_is_left_alone(clerk, code):
+    runs = put(code / "shop", {"go.mod": "", "runs/a/DONE": "", "runs/b/DONE": ""}) / "runs"
+    age(code, 60)
+    daemon = Daemon(clerk.places, [str(code)])
+    try:
+        daemon.workspaces.set_roots(daemon.environment.settings.given_roots([str(code)]))
+        daemon.workspaces.refresh()
+        (live,) = daemon.workspaces.live.values()
+        shutil.rmtree(runs / "a")
+        live.ownership.claim()
+        assert os.listdir(runs) == ["b"]
+    finally:
+        daemon.close()
 
 
 @pytest.mark.parametrize("poll", [False, True], ids=["events", "polling"])
