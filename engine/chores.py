@@ -1,6 +1,7 @@
 """The pass over a workspace itself, after those over its runs: the layout's chores, then the overview."""
 
 import dataclasses
+import os
 import posixpath
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,12 +12,16 @@ from runclerk.engine.retry import schedule_retry
 from runclerk.engine.workspace import Workspace, no_checkpoint
 from runclerk.handlers import hiding, relocation
 from runclerk.handlers.leftovers import clear_leftovers
+from runclerk.layouts import registry
+from runclerk.layouts.plain import Plain
 from runclerk.model.context import PassContext
 from runclerk.model.mode import Mode
 from runclerk.model.state import Summary
 from runclerk.schemas.errors import Problem, finding_for
 from runclerk.storage.digests import Checkpoint
-from runclerk.storage.folder import joined
+from runclerk.storage.folder import Folder, joined
+from runclerk.storage.listing import SIDECAR
+from runclerk.storage.sidecar import WORKSPACE_KEY, Sidecar
 
 
 def do_chores(workspace: Workspace, mode: Mode, checkpoint: Checkpoint = no_checkpoint) -> PassContext:
@@ -27,9 +32,11 @@ def do_chores(workspace: Workspace, mode: Mode, checkpoint: Checkpoint = no_chec
     with context.guard("remove a link to a run that has gone"):
         relocation.remove_dead_links(context, workspace.layout, workspace.containers, workspace.table.records)
     may_write_overview = mode.skip_hashing or _refresh_exclude_rules(workspace, context)
-    if workspace.layout.spec.observed and not workspace.layout.spec.run_files and not mode.skip_hashing:
+    if workspace.layout.spec.observed and not mode.skip_hashing:
         with context.guard("clear it of runclerk's files"):
-            clear_leftovers(context, workspace.layout, workspace.containers)
+            if not workspace.layout.spec.run_files:
+                clear_leftovers(context, workspace.layout, workspace.containers)
+            _clear_former_guess(workspace, context)
     gone = [] if mode.dry_run else workspace.table.conclude(context.now)
     workspace.log([], gone)
     tidy_history(workspace.history, context, gone)
@@ -47,6 +54,21 @@ def do_chores(workspace: Workspace, mode: Mode, checkpoint: Checkpoint = no_chec
     if not mode.dry_run:
         workspace.log(context.actions)
     return context
+
+
+def _clear_former_guess(workspace: Workspace, context: PassContext) -> None:
+    """The project itself may have been taken for a plain workspace, before its tool was known or had begun."""
+    settings, path = workspace.environment.settings, workspace.origin.checkout
+    if not os.access(f"{path}/{SIDECAR}", os.F_OK) or settings.root_for(path).layout != "auto":
+        return
+    with Folder.open(path) as project:
+        was_plain = Sidecar(project).memo(WORKSPACE_KEY).get("layout") == Plain.name
+        recogniser = registry.recogniser("auto", settings.custom)
+        if was_plain and path not in recogniser.search(path, thorough=False, fallback=False).workspaces:
+            policy = dataclasses.replace(context.policy, manifest=False, overview=False)
+            there = dataclasses.replace(context, top=project, site=workspace.site(project, "."), policy=policy)
+            clear_leftovers(there, workspace.layout, ())
+            context.trouble = context.trouble or there.trouble
 
 
 def _refresh_exclude_rules(workspace: Workspace, context: PassContext) -> bool:

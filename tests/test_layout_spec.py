@@ -100,11 +100,14 @@ def test_plain_gives_way_only_where_it_was_a_guess(clerk, tmp_path):
     guessed, named = tmp_path / "guessed", tmp_path / "named"
     guessed.mkdir()
     named.mkdir()
-    clerk.sync(guessed)
+    write(guessed / "docs/progress.md")
+    assert [entry["layout"] for entry in clerk.sync(guessed)["workspaces"]] == ["plain"]
     clerk.sync(named, "--layout", "plain")
     for root in (guessed, named):
         put(root, FILES["openspec"])
     assert [entry["layout"] for entry in clerk.sync(guessed, named)["workspaces"]] == ["openspec", "plain"]
+    assert names(guessed) == ["docs", "openspec"] and names(guessed / "docs") == ["progress.md"]
+    assert names(named) == [".runclerk", "index.md", "openspec"]
 
 
 def test_under_the_daemon_a_guess_gives_way_once_the_signs_appear(clerk, tmp_path):
