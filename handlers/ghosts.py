@@ -1,5 +1,7 @@
 """Removes what is left of a run whose files have gone, as after a checkout: its manifest, and then its folder."""
 
+import posixpath
+
 from runclerk.handlers import derived_files, hiding
 from runclerk.handlers.occupants import process_in
 from runclerk.layouts.base import Layout
@@ -43,6 +45,16 @@ def remove(run: RunContext, layout: Layout) -> None:
         deletion.delete(run.site, seen, grace=0.002)
         if not process_in(run.folder, [""]):
             moves.remove_if_empty(run.top, run.relative)
+            _remove_empty_group(run)
 
     reason = "the run's files have gone"
     run.perform("manifest", f"removed {run.relative}'s manifest", reason, write, run.manifest_name, "derived")
+
+
+def _remove_empty_group(run: RunContext) -> None:
+    """Of `missions/a/runs/b`, git would have removed `missions/a` too, had the manifest not been in its way."""
+    group = posixpath.dirname(posixpath.dirname(run.relative))
+    inner = [f"{group}/{name}" for name in run.top.names(group)] if "/" in group else []
+    if inner and all(run.top.has_folder(path) and not run.top.names(path) for path in inner):
+        for path in (*inner, group):
+            moves.remove_if_empty(run.top, path)

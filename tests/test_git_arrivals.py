@@ -126,6 +126,19 @@ def test_a_checkout_leaves_no_ghosts(clerk, workspace):
     assert {"valued/index.json", "begun/index.json"} <= contents(workspace).keys()
 
 
+def test_a_mission_that_git_took_away_leaves_no_folder(clerk, tmp_path):
+    git(tmp_path, "init")
+    write(tmp_path / ".harness/project.yaml", "name: shop\n")
+    commit(tmp_path)
+    run = write(tmp_path / ".harness/missions/greet/runs/a/prompt.md", "Greet").parent
+    commit(tmp_path)
+    clerk.sync(tmp_path)
+    git(tmp_path, "checkout", "HEAD~1")
+    assert os.listdir(run) == ["index.json"]
+    clerk.sync(tmp_path)
+    assert os.listdir(tmp_path / ".harness/missions") == []
+
+
 def test_the_quick_start_leaves_git_status_empty(clerk, workspace):
     project = workspace.parent
     git(project, "init")
