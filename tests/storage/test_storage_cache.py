@@ -60,3 +60,9 @@ def test_a_deleted_cache_comes_back(cache, folder):
 def test_a_cache_that_cannot_be_made_stops_nothing(cache, folder):
     write(folder, "a file in the way")
     assert cache.all("/w", "kind") == {} and cache.get("/w", "kind", "a") is None
+
+
+def test_forgetting_a_workspace_leaves_the_others(cache):
+    cache.put("/v", "kind", "a", marshal.dumps(1))
+    cache.forget("/w")
+    assert (cache.all("/w", "kind"), cache.all("/v", "kind")) == ({}, {"a": 1})

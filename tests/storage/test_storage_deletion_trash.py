@@ -164,3 +164,10 @@ def test_a_change_in_the_very_tick_of_a_judgement_counts(site, files, run, monke
         assert busy
     else:
         assert not busy
+
+
+def test_a_list_of_the_first_format_is_undone(site, start, run, workspace):
+    write(workspace / ".runclerk/staging/deleting.1/paths.json", {"version": 1, "paths": ["one/a"]})
+    write(workspace / ".runclerk/staging/deleting.1/0", "words")
+    start()
+    assert contents(run) == {"a": b"words"}

@@ -4,6 +4,7 @@ import errno
 import fcntl
 import os
 import signal
+import subprocess
 
 import pytest
 from disk import set_times
@@ -209,7 +210,7 @@ def test_no_descriptor_is_left_open(workspace):
     assert os.listdir("/proc/self/fd") == before
 
 
-def test_an_identity_follows_a_rename_and_is_not_reused(top, workspace):
+def test_an_identity_is_the_inode_and_its_time_of_birth(top, workspace):
     def identity(name):
         with top.open_file(name) as file:
             return identity_of(file)
@@ -218,9 +219,10 @@ def test_an_identity_follows_a_rename_and_is_not_reused(top, workspace):
     first, status = identity("a"), file.stat()
     file.rename(workspace / "b")
     assert identity("b") == first and first[0] == status.st_ino
-    if not first[1]:
-        pytest.skip("this file system keeps no time of birth")
-    assert status.st_ctime_ns - 10**8 < first[1] <= status.st_ctime_ns
+    born = subprocess.check_output(["stat", "--format=%.9W", workspace / "b"], env={"PATH": os.defpath}, text=True)
+    assert first[1] == int(born.replace(".", "")) and born_at(top, "b") == first[1] / 1e9
+    with open("/proc/self/status") as unborn:
+        assert identity_of(unborn.fileno())[1] == 0
 
 
 def test_backdating_changes_only_the_mtime(top, workspace):
@@ -229,3 +231,14 @@ def test_backdating_changes_only_the_mtime(top, workspace):
     backdate(top, "a", 1000.5)
     assert (file.read_text(), file.stat().st_mtime, born_at(top, "a")) == ("text", 1000.5, born)
     assert born_at(top, "absent") == 0 and (not born or abs(born - file.stat().st_ctime) < 600)
+
+
+def test_a_file_is_never_opened_as_a_folder(top, workspace):
+    write(workspace / "a")
+    with pytest.raises(NotADirectoryError):
+        top.child("a")
+
+
+def test_a_new_folder_is_on_disk_before_anything_is_put_in_it(top, disk):
+    with top.open_file("a/b", CREATE):
+        disk.assert_order("mkdir a", r"fsync \.", "create a/b")

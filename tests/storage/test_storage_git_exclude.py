@@ -161,3 +161,20 @@ def test_wherever_it_is_stopped_the_users_lines_are_there(at_every_step, start, 
     for _ in at_every_step(build, lambda _: git_exclude.add(owner, RULES)):
         git_exclude.add(owner, RULES)
         assert git_exclude.users_text(owner.common_folder) == b"mine\n" and git_exclude.rules_of(owner) == RULES
+
+
+def test_what_the_user_ignored_stays_ignored_with_no_other_rule(owner, file):
+    git_exclude.add(owner, Rules(kept=frozenset({"/runs/completed/one/secret"})))
+    assert "/runs/completed/one/secret" in file.read_text().splitlines()
+
+
+def test_a_rule_covers_only_paths_of_its_shape():
+    assert [git_exclude.covers("/a/*/c", path) for path in ("/a/b/c", "/a/b/d", "/a/b")] == [True, False, False]
+
+
+def test_a_link_in_place_of_the_draft_is_not_written_through(owner, file, run, disk):
+    other = write(run / "other", "words")
+    disk.before("create one/info/exclude.", lambda: (run / "info/exclude.runclerk-draft").symlink_to(other))
+    with pytest.raises(FileExistsError):
+        git_exclude.add(owner, RULES)
+    assert other.read_text() == "words"

@@ -1,17 +1,15 @@
 """The journal, and what recovery does with its entries."""
 
 import json
-from contextlib import suppress
 
 import pytest
-from disk import Crash, own_files, set_times
+from disk import own_files
 from support import leftovers, write
 
 from runclerk.schemas.errors import Problem
 from runclerk.storage import recovery
-from runclerk.storage.change import Change, nothing_logged
 from runclerk.storage.journal import JournaledFolder, rebind_journal
-from runclerk.storage.sidecar import fingerprint
+from runclerk.storage.sidecar import Sidecar
 
 MTIME = 1_700_000_000_123_456_789
 
@@ -31,10 +29,10 @@ def test_entries_come_back_whole_in_order_and_by_kind(site, start):
 
 
 def test_the_order_holds_when_the_clock_is_set_back(site, monkeypatch):
-    sequences = [site.record("a", {}).sequence for _ in range(2)]
+    sequences = [site.record("a", {}).sequence]
     monkeypatch.setattr("time.time_ns", lambda: MTIME)
     sequences += [site.record("a", {}).sequence for _ in range(3)]
-    assert site.sequences() == sequences and len(set(sequences)) == 5
+    assert site.sequences() == sequences and len(set(sequences)) == 4
 
 
 def test_a_folder_sees_only_its_own_entries_and_only_while_it_is_owned(site, top, workspace):
@@ -42,8 +40,8 @@ def test_a_folder_sees_only_its_own_entries_and_only_while_it_is_owned(site, top
     assert site.sequences() == []
     site.record("a", {})
     assert JournaledFolder(site.sidecar, top, ".", "/", lease=True).entries("a") == []
-    site.sidecar.release()
-    assert site.sequences() == site.entries("a") == []
+    reader = JournaledFolder(Sidecar(top), site.folder, "one", "one", lease=True)
+    assert reader.sequences() == reader.entries("a") == []
 
 
 @pytest.mark.parametrize(
@@ -72,17 +70,6 @@ def test_the_memo_is_written_only_when_it_changes(site, disk, start):
     site.remember(merged_sha="a")
     assert site.memo == {"merged_sha": "a"} and not disk.steps
     assert start().memo == {"merged_sha": "a", "key": "one", "version": 1}
-
-
-def test_a_changes_effects_say_what_was_written_and_where_the_log_ended(site, run):
-    write(run / "log", "12345")
-    site.remember(written={"other.md": {}})
-    effects = Change("a.md", b"old", b"newer", "log", b"line\n").effects(site, site.identity)
-    version = {"sha": fingerprint(b"newer"), "size": 5, "identity": site.identity}
-    assert effects == {"log_path": "log", "log_offset": 5, "memo": {"written": {"other.md": {}, "a.md": version}}}
-    assert site.identity[0] == run.stat().st_ino and nothing_logged(site, effects)
-    write(run / "log", "123456")
-    assert not nothing_logged(site, effects) and nothing_logged(site, {**effects, "log_path": ""})
 
 
 def test_entries_follow_a_workspace_that_was_copied(at_every_step, start, run, workspace):
@@ -117,33 +104,20 @@ def test_rebinding_passes_over_what_it_cannot_place(site, workspace):
     assert set(leftovers(workspace)) == {*others, site.journal_name("1", "gzip")}
 
 
-def test_recovery_deletes_a_kept_file_only_if_no_entry_wants_it(site, workspace):
-    site.record("gzip", {}, sequence="1")
-    for name in (site.journal_name("1", "kept"), site.journal_name("2", "kept"), "7.3.kept", "7.4.kept~"):
-        write(workspace / ".runclerk/journal" / name, "text")
-    assert recovery.recover(site) is False
-    assert site.sequences("kept") == ["1"] and {"7.3.kept", "7.4.kept~"} < set(leftovers(workspace))
+def test_only_its_own_entries_count_as_blank_never_a_file_that_a_writer_is_yet_to_fill(site, workspace):
+    names = [site.journal_name("1", kind) for kind in ("swap", "kept", "manifest", "stray", "kept~", "note")]
+    for name in [*names, "7.1.swap"]:
+        write(workspace / ".runclerk/journal" / name)
+    assert site.blank_entries() == names[:1]
 
 
-@pytest.mark.parametrize(("later", "restored"), [(1.5, True), (2.5, False)])
-def test_a_folders_mtime_is_put_back_after_a_crash_unless_it_is_someone_elses(
-    site, run, disk, start, clock, workspace, later, restored
-):
-    set_times(run, MTIME)
-    clock.stop(after=run)
-    disk.crash("unlink journal")
-    with suppress(Crash), recovery.folder_mtime_journalled(site):
-        set_times(run, run.stat().st_ctime_ns + int(later * 10**9))
-    recovery.recover(start())
-    assert (run.stat().st_mtime_ns == MTIME) == restored and not leftovers(workspace)
-
-
-def test_without_a_crash_no_entry_is_left(site, workspace):
-    with recovery.folder_mtime_journalled(site):
-        assert leftovers(workspace)
-    assert not leftovers(workspace)
-
-
-def test_a_change_to_the_whole_file_fits_nothing_longer():
-    assert Change("a", b"old", b"").fits(b"old and more") and not Change("a", b"old", b"").fits(b"ol")
-    assert Change("a", b"old", b"", whole=True).fits(b"old") and not Change("a", b"old", b"", whole=True).fits(b"old!")
+def test_where_two_runs_have_had_one_number_each_kept_file_follows_its_own_entry(site, workspace):
+    (workspace / "two").mkdir()
+    for sequence, folder in (("1", "one"), ("2", "two")):
+        write(workspace / f".runclerk/journal/7.{sequence}.gzip", {"version": 1, "folder": folder, "parts": []})
+        write(workspace / f".runclerk/journal/7.{sequence}.kept")
+    write(workspace / ".runclerk/journal/7.3.manifest")
+    rebind_journal(site.sidecar, ())
+    two = (workspace / "two").stat().st_ino
+    assert site.sequences() == ["1", "1"]
+    assert {f"{two}.2.gzip", f"{two}.2.kept", f"{two}.3.manifest"} < set(leftovers(workspace))

@@ -1,6 +1,7 @@
 """Symbolic links lead to the same content after a move, and changing one harms nothing else."""
 
 import os
+import shutil
 
 import pytest
 from disk import rescued, save_by_rename, set_times
@@ -56,7 +57,7 @@ def test_after_a_move_a_link_leads_where_it_did(site, top, run, workspace, path,
     run.rename(workspace / "done/one")
     assert bool(change) == changes
     if change:
-        assert change.new.startswith("/") == text.startswith("/")
+        assert change.new.startswith("/") == text.startswith("/") and change.path == path.replace("one/", "done/one/")
         links.apply(site.sidecar, change)
     assert os.path.samestat((workspace / path.replace("one/", "done/one/")).stat(), target)
 
@@ -113,3 +114,21 @@ def test_links_from_outside_a_run_are_found(site, run, workspace):
 def test_runs_with_links_move_one_at_a_time(site):
     with links.one_at_a_time(site.sidecar), pytest.raises(Busy), links.one_at_a_time(site.sidecar):
         pass
+
+
+@pytest.mark.parametrize("owned", [True, False])
+def test_a_search_is_made_again_when_a_link_has_changed_or_time_has_passed(site, workspace, clock, owned):
+    def found():
+        return {link.path: link.text for link in links.leading_into(site.sidecar, "one")}
+
+    if not owned:
+        site.sidecar.release()
+        shutil.rmtree(workspace / ".runclerk")
+    assert found() == {} and links.read(site.sidecar.top, "one") is None
+    (workspace / "latest").symlink_to("one")
+    clock.advance()
+    assert found() == {"latest": "one"}
+    for text, expected in (("./one", {"latest": "./one"}), ("elsewhere", {})):
+        (workspace / "latest").unlink()
+        (workspace / "latest").symlink_to(text)
+        assert found() == expected

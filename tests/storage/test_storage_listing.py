@@ -28,6 +28,7 @@ def test_everything_is_listed_by_kind(top, workspace):
     prefixes = "", "out/", "out/deep/", "logs/"
     assert listing.folders == {prefix: (workspace / prefix).stat().st_mtime_ns for prefix in prefixes}
     assert sorted(listing.others) == ["fifo", "out/link"] and not listing.unseen
+    assert sorted(listing.ignored_folders) == [".git", "out/node_modules"]
     assert set(scan(top, None).files) == {*KEPT, *SCRATCH, *IN_IGNORED_FOLDERS}
     assert os.listdir("/proc/self/fd") == before
 
@@ -91,3 +92,12 @@ def test_the_signature_changes_with_any_file_or_the_context(top, workspace):
         append(file, "more")
         signatures.append(signature())
     assert signatures[0] == signatures[1] and len(set(signatures)) == 4
+
+
+def test_a_run_of_named_files_is_those_alone(top, workspace):
+    watched, file = [], write(workspace / "a")
+    write(workspace / "other")
+    (workspace / "link").symlink_to("a")
+    listing = scan(top, Ignore([], ["a", "link", "absent"]), lambda *place: watched.append(place))
+    assert (listing.files, listing.others, listing.folders) == ({"a": stamp_of(file.stat())}, ["link"], {"": 0})
+    assert watched == [(top.descriptor, "")]

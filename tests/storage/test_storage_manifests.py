@@ -2,6 +2,7 @@
 
 import errno
 import os
+import threading
 
 import pytest
 from disk import own_files, save_by_rename, set_times
@@ -43,9 +44,10 @@ def open_under_way(file):
     os.close(found)
 
 
-@pytest.mark.parametrize("exists", [True, False])
+@pytest.mark.parametrize(("exists", "swap"), [(False, "exchange"), (True, "exchange"), (True, "rename")])
 @pytest.mark.parametrize("durable", [True, False])
-def test_an_undisturbed_write(site, displaced, run, disk, workspace, exists, durable):
+def test_an_undisturbed_write(site, displaced, run, disk, workspace, exists, swap, durable):
+    site.sidecar._swap = swap
     file = run / "index.json"
     if exists:
         write(file, "old").chmod(0o640)
@@ -53,8 +55,9 @@ def test_an_undisturbed_write(site, displaced, run, disk, workspace, exists, dur
     assert update(site, displaced, durable=durable) == stamp_of(file.stat())
     assert file.read_bytes() == b"new" and run.stat().st_mtime_ns == MTIME
     assert not exists or file.stat().st_mode & 0o777 == 0o640
-    assert ("fsync staging/*" in disk.steps) == durable
-    assert len(displaced) == exists and not displaced.sweep() and not late(site) and not leftovers(workspace)
+    assert ("fsync staging/*" in disk.steps) == ("fsync one" in disk.steps) == durable
+    assert len(displaced) == (exists and swap == "exchange")
+    assert not displaced.sweep() and not late(site) and not leftovers(workspace)
 
 
 @pytest.mark.parametrize("content", [b"theirs", None])
@@ -173,3 +176,27 @@ def test_wherever_it_is_stopped_a_held_version_is_not_lost(at_every_step, start,
             agent.close()
         recovery.recover(site)
         assert b"old and a row" in [file.read_bytes(), *late(site)] and file.read_bytes() in (b"new", b"old and a row")
+
+
+def test_on_fat_each_late_version_is_kept(site, displaced, file, disk):
+    site.sidecar._swap = "rename"
+    for text in ("first", "second"):
+        disk.before(r"rename staging/\* one/", lambda text=text: write(file, text))
+        update(site, displaced)
+    assert late(site) == [b"first", b"second"]
+
+
+def test_no_file_is_added_during_a_sweep_which_would_drop_it(site, displaced, file, open_under_way, disk):
+    def add_from_another_thread():
+        adding.start()
+        adding.join(0.05)
+        assert adding.is_alive()
+
+    update(site, displaced)
+    with open_under_way() as agent, open(file) as another:
+        agent.write(b"a late row")
+        adding = threading.Thread(target=displaced.add, args=(site, another.fileno(), file.stat()))
+        disk.before("pread", add_from_another_thread)
+        displaced.sweep(closing=True)
+        adding.join()
+    assert len(displaced) == 1

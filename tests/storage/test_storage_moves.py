@@ -4,7 +4,7 @@ import os
 
 import pytest
 from disk import own_files, set_times
-from support import append, contents, leftovers, write
+from support import append, contents, leftovers, sha, write
 
 from runclerk.schemas.errors import Busy
 from runclerk.storage import moves, recovery
@@ -18,7 +18,7 @@ def test_a_move_is_one_rename_and_is_synced(top, run, workspace, disk, check_ino
     write(run / "a", "text")
     moves.move(top, "one", "completed/2026/one", run.stat().st_ino if check_inode else None)
     assert contents(workspace) == {"completed/2026/one/a": b"text"}
-    disk.assert_order("move one completed/2026/one", "fsync completed/2026")
+    disk.assert_order("move one completed/2026/one", "fsync completed/2026", r"fsync \.")
 
 
 @pytest.mark.parametrize("flags", [True, False])
@@ -60,14 +60,6 @@ def test_only_an_empty_folder_is_removed(top, workspace):
     assert [path.name for path in workspace.rglob("*")] == ["full", "a"]
 
 
-def test_deleting_a_tree_follows_no_link(top, workspace):
-    write(workspace / "kept/a", "text")
-    write(workspace / "done/one/sub/b", "text")
-    (workspace / "done/one/link").symlink_to("../../kept")
-    moves.delete_tree(top, "done/one")
-    assert contents(workspace) == {"kept/a": b"text"} and not list((workspace / "done").iterdir())
-
-
 def test_an_empty_file_is_left_only_where_no_writer_was_first(top, workspace):
     taken = write(workspace / "taken.log", "a writer's line\n")
     taken.chmod(0o600)
@@ -101,6 +93,7 @@ def test_strays_of_every_kind_join_the_run(site, run, workspace):
     set_times(run, MTIME)
     merge(site)
     assert contents(run) == {"a": b"ours", "progress.md": b"stray\n", "out/deep/b": b"theirs"}
+    assert sorted(os.listdir(run)) == ["a", "empty", "link", "out", "progress.md"]
     assert (run / "link").is_symlink() and (run / "empty").is_dir() and run.stat().st_mtime_ns == MTIME
     assert not list((workspace / "old").iterdir()) and append_strays(site) is False
 
@@ -113,7 +106,7 @@ def test_a_stray_never_replaces_a_file_of_the_run(site, run, workspace):
     assert contents(workspace) == {"one/a": b"ours", "old/a": b"theirs"}
 
 
-@pytest.mark.parametrize(("ours", "joined"), [("ours\n", "ours\nstray\n"), ("ours", "ours\nstray\n"), ("", "stray\n")])
+@pytest.mark.parametrize(("ours", "joined"), [("ours\n", "ours\nstray\n"), ("X", "X\nstray\n"), ("", "stray\n")])
 def test_a_stray_narrative_is_appended_on_a_line_of_its_own(site, run, stray, clock, workspace, ours, joined):
     set_times(write(run / "progress.md", ours), MTIME)
     set_times(stray, MTIME + 9)
@@ -121,7 +114,7 @@ def test_a_stray_narrative_is_appended_on_a_line_of_its_own(site, run, stray, cl
     clock.advance()
     assert append_strays(site) is True
     assert ((run / "progress.md").read_text(), (run / "progress.md").stat().st_mtime_ns) == (joined, MTIME + 9)
-    assert not leftovers(workspace) and not moves.is_appending(site)
+    assert not leftovers(workspace) and not moves.is_appending(site) and site.memo["merged_sha"] == sha(joined)
 
 
 @pytest.mark.parametrize("lease", [True, False])
@@ -202,3 +195,18 @@ def test_wherever_it_is_stopped_a_stray_narrative_arrives_once(at_every_step, st
         recovery.recover(site)
         work(site)
         assert contents(workspace) == {"one/progress.md": b"ours\nstray\n"} and not leftovers(workspace)
+
+
+def test_each_step_of_a_merge_is_on_disk_before_the_next(site, run, stray, workspace, clock, disk):
+    write(workspace / "old/a")
+    merge(site)
+    (run / "progress.md").unlink()
+    set_times(run, MTIME)
+    clock.advance()
+    append_strays(site)
+    disk.assert_order("move old/a one/a", "fsync one", r"move journal/\*.stray one/progress.md")
+    disk.assert_order(
+        r"rename old/progress.md journal/\*.stray", "fsync journal",
+        r"move journal/\*.stray one/progress.md", "fsync one", "fsync journal", r"unlink journal/\*.place",
+    )  # fmt: skip
+    assert run.stat().st_mtime_ns == MTIME

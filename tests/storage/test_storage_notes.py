@@ -71,3 +71,10 @@ def test_a_narrative_that_was_saved_anew_is_left_alone(site, run, crashed):
     site = crashed(BEGIN, add, site)
     write(file, "new\n")
     assert not notes.recover(site) and file.read_text() == "new\n"
+
+
+def test_one_that_began_by_ending_the_line_before_is_completed_too(site, run, crashed):
+    file = write(run / "progress.md", "no line end")
+    site = crashed(f"torn-{BEGIN}", add, site)
+    site = crashed(r"fsync journal/\*.note", add, site, b"- never begun\n")
+    assert notes.recover(site) is True and file.read_bytes() == b"no line end\n" + NOTE

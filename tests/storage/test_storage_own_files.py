@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 from support import append, write
 
-from runclerk.storage import activity, first_pass, locks
+from runclerk.storage import activity, first_pass, locks, project_folders
 from runclerk.storage.app_paths import AppPaths, write_own_file
+from runclerk.storage.folder import Folder
 from runclerk.storage.git import Repository
 from runclerk.storage.run_states import KnownRun, RunStates
 
@@ -65,8 +66,8 @@ def test_two_writers_do_not_share_a_temporary_file(workspace, disk):
     assert (workspace / "config").read_bytes() == b"first"
 
 
-def record(places, *numbers):
-    activity.record(places, [activity.Action(number, "job", "/w", None, "path", "detail", "why") for number in numbers])
+def record(places, *numbers, job="manifest"):
+    activity.record(places, [activity.Action(number, job, "/w", None, "path", "detail", "why") for number in numbers])
 
 
 def times(entries):
@@ -144,3 +145,24 @@ def test_the_first_pass_is_remembered_for_each_checkout(places, workspace):
     for file in Path(places.state).glob("checkouts/*"):
         write(file)
     assert time_of("a", 5) == 0
+
+
+def test_the_lock_on_a_folder_of_its_own_keeps_others_out_until_it_ends(tmp_path):
+    for _ in range(2):
+        with locks.exclusive(str(tmp_path / "a/b")), Folder.open(str(tmp_path / "a/b")) as folder:
+            assert not locks.take(folder.descriptor)
+
+
+def test_roots_that_held_projects_are_remembered(places):
+    for path, holds in (("/a", True), ("/b", True), ("/c", False), ("/a", False)):
+        project_folders.note(places, path, holds_projects=holds)
+    assert project_folders.known(places) == {"/b"}
+
+
+def test_what_is_not_routine_outlasts_the_rotations(places, monkeypatch):
+    monkeypatch.setattr(activity, "FILE_LIMIT", 300)
+    for number in range(20):
+        record(places, number, job="relocate" if number < 4 else "events")
+    append(Path(places.state, "activity.jsonl"), '{"version": 1, "time": 20, "transition": "finished"}\n')
+    assert times(activity.read(places)) == [0, 1, 2, 3, 15, 16, 17, 18, 19]
+    assert times(activity.read(places, transitions=True))[-2:] == [19, 20]

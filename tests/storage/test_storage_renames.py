@@ -1,8 +1,10 @@
 """The renames that cannot destroy a file, with the kernel's flags and without."""
 
 import ctypes
+import errno
 import os
 from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
 from disk import Crash
@@ -59,6 +61,7 @@ def test_exchanging(pair, disk, flags):
     renames.exchange(ours, "1.a", theirs, "b")
     assert (held_in(ours), held_in(theirs)) == ({"1.a": b"theirs"}, {"b": b"ours"})
     assert any(step.startswith("link one/b") for step in disk.steps) != flags
+    ctypes.set_errno(0)
     with pytest.raises(FileNotFoundError):
         renames.exchange(ours, "1.a", theirs, "absent")
 
@@ -93,3 +96,47 @@ def test_a_c_library_without_the_call_falls_back(workspace, monkeypatch):
     with Folder.open(str(workspace)) as top:
         renames.rename_new(top, "a", top, "b")
     assert os.listdir(workspace) == ["b"]
+
+
+@pytest.mark.parametrize("step", ["move", "link"])
+def test_an_error_is_no_reason_to_fall_back_on_a_less_safe_rename(top, workspace, disk, step):
+    disk.has_rename_flags = step == "move"
+    write(workspace / "a", "ours")
+    disk.fail(step)
+    with pytest.raises(OSError, match="Input/output"):
+        renames.rename_new(top, "a", top, "b")
+    assert os.listdir(workspace) == ["a"]
+
+
+def test_without_hard_links_the_name_is_checked_once_more(top, workspace, disk):
+    disk.has_rename_flags = False
+    write(workspace / "a", "ours")
+    disk.before("link", lambda: write(workspace / "b", "theirs"))
+    disk.fail("link", errno.EPERM)
+    with pytest.raises(FileExistsError):
+        renames.rename_new(top, "a", top, "b")
+    assert contents(workspace) == {"a": b"ours", "b": b"theirs"}
+
+
+def test_a_file_that_may_not_leave_its_folder_gets_no_second_name(top, workspace, disk):
+    disk.has_rename_flags = False
+    write(workspace / "a", "ours")
+    disk.fail("unlink a", errno.EACCES)
+    with pytest.raises(PermissionError):
+        renames.rename_new(top, "a", top, "b")
+    assert os.listdir(workspace) == ["a"]
+
+
+def test_an_exchange_that_only_the_kernels_cache_believes_in_is_not_trusted(top, workspace, monkeypatch):
+    write(workspace / "a")
+    write(workspace / "b")
+    assert renames.probe_swap(top, "a", "b") == "exchange"
+    listings = iter([["a", "b"], ["b"]])
+    monkeypatch.setattr(Folder, "names", lambda _: next(listings))
+    assert renames.probe_swap(top, "a", "b") == "link"
+
+
+def test_macos_has_its_own_name_for_the_call(monkeypatch):
+    monkeypatch.setattr("sys.platform", "darwin")
+    monkeypatch.setattr(ctypes, "CDLL", lambda *_, **__: SimpleNamespace(renameatx_np=lambda *_: 0))
+    assert renames._system_call.__wrapped__()(1, b"a", 2, b"b", 2) == 0

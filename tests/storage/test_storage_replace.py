@@ -1,10 +1,11 @@
 """Replacing a whole file without overwriting a version that was not seen."""
 
+import errno
 import os
 
 import pytest
 from disk import rescued, save_by_rename, set_times
-from support import leftovers, write
+from support import append, leftovers, write
 
 from runclerk.schemas.errors import Busy
 from runclerk.storage.folder import stamp_of
@@ -54,7 +55,8 @@ def test_it_is_synced_unless_it_can_be_made_again(site, run, disk, exists, optio
     if exists:
         write(run / "state.json", "old")
     update(site, **options)
-    assert ("fsync staging/*" in disk.steps) == (not options)
+    assert ("fsync staging/*" in disk.steps) == ("fsync one" in disk.steps) == (not options)
+    assert (run / "state.json").stat().st_mtime_ns > MTIME
     assert (run / "state.json").read_bytes() == b"new"
 
 
@@ -138,3 +140,57 @@ def test_wherever_it_is_stopped_the_file_is_one_whole_version(at_every_step, sta
     for _ in at_every_step(build, update):
         assert (run / "state.json").read_bytes() in (b"old", b"new")
         assert not leftovers(workspace) and not rescued(workspace)
+
+
+def test_a_new_file_can_be_given_its_mode_where_the_disk_has_modes(site, run, disk):
+    create(site, "private", b"new", mode=0o400)
+    disk.fail("fchmod", errno.EPERM)
+    create(site, "on FAT", b"new", mode=0o400)
+    assert [(run / name).stat().st_mode & 0o600 for name in ("private", "on FAT")] == [0o400, 0o600]
+
+
+def test_a_disk_that_only_claims_to_exchange_is_not_asked_to_even_to_undo(site, run, disk, workspace):
+    site.sidecar._swap = "link"
+    file = write(run / "sub/state.json", "old")
+    disk.before("link one/sub/state.json", lambda: write(file, "theirs"))
+    with pytest.raises(Busy):
+        replace(site, "sub/state.json", site.folder.read("sub/state.json"), b"new")
+    assert file.read_bytes() == b"theirs" and not leftovers(workspace)
+    assert "link one/sub/state.json staging/*" in disk.steps and "exchange" not in str(disk.steps)
+
+
+@pytest.fixture
+def on_fat(site):
+    site.sidecar._swap = "rename"
+    return site
+
+
+def test_on_fat_a_change_that_the_coarse_stamp_misses_is_seen(on_fat, file):
+    with pytest.raises(Busy):
+        replace(on_fat, "state.json", on_fat.folder.read("state.json")._replace(data=b"OLD"), b"new")
+    assert file.read_bytes() == b"old"
+
+
+@pytest.mark.parametrize("content", [b"theirs", None])
+def test_on_fat_so_is_a_save_or_deletion_after_the_file_was_opened(on_fat, file, disk, content):
+    disk.before("pread one/state.json", lambda: save_by_rename(file, content) if content else file.unlink(), nth=2)
+    with pytest.raises(Busy):
+        update(on_fat)
+    assert (file.read_bytes() if file.exists() else None) == content
+
+
+@pytest.mark.parametrize("closes", [True, False])
+def test_on_fat_a_writer_that_came_at_the_last_moment_gets_a_second_to_finish(
+    on_fat, file, disk, clock, workspace, closes
+):
+    def finish():
+        if clock.slept > 0.9 and os.fstat(writers[0].fileno()).st_size == 3:
+            append(f"/proc/self/fd/{writers[0].fileno()}", " and theirs")
+            if closes:
+                writers[0].close()
+
+    writers, clock.on_sleep = [], finish
+    disk.before(r"rename staging/\* one/", lambda: writers.append(open(file, "ab")))  # noqa: SIM115
+    update(on_fat)
+    writers[0].close()
+    assert rescued(workspace) == [b"old and theirs"] and (clock.slept < 1) == closes and clock.slept < 1.1

@@ -77,8 +77,9 @@ def test_each_stage_is_on_disk_before_the_next_begins(site, file, disk):
     )  # fmt: skip
 
 
-def test_a_file_edited_since_the_plan_is_left_alone(site, file, disk):
-    write(file, b"edited\n" + OLD)
+@pytest.mark.parametrize("edited", [b"edited\n" + OLD, OLD.upper()])
+def test_a_file_edited_since_the_plan_is_left_alone(site, file, disk, edited):
+    write(file, edited)
     with pytest.raises(Busy):
         rewrite.rewrite(site, CHANGE)
     assert not disk.steps
@@ -331,3 +332,33 @@ def test_wherever_carrying_over_is_stopped_each_late_line_arrives_once(at_every_
         settle(site)
         assert file.read_bytes() == NEW + b"diverted\nlate\n"
         assert not leftovers(workspace) and not rescued(workspace)
+
+
+def test_only_the_newest_entry_and_the_files_that_it_lists_are_kept(site, file, open_at_swap, settle, workspace):
+    with open_at_swap(rewrite.rewrite, site, CHANGE) as writer:
+        writer.write(b"late\n")
+    assert site.memo["written"]["progress.md"]["identity"][0] == file.stat().st_ino
+    settle(site)
+    assert len(leftovers(workspace)) == 2
+    site.record("gzip", {})
+    assert rewrite.is_unfinished(site, "progress.md") and not rewrite.is_unfinished(site, "other.md")
+
+
+def test_an_error_is_not_taken_for_an_edit(site, file, disk):
+    disk.before("write one/events.log", lambda: disk.fail("open one/progress.md"))
+    with pytest.raises(OSError, match="Input/output"):
+        rewrite.rewrite(site, CHANGE)
+    assert recovery.recover(site) and file.read_bytes() == NEW
+
+
+def test_files_that_someone_deleted_stop_nothing(site, file, crashed, clock, settle, workspace):
+    site = crashed(SWAP, rewrite.rewrite, site, CHANGE)
+    own_files(workspace, "journal", "*.kept")[0].unlink()
+    recovery.recover(site)
+    assert file.read_bytes() == OLD
+    file.unlink()
+    clock.advance()
+    with pytest.raises(Busy):
+        rewrite.rewrite(site, CHANGE)
+    settle(site)
+    assert not leftovers(workspace)

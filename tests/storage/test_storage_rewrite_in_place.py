@@ -11,11 +11,13 @@ from support import append, leftovers, write
 from runclerk.schemas.errors import Busy, Problem
 from runclerk.storage import recovery, rewrite, rewrite_in_place
 from runclerk.storage.change import Change
+from runclerk.storage.sidecar import unique
 
 EVENT = b"- 2026-01-01 step\n"
 OLD, NEW = b"# Notes\n" + EVENT + b"words\n", b"# Notes\nwords\n"
 CHANGE = Change("progress.md", OLD, NEW, "events.log", EVENT, memo={"merged_sha": "abc"})
 MTIME = 1_700_000_000_123_456_789
+LAST_FIT = 4096 - len(rewrite_in_place._marker(unique()))
 OVERWRITE = {"pattern": "pwrite one/progress.md", "nth": 2}
 """The marker is the first write to a file that shrinks."""
 
@@ -49,6 +51,7 @@ def test_the_file_keeps_its_inode_its_mtime_and_what_was_appended_since_the_plan
     assert (file.read_bytes(), file.stat().st_ino, file.stat().st_mtime_ns) == (NEW + b"late\n", inode, MTIME)
     assert (run / "events.log").read_bytes() == EVENT
     assert site.sidecar.memo("one")["merged_sha"] == "abc"
+    assert site.memo["written"]["progress.md"]["identity"][0] == inode
     assert not leftovers(workspace)
 
 
@@ -194,7 +197,7 @@ def test_recovery_can_itself_be_stopped_anywhere(at_every_step, start, crashed, 
         assert not leftovers(workspace) and not rescued(workspace)
 
 
-@pytest.mark.parametrize("size", [4000, 4030, 4050, 4095, 4096, 8190])
+@pytest.mark.parametrize("size", [4000, LAST_FIT, LAST_FIT + 1, 4095, 4096, 8190])
 def test_the_marker_never_spans_two_pages_so_a_kill_cannot_tear_it(site, run, crashed, disk, size):
     old = b"x" * (size - 1) + b"\n"
     file = write(run / "progress.md", old)
@@ -307,7 +310,10 @@ def test_nothing_is_planned_on_a_file_whose_rewrite_is_unfinished(site, file, cr
     site = crashed("pwrite one/progress.md", rewrite.rewrite, site, CHANGE)
     with pytest.raises(Busy):
         rewrite.read_whole(site, "progress.md")
+    assert rewrite.is_unfinished(site, "progress.md")
     assert recovery.recover(site) and not recovery.recover(site)
+    site.record("gzip", {})
+    assert not rewrite.is_unfinished(site, "progress.md")
     assert rewrite.read_whole(site, "progress.md") == OLD
     assert rewrite.read_whole(site, "absent.md") == b""
 
@@ -320,3 +326,50 @@ def test_a_marker_is_busy_while_its_journal_exists_and_a_finding_once_that_has_g
     with pytest.raises(Problem) as raised:
         rewrite.read_whole(site, "progress.md")
     assert raised.value.finding[:2] == ("interrupted-rewrite", str(file))
+
+
+def test_a_change_that_changes_nothing(site, file):
+    rewrite.rewrite(site, Change("progress.md", OLD, OLD))
+    assert file.read_bytes() == OLD
+
+
+def test_pages_that_stay_are_not_journalled_and_no_old_text_is_left_behind_the_new(site, run, crashed):
+    same = lines(900, b"same")
+    file = write(run / "progress.md", same + OLD)
+    site = crashed("ftruncate", rewrite.rewrite, site, Change("progress.md", same + OLD, same + NEW))
+    assert site.entries("rewrite")[0].facts["start"] == 8192
+    assert file.read_bytes().startswith(same + NEW.ljust(len(OLD)) + b"<!--")
+
+
+@pytest.mark.parametrize("lease", [True, False])
+def test_an_equal_line_that_someone_else_logs_meanwhile_is_not_taken_for_its_own(start, file, run, disk, lease):
+    site = start(lease=lease)
+    disk.before("create one/events.log", lambda: write(run / "events.log", EVENT))
+    rewrite.rewrite(site, CHANGE)
+    assert (run / "events.log").read_bytes() == EVENT * 2
+
+
+def test_an_edited_file_loses_its_padding_and_keeps_its_indentation(site, file, crashed):
+    site = crashed("fsync one/progress.md", rewrite.rewrite, site, Change("progress.md", OLD, OLD + b"longer\n"))
+    write(file, b"  " + file.read_bytes())
+    recovery.recover(site)
+    assert file.read_bytes() == b"  " + OLD
+
+
+@pytest.mark.parametrize("late", [b"", b"late\n"])
+def test_a_marker_that_a_power_cut_tore_is_taken_out_even_if_that_is_cut_short_too(site, run, crashed, late):
+    old = lines(500, b"same") + OLD
+    file = write(run / "progress.md", old)
+    set_times(file, MTIME)
+    site = crashed("fsync one/progress.md", rewrite.rewrite, site, Change("progress.md", old, old + b"longer\n"))
+    set_times(write(file, file.read_bytes()[:-9] + bytes(9) + late), MTIME + 9)
+    recovery.recover(crashed("ftruncate", recovery.recover, site))
+    assert (file.read_bytes(), file.stat().st_mtime_ns) == (old + late, MTIME + 9 * bool(late))
+
+
+@pytest.mark.parametrize("theirs", [b"  ", b"a writer's line with a \0 in it\n"])
+def test_a_writers_bytes_are_never_taken_for_a_torn_marker(site, file, crashed, theirs):
+    site = crashed("utime one/progress.md", rewrite.rewrite, site, CHANGE)
+    append(file, theirs)
+    recovery.recover(site)
+    assert file.read_bytes() == NEW + theirs

@@ -5,10 +5,13 @@ import os
 import shutil
 
 import pytest
-from disk import own_files, rescued
+from disk import own_files, rescued, set_times
 from support import leftovers, write
 
 from runclerk.storage import locks
+from runclerk.storage.app_paths import AppPaths
+from runclerk.storage.outside_sidecar import OutsideSidecar
+from runclerk.storage.passing_sidecar import passing_sidecar
 from runclerk.storage.sidecar import WORKSPACE_KEY, OwnedElsewhere, Sidecar, unique
 
 
@@ -162,3 +165,73 @@ def test_rescued_files_never_replace_each_other_and_are_findings_until_deleted(s
     assert not sidecar.rescues_changed()
     shutil.rmtree(workspace / ".runclerk/rescued")
     assert sidecar.rescues_changed() and not sidecar.rescue_findings()
+
+
+def test_a_file_of_its_own_can_take_the_mode_and_mtime_of_a_users(sidecar, workspace):
+    write(workspace / "model").chmod(0o400)
+    sidecar.put(sidecar.journal, "a", b"text", like=(workspace / "model").stat(), mtime_ns=10**18)
+    assert (sidecar.journal.stat("a").st_mode & 0o777, sidecar.journal.stat("a").st_mtime_ns) == (0o400, 10**18)
+
+
+def test_a_mode_that_could_not_be_set_is_an_error(sidecar, workspace, disk):
+    disk.fail("fchmod")
+    with pytest.raises(OSError, match="Input/output"), sidecar.staged(workspace.stat()):
+        pass
+
+
+def test_a_name_in_staging_is_never_used_twice(sidecar, monkeypatch):
+    monkeypatch.setattr("runclerk.storage.sidecar.unique", lambda: "same")
+    with sidecar.staged(), pytest.raises(FileExistsError), sidecar.staged():
+        pass
+
+
+def test_a_rescued_file_is_on_disk_in_its_new_place(sidecar, top, workspace, disk):
+    write(workspace / "file")
+    sidecar.rescue(top, "file", "file")
+    disk.assert_order("move file rescued/.*", "fsync rescued")
+
+
+def test_only_the_memos_of_other_keys_are_forgotten(sidecar):
+    assert not sidecar.memos_apart_from(["one"])
+    for key in ("one", "gone"):
+        sidecar.write_memo(key, {})
+    for name in sidecar.memos_apart_from(["one"]):
+        sidecar.forget_named(name)
+    assert sidecar.memo("one") and not sidecar.memo("gone")
+
+
+def test_a_disk_that_invents_modes_is_known_by_the_lock(sidecar, workspace):
+    lock = workspace / ".runclerk/lock"
+    for mode, invented in ((0o666, False), (0o601, True)):
+        lock.chmod(mode)
+        assert sidecar.invents_modes() is invented
+    lock.unlink()
+    assert not sidecar.invents_modes()
+
+
+def test_an_outside_one_writes_nothing_in_the_workspace_and_has_one_owner(workspace):
+    first, second, other = (OutsideSidecar(AppPaths.find(), f"{workspace}{ending}") for ending in ("", "", "#other"))
+    before = os.listdir("/proc/self/fd")
+    assert first.memo("one") == {} and first.rescue_findings() == []
+    for owner in (first, first, other):
+        owner.acquire()
+    first.write_memo("one", {"a": 1})
+    with pytest.raises(OwnedElsewhere) as raised:
+        second.acquire()
+    assert raised.value.finding.path == str(workspace)
+    assert (first.memo("one")["a"], second.memo("one")["a"], other.memo("one")) == (1, 1, {})
+    first.release()
+    other.release()
+    assert not os.listdir(workspace) and os.listdir("/proc/self/fd") == before
+    assert os.stat(AppPaths.find().state).st_mode & 0o777 == 0o700
+
+
+@pytest.mark.parametrize("holds", [None, "rescued/file", "journal/1.2.kept"])
+def test_a_passing_one_goes_again_unless_it_holds_something(top, workspace, holds):
+    set_times(workspace, 10**18)
+    with passing_sidecar(top) as sidecar:
+        assert sidecar.owned
+        if holds:
+            write(workspace / ".runclerk" / holds)
+    assert (workspace / ".runclerk" / (holds or "")).exists() == bool(holds)
+    assert not sidecar.owned and workspace.stat().st_mtime_ns == 10**18
