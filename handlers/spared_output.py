@@ -23,7 +23,7 @@ def _is_tracked(run: RunContext, layout: Layout, path: str) -> bool:
 
 
 def _reason(run: RunContext, layout: Layout, path: str, status: os.stat_result) -> str | None:
-    if status.st_mode & 0o111:
+    if status.st_mode & 0o111 and not run.site.sidecar.invents_modes():
         return "it is executable"
     if status.st_nlink > 1:
         return "it has another hard link"

@@ -13,7 +13,9 @@ def test_every_file_of_its_own_heals_after_coming_back_blank(clerk, workspace, n
     make_run(workspace / "b", "done")
     clerk.sync(workspace)
     own = [workspace / "index.md", *(run / "index.json" for run in runs)]
-    for path in [*own, *files_in(workspace / ".runclerk").values(), *files_in(clerk.home).values()]:
+    # The history holds users' words and cannot be made again, so damage to it is rightly a finding.
+    state = [path for name, path in files_in(clerk.home).items() if "history" not in name]
+    for path in [*own, *files_in(workspace / ".runclerk").values(), *state]:
         path.write_bytes(bytes(path.stat().st_size * nuls))
     assert clerk.json("sync", workspace, code=0)["findings"] == []
     assert all(map(manifest_matches, runs)) and "[a](a/)" in (workspace / "index.md").read_text()
