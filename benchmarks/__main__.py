@@ -19,6 +19,7 @@ import projects
 import report
 import resting
 import searching
+import versions
 from bench import Bench
 from programs import RUNCLERK, Failed
 
@@ -44,6 +45,9 @@ BENCHMARKS = {
     "small-files": cost.small_files,
     "large-run": cost.write_in_large_run,
     "large-run-log": cost.log_in_large_run,
+    "history-appends": versions.appends,
+    "history-shared": versions.shared_text,
+    "history-first": versions.first_versions,
 }
 
 

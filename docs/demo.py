@@ -56,12 +56,21 @@ def play() -> None:
     wait_for(lambda: "login/progress.md" in Path("index.md").read_text())
     shell("grep -A 4 '## Active' index.md")
 
-    step("4. Relocation: a finished run moves once it is quiet")
+    step("4. History: the agent overwrites its plan, and one command brings it back")
+    shell("seq -f '- [ ] Send reminder %g by mail' 8 > login/task_plan.md")
+    wait_for(lambda: "task_plan.md" in (run / "index.json").read_text())
+    shell("echo '# Plan' > login/task_plan.md")
+    wait_for(lambda: "runclerk restore" in Path("index.md").read_text())
+    shell("grep 'runclerk restore' index.md")
+    shell("runclerk history login task_plan.md")
+    shell("runclerk restore login task_plan.md && head -n 3 login/task_plan.md")
+
+    step("5. Relocation: a finished run moves once it is quiet")
     shell("""echo '{"status": "done", "title": "Login reminder"}' > login/run.json""")
     wait_for(finished.exists)
     shell("ls . completed")
 
-    step("5. Compression: old output is gzipped on the schedule")
+    step("6. Compression: old output is gzipped on the schedule")
     wait_for(lambda: "test.log.gz" in (finished / "index.json").read_text())
     shell("ls completed/login/out")
     shell("runclerk cat login out/test.log | tail -n 1")

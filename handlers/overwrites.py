@@ -9,7 +9,7 @@ from runclerk.layouts.base import Layout
 from runclerk.layouts.places import glob_folders
 from runclerk.model import grammars
 from runclerk.model.context import PassContext, RunContext
-from runclerk.model.text_loss import MOST, share_lost
+from runclerk.model.text_loss import has_lost_most
 from runclerk.schemas.errors import Busy, Problem
 from runclerk.storage import git, git_index
 from runclerk.storage.history import texts, versions
@@ -99,7 +99,7 @@ class Overwrites:
             policy = self._run.policy
             spans = grammars.find_spans(old, policy.event_grammars, policy.event_patterns, complete=True)
             old = grammars.without(old, spans)
-        return share_lost(old, data) > MOST and share_lost(old, data, others()) > MOST
+        return has_lost_most(old, data, others())
 
     def _is_gits(self, version: Version, before: Version) -> bool:
         run = self._run

@@ -1,4 +1,4 @@
-"""How much of a text is missing from its next version.
+"""Whether most of a text is missing from its next version.
 
 Texts are compared as pairs of neighbouring words, so that ticking boxes, wrapping, reordering and a change of line
 ends or indentation lose nothing, while another text on the same subject keeps little.
@@ -9,46 +9,54 @@ from collections import Counter
 from collections.abc import Iterable
 from itertools import pairwise
 
-MOST = 0.7
+_MOST = 0.6
 """The share that has to be missing. docs/history.md has the edits that this was chosen on."""
+_MOST_BESIDE_TEMPLATE = 0.3
+"""The same for a text that went back to its template, whose words it had kept."""
 _FEWEST_WORDS = 20
-_FEWEST_BLANKS = 5
+_WORDS_PER_BLANK = 20
 _COMPARED = 2 << 20
 """Longer texts are judged by their sizes."""
 _WORD = r"[\u2e80-\u9fff]|[^\W_\u2e80-\u9fff]+"
 """Chinese and Japanese have no spaces, so there each character counts as a word."""
 _BOX = r"\[.\]"
-_BLANK = r"\[[^\[\]\n\"]{3,200}\](?![(\[:])|\{\{?[\w -]{3,60}\}|<!--"
-"""What a template leaves to be filled in: `[FEATURE NAME]`, `{goal}`, or a comment that says what to write."""
+_BLANK = r"\[[^\W\d_][^\[\]\n\"\d]{2,200}\](?![(\[:])|\{\{[\w -]{3,60}\}\}"
+"""What a template leaves to be filled in: `[FEATURE NAME]` or `{{goal}}`. Links, dates and `[US1]` are none."""
+_FRAME = r"(?m)^#.*|^\|.*\n\|[ :]*-"
+"""Headings, and the heads of tables."""
 
 
 def _pairs(text: str) -> Counter[tuple[str, str]]:
     return Counter(pairwise(re.findall(_WORD, re.sub(_BOX, "", text.lower()))))
 
 
-def _blanks(text: str) -> list[str]:
-    """Dates, ids and tags in brackets, such as `[2026-01-08 10:00]` and `[US1]`, are no blanks."""
-    return [blank for blank in re.findall(_BLANK, text) if re.search(r"[^\W\d]{3}|<", blank) and not _is_tag(blank)]
+def _count_words(text: str) -> int:
+    return len(re.findall(_WORD, text))
 
 
-def _is_tag(blank: str) -> bool:
-    return bool(re.search(r"\d", blank)) and not re.search(r"[^\W\d]{3} ", blank)
+def _is_template(old: str, new: str) -> bool:
+    """Whether `new` fills in blanks of `old`: the one in its title, or so many that there is little else."""
+    title = re.search(r"(?m)^# .*", old[:500])
+    filled = {blank for blank in re.findall(_BLANK, old) if blank not in new}
+    in_title = title is not None and any(blank in title[0] for blank in filled)
+    return len(filled) > 1 and (in_title or len(filled) * _WORDS_PER_BLANK > _count_words(old))
 
 
-def _fills_in_template(old: str, new: str) -> bool:
-    blanks = set(_blanks(old))
-    return len(blanks) >= _FEWEST_BLANKS and len(set(_blanks(new))) < len(blanks) and len(new) > len(old) / 4
+def _prose(data: bytes) -> str:
+    """Without comments. Plans often keep their template's, which can be longer than all that was written."""
+    return re.sub(r"(?s)<!--.{0,2000}?-->", "", data[:_COMPARED].decode(errors="replace"))
 
 
-def share_lost(old: bytes, new: bytes, elsewhere: Iterable[bytes] = ()) -> float:
-    """From 0 to 1. What is found `elsewhere` has only moved. A stub or a template has nothing to lose."""
+def has_lost_most(old: bytes, new: bytes, elsewhere: Iterable[bytes] = ()) -> bool:
+    """What is found `elsewhere` has only moved. A stub or a template has nothing to lose."""
     if len(old) > _COMPARED or len(new) > _COMPARED:
-        return max(0, 1 - (len(new) + sum(map(len, elsewhere))) / max(1, len(old)))
-    before, after = old.decode(errors="replace"), new.decode(errors="replace")
+        return len(new) + sum(map(len, elsewhere)) < (1 - _MOST) * len(old)
+    before, after = _prose(old), _prose(new)
+    if _count_words(re.sub(_FRAME, "", before)) < _FEWEST_WORDS or _is_template(before, after):
+        return False
     pairs = _pairs(before)
-    if pairs.total() < _FEWEST_WORDS or _fills_in_template(before, after):
-        return 0
+    bearable = pairs.total() * (_MOST_BESIDE_TEMPLATE if _is_template(after, before) else _MOST)
     missing = pairs - _pairs(after)
-    for other in elsewhere:
-        missing -= _pairs(other[:_COMPARED].decode(errors="replace"))
-    return missing.total() / pairs.total()
+    for other in elsewhere if missing.total() > bearable else ():
+        missing -= _pairs(_prose(other))
+    return missing.total() > bearable

@@ -29,6 +29,11 @@ def test_a_write_that_is_cut_short_is_recovered(clerk, tmp_path, share):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+def test_no_version_is_lost(clerk, tmp_path):
+    done = torture(clerk, tmp_path, "history-kills", "history-kills-bounded", "history-no-room", "history-restores")
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
 def test_temp_and_rename_fails_the_harness(clerk, tmp_path):
     done = torture(clerk, tmp_path, "writers", "--unsafe")
     assert done.returncode == 1

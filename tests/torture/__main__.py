@@ -11,13 +11,17 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from torture import cases, launcher, load, steps
+from torture import cases, history, launcher, load, steps
 
 SCENARIOS = {
     "writers": partial(load.writers, lease=True),
     "writers-no-lease": partial(load.writers, lease=False),
     "kills": partial(load.kills, lease=True),
     "kills-no-lease": partial(load.kills, lease=False),
+    "history-kills": partial(history.kills, bounded=False),
+    "history-kills-bounded": partial(history.kills, bounded=True),
+    "history-no-room": history.no_room,
+    "history-restores": history.restores,
     **{f"steps-{name}": partial(steps.every_step, case=case) for name, case in cases.CASES.items()},
 }
 
