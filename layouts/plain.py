@@ -66,10 +66,11 @@ class Plain(Layout):
 
     def runs_in(self, root: Folder) -> Iterator[str]:
         """The folders that would be runs."""
-        for container in self.run_places.containers(root.subfolders):
-            yield from (
-                joined(container, name) for name in root.subfolders(container) if self.is_run_name(container, name)
-            )
+        top = root.subfolders()
+        yield from (name for name in top if self.is_run_name(".", name))
+        for container in self.run_places.containers(lambda folder: top if folder == "." else root.subfolders(folder)):
+            names = root.subfolders(container) if container in top else ()
+            yield from (joined(container, name) for name in names if self.is_run_name(container, name))
 
     def has_own_marks(self, root: Folder) -> bool:
         """Whether a run here has a state file of this layout's, so that it is more than a fallback."""

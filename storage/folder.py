@@ -165,6 +165,8 @@ class Folder:
     def stat(self, relative: str) -> os.stat_result | None:
         """The entry's own status, or None if it is absent or lies behind a link."""
         try:
+            if "/" not in relative:
+                return os.stat(relative, dir_fd=self.descriptor, follow_symlinks=False)
             with self.parent_of(relative) as (folder, name):
                 return os.stat(name, dir_fd=folder.descriptor, follow_symlinks=False)
         except OSError as error:
