@@ -67,6 +67,7 @@ class EventRouter:
         if error.errno == errno.ENOSPC:
             message = f"the limit on watched folders ({WATCH_SYSCTL}) is reached, so it is polled"
             fix = f"Raise it, as with `sudo sysctl {WATCH_SYSCTL}=524288`, then run `runclerk reload`."
+            self._services.on_watch_limit()
         self.polling, self.finding = True, Finding("watch-limit", self.path, message, fix)
         log.warning("%s: %s", printable(self.path), message)
         self.stop()  # Other programs need watches too.

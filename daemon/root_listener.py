@@ -1,5 +1,6 @@
 """Watches the folders in which a project, a worktree or a workspace may come or go below one root."""
 
+import errno
 import os
 import time
 from collections.abc import Callable
@@ -30,6 +31,7 @@ class RootListener:
         self._is_telling = telling_names(followed.recogniser)
         self._watched: dict[str, FolderStamp] = {}
         self._busy_until = self._searched_at = 0.0
+        self._may_watch = True
 
     def rest_left(self) -> float:
         return min(self._busy_until, self._searched_at + _LONGEST_REST) - time.monotonic()
@@ -62,9 +64,11 @@ class RootListener:
 
     def _watch(self, path: str, stamp: tuple[int, int]) -> bool:
         before, watcher = self._watched.get(path), self._services.watcher
+        if not (watcher and self._may_watch) or self.followed.root.options.get("poll"):
+            return False
         if before == stamp and stamp[1]:
             return True
-        if self.followed.root.options.get("poll") or not (watcher and watcher.watch_entries(self, path)):
+        if not watcher.watch_entries(self, path):
             return False
         if not (before and before[0] == stamp[0]):
             self._check(path, stamp)  # It may have changed between the search and the watch.
@@ -86,7 +90,13 @@ class RootListener:
     def restart(self) -> None:
         """For a new watcher, or a limit on watches that may have been raised."""
         self.stop()
-        self.is_stale, self._busy_until = True, 0.0
+        self.is_stale, self._may_watch, self._busy_until = True, True, 0.0
+
+    def give_up_watches(self) -> None:
+        if self._may_watch:
+            self._may_watch = False
+            self.stop()
+            self.mark_stale()
 
     def stop(self) -> None:
         self._watched = {}
@@ -113,3 +123,5 @@ class RootListener:
 
     def on_watch_failure(self, error: OSError) -> None:
         """Such a folder is polled."""
+        if error.errno == errno.ENOSPC:
+            self._services.on_watch_limit()

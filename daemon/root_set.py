@@ -47,6 +47,12 @@ class RootSet:
         """A root inside another comes later."""
         self._rotations = [_Rotation(attention) for attention in Attention]
         self._has_changed = False
+        services.on_watch_limit = self._give_up_watches
+
+    def _give_up_watches(self) -> None:
+        """Workspaces and other programs need them more. The roots are polled until the next reload."""
+        for listener in self.listeners:
+            listener.give_up_watches()
 
     def replace(self, wanted: Sequence[Root]) -> None:
         kept = [listener for listener in self.listeners if listener.followed.root in wanted]

@@ -38,6 +38,7 @@ class DaemonServices:
     ask_for_tick: Callable[[float], None]
     awake: set[TaskRunner] = field(default_factory=set)
     """The workspaces that the next tick has to attend to. Any thread may add one."""
+    on_watch_limit: Callable[[], None] = lambda: None
 
 
 class Tasks:

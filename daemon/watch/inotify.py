@@ -85,12 +85,14 @@ class InotifyWatcher(InotifyFD):
     def watch_entries(self, listener: Listener, path: str) -> bool:
         with self._watches_lock:
             number = -1 if self._closed else inotify_c.inotify_add_watch(self._inotify_fd, os.fsencode(path), _ENTRIES)
-            if number < 0:
-                return False
-            self._listeners.add(listener)
-            self._owners.setdefault(number, {})[listener, path] = ""
-            self._keep_only((listener, path), {number: None})
-            return True
+            code = ctypes.get_errno()
+            if number >= 0:
+                self._listeners.add(listener)
+                self._owners.setdefault(number, {})[listener, path] = ""
+                self._keep_only((listener, path), {number: None})
+                return True
+        listener.on_watch_failure(OSError(code, os.strerror(code)))
+        return False
 
     def forget(self, listener: Listener, run: str) -> None:
         with self._watches_lock:
