@@ -9,7 +9,6 @@ from runclerk.handlers import derived_files, stale_copies
 from runclerk.layouts.base import Layout
 from runclerk.model import grammars
 from runclerk.model.context import RunContext
-from runclerk.model.run import NARRATIVE
 from runclerk.storage import compressed, deletion, git, git_ignore, git_index, links
 from runclerk.storage.folder import NARRATIVE_LIMIT, Folder
 from runclerk.storage.listing import scan
@@ -87,12 +86,12 @@ def _same_file(run: RunContext, layout: Layout, home: Folder, home_path: str, na
         return packed and _digest(run.folder.chunks(name)) == _digest(compressed.unpacked(home, f"{name}.gz"))
     if _digest(run.folder.chunks(name)) == _digest(home.chunks(name)):
         return True
-    if name != NARRATIVE and not layout.is_state(name):
+    if name != run.narrative_name and not layout.is_state(name):
         return False
     ours, theirs = (folder.read_bytes(name, NARRATIVE_LIMIT) for folder in (run.folder, home))
     if layout.is_event_log(name):
         return not Counter(ours.splitlines()) - Counter(theirs.splitlines())
-    if name != NARRATIVE:  # A state file's paths follow the move.
+    if name != run.narrative_name:  # A state file's paths follow the move.
         return ours == theirs.replace(os.fsencode(home_path), os.fsencode(run.relative))
     if (log := layout.event_log(run)) is None:
         return False

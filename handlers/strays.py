@@ -5,7 +5,6 @@ from runclerk.handlers.relocation import quiet_listing
 from runclerk.layouts.base import Layout
 from runclerk.model import ignore_rules, markdown
 from runclerk.model.context import RunContext
-from runclerk.model.run import NARRATIVE
 from runclerk.storage import moves
 from runclerk.storage.folder import NARRATIVE_LIMIT, Folder
 from runclerk.storage.journal import JournaledFolder
@@ -27,15 +26,15 @@ def _opens_anew(stray: bytes, narrative: bytes) -> bool:
 
 def _is_late_append(run: RunContext, layout: Layout, listing: Listing, home: Folder) -> bool:
     """More of the narrative, with at most output and files in subfolders, none of which the run has already."""
-    if listing.others or listing.unseen or NARRATIVE not in listing.files:
+    if listing.others or listing.unseen or run.narrative_name not in listing.files:
         return False
-    names = [path for path in listing.files if path != NARRATIVE]
+    names = [path for path in listing.files if path != run.narrative_name]
     folders = [prefix[:-1] for prefix in listing.folders if prefix and not home.has_folder(prefix[:-1])]
     if any(home.stat(path) for path in [*names, *folders]):
         return False
     if any("/" not in path and not layout.is_output(path) for path in names):
         return False
-    texts = (folder.read_bytes(NARRATIVE, NARRATIVE_LIMIT) for folder in (run.folder, home))
+    texts = (folder.read_bytes(run.narrative_name, NARRATIVE_LIMIT) for folder in (run.folder, home))
     return not _opens_anew(*texts) and not collisions.is_tracked(run)
 
 
@@ -66,7 +65,7 @@ def merge_strays(run: RunContext, layout: Layout, home_path: str, finished_at: f
             def write() -> None:
                 ignore_rules.keep(run, rules)
                 site.remember(merging=run.site.identity)
-                moves.merge_strays(run.folder, listing, site, NARRATIVE)
+                moves.merge_strays(run.folder, listing, site, run.narrative_name)
                 moves.remove_if_empty(run.top, run.relative)
 
             run.perform("relocate", f"merged strays into {home_path}", "a late writer recreated its old path", write)

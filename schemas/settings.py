@@ -20,6 +20,19 @@ from pydantic import (
 from runclerk.schemas.cron import next_time
 from runclerk.schemas.hook import EVENTS, TIME_LIMIT
 from runclerk.schemas.layout_spec import JOBS, LayoutSpec
+from runclerk.schemas.patterns import (
+    EventPattern,
+    FieldPath,
+    FileName,
+    FolderGlob,
+    ListField,
+    OutputGlob,
+    PlaceGlob,
+    RelativePath,
+    Sign,
+    StatusPath,
+    TaskPattern,
+)
 from runclerk.schemas.text import parse_duration, suggestion
 
 GRAMMARS = ("ralph", "key-value", "session-log")
@@ -56,77 +69,10 @@ def _schedule(value: str) -> str:
     return value
 
 
-def _pattern(value: str) -> str:
-    try:
-        compiled = re.compile(value)
-    except re.error as error:
-        raise ValueError(f"{value!r} is not a regular expression: {error}") from None
-    if compiled.search(""):
-        raise ValueError(f"{value!r} matches empty text, so it would take prose for events")
-    return value
-
-
 def _ignore_rule(value: str) -> str:
     from pathspec import GitIgnoreSpec
 
     GitIgnoreSpec.from_lines([value])
-    return value
-
-
-def _inside(value: str) -> str:
-    parts = [part for part in value.split("/") if part not in ("", ".")]
-    if not value or value.startswith("/") or ".." in parts:
-        raise ValueError(f"{value!r} must be a relative path that stays inside its folder")
-    return "/".join(parts) or "."
-
-
-def _file_name(value: str) -> str:
-    if "*" in value:
-        raise ValueError(f"{value!r} would match nothing: this key takes one name, not a pattern")
-    return _inside(value)
-
-
-def _place_glob(value: str) -> str:
-    if "**" in value:
-        raise ValueError('it takes one * for each level, as in "jobs/*/runs/*"; ** is not supported')
-    return _inside(value)
-
-
-def _folder_glob(value: str) -> str:
-    if (name := _inside(value).rpartition("/")[2]) in (".git", "node_modules", "__pycache__", ".venv", ".runclerk"):
-        raise ValueError(f"{value!r} would match nothing: {name} is never a run")
-    return _place_glob(value)
-
-
-def _output_glob(value: str) -> str:
-    if value.endswith((".md", ".gz")) or value.startswith(".state/"):
-        raise ValueError(f"{value!r} would match nothing: Markdown, .gz files and .state/ are never compressed")
-    if value.endswith("/"):
-        raise ValueError(f'{value!r} would match nothing, since only files are matched; write "{value}*"')
-    return _inside(value)
-
-
-def _sign(value: str) -> str:
-    _file_name(re.sub(r"^(\.\./)+", "", value))
-    return value
-
-
-def _field_path(value: str) -> str:
-    if re.search(r"\*|\[\d*\]", value) or "" in value.split("."):
-        cure = 'name one field, as in "result.state", or count a list with tasks_field = "stories.*.done"'
-        raise ValueError(f"{value!r} would match nothing; {cure}")
-    return value
-
-
-def _list_field(value: str) -> str:
-    if not re.fullmatch(r"([^.*\[\]]+\.)*\*(\.[^.*\[\]]+)+", value):
-        raise ValueError(f'{value!r} would match nothing; write a list, a * and a field, as in "stories.*.done"')
-    return value
-
-
-def _task_pattern(value: str) -> str:
-    if "mark" not in re.compile(_pattern(value)).groupindex:
-        raise ValueError(f"{value!r} would find no task done: it needs a group (?P<mark>...) for what is in the box")
     return value
 
 
@@ -140,15 +86,6 @@ def _command(value: object) -> object:
 Duration = Annotated[float, BeforeValidator(_seconds, json_schema_input_type=str)]
 Period = Annotated[float, BeforeValidator(_seconds_or_off, json_schema_input_type=str)]
 Size = Annotated[int, BeforeValidator(_bytes, json_schema_input_type=str | int)]
-RelativePath = Annotated[str, AfterValidator(_inside)]
-FileName = Annotated[str, AfterValidator(_file_name)]
-PlaceGlob = Annotated[str, AfterValidator(_place_glob)]
-FolderGlob = Annotated[str, AfterValidator(_folder_glob)]
-OutputGlob = Annotated[str, AfterValidator(_output_glob)]
-TaskPattern = Annotated[str, AfterValidator(_task_pattern)]
-Sign = Annotated[str, AfterValidator(_sign)]
-FieldPath = Annotated[str, AfterValidator(_field_path)]
-StatusPath = Annotated[str | Literal[False], AfterValidator(lambda path: path is not False and _field_path(path))]
 Words = tuple[Annotated[str, BeforeValidator(str)], ...]
 Job = Annotated[str, _one_of(*JOBS)]
 _ONE_OR_MORE = WrapValidator(
@@ -210,7 +147,7 @@ class Options(_Table):
     ignore: tuple[Annotated[str, AfterValidator(_ignore_rule)], ...] | None = None
     language: Annotated[str, _one_of("en", "zh")] | None = None
     event_grammars: tuple[Annotated[str, _one_of(*GRAMMARS)], ...] | None = None
-    event_patterns: tuple[Annotated[str, AfterValidator(_pattern)], ...] | None = None
+    event_patterns: tuple[EventPattern, ...] | None = None
     lease: bool | None = None
     assume_local_writers: bool | None = None
     roll_stream_log: bool | None = None
@@ -275,7 +212,7 @@ class LayoutEntry(_Table):
     task_pattern: Annotated[tuple[TaskPattern, ...], _ONE_OR_MORE] = LayoutSpec.task_pattern  # type: ignore[assignment]
     tasks_in_fences: bool = False
     optional_sections: tuple[str, ...] = ()
-    tasks_field: Annotated[str, AfterValidator(_list_field)] | None = None
+    tasks_field: ListField | None = None
     task_files: tuple[RelativePath, ...] = ()
     done_files: tuple[RelativePath, ...] = ()
     defaults: OptionValues = Field(default_factory=dict)  # type: ignore[assignment]
