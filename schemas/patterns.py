@@ -49,6 +49,19 @@ def _output_glob(value: str) -> str:
     return _inside(value)
 
 
+def _some_output_globs(values: tuple[str, ...]) -> tuple[str, ...]:
+    """A layout's list is refused only if none of it can match, so settings that did their job keep opening."""
+    usable, refusals = [], []
+    for value in values:
+        try:
+            usable.append(_output_glob(value))
+        except ValueError as error:
+            refusals.append(error)
+    if refusals and not usable:
+        raise refusals[0]
+    return tuple(usable)
+
+
 def _sign(value: str) -> str:
     _file_name(re.sub(r"^(\.\./)+", "", value))
     return value
@@ -78,6 +91,7 @@ FileName = Annotated[str, AfterValidator(_file_name)]
 PlaceGlob = Annotated[str, AfterValidator(_place_glob)]
 FolderGlob = Annotated[str, AfterValidator(_folder_glob)]
 OutputGlob = Annotated[str, AfterValidator(_output_glob)]
+OutputGlobs = Annotated[tuple[str, ...], AfterValidator(_some_output_globs)]
 EventPattern = Annotated[str, AfterValidator(_pattern)]
 ListField = Annotated[str, AfterValidator(_list_field)]
 TaskPattern = Annotated[str, AfterValidator(_task_pattern)]

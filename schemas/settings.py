@@ -27,6 +27,7 @@ from runclerk.schemas.patterns import (
     FolderGlob,
     ListField,
     OutputGlob,
+    OutputGlobs,
     PlaceGlob,
     RelativePath,
     Sign,
@@ -188,7 +189,7 @@ class LayoutEntry(_Table):
     active_values: Words = ()
     marker_file: FileName | None = None
     completed_folder: FileName | None = None
-    output_patterns: tuple[OutputGlob, ...] = ()
+    output_patterns: OutputGlobs = ()
     signs: tuple[Annotated[tuple[Sign, ...], _ONE_OR_MORE], ...] = ()
     sign_fields: tuple[FieldPath, ...] = ()
     precursors: tuple[FileName, ...] = ()

@@ -130,3 +130,8 @@ def test_under_the_daemon_a_guess_gives_way_once_the_signs_appear(clerk, tmp_pat
     wait_for(lambda: not {"index.md", ".runclerk"} & set(names(project / ".planning")))
     wait_for(lambda: manifest_matches(run) and "size" not in rows(run)["working-notes.md"], message=lambda: rows(run))
     assert live_codes(clerk) == []
+
+
+def test_a_layout_with_one_useless_output_pattern_among_others_still_opens(clerk):
+    clerk.configure(layouts={"mine": {"output_patterns": ["*.md", "*.trace"]}})
+    assert settings.load(clerk.places).custom[0].output_patterns == ("*.trace",)
