@@ -102,7 +102,7 @@ class Recogniser:
             # Below a workspace lie its runs, so only a hidden folder there can be another.
             if "." in found and not (layout.home and root.has_folder(layout.home)):
                 continue
-            for relative in layout.find(root, thorough=thorough):
+            for relative in _readable(layout, root, thorough=thorough):
                 if ("." in found and relative != layout.home) or any(is_within(relative, other) for other in found):
                     continue
                 kept = None
@@ -154,6 +154,12 @@ class Recogniser:
         if self.wanted != "auto" and isinstance(layout := next(iter(self.candidates.values())), Custom):
             return f"the {self.wanted} layout has its workspace in {layout.place}" if layout.place else None
         return None if self.wanted == Plain.name else _PLAIN.objection(root)
+
+
+def _readable(layout: Layout, root: Folder, *, thorough: bool) -> Iterator[str]:
+    """A closed folder that one layout looks into must not hide the workspaces of the others."""
+    with suppress(PermissionError):
+        yield from layout.find(root, thorough=thorough)
 
 
 def none_yet(path: str, reason: str) -> Finding:

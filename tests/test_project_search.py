@@ -1,14 +1,15 @@
 """What the search of a root finds, and what it leaves alone."""
 
+import json
 import os
 import shutil
 
 import pytest
-from layout_support import octopus_run, plan, put, ralph_run
-from support import git, write
+from layout_support import found, octopus_run, plan, put, ralph_run
+from support import COMMAND, git, write
 
 from runclerk.engine import settings
-from runclerk.engine.discovery import inspection, walk
+from runclerk.engine.discovery import walk
 from runclerk.engine.discovery.search import RootSearch
 from runclerk.engine.roots import FollowedRoot
 from runclerk.engine.settings import Root
@@ -41,8 +42,8 @@ def search(path, layout="auto", held_projects=False, **keys):
 
 
 def layouts(path, **keys):
-    found = search(path, **keys).workspaces
-    return {os.path.relpath(address, os.path.realpath(path)): each.layout for address, each in found.items()}
+    held = search(path, **keys).workspaces
+    return {os.path.relpath(address, os.path.realpath(path)): each.layout for address, each in held.items()}
 
 
 def notes(path, **keys):
@@ -161,13 +162,13 @@ def test_a_project_can_be_put_in_its_roots_exclude(clerk, code):
     assert config.read_text().startswith(text)
     loaded = settings.load(clerk.places)
 
-    def found(path):
+    def below(path):
         root = loaded.root_for(str(path))
         return set(layouts(path, exclude=root.exclude, exclude_base=root.exclude_base))
 
-    assert found(code) == {"blog/.planning", "old/b/.planning"}
-    assert found(code / "old") == {"b/.planning"}
-    assert found(code / "shop [1]") == {".planning"}
+    assert below(code) == {"blog/.planning", "old/b/.planning"}
+    assert below(code / "old") == {"b/.planning"}
+    assert below(code / "shop [1]") == {".planning"}
 
 
 def test_a_linked_workspace_is_reported_and_has_its_layout_once_added(code, tmp_path):
@@ -180,7 +181,7 @@ def test_a_linked_workspace_is_reported_and_has_its_layout_once_added(code, tmp_
     assert layouts(shop / ".planning") == {".": "planning"} and layouts(shop / "openspec") == {".": "openspec"}
 
 
-def test_loops_unreadable_folders_and_large_trees_cost_a_note_at_most(code, monkeypatch):
+def test_loops_odd_files_and_large_trees_cost_a_note_at_most(code, monkeypatch):
     project(code / "shop")
     (code / "loop").symlink_to(code)
     project(code / "odd", {**PLANNING, ".git": b"gitdir: \0\xff"})
@@ -188,18 +189,26 @@ def test_loops_unreadable_folders_and_large_trees_cost_a_note_at_most(code, monk
     os.mkfifo(project(code / "pipe") / ".git")
     for number in range(40):
         (code / f"large/{number % 2}/{number}").mkdir(parents=True)
-    write(code / "closed/file")
-    scandir = os.scandir
-
-    def refusing(path):  # A mode would not keep root out.
-        if str(path).endswith("/closed"):
-            raise PermissionError(13, "Permission denied")
-        return scandir(path)
-
-    monkeypatch.setattr(inspection.os, "scandir", refusing)
     monkeypatch.setattr(walk, "MOST_FOLDERS", 20)
     assert set(layouts(code)) == {"shop/.planning", "odd/.planning", "pipe/.planning"}
-    assert notes(code) == [("unsearched", "closed"), ("unsearched", "large/0")]
+    assert notes(code) == [("unsearched", "large/0")]
+
+
+def test_a_closed_folder_costs_a_note_and_hides_nothing_else(clerk, code):
+    closed = [code / name for name in ("tasks", "shop/runs", "shop/data", "blog/.planning")]
+    project(code / "shop"), project(code / "blog")
+    for folder in closed:
+        folder.mkdir(exist_ok=True)
+        folder.chmod(0)
+    without_powers = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if os.geteuid() == 0 else []
+    if without_powers and not shutil.which("setpriv"):
+        pytest.skip("root can read anything, and there is no setpriv to stop that")
+    report = json.loads(clerk.run("sync", code, "--json", command=[*without_powers, *COMMAND]).stdout)
+    for folder in closed:
+        folder.chmod(0o755)
+    assert [entry["path"] for entry in report["workspaces"]] == [f"{code}/shop/.planning"]
+    expected = [("permission-denied", "blog/.planning"), ("unsearched", "shop"), ("unsearched", "tasks")]
+    assert found(report["findings"], code) == expected
 
 
 def test_a_later_search_notices_each_kind_of_change(code):

@@ -153,15 +153,18 @@ class Inspector:
             if entry.is_symlink():
                 found.links += self._linked(entry.path, layouts)
             elif entry.name not in inside and _RUNS_LIKE.search(entry.name) and entry.name in found.subfolders:
-                with folder.child(entry.name) as child:
-                    for relative, name in self._runs_folder(found, child, entry.name).items():
-                        inside.setdefault(os.path.normpath(f"{entry.name}/{relative}"), name)
+                if self._tracks:
+                    found.depend_on(entry.path)
+                try:
+                    with folder.child(entry.name) as child:
+                        for relative, name in self._runs_folder(found, child, entry.name).items():
+                            inside.setdefault(os.path.normpath(f"{entry.name}/{relative}"), name)
+                except PermissionError as error:
+                    found.trouble = f"its folder {entry.name} cannot be searched: {error.strerror}"
         found.workspaces = {folder.path_of(relative): name for relative, name in inside.items()}
 
     def _runs_folder(self, found: Inspection, folder: Folder, name: str) -> dict[str, str]:
         """A folder whose name suggests runs is a workspace only if what it holds says so too."""
-        if self._tracks:
-            found.depend_on(folder.path)
         may_be_plain = name in projects.RUNS_FOLDERS and Plain.name in self._recogniser.candidates
         kept = self._recogniser.kept_layout(folder)
         if kept and (kept != Plain.name or (may_be_plain and self._has_evidence(found, folder, or_none=True))):
