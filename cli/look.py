@@ -2,70 +2,68 @@
 
 import json
 import sys
-import time
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from runclerk.cli import history, options, screens, status_view, terminal
 from runclerk.cli import show as show_screen
-from runclerk.schemas.text import printable, suggestion
+from runclerk.schemas.errors import UsageError
+from runclerk.schemas.text import printable
 
 
 def status(
     as_json: options.Json = False,
-    watch: Annotated[bool, typer.Option("--watch", help="Keep the view up to date until Ctrl-C.")] = False,
+    watch: Annotated[bool, typer.Option("--watch", help="Keep the view up to date until q or Ctrl-C.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="Do not fit the screen: list every workspace.")] = False,
 ) -> None:
-    """Show what the daemon is doing.
+    """Show what needs you, is working, or has finished.
 
     Example: runclerk status --watch
     """
-    raise typer.Exit(status_view.follow(as_json) if watch else status_view.show(as_json))
+    raise typer.Exit(status_view.follow(as_json) if watch else status_view.show(as_json, everything))
 
 
 def runs(
     root: options.Root = None,
     state: Annotated[
-        str | None, typer.Option(metavar="S", help="active, finished, waiting, or a status such as BLOCKED.")
+        str | None, typer.Option(metavar="S", help="active, running, finished, waiting, or a status such as BLOCKED.")
     ] = None,
     older_than: Annotated[str | None, typer.Option(metavar="AGE", help="Only runs quiet for so long, as 7d.")] = None,
     newer_than: Annotated[str | None, typer.Option(metavar="AGE", help="Only runs changed within, as 2h.")] = None,
     as_json: options.Json = False,
     deleted: Annotated[bool, typer.Option("--deleted", help="Runs that have gone and can be restored.")] = False,
+    activity: Annotated[
+        list[str] | None,
+        typer.Option(metavar="A,...", help="working, idle, stalled, blocked, finished, failed or overwritten."),
+    ] = None,
+    project: Annotated[str | None, typer.Option(metavar="P", help="Only this project's, by name or path.")] = None,
+    sort: Annotated[
+        str | None, typer.Option(metavar="KEY", help="age, activity, project, id, size or progress.")
+    ] = None,
 ) -> None:
     """List runs, and why any has not moved.
 
-    Example: runclerk runs --state active --older-than 7d
+    Example: runclerk runs --activity blocked,stalled --project shop
     """
+    from runclerk.commands import run_filters
     from runclerk.commands import runs as command
     from runclerk.commands.session import Session
 
-    oldest, newest = options.seconds("--newer-than", newer_than), options.seconds("--older-than", older_than)
-
-    def wanted(row: dict[str, Any]) -> bool:
-        age = time.time() - row["last_change"]
-        states = {
-            row["status"].lower(),
-            "finished" if row.get("finished") else "active",
-            row.get("waiting") and "waiting",
-        }
-        return (
-            (not state or state.lower() in states)
-            and (newest is None or age >= newest)
-            and (oldest is None or age <= oldest)
-        )
-
+    ages = options.seconds("--older-than", older_than), options.seconds("--newer-than", newer_than)
+    wanted = run_filters.Filter(state, run_filters.activities(activity or []), project, *ages)
+    order = sort and run_filters.one_of("--sort", sort, run_filters.ORDERS)
     if deleted:
-        history.show_deleted(root, wanted, as_json=as_json)
+        if activity or sort:
+            raise UsageError("--activity and --sort do not apply to --deleted")
+        history.show_deleted(root, wanted.keeps, as_json=as_json)
         return
     with Session() as session:
-        workspaces = session.workspaces([root] if root else [])
-        every = command.every_run(session, workspaces)
-        rows = list(filter(wanted, every))
+        every = command.every_run(session, session.workspaces([root] if root else []))
         notes = [line for finding in session.root_findings for line in terminal.finding_lines(finding._asdict())]
-    known = {"active", "finished", "waiting", *(row["status"].lower() for row in every)}
-    if state and state.lower() not in known:
-        notes.append(printable(f'No run has the state "{state}"; {suggestion(state, known)}'))
+    rows = list(filter(wanted.keeps, every))
+    rows = rows if as_json and not order else run_filters.in_order(rows, order)
+    notes += map(printable, wanted.hints(every))
     terminal.show([json.dumps(rows, indent=2)] if as_json else [*screens.runs(rows), *notes])
 
 

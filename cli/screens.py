@@ -1,19 +1,13 @@
-"""The screens of `status`, `runs` and `show`."""
+"""The screen of `status`: the runs, a line on the daemon, and the findings. Details fill what room is left."""
 
 import time
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from runclerk.cli.terminal import (
-    action_line,
-    clipped,
-    columns,
-    finding_lines,
-    short_path,
-    styled,
-    table,
-    wrapped,
-)
+from runclerk.cli import run_tables
+from runclerk.cli.run_tables import runs as runs
+from runclerk.cli.terminal import action_line, clipped, columns, finding_lines, short_path, styled, table, wrapped
 from runclerk.schemas.text import counted, duration, printable, size
 
 _STATES = {
@@ -23,116 +17,98 @@ _STATES = {
     "paused": "yellow",
     "missing": "red",
 }
-_MOST_WORKSPACES = 8
-_STATUS_LENGTHS = ((5, 3), (3, 3), (3, 2), (3, 1), (1, 1))
-
-
-def _age(when: float) -> str:
-    return duration(time.time() - when).split()[0]
-
-
-def _heading(text: str) -> list[str]:
-    return ["", styled(text, "bold")]
-
-
-def no_daemon(status: dict[str, Any]) -> Iterator[str]:
-    yield f"runclerk {status['version']}: {styled('no daemon is running', 'red')}."
-    yield "Start one with `runclerk service install`, or `runclerk watch`."
-    yield ""
-    if status["roots"]:
-        yield from table(
-            ["<CONFIGURED ROOT", "LAYOUT"],
-            [[short_path(root["path"]), root["layout"]] for root in status["roots"]],
-        )
-    else:
-        yield "No roots are configured. Add one with `runclerk add ROOT`."
+_MOST_FINDINGS, _MOST_RECENT = 5, 5
 
 
 def status(answer: dict[str, Any], height: int) -> list[str]:
-    """With fewer recent actions and findings, if that makes it fit."""
-    for recent, findings in _STATUS_LENGTHS:
-        if len(lines := list(_status(answer, recent, findings))) <= height:
-            break
-    return lines
+    rows, counts = answer.get("runs", []), answer.get("run_counts")  # A daemon of an earlier release gives neither.
+    top = [*run_tables.headline(counts), ""] if counts and any(counts.values()) else []
+    wanted = len(rows) + 3 if top else 0
+    brief = _daemon(answer, hint=True)
+    room = height - len(top) - len(brief)
+    findings = _findings(answer, max(room - wanted, room // 3))
+    if counts and (board := run_tables.board(rows, counts, room - len(findings) - 1)):
+        top += [*board, ""]
+    for details in _details(answer):
+        if len(lines := [*top, *_daemon(answer, hint=False), *details, *findings]) <= height:
+            return lines
+    return [*top, *brief, *findings]
 
 
-def _status(status: dict[str, Any], most_recent: int, most_findings: int) -> Iterator[str]:
+def no_daemon(status: dict[str, Any]) -> Iterator[str]:
+    yield from _daemon(status, hint=False)
+    yield from next(_details(status))
+
+
+def _daemon(status: dict[str, Any], *, hint: bool) -> list[str]:
+    if not status["running"]:
+        lines = wrapped("No daemon is running; start one with `runclerk service install`.", "")
+        roots = f"{counted(len(status['roots']), 'root')}; `runclerk status --all` lists them."
+        return [styled(line, "red") for line in lines] + (wrapped(roots, "") if hint else [])
     workspaces = status["workspaces"]
-    process = f"pid {status['pid']}, up {duration(status['uptime'])}"
-    yield f"runclerk {status['version']} is {styled('running', 'green')}: {process}"
-    yield ""
-    if workspaces:
-        yield from _workspaces(workspaces)
+    states = Counter(entry["state"] for entry in workspaces if entry["state"] != "watching")
+    parts = [counted(len(workspaces), "workspace"), *(f"{count:,} {state}" for state, count in states.items())]
+    process = f"pid {status['pid']}, up {duration(status['uptime']).split()[0]}"
+    return wrapped(f"runclerk is running ({process}): {', '.join(parts)}{'; `--all` lists them' * hint}.", "")
+
+
+def _details(status: dict[str, Any]) -> Iterator[list[str]]:
+    """Ever shorter forms. Each has every workspace or root."""
+    workspaces = status["workspaces"]
+    if not status["roots"]:
+        yield ["There are no roots yet. Add one with `runclerk add ROOT`."]
+    elif not status["running"]:
+        roots = [[short_path(root["path"]), root["layout"]] for root in status["roots"]]
+        yield ["", *table(["<CONFIGURED ROOT", "LAYOUT"], roots)]
+    elif not workspaces:
+        yield []
     else:
-        yield "No workspaces yet." + ("" if status["roots"] else " Add a root with `runclerk add ROOT`.")
-    if status["poll"]:
-        yield "Polling because of --poll. Without it, the limit is fs.inotify.max_user_watches."
-    if status["recent"]:
-        yield from _heading("Recent")
-        for action in reversed(status["recent"][-most_recent:]):
-            yield f"  {styled(_age(action['time']).rjust(3), 'dim')}  {clipped(action_line(action), columns() - 7)}"
-    findings = [
-        *status["root_findings"],
-        *(found for entry in workspaces for found in entry["finding_details"]),
-    ]
-    total = len(status["root_findings"]) + sum(entry["findings"] for entry in workspaces)
-    if findings:
-        yield from _heading("Findings")
-        kinds = list({finding["code"]: None for finding in findings})  # One of each kind before a second of any.
-        first = [next(finding for finding in findings if finding["code"] == kind) for kind in kinds]
-        for finding in [*first, *(finding for finding in findings if finding not in first)][:most_findings]:
-            yield from finding_lines(finding)
-        if total > most_findings:
-            yield f"  {total - most_findings:,} more; `runclerk doctor` lists them all."
+        listed, totals = ["", *_workspaces(workspaces)], list(_totals(status))
+        yield [*listed, *totals, *_recent(status["recent"])]
+        yield [*listed, *totals]
+        yield listed
 
 
-def _workspaces(workspaces: list[dict[str, Any]]) -> Iterator[str]:
-    shown = workspaces
-    if columns() < 1000 and len(workspaces) > _MOST_WORKSPACES:
-        shown = sorted(workspaces, key=lambda entry: (entry["state"] == "watching", -entry["findings"]))[
-            :_MOST_WORKSPACES
-        ]
+def _workspaces(workspaces: list[dict[str, Any]]) -> list[str]:
     counts = ("active", "finished", "pending", "findings")
     rows = [
         [short_path(entry["path"]), entry["layout"], entry["state"], *(f"{entry[key]:,}" for key in counts)]
-        for entry in shown
+        for entry in workspaces
     ]
-    yield from table(["<WORKSPACE", "LAYOUT", "STATE", ">ACTIVE", ">DONE", ">BACKLOG", ">FINDINGS"], rows, _STATES)
-    if len(shown) < len(workspaces):
-        yield f"{len(workspaces) - len(shown)} more; `runclerk status | cat` lists them all."
-    yield ""
+    return table(["<WORKSPACE", "~LAYOUT", "STATE", ">ACTIVE", ">DONE", ">BACKLOG", ">FINDINGS"], rows, _STATES)
+
+
+def _totals(status: dict[str, Any]) -> Iterator[str]:
+    workspaces = status["workspaces"]
     upcoming = min((entry["next_compression"] for entry in workspaces if entry["next_compression"]), default=None)
     when = upcoming and f"{time.strftime('%a %H:%M', time.localtime(upcoming))}, in {duration(upcoming - time.time())}"
-    yield f"Space saved: {size(sum(entry['saved_bytes'] for entry in workspaces))}. Next compression: {when or 'none'}."
+    saved = size(sum(entry["saved_bytes"] for entry in workspaces))
+    yield from wrapped(f"Space saved: {saved}. Next compression: {when or 'none'}.", "")
     if waiting := sum(entry["waiting"] for entry in workspaces):
-        yield f"Waiting: {counted(waiting, 'run')}; `runclerk runs --state waiting` says why."
+        yield from wrapped(f"Waiting: {counted(waiting, 'run')}; `runclerk runs --state waiting` says why.", "")
+    if status["poll"]:
+        yield from wrapped("Polling because of --poll. Without it, the limit is fs.inotify.max_user_watches.", "")
 
 
-def runs(rows: list[dict[str, Any]]) -> Iterator[str]:
-    if not rows:
-        yield "No runs."
-    for index, workspace in enumerate(dict.fromkeys(row["workspace"] for row in rows)):
-        members = sorted(
-            (row for row in rows if row["workspace"] == workspace),
-            key=lambda row: (row["finished"], -row["last_change"]),
-        )
-        cells = [
-            [
-                "/".join(filter(None, (row["group"], row["id"]))),
-                row["status"][:20],
-                _age(row["last_change"]),
-                f"{row['artifacts']:,}",
-                row["title"],
-            ]
-            for row in members
-        ]
-        head, *lines = table(["<RUN", "STATUS", ">QUIET", ">FILES", "~TITLE"], cells)
-        yield from [
-            *([""] if index else []),
-            styled(clipped(printable(short_path(workspace)), columns(), from_left=True), "bold"),
-            head,
-        ]
-        for row, line in zip(members, lines, strict=True):
-            yield line
-            for label in filter(row.get, ("waiting", "stays")):
-                yield from (styled(part, "yellow") for part in wrapped(f"{label}: {row[label]}", "    "))
+def _recent(actions: list[dict[str, Any]]) -> Iterator[str]:
+    yield from ["", styled("Recent", "bold")] if actions else []
+    for action in reversed(actions[-_MOST_RECENT:]):
+        when = styled(run_tables.age(action["time"]).rjust(3), "dim")
+        yield f"  {when}  {clipped(action_line(action), columns() - 7)}"
+
+
+def _findings(status: dict[str, Any], height: int) -> list[str]:
+    """As many as fit, one of each kind before a second of any. If none does, a line that counts them."""
+    own, workspaces = status.get("root_findings", []), status["workspaces"]
+    total = len(own) + sum(entry["findings"] for entry in workspaces)
+    kinds: dict[str, list[dict[str, str]]] = {}
+    for finding in [*own, *(found for entry in workspaces for found in entry["finding_details"])]:
+        kinds.setdefault(finding["code"], []).append(finding)
+    first = [found for turn in range(_MOST_FINDINGS) for kind in kinds.values() for found in kind[turn : turn + 1]]
+    for count in range(min(len(first), _MOST_FINDINGS), 0, -1):
+        lines = ["", styled("Findings", "bold"), *(line for found in first[:count] for line in finding_lines(found))]
+        lines += [f"  {total - count:,} more; `runclerk doctor` lists them all."] if total > count else []
+        if len(lines) <= height:
+            return lines
+    summary = f"{counted(total, 'finding')}; `runclerk doctor` explains: {', '.join(kinds)}"
+    return [styled(clipped(printable(summary), columns()), "yellow")] if total else []

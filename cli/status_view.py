@@ -1,14 +1,19 @@
 """`status`, once or as a live view. It does not import typer, which takes longer than all the rest."""
 
 import json
+import os
 import shutil
 import sys
 import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 from runclerk.cli import screens, terminal
-from runclerk.schemas import VERSION
 from runclerk.schemas.errors import NoDaemonError
+
+_BUSY_SHARE = 0.05
+"""The most of its time that the live view spends on looking, which is slow only without a daemon."""
 
 
 def _status() -> dict[str, Any]:
@@ -16,39 +21,60 @@ def _status() -> dict[str, Any]:
     from runclerk.storage.app_paths import AppPaths
 
     places = AppPaths.find()
-    if answer := client.status(places):
+    if answer := client.status(places, with_runs=True):
         return answer
-    from runclerk.engine import settings
+    from runclerk.commands import status
 
-    roots = [{"path": root.path, "layout": root.layout} for root in settings.load(places).roots]
-    return {"running": False, "pid": None, "version": VERSION, "roots": roots, "workspaces": []}
-
-
-def _screen(answer: dict[str, Any]) -> list[str]:
-    height = shutil.get_terminal_size().lines - 1 if sys.stdout.isatty() else sys.maxsize
-    return screens.status(answer, height) if answer["running"] else list(screens.no_daemon(answer))
+    return status.without_daemon(places)
 
 
-def show(as_json: bool) -> int:
+def _screen(answer: dict[str, Any], *, everything: bool = False) -> list[str]:
+    fits = sys.stdout.isatty() and not everything
+    return screens.status(answer, shutil.get_terminal_size().lines - 1 if fits else sys.maxsize)
+
+
+def show(as_json: bool, everything: bool = False) -> int:
     """Returns the exit code."""
     answer = _status()
-    terminal.show([json.dumps(answer, indent=2)] if as_json else _screen(answer))
+    terminal.show([json.dumps(answer, indent=2)] if as_json else _screen(answer, everything=everything))
     return 0 if answer["running"] else NoDaemonError.exit_code
 
 
 def follow(as_json: bool) -> int:
-    live = sys.stdout.isatty() and not as_json
-    sys.stdout.write("\x1b[?1049h\x1b[?25l" if live else "")  # The alternate screen, with no cursor.
+    live = sys.stdout.isatty() and not as_json and os.environ.get("TERM") != "dumb"
     try:
-        while True:
-            answer = _status()
-            if live:
-                lines = _screen(answer)[: shutil.get_terminal_size().lines]
-                print("\x1b[H" + "\n".join(f"\x1b[K{line}" for line in lines) + "\x1b[J", end="", flush=True)
-            else:
-                terminal.show([json.dumps(answer)] if as_json else [*_screen(answer), ""])
-            time.sleep(1)
+        with _full_screen() if live else nullcontext(time.sleep) as pause:
+            while True:
+                started, answer = time.process_time(), _status()
+                if live:
+                    lines = _screen(answer)[: shutil.get_terminal_size().lines - 1]
+                    print("\x1b[H" + "".join(f"\x1b[K{line}\n" for line in lines) + "\x1b[J", end="", flush=True)
+                else:
+                    terminal.show([json.dumps(answer)] if as_json else [*_screen(answer), ""])
+                pause(min(10, max(1, (time.process_time() - started) / _BUSY_SHARE)))
     except KeyboardInterrupt:
         return 0
-    finally:
-        print("\x1b[?25h\x1b[?1049l" if live else "", end="", flush=True)
+
+
+@contextmanager
+def _full_screen() -> Iterator[Callable[[float], None]]:
+    """The alternate screen, with no cursor and no echo. Yields a way to pause that `q` interrupts."""
+    import select
+    import signal
+    import termios
+    import tty
+
+    keyboard = [0] if os.isatty(0) else []
+
+    def pause(seconds: float) -> None:
+        if select.select(keyboard, [], [], seconds)[0] and os.read(0, 64) in (b"q", b""):
+            raise KeyboardInterrupt
+
+    with ExitStack() as stack:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        if keyboard:
+            stack.callback(termios.tcsetattr, 0, termios.TCSAFLUSH, termios.tcgetattr(0))
+            tty.setcbreak(0)
+        stack.callback(print, "\x1b[?25h\x1b[?1049l", end="", flush=True)
+        print("\x1b[?1049h\x1b[?25l", end="")
+        yield pause

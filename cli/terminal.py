@@ -60,9 +60,12 @@ def short_path(path: str) -> str:
     return f"~{path[len(home) :]}" if sys.stdout.isatty() and path.startswith(f"{home}/") else path
 
 
-def table(head: Sequence[str], rows: Sequence[Sequence[str]], styles: Mapping[str, str] = {}) -> list[str]:
+def table(
+    head: Sequence[str], rows: Sequence[Sequence[str]], styles: Mapping[str, str] = {}, styled_column: int | None = None
+) -> list[str]:
     """Aligned lines, the heading first. A heading's first character may be `>` to align right, `~` to let
-    the column lose its end when room is short, or `<` to let it lose its start. `styles` goes by a cell's text."""
+    the column lose its end when room is short, or `<` to let it lose its start. `styles` goes by a cell's text,
+    in every column or only in `styled_column`."""
     marks = [title[0] if title[:1] in (">", "~", "<") else "" for title in head]
     cells = [[title.lstrip("<>~") for title in head], *([printable(cell) for cell in row] for row in rows)]
     widths = [max(width(row[index]) for row in cells) for index in range(len(head))]
@@ -73,9 +76,10 @@ def table(head: Sequence[str], rows: Sequence[Sequence[str]], styles: Mapping[st
     lines = []
     for row in cells:
         parts = []
-        for cell, room, mark in zip(row, widths, marks, strict=True):
+        for index, (cell, room, mark) in enumerate(zip(row, widths, marks, strict=True)):
+            style = styles.get(cell, "") if styled_column in (None, index) else ""
             shown = clipped(cell, room, from_left=mark == "<")
-            padding, shown = " " * (room - width(shown)), styled(shown, styles.get(cell, ""))
+            padding, shown = " " * (room - width(shown)), styled(shown, style)
             parts.append(padding + shown if mark == ">" else shown + padding)
         lines.append("  ".join(parts).rstrip())
     return [styled(lines[0], "dim"), *lines[1:]]

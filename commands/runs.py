@@ -7,6 +7,7 @@ from typing import Any
 from runclerk.commands import copies
 from runclerk.commands.session import Session
 from runclerk.engine import batch
+from runclerk.engine.board import is_overwritten, run_facts
 from runclerk.engine.record import Record
 from runclerk.engine.workspace import Workspace
 from runclerk.model.mode import Mode
@@ -74,25 +75,17 @@ def run_row(session: Session, workspace: Workspace, run: Summary, record: Record
         elif run.finished or run.life == "unknown":
             stays = next((found.message for found in record.findings if run.finished), "its status is unknown")
     return {
-        "id": run.id,
-        "path": workspace.top.path_of(run.relative),
-        "status": run.status,
+        **run_facts(workspace, run, workspace.clock()),
         "finished": run.finished,
-        "activity": run.activity(workspace.clock()),
+        "overwritten": is_overwritten(record),
         "waiting": waiting,
         "waiting_until": until,
         "stays": stays,
         "workspace": workspace.path,
-        "project": workspace.project,
-        "worktree": workspace.origin.worktree,
         "layout": workspace.layout.shown_name,
-        "group": run.extra.get("group"),
-        "title": run.title,
         "phase": run.phase,
         "artifacts": run.artifacts,
         "bytes": run.size,
-        "progress": run.progress and {"done": run.progress[0], "total": run.progress[1]},
-        "last_change": run.last_change,
         "findings": len(record.findings),
     }
 

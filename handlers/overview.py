@@ -134,13 +134,16 @@ class Overview:
             lines += [words["newest"].format(MOST_FINISHED, len(finished)), ""]
         lines += self._table(finished[:MOST_FINISHED], outline.finished, tongue)
         lines += [f"## {words['attention']}", ""]
+        blocked = [run for run in active if run.stage == "blocked"]
+        for run in blocked:
+            lines.append(f"- **blocked** {_cell(run, 'run')}" + (f": {_cell(run, 'title')}" if run.title else ""))
         for finding in sorted(findings)[:_MOST_FINDINGS]:
             where = os.path.relpath(finding.path, context.top.path)
             fix = finding.fix.replace("`", "").replace(f"{context.top.path}/", "")  # The overview may be committed.
             lines.append(f"- **{finding.code}** {_text(where)}: {_text(finding.message)}. {_text(fix)}")
         if len(findings) > _MOST_FINDINGS:
             lines.append("- " + words["more"].format(len(findings) - _MOST_FINDINGS))
-        lines += [*([] if findings else [words["none"]]), "", f"## {words['pointers']}", ""]
+        lines += [*([] if findings or blocked else [words["none"]]), "", f"## {words['pointers']}", ""]
         lines += [f"- `{path}`: {phrase[tongue]}" for path, phrase in outline.outside]
         for path, phrase in outline.pointers:
             if context.top.has_file(path) or context.top.has_folder(path):

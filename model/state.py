@@ -1,6 +1,7 @@
 """What is known of a run: the state in its own files, and the summary that lists of runs show."""
 
 import re
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from runclerk.schemas.transition import Stage
@@ -86,6 +87,7 @@ class Summary(NamedTuple):
         return self.extra.get("id") or self.relative.rpartition("/")[2]
 
 
+@lru_cache(maxsize=256)
 def is_failure(status: str) -> bool:
     """Whether a finished run's status says that it ended badly, in any letter case and spacing."""
     return _FAILURE.fullmatch(re.sub(r"[\W_]", "", status.lower())) is not None

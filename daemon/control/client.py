@@ -73,10 +73,10 @@ def ask(places: AppPaths, command: str, timeout: float = 60, **arguments: Any) -
         connection.close()
 
 
-def status(places: AppPaths) -> dict[str, Any] | None:
+def status(places: AppPaths, *, with_runs: bool = False) -> dict[str, Any] | None:
     """The daemon's status, or None if there is no daemon."""
     try:
-        return ask(places, "status", timeout=10)
+        return ask(places, "status", timeout=10, with_runs=with_runs)
     except NoDaemonError:
         return None
 

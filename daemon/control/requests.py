@@ -6,6 +6,7 @@ from typing import Any
 
 from runclerk.daemon.live_workspace import LiveWorkspace
 from runclerk.daemon.service import Daemon
+from runclerk.engine.board import board
 from runclerk.engine.roots import missing_finding
 from runclerk.schemas import VERSION
 from runclerk.schemas.errors import FAILURES, Finding, RunclerkError, UsageError
@@ -80,7 +81,8 @@ def answer(daemon: Daemon, request: dict[str, Any], loans: ExitStack) -> dict[st
     command, path = request.get("command"), request.get("path")
     match command:
         case "status":
-            return status(daemon)
+            kept = (live.workspace for live in list(daemon.workspaces.live.values()))
+            return status(daemon) | (board(kept, daemon.environment.clock()) if request.get("with_runs") else {})
         case "pause" | "resume":
             return {"workspaces": daemon.set_paused(path, command == "pause")}
         case "reload" | "add" | "remove":

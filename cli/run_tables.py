@@ -1,0 +1,121 @@
+"""Tables of runs: the one that `status` leads with, and that of `runs`."""
+
+import os
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from runclerk.cli.terminal import clipped, columns, short_path, styled, table, wrapped
+from runclerk.schemas.text import counted, duration, printable, size
+
+Row = Mapping[str, Any]
+
+_STYLES = {
+    "blocked": "yellow",
+    "stalled": "yellow",
+    "failed": "red",
+    "overwritten": "red",
+    "working": "green",
+    "idle": "dim",
+}
+_REST = {
+    "needs_you": "--activity blocked,stalled,failed,overwritten",
+    "working": "--activity working",
+    "idle": "--activity idle",
+    "finished": "--activity finished --newer-than 1d",
+}
+"""For each section of `status`, the options with which `runs` lists all of it."""
+_TURNS = ("needs_you", "working", "finished", "needs_you", "working", "idle", "needs_you")
+"""The sections take the free lines in this order, over and over."""
+_WIDE = 110
+
+
+def age(when: float) -> str:
+    return duration(time.time() - when).split()[0]
+
+
+def _cells(rows: Sequence[Row]) -> dict[str, Callable[[Row], str]]:
+    """By heading. A project is shown by its folder's name, with its parent's if two have the same."""
+    names = Counter(os.path.basename(path) for path in {row["project"] for row in rows})
+
+    def project(row: Row) -> str:
+        parts = row["project"].split("/")
+        name = "/".join(parts[-2:]) if names[parts[-1]] > 1 else parts[-1]
+        return f"{name}@{os.path.basename(row['worktree'])}" if row["worktree"] else name
+
+    return {
+        "ACTIVITY": lambda row: "overwritten" if row.get("overwritten") else row["activity"],
+        "<PROJECT": project,
+        "<RUN": lambda row: "/".join(filter(None, (row["group"], row["id"]))),
+        "~TITLE": lambda row: row["title"],
+        "STATUS": lambda row: row["status"][:20],
+        ">DONE": lambda row: "{done}/{total}".format(**row["progress"]) if row["progress"] else "",
+        ">FILES": lambda row: f"{row['artifacts']:,}",
+        ">SIZE": lambda row: size(row["bytes"]),
+        ">AGE": lambda row: age(row["last_write"]),
+    }
+
+
+def _table(rows: Sequence[Row], headings: Sequence[str]) -> list[str]:
+    """A column that is empty in every row is left out."""
+    cells = _cells(rows)
+    filled = {heading: values for heading in headings if any(values := list(map(cells[heading], rows)))}
+    return table(list(filled), list(zip(*filled.values(), strict=True)), _STYLES, styled_column=0)
+
+
+def headline(counts: Mapping[str, int]) -> list[str]:
+    needs, working, idle = counts["needs_you"], counts["working"], counts["idle"]
+    parts = [
+        f"{counted(needs, 'run')} {'needs' if needs == 1 else 'need'} you" if needs else "No run needs you",
+        f"{working:,} are working" if working > 1 else f"{working or 'none'} is working",
+        *([f"{idle:,} idle"] if idle else []),
+        *([f"{counts['finished']:,} finished in the last day"] if counts["finished"] else []),
+    ]
+    return [styled(line, "bold") for line in wrapped(f"{', '.join(parts)}.", "")]
+
+
+def board(rows: Sequence[Row], counts: Mapping[str, int], height: int) -> list[str]:
+    """Each section gets a share of the height, and a line that says how to see the rest of it."""
+    sections = {name: [row for row in rows if row["section"] == name] for name in _REST}
+    shown = dict.fromkeys(_REST, 0)
+
+    def is_cut(name: str) -> bool:
+        return shown[name] < counts[name]
+
+    def lines_needed() -> int:
+        return 1 + sum(shown.values()) + sum(map(is_cut, _REST))
+
+    for name in _TURNS * min(height, len(rows) + 1):
+        if shown[name] < len(sections[name]):
+            shown[name] += 1
+            shown[name] -= lines_needed() > height
+    chosen = [row for name, members in sections.items() for row in members[: shown[name]]]
+    head, *body = _table(chosen, ("ACTIVITY", "<PROJECT", "<RUN", "~TITLE", ">DONE", ">AGE")) if chosen else [""]
+    lines = [head] if chosen else []
+    for name, options in _REST.items():
+        lines, body = lines + body[: shown[name]], body[shown[name] :]
+        if is_cut(name):
+            what = "more" if shown[name] else name.replace("needs_you", "for you")
+            rest = f"  {counts[name] - shown[name]:,} {what}: runclerk runs {options}"
+            lines.append(styled(clipped(rest, columns()), "dim"))
+    return lines
+
+
+def runs(rows: list[dict[str, Any]]) -> Iterator[str]:
+    """In the order given. A narrow terminal has no room for each run's own word for its state."""
+    if not rows:
+        yield "No runs."
+        return
+    headings = ["ACTIVITY", "<PROJECT", "<RUN", "STATUS", ">DONE", ">AGE", ">FILES", ">SIZE", "~TITLE"]
+    left_out = ["STATUS", ">FILES"] if columns() < _WIDE else []
+    if len({(row["project"], row["worktree"]) for row in rows}) == 1:
+        place = printable(short_path(rows[0]["worktree"] or rows[0]["project"]))
+        yield styled(clipped(place, columns(), from_left=True), "bold")
+        left_out.append("<PROJECT")
+    head, *lines = _table(rows, [heading for heading in headings if heading not in left_out])
+    yield head
+    for row, line in zip(rows, lines, strict=True):
+        yield line
+        for label in filter(row.get, ("waiting", "stays")):
+            yield from (styled(part, "dim") for part in wrapped(f"{label}: {row[label]}", "    "))

@@ -1,0 +1,34 @@
+"""`wait`, for scripts."""
+
+from typing import Annotated
+
+import typer
+
+from runclerk.cli import options, terminal
+from runclerk.schemas.text import printable
+
+
+def wait(
+    run: options.Run,
+    timeout: Annotated[str | None, typer.Option(metavar="TIME", help="Give up after so long, as 2h.")] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Wait until a run ends, wherever it moves.
+
+    Exits with 0 if it finished well, 1 if not, and 4 on timeout.
+
+    Example: runclerk wait task-login --timeout 2h
+    """
+    from runclerk.commands.session import Session
+    from runclerk.commands.wait import until_ended
+    from runclerk.engine.board import run_facts
+
+    seconds = options.seconds("--timeout", timeout)
+    with Session() as session:
+        workspace, relative = session.find_run(run)
+        facts = run_facts(workspace, until_ended(workspace, relative, seconds), workspace.clock())
+    if as_json:
+        terminal.show_json(facts)
+    else:
+        terminal.show([printable(f"{facts['id']} has ended ({facts['status']}): {terminal.short_path(facts['path'])}")])
+    raise typer.Exit(0 if facts["activity"] == "finished" else 1)

@@ -1,0 +1,106 @@
+"""Which rows `runs` shows, and in what order."""
+
+import os
+import time
+import unicodedata
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from runclerk.engine.settings import absolute
+from runclerk.layouts.statuses import status_word
+from runclerk.schemas.errors import UsageError
+from runclerk.schemas.text import suggestion
+from runclerk.storage.spelling import real_path
+
+Row = dict[str, Any]
+
+ACTIVITIES = ("overwritten", "blocked", "stalled", "failed", "working", "idle", "finished")
+_OF_ACTIVE_RUNS = {"working", "idle", "stalled"}
+_RUNNING = ("running", "active", "in_progress")
+ORDERS: dict[str, Callable[[Row], Any]] = {
+    "age": lambda row: 0,
+    "activity": lambda row: min(map(ACTIVITIES.index, _activities(row))),
+    "project": lambda row: (os.path.basename(row["project"]).casefold(), row["project"]),
+    "id": lambda row: row["id"].casefold(),
+    "size": lambda row: -row["bytes"],
+    "progress": lambda row: -row["progress"]["done"] / (row["progress"]["total"] or 1) if row["progress"] else 1,
+}
+"""Ties go to the newest."""
+
+
+def _activities(row: Row) -> set[str]:
+    return {row["activity"], "overwritten"} if row["overwritten"] else {row["activity"]}
+
+
+def _states(row: Row) -> set[str]:
+    """A deleted run's row has only its status."""
+    word, is_finished = status_word(row["status"]), row.get("finished")
+    states = {word, "finished" if is_finished else "active", *({row.get("activity", "")} & _OF_ACTIVE_RUNS)}
+    if not is_finished and (word in _RUNNING or "stalled" in states):
+        states.add("running")
+    return states | {"waiting"} if row.get("waiting") else states
+
+
+def _places(row: Row) -> list[str]:
+    return [path for path in (row["project"], row.get("worktree")) if path]
+
+
+def one_of(option: str, word: str, choices: Collection[str]) -> str:
+    if (chosen := word.strip().lower()) not in choices:
+        raise UsageError(f'{option}: there is no "{word}"; {suggestion(word, choices)}')
+    return chosen
+
+
+def activities(lists: Iterable[str]) -> frozenset[str]:
+    return frozenset(one_of("--activity", word, ACTIVITIES) for words in lists for word in words.split(","))
+
+
+def in_order(rows: list[Row], order: str | None) -> list[Row]:
+    """By default the unfinished runs come first."""
+    key = ORDERS[order] if order else lambda row: row["finished"]
+    return sorted(rows, key=lambda row: (key(row), -row["last_write"]))
+
+
+@dataclass
+class Filter:
+    state: str | None = None
+    activities: frozenset[str] = frozenset()
+    project: str | None = None
+    """A project's or worktree's path, or the end of that."""
+    older_than: float | None = None
+    newer_than: float | None = None
+
+    def keeps(self, row: Row) -> bool:
+        age = time.time() - row["last_change"]
+        return (
+            (not self.state or status_word(self.state) in _states(row))
+            and (not self.activities or bool(self.activities & _activities(row)))
+            and (not self.project or self._is_in_project(row))
+            and (self.older_than is None or age >= self.older_than)
+            and (self.newer_than is None or age <= self.newer_than)
+        )
+
+    @cached_property
+    def _project_path(self) -> str:
+        return real_path(absolute(self.project or ""))
+
+    def _is_in_project(self, row: Row) -> bool:
+        ending = _folded(f"/{self.project}".rstrip("/"))
+        return any(path == self._project_path or _folded(path).endswith(ending) for path in _places(row))
+
+    def hints(self, rows: list[Row]) -> Iterator[str]:
+        """For a state or a project that no run has, which may be mistyped."""
+        if self.state:
+            usual = {"active", "running", "finished", "waiting", *_OF_ACTIVE_RUNS}
+            if status_word(self.state) not in (known := usual | {status_word(row["status"]) for row in rows}):
+                yield f'No run has the state "{self.state}"; {suggestion(self.state, known)}'
+        if self.project and not any(map(self._is_in_project, rows)):
+            names = {os.path.basename(path) for row in rows for path in _places(row)}
+            hint = suggestion(self.project, names, "`runclerk runs --sort project` lists the projects")
+            yield f'No run is in the project "{self.project}"; {hint}'
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFC", text).casefold()

@@ -1,0 +1,37 @@
+"""`status` without a daemon: the same runs, from a quick look at their files."""
+
+from typing import Any
+
+from runclerk.commands.session import Session
+from runclerk.engine import batch
+from runclerk.engine.board import board
+from runclerk.model.mode import Mode
+from runclerk.schemas import VERSION
+from runclerk.schemas.errors import finding_for
+from runclerk.storage.app_paths import AppPaths
+
+_QUICK_LOOK = Mode(dry_run=True, skip_hashing=True)
+
+
+def without_daemon(places: AppPaths) -> dict[str, Any]:
+    with Session(places) as session:
+        environment, workspaces = session.environment, []
+        roots = environment.settings.roots
+        try:
+            workspaces = session.workspaces() if roots else []
+        except OSError as error:
+            session.root_findings.append(finding_for(error, roots[0].path, "search it"))
+        for workspace in workspaces:
+            workspace.load_records()
+            workspace.survey(_QUICK_LOOK)
+            batch.settle(workspace, workspace.table.paths(), _QUICK_LOOK)
+        findings = [*session.root_findings, *environment.hooks.findings()]
+        return {
+            "running": False,
+            "pid": None,
+            "version": VERSION,
+            "roots": [{"path": root.path, "layout": root.layout} for root in roots],
+            "workspaces": [],
+            "root_findings": [finding._asdict() for finding in findings],
+            **board(workspaces, environment.clock()),
+        }

@@ -1,0 +1,81 @@
+"""`wait`: looks at one run's files until it has ended. It takes no lock, so it is the same with or without a daemon."""
+
+import math
+import os
+import time
+from contextlib import ExitStack, suppress
+
+from runclerk.engine import batch
+from runclerk.engine.workspace import Workspace
+from runclerk.model.mode import Mode
+from runclerk.model.state import Summary
+from runclerk.schemas.errors import RunclerkError
+from runclerk.schemas.text import duration
+
+_QUICK_LOOK = Mode(dry_run=True, skip_hashing=True)
+_SHORTEST_PAUSE, _LONGEST_PAUSE, _BUSY_SHARE = 0.2, 2, 0.01
+GONE_AFTER = 3.0
+"""A checkout, or a tool that archives by copying, takes a run away for a moment."""
+
+
+class TimedOut(RunclerkError):
+    exit_code = 4
+
+
+class _Follower:
+    """Knows where one run is."""
+
+    def __init__(self, workspace: Workspace, relative: str, stack: ExitStack) -> None:
+        self._workspace, self._stack, self.relative = workspace, stack, relative
+        self._inode, self._others = 0, set(workspace.table.runs)
+
+    def locate(self) -> bool:
+        workspace, top = self._workspace, self._workspace.top
+        workspace.survey(_QUICK_LOOK)
+        runs = dict(workspace.table.runs)
+        is_in_place = runs.get(self.relative) == self._inode and top.has_folder(self.relative)
+        place = (
+            self.relative if is_in_place else self._find({path: runs[path] for path in filter(top.has_folder, runs)})
+        )
+        if place is None:
+            return False
+        if runs[place] != self._inode:
+            with suppress(OSError):  # While it is open, no new folder can be given its inode.
+                self._stack.enter_context(top.child(place))
+        self.relative, self._inode = place, runs[place]
+        return True
+
+    def _find(self, runs: dict[str, int]) -> str | None:
+        """The same folder under any name, rather than a new run at the old path. Failing that, a copy of it."""
+        layout, old = self._workspace.layout, self.relative
+        same = [path for path, inode in runs.items() if inode == self._inode]
+        namesakes = sorted((path for path in runs if layout.key(path) == layout.key(old)), key=old.__ne__)
+        endings = tuple(f"{mark}{os.path.basename(old)}" for mark in "/-")  # Tools put a date in front.
+        archived = [path for path in runs.keys() - self._others if path.endswith(endings)]
+        return next(iter([*same, *namesakes, *filter(layout.run_places.is_archived, archived)]), None)
+
+
+def until_ended(workspace: Workspace, relative: str, timeout: float | None) -> Summary:
+    deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+    run, gone_by = None, math.inf
+    with ExitStack() as stack:
+        follower = _Follower(workspace, relative, stack)
+        while True:
+            started, record = time.process_time(), None
+            if follower.locate():
+                batch.settle(workspace, [follower.relative], _QUICK_LOOK)
+                record = workspace.table.records.get(follower.relative)
+            now, path = time.monotonic(), workspace.top.path_of(follower.relative)
+            if record and (record.summary or not run):  # Its agent may have yet to write in the folder.
+                run, gone_by = record.summary, math.inf
+            else:
+                gone_by = min(gone_by, now + GONE_AFTER)
+            if run and run.finished:
+                return run
+            if now >= gone_by:
+                raise RunclerkError(f"{path} has gone without ending")
+            if now >= deadline:
+                state = f"still {run.status}" if run else "not a run yet"
+                raise TimedOut(f"{path} is {state} after {duration(timeout or 0)}")
+            pause = min(_LONGEST_PAUSE, max(_SHORTEST_PAUSE, (time.process_time() - started) / _BUSY_SHARE))
+            time.sleep(min(pause, deadline - now))
