@@ -25,7 +25,7 @@ def settle_twins(workspace: Workspace, run: RunContext, *, is_run: bool) -> str 
     if home and (not is_run or (run.state.declared_at is None and run.state.life != "broken")):
         are_strays = True
         with run.guard("merge it into its run"):
-            are_strays = strays.merge_strays(run, layout, home, finished_at)
+            are_strays = strays.merge_strays(run, layout, home, finished_at, could_be_run=is_run)
         if are_strays:
             return home
     collisions.report(run, run.twins[0], other_failed=has_failed)

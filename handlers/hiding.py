@@ -9,8 +9,9 @@ from runclerk.handlers import derived_files
 from runclerk.layouts.base import Layout
 from runclerk.model.checkout import shared_pattern
 from runclerk.model.context import PassContext, RunContext
-from runclerk.schemas.errors import Problem, Withheld
+from runclerk.schemas.errors import Busy, Problem, Withheld
 from runclerk.storage import git, git_exclude, git_index
+from runclerk.storage.copiers import copier_in
 from runclerk.storage.flush import is_blank
 from runclerk.storage.folder import Folder, joined
 from runclerk.storage.git import Repository
@@ -100,6 +101,16 @@ def _with_other_checkouts(layout: Layout, repository: Repository, top: str, rule
     return rules._replace(shown=rules.shown | taken)
 
 
+def _require_no_copier(context: PassContext, repository: Repository) -> None:
+    """A new file in `.git/info` would make an `rm -r` or a `tar` of the repository fail."""
+    if (
+        context.mode.live
+        and context.policy.manifest_quiet
+        and (name := copier_in(repository.git_folder, repository.top))
+    ):
+        raise Busy(f"{name} is at work in the repository")
+
+
 def before_manifest(run: RunContext, layout: Layout, *, is_new: bool) -> None:
     """Bring the rule for a run's manifest in step before the file is written, or at once when an agent has."""
     listing, checkout, container = run.listing, run.checkout, run.relative.rpartition("/")[0]
@@ -134,6 +145,7 @@ def _add_rules(run: RunContext, layout: Layout, top: str) -> None:
     owner = repository.owner(top)
     old = git_exclude.rules_of(owner)
     if not (rules.hidden <= old.hidden - old.shown and rules.shown <= old.shown):
+        _require_no_copier(run, repository)
         git_exclude.add(owner, _with_other_checkouts(layout, repository, top, rules, old))
 
 
@@ -200,4 +212,6 @@ def refresh(context: PassContext, layout: Layout, folders: Mapping[str, Verdicts
         unwanted = old.hidden - rules.hidden - rules.shown if hiding and context.mode.live else ()
         return Rules(rules.hidden | set(filter(is_under_way, unwanted)), rules.shown, old.kept)
 
+    if change(current := git_exclude.rules_of(owner)) != current:
+        _require_no_copier(context, repository)
     git_exclude.update(owner, change)

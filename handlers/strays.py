@@ -24,21 +24,25 @@ def _opens_anew(stray: bytes, narrative: bytes) -> bool:
     return any(heading.level <= (title.level if title else 1) for heading in markdown.headings(stray))
 
 
-def _is_late_append(run: RunContext, layout: Layout, listing: Listing, home: Folder) -> bool:
-    """More of the narrative, with at most output and files in subfolders, none of which the run has already."""
-    if listing.others or listing.unseen or run.narrative_name not in listing.files:
-        return False
+def _is_late_append(run: RunContext, layout: Layout, listing: Listing, home: Folder, *, could_be_run: bool) -> bool:
+    """More of the narrative, with at most output and files in subfolders, none of which the run has already.
+
+    Where a run needs its state file, a folder without one is no new run, so any other file but a plan may join too.
+    """
+    has_narrative = run.narrative_name in listing.files
     names = [path for path in listing.files if path != run.narrative_name]
     folders = [prefix[:-1] for prefix in listing.folders if prefix and not home.has_folder(prefix[:-1])]
-    if any(home.stat(path) for path in [*names, *folders]):
+    if listing.others or listing.unseen or layout.plan_file in names or any(map(home.stat, [*names, *folders])):
         return False
-    if any("/" not in path and not layout.is_output(path) for path in names):
+    if could_be_run and not (has_narrative and all("/" in path or layout.is_output(path) for path in names)):
         return False
     texts = (folder.read_bytes(run.narrative_name, NARRATIVE_LIMIT) for folder in (run.folder, home))
-    return not _opens_anew(*texts) and not collisions.is_tracked(run)
+    return not (has_narrative and _opens_anew(*texts)) and not collisions.is_tracked(run)
 
 
-def merge_strays(run: RunContext, layout: Layout, home_path: str, finished_at: float | None) -> bool:
+def merge_strays(
+    run: RunContext, layout: Layout, home_path: str, finished_at: float | None, *, could_be_run: bool = True
+) -> bool:
     """Deal with a folder that has no state file and a finished run's id. False if it may be a new run."""
     move = run.site.memo.get("move", {})
     moved_at = move["at"] if move.get("to") == home_path and move.get("from") == run.relative else None
@@ -55,7 +59,8 @@ def merge_strays(run: RunContext, layout: Layout, home_path: str, finished_at: f
         run.wake_at(run.last_entry + _OPENING)  # A late writer has made the folder, and has yet to write.
         return True
     with run.top.child(home_path) as home:
-        if not _is_late_append(run, layout, listing, home) or run.checkout.refusal("relocate", run.top.path):
+        is_late = _is_late_append(run, layout, listing, home, could_be_run=could_be_run)
+        if not is_late or run.checkout.refusal("relocate", run.top.path):
             return False
         reason = f"a late writer's files move to {home_path} once they have been quiet"
         if quiet_listing(run, run.policy.relocate_after, reason):
