@@ -86,7 +86,7 @@ def board(rows: Sequence[Row], counts: Mapping[str, int], height: int) -> list[s
     def lines_needed() -> int:
         return 1 + sum(shown.values()) + sum(map(is_cut, _REST))
 
-    for name in _TURNS * min(height, len(rows) + 1):
+    for name in _TURNS * min(height, max(map(len, sections.values()))):
         if shown[name] < len(sections[name]):
             shown[name] += 1
             shown[name] -= lines_needed() > height

@@ -29,7 +29,7 @@ def status(answer: dict[str, Any], height: int) -> list[str]:
     findings = _findings(answer, max(room - wanted, room // 3))
     if counts and (board := run_tables.board(rows, counts, room - len(findings) - 1)):
         top += [*board, ""]
-    for details in _details(answer):
+    for details in _details(answer) if len(answer["workspaces"]) < height else ():
         if len(lines := [*top, *_daemon(answer, hint=False), *details, *findings]) <= height:
             return lines
     return [*top, *brief, *findings]
@@ -49,7 +49,9 @@ def _daemon(status: dict[str, Any], *, hint: bool) -> list[str]:
     states = Counter(entry["state"] for entry in workspaces if entry["state"] != "watching")
     parts = [counted(len(workspaces), "workspace"), *(f"{count:,} {state}" for state, count in states.items())]
     process = f"pid {status['pid']}, up {duration(status['uptime']).split()[0]}"
-    return wrapped(f"runclerk is running ({process}): {', '.join(parts)}{'; `--all` lists them' * hint}.", "")
+    rest = f"{', '.join(parts)}{'; `--all` lists them' if hint else ''}."
+    line = f"runclerk is running ({process}): {rest}"
+    return [line] if len(line) <= columns() else wrapped(f"runclerk is running: {rest}", "")
 
 
 def _details(status: dict[str, Any]) -> Iterator[list[str]]:

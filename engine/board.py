@@ -8,7 +8,7 @@ from runclerk.engine.record import Record
 from runclerk.engine.workspace import Workspace
 from runclerk.model.state import Summary
 
-MOST_ROWS = 50
+MOST_ROWS = 30
 """In each section."""
 _FINISHED_FOR, _FAILED_FOR = 86400, 3 * 86400
 """For how long a run that ended is shown. Friday's failure is still there on Monday."""

@@ -88,7 +88,6 @@ def test_the_daemon_tells_of_a_stall_with_no_event_and_once_for_each(clerk, work
     sync(clerk, workspace)
     assert told(clerk) == ["stalled quiet"]
     write(run / "notes.md", "at work again")
-    age(workspace / "long-dead", 86400)
     sync(clerk, workspace)
     sync(clerk, workspace, later=3700)
     assert told(clerk) == ["stalled quiet"] * 2
@@ -166,16 +165,15 @@ def test_what_git_brings_and_a_copy_in_a_worktree_are_no_news(clerk, tmp_path):
     main, tree = tmp_path.resolve() / "shop", tmp_path.resolve() / "tree"
     make_run(main / "runs/a")
     make_run(main / "runs/b")
+    make_run(main / "runs/ended-long-ago")
     git(main, "init")
 
     def commit(folder):
         git(folder, "add", "-A")
-        age(folder / "runs", 10)
-        then = f"{int(time.time()) - 5} +0000"
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setenv("GIT_COMMITTER_DATE", then)
-            git(folder, "commit", "-am", "work")
+        git(folder, "commit", "-m", "work")
 
+    commit(main)
+    make_run(main / "runs/ended-long-ago", "done")
     commit(main)
     git(main, "worktree", "add", tree)
     sync(clerk, main)
@@ -184,7 +182,7 @@ def test_what_git_brings_and_a_copy_in_a_worktree_are_no_news(clerk, tmp_path):
     sync(clerk, main)
     assert told(clerk) == ["finished a"]
     git(main, "merge", "tree")
-    for revision in ("main", "main~", "main"):
+    for revision in ("main", "main~2", "main"):
         git(main, "checkout", revision)
         sync(clerk, main)
     sync(clerk, main, later=3600)
