@@ -20,7 +20,7 @@ _RESULT_HEADING = re.compile(r"(?:本轮结果|(?:round )?results?)\s*(?:[:：�
 _FINDING = re.compile(rb"\bF-\d+")
 _TEXT_LINE = re.compile(rb"(?<![^\r\n])(?!#)[^\S\r\n]*+\S")
 _PIECE = 1 << 16
-_STATUS_WORD = re.compile(r"\W*([A-Z_]{4,})(?![A-Za-z])")
+_STATUS_WORD = re.compile(r"\W*([A-Za-z_]{4,})")
 _WORDS = {
     "round": ("Round", "轮次"),
     "columns": ("| Round | Date | Topic | Result | Findings |", "| 轮次 | 日期 | 主题 | 结果 | 认知 |"),
@@ -107,8 +107,9 @@ def _cell(text: str, limit: int) -> str:
 
 def _fuller_result(written: str, derived: str) -> str:
     """A cell that someone wrote stays while it agrees with the round's result, since it may say more."""
-    statuses = [match and match[1] for match in map(_STATUS_WORD.match, (written, derived))]
-    agrees = written.startswith(derived) or (statuses[0] and statuses[0] == statuses[1])
+    ours, theirs = _STATUS_WORD.match(derived), _STATUS_WORD.match(written)
+    same_status = ours and theirs and theirs[1] == ours[1].upper()
+    agrees = same_status or written.casefold().startswith(derived.casefold())
     return written if agrees and not derived.startswith(written) else derived
 
 

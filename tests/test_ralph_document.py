@@ -56,6 +56,14 @@ def test_a_result_cell_is_not_overwritten_with_less(cell, expected):
     assert rounds.with_table(narrative(cell), "en") == narrative(expected)
 
 
+@pytest.mark.parametrize("result", ["completed", "Completed, all beds dug"])
+def test_a_result_cell_agrees_with_its_round_in_any_letter_case(result):
+    row = "| 1 | 2026-01-01 | Dig | COMPLETED (archive_history[1]) |  |\n"
+    table = f"<!-- rounds:begin -->\n| a | b | c | d | e |\n|-|-|-|-|-|\n{row}<!-- rounds:end -->\n"
+    narrative = f"{table}## Round 1 · 2026-01-01 · Dig\n### Result\n- {result}\n".encode()
+    assert rounds.with_table(narrative, "en") == narrative
+
+
 def test_a_resumed_rounds_heading_gives_the_reason(clerk, ralph):
     line = "- 2026-01-02T00:00:00Z setRunStatus COMPLETED→IN_PROGRESS reason=wrong bed\n"
     used = f"{line}- 2026-01-02T00:00:01Z resume moved completed/→tasks/ round=1\n"
