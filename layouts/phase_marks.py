@@ -15,18 +15,26 @@ _OPEN = (
     r"|[进進]行中|未[开開]始|未完成|部分完成|阻塞|待\w{1,4}|قيد \w+"
 )
 _TICKS, _UNTICKED = "✅✔✓☑⏭", "⏳🔄🚧⬜☐❌⏸🟡🔲"
-_END = r"\s*(?:$|[^\w\s?？/→]|\d{4}|(?:on|in|at|by|as|am|el)\b)"
-"""What may follow a status word. It keeps "Complete the form" and "done 3/5" from counting."""
+_END = r"(?!-[^\W\d])\s*(?:$|[^\w\s?？/→]|\d{4}|(?:on|in|at|by|as|am|el)\b)"
+"""What may follow a status word. It keeps "Complete the form", "Done-state" and "done 3/5" from counting."""
 _SAYS_CLOSED = re.compile(rf"(?:all |fully )?(?:{_CLOSED}){_END}|[{_TICKS}]\W*(?:$|\d{{4}})|x\]", re.IGNORECASE)
 _SAYS_OPEN = re.compile(rf"(?:{_OPEN}){_END}", re.IGNORECASE)
+_TAKES_BACK = (
+    r"except|but|still|remain\w*|not yet|(?:not |un)(?:verified|tested|reviewed|merged)|needs(?! no)"
+    r"|teilweise|außer|aber|noch nicht|faltan?|parcial(?:mente)?|excepto|pero|除了|尚未|未(?:验证|驗證|测试|測試)"
+)
 _RESERVATION = re.compile(
-    rf"(?<![a-z])(?<!\bno )(?<!\b0 )(?:{_OPEN}|except|but|still|remain\w*|not yet)(?![a-z])|\b\d\d?%\W*$|[{_UNTICKED}]",
-    re.IGNORECASE,
+    rf"(?<![a-z])(?<!\bno )(?<!\b0 )(?:{_OPEN}|{_TAKES_BACK})(?![a-z])|\b\d\d?%\W*$|[{_UNTICKED}]", re.IGNORECASE
+)
+_MAYBE_A_NAME = re.compile(rf"[a-z] (?:COMPLETED?|DONE|SKIPPED)$|(?i:→ *(?:{_CLOSED})|(?:{_CLOSED}), *[^\W\d])")
+_MAYBE_A_FORECAST = re.compile(
+    r"(?:complete|done)\W+(?:by|once|when|after|if)\b|(?<![\d/])(\d+)(?:/| of )(?!\1\b)\d+(?![\d/])|\b\d\d?%", re.I
 )
 _DECORATION = re.compile(rf"^[^\w{_TICKS}{_UNTICKED}]*(?:[{_TICKS}]\W*(?=[^\W\d]))?")
 _STATUS_LABEL = r"(?:(?:phase )?status|state|estado|状态|狀態|الحالة)[*_ ]*[:：]"
 _STATUS_LINE = re.compile(rf"(?:[-+>*_{_TICKS}\ufe0f ])*{_STATUS_LABEL}(.*)", re.IGNORECASE)
 _STATUS_INSIDE = re.compile(rf"[-—–|(（\[*,.;，。] *{_STATUS_LABEL}(.*)", re.IGNORECASE)
+_LOOSE_OPEN_STATUS = re.compile(rf"\W*(?:current |overall )?status\W+(?:{_OPEN}){_END}", re.IGNORECASE)
 _BOX = re.compile(r"\[([^\]]{0,20})\](?![(\[])")
 _CODE = re.compile(r"`[^`]*`")
 _SEPARATOR = re.compile(rf"\s-+\s|[—–→|(（\[]|\*\*|(?=[{_TICKS}{_UNTICKED}])")
@@ -40,9 +48,18 @@ def of_value(value: str) -> bool:
 
 
 def of_status_line(line: str) -> bool | None:
-    """A line such as `- **Status:** complete`."""
-    match = _STATUS_LINE.match(line.strip())
-    return match and of_value(match[1])
+    """A line such as `- **Status:** complete`. A looser form, such as `Status - blocked`, can only keep it open."""
+    if match := _STATUS_LINE.match(line.strip()):
+        return of_value(match[1])
+    return False if _LOOSE_OPEN_STATUS.match(line) else None
+
+
+def is_firm(heading: str, lines: list[str]) -> bool:
+    """Whether a closed phase's mark has only one reading. Not so in "Move cards to DONE" or "Status: done (3/5)"."""
+    statuses = [line for line in lines if of_status_line(line)]
+    if statuses:
+        return not any(map(_MAYBE_A_FORECAST.search, statuses))
+    return not _MAYBE_A_NAME.search(heading)
 
 
 def of_box(text: str) -> bool | None:

@@ -2,38 +2,26 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 
 from runclerk.layouts import phase_marks as marks
-from runclerk.model import markdown
-
-_LINE_LIMIT = 1000
-_ODD_SPACE = re.compile(r"[^\S ]")
-_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
-_COMMENT = re.compile(r"(`[^`\n]*`)|<!--.*?(?:-->|\Z)", re.DOTALL)
-_HEADING = re.compile(r" {0,3}(#{1,6}) +(.*)")
-_ITEM = re.compile(r"( *)(?:[-*+]|\d{1,9}[.)])(?: +|(?=\[.\]))(.*)")
-_PHASE_WORD = r"(?:phase|fase|stage|阶段|階段|المرحلة)"
-_NUMERAL = r"(?:\d+(?:\.\d+)*[a-z]?|[一二三四五六七八九十]+|\b(?:[ivx]+|[a-z]\d*|one|two|three|four|five|six)\b)"
-_PHASE = re.compile(
-    rf"(?:\[[^\]]{{0,20}}\]|[\W\d_])*(?:{_PHASE_WORD}[ -]*({_NUMERAL})|第 *({_NUMERAL}) *{_PHASE_WORD})", re.IGNORECASE
+from runclerk.layouts.plan_outline import (
+    LINE_LIMIT,
+    NUMERAL,
+    PHASE,
+    PHASE_WORD,
+    Section,
+    outline,
+    phases_in_unclosed_fence,
 )
+
+_ITEM = re.compile(r"( *)(?:[-*+]|\d{1,9}[.)])(?: +|(?=\[.\]))(.*)")
 _PHASE_LIST = re.compile(
     r"(?!.*(?:current|当前|目前))(?:.*\b(?:phases|phasen|fases|stages|المراحل)|.*[阶階]段)\b", re.I
 )
 _STEP_LIST = re.compile(r"\W*(?:steps|tasks|plan|milestones|checklist|(?:执行|实施)?(?:步骤|计划|任务))\W*$", re.I)
-_STEP = re.compile(rf"\W*(?:\d|(?:step|task|{_PHASE_WORD}|步骤|任务) *{_NUMERAL})", re.IGNORECASE)
+_STEP = re.compile(rf"\W*(?:\d|(?:step|task|{PHASE_WORD}|步骤|任务) *{NUMERAL})", re.IGNORECASE)
+_WORK_LEFT = re.compile(r"\W*(?:remaining|outstanding|unfinished|to[ -]?do|待办|待辦|剩余|剩餘)", re.I)
 _ASIDE = re.compile(r"future|later|follow|backlog|optional|question|note|idea|后续|未来|可选|问题|备注", re.I)
-_TITLE_LABEL = re.compile(r"^(?:task plan|aufgabenplan|plan de tareas|任务计划|任務計畫|خطة المهمة) *[:：] *", re.I)
-
-
-@dataclass
-class _Section:
-    level: int
-    heading: str
-    lines: list[str] = field(default_factory=list)
-    """Those above its first subheading."""
-    children: list["_Section"] = field(default_factory=list)
 
 
 _Found = tuple[str, bool | None]
@@ -41,7 +29,7 @@ _Found = tuple[str, bool | None]
 
 
 def phases_in(plan: bytes) -> list[_Found]:
-    top = _outline(plan)
+    top = outline(plan)
     headed, listed = _search(top, _PHASE_LIST)
     if not headed and not listed:
         headed, listed = _search(top, _STEP_LIST)
@@ -54,53 +42,26 @@ def phases_in(plan: bytes) -> list[_Found]:
             headed.append((name, closed))
     if headed:
         headed += [(heading, False) for heading in _half_done(top, {name for name, _ in headed})]
+        headed += [(heading, False) for heading in phases_in_unclosed_fence(plan)]
     return headed
 
 
-def title(plan: bytes) -> str:
-    headings = (match[2] for line in _lines(plan[:65536]) if (match := _HEADING.match(line)))
-    return _TITLE_LABEL.sub("", next(headings, "").strip())
-
-
-def _lines(plan: bytes) -> Iterator[str]:
-    """What a reader sees, without fenced code and comments."""
-    body = markdown.split_bom(plan)[1]
-    text = b"".join(body[start:end] for start, end in markdown.outside_fences(body)).decode(errors="replace")
-    for line in _COMMENT.sub(r"\1", _COLOUR.sub("", text)).split("\n"):
-        if line := _ODD_SPACE.sub(" ", line[:_LINE_LIMIT].expandtabs(4)).rstrip():
-            yield line
-
-
-def _outline(plan: bytes) -> _Section:
-    path = [_Section(0, "")]
-    for line in _lines(plan):
-        if heading := _HEADING.match(line):
-            section = _Section(len(heading[1]), heading[2])
-            while path[-1].level >= section.level:
-                path.pop()
-            path[-1].children.append(section)
-            path.append(section)
-        else:
-            path[-1].lines.append(line)
-    return path[0]
-
-
 def _number(name: str) -> str:
-    match = _PHASE.match(name) or re.match(r"\W*(\d+)()\b", name)
+    match = PHASE.match(name) or re.match(r"\W*(\d+)()\b", name)
     return (match[1] or match[2]).lower() if match else ""
 
 
-def _search(section: _Section, list_heading: re.Pattern[str]) -> tuple[list[_Found], list[_Found]]:
+def _search(section: Section, list_heading: re.Pattern[str]) -> tuple[list[_Found], list[_Found]]:
     """The phases in and under a section: those with headings, and those in lists and tables."""
     is_list = section.level > 1 and bool(list_heading.match(section.heading))
     headed: list[_Found] = []
-    listed = [item for item in _items(section.lines) if is_list or (_PHASE.match(item[0]) and item[1] is not None)]
+    listed = [item for item in _items(section.lines) if is_list or (PHASE.match(item[0]) and item[1] is not None)]
     listed += _rows(section.lines, is_list=is_list)
     if all(closed is None for _, closed in listed):
         listed = []
     for child in section.children:
         inner = _search(child, list_heading)
-        named = _PHASE.match(child.heading) or (child.level == 3 and re.match(r"(?i)phase\b", child.heading))
+        named = PHASE.match(child.heading) or (child.level == 3 and re.match(r"(?i)phase\b", child.heading))
         is_title = child.level == 1 and any(inner)
         unnamed = is_list and not any(inner) and (_STEP.match(child.heading) or _judge(child) is not None)
         if (named and not is_title) or unnamed:
@@ -111,13 +72,14 @@ def _search(section: _Section, list_heading: re.Pattern[str]) -> tuple[list[_Fou
     return headed, listed
 
 
-def _half_done(section: _Section, phases: set[str]) -> Iterator[str]:
-    """Sections beside the phases whose boxes are partly ticked: work that was added later, and is under way."""
+def _half_done(section: Section, phases: set[str]) -> Iterator[str]:
+    """Sections beside the phases with work that was added later: partly ticked, or headed as yet to do."""
     for child in section.children:
         if child.heading not in phases and (child.level == 1 or not _ASIDE.search(child.heading)):
             items = [item for item in _items(child.lines) if marks.of_box(item[0]) is not None]
-            others = {closed for name, closed in items if name not in phases and not _PHASE.match(name)}
-            if others == {True, False} and not _PHASE_LIST.match(child.heading):
+            others = {closed for name, closed in items if name not in phases and not PHASE.match(name)}
+            is_open = False in others and (True in others or _WORK_LEFT.match(child.heading))
+            if is_open and not _PHASE_LIST.match(child.heading):
                 yield child.heading
             yield from _half_done(child, phases)
 
@@ -127,24 +89,24 @@ def _all_of(found: Iterable[bool | None]) -> bool | None:
     return all(given) if given else None
 
 
-def _declared(section: _Section) -> bool | None:
+def _declared(section: Section) -> bool | None:
     """What a section's heading and its own status lines say."""
     lines = [line for line in section.lines if not line.startswith("  ")]
     below = [marks.of_value(child.lines[0]) for child in section.children if _is_status(child)]
     return _all_of([marks.of_label(section.heading), *map(marks.of_status_line, lines), *below])
 
 
-def _is_status(section: _Section) -> bool:
+def _is_status(section: Section) -> bool:
     return bool(section.lines and marks.STATUS_HEADING.fullmatch(section.heading))
 
 
-def _judge(section: _Section) -> bool | None:
-    """A declared status outweighs boxes, which are often left unticked, but not a step that is declared open."""
+def _judge(section: Section) -> bool | None:
+    """A firm status outweighs boxes, which are often left unticked, but not a step that is declared open."""
     declared, steps = _declared(section), [_declared(child) for child in section.children]
     if False in (declared, *steps, *map(marks.of_status_line, section.lines)):
         return False
     if declared:
-        return True
+        return marks.is_firm(section.heading, section.lines) or _boxes(section.lines) is not False
     found = [_boxes(section.lines)]
     if any(line.startswith("  ") and marks.of_status_line(line) for line in section.lines):
         found += [bool(closed) for _, closed in _items(section.lines)] or [True]
@@ -156,20 +118,26 @@ def _judge(section: _Section) -> bool | None:
     return _all_of(found)
 
 
-def _boxes(lines: Iterable[str]) -> bool | None:
+def _boxes(lines: list[str]) -> bool | None:
+    """Beside boxes, a bare item is a note. Beside items that are ticked without a box, it is yet to be done."""
+    outer = [
+        item[2] for line in lines if (item := _ITEM.match(line)) and not item[1] and not marks.of_status_line(line)
+    ]
+    if {marks.of_box(text) for text in outer} == {True, None} and not any(text.startswith("[") for text in outer):
+        return False
     return _all_of(marks.of_box(item[2] if (item := _ITEM.match(line)) else line) for line in lines)
 
 
 def _items(lines: list[str]) -> Iterator[_Found]:
     """The outermost list items, each judged with the lines that are indented under it."""
     items: list[tuple[str, list[str]]] = []
-    margin = _LINE_LIMIT
+    margin = LINE_LIMIT
     for line in lines:
         item = _ITEM.match(line)
         if item and len(item[1]) <= margin + 1 and marks.of_status_line(line) is None:
             margin = len(item[1])
             items.append((item[2], []))
-        elif not item and _PHASE.match(line) and line.startswith("**"):
+        elif not item and PHASE.match(line) and line.startswith("**"):
             margin = -2  # The list that follows a bold label belongs to it.
             items.append((line, []))
         elif items:
@@ -188,7 +156,7 @@ def _rows(lines: list[str], *, is_list: bool) -> Iterator[_Found]:
             column = None
         elif column is None:
             column = next((place for place, cell in enumerate(cells) if marks.STATUS_HEADING.fullmatch(cell)), -1)
-            about_phases = is_list or any(re.fullmatch(rf"(?i)\W*{_PHASE_WORD}\W*", cell) for cell in cells[:2])
-        elif column >= 0 and line.strip("|-: ") and (about_phases or _PHASE.match(cells[0])):
+            about_phases = is_list or any(re.fullmatch(rf"(?i)\W*{PHASE_WORD}\W*", cell) for cell in cells[:2])
+        elif column >= 0 and line.strip("|-: ") and (about_phases or PHASE.match(cells[0])):
             name = " ".join(cell for place, cell in enumerate(cells[:3]) if place != column)
             yield name, column < len(cells) and marks.of_value(cells[column])

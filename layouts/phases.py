@@ -1,6 +1,6 @@
 """The phases of a Markdown plan, each judged by its own marks. A phase in doubt is open.
 
-`phase_search` is imported on first use, since compiling its patterns would slow the start of every command.
+The readers are imported on first use, since compiling their patterns would slow the start of every command.
 """
 
 from typing import NamedTuple
@@ -25,6 +25,6 @@ def read(plan: bytes) -> list[Phase]:
 
 def title(plan: bytes) -> str:
     """The first heading, without the template's label."""
-    from runclerk.layouts import phase_search
+    from runclerk.layouts import plan_outline
 
-    return phase_search.title(plan)
+    return plan_outline.title(plan)

@@ -26,6 +26,25 @@ PLANS = [
     # Names that only look like marks.
     ("### Phase 1: Complete the form\n### Phase 2: Mark complete\n### Phase 3: Done\n", "---"),
     ("### Phase 1: Parse `[complete]`\n### Phase 2 - Complete rewrite\n### Phase 3: Draw the ✅ icon\n", "---"),
+    ("### Phase 1: Move cards to DONE\n- [ ] a\n### Phase 2: Go from running → completed\n- [ ] a\n", "--"),
+    ("### Phase 1: States (cancelled, expired)\n- [ ] a\n### Phase 2 - Done-state handling\n", "--"),
+    ("### Phase 1: Dig COMPLETE\n- [x] a\n### Phase 2 (skipped)\n- [ ] a\n### Phase 3 [complete]\n- [ ] a\n", "xxx"),
+    # A status with two readings does not outweigh an open box.
+    ("### Phase 1\n- [ ] a\nStatus: done (3/5)\n### Phase 2\n- [ ] a\nStatus: complete by Friday\n", "--"),
+    ("### Phase 1\n- [x] a\nStatus: done (3/5)\n### Phase 2\n- [ ] a\nStatus: done (5/5, 1/15/2026)\n", "xx"),
+    ("### Phase 1\n- [x] a\n**Current status:** blocked\n### Phase 2\n- [x] a\n**Status** - in progress\n", "--"),
+    ("### Phase 1\n- ✅ a\n- b\n### Phase 2\n- ✅ a\n  - a note\n### Phase 3\n- [x] a\n- a note\n", "-xx"),
+    # Work that was added in another form.
+    *(
+        (f"### Phase 1\n{DONE}{label}\n- [ ] a\n", "x-")
+        for label in ("**Phase 2: Sow**", "#### Phase 2", "###Phase 2", "Phase 2: Sow\n---", "<summary>Phase 2: Sow")
+    ),
+    (f"### Phase 1\n- [x] a\n#### Phase 2\n{DONE}#### Checks\n- [ ] b\n", "-x"),
+    (f"### Phase 1\n{DONE}**Phase 2: Sow**\n- [x] a\n**Phase 3: Weed**\n- [ ] b\n", "xx-"),
+    (f"### Phase 1\n{DONE}## Remaining work\n- [ ] a\n", "x-"),
+    (f"### Phase 1\n{DONE}```sh\nmake\n### Phase 2\n", "x-"),
+    (f"### Phase 1\n{DONE}Strip each <!-- mark.\n### Phase 2\n<!-- Say what to do. -->\n", "x-"),
+    (f"### Phase 1\n**Phase 2: needs this**\n**Phase 3 may follow**\n{DONE}#### Phase 1.1\n### Phase 2\n{DONE}", "xx"),
     # Headings.
     ("### Phase 1 [complete]\n### Phase 2: Dig (done)\n### ✅ Phase 3\n### Phase 4: Weed ✅\n", "xxxx"),
     ("## Phase 1: Dig — DONE\n## Phase 2: Plant `complete`\n## Phase 3: Weed (in progress)\n- [x] a\n", "xx-"),
@@ -71,6 +90,8 @@ def test_status_lines_as_people_write_them():
         "Status: complete except for the fence", "Status: done, review pending", "Status: complete?", "状态：未完成",
         "Status: pending → complete", "Status: complete / pending", "Status: done 3/5", "Status: ✅ half of it",
         "Status: deferred", "Then set Status: complete", "Status: ~~complete~~ pending", "Status: ~~complete~~",
+        "Status: done, needs testing", "Status: complete (not verified)", "Status: abgeschlossen (teilweise)",
+        "Estado: completado, falta probar", "状态：完成（除了测试）", "状态：已完成，尚未验证",
     ]  # fmt: skip
     assert [line for line in closed if marks(f"### Phase 1\n{line}\n") != "x"] == []
     assert [line for line in still_open if marks(f"### Phase 1\n{line}\n") != "-"] == []

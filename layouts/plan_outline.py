@@ -1,0 +1,92 @@
+"""A Markdown plan as a reader sees it: a tree of sections, without fenced code and comments."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+from runclerk.model import markdown
+
+LINE_LIMIT = 1000
+_BELOW_HEADINGS = 7
+_ODD_SPACE = re.compile(r"[^\S ]")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_COMMENT = re.compile(r"(`[^`\n]*`)|^[ \t]*<!--.*?(?:-->|\Z)|<!--(?:(?!\n#|<!--).)*?-->", re.DOTALL | re.MULTILINE)
+"""One that begins inside a line is only text, unless it ends before the next heading."""
+_HEADING = re.compile(r" {0,3}(#{1,6}) +(.*)")
+PHASE_WORD = r"(?:phase|fase|stage|阶段|階段|المرحلة)"
+NUMERAL = r"(?:\d+(?:\.\d+)*[a-z]?|[一二三四五六七八九十]+|\b(?:[ivx]+|[a-z]\d*|one|two|three|four|five|six)\b)"
+PHASE = re.compile(
+    rf"(?:\[[^\]]{{0,20}}\]|[\W\d_])*(?:{PHASE_WORD}[ -]*({NUMERAL})|第 *({NUMERAL}) *{PHASE_WORD})", re.IGNORECASE
+)
+_TITLE_LABEL = re.compile(r"^(?:task plan|aufgabenplan|plan de tareas|任务计划|任務計畫|خطة المهمة) *[:：] *", re.I)
+_PHASE_LABEL = re.compile(
+    rf"(?:#+ *|\*\*|(?:<details>)?<summary>(?:<\w+>)?)?({PHASE_WORD} *(\d{{1,9}})\** *(?:[:：—–]|- |$).*)",
+    re.IGNORECASE,
+)
+_PHASE_HEADING = re.compile(rf"^#+ *{PHASE_WORD} *\d.*", re.IGNORECASE | re.MULTILINE)
+
+
+@dataclass
+class Section:
+    level: int
+    heading: str
+    lines: list[str] = field(default_factory=list)
+    """Those above its first subheading."""
+    children: list["Section"] = field(default_factory=list)
+
+
+def title(plan: bytes) -> str:
+    headings = (match[2] for line in _lines(plan[:65536]) if (match := _HEADING.match(line)))
+    return _TITLE_LABEL.sub("", next(headings, "").strip())
+
+
+def _lines(plan: bytes) -> Iterator[str]:
+    """What a reader sees, without fenced code and comments."""
+    body = markdown.split_bom(plan)[1]
+    text = b"".join(body[start:end] for start, end in markdown.outside_fences(body)).decode(errors="replace")
+    for line in _COMMENT.sub(r"\1", _COLOUR.sub("", text)).split("\n"):
+        if line := _ODD_SPACE.sub(" ", line[:LINE_LIMIT].expandtabs(4)).rstrip():
+            yield line
+
+
+def outline(plan: bytes) -> Section:
+    lines, path = list(_lines(plan)), [Section(0, "")]
+    headed = {_whole_number(heading[2]) for line in lines if (heading := _HEADING.match(line))}
+    for line in lines:
+        heading = _HEADING.match(line)
+        section = Section(len(heading[1]), heading[2]) if heading else None
+        label = _PHASE_LABEL.match(line)
+        parent = _parent_of_added_phase(path, int(label[2])) if label else None
+        if label and parent and (section or int(label[2]) not in headed):
+            section = section or Section(_BELOW_HEADINGS, label[1])
+        if section is None:
+            path[-1].lines.append(line)
+            continue
+        while path[-1].level >= section.level:
+            path.pop()
+        (parent if parent and parent.level < path[-1].level else path[-1]).children.append(section)
+        path.append(section)
+    return path[0]
+
+
+def _parent_of_added_phase(path: list[Section], number: int) -> Section | None:
+    """A later phase that was added in another form, in bold or a level too deep, belongs beside the one it is in."""
+    for parent, section in pairwise(path):
+        if section.level > 1 and PHASE.match(section.heading):
+            return parent if number > _whole_number(section.heading) >= 0 else None
+    return None
+
+
+def _whole_number(heading: str) -> int:
+    """2 for "Phase 2" and "Phase 2.1"; -1 for any other heading."""
+    phase = PHASE.match(heading)
+    digits = phase and re.match(r"\d{1,9}", phase[1] or phase[2])
+    return int(digits[0]) if digits else -1
+
+
+def phases_in_unclosed_fence(plan: bytes) -> list[str]:
+    """A fence that someone forgot to close hides the rest of the plan."""
+    body = markdown.split_bom(plan)[1]
+    end = max(end for _, end in markdown.outside_fences(body))
+    return [line.strip("# \r") for line in _PHASE_HEADING.findall(body[end:].decode(errors="replace"))]
