@@ -136,6 +136,8 @@ class Custom(Layout):
             super().finish(run)
         elif self.spec.marker_file:
             replace.create(run.site, self.spec.marker_file, b"")
+        elif not self.spec.state_file:
+            raise RunclerkError(f"the {self.name} layout has no state_file or marker_file in which to mark it finished")
         else:
             self._declare(run, next(iter(self.spec.finished_values), "completed"))
 

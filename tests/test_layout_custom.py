@@ -1,8 +1,8 @@
 """Layouts that the settings describe."""
 
 import re
+import sys
 
-from launchers import patched
 from layout_support import OUTPUT, appending, assert_still, found, kill_and_restart, load, names, put
 from support import DAY, QUICK, REPOSITORY, age, event, manifest_matches, wait_for, write
 
@@ -86,15 +86,20 @@ def test_life_cycle_by_a_marker_with_a_writer_and_a_kill(clerk, tmp_path):
     assert names(tmp_path / "work/old") == []
 
 
+def test_finishing_a_run_that_has_only_tasks_names_the_cure(clerk, tmp_path):
+    clerk.configure(layouts={"tickets": {"workspace": ".tickets", "tasks_file": "ticket.md"}})
+    put(tmp_path / ".tickets/dig", {"ticket.md": "- [ ] dig\n"})
+    assert "marker_file" in clerk.run("run", "finish", tmp_path / ".tickets/dig", code=1).stderr
+
+
 def manual_example(language):
     return re.search(f"```{language}\n(.*?)```", (REPOSITORY / "docs/layouts.md").read_text(), re.DOTALL)[1]
 
 
 def test_the_manuals_examples_work(clerk, tmp_path):
     write(clerk.home / "config.toml", manual_example("toml"))
-    register = "from runclerk.layouts import registry\nregistry.BUILT_IN = (Batches, *registry.BUILT_IN)"
     job(tmp_path / ".agent/jobs/job-1", "shipped")
     put(tmp_path / ".batches", {"a/exit-code": "0", "b/notes.txt": ""})
-    clerk.run("sync", tmp_path, "--now", command=patched(f"{manual_example('python')}\n{register}"))
+    clerk.run("sync", tmp_path, "--now", command=[sys.executable, "-c", manual_example("python")])
     assert names(tmp_path / ".agent/jobs/done") == ["job-1"]
     assert names(tmp_path / ".batches/completed") == ["a"] and manifest_matches(tmp_path / ".batches/b")
