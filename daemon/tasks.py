@@ -42,7 +42,7 @@ class DaemonServices:
 
 
 class Tasks:
-    """They start out held, until the workspace is locked."""
+    """A workspace's tasks in the shared queue. None runs while they are held, as they are until it is locked."""
 
     def __init__(self, queue: WorkQueue[TaskRunner], runner: TaskRunner, key_of: Callable[[str], str]) -> None:
         self._queue, self._runner, self._key_of = queue, runner, key_of

@@ -49,7 +49,11 @@ def do_chores(workspace: Workspace, mode: Mode, checkpoint: Checkpoint = no_chec
                 workspace.overview.update(there, spec, [*runs, *spec.neighbours], workspace.findings())
     failures = schedule_retry(context, workspace.chores.failures)
     workspace.chores = Record(
-        None, tuple(context.findings), context.waiting, b"", context.wake, context.again, failures=failures
+        findings=tuple(context.findings),
+        waiting=context.waiting,
+        wake=context.wake,
+        again=context.again,
+        failures=failures,
     )
     if not mode.dry_run:
         workspace.log(context.actions)

@@ -138,15 +138,15 @@ def _run_jobs(
     # A failed write changes the run's stamps too. More passes on that account would retry it with no back-off.
     if run.trouble is None or run.actions:
         indexer.recheck_unsettled()
-        if pipeline.rescanned:  # The earlier jobs did not see this listing, so another pass has to vouch for it.
+        if pipeline.rescanned:  # The earlier jobs did not see this listing, so they need another pass.
             indexer.put_off(0.025)
     failures = schedule_retry(run, previous.failures)
-    vouches = scanned_whole and not indexer.incomplete
+    saw_every_file = scanned_whole and not indexer.incomplete
     record = Record(
         summary=summarize(run, workspace.layout, previous.summary) if pipeline.is_run else None,
         findings=tuple(dict.fromkeys(run.findings)),
         waiting=run.waiting,
-        signature=run.listing.signature((workspace.settings_digest, run.twins)) if vouches else b"",
+        signature=run.listing.signature((workspace.settings_digest, run.twins)) if saw_every_file else b"",
         wake=run.wake,
         again=run.again,
         expires=expires,

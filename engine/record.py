@@ -22,6 +22,8 @@ class Changes(NamedTuple):
 
 
 class Record(NamedTuple):
+    """What the last pass learned of a run. Fields that `RunContext` has too are described there."""
+
     summary: Summary | None = None
     """None for a folder that is not a run, or not yet."""
     findings: tuple[Finding, ...] = ()
@@ -35,11 +37,12 @@ class Record(NamedTuple):
     """When quiet alone will next change the run: it stalls, finishes or turns stale."""
     compress_at: float | None = None
     failures: int = 0
+    """How many passes in a row had trouble, which sets the back-off."""
     dirty_since: float | None = None
     had_manifest: bool = False
     own_manifest: Stamp | None = None
     identity: str = ""
-    """Of the run's folder."""
+    """Tells the run's folder from a later one at the same path."""
     has_journal: bool = False
     """A write is unfinished, so the next pass does not wait for quiet."""
     deferred_since: float | None = None

@@ -32,8 +32,10 @@ class PassContext(Reader):
 
     site: JournaledFolder
     guards_folder_mtime: bool = False
+    """Whether each write journals the folder's mtime, so that it can be put back after a crash."""
     actions: list[Action] = field(default_factory=list)
     wrote: bool = False
+    """Whether the current job has changed anything on disk, so that the run has to be listed again."""
     writes_held: str | None = None
     """Why nothing may be written in this pass."""
     checkout: Checkout = field(default_factory=Checkout)
@@ -112,7 +114,7 @@ class PassContext(Reader):
         return bool(when and repository and when > self.checkout.first_pass(repository))
 
     def require_not_from_git(self, path: str = ".") -> None:
-        """While git is at work this may pass, since its index does not yet list what it has written."""
+        """Raise Withheld for what git put here. Call `require_git_idle` first: git lists its files only at the end."""
         if self.is_from_git(path):
             raise Withheld(_FROM_GIT)
 
@@ -134,6 +136,7 @@ class RunContext(PassContext, Run):
     manifest: dict[str, Any] | None = None
     """The manifest, if this pass has read it and it covers every file."""
     had_manifest: bool = False
+    """Whether an earlier pass saw a manifest here."""
     own_manifest: Stamp | None = None
     """The manifest's stamp, while it is as runclerk wrote it."""
     made: dict[str, str] = field(default_factory=dict)
@@ -144,6 +147,8 @@ class RunContext(PassContext, Run):
     """Since when the narrative has had lines to move."""
     compress_at: float | None = None
     """From when the run has output to compress."""
+    manifest_is_derived: bool = False
+    """Whether runclerk could make its manifest again: it is known to hold nobody's words."""
 
     def _require_settled(self) -> None:
         super()._require_settled()
@@ -152,9 +157,6 @@ class RunContext(PassContext, Run):
             statuses = {prefix: self.folder.stat(prefix[:-1] or ".") for prefix in self.listing.folders}
             if {prefix: status and status.st_mtime_ns for prefix, status in statuses.items()} != self.listing.folders:
                 raise Busy("it has just changed")
-
-    manifest_is_derived: bool = False
-    """Whether runclerk could make its manifest again: it is known to hold nobody's words."""
 
     def written_by_git(self, path: str = ".") -> float | None:
         """When git wrote the run's newest file; None if someone else did. It is the same for every `path`."""

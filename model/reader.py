@@ -28,6 +28,8 @@ class Unparsed(Problem):
 
 @dataclass(kw_only=True)
 class Reader:
+    """Reads a folder's files, and collects the findings and waits that come of it. It cannot write."""
+
     top: Folder
     """The workspace."""
     site: FolderView
@@ -36,7 +38,9 @@ class Reader:
     mode: Mode
     now: float
     checkpoint: Callable[[], None]
+    """Called during long work. It raises Cancelled if the pass has to stop."""
     id: str | None = None
+    """The run's folder name; None for a workspace."""
     findings: list[Finding] = field(default_factory=list)
     waiting: tuple[str, float | None] | None = None
     """Why a job that is due has not run, and until when if that is known."""
@@ -47,6 +51,7 @@ class Reader:
     again: bool = False
     """That pass is due in a moment, so `sync` stays for it."""
     trouble: Literal["busy", "error"] | None = None
+    """Why the pass has to be repeated, with back-off."""
 
     @property
     def folder(self) -> Folder:
@@ -59,10 +64,12 @@ class Reader:
         self.wake = when if self.wake is None else min(self.wake, when)
 
     def soon(self, when: float) -> None:
+        """As `wake_at`, for a pass that `sync` waits for too."""
         self.again = True
         self.wake_at(when)
 
     def hold(self, reason: str, until: float | None = None) -> None:
+        """Say why a job waits. The first reason of a pass is the one shown."""
         self.waiting = self.waiting or (reason, until)
 
     def retry_soon(self, reason: str) -> None:

@@ -16,6 +16,7 @@ NARRATIVE = LayoutSpec.narrative
 @dataclass(kw_only=True)
 class Run(Reader):
     relative: str
+    """Its path from the workspace, such as `completed/login`."""
     listing: Listing
     twins: list[str]
     """Other folders of the workspace that have this run's id."""
@@ -42,6 +43,7 @@ class Run(Reader):
         self._texts.clear()
 
     def mtime_of(self, path: str) -> float | None:
+        """In seconds; None if there is no such file. The ctime caps it, in case it was set in the future."""
         stamp = self.listing.files.get(path) or self.listing.ignored.get(path)
         return stamp and min(stamp[1], stamp[2]) / 1e9
 
