@@ -103,12 +103,12 @@ def locate(session: Session, name: str) -> Located:
     try:
         workspace, relative = session.find_run(name)
     except RunclerkError as error:
-        if not named or (len(named) > 1 and not deleted):
+        if not named:
             raise
-        if len(deleted) > 1:
-            paths = ", ".join(each.path for each in deleted)
+        if len(named) > 1:
+            paths = ", ".join(each.path for each in named)
             raise RunclerkError(f'"{name}" is ambiguous; give one of these paths: {paths}') from error
-        return (deleted or named)[0]
+        return named[0]
     with workspace.read_run(relative, _LOOK) as run:
         if not workspace.history.store.exists():
             return Located(workspace.history.finder.describe(run), workspace.history.entry)

@@ -15,6 +15,7 @@ from runclerk.model.mode import Mode
 from runclerk.schemas.errors import Busy, RunclerkError
 from runclerk.storage import replace, rewrite
 from runclerk.storage.folder import NARRATIVE_LIMIT
+from runclerk.storage.history import texts, trimming
 from runclerk.storage.history.versions import Version
 from runclerk.storage.journal import JournaledFolder
 from runclerk.storage.leases import open_for_writing
@@ -70,6 +71,17 @@ def _writable(workspace: Workspace, run: RunContext) -> Iterator[JournaledFolder
         yield JournaledFolder(sidecar, run.folder, run.relative, run.site.key, lease=run.site.lease)
 
 
+def _keep_safe(workspace: Workspace, run: RunContext, file: str, data: bytes) -> None:
+    """What is about to be replaced has to be in the history, and on the disk."""
+    store, path, sha = workspace.history.store, run.folder.path_of(file), fingerprint(data)
+    if workspace.history.keep_file(run, file) != sha:
+        raise Busy(f"{path} is being written by someone else; try again in a moment")
+    trimming.compact(store)
+    with store.reading() as database:
+        if texts.read(database, bytes.fromhex(sha)) is None:
+            raise RunclerkError(f"the history cannot hold what is in {path} now; move it aside, or raise history_max")
+
+
 def _put_back(
     workspace: Workspace, run: RunContext, site: JournaledFolder, version: Version, data: bytes, *, may_replace: bool
 ) -> bool:
@@ -83,8 +95,7 @@ def _put_back(
         site.require_visible_writers()
         if open_for_writing(run.folder, [file], lease=site.lease):
             raise Busy(f"another process has {path} open for writing; try again once it has closed it")
-        if workspace.history.keep_file(run, file) != fingerprint(seen.data):
-            raise Busy(f"{path} is being written by someone else; try again in a moment")
+        _keep_safe(workspace, run, file, seen.data)
     if file == run.narrative_name and workspace.writes:
         stale_copies.expect_return(run, data)
 

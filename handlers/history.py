@@ -84,12 +84,14 @@ def read_versions(run: RunContext, paths: Collection[str], last: Mapping[str, Ve
 
 
 def _is_put_off(run: RunContext, path: str, last: Version | None) -> bool:
-    size, _, changed_ns, _ = run.listing.files[path]
-    age = abs(time.time() - changed_ns / 1e9)
-    if age < _HALF_WRITTEN and size <= (last.size // 2 if last else 0) and not _cleaned_to(run, path, size=size):
+    stamp, now = run.listing.files[path], time.time()
+    size, age = stamp[0], abs(now - stamp[2] / 1e9)
+    if last is None:  # An empty file may be about to be written. Its fresh stamp brings another pass anyway.
+        return size == 0 and now < settles_at(stamp) < now + 5
+    if age < _HALF_WRITTEN and size < last.size / 2 and not _cleaned_to(run, path, size=size):
         run.soon(run.now + _HALF_WRITTEN - age)
         return True
-    if last and size >= LARGE and run.hasher.is_growing(run.folder, path) and run.now < last.time + _GROWING_EVERY:
+    if size >= LARGE and run.hasher.is_growing(run.folder, path) and run.now < last.time + _GROWING_EVERY:
         run.wake_at(run.now + 1)
         return True
     return False

@@ -225,3 +225,12 @@ def test_versions_that_a_full_disk_refused_are_kept_later(clerk, workspace, monk
     assert manifest_matches(run)
     assert sync(clerk, workspace) == []
     assert kept(clerk) == {("b", 1): noise(1, 100_000)}
+
+
+def test_restore_replaces_nothing_that_the_history_has_no_room_for(clerk, workspace):
+    clerk.configure(history_max="300kB")
+    run = make_run(workspace / "a", **{"notes.md": "first"})
+    sync(clerk, workspace)
+    write(run / "notes.md", noise(1, 900_000))
+    assert "cannot hold" in clerk.run("restore", run, "notes.md", code=1).stderr
+    assert (run / "notes.md").read_bytes() == noise(1, 900_000)

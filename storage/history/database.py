@@ -15,15 +15,15 @@ from runclerk.storage.app_paths import AppPaths
 HISTORY_VERSION = 1
 PAGE = 16384
 """Copying a new workspace in takes about half the system time that it does with SQLite's usual 4 KiB."""
-LOG_PAGES, BULK_LOG_PAGES = 32, 2048
+LOG_PAGES, BULK_LOG_PAGES = 32, 256
 """How long the write-ahead log may grow. Emptying it is the only time that the store waits for the disk."""
 _LOCK_TIMEOUT = 10.0
 _SETUP = f"""
 PRAGMA synchronous = NORMAL;
 PRAGMA cache_size = -512;
 PRAGMA secure_delete = ON;
-PRAGMA journal_size_limit = {LOG_PAGES * PAGE};
 """
+_LOG_SIZE = "PRAGMA wal_autocheckpoint = {}; PRAGMA journal_size_limit = {}"
 _SCHEMA = f"""
 PRAGMA page_size = {PAGE};
 PRAGMA auto_vacuum = INCREMENTAL;
@@ -49,8 +49,7 @@ CREATE INDEX texts_by_base ON texts (base, sha) WHERE base IS NOT NULL;
 PRAGMA user_version = {HISTORY_VERSION};
 COMMIT;
 """
-_DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR")
-"""The last is what a damaged schema gives."""
+_DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
 
 
 class Database:
@@ -101,7 +100,9 @@ class Database:
     def writing(self, *, bulk: bool = False) -> Iterator[sqlite3.Connection]:
         """All or nothing, whatever stops the process."""
         with self.connected(renew=True) as connection, connection:
-            connection.execute(f"PRAGMA wal_autocheckpoint = {BULK_LOG_PAGES if bulk else LOG_PAGES}")
+            # Writing over a long log is cheaper than growing a new one.
+            sizes = (BULK_LOG_PAGES, -1) if bulk else (LOG_PAGES, LOG_PAGES * PAGE)
+            connection.executescript(_LOG_SIZE.format(*sizes))
             connection.execute("BEGIN IMMEDIATE")
             yield connection
 
@@ -146,7 +147,7 @@ class Database:
 
     def _finding_for(self, error: Exception, renew: bool) -> Finding:
         name = getattr(error, "sqlite_errorname", "")
-        if name.startswith(_DAMAGE) or isinstance(error, UnicodeDecodeError):
+        if name.startswith(_DAMAGE) or isinstance(error, UnicodeDecodeError) or str(error).startswith("no such"):
             with suppress(OSError):
                 if renew:
                     self._set_aside()
