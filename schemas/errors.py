@@ -36,7 +36,8 @@ class Finding(NamedTuple):
 
 FAILURES = frozenset({
     "disk-full", "read-only", "io-error", "permission-denied", "watch-limit", "owned-elsewhere", "not-a-folder",
-    "not-a-file", "hard-linked", "not-owner", "git-failed", "bad-journal", "internal-error", "history-full", "history-failed",
+    "not-a-file", "hard-linked", "not-owner", "git-failed", "bad-journal", "internal-error",
+    "history-full", "history-failed",
 })  # fmt: skip
 """Codes that mean runclerk could not do its work. Some show only when it really writes."""
 

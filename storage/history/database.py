@@ -18,7 +18,7 @@ PAGE = 16384
 LOG_PAGES, BULK_LOG_PAGES = 32, 256
 """How long the write-ahead log may grow. Emptying it is the only time that the store waits for the disk."""
 _LOCK_TIMEOUT = 10.0
-_SETUP = f"""
+_SETUP = """
 PRAGMA synchronous = NORMAL;
 PRAGMA cache_size = -512;
 PRAGMA secure_delete = ON;

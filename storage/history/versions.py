@@ -99,8 +99,8 @@ def runs_like(database: Connection, run: KeptRun, names: Collection[str]) -> lis
     """Those with this run's folder, anywhere; and in its workspace, those at its place or with one of these names."""
     query = f"""
         SELECT * FROM runs WHERE identity = ?1
-        UNION SELECT * FROM runs WHERE address = ?2 AND relative = ?3
-        UNION SELECT * FROM runs WHERE +address = ?2 AND name IN ({", ".join("?" * len(names))})"""
+        UNION ALL SELECT * FROM runs WHERE address = ?2 AND relative = ?3
+        UNION ALL SELECT * FROM runs WHERE +address = ?2 AND name IN ({", ".join("?" * len(names))})"""
     values = _bytes(run.identity), *map(os.fsencode, (run.address, run.relative, *names))
     return [_run(row) for row in database.execute(query, values)]
 
