@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from runclerk.cli import control, edit_run, grep, history, log, look, service, wait, work
+from runclerk.cli import control, edit_run, eject, grep, history, log, look, service, wait, work
 from runclerk.schemas import VERSION
 
 app = typer.Typer(
@@ -33,7 +33,7 @@ def _options(
 
 
 for _panel, _commands in (
-    ("Set up", (control.add, control.remove)),
+    ("Set up", (control.add, control.remove, eject.eject)),
     ("Look", (look.status, look.runs, look.show, look.cat, grep.grep, wait.wait, log.log)),
     ("History", (history.history, history.diff, history.restore)),
     ("Work", (work.watch, work.sync, control.pause, control.resume, control.reload, control.stop)),

@@ -141,10 +141,10 @@ def edit_roots(places: AppPaths, path: str, *, present: bool, layout: str | None
         return _edit_roots(places, path, present, layout)
 
 
-def exclude_project(places: AppPaths, project: str) -> list[str]:
+def exclude_project(places: AppPaths, project: str, *, everywhere: bool = False) -> list[str]:
     """Add a folder to the `exclude` of each root around it, keeping comments and all else. Returns those roots.
 
-    A running daemon has to be told to reload.
+    `everywhere` adds it to that of `[defaults]`, for a root from the command line. A daemon has to be told to reload.
     """
     import tomlkit
 
@@ -160,7 +160,10 @@ def exclude_project(places: AppPaths, project: str) -> list[str]:
             if reaches and not excluder(base, root.exclude)(project):
                 entry.setdefault("exclude", []).append(pattern_for(project, base))
                 changed.append(root.path)
-        if changed:
+        if everywhere:
+            whole = pattern_for(project, f"{project}/none")  # Seen from elsewhere, the pattern is its whole path.
+            document.setdefault("defaults", tomlkit.table()).setdefault("exclude", []).append(whole)
+        if changed or everywhere:
             _save(places, source, tomlkit.dumps(document))
         return changed
 

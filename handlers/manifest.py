@@ -3,6 +3,7 @@
 import json
 from bisect import bisect_left, insort
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, NamedTuple
 
 from runclerk.handlers import derived_files, hiding, own_files
@@ -11,7 +12,7 @@ from runclerk.layouts.base import Layout
 from runclerk.model.context import RunContext
 from runclerk.model.run import Run
 from runclerk.schemas.errors import Busy, Problem
-from runclerk.storage import documents, manifests
+from runclerk.storage import documents, manifests, undo
 from runclerk.storage.flush import is_blank
 from runclerk.storage.folder import STATE_LIMIT, Content, Stamp, stamp_of
 from runclerk.storage.manifests import Displaced
@@ -101,7 +102,9 @@ def update_manifest(
     if seen or rows.rows:
         hiding.before_manifest(run, layout, is_new=seen is None)
     if updated != document and (seen or rows.rows):
-        _write(run, layout, displaced, seen, lambda: render(updated), rows.describe(), durable=rows.irreplaceable)
+        is_theirs = bool(seen and document and not _is_own_text(seen.data))
+        text = partial(render, updated)
+        _write(run, layout, displaced, seen, text, rows.describe(), rows.irreplaceable, is_theirs=is_theirs)
     elif seen and run.own_manifest != stamp_of(seen.status):
         run.own_manifest = None
     grace = _AGENT_GRACE if run.mode.live else _AGENT_GRACE_IN_SYNC
@@ -165,6 +168,8 @@ def _write(
     text: Callable[[], bytes],
     detail: str,
     durable: bool,
+    *,
+    is_theirs: bool = False,
 ) -> None:
     name, wrote = run.manifest_name, run.wrote
     if run.mode.leaves_git_alone and hiding.is_visible(run, layout, name, is_derived=run.manifest_is_derived):
@@ -172,11 +177,19 @@ def _write(
         run.require_not_from_git()
 
     def write() -> None:
-        if stamp := manifests.write(run.site, displaced, name, seen, text(), durable=durable):
+        data = text()
+        if is_theirs:
+            undo.keep_original(run.site, name, seen, data)
+        if stamp := manifests.write(run.site, displaced, name, seen, data, durable=durable):
             run.listing.files[name] = run.own_manifest = stamp
 
     run.perform("manifest", detail, "files changed" if seen else "it had no manifest", write, name, "derived")
     run.wrote = wrote  # The listing is still true, so the run needs no second scan.
+
+
+def _is_own_text(data: bytes) -> bool:
+    """Whether a manifest is laid out as `render` does it, and so was last saved by runclerk."""
+    return b', "artifacts": [\n  {"' in data or b', "artifacts": []}\n' in data
 
 
 def _render_row(row: dict[str, Any]) -> bytes:

@@ -13,7 +13,7 @@ from runclerk.model.run import Run
 from runclerk.model.state import is_failure
 from runclerk.schemas.errors import Busy, Withheld
 from runclerk.schemas.memo import Move
-from runclerk.storage import deletion, links, moves
+from runclerk.storage import deletion, links, moves, undo
 from runclerk.storage.folder import is_inside, joined
 from runclerk.storage.leases import open_for_writing
 from runclerk.storage.listing import Listing, scan
@@ -28,6 +28,14 @@ def _origin(run: RunContext, layout: Layout) -> str:
     if isinstance(origin, str) and is_inside(origin) and layout.key(origin) == run.site.key:
         return origin
     return layout.live_path(run.relative)
+
+
+def _home(run: RunContext) -> str:
+    """Where the run would be without runclerk."""
+    move = run.site.memo.get("move", {})
+    if move.get("to") == run.relative:
+        return move.get("home", move["from"])
+    return move.get("home", run.relative) if move.get("from") == run.relative and not move.get("done") else run.relative
 
 
 def _destination(run: RunContext, layout: Layout) -> str | None:
@@ -123,14 +131,23 @@ def _move(run: RunContext, layout: Layout, destination: str, listing: Listing, *
     affected, changes = _links_to_change(run, destination, listing, leaves_link=leaves_link)
     old_link = deletion.look(top, *([destination] if replaces_link else []))
 
+    folders = [os.path.dirname(path) or "." for path in (run.relative, destination)]
+
     def write() -> None:
-        top.child(destination.rpartition("/")[0] or ".", create=True).close()
+        with undo.noting_mtimes(top, *folders):
+            move_with_links()
+
+    def move_with_links() -> None:
+        top.child(folders[1], create=True).close()
         ignore_rules.keep(run, rules)
         hiding.before_move(run, layout, destination)
         with links.one_at_a_time(sidecar) if changes else nullcontext():
             if not links.are_current(top, affected):
                 raise Busy("a link to it has just changed")
             move: Move = {"from": run.relative, "to": destination, "at": run.now, "done": False}
+            move["home"] = destination if run.mode.force_move and not leaving else _home(run)
+            for link, change in zip(affected, changes, strict=True):
+                undo.note(top, link=link.path, old=change.old, new=change.new)
             run.site.remember(move={**move, "links": [list(change) for change in changes]} if changes else move)
             if replaces_link and moves.is_link_to(top, destination, run.relative):
                 _remove_link(run, destination, old_link)
@@ -147,6 +164,8 @@ def _move(run: RunContext, layout: Layout, destination: str, listing: Listing, *
 def follow_up(run: RunContext, layout: Layout) -> None:
     """Finish a move at the run's new place, also after a crash."""
     move = run.site.memo.get("move", {})
+    if move.get("done") and move["to"] not in (run.relative, move.get("home")) and not run.top.stat(move["to"]):
+        run.remember(move={**move, "home": move["to"]})  # Someone took it from there, and may put it back themselves.
     if move.get("to") != run.relative or move.get("done") or run.mode.dry_run or run.state.life == "broken":
         return
     if _leaves_link(run, layout) and layout.in_completed(run.relative):
@@ -155,7 +174,9 @@ def follow_up(run: RunContext, layout: Layout) -> None:
         if is_inside(change.path):
             links.apply(run.site.sidecar, change)
     layout.after_move(run, move["from"], move["at"])
-    run.remember(move={"from": move["from"], "to": move["to"], "at": move["at"], "done": True})
+    finished: Move = {**move, "done": True}
+    finished.pop("links", None)
+    run.remember(move=finished)
 
 
 def remove_dead_links(context: PassContext, layout: Layout, containers: Iterable[str], runs: Container[str]) -> None:

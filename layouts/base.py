@@ -18,7 +18,7 @@ from runclerk.model.run import NARRATIVE, Run
 from runclerk.model.state import Condition, RunState, Summary
 from runclerk.schemas.errors import Busy, Problem, RunclerkError
 from runclerk.schemas.layout_spec import JOBS, LayoutSpec
-from runclerk.storage import documents, replace
+from runclerk.storage import documents, replace, undo
 from runclerk.storage.folder import Folder
 
 Phrase = tuple[str, str]
@@ -360,9 +360,19 @@ def field_at(document: Any, keys: Iterable[str]) -> Any:
     return document
 
 
-def set_fields(run: RunContext, path: str, values: Mapping[tuple[str, ...], Any], *, keep_mtime: bool = False) -> None:
-    """Change values in a JSON state file, and nothing else in it."""
+def set_fields(
+    run: RunContext,
+    path: str,
+    values: Mapping[tuple[str, ...], Any],
+    *,
+    keep_mtime: bool = False,
+    undoable: bool = False,
+) -> None:
+    """Change values in a JSON state file, and nothing else in it. `eject` takes back a change that is `undoable`."""
     if seen := run.folder.read(path):
         if not isinstance(run.parse(path, seen), dict):  # Its owner may be rewriting it in place.
             raise Busy(f"{path} is being written by someone else")
-        replace.replace(run.site, path, seen, documents.edit_json(seen.data, values), keep_mtime=keep_mtime)
+        data = documents.edit_json(seen.data, values)
+        if undoable:
+            undo.keep_original(run.site, path, seen, data)
+        replace.replace(run.site, path, seen, data, keep_mtime=keep_mtime)

@@ -9,7 +9,7 @@ from functools import partial
 
 from runclerk.model.context import PassContext
 from runclerk.schemas.errors import Busy
-from runclerk.storage import compressed, deletion, git, moves, recovery
+from runclerk.storage import compressed, deletion, git, moves, recovery, undo
 from runclerk.storage.folder import STATE_LIMIT, changed_at, stamp_of
 from runclerk.storage.leases import open_for_writing
 
@@ -139,11 +139,18 @@ def _set_aside(context: PassContext, today: date) -> str | None:
         if repository and repository.ignored([context.top.path_of(STREAM)]):
             repository.exclude([repository.rule_for(context.top.path, f"{STREAM}.*")], context.top.path)
         context.site.remember(stream_began=None)
-        moves.move(context.top, STREAM, name)
-        moves.leave_empty_file(context.top, STREAM, status)
+        with undo.noting_mtimes(context.top, "."):
+            _rename(context, STREAM, name)
+            moves.leave_empty_file(context.top, STREAM, status)
 
     context.perform("roll", f"rolled {STREAM} to {name}", "a new day began", write, STREAM)
     return name
+
+
+def _rename(context: PassContext, name: str, new_name: str) -> None:
+    undo.note(context.top, rolled=new_name)
+    with undo.noting_mtimes(context.top, "."):
+        moves.move(context.top, name, new_name)
 
 
 def _compress(context: PassContext, name: str, day: str) -> None:
@@ -153,7 +160,7 @@ def _compress(context: PassContext, name: str, day: str) -> None:
     status = context.top.stat(name)
     if status and _last_day(status) > day:
         later = _free_name(context, _last_day(status))
-        move = partial(moves.move, context.top, name, later)
+        move = partial(_rename, context, name, later)
         context.perform("roll", f"renamed {name} to {later}", "a line arrived as it was rolled", move, name)
         context.soon(context.now)
         return

@@ -5,7 +5,7 @@ from typing import Any
 
 from runclerk.model.context import PassContext, RunContext
 from runclerk.schemas.text import timestamp
-from runclerk.storage import appends, replace
+from runclerk.storage import appends, replace, undo
 from runclerk.storage.folder import Content
 from runclerk.storage.sidecar import fingerprint
 
@@ -20,7 +20,8 @@ def _line(job: str, when: float, detail: str, facts: dict[str, Any]) -> str:
 def _append_once(context: PassContext, line: str) -> None:
     """A line's time is that of its cause, so a second attempt has the same bytes."""
     if not (context.top.has_file(AUDIT_LOG) and line.encode() in context.top.read_bytes(AUDIT_LOG, 1 << 30)):
-        appends.append_lines(context.top, AUDIT_LOG, line.encode())
+        with undo.noting_mtimes(context.top, "audit", AUDIT_LOG):
+            appends.append_lines(context.top, AUDIT_LOG, line.encode())
 
 
 def note_run(run: RunContext, job: str, when: float, detail: str) -> None:
@@ -45,6 +46,7 @@ def repair(context: PassContext, path: str, seen: Content | None, data: bytes, v
         _append_once(context, _line("verdict.kept", seen.status.st_mtime, "the verdict on the run before", kept))
     finish_repair(context)
     context.site.remember(repair=[path, fingerprint(data), _line("repair", context.now, f"wrote {path}", facts)])
+    undo.keep_original(context.site, path, seen, data)
     replace.replace(context.site, path, seen, data)
     finish_repair(context, done=True)
 

@@ -14,7 +14,7 @@ from runclerk.model.run import NARRATIVE, Run
 from runclerk.model.state import RunState, Summary, words
 from runclerk.schemas.errors import Busy, Finding, Problem
 from runclerk.schemas.text import timestamp
-from runclerk.storage import documents, replace
+from runclerk.storage import documents, replace, undo
 from runclerk.storage.digests import Hasher
 from runclerk.storage.folder import NARRATIVE_LIMIT, Folder, changed_at, is_inside, joined
 from runclerk.storage.journal import JournaledFolder
@@ -70,6 +70,11 @@ def commit_message(run: Run) -> str:
 
 def record_archive_commit(run: RunContext, commit: str | None) -> None:
     set_fields(run, _META, {(_COMMIT,): commit}, keep_mtime=True)
+
+
+def _write_gitignore(context: PassContext) -> None:
+    undo.keep_original(context.site, ".gitignore", None, _GITIGNORE)
+    replace.create(context.site, ".gitignore", _GITIGNORE)
 
 
 def _report_taken(run: RunContext, path: str) -> bool:
@@ -237,9 +242,9 @@ class Octopus(Layout):
         def write() -> None:
             versions = [data, *([seen.data] if seen else [])]
             run.site.remember(bundles={fingerprint(version): this_run for version in versions})
-            replace.replace(
-                JournaledFolder(run.site.sidecar, run.top, ".", WORKSPACE_KEY, lease=run.site.lease), path, seen, data
-            )
+            site = JournaledFolder(run.site.sidecar, run.top, ".", WORKSPACE_KEY, lease=run.site.lease)
+            with undo.noting_mtimes(run.top, "archive"):
+                replace.replace(site, path, seen, data)
 
         run.perform("bundle", f"wrote {path}", "the run was closed", write)
         return True
@@ -247,7 +252,7 @@ class Octopus(Layout):
     def workspace_chores(self, context: PassContext, runs: Sequence[Summary]) -> OverviewSpec:
         if context.top.stat(".gitignore") is None and not context.top.stat(".git"):
             with context.guard("write it", ".gitignore"):
-                write = partial(replace.create, context.site, ".gitignore", _GITIGNORE)
+                write = partial(_write_gitignore, context)
                 context.perform("repair", "wrote .gitignore", "only archive/ belongs in git", write, ".gitignore")
         return OverviewSpec(
             resume=(

@@ -18,7 +18,7 @@ from runclerk.model.run import NARRATIVE, Run
 from runclerk.model.state import RunState, Summary, words
 from runclerk.schemas.errors import Problem, RunclerkError
 from runclerk.schemas.text import timestamp
-from runclerk.storage import appends, moves, rewrite
+from runclerk.storage import appends, moves, rewrite, undo
 from runclerk.storage.change import Change
 from runclerk.storage.folder import NARRATIVE_LIMIT, Folder, changed_at, joined
 from runclerk.storage.listing import scan
@@ -267,7 +267,9 @@ class Ralph(Layout):
 
             def write() -> None:
                 ignore_rules.keep(context, rules)
-                moves.move(context.top, name, target)
+                undo.note(context.top, shelved=target, origin=name, at=context.now)
+                with undo.noting_mtimes(context.top, ".", "migrated"):
+                    moves.move(context.top, name, target)
 
             context.perform("relocate", f"moved {name} to {target}", "it is a migrated remnant", write, target)
 

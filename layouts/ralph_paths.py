@@ -40,7 +40,7 @@ def stale(document: Any, relative: str, *, flat: bool) -> list[str]:
 def update(run: RunContext, reason: str) -> None:
     loaded = run.load(STATE)
     if values := corrections(loaded and loaded[0], run.relative):
-        write = partial(set_fields, run, STATE, values, keep_mtime=True)
+        write = partial(set_fields, run, STATE, values, keep_mtime=True, undoable=True)
         run.perform("repair", "pointed run.json's paths at the run's place", reason, write, STATE)
 
 

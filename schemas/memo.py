@@ -2,9 +2,12 @@
 
 from typing import Any, TypedDict
 
-Move = TypedDict("Move", {"from": str, "to": str, "at": float, "done": bool, "links": list[list[str]]}, total=False)
+Move = TypedDict(
+    "Move", {"from": str, "to": str, "home": str, "at": float, "done": bool, "links": list[list[str]]}, total=False
+)
 """A run's last move. It is `done` once the follow-up at the new place has been made.
 
+`home` is where the run would be without runclerk.
 `links` are those that have to be changed until then: each one's path, its old text and its new text.
 """
 
@@ -49,5 +52,7 @@ class Memo(TypedDict, total=False):
     """DevLoop: the last size of each ledger."""
     stream_began: str | None
     """DevLoop: the day on which stream.log began."""
+    unrolled: str | None
+    """DevLoop: the rolled log that `eject` last put back into stream.log."""
     repair: list[str] | None
     """Harness: the path, digest and audit line of a repair that has begun."""

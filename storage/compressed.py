@@ -192,7 +192,7 @@ def _put_back(site: JournaledFolder, name: str, path: str) -> None:
         site.sidecar.rescue(site.sidecar.journal, name, f"{site.relative}/{path}")
 
 
-def restore(site: JournaledFolder, path: str, sha: str, checkpoint: Checkpoint) -> None:
+def restore(site: JournaledFolder, path: str, sha: str, checkpoint: Checkpoint, *, keep_gz: bool = False) -> None:
     """Bring back `path` from its `.gz`, which goes only once the original is on disk with digest `sha`."""
     gz = f"{path}.gz"
     seen = deletion.look(site.folder, gz)
@@ -220,4 +220,5 @@ def restore(site: JournaledFolder, path: str, sha: str, checkpoint: Checkpoint) 
                 with folder.keeping_mtime():
                     rename_new(site.sidecar.staging, staged, folder, name)
         flush(folder.descriptor)
-    deletion.delete(site, seen, grace=_GRACE_FOR_GZ)
+    if not keep_gz:
+        deletion.delete(site, seen, grace=_GRACE_FOR_GZ)

@@ -22,9 +22,9 @@ from runclerk.storage.flush import flush
 from runclerk.storage.folder import Folder, stamp_of
 from runclerk.storage.journal import JournaledFolder
 from runclerk.storage.leases import open_for_writing
-from runclerk.storage.listing import scan
+from runclerk.storage.listing import SIDECAR, scan
 from runclerk.storage.renames import rename
-from runclerk.storage.sidecar import unique
+from runclerk.storage.sidecar import Sidecar, unique
 
 GRACE = 0.1
 """Seconds for an open() that was under way when an entry was set aside to finish, and so become visible."""
@@ -110,6 +110,20 @@ def _versions(tree: Tree, *, moved: bool) -> dict[str, tuple[int, ...]]:
         renamed = moved and (not name or status.st_nlink > 1)
         versions[name] = (inode,) if stat.S_ISDIR(status.st_mode) else (inode, size, mtime, 0 if renamed else ctime)
     return versions
+
+
+def delete_sidecar(sidecar: Sidecar) -> None:
+    """Delete a `.runclerk/` that this process has locked. Rescued files stay in it, still hidden from git."""
+    if sidecar.journal.names() or any(name.startswith(trash.PREFIX) for name in sidecar.staging.names()):
+        raise Busy("it holds part of a write that is not finished")
+    top = sidecar.top
+    with top.child(SIDECAR) as home:
+        kept = {"rescued", ".gitignore"} if home.names("rescued") else set()
+        for name in sorted(set(home.names()) - kept, key=lambda name: (name == ".gitignore", name == "lock")):
+            trash.remove(home, name)
+    if not kept:
+        with top.keeping_mtime():
+            os.rmdir(SIDECAR, dir_fd=top.descriptor)
 
 
 def disk_time(site: JournaledFolder) -> int:

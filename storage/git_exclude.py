@@ -9,7 +9,7 @@ import os
 import re
 import stat
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
@@ -161,10 +161,18 @@ def remove(owner: Owner) -> None:
     update(owner, lambda old: Rules())
 
 
-def update(owner: Owner, change: Callable[[Rules], Rules]) -> None:
-    """Change one workspace's rules, and drop those of worktrees that have gone. Writes only if it has to."""
+def update(owner: Owner, change: Callable[[Rules], Rules], old_lines: Collection[bytes] = ()) -> None:
+    """Change one workspace's rules, and drop those of worktrees that have gone. Writes only if it has to.
+
+    `old_lines` are taken out from around the block: the first release wrote its rules there.
+    """
+
+    def without_old_lines(text: bytes) -> bytes:
+        return b"".join(line for line in text.splitlines(keepends=True) if line.rstrip(b"\r\n") not in old_lines)
 
     def changed(file: _File) -> _File:
+        if old_lines:
+            file = file._replace(before=without_old_lines(file.before), after=without_old_lines(file.after))
         sections = {**file.sections, owner[1:]: change(file.sections.get(owner[1:], Rules()))}
         folder = f"{owner.common_folder}/worktrees"
         alive = {key: rules for key, rules in sections.items() if not key[0] or os.path.isdir(f"{folder}/{key[0]}")}

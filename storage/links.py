@@ -85,6 +85,10 @@ def apply(sidecar: Sidecar, change: Retarget) -> None:
     os.symlink(change.new, draft, dir_fd=staging.descriptor)
     try:
         staging.hand_to_owner(draft)
+        if old := top.stat(change.path):
+            with suppress(OSError):
+                times = old.st_atime_ns, old.st_mtime_ns
+                os.utime(draft, ns=times, dir_fd=staging.descriptor, follow_symlinks=False)
         with suppress(FileNotFoundError), top.parent_of(change.path) as (folder, name), folder.keeping_mtime():
             exchange(staging, draft, folder, name)
             if text_of(staging, draft) != change.old:
@@ -142,6 +146,10 @@ def _search(sidecar: Sidecar, *, afresh: bool = False) -> _Search:
             return search
         _searches.drop(key)
         return _search(sidecar)
+
+
+def forget_search(sidecar: Sidecar) -> None:
+    _searches.drop(sidecar.top.path)
 
 
 def read_all(top: Folder, paths: Iterable[str]) -> list[Link]:

@@ -1,6 +1,7 @@
 """The lock, journal and memos of a workspace in which runclerk writes nothing. They lie in its state folder."""
 
 import os
+import shutil
 from typing import Any
 
 from runclerk.schemas.errors import Finding
@@ -32,6 +33,9 @@ class OutsideSidecar(Sidecar):
                 self._open.callback(self._close_top)
             else:
                 self._close_top()
+
+    def discard(self) -> None:
+        shutil.rmtree(self.top.path, ignore_errors=True)
 
     def _close_top(self) -> None:
         opened, self.top = self.top, Folder(_CLOSED, self.top.path)

@@ -104,13 +104,14 @@ def replace(
     *,
     keep_mtime: bool = False,
     durable: bool = True,
+    mtime_ns: int = 0,
 ) -> Stamp | None:
     """Put `data` where `seen` was read. If a writer gets in between, its version stays and this raises Busy."""
     if seen is None:
         return create(site, path, data, durable=durable)
     sidecar, busy = site.sidecar, Busy(f"{path} is being written by someone else")
     with sidecar.staged(seen.status) as (staged, descriptor):
-        mtime_ns = fill(descriptor, data, durable=durable, mtime_ns=seen.status.st_mtime_ns if keep_mtime else 0)
+        mtime_ns = fill(descriptor, data, durable=durable, mtime_ns=seen.status.st_mtime_ns if keep_mtime else mtime_ns)
         try:
             with site.folder.parent_of(path) as (folder, name), folder.keeping_mtime():
                 if sidecar.swap != "rename":

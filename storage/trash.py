@@ -48,16 +48,16 @@ def clear(top: Folder, staging: Folder, name: str, rescue: Rescue) -> None:
             for entry in trash.names():
                 if entry != _LIST and not (entry in origins and _put_back(trash, entry, top, origins[entry])):
                     rescue(trash, entry, origins.get(entry, entry))
-    _remove(staging, name)
+    remove(staging, name)
 
 
-def _remove(parent: Folder, name: str) -> None:
+def remove(parent: Folder, name: str) -> None:
     if not parent.has_folder(name):
         parent.remove(name)
         return
     with parent.child(name) as folder:
         for entry in folder.names():
-            _remove(folder, entry)
+            remove(folder, entry)
     os.rmdir(name, dir_fd=parent.descriptor)
 
 

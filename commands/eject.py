@@ -1,0 +1,173 @@
+"""`eject`: takes runclerk out of a root's workspaces, and the root out of the settings.
+
+The settings go first, so that no daemon writes anything back. What a second attempt could then no longer find out
+is kept in the state folder until the end: the workspaces, their folders' mtimes and the folders that runclerk made.
+"""
+
+import os
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from typing import Any
+
+from runclerk.commands.session import Session
+from runclerk.daemon.control import client
+from runclerk.engine import settings
+from runclerk.engine.eject import execution
+from runclerk.engine.eject.plan import LOOK, Plan, Stage, Step
+from runclerk.engine.exclusion import excluder
+from runclerk.engine.workspace import Workspace
+from runclerk.layouts import projects, registry
+from runclerk.schemas.errors import NoDaemonError, RunclerkError, UsageError
+from runclerk.storage import activity, deletion, project_folders
+from runclerk.storage.folder import Folder, is_within, joined
+from runclerk.storage.listing import SIDECAR
+from runclerk.storage.outside_sidecar import OutsideSidecar
+from runclerk.storage.sidecar import WORKSPACE_KEY, Sidecar, fingerprint
+from runclerk.storage.spelling import real_path
+
+_JOBS_OFF = dict.fromkeys(("events", "relocate", "compress", "roll_stream_log", "overview"), False)
+_LOCK_TIMEOUT = 5.0
+
+
+class Ejection:
+    def __init__(self, session: Session, root: str) -> None:
+        self._session, self._places = session, session.places
+        self._root, self._path = settings.absolute(root), real_path(settings.absolute(root))
+        self._name = f"ejecting-{fingerprint(os.fsencode(self._path))[:16]}"
+        self._progress: dict[str, Any] = self._places.read_state(self._name).get("workspaces", {})
+        self._actions: dict[str, list[dict[str, Any]]] = defaultdict(list)
+        self.report: dict[str, Any] = {"root": self._root, "done": False, "settings": [], "steps": [], "left": []}
+
+    def run(self, *, carry_out: bool) -> dict[str, Any]:
+        self._progress = {**dict(self._find()), **self._progress}
+        if carry_out:
+            self._save()
+        self._leave_settings(carry_out)
+        folders = {each["folder"] for each in self._progress.values()}
+        for action in activity.read(self._places):
+            if action["workspace"] in folders:
+                self._actions[action["workspace"]].append(action)
+        for address, entry in sorted(self._progress.items(), reverse=True):  # An inner one first.
+            try:
+                if os.path.isdir(entry["folder"]):
+                    with closing(self._open(address, entry)) as workspace:
+                        self._eject(workspace, entry) if carry_out else self._preview(workspace)
+            except (RunclerkError, OSError) as error:
+                self.report["left"].append({"path": entry["folder"], "reason": str(error), "blocks": True})
+        self.report["done"] = carry_out and not any(each["blocks"] for each in self.report["left"])
+        if self.report["done"]:
+            os.unlink(self._places.in_state(f"{self._name}.json"))
+        elif carry_out:  # The next attempt may be days later, and has to take the times as they are then.
+            for entry in self._progress.values():
+                entry.pop("mtimes", None)
+                entry.pop("began", None)
+            self._save()
+        return self.report
+
+    def _save(self) -> None:
+        self._places.write_state(self._name, {"root": self._path, "workspaces": self._progress})
+
+    def _find(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        """The root's workspaces, those of roots inside it, and folders that were kept under an earlier layout."""
+        session = self._session
+        inner = [root.path for root in session.usual_roots() if is_within(real_path(root.path), self._path)]
+        found = session.workspaces([self._root, *filter(os.path.isdir, inner)])
+        self._require_whole(found)
+        known = registry.layouts(session.environment.settings.custom)
+        former = {self._path}
+        for workspace in found:
+            workspace.survey(LOOK)
+            former |= {workspace.top.path_of(each) for each in workspace.containers if workspace.layout.spec.observed}
+            layout = Sidecar(workspace.top).memo(WORKSPACE_KEY).get("layout")
+            is_former = layout in known and workspace.address == workspace.path
+            options = {key: value for key, value in workspace.options.items() if isinstance(value, int | float | str)}
+            entry = {"folder": workspace.path, "layout": layout if is_former else workspace.layout.name}
+            yield workspace.address, {**entry, "options": options}
+        for folder in former - {workspace.address for workspace in found}:
+            if os.path.isdir(joined(folder, SIDECAR)):
+                with Folder.open(folder) as top:
+                    layout = Sidecar(top).memo(WORKSPACE_KEY).get("layout")
+                yield folder, {"folder": folder, "layout": layout if layout in known else "plain", "options": {}}
+
+    def _require_whole(self, found: list[Workspace]) -> None:
+        """Nearly any folder passes for a plain workspace, so a run or `completed/` would."""
+        if any(each.layout.name != "plain" or each.top.has_folder(SIDECAR) for each in found) or self._progress:
+            return
+        for up in range(1, registry.DEEPEST_RUN + 1):
+            parent = self._path.rsplit("/", up)[0]
+            if parent and os.path.isdir(f"{parent}/{SIDECAR}/journal") and not projects.is_project(self._path):
+                raise UsageError(f"{self._root} lies in the workspace {parent}; eject that")
+
+    def _leave_settings(self, carry_out: bool) -> None:
+        places, path, changes = self._places, self._path, self.report["settings"]
+        configured = {root.path for root in self._session.environment.settings.roots}
+        main, gone, only_watched = (projects.worktree_around(path) or ("", path))[1], [], False
+        for root in self._session.usual_roots():
+            base = real_path(root.path)
+            if is_within(base, path) or is_within(root.path, self._root):
+                gone.append(root.path)
+                changes.append({"action": "remove", "root": root.path})
+            elif (is_within(path, base) or is_within(main, base)) and not excluder(base, root.exclude)(path):
+                only_watched |= root.path not in configured
+                changes.append({"action": "exclude", "root": root.path})
+        if not carry_out:
+            return
+        for each in gone:
+            settings.edit_roots(places, each, present=False)
+            project_folders.note(places, real_path(each), holds_projects=False)
+        if len(changes) > len(gone):
+            settings.exclude_project(places, path, everywhere=only_watched)
+        with suppress(NoDaemonError):
+            for each in gone or [path]:
+                client.ask(places, "remove", 600, path=real_path(each))
+
+    def _open(self, address: str, entry: dict[str, Any]) -> Workspace:
+        options = entry["options"] | _JOBS_OFF
+        workspace = Workspace(address, entry["layout"], options, self._session.environment)
+        if not workspace.writes:  # An earlier layout or setting may have written there all the same.
+            workspace.sidecar = Sidecar(workspace.top)
+        return workspace
+
+    def _preview(self, workspace: Workspace) -> None:
+        plan = execution.make_plan(workspace, self._actions[workspace.path])
+        going = {*plan.homes, *plan.removals}
+        folders = execution.made_folders(plan)
+        empty = [path for path in folders if all(f"{path}/{name}" in going for name in plan.top.names(path))]
+        empty += [SIDECAR] if plan.top.has_folder(SIDECAR) else []
+        self._add_to_report(plan, [*plan.steps, *(Step(Stage.CLEAR, path, "", None) for path in empty)])
+
+    def _eject(self, workspace: Workspace, entry: dict[str, Any]) -> None:
+        top, actions, done = workspace.top, self._actions[workspace.path], []
+        plan = None if top.has_folder(SIDECAR) else execution.make_plan(workspace, actions)
+        if plan is None or plan.steps:
+            workspace.acquire(timeout=_LOCK_TIMEOUT)
+            execution.finish_journal(workspace)
+            plan = execution.make_plan(workspace, actions)
+            entry["mtimes"] = execution.wanted_mtimes(plan) | entry.get("mtimes", {})
+            entry["made"] = sorted({*execution.made_folders(plan), *entry.get("made", ())})
+            entry.setdefault("began", time.time_ns())
+            self._save()
+            done = execution.carry_out(plan, entry["made"])
+            if not plan.is_blocked:
+                with plan.guard(SIDECAR):
+                    deletion.delete_sidecar(workspace.sidecar)
+                    done.append(Step(Stage.CLEAR, SIDECAR, "", None))
+        execution.restore_mtimes(top, entry.get("mtimes", {}), entry.get("began", 0))
+        self._add_to_report(plan, done)
+        if not plan.is_blocked:
+            OutsideSidecar(self._places, workspace.address).discard()
+            self._session.environment.cache.forget(workspace.address)
+
+    def _add_to_report(self, plan: Plan, steps: list[Step]) -> None:
+        def whole(path: str) -> str:
+            return os.path.normpath(plan.top.path_of(path))
+
+        for step in steps:
+            action = {Stage.CLEAR: "remove", Stage.UNHIDE: "restore"}.get(step.stage, step.stage.name.lower())
+            detail = step.detail or "runclerk's own folder"
+            self.report["steps"].append({"action": action, "path": whole(step.path), "detail": detail})
+        for left in dict.fromkeys(plan.left):
+            path = left.path if left.blocks else plan.home_of(left.path)
+            self.report["left"].append({"path": whole(path), "reason": left.reason, "blocks": left.blocks})

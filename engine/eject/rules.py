@@ -1,0 +1,57 @@
+"""Takes a workspace's rules out of git's exclude files: its part of the block, and the first release's plain lines."""
+
+import os
+from functools import partial
+
+from runclerk.engine.eject.plan import Plan, Stage
+from runclerk.handlers.derived_files import MANIFESTS, OVERVIEWS
+from runclerk.layouts.devloop_logs import STREAM
+from runclerk.storage import git, git_exclude
+from runclerk.storage.git import Repository
+from runclerk.storage.git_exclude import Rules
+
+
+def _released_patterns(plan: Plan) -> set[str]:
+    """Those that the first release would have added for what it did here."""
+    actions = plan.evidence.actions
+    packed = plan.packed | {each["path"] for each in actions if each["job"] == "compress"}
+    patterns = {f"**/{git.literal(os.path.basename(path))}.gz" for path in packed}
+    if plan.evidence.rolled:
+        patterns.add(f"{STREAM}.*")
+    if any(each["detail"].endswith("to .git/info/exclude") for each in actions):
+        names = {*MANIFESTS, *(f"{name}.gz" for name in plan.layout.outputs)}
+        patterns |= {f"missions/*/{place}/*/{name}" for place in ("runs", "completed") for name in names}
+        patterns |= set(OVERVIEWS)
+    return patterns
+
+
+def plan_rules(plan: Plan) -> None:
+    top = plan.top
+    inner = {*plan.runs, *(os.path.dirname(path) or "." for path in plan.packed)}
+    folders = {top.path, *(top.path_of(each) for each in inner if plan.packed or top.stat(f"{each}/.git"))}
+    for repository in {found for folder in folders if (found := git.ignoring_repository_of(folder))}:
+        with plan.guard("."):
+            _plan_repository(plan, repository)
+
+
+def _plan_repository(plan: Plan, repository: Repository) -> None:
+    top, owner = plan.top, repository.owner(plan.top.path)
+    rules, base = git_exclude.rules_of(owner), max(top.path, repository.top, key=len)
+    lines = {os.fsencode(rule) for each in _released_patterns(plan) if (rule := repository.rule_for(base, each))}
+    lines -= set(map(os.fsencode, rules.kept))  # Today's rule is in the block, so the same one outside is the user's.
+    lines &= set(git_exclude.users_text(owner.common_folder).splitlines())
+    staying = [run for run in plan.runs if plan.layout.in_completed(run) and run not in plan.homes]
+    places = [repository.rule_for(top.path, git.literal(run)) for run in staying if base == top.path]
+
+    def guards_a_run_that_stays(rule: str) -> bool:
+        starts = (("/".join(rule.split("/")[: place.count("/") + 1]), place) for place in places)
+        return not rule.endswith(".gz") and any(git_exclude.covers(*pair) for pair in starts)
+
+    needed = Rules(kept=frozenset(filter(guards_a_run_that_stays, rules.kept)))
+    path = os.path.relpath(f"{owner.common_folder}/info/exclude", top.path)
+    if needed.kept and not plan.is_blocked:
+        plan.leave(path, "some of runclerk's rules in it keep ignored files of runs that stay out of commits")
+    if lines or rules != needed:
+        # A repository inside a run is about to move.
+        stage = Stage.UNHIDE if base == top.path else Stage.RESTORE
+        plan.add(stage, path, "without runclerk's rules", partial(git_exclude.update, owner, lambda _: needed, lines))

@@ -1,0 +1,235 @@
+"""After `eject --yes`, a project equals a copy of it that runclerk never saw."""
+
+import gzip
+import json
+import os
+import shutil
+import signal
+
+import pytest
+import sample_workspaces
+from layout_support import OUTPUT, devloop_project, harness_run, load, octopus_run, plan, put, ralph_run
+from released import source
+from support import DAY, QUICK, age, append, event, git, make_run, rows, snapshot, wait_for, write
+from tool_projects import FILES
+
+HINTS = {
+    "last_archive_path": ".workflow/ralph/tasks/task-a",
+    "handoff": {"path": ".workflow/ralph/tasks/task-a/.state"},
+}
+
+
+@pytest.fixture(scope="module")
+def today():
+    with source.Commands() as commands:
+        yield commands
+
+
+@pytest.fixture
+def run(today, clerk):
+    def run(*arguments, code=0, commands=today):
+        got, output = commands.run(clerk.home, *arguments)
+        assert got == code and "Traceback" not in output, output
+        return json.loads(output) if "--json" in arguments else output
+
+    return run
+
+
+def plain(project):
+    runs = project / "runs"
+    make_run(runs / "old", "done", **{"out/test.log": OUTPUT, ".env": "KEY=1", "progress.md": "# Old\n"})
+    make_run(runs / "live", **{"progress.md": "# Live\n", "index.json": {"someone": "else"}})
+    (runs / "old/out/test.log").chmod(0o640)
+    (runs / "latest").symlink_to("./old/")
+    (runs / "old/peer").symlink_to("../live/progress.md")
+    return project
+
+
+def every_layout(project):
+    plain(project)
+    put(project / ".planning/dark-mode", {"task_plan.md": plan("complete"), "progress.md": "# Dark\n"})
+    ralph_run(project / ".workflow/ralph/tasks/task-a", "COMPLETED", **HINTS)
+    write(project / ".workflow/ralph/.migrated-RALPH-a-20260101/progress.md", "old")
+    sample_workspaces.harness(project)
+    harness_run(project / ".harness/missions/unlisted", "r1", 1, "passed")
+    octopus_run(project / ".octopus/runs/closed", "archived", **{"why.md": "because"})
+    log = {"stream.log": "a line\n" * 9, "units/auth-be/runs/run-20260513-0731/result.json": {"status": "green"}}
+    put(devloop_project(project), {**log, "units/auth-be/runs/run-20260513-0731/stdout.txt": OUTPUT})
+    return project
+
+
+def with_control(project, build, parent=None):
+    """A repository whose files are all old, and the state of everything in it."""
+    build(project)
+    write(project / ".gitignore", "test.log\nstream.log\nruns/*/.env\n")
+    git(project, "init")
+    age(parent or project, 15 * DAY)
+    for log in project.rglob("stream.log"):
+        os.utime(log, (log.stat().st_mtime + 13 * DAY,) * 2)
+    return state(project)
+
+
+def state(project):
+    found = {".git/info/exclude": (project / ".git/info/exclude").read_bytes()}
+    for path in [project, *project.rglob("*")]:
+        if ".git" not in path.relative_to(project).parts:
+            content = os.readlink(path) if path.is_symlink() else path.is_file() and path.read_bytes()
+            found[str(path.relative_to(project))] = content, path.lstat().st_mode, path.lstat().st_mtime_ns
+    return found
+
+
+def differences(project, control):
+    now = state(project)
+    return sorted(name for name in now.keys() | control.keys() if now.get(name) != control.get(name))
+
+
+def left(report, project):
+    return {os.path.relpath(each["path"], project): each["blocks"] for each in report["left"]}
+
+
+@pytest.fixture
+def project(tmp_path):
+    return tmp_path.resolve() / "shop"
+
+
+def test_every_layout_is_as_it_was(run, clerk, project):
+    def build(project):
+        theirs = {"schema_version": 1, "slug": "closed", "artifacts": [{"path": "why.md", "produced_by": "Analyst"}]}
+        write(every_layout(project) / ".octopus/runs/closed/index.json", theirs)
+        write(project / "runs/zipped/a.log.gz", gzip.compress(OUTPUT.encode(), mtime=1))
+        make_run(project / "runs/zipped", "done", **{"a.log": OUTPUT})
+        make_run(project / "runs/completed/by-hand", "done")
+        put(project, FILES["openspec"])
+
+    control = with_control(project, build)
+    clerk.configure([project], relocate=True, roll_stream_log=True, leave_link=True)
+    run("sync", "--now")
+    tended = differences(project, control)
+    for made in ("runs/completed/old/out/test.log.gz", "migrated/RALPH", "closed.json", "stream.log.2", "latest.json"):
+        assert any(made in name for name in tended), made
+    before, settings = snapshot(project), (clerk.home / "config.toml").read_text()
+    planned = run("eject", project, "--json")
+    assert "add --yes" in run("eject", project)
+    assert snapshot(project) == before and (clerk.home / "config.toml").read_text() == settings
+    report = run("eject", project, "--yes", "--json")
+    assert differences(project, control) == []
+    assert sorted(map(str, report["steps"])) == sorted(map(str, planned["steps"]))
+    assert left(report, project) == {"runs/completed": False}
+    assert "roots" not in (clerk.home / "config.toml").read_text() and not os.listdir(clerk.home / "state/observed")
+    before = snapshot(project)
+    assert "nothing" in run("eject", project, "--yes") and snapshot(project) == before
+
+
+def test_a_workspace_of_the_release(run, clerk, project, tmp_path_factory):
+    if not source.unpack(folder := tmp_path_factory.mktemp("release")):
+        pytest.skip(source.ABSENT)
+    control = with_control(project, every_layout)
+    clerk.configure([project, project / "runs"], relocate=True, roll_stream_log=True)
+    with source.Commands(folder) as release:
+        run("sync", "--now", commands=release)
+        release.run(clerk.home, "doctor", "--fix")
+    exclude = (project / ".git/info/exclude").read_text()
+    assert "**/test.log.gz" in exclude and "stream.log.*" in exclude and "missions/*" in exclude
+    run("eject", project, "--yes")
+    # The release did not note the mtimes that its moves and its audit lines changed.
+    now, changed = state(project), differences(project, control)
+    assert [name for name in changed if now.get(name, ())[:2] != control.get(name, ())[:2]] == []
+    assert [name for name in changed if not (project / name).is_dir()] == [".harness/audit/events.ndjson"]
+
+
+@pytest.mark.parametrize("configured", [True, False])
+def test_a_daemon_lets_go_of_one_project_and_its_worktree(run, clerk, tmp_path, configured):
+    code, worktree = tmp_path.resolve() / "code", tmp_path.resolve() / "fix"
+    other = put(make_run(code / "other/runs/a").parent.parent, {"package.json": {}})
+    control = with_control(code / "shop", plain, code)
+    git(code / "shop", "commit", "--allow-empty", "-m", "first")
+    git(code / "shop", "worktree", "add", worktree)
+    make_run(worktree / "runs/w")
+    clerk.configure([code] if configured else [], **QUICK)
+    clerk.start(*([] if configured else [code]), settle=False)
+    for path in (code / "shop/runs/completed/old", worktree / "runs/w/index.json", other / "runs/index.md"):
+        wait_for(path.exists)
+    run("eject", code / "shop", "--yes")
+    assert [each["path"] for each in clerk.status()["workspaces"]] == [str(other / "runs")]
+    wait_for((make_run(other / "runs/b") / "index.json").exists)
+    assert differences(code / "shop", control) == []
+    assert sorted(path.name for path in (worktree / "runs").rglob("*")) == ["run.json", "w"]
+
+
+def test_what_holds_anyones_words_stays_and_is_named(run, clerk, project):
+    runs = project / "runs"
+    control = with_control(project, plain)
+    append(runs / "live/progress.md", event())
+    run("sync", runs, "--now")
+    manifest = load(runs / "completed/old/index.json")
+    manifest["artifacts"][1]["produced_by"] = "Tester"
+    write(runs / "completed/old/index.json", manifest)
+    write(runs / "completed/old/more.md", "runclerk adds a row for this")
+    run("sync", runs, "--now")
+    write(runs / ".runclerk/rescued/1-notes.md", "displaced")
+    report = run("eject", runs, "--yes", "--json")
+    assert rows(runs / "old")["out/test.log"]["produced_by"] == "Tester"
+    assert (runs / "live/.state/events.log").read_text() == event()
+    assert (runs / ".runclerk/rescued/1-notes.md").read_text() == "displaced"
+    stays = {"runs/live/.state/events.log", "runs/.runclerk/rescued/1-notes.md", "runs/old/index.json"}
+    assert left(report, project) == dict.fromkeys(stays, False)
+    assert state(project)[".git/info/exclude"] == control[".git/info/exclude"]
+
+
+def test_what_is_in_the_way_is_not_replaced_and_a_second_eject_finishes(run, project):
+    runs = project / "runs"
+    control = with_control(project, plain)
+    run("sync", runs, "--now")
+    write(runs / "old/new.md", "a new run of the same name")
+    assert left(run("eject", runs, "--yes", "--json", code=1), project) == {"runs/completed/old": True}
+    assert (runs / "old/new.md").exists() and ".env" not in git(project, "status", "--porcelain", "-uall")
+    shutil.rmtree(runs / "old")
+    with open(runs / "completed/old/progress.md", "a"):
+        assert "open for writing" in run("eject", runs, "--yes", code=1)
+    run("eject", runs, "--yes")
+    assert differences(project, control) == ["runs"]
+
+
+def test_only_its_own_moves_are_undone(run, project):
+    runs = project / "runs"
+    for name in ("replaced", "taken-back"):
+        make_run(runs / name, "done")
+    run("sync", runs, "--now")
+    shutil.rmtree(runs / "completed/replaced")
+    make_run(runs / "completed/replaced", "done")
+    make_run((runs / "completed/taken-back").rename(runs / "taken-back"))
+    run("sync", runs, "--now")
+    make_run((runs / "taken-back").rename(runs / "completed/taken-back"), "done")
+    assert "eject that" in run("eject", runs / "completed", "--yes", code=2)
+    run("eject", runs, "--yes")
+    assert os.listdir(runs) == ["completed"] and len(os.listdir(runs / "completed")) == 2
+
+
+def test_a_write_that_a_kill_cut_short_is_finished_first(today, run, clerk, project):
+    runs = project / "runs"
+    control = with_control(project, plain)
+    kill = {"under": runs, "match": r"^unlink .*/journal/.*gzip", "nth": 1}
+    assert today.run(clerk.home, "sync", runs, "--now", **kill)[0] == -signal.SIGKILL
+    run("eject", runs, "--yes")
+    assert differences(project, control) == []
+
+
+STEPS = r"^(?!fsync |(mkdir|open|write|fchmod|utime) .*\.runclerk|unlink .*/staging/\w+$)"
+
+
+def test_it_can_be_repeated_after_a_kill(today, run, clerk, tmp_path):
+    """EJECT_KILLS=all tries each step in every layout, which takes minutes."""
+    is_long = os.environ.get("EJECT_KILLS") == "all"
+    for nth in range(1, 1000, 1 if is_long else 6):
+        project = tmp_path.resolve() / str(nth)
+        control = with_control(project, every_layout if is_long else plain)
+        clerk.configure([project], relocate=True, roll_stream_log=True)
+        run("sync", "--now")
+        code, output = today.run(clerk.home, "eject", project, "--yes", under=project, match=STEPS, nth=nth)
+        assert code in (0, -signal.SIGKILL), output
+        run("eject", project, "--yes")
+        assert differences(project, control) == [], nth
+        if code == 0:
+            break
+    assert nth > 20
+    print(nth - 1, "steps")
