@@ -141,7 +141,8 @@ def test_observed_runs_outlive_git_and_their_tools(clerk, tmp_path):
     write(changes / "archive/2026-02-01-own/steps/web/tasks.md", "- [x] b\n")
     write(project / "prd.json", {**PRD, "branchName": "ralph/next"})
     clerk.sync()
-    assert len(versions(clerk, "2026-02-01-own", "steps/web/tasks.md")) == 2
+    kept = {row[:2] for row in versions(clerk, "2026-02-01-own")}
+    assert {("steps/web/tasks.md", 2), (".openspec.yaml", 1)} < kept
     assert deleted(clerk) == []
     clerk.run("restore", project, "prd.json")
     assert json.loads((project / "prd.json").read_text()) == PRD
