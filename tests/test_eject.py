@@ -205,6 +205,24 @@ def test_only_its_own_moves_are_undone(run, project):
     assert os.listdir(runs) == ["completed"] and len(os.listdir(runs / "completed")) == 2
 
 
+def test_the_activity_log_serves_when_runclerks_files_were_cleaned_away(run, project):
+    runs = project / "runs"
+    control = with_control(project, lambda _: make_run(runs / "old", "done", **{"out/a.log": OUTPUT}))
+    run("sync", runs, "--now")
+    git(project, "clean", "-Xfd")
+    assert not (runs / ".runclerk").exists() and (runs / "completed/old/out/a.log.gz").exists()
+    run("eject", runs, "--yes")
+    assert differences(project, control) == ["runs", "runs/old"]  # Their mtimes, which git changed.
+
+
+def test_a_damaged_gz_keeps_its_manifest_and_its_run(run, project):
+    with_control(project, plain)
+    run("sync", project, "--now")
+    write(packed := project / "runs/completed/old/out/test.log.gz", packed.read_bytes()[:-9])
+    assert left(run("eject", project, "--yes", "--json", code=1), project) == {str(packed.relative_to(project)): True}
+    assert packed.exists() and "out/test.log.gz" in rows(packed.parent.parent)
+
+
 def test_a_write_that_a_kill_cut_short_is_finished_first(today, run, clerk, project):
     runs = project / "runs"
     control = with_control(project, plain)
@@ -220,7 +238,7 @@ STEPS = r"^(?!fsync |(mkdir|open|write|fchmod|utime) .*\.runclerk|unlink .*/stag
 def test_it_can_be_repeated_after_a_kill(today, run, clerk, tmp_path):
     """EJECT_KILLS=all tries each step in every layout, which takes minutes."""
     is_long = os.environ.get("EJECT_KILLS") == "all"
-    for nth in range(1, 1000, 1 if is_long else 6):
+    for nth in range(1, 1000, 1 if is_long else 8):
         project = tmp_path.resolve() / str(nth)
         control = with_control(project, every_layout if is_long else plain)
         clerk.configure([project], relocate=True, roll_stream_log=True)

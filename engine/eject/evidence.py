@@ -11,6 +11,7 @@ from runclerk.storage.identity import identity_of
 
 _CLOCK_TICK = 0.02
 _SHELVED, _ROLLED = re.compile(r"moved (.+) to (migrated/.+)"), re.compile(r"(?:rolled|renamed) \S+ to (\S+)")
+_COMPRESSED = re.compile(r"compressed (.+) from .+")
 DONE = "left the workspace"
 """The detail of the action that ends an `eject`. What was logged before it has been undone."""
 
@@ -30,6 +31,8 @@ class Evidence:
         self.remnants: dict[str, tuple[str, float]] = {}
         """The same for Ralph's remnants, which are not runs."""
         self.rolled = {note["rolled"] for note in self.notes if "rolled" in note}
+        self.compressed: list[tuple[str, str]] = []
+        """Each file's run, at its place of that time, and its path in the run."""
         self._mtimes: dict[str, list[list[Any]]] = {}
         for action in self.actions:
             self._read(action["job"], action["path"], action["detail"], action["time"])
@@ -49,6 +52,8 @@ class Evidence:
             self.moves[detail.removeprefix(start)] = self.moves.pop(path, (path,))[0], when
         elif job == "relocate" and (match := _SHELVED.fullmatch(detail)):
             self.remnants[match[2]] = match[1], when
+        elif job == "compress" and (match := _COMPRESSED.fullmatch(detail)):
+            self.compressed.append((path.removesuffix(match[1]).rstrip("/") or ".", match[1]))
         elif job == "roll" and (match := _ROLLED.fullmatch(detail)):
             self.rolled.add(match[1])
 

@@ -1,6 +1,8 @@
 """Unpacks output, and removes manifests and overviews or gives them back to whoever wrote them."""
 
+import hashlib
 import os
+from collections import defaultdict
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -17,13 +19,15 @@ _PLAIN_GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0"
 
 
 def plan_files(plan: Plan) -> None:
-    top = plan.top
+    top, logged = plan.top, defaultdict[str, list[str]](list)
+    for run, path in plan.evidence.compressed:
+        logged[plan.layout.key(run)].append(path)
     # A folder that is no run today may have been one under another layout.
     others = (joined(place, name) for place in {".", *plan.workspace.containers} for name in top.subfolders(place))
     for relative in sorted({".", *plan.runs, *others}):
         with plan.guard(relative):
             if relative in plan.runs or os.access(top.path_of(relative), os.R_OK | os.X_OK):
-                _plan_folder(plan, relative)
+                _plan_folder(plan, relative, logged[plan.layout.key(relative)] if relative in plan.runs else [])
     for name in derived_files.OVERVIEWS:
         seen, content = plan.look(name)
         if content and derived_files.is_overview(content.data):
@@ -37,11 +41,12 @@ def _manifest_in(data: bytes) -> dict[str, Any] | None:
     return None
 
 
-def _plan_folder(plan: Plan, relative: str) -> None:
-    packed: dict[str, str] = {}
+def _plan_folder(plan: Plan, relative: str, logged: list[str]) -> None:
+    """`logged` are the files that the activity log says were compressed, which outlasts `git clean -x`."""
+    packed = dict.fromkeys(logged, "")
     if relative in plan.runs:
         with plan.site(relative) as site:
-            packed = {path: facts[0] for path, facts in site.memo.get("compressed", {}).items()}
+            packed |= {path: facts[0] for path, facts in site.memo.get("compressed", {}).items()}
         _plan_event_logs(plan, relative)
     for name in derived_files.MANIFESTS:
         if document := _plan_manifest(plan, relative, name):
@@ -58,6 +63,13 @@ def _plan_unpacking(plan: Plan, path: str, sha: str) -> None:
     top, gz = plan.top, f"{path}.gz"
     with top.open_file(gz) as descriptor:
         is_own, status = os.read(descriptor, len(_PLAIN_GZIP_HEADER)) == _PLAIN_GZIP_HEADER, os.fstat(descriptor)
+    if not sha:
+        if not is_own:
+            return
+        digest = hashlib.sha256()
+        for chunk in compressed.unpacked(top, gz):  # That checks gzip's own checksum.
+            digest.update(chunk)
+        sha = digest.hexdigest()
     link = links.leading_to(plan.workspace.sidecar, status)
     if link:
         plan.leave(gz, f"the link {link} leads to it")
