@@ -5,13 +5,15 @@ import hashlib
 import os
 import random
 import sqlite3
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
 from support import write
 
 from runclerk.schemas.errors import Problem
+from runclerk.storage import locks
 from runclerk.storage.app_paths import AppPaths
 from runclerk.storage.history import database as databases
 from runclerk.storage.history import texts, trimming, versions
@@ -232,8 +234,9 @@ def test_a_newer_releases_history_is_left_alone(store):
         database.execute("PRAGMA user_version = 99")
     store.close()
     for _ in range(2):
-        with pytest.raises(Problem, match="newer"), store.writing():
+        with pytest.raises(Problem, match="a newer runclerk") as raised, store.writing():
             pass
+        assert raised.value.finding[:2] == ("history-failed", store.folder)
     assert not store.damage_finding()
 
 
@@ -269,3 +272,57 @@ def test_of_two_that_find_it_damaged_the_second_leaves_the_new_one_and_writes_to
             raise failure("SQLITE_CORRUPT")
         keep(third, b"newer", 1)
     assert held(store, run) == [b"new", b"newer"]
+
+
+def test_an_append_outlives_the_version_that_it_was_appended_to(store):
+    keep(store, TEXT)
+    run = keep(store, TEXT + b"more", 1)
+    trimming.expire(store, 200)
+    assert held(store, run) == [TEXT + b"more"]
+
+
+def test_no_more_is_dropped_than_a_workspaces_limit_needs(store):
+    keep(store, noise(0), address="/v")
+    for now in range(20):
+        run = keep(store, b"%02d" % now, now)
+    trimming.shrink(store, 5000, 99, "/w")
+    assert held(store, run) == [b"%02d" % now for now in range(6, 20)]
+
+
+def test_no_last_version_goes_before_the_room_that_the_others_left_is_measured(store):
+    for now in range(9):
+        run = keep(store, noise(now, 9000), now)
+    trimming.shrink(store, 4 * databases.PAGE, 99)
+    assert held(store, run) == [noise(8, 9000)]
+
+
+@pytest.mark.parametrize("other", [lambda store: keep(store, b"words"), Database.close], ids=["write", "close"])
+def test_threads_take_turns_with_the_one_connection(store, other):
+    with ThreadPoolExecutor() as pool:
+        with store.reading() as database:
+            assert database.in_transaction and database.execute("PRAGMA secure_delete").fetchone() == (1,)
+            waiting = pool.submit(other, store)
+            assert not wait([waiting], 0.05).done
+        waiting.result()
+
+
+@pytest.mark.parametrize("damaged", [False, True])
+def test_what_another_process_did_while_this_one_waited_for_the_lock_stands(store, monkeypatch, damaged):
+    def after_the_other_process(folder):
+        monkeypatch.setattr(locks, "exclusive", exclusive)
+        with closing(Database(AppPaths.find())) as other:
+            with suppress(Problem), other.writing():
+                if damaged:
+                    raise failure("SQLITE_CORRUPT")
+            keep(other, b"the other's")
+        return exclusive(folder)
+
+    exclusive = locks.exclusive
+    if not damaged:
+        store.close()
+        os.unlink(store.path)
+    monkeypatch.setattr(locks, "exclusive", after_the_other_process)
+    with suppress(Problem), store.writing():
+        if damaged:
+            raise failure("SQLITE_CORRUPT")
+    assert held(store, 1) == [b"the other's"]

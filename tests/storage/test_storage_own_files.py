@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from support import append, write
 
-from runclerk.storage import activity, first_pass, locks, project_folders
+from runclerk.storage import activity, first_pass, hook_queue, locks, project_folders
 from runclerk.storage.app_paths import AppPaths, write_own_file
 from runclerk.storage.folder import Folder
 from runclerk.storage.git import Repository
@@ -166,3 +166,31 @@ def test_what_is_not_routine_outlasts_the_rotations(places, monkeypatch):
     append(Path(places.state, "activity.jsonl"), '{"version": 1, "time": 20, "transition": "finished"}\n')
     assert times(activity.read(places)) == [0, 1, 2, 3, 15, 16, 17, 18, 19]
     assert times(activity.read(places, transitions=True))[-2:] == [19, 20]
+
+
+def test_each_queued_hook_call_is_taken_once_when_it_is_due(places):
+    calls = [hook_queue.Call((command,), 5, {"id": str(number)}) for number, command in enumerate("aaaaabc")]
+    assert not hook_queue.exists(places)
+    write(Path(places.state, "hooks-v1.sqlite3"), "not a database" * 100)
+    with hook_queue.transaction(places) as queue:
+        for number, call in enumerate(calls):
+            queue.add(call, due=10 * (number == 3), held_for=str(number))
+        queue.withdraw("0")
+        queue.keep_only([("a",), ("b",)])
+    with pytest.raises(OSError, match="no such table"), hook_queue.transaction(places) as queue:
+        queue.take(("a",), 99, 99)
+        queue._database.execute("SELECT * FROM absent")
+    with hook_queue.transaction(places) as queue:
+        assert [queue.take(("a",), now, 2) for now in (0, 0, 10)] == [calls[1:3], calls[4:5], calls[3:4]]
+        assert queue.commands() == [("b",)] and hook_queue.exists(places)
+
+
+def test_hook_events_are_kept_for_a_day_and_failures_by_a_key(places):
+    events = [hook_queue.Event("run", "finished", "/w", "like", time) for time in (1, 2, 86402)]
+    with hook_queue.transaction(places) as queue:
+        for event in events:
+            queue.note(event)
+        assert (queue.events("run", "finished"), queue.events("run", "finished", 2)) == (events[1:], events[2:])
+    assert hook_queue.failures(places) == {}
+    hook_queue.save_failures(places, {hook_queue.hook_key((word,)): word for word in "ab"})
+    assert hook_queue.failures(places)[hook_queue.hook_key(("a",))] == "a"
