@@ -4,7 +4,7 @@ SOURCE := cli commands compat daemon engine handlers layouts model schemas stora
 # The editable install links each source file, so it is redone when the set of files changes.
 STAMP := .venv/installed-$(shell (cat pyproject.toml; find $(SOURCE) -type f ! -name '*.pyc' | sort) | cksum | cut -d' ' -f1)
 
-.PHONY: test check demo torture guest-trials git-trials vm-test bench schemas install
+.PHONY: test check demo torture mutate guest-trials git-trials vm-test bench schemas install
 
 test: $(STAMP)
 	$(BIN)/pytest -n 2
@@ -20,6 +20,9 @@ demo: $(STAMP)
 
 torture: $(STAMP)
 	$(BIN)/python tests/torture $(ARGS)
+
+mutate: $(STAMP)
+	$(BIN)/python tests/mutation $(ARGS)
 
 vm-test: $(STAMP)
 	$(BIN)/python -u tests/vm $(ARGS)

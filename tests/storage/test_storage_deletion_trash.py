@@ -171,3 +171,17 @@ def test_a_list_of_the_first_format_is_undone(site, start, run, workspace):
     write(workspace / ".runclerk/staging/deleting.1/0", "words")
     start()
     assert contents(run) == {"a": b"words"}
+
+
+@pytest.mark.parametrize("name", ["X", "a.tmp", ".git/HEAD"])
+def test_a_file_of_any_name_counts(site, files, run, disk, name):
+    write(run / "out" / name)
+    disk.before(SET_ASIDE, lambda: append(run / "out" / name, "words"))
+    with pytest.raises(Busy):
+        delete(site)
+
+
+def test_an_empty_folder_goes_too(site, run):
+    (run / "out").mkdir()
+    delete(site)
+    assert not os.listdir(run)

@@ -93,6 +93,8 @@ def test_looking_and_listing(top, workspace, outside):
     assert (top.names(), top.subfolders()) == (["d", "to-file", "to-folder"], ["d"])
     assert [path for path in ("d", "d/c", "to-file", "to-folder", "absent") if top.has_file(path)] == ["d/c"]
     assert [path for path in ("d", "d/c", "to-file", "to-folder", "absent") if top.has_folder(path)] == ["d"]
+    (workspace / "d/link").symlink_to("c")
+    assert not top.has_file("d/link")
     assert top.read("d/b/file").data == b"text" and top.read("d/b/file").status.st_size == 4
 
 

@@ -5,7 +5,7 @@ from support import git, write
 
 from runclerk.schemas.errors import Problem
 from runclerk.storage import git_index
-from runclerk.storage.git import Repository
+from runclerk.storage.git import Repository, remove_rules
 
 
 @pytest.fixture
@@ -30,6 +30,7 @@ def test_a_commit_takes_its_one_file_and_leaves_what_else_is_staged(repository, 
         head = repository.head()
     assert git(workspace, "log", "--format=%H %s", "--name-only").split() == [head, "Archive", "*.json"]
     assert repository.tracked_under(str(workspace)) == {f"{workspace}/*.json", f"{workspace}/staged"}
+    assert repository.tracked_under(f"{workspace}/staged") == {f"{workspace}/staged"}
 
 
 def test_a_failure_of_git_is_never_taken_for_an_answer(repository, workspace, monkeypatch):
@@ -50,3 +51,20 @@ def test_staging_changes_one_entry_and_no_file(repository, workspace):
     blobs = [line.split()[1] for line in git(workspace, "ls-files", "--stage").splitlines()]
     assert git_index.read_blobs(repository, [blobs[0], "1" * 40, blobs[1]]) == [b"one\r\n", b"", b"three\n"]
     assert {(workspace / name).read_text() for name in contents} == {"on disk"}
+
+
+def test_only_a_commit_runs_the_repositorys_hooks(repository, workspace):
+    write(workspace / ".git/hooks/post-index-change", "#!/bin/sh\n: > ran\n").chmod(0o755)
+    git_index.stage(repository, str(write(workspace / "a", "on disk")), b"staged")
+    assert not (workspace / "ran").exists()
+    repository.commit_alone(f"{workspace}/a", "Archive")
+    assert (workspace / "ran").exists()
+
+
+def test_a_workspaces_rules_are_removed_and_no_others(repository, workspace):
+    for name in ("a", "b"):
+        repository.exclude([f"/{name}/file"], f"{workspace}/{name}")
+    remove_rules(f"{workspace}/a")
+    assert [line for line in (workspace / ".git/info/exclude").read_text().split("\n") if "file" in line[-4:]] == [
+        "/b/file"
+    ]

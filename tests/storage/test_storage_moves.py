@@ -8,7 +8,7 @@ from support import append, contents, leftovers, sha, write
 
 from runclerk.schemas.errors import Busy
 from runclerk.storage import moves, recovery
-from runclerk.storage.listing import scan
+from runclerk.storage.listing import Listing, scan
 
 MTIME = 1_700_000_000_123_456_789
 
@@ -210,3 +210,22 @@ def test_each_step_of_a_merge_is_on_disk_before_the_next(site, run, stray, works
         r"move journal/\*.stray one/progress.md", "fsync one", "fsync journal", r"unlink journal/\*.place",
     )  # fmt: skip
     assert run.stat().st_mtime_ns == MTIME
+
+
+def test_a_tree_of_empty_folders_goes_and_one_with_a_file_stays(top, workspace):
+    (workspace / "old/a/b").mkdir(parents=True)
+    file = write(workspace / "old/c/late")
+    with top.child("old") as folder:
+        listing = scan(folder, None)
+    moves.remove_empty_tree(top, "old", listing)
+    assert os.listdir(workspace / "old") == ["c"]
+    file.unlink()
+    moves.remove_empty_tree(top, "old", listing)
+    assert not os.listdir(workspace)
+
+
+def test_the_narrative_is_the_last_stray_to_move(site, stray, workspace, disk):
+    write(workspace / "old/z")
+    with site.sidecar.top.child("old") as strays:
+        moves.merge_strays(strays, Listing(files=dict.fromkeys(["progress.md", "z"])), site, "progress.md")
+    disk.assert_order("move old/z one/z", "rename old/progress.md .*")

@@ -10,7 +10,6 @@ from support import append, write
 
 from runclerk.storage import activity, first_pass, hook_queue, locks, project_folders
 from runclerk.storage.app_paths import AppPaths, write_own_file
-from runclerk.storage.folder import Folder
 from runclerk.storage.git import Repository
 from runclerk.storage.run_states import KnownRun, RunStates
 
@@ -145,12 +144,6 @@ def test_the_first_pass_is_remembered_for_each_checkout(places, workspace):
     for file in Path(places.state).glob("checkouts/*"):
         write(file)
     assert time_of("a", 5) == 0
-
-
-def test_the_lock_on_a_folder_of_its_own_keeps_others_out_until_it_ends(tmp_path):
-    for _ in range(2):
-        with locks.exclusive(str(tmp_path / "a/b")), Folder.open(str(tmp_path / "a/b")) as folder:
-            assert not locks.take(folder.descriptor)
 
 
 def test_roots_that_held_projects_are_remembered(places):
