@@ -14,7 +14,8 @@ from runclerk.model.state import RunState, words
 _REGISTRY = "tracks.md"
 _ENTRY = r"(\s*)(?:[-*+]|#+|\d+\.)\s+\**\[([^\]])\](?!\()\s*(.*)"
 _TABLE_ROW = r"\|\W*?\[([^\]])\]\W*?\|([^|]*)\|([^|]*)\|"
-_FOLDER = r"\b(?:tracks|archive)/([^/\s()\[\]*`]+)"
+_FOLDER = r"\b(?:tracks|archive)[/\\]([^/\\\s()\[\]*`]+)"
+_SECTION = r"##?\s"
 _LINK = r"\[([^\]]*)\]\([^)]*\)"
 _STATUSES = {"x": "completed", "X": "completed", "~": "in_progress"}
 
@@ -25,14 +26,15 @@ class _Track(NamedTuple):
 
 
 def _title(text: str) -> str:
-    bold = re.match(r"\*\*(.+?)\*\*", text)
-    text = bold[1] if bold and bold[1].strip(": ").lower() != "track" else text.replace("**", "")
+    bold = re.match(r"\*\*((?:\s\*\*\w[^*]*\*\*|.)+?)\*\*", text)  # The title may have bold words of its own.
+    text = (bold[1] if bold and bold[1].strip(": ").lower() != "track" else text).replace("**", "")
     return words(re.sub(r"(?i)^\s*track\s*:", "", re.sub(_LINK, r"\1", text)))
 
 
 def tracks_in(registry: bytes) -> dict[str, _Track]:
     """By folder name. An entry is a heading or list item with a box, and its folder is the first that it links to."""
     tracks: dict[str, _Track] = {}
+    mentioned: dict[str, _Track] = {}
     unlinked = None
     for line in tasks.lines_of(re.sub(rb"(?s)<!--.*?(?:-->|\Z)", b"", registry), fenced=False):
         if row := re.match(_TABLE_ROW, line):  # Ports of the tool to other agents keep a table.
@@ -42,10 +44,16 @@ def tracks_in(registry: bytes) -> dict[str, _Track]:
         # An indented box before the link is a step of that track.
         if (entry := re.match(_ENTRY, line)) and not (entry[1] and unlinked):
             unlinked = _Track(_STATUSES.get(entry[2], "new"), _title(entry[3]))
+            # A path in the title may be about something else, so a link comes before it.
+            if mention := re.search(_FOLDER, line):
+                mentioned.setdefault(mention[1], unlinked)
+            line = " ".join(re.findall(r"\]\([^)]*\)", line))
+        elif re.match(_SECTION, line):
+            unlinked = None
         if unlinked and (folder := re.search(_FOLDER, line)):
             tracks.setdefault(folder[1], unlinked)
             unlinked = None
-    return tracks
+    return mentioned | tracks
 
 
 class Conductor(Custom):

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from runclerk.layouts import base, tasks
 from runclerk.layouts.base import Layout, set_fields
 from runclerk.layouts.plain import remove_marker
+from runclerk.layouts.projects import project_around
 from runclerk.layouts.statuses import ACTIVE, FINISHED, status_word
 from runclerk.model.context import RunContext
 from runclerk.model.run import Run
@@ -90,8 +91,9 @@ class Custom(Layout):
             life = "active"
         extra = (("id", os.path.basename(run.top.path)),) if run.relative == "." else ()
         title = self.title(run, document)
-        if spec.observed and not title:  # A tool's one hidden folder is known by its project.
-            title = words(run.folder.path.removesuffix(f"/{self.home}").rpartition("/")[2])
+        if spec.observed and not title:  # A tool's one folder is known by its project.
+            folder = project_around(run.top.path, spec) if run.relative == "." else run.relative
+            title = words(os.path.basename(folder))
         return RunState(
             status or "active", life, title, "", declared_at, extra, progress=progress, says_nothing=says_nothing
         )

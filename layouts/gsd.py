@@ -1,20 +1,42 @@
 """Get Shit Done: a phase is finished when each plan has its summary, unless its verification says otherwise."""
 
 import re
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from runclerk.layouts import tasks
 from runclerk.layouts.builtin import SPECS
 from runclerk.layouts.custom import Custom
+from runclerk.layouts.places import find_workspaces
 from runclerk.layouts.statuses import status_word
 from runclerk.model import markdown
 from runclerk.model.run import Run
 from runclerk.model.state import RunState, words
+from runclerk.storage.folder import Folder, joined
 
 _NUMBER = r"\d{6}-[0-9a-z]{3}-|(?:[A-Z]+-)?\d+[A-Za-z]?(?:\.\d+)*-"
 _FRONT_MATTER = rb"(?s)\s*---\s*?\n(.*?)\n---"
 _STATUS = rb"(?im)^status:[ \t]*[\"']?([\w-]+)"
 _DRAFTS = ("-OUTLINE.md", ".pre-bounce.md")
+_PLAN_NUMBER = r"\d+[A-Za-z]?(?: \d+[A-Za-z]?)+\b"
+_EARLY_SIGNS = ("codebase", "phases", "PROJECT.md", "STATE.md", "ROADMAP.md", "config.json")
+"""GSD fills .planning over many minutes, and may stop after mapping the code."""
+_OWN_FOLDERS = frozenset({
+    "codebase", "phases", "quick", "milestones", "workstreams", "research", "debug", "todos", "notes", "seeds",
+    "spikes", "sketches", "threads", "intel", "graphs",
+})  # fmt: skip
+
+
+def _has_plans(root: Folder, folder: str) -> bool:
+    """Whether planning-with-files may use this .planning. A new folder counts, since its plan prompts no search."""
+    names = (name for name in root.subfolders(folder) if not name.startswith("."))
+    return any(name not in _OWN_FOLDERS or root.has_file(joined(folder, f"{name}/task_plan.md")) for name in names)
+
+
+def _by_number(names: list[str], others: list[str]) -> list[str]:
+    """`04-01-login-PLAN.md` is ended by `04-01-SUMMARY.md`, so a name without its match is cut to its number."""
+    return [name if name in others or not (number := re.match(_PLAN_NUMBER, name)) else number[0] for name in names]
 
 
 def _status(data: bytes, *, anywhere: bool = False) -> str:
@@ -26,6 +48,12 @@ def _status(data: bytes, *, anywhere: bool = False) -> str:
 
 class Gsd(Custom):
     spec = SPECS["gsd"]
+    _early_spec = replace(spec, signs=_EARLY_SIGNS)
+
+    def find(self, root: Folder, *, thorough: bool) -> Iterable[str]:
+        """One early sign is enough where there are no other plans, or the `planning` layout would write there."""
+        early = find_workspaces(root, self._early_spec)
+        return early and (find_workspaces(root, self.spec) or [path for path in early if not _has_plans(root, path)])
 
     def title(self, run: Run, document: Any) -> str:
         name = run.relative.rpartition("/")[2]
@@ -35,10 +63,9 @@ class Gsd(Custom):
     def progress(self, run: Run, document: Any) -> tasks.Progress:
         """A superseded plan needs no summary, and a summary that says `blocked` ends nothing."""
         plans, summaries = tasks.task_files(run.listing.files, self.spec)
-        return tasks.count_pairs(
-            [plans[path] for path in plans if not path.endswith(_DRAFTS) and _status(run.text(path)) != "superseded"],
-            [summaries[path] for path in summaries if _status(run.text(path)) != "blocked"],
-        )
+        due = [plans[path] for path in plans if not path.endswith(_DRAFTS) and _status(run.text(path)) != "superseded"]
+        ends = [summaries[path] for path in summaries if _status(run.text(path)) != "blocked"]
+        return tasks.count_pairs(_by_number(due, ends), _by_number(ends, due))
 
     def read(self, run: Run) -> RunState | None:
         state = super().read(run)

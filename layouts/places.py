@@ -83,9 +83,13 @@ def has_signs(root: Folder, folder: str, spec: LayoutSpec) -> bool:
             return False
         if not (spec.sign_fields and spec.state_file):
             return True
-        document = documents.parse(spec.state_file, root.read_bytes(joined(folder, spec.state_file)))
+        data = root.read_bytes(joined(folder, spec.state_file))
     except (PermissionError, ValueError, Problem, Busy):
         return False
+    try:
+        document = documents.parse(spec.state_file, data)
+    except (ValueError, Problem):  # A run whose agent broke the file must raise a finding, and not vanish.
+        return all(name.encode() in data for name in spec.sign_fields)
     return isinstance(document, dict) and all(name in document for name in spec.sign_fields)
 
 

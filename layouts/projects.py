@@ -50,7 +50,7 @@ class Origin(NamedTuple):
 
 def origin_of(folder: str, spec: LayoutSpec) -> Origin:
     """The project of the workspace in `folder`."""
-    checkout = _project_around(folder, spec)
+    checkout = project_around(folder, spec)
     if worktree := worktree_around(checkout):
         top, main = worktree
         return Origin(main + checkout.removeprefix(top), checkout, top)
@@ -64,7 +64,9 @@ def worktree_around(folder: str) -> tuple[str, str] | None:
     return (top, main) if top and main else None
 
 
-def _project_around(folder: str, spec: LayoutSpec) -> str:
+def project_around(folder: str, spec: LayoutSpec) -> str:
+    if "." in spec.places and os.access(f"{folder}/.git", os.F_OK):  # A repository may be named as a workspace is.
+        return folder
     for place in spec.places:
         if is_at(folder, place):
             return folder.rsplit("/", place.count("/") + 1)[0] or "/"

@@ -15,6 +15,8 @@ Progress = tuple[int, int]
 """Done, and total."""
 _LINE_LIMIT = 2000
 _HEADING = re.compile(r" {0,3}(#{1,6})\s+(.*)")
+_UNSHOWN = re.compile(rb"\A---\r?\n(?:#[^\n]*\n)*[\w-]+:.*?\n---|^<!--.*?(?:-->|\Z)", re.DOTALL | re.MULTILINE)
+"""Front matter and comments, where a line with `#` is no heading."""
 
 
 def lines_of(data: bytes, *, fenced: bool) -> Iterator[str]:
@@ -26,31 +28,40 @@ def lines_of(data: bytes, *, fenced: bool) -> Iterator[str]:
 
 def title_in(data: bytes, spec: LayoutSpec) -> str:
     """The first top-level heading, less its label; empty if it only names the kind of document."""
-    title = words(next((heading.text for heading in markdown.headings(data[:65536]) if heading.level == 1), ""))
+    shown = _UNSHOWN.sub(b"", markdown.split_bom(data[:65536])[1])
+    title = words(next((heading.text for heading in markdown.headings(shown) if heading.level == 1), ""))
+    title = re.sub(r"\*\*(.+?)\*\*", r"\1", title)
     prefix = next((each for each in spec.title_prefixes if title.lower().startswith(each.lower())), "")
     title = title[len(prefix) :].strip()
     return "" if title.lower() in map(str.lower, spec.placeholder_titles) else title
 
 
 def count_boxes(data: bytes, spec: LayoutSpec) -> Progress:
-    """By the first task pattern that finds any."""
+    """By the first task pattern that finds a box. A task may have none, and is then open."""
     patterns = (spec.task_pattern,) if isinstance(spec.task_pattern, str) else spec.task_pattern
-    counts = (_count_matches(data, re.compile(pattern), spec) for pattern in patterns)
-    return next((count for count in counts if count[1]), (0, 0))
+    boxless = 0
+    for pattern in patterns:
+        done, total, has_box = _count_matches(data, re.compile(pattern), spec)
+        if total and has_box:
+            return done, total
+        boxless = boxless or total
+    return 0, boxless
 
 
-def _count_matches(data: bytes, task: re.Pattern[str], spec: LayoutSpec) -> Progress:
+def _count_matches(data: bytes, task: re.Pattern[str], spec: LayoutSpec) -> tuple[int, int, bool]:
     """Open boxes under an optional heading do not count, down to the next heading of its level or above."""
     optional = {name.lower() for name in spec.optional_sections}
     done = total = optional_level = 0
+    has_box = False
     for line in lines_of(data, fenced=spec.tasks_in_fences):
         if match := task.match(line):
             is_done = match["mark"] in ("x", "X")
+            has_box = has_box or match["mark"] is not None
             done += is_done
             total += is_done or not optional_level
         elif optional and (heading := _HEADING.match(line)) and not 0 < optional_level < len(heading[1]):
             optional_level = len(heading[1]) if heading[2].strip().lower() in optional else 0
-    return done, total
+    return done, total, has_box
 
 
 def count_items(document: Any, tasks_field: str, finished: Container[str]) -> Progress | None:
