@@ -1,4 +1,4 @@
-"""`make demo`: the real daemon and a scripted agent, in a scratch folder that is removed afterwards."""
+"""`make demo`: the real daemon and scripted agents in three projects, in a scratch folder that is removed afterwards."""
 
 import os
 import subprocess
@@ -14,7 +14,17 @@ progress_quiet = "300ms"
 relocate_after = "1s"
 compress_after = "3s"
 compress_schedule = "* * * * * *"
+
+[[hooks]]
+on = ["finished", "blocked"]
+run = ["sh", "-c", 'echo "$RUNCLERK_EVENT: $RUNCLERK_TITLE" >> ~/notices']
 """
+PROJECTS = {
+    "shop/runs/export/run.json": '{"status": "running", "title": "Export orders as CSV"}',
+    "blog/openspec/changes/dark-mode/proposal.md": "# Change: Add a dark theme\n",
+    "blog/openspec/changes/dark-mode/tasks.md": "- [x] 1.1 Pick the colours\n- [ ] 1.2 Add the switch\n",
+    "api/.kiro/specs/rate-limits/tasks.md": "- [x] 1. Count requests\n- [x] 2. Answer 429\n- [ ] 3. Document it\n",
+}
 
 
 def wait_for(condition: Callable[[], object]) -> None:
@@ -38,59 +48,76 @@ def step(title: str) -> None:
     print(f"\n\n{title}\n{'-' * len(title)}", flush=True)
 
 
-def play() -> None:
-    run, finished = Path("login"), Path("completed/login")
-    step("1. Manifest: the agent writes files, and each is registered with its sha256")
+def tidy_a_run() -> None:
+    run = Path("login")
+    step("2. Manifest: the agent writes files, and each is registered with its sha256")
     shell("mkdir -p login/out && seq -f 'test %g passed' 5000 > login/out/test.log")
     shell("""echo '{"status": "running", "title": "Login reminder"}' > login/run.json""")
     wait_for(lambda: "run.json" in (run / "index.json").read_text())
     shell("cat login/index.json")
 
-    step("2. Events: machine lines leave the notes")
+    step("3. Events: machine lines leave the notes")
     shell("echo '- 2026-01-08T18:02:36Z gate plan=PASS' >> login/progress.md")
     shell("echo 'The mail template needs a plain-text part.' >> login/progress.md")
     wait_for(lambda: "gate" not in (run / "progress.md").read_text())
     shell("head login/progress.md login/.state/events.log")
 
-    step("3. Overview: index.md follows the runs")
+    step("4. Overview: index.md follows the runs, and git sees only the agents' work")
     wait_for(lambda: "login/progress.md" in Path("index.md").read_text())
-    shell("grep -A 4 '## Active' index.md")
+    shell("grep -A 5 '## Active' index.md")
+    shell("git status --short --untracked-files")
 
-    step("4. History: the agent overwrites its plan, and one command brings it back")
+
+def undo_an_overwrite() -> None:
+    step("5. History: the agent overwrites its plan, and one command brings it back")
     shell("seq -f '- [ ] Send reminder %g by mail' 8 > login/task_plan.md")
-    wait_for(lambda: "task_plan.md" in (run / "index.json").read_text())
+    wait_for(lambda: "task_plan.md" in Path("login/index.json").read_text())
     shell("echo '# Plan' > login/task_plan.md")
-    wait_for(lambda: "runclerk restore" in Path("index.md").read_text())
-    shell("grep 'runclerk restore' index.md")
-    shell("runclerk history login task_plan.md")
+    shell("""echo '{"status": "blocked", "title": "Export orders as CSV"}' > export/run.json""")
+    wait_for(lambda: all(word in Path("index.md").read_text() for word in ("runclerk restore", "blocked")))
+    shell("runclerk status")
     shell("runclerk restore login task_plan.md && head -n 3 login/task_plan.md")
 
-    step("5. Relocation: a finished run moves once it is quiet")
-    shell("""echo '{"status": "done", "title": "Login reminder"}' > login/run.json""")
-    wait_for(finished.exists)
-    shell("ls . completed")
 
-    step("6. Compression: old output is gzipped on the schedule")
+def finish_a_run() -> None:
+    finished = Path("completed/login")
+    step("6. Relocation: a finished run moves once it is quiet, and a hook tells you")
+    shell("""echo '{"status": "done", "title": "Login reminder"}' > login/run.json""")
+    shell("runclerk wait login")
+    wait_for(lambda: finished.exists() and "finished" in (Path.home() / "notices").read_text())
+    shell("ls completed && cat ~/notices")
+
+    step("7. Compression: old output is gzipped on the schedule, and can still be searched")
     wait_for(lambda: "test.log.gz" in (finished / "index.json").read_text())
     shell("ls completed/login/out")
-    shell("runclerk cat login out/test.log | tail -n 1")
+    shell("runclerk grep 'test 5000 '")
     shell("runclerk verify")
-    shell("runclerk status")
+
+    step("8. Eject: runclerk leaves as if it had not been there")
+    shell("runclerk eject ~/code/shop --yes")
+    shell("ls -A . login login/out")
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory(prefix="runclerk-demo-") as scratch:
-        home, runs = Path(scratch, "home"), Path(scratch, "runs")
-        home.mkdir()
-        runs.mkdir()
-        (home / "config.toml").write_text(SETTINGS)
-        os.environ.update(RUNCLERK_HOME=str(home), PATH=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
-        os.chdir(runs)
-        print("$ runclerk watch . &")
-        with subprocess.Popen(["runclerk", "watch", "."], stderr=subprocess.DEVNULL) as daemon:
+        home = Path(scratch).resolve()
+        for name, text in {"runclerk/config.toml": SETTINGS, **{f"code/{n}": t for n, t in PROJECTS.items()}}.items():
+            (home / name).parent.mkdir(parents=True, exist_ok=True)
+            (home / name).write_text(text)
+        for project in (home / "code").iterdir():
+            subprocess.run(["git", "init", "--quiet", project], check=True)
+        path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+        os.environ.update(HOME=str(home), RUNCLERK_HOME=str(home / "runclerk"), PATH=path)
+        step("1. Projects: one command finds the runs of every tool")
+        shell("runclerk add ~/code")
+        print("\n$ runclerk watch &\n$ cd ~/code/shop/runs")
+        os.chdir(home / "code/shop/runs")
+        with subprocess.Popen(["runclerk", "watch"], stderr=subprocess.DEVNULL) as daemon:
             try:
                 wait_for(Path("index.md").exists)
-                play()
+                tidy_a_run()
+                undo_an_overwrite()
+                finish_a_run()
             finally:
                 daemon.terminate()
 

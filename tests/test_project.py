@@ -52,13 +52,9 @@ def test_a_wheel_built_from_a_git_url_works_outside_the_checkout(tmp_path, works
         clerk.close()
 
 
-def test_the_demo_shows_all_five_jobs():
+def test_the_demo_tells_the_whole_story():
     output = subprocess.check_output([sys.executable, REPOSITORY / "docs/demo.py"], text=True)
-    assert re.findall(r"^\d\. (\w+)", output, re.MULTILINE) == [
-        "Manifest",
-        "Events",
-        "Overview",
-        "Relocation",
-        "Compression",
-    ]
-    assert "all match" in output
+    steps = "Projects Manifest Events Overview History Relocation Compression Eject"
+    assert re.findall(r"^\d\. (\w+):", output, re.MULTILINE) == steps.split()
+    for text in ("openspec", "- [ ] Send reminder 1", "finished: Login reminder", "out/test.log:5000", "all match"):
+        assert text in output
