@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import sys
 import threading
@@ -46,9 +47,10 @@ def clipped(text: str, room: int, *, from_left: bool = False) -> str:
 
 
 def wrapped(text: str, indent: str) -> list[str]:
-    """Break at spaces, by the width that the text has on screen."""
+    """Break at spaces, by the width that the text has on screen. A `command` stays whole if a line can hold it."""
     lines, room = [""], columns() - len(indent)
-    for word in printable(text).split(" "):
+    pieces = re.findall(r"`[^`]*`[^ ]*|[^ ]+", printable(text))
+    for word in (word for piece in pieces for word in (piece.split(" ") if width(piece) > room else [piece])):
         if lines[-1] and width(f"{lines[-1]} {word}") > room:
             lines.append("")
         lines[-1] = f"{lines[-1]} {word}" if lines[-1] else word
@@ -87,10 +89,11 @@ def table(
 
 def finding_lines(finding: Mapping[str, str]) -> list[str]:
     where = clipped(printable(short_path(finding["path"])), columns() - len(finding["code"]) - 4, from_left=True)
-    message = finding["message"]
+    message, home = finding["message"], os.path.expanduser("~")
+    fix = finding["fix"].replace(f" {home}/", f" {short_path(f'{home}/')}")
     return [
         f"  {styled(finding['code'], 'yellow')}  {where}",
-        *wrapped(f"{message if message.endswith('?') else f'{message}.'} {finding['fix']}", "    "),
+        *wrapped(f"{message if message.endswith('?') else f'{message}.'} {fix}", "    "),
     ]
 
 

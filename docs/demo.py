@@ -1,4 +1,4 @@
-"""`make demo`: the real daemon and scripted agents in three projects, in a scratch folder that is removed afterwards."""
+"""`make demo`: the real daemon and scripted agents, in a scratch folder that is removed afterwards."""
 
 import os
 import subprocess
