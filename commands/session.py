@@ -11,9 +11,10 @@ from runclerk.commands import copies
 from runclerk.daemon.control import client
 from runclerk.engine import settings
 from runclerk.engine.discovery.search import Found, RootContents, RootSearch, unsettled
+from runclerk.engine.environment import Environment
 from runclerk.engine.roots import missing_finding
 from runclerk.engine.settings import Root, absolute
-from runclerk.engine.workspace import Environment, Workspace
+from runclerk.engine.workspace import Workspace
 from runclerk.layouts import registry
 from runclerk.layouts.projects import EVIDENCE, holds_any
 from runclerk.model.mode import Mode

@@ -61,7 +61,7 @@ NAMES: dict[str, dict[str, str]] = {
         "measure_quiet": "model.run:measure_quiet",
         "schedule_retry": "engine.retry:schedule_retry",
     },
-    "engine.workspace": {"Surroundings": "engine.workspace:Environment"},
+    "engine.workspace": {"Surroundings": "engine.environment:Environment"},
     "handlers.compression": {"compress": "compat.adapters:compress", "restore": "compat.adapters:restore"},
     "handlers.events": {"clean": "compat.adapters:clean"},
     "handlers.manifest": {"update": "compat.adapters:update"},

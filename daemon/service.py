@@ -17,7 +17,7 @@ from runclerk.daemon.watch.watcher import best_watcher
 from runclerk.daemon.workers import Workers
 from runclerk.daemon.workspace_set import WorkspaceSet
 from runclerk.engine import settings
-from runclerk.engine.workspace import Environment
+from runclerk.engine.environment import Environment
 from runclerk.schemas.errors import Finding, Problem, UsageError
 from runclerk.schemas.text import printable
 from runclerk.storage.activity import Action

@@ -7,7 +7,7 @@ from typing import Protocol
 from runclerk.daemon.hash_pool import HashPool
 from runclerk.daemon.queue import Lane, Task, WorkQueue
 from runclerk.daemon.watch.protocol import Watcher
-from runclerk.engine.workspace import Environment
+from runclerk.engine.environment import Environment
 from runclerk.schemas.errors import Cancelled
 from runclerk.storage.activity import Action
 from runclerk.storage.digests import Checkpoint

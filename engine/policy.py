@@ -8,6 +8,7 @@ from runclerk.layouts.base import Layout
 from runclerk.schemas.errors import Finding
 from runclerk.schemas.layout_spec import JOBS
 from runclerk.schemas.policy import Policy
+from runclerk.storage import mounts
 
 
 def _asked_for(layout: Layout, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -22,6 +23,18 @@ def policy_for(layout: Layout, options: Mapping[str, Any], base: Policy) -> Poli
     if layout.spec.observed:  # A quiet run there is idle, and only its tool can finish it.
         values["stale_after"] = layout.defaults()["stale_after"]
     return replace(base, **values)
+
+
+def policy_wanted(layout: Layout, options: Mapping[str, Any], mount: str) -> Policy:
+    return policy_for(layout, options, Policy(lease=mounts.has_true_leases(mount)))
+
+
+def policy_in_force(layout: Layout, options: Mapping[str, Any], mount: str) -> Policy:
+    """What the settings ask for, less the jobs that could lose the lines of a writer that this mount hides."""
+    policy = policy_wanted(layout, options, mount)
+    if policy.assume_local_writers or not mounts.hides_writers(mount):
+        return policy
+    return replace(policy, events=False, relocate=False, compress=False, roll_stream_log=False)
 
 
 def refusals(layout: Layout, path: str, options: Mapping[str, Any], defaults: Mapping[str, Any]) -> Iterator[Finding]:

@@ -1,22 +1,19 @@
 """One open workspace: its layout, settings, lock and runs. Every pass starts from here."""
 
 import os
-import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from runclerk.engine.environment import Environment
 from runclerk.engine.history import History
 from runclerk.engine.history_runs import RunFinder
-from runclerk.engine.hooks import Change, Hooks
-from runclerk.engine.policy import policy_for, refusals
+from runclerk.engine.hooks import Change
+from runclerk.engine.policy import policy_in_force, policy_wanted, refusals
 from runclerk.engine.record import CACHE_KIND, Outcome, Record
-from runclerk.engine.run_index import RunIndexes
 from runclerk.engine.run_state import read_state
 from runclerk.engine.run_table import Applied, RunTable
-from runclerk.engine.settings import Settings
 from runclerk.engine.survey import forget_gone_runs, list_runs
 from runclerk.engine.transitions import TransitionTracker
 from runclerk.handlers import manifest
@@ -28,63 +25,21 @@ from runclerk.model.mode import Mode
 from runclerk.model.run import Run, measure_quiet
 from runclerk.schemas.errors import Finding, RunclerkError
 from runclerk.schemas.layout_spec import JOBS
-from runclerk.schemas.policy import Policy
 from runclerk.schemas.transition import Transition
 from runclerk.storage import activity, first_pass, git, mounts
 from runclerk.storage.activity import Action
-from runclerk.storage.app_paths import AppPaths
-from runclerk.storage.cache import Cache
 from runclerk.storage.digests import Checkpoint, Hasher
 from runclerk.storage.folder import Folder, Stamp
-from runclerk.storage.history.database import Database
 from runclerk.storage.history.versions import KeptWorkspace
 from runclerk.storage.journal import FolderView, JournaledFolder, rebind_journal
 from runclerk.storage.listing import Ignore, Listing, Watch, scan
 from runclerk.storage.manifests import Displaced
 from runclerk.storage.outside_sidecar import OutsideSidecar
-from runclerk.storage.run_states import RunStates
 from runclerk.storage.sidecar import WORKSPACE_KEY, Sidecar, fingerprint
 
 
 def no_checkpoint() -> None:
     """For work that nothing interrupts."""
-
-
-@dataclass
-class Environment:
-    """What all the workspaces of one process share."""
-
-    places: AppPaths
-    settings: Settings
-    cache: Cache
-    clock: Callable[[], float] = time.time
-    indexes: RunIndexes = field(default_factory=RunIndexes)
-    named_at: float = field(default_factory=time.time)
-    """When the roots were last given to this process."""
-
-    def __post_init__(self) -> None:
-        self.hooks = Hooks(self.places, lambda: self.settings.hooks)
-
-    @cached_property
-    def run_states(self) -> RunStates:
-        return RunStates(self.places)
-
-    @cached_property
-    def history(self) -> Database:
-        return Database(self.places)
-
-    @property
-    def history_max(self) -> int:
-        """The most that any root may have. One with a lower setting is held to that within it."""
-        usual = self.settings.defaults.get("history_max", Policy.history_max)
-        return int(max([usual, *(root.options.get("history_max", usual) for root in self.settings.roots)]))
-
-    def close(self) -> None:
-        """Save and close the databases, as is also needed before a fork. Later use reopens them."""
-        self.cache.flush()
-        self.cache.close()
-        self.run_states.close()
-        self.history.close()
 
 
 class Workspace:
@@ -98,7 +53,7 @@ class Workspace:
         self.hasher = hasher or Hasher()
         self.top = Folder.open(self.path)
         self._mount = mounts.kind_of(self.top.descriptor)
-        self.policy = self._current_policy()
+        self.policy = policy_in_force(self.layout, self.options, self._mount)
         self.writes = not self.layout.spec.observed or any(getattr(self.policy, job) for job in JOBS)
         """Whether runclerk may put anything there. A job that does needs `.runclerk/` on the same file system."""
         self.sidecar = Sidecar(self.top) if self.writes else OutsideSidecar(environment.places, path)
@@ -153,16 +108,6 @@ class Workspace:
             self.environment.places, repository, self.environment.named_at, keep=self.sidecar.owned
         )
 
-    def _wanted_policy(self) -> Policy:
-        return policy_for(self.layout, self.options, Policy(lease=mounts.has_true_leases(self._mount)))
-
-    def _current_policy(self) -> Policy:
-        """What the settings ask for, less the jobs that could lose the lines of a writer that this mount hides."""
-        policy = self._wanted_policy()
-        if policy.assume_local_writers or not mounts.hides_writers(self._mount):
-            return policy
-        return replace(policy, events=False, relocate=False, compress=False, roll_stream_log=False)
-
     def close(self) -> None:
         self.release()
         for relative in self.table.paths():
@@ -201,8 +146,11 @@ class Workspace:
             if self.sidecar.owned and not (mode.dry_run or context.findings):
                 forget_gone_runs(context, map(self.layout.key, found))
         context.findings += refusals(self.layout, self.path, self.options, self.environment.settings.defaults)
-        self._survey_findings, self.policy = tuple(context.findings), self._current_policy()
-        if self.policy != self._wanted_policy():
+        self._survey_findings, self.policy = (
+            tuple(context.findings),
+            policy_in_force(self.layout, self.options, self._mount),
+        )
+        if self.policy != policy_wanted(self.layout, self.options, self._mount):
             self._survey_findings += (mounts.unseen_writers(self.path, self._mount),)
         self.checkout.count_runs(found, self.layout.in_completed)
         opted_in = sorted(self.checkout.opted_in)

@@ -101,13 +101,13 @@ class Custom(Layout):
     def title(self, run: Run, document: Any) -> str:
         """`document` is what the state file holds, or None."""
         spec = self.spec
-        heading = tasks.title_in(run.text(spec.title_file), spec) if spec.title_file else ""
+        heading = tasks.title_in(tasks.markdown_of(run, spec.title_file), spec) if spec.title_file else ""
         return heading or words(_field(document, spec.title_field))
 
     def progress(self, run: Run, document: Any) -> tasks.Progress | None:
         spec = self.spec
         if spec.tasks_file:
-            return tasks.count_boxes(run.text(spec.tasks_file), spec)
+            return tasks.count_boxes(tasks.markdown_of(run, spec.tasks_file), spec)
         if spec.tasks_field and document is not None:
             if counts := tasks.count_items(document, spec.tasks_field, self._finished):
                 return counts

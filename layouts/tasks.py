@@ -1,5 +1,6 @@
 """A run's title and progress, read as its layout's spec says."""
 
+import codecs
 import re
 from collections.abc import Collection, Container, Iterable, Iterator
 from typing import Any
@@ -8,6 +9,7 @@ from runclerk.layouts.base import field_at
 from runclerk.layouts.places import path_matches
 from runclerk.layouts.statuses import status_word
 from runclerk.model import markdown
+from runclerk.model.run import Run
 from runclerk.model.state import words
 from runclerk.schemas.layout_spec import LayoutSpec
 
@@ -19,9 +21,21 @@ _UNSHOWN = re.compile(rb"\A---\r?\n(?:#[^\n]*\n)*[\w-]+:.*?\n---|^<!--.*?(?:-->|
 """Front matter and comments, where a line with `#` is no heading."""
 
 
+def markdown_of(run: Run, name: str) -> bytes:
+    """The file under any letter case, as a Mac would find it."""
+    if name not in run.listing.files:
+        name = next((path for path in sorted(run.listing.files) if path.lower() == name.lower()), name)
+    data = run.text(name)
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        run.report("bad-encoding", name, "it is in UTF-16, so its title and tasks are not read", "Save it as UTF-8.")
+    return data
+
+
 def lines_of(data: bytes, *, fenced: bool) -> Iterator[str]:
     body = markdown.split_bom(data)[1]
-    for start, end in [(0, len(body))] if fenced else markdown.outside_fences(body):
+    spans = [(0, len(body))] if fenced else list(markdown.outside_fences(body))
+    spans.append((spans[-1][1], len(body)))  # A fence that is never closed must not hide the open tasks below it.
+    for start, end in spans:
         for line in body[start:end].splitlines():
             yield line[:_LINE_LIMIT].decode(errors="replace")
 

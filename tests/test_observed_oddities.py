@@ -80,3 +80,11 @@ def test_odd_projects_are_listed_and_not_written_in(clerk, tmp_path):
     loops = sorted((row["title"], row["project"]) for row in rows if row["id"] == "ralph")
     assert loops == [(name, str(code / name)) for name in ("blog", "ralph", "shop")]
     assert snapshot(code) == before
+
+
+def test_tasks_in_another_letter_case_or_encoding_or_below_an_open_fence(clerk, tmp_path):
+    boxes = "- [x] 1. a\n```\n- [ ] 2. b\n"
+    put(tmp_path / ".kiro/specs", {"cased/Tasks.md": boxes, "wide/tasks.md": ""})
+    (tmp_path / ".kiro/specs/wide/tasks.md").write_text(boxes, "utf-16")
+    assert [run["progress"] for run in clerk.json("runs", tmp_path)] == [{"done": 1, "total": 2}, None]
+    assert clerk.codes(tmp_path) == ["bad-encoding"]

@@ -1,0 +1,50 @@
+"""What all the workspaces of one process share: the settings, the clock, and runclerk's own stores."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from runclerk.engine.hooks import Hooks
+from runclerk.engine.run_index import RunIndexes
+from runclerk.engine.settings import Settings
+from runclerk.schemas.policy import Policy
+from runclerk.storage.app_paths import AppPaths
+from runclerk.storage.cache import Cache
+from runclerk.storage.history.database import Database
+from runclerk.storage.run_states import RunStates
+
+
+@dataclass
+class Environment:
+    places: AppPaths
+    settings: Settings
+    cache: Cache
+    clock: Callable[[], float] = time.time
+    indexes: RunIndexes = field(default_factory=RunIndexes)
+    named_at: float = field(default_factory=time.time)
+    """When the roots were last given to this process."""
+
+    def __post_init__(self) -> None:
+        self.hooks = Hooks(self.places, lambda: self.settings.hooks)
+
+    @cached_property
+    def run_states(self) -> RunStates:
+        return RunStates(self.places)
+
+    @cached_property
+    def history(self) -> Database:
+        return Database(self.places)
+
+    @property
+    def history_max(self) -> int:
+        """The most that any root may have. One with a lower setting is held to that within it."""
+        usual = self.settings.defaults.get("history_max", Policy.history_max)
+        return int(max([usual, *(root.options.get("history_max", usual) for root in self.settings.roots)]))
+
+    def close(self) -> None:
+        """Save and close the databases, as is also needed before a fork. Later use reopens them."""
+        self.cache.flush()
+        self.cache.close()
+        self.run_states.close()
+        self.history.close()
