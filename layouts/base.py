@@ -8,21 +8,32 @@ from fnmatch import fnmatchcase, translate
 from functools import cache, cached_property
 from typing import Any, NamedTuple
 
+from runclerk.layouts.event_log import EventLog as EventLog
+from runclerk.layouts.overview_spec import ARTIFACTS as ARTIFACTS
+from runclerk.layouts.overview_spec import CHANGED as CHANGED
+from runclerk.layouts.overview_spec import COLUMNS as COLUMNS
+from runclerk.layouts.overview_spec import LATEST as LATEST
+from runclerk.layouts.overview_spec import RUN as RUN
+from runclerk.layouts.overview_spec import STATE as STATE
+from runclerk.layouts.overview_spec import TITLE as TITLE
+from runclerk.layouts.overview_spec import Column as Column
+from runclerk.layouts.overview_spec import Groups as Groups
+from runclerk.layouts.overview_spec import OverviewSpec as OverviewSpec
+from runclerk.layouts.overview_spec import Phrase as Phrase
 from runclerk.layouts.places import Look as Look
 from runclerk.layouts.places import RunPlaces, find_workspaces
 from runclerk.layouts.places import glob_folders as glob_folders
 from runclerk.layouts.places import name_matches as name_matches
+from runclerk.layouts.state_fields import field_at as field_at
+from runclerk.layouts.state_fields import set_fields as set_fields
 from runclerk.layouts.statuses import FAILED, status_word
 from runclerk.model.context import PassContext, RunContext
 from runclerk.model.run import NARRATIVE, Run
 from runclerk.model.state import Condition, RunState, Summary
 from runclerk.schemas.errors import Busy, Problem, RunclerkError
 from runclerk.schemas.layout_spec import JOBS, LayoutSpec
-from runclerk.storage import documents, replace, undo
 from runclerk.storage.folder import Folder
 
-Phrase = tuple[str, str]
-"""English and Chinese."""
 _SPEC_KEYS = {
     "name": "name",
     "state_files": "state_files",
@@ -32,73 +43,6 @@ _SPEC_KEYS = {
     "narrative": "narrative",
     "home": "workspace",
 }
-
-
-class EventLog:
-    """Where a run's machine lines go, and in what form."""
-
-    path = ".state/events.log"
-    ordered = False
-    """Whether its readers need older lines first."""
-
-    def encode(self, lines: Sequence[bytes]) -> list[bytes]:
-        """One row for each line. Every line ends in a newline."""
-        return list(lines)
-
-    def is_in_order(self, rows: Iterable[bytes], offset: int) -> bool:
-        """True if `merge` is sure to change nothing, so that a long log need not be held in memory."""
-        return False
-
-    def merge(self, log: bytes, offset: int) -> bytes:
-        """The log, with the rows that were moved into it from `offset` on in their right places."""
-        return log
-
-
-class Column(NamedTuple):
-    cell: str
-    """run, title, state, status, heading, artifacts, changed, or a key of the run's `extra`."""
-    heading: Phrase
-
-
-RUN = Column("run", ("Run", "运行"))
-TITLE = Column("title", ("Title", "标题"))
-STATE = Column("state", ("Phase / status", "阶段 / 状态"))
-LATEST = Column("heading", ("Latest", "最近进展"))
-ARTIFACTS = Column("artifacts", ("Artifacts", "产物"))
-CHANGED = Column("changed", ("Last change", "更新"))
-COLUMNS = (RUN, TITLE, STATE, LATEST, ARTIFACTS, CHANGED)
-
-
-class Groups(NamedTuple):
-    """A table of what runs belong to, such as missions. A run names its group in `extra`."""
-
-    title: Phrase
-    headings: Sequence[Phrase]
-    rows: Sequence[tuple[str, str, Sequence[str]]]
-    """Name, folder and cells."""
-
-
-class OverviewSpec(NamedTuple):
-    """What a layout contributes to the overview."""
-
-    resume: Phrase = (
-        "Pick a run below. Read the last 30 lines of its `progress.md`, then its `index.json` for its files.",
-        "在下表选一个运行：先读其 `progress.md` 的最后 30 行，再读 `index.json` 了解全部文件。",
-    )
-    active: Sequence[Column] = COLUMNS
-    finished: Sequence[Column] = COLUMNS
-    pointers: Sequence[tuple[str, Phrase]] = (
-        ("completed", ("finished runs", "已完成的运行")),
-        ("archive", ("the archive", "归档")),
-    )
-    """Paths in the workspace; those that exist are listed."""
-    groups: Groups | None = None
-    project: str = ""
-    """Its name, for the title."""
-    outside: Sequence[tuple[str, Phrase]] = ()
-    """Pointers to paths outside the workspace, which are named and never looked at."""
-    neighbours: Sequence[Summary] = ()
-    """Runs outside the workspace to list with its own."""
 
 
 class Prunable(NamedTuple):
@@ -351,28 +295,3 @@ def begins_with(folder: Folder, path: str, start: bytes) -> bool:
             return os.read(descriptor, len(start)) == start
     except (OSError, Problem, Busy):
         return False
-
-
-def field_at(document: Any, keys: Iterable[str]) -> Any:
-    """The value under a path of keys; None if the document has no such path."""
-    for key in keys:
-        document = document.get(key) if isinstance(document, dict) else None
-    return document
-
-
-def set_fields(
-    run: RunContext,
-    path: str,
-    values: Mapping[tuple[str, ...], Any],
-    *,
-    keep_mtime: bool = False,
-    undoable: bool = False,
-) -> None:
-    """Change values in a JSON state file, and nothing else in it. `eject` takes back a change that is `undoable`."""
-    if seen := run.folder.read(path):
-        if not isinstance(run.parse(path, seen), dict):  # Its owner may be rewriting it in place.
-            raise Busy(f"{path} is being written by someone else")
-        data = documents.edit_json(seen.data, values)
-        if undoable:
-            undo.keep_original(run.site, path, seen, data)
-        replace.replace(run.site, path, seen, data, keep_mtime=keep_mtime)

@@ -7,6 +7,8 @@ from typing import Any
 from runclerk.model.reader import Reader
 from runclerk.storage.folder import joined
 
+META, NOTES = "meta.json", "working-notes.md"
+COMMIT_FIELD = "close_commit_sha"
 _KINDS = [
     (re.compile(pattern, re.DOTALL), {"type": kind, "schema": schema and f"{schema}.schema.json", "produced_by": role})
     for pattern, kind, schema, role in (

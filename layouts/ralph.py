@@ -1,65 +1,28 @@
 """jj-flow's Ralph workspace, in its three dialects: tasks, flat, and the 1.0 form that is left alone."""
 
 import os
-import re
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
 from typing import Any
 
-from runclerk.layouts import base, ralph_history, ralph_paths, rounds
-from runclerk.layouts.base import Column, EventLog, Layout, Look, OverviewSpec, Prunable, set_fields
+from runclerk.layouts import base, ralph_history, ralph_overview, ralph_paths, ralph_remnants, ralph_rounds, rounds
+from runclerk.layouts.base import EventLog, Layout, Look, OverviewSpec, Prunable, set_fields
 from runclerk.layouts.builtin import SPECS
 from runclerk.layouts.plain import status_word
 from runclerk.layouts.ralph_events import JsonEventLog
 from runclerk.layouts.ralph_paths import STATE as _STATE
-from runclerk.model import ignore_rules, markdown
 from runclerk.model.context import PassContext, RunContext
-from runclerk.model.run import NARRATIVE, Run
+from runclerk.model.run import Run
 from runclerk.model.state import RunState, Summary, words
-from runclerk.schemas.errors import Problem, RunclerkError
+from runclerk.schemas.errors import RunclerkError
 from runclerk.schemas.text import timestamp
-from runclerk.storage import appends, moves, rewrite, undo
-from runclerk.storage.change import Change
-from runclerk.storage.folder import NARRATIVE_LIMIT, Folder, changed_at, joined
-from runclerk.storage.listing import scan
+from runclerk.storage.folder import Folder, changed_at, joined
 
 _CONTAINERS = (".", "tasks", "completed")
 _KNOWN = ("tasks", "completed", "migrated", "archive", "business-map.json", "index.md", "index.runclerk.md")
-_REMNANT = ".migrated-"
 _ONE_RENAME = 0.011
 """The times that one rename sets lie within a tick of the kernel's clock."""
 _FLAT_INDEX = "# Ralph 工作区索引\n".encode()
 """The tasks dialect's own index has the project's name after this title."""
-_TASK = Column("run", ("Task", "任务"))
-_OVERVIEW = OverviewSpec(
-    resume=(
-        "Pick a task below. Read the last 30 lines of its `progress.md`, then the current part of its `task_plan.md`.",
-        "恢复顺序：本文件 → 活跃任务 `progress.md` 最后 30 行 → `task_plan.md` 的 `### 当前`。",
-    ),
-    active=(
-        _TASK,
-        base.TITLE,
-        base.STATE,
-        Column("gate_set", ("Gate set", "档")),
-        Column("latest", ("Latest round", "最近一轮")),
-        base.ARTIFACTS,
-        base.CHANGED,
-    ),
-    finished=(
-        _TASK,
-        base.TITLE,
-        Column("status", ("Result", "结果")),
-        Column("rounds", ("Rounds", "轮次")),
-        Column("archived", ("Last archived", "最后归档")),
-        base.ARTIFACTS,
-        base.CHANGED,
-    ),
-    pointers=(
-        ("business-map.json", ("the capability map", "能力地图")),
-        ("completed", ("finished tasks", "已完成的任务")),
-        ("archive", ("read-only 1.0 snapshots", "1.0 只读快照")),
-    ),
-)
 
 
 class Ralph(Layout):
@@ -159,23 +122,7 @@ class Ralph(Layout):
     def after_move(self, run: RunContext, origin: str, when: float) -> None:
         ralph_paths.update(run, "the run moved")
         if not self._flat and run.relative.startswith("tasks/"):
-            self._open_round(run, when)
-
-    def _open_round(self, run: RunContext, when: float) -> None:
-        log, stem = EventLog.path, f"- {timestamp(when)} resume moved completed/→tasks/ round=".encode()
-        if stem in run.folder.read_bytes(log, 4 * NARRATIVE_LIMIT):
-            return
-        narrative = rewrite.read_whole(run.site, NARRATIVE)
-        number, heading = rounds.opening(
-            narrative, ralph_history.resume_reason(run) or "resume", when, run.policy.language
-        )
-        line = stem + b"%d\n" % number
-        if heading and run.folder.has_file(NARRATIVE):
-            change = Change(NARRATIVE, narrative, narrative + heading, log, line, whole=True)
-            write = partial(rewrite.rewrite, run.site, change)
-        else:
-            write = partial(appends.append_lines, run.folder, log, line)
-        run.perform("repair", f"opened round {number}", "the run was resumed", write, NARRATIVE)
+            ralph_rounds.open_next(run, when)
 
     def run_chores(self, run: RunContext) -> None:
         finished = run.state.life == "finished"
@@ -189,89 +136,17 @@ class Ralph(Layout):
         # A move mends the hints by itself.
         if (stale := dict(run.state.extra).get("stale")) and finished == self.in_completed(run.relative):
             ralph_paths.report_or_mend(run, stale)
-        if run.narrative is None:
-            return
-        found = rounds.parse(run.narrative)
-        sections = [item.heading for item in found] or [
-            item.text for item in markdown.headings(run.narrative) if item.level == 2
-        ]
-        shown = {"rounds": str(len(found) or ""), "latest": words(sections[-1])[:200] if sections else ""}
-        run.state = run.state._replace(extra=(*run.state.extra, *shown.items()))
-        for item in found if finished else found[:-1]:
-            if item.result is None and not item.is_empty:
-                fix = "Add its result; `runclerk run note --result` does so for the last round. This blocks nothing."
-                run.report("round-without-result", NARRATIVE, f"round {item.number} has no result", fix)
-        self._check_history(run, found)
-
-    def _check_history(self, run: RunContext, found: list[rounds.Round]) -> None:
-        """A round that has its result may grow, but what it said must stay."""
-        created, memo = dict(run.state.extra)["created"], run.site.memo.get("rounds") or {}
-        known = dict(memo.get("closed", {})) if memo.get("created") == created and not run.mode.fix else {}
-        if not found and not memo:
-            return
-        if not (run.mode.fix or run.has_waited(run.mtime_of(NARRATIVE) or 0, min(1, run.policy.progress_quiet))):
-            return  # An editor may be halfway through saving it.
-        first = {str(item.number): item for item in reversed(found)}
-        edited = [
-            number
-            for number, (size, sha) in known.items()
-            if number not in first or first[number].digest(limit=size)[1] != sha
-        ]
-        for number in edited:
-            message = f"round {number} was edited after it had its result"
-            fix = "Put its text back and add the correction to the current round, or accept it with `doctor --fix`."
-            run.report("history-rewritten", NARRATIVE, message, fix)
-        for item in found:
-            if item.result is not None and (number := str(item.number)) not in edited:
-                # An open last line may yet turn into a machine line, and be moved.
-                known[number] = list(first[number].digest(end=first[number].text.rfind(b"\n") + 1))
-        run.remember(rounds={"created": created, "closed": known} if known else None)
+        ralph_rounds.check(run)
 
     def workspace_chores(self, context: PassContext, runs: Sequence[Summary]) -> OverviewSpec:
         for name in context.top.names():
-            if name.startswith(f"{_REMNANT}RALPH-"):
+            if name.startswith(f"{ralph_remnants.PREFIX}RALPH-"):
                 with context.guard("move it to migrated/", name):
-                    self._shelve(context, name)
+                    ralph_remnants.shelve(context, name)
             elif not (name in _KNOWN or name.startswith(".") or self.is_run_name(".", name)):
                 fix = "Move it into a task's folder, or out of the workspace."
                 context.report("unknown-entry", name, "Ralph has no use for this at the top of its workspace", fix)
-        count = len(context.top.subfolders("migrated"))
-        remnants = (
-            f"{count} migrated remnant{'s' * (count != 1)}; `runclerk prune` lists those that can go",
-            f"{count} 个迁移残骸；`runclerk prune` 列出可删除的",
-        )
-        project = _project_name(context.top, runs)
-        slug = re.sub(r"[^a-z0-9]+", "-", project.lower()).strip("-") or "unknown-project"  # As jj names the file.
-        return _OVERVIEW._replace(
-            pointers=[*_OVERVIEW.pointers, *([("migrated", remnants)] if count else [])],
-            project=project,
-            outside=[(f"~/.jj-flow/memory/{slug}.md", ("hot memory", "热层知识"))] if project else [],
-        )
-
-    def _shelve(self, context: PassContext, name: str) -> None:
-        status, target = context.top.stat(name), f"migrated/{name.removeprefix(_REMNANT)}"
-        if status is None or not context.top.has_folder(name):
-            return
-        if context.top.stat(target):
-            raise Problem("collision", context.top.path_of(name), f"{target} exists too", "Rename one of the two.")
-        if not context.policy.relocate:
-            context.report("misplaced", name, "it belongs in migrated/, and relocation is off", "Move it by hand.")
-        elif refusal := context.checkout.refusal("relocate", context.top.path):
-            context.report("misplaced", name, f"it belongs in migrated/, but {refusal}", "Move it by hand.")
-        elif context.has_waited(changed_at(status), context.policy.relocate_after):
-            with context.top.child(name) as folder:
-                listing = scan(folder, None)
-            if context.is_from_git(f"{name}/{min(listing.files, default='.')}"):
-                return
-            rules = ignore_rules.rules_for_move(context, name, target, listing, completing=True)
-
-            def write() -> None:
-                ignore_rules.keep(context, rules)
-                undo.note(context.top, shelved=target, origin=name, at=context.now)
-                with undo.noting_mtimes(context.top, ".", "migrated"):
-                    moves.move(context.top, name, target)
-
-            context.perform("relocate", f"moved {name} to {target}", "it is a migrated remnant", write, target)
+        return ralph_overview.overview(context.top, runs)
 
     def finish(self, run: RunContext) -> None:
         self._declare(run, "COMPLETED")
@@ -292,13 +167,6 @@ class Ralph(Layout):
 
     def prunable(self, context: PassContext, runs: Sequence[Summary]) -> Iterator[Prunable]:
         return ralph_history.prunable_remnants(context.top, runs)
-
-
-def _project_name(top: Folder, runs: Sequence[Summary]) -> str:
-    """jj's key for the project, or else the name of the folder that holds `.workflow/ralph`."""
-    keys = (run.extra["project"] for run in runs if run.extra.get("project"))
-    project, inside, _ = top.path.rpartition("/.workflow/ralph")
-    return min(keys, default=os.path.basename(project) if inside else "")
 
 
 def _is_of_tasks_dialect(top: Folder, task: str) -> bool:
