@@ -19,6 +19,7 @@ from runclerk.storage.listing import SIDECAR, Watch
 log = logging.getLogger("runclerk")
 WATCH_SYSCTL = "fs.inotify.max_user_watches"
 _PARTIAL_DELAY, _GROWING_DELAY, _STRUCTURE_DELAY = 0.01, 0.5, 0.005
+"""Seconds to wait after a write to an open file, to an ignored or growing one, and to a folder outside any run."""
 
 
 class EventRouter:

@@ -14,19 +14,19 @@ def settle_twins(workspace: Workspace, run: RunContext, *, is_run: bool) -> str 
     if layout.in_completed(run.relative):
         run.hold(f"{run.twins[0]} has the same id")
         return None
-    home = next((twin for twin in run.twins if layout.in_completed(twin)), None)
+    moved = next((twin for twin in run.twins if layout.in_completed(twin)), None)
     finished_at, has_failed = None, False
     with run.guard("compare it with its namesake"):
-        if home:
-            with workspace.read_run(home, Mode()) as other:
+        if moved:
+            with workspace.read_run(moved, Mode()) as other:
                 finished_at, has_failed = other.state.declared_at, relocation.has_failed(other, layout)
-            if run.mode.fix and collisions.remove_if_same(run, layout, home):
-                return home
-    if home and (not is_run or (run.state.declared_at is None and run.state.life != "broken")):
+            if run.mode.fix and collisions.remove_if_same(run, layout, moved):
+                return moved
+    if moved and (not is_run or (run.state.declared_at is None and run.state.life != "broken")):
         are_strays = True
         with run.guard("merge it into its run"):
-            are_strays = strays.merge_strays(run, layout, home, finished_at, could_be_run=is_run)
+            are_strays = strays.merge_strays(run, layout, moved, finished_at, could_be_run=is_run)
         if are_strays:
-            return home
+            return moved
     collisions.report(run, run.twins[0], other_failed=has_failed)
     return None
