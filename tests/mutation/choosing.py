@@ -10,7 +10,7 @@ import pytest
 from _pytest.runner import runtestprotocol
 
 _OTHERS = 30
-"""How many tests a mutant gets beyond those in the files that are named after its module."""
+"""How many tests a mutant gets at first, beyond those in the files that are named after its module."""
 
 
 class Coverage:
@@ -59,7 +59,7 @@ class Coverage:
         lines = range(definition.lineno, definition.end_lineno + 1) if in_signature else mutant.lines
         return self._running((module, line) for line in lines)
 
-    def tests_for(self, mutant):
+    def tests_for(self, mutant, others=_OTHERS):
         """The most promising first: by file name, by what the file imports, and then the cheapest."""
         module, tests = self._modules[mutant.module], self._covering(mutant)
         importers = {
@@ -71,4 +71,4 @@ class Coverage:
         }
         tests = sorted(tests, key=lambda test: (test.module not in importers, self._cost[test], test.nodeid))
         own = [test for test in tests if mutant.module.partition("/")[0] in test.path.name]
-        return own + [test for test in tests if test not in own][:_OTHERS]
+        return own + [test for test in tests if test not in own][:others]

@@ -74,7 +74,7 @@ def _killer(mutant, tests, config):
     failed = os.waitpid(pid, 0)[1]
     for leftover in Path(config.option.basetemp).iterdir():
         leftover.unlink() if leftover.is_symlink() else shutil.rmtree(leftover, ignore_errors=True)
-    return tests[int.from_bytes(position)] if failed else None
+    return tests[int.from_bytes(position)] if failed and tests else None
 
 
 def _try_module(name, wanted, coverage, record, config):
@@ -90,14 +90,18 @@ def _try_module(name, wanted, coverage, record, config):
             kills[mutant.owner, killer] += 1
             killed += 1
         else:
-            survivors[mutant.owner].append(f"  line {mutant.lines[0]}{'' if tests else ', never run'}: {mutant.name}")
+            survivors[mutant.owner].append(mutant)
     counts = Counter(killed=killed)
     for owner in sorted(survivors.keys() | {owner for owner in record.owners(name) if wanted(f"{name}.{owner}")}):
         found, recorded = survivors[owner], record.allowed(name, owner)
+        if len(found) > recorded:  # Before the target fails, they get every test that runs their lines.
+            found = [mutant for mutant in found if not _killer(mutant, coverage.tests_for(mutant, None), config)]
+        counts["killed"] += len(survivors[owner]) - len(found)
         counts["recorded"] += min(len(found), recorded)
         counts["NEW"] += max(0, len(found) - recorded)
         if len(found) != recorded:
-            print(f"{name}.{owner}: {len(found)} survive, and {recorded} are recorded", *found, sep="\n", flush=True)
+            print(f"{name}.{owner}: {len(found)} survive, and {recorded} are recorded")
+            print("".join(f"  line {mutant.lines[0]}: {mutant.name}\n" for mutant in found), end="", flush=True)
     return +counts
 
 

@@ -22,6 +22,7 @@ def test_lines_start_on_a_line_of_their_own_and_are_synced(top, workspace, disk,
     appends.append_lines(top, "logs/a", LINES)
     assert (workspace / "logs/a").read_bytes() == after
     disk.assert_order("write logs/a", "fsync logs/a")
+    assert before or "fsync logs" in disk.steps
 
 
 def test_a_write_that_fails_half_way_is_taken_back(top, workspace, disk):

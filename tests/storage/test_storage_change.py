@@ -33,3 +33,8 @@ def test_nothing_was_logged_into_a_folder(site, run):
     effects = Change("a.md", b"", b"", "log", b"line\n").effects(site, site.identity)
     write(run / "log/file")
     assert nothing_logged(site, effects)
+
+
+def test_a_change_with_no_lines_to_log_makes_no_log(site, run):
+    apply_effects(site, Change("a.md", b"", b"", "log").effects(site, site.identity), b"", again=True)
+    assert not (run / "log").exists()

@@ -396,3 +396,9 @@ def test_every_chunk_of_the_work_is_a_checkpoint(site, file, gz, monkeypatch):
         compressed.settle(site)
     write(gz, gzip.compress(TEXT))
     assert checkpoints(pack) == 34 + 4 + 3 and checkpoints(restore) == 34
+
+
+def test_unpacking_can_keep_the_gz(site, run, gz):
+    write(gz, gzip.compress(TEXT))
+    compressed.restore(site, PATH, sha(TEXT), carry_on, keep_gz=True)
+    assert (run / PATH).read_bytes() == TEXT and gz.exists()
