@@ -89,6 +89,8 @@ def _reconcile(
         if not changes.overdue and (left := settling.deferral(run, previous.deferred_since)):
             since, wake = previous.deferred_since or scanned_at, run.now + left
             outcome = Outcome(relative, previous._replace(signature=b"", wake=wake, deferred_since=since))
+        elif left := settling.new_folder_wait(run, previous):
+            outcome = Outcome(relative, Record(wake=run.now + left))
         else:
             indexer = Indexer(workspace, run, index, scanned_at, after_failure=bool(previous.failures))
             outcome = _run_jobs(workspace, run, previous, indexer, watch)

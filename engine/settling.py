@@ -40,6 +40,17 @@ def deferral(run: RunContext, deferred_since: float | None) -> float:
     return max(0, min(_last_write(run, now) + quiet - now, overdue_in))
 
 
+def new_folder_wait(run: RunContext, previous: Record) -> float:
+    """Seconds until a new folder has lived long enough to be a run. A lock made with `mkdir` never does.
+
+    One that is taken again and again looks like a run that is never quiet, so this holds for an overdue pass too.
+    """
+    if not run.mode.live or run.journalled or previous.summary:
+        return 0
+    lived = time.time() - run.site.identity[1] / 1e9
+    return max(0, run.policy.manifest_quiet - lived) if run.policy.manifest_quiet and lived > -1 else 0
+
+
 class ManifestWait(NamedTuple):
     since: float
     entries: int

@@ -8,7 +8,7 @@ from runclerk.model.context import RunContext
 from runclerk.model.run import Run
 from runclerk.schemas.text import counted
 from runclerk.schemas.validation import first_violation
-from runclerk.storage import rewrite_in_place
+from runclerk.storage import git, git_index, rewrite_in_place
 from runclerk.storage.folder import Stamp, is_inside
 
 Row = dict[str, Any]
@@ -122,8 +122,9 @@ class Rows:
                 self.complete = False
                 if path in old:
                     rows[path] = old[path]
+        taken = self._taken_by_git(gone) if gone and self._finished else set()
         for path, row in sorted(gone.items()):
-            if kept := self._absent(path, row):
+            if kept := self._absent(path, row, by_git=path in taken):
                 rows[path] = kept
             else:
                 self._changes["unindexed"].append(path)
@@ -270,7 +271,17 @@ class Rows:
     def _unseen(self, path: str) -> bool:
         return any(path.startswith(prefix) for prefix in self._run.listing.unseen)
 
-    def _absent(self, path: str, old: Row) -> Row | None:
+    def _taken_by_git(self, gone: dict[str, Row]) -> set[str]:
+        """A checkout that only deletes files leaves no newer one, by which `_is_checked_out` could tell."""
+        run = self._run
+        repository, manifest = git.repository_of(run.folder.path), run.listing.files.get(run.manifest_name)
+        if not (repository and repository.index_stamp and manifest):
+            return set()
+        run.require_git_idle(run.manifest_name)
+        paths = {run.folder.path_of(path): path for path in gone}
+        return {paths[path] for path in git_index.taken_away(repository, list(paths), manifest[1] / 1e9)}
+
+    def _absent(self, path: str, old: Row, *, by_git: bool) -> Row | None:
         """The row to keep for a path that is not a listed file, if any."""
         run, layout = self._run, self._layout
         if self._unseen(path):
@@ -279,7 +290,7 @@ class Rows:
         appeared = isinstance(old.get("sha"), str) and ("size" in old or not layout.rows_have_size)
         exists = run.folder.stat(path) is not None  # The manifest itself, an ignored file, a link or a folder.
         is_plain = appeared and not _agents_values(old, blank) and path != run.manifest_name
-        if is_plain and (exists or not self._finished or self._is_checked_out):
+        if is_plain and (exists or not self._finished or by_git or self._is_checked_out):
             return None
         self.irreplaceable = True
         self._check_agents_values(path, old, blank)

@@ -8,6 +8,7 @@ import os
 import re
 from bisect import bisect_left
 from functools import cached_property, lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 from runclerk.storage.folder import Stamp
@@ -16,7 +17,8 @@ from runclerk.storage.short_lived import ShortLived
 
 _ENTRY = re.compile(rb"(\d{6}) (\w+) \d\t([^\0]*)\0[^\0]*?mtime: (\d+):(\d+)\n[^\0]*?size: (\d+)\tflags: (\w+)\n")
 _SUBMODULE, _SKIP_WORKTREE = b"160000", 1 << 30
-_MOST_COMMITS = 1000
+_STEP = re.compile(rb"^(\w+) \S*@\{(\d+)\} (\w*)", re.MULTILINE)
+_MOST_COMMITS, _MOST_STEPS = 1000, 20
 
 
 class Entry(NamedTuple):
@@ -152,6 +154,25 @@ def read_blobs(repository: Repository, blobs: list[str]) -> list[bytes]:
         contents.append(output[start : start + int(size[0])] if size else b"")
         offset = start + int(size[0]) + 1 if size else start
     return contents
+
+
+def taken_away(repository: Repository, paths: list[str], since: float) -> set[str]:
+    """Those of the absent files that a checkout, merge, reset or the like has removed since then.
+
+    A file that HEAD still has, or that a `git commit` here dropped, was deleted by someone.
+    """
+    arguments = ("log", "--walk-reflogs", f"--max-count={_MOST_STEPS}", "--date=unix", "--format=%H %gd %gs", "HEAD")
+    steps = _STEP.findall(repository.run(*arguments, "--", accept=(0, 128)))
+    taken, left = set(), {repository.relative(path): path for path in paths}
+    for (after, when, command), (before, _, _) in pairwise(steps):
+        if int(when) + 1 < since or not left:
+            break
+        arguments = ("diff-tree", "-r", "-z", "--name-status", "--no-renames", "--diff-filter=AD")
+        changes = repository.run(*arguments, before.decode(), after.decode()).split(b"\0")
+        for change, name in zip(changes[::2], changes[1::2], strict=False):
+            if (path := left.pop(os.fsdecode(name), None)) and change == b"D" and command != b"commit":
+                taken.add(path)
+    return taken
 
 
 def stage(repository: Repository, path: str, data: bytes | None) -> None:

@@ -1,0 +1,84 @@
+"""Everyday work beside runclerk that must raise no finding and fail no tool."""
+
+import os
+import subprocess
+import time
+
+import pytest
+from git_support import commit, sync
+from support import git, linux_only, make_run, manifest_matches, wait_for, write
+from test_settling import LIVE, live_passes
+
+from runclerk.commands.session import Session
+from runclerk.engine.chores import do_chores
+
+
+def codes(clerk, workspace):
+    return [finding["code"] for finding in sync(clerk, workspace)["findings"]]
+
+
+@pytest.fixture
+def finished(clerk, workspace):
+    """A committed run whose file `a result` the branch `without` lacks. Its newest file is not git's."""
+    project = workspace.parent
+    git(project, "init")
+    run = make_run(workspace / "completed/a", "done")
+    commit(project)
+    git(project, "branch", "without")
+    write(run / "a result", "text")
+    commit(project)
+    write(run / "notes", "untracked")
+    assert codes(clerk, workspace) == []
+    return run
+
+
+@pytest.mark.parametrize("command", ["switch without", "reset --hard without", "revert --no-edit HEAD"])
+def test_a_file_that_git_took_from_a_finished_run_is_not_missing(clerk, workspace, finished, command):
+    git(workspace, *command.split())
+    assert codes(clerk, workspace) == [] and manifest_matches(finished)
+
+
+def test_a_file_that_someone_deleted_is_missing_even_once_that_is_committed(clerk, workspace, finished):
+    (finished / "a result").unlink()
+    commit(workspace)
+    assert codes(clerk, workspace) == ["missing"]
+
+
+def test_a_file_that_git_brought_back_can_go_missing_again(clerk, workspace, finished):
+    git(workspace, "switch", "without")
+    git(workspace, "switch", "main")
+    (finished / "a result").unlink()
+    assert codes(clerk, workspace) == ["missing"]
+
+
+@linux_only
+def test_a_lock_folder_is_no_run_even_in_an_overdue_pass(clerk, workspace):
+    clerk.configure(manifest_quiet="1h")
+    write(workspace / "run/pid", "1")
+    with live_passes(clerk, workspace) as one_pass:
+        record = one_pass(overdue=True).record
+    assert record.summary is None and record.wake > time.time() + 3000
+
+
+@linux_only
+def test_the_exclude_file_is_not_written_while_a_tool_goes_through_the_repository(clerk, workspace):
+    """`tar` stands in for `rm -r`, since it can be held still. Both fail if `.git/info` gains an entry."""
+    project = workspace.parent
+    git(project, "init", "--template=")
+    write(project / ".git/large", os.urandom(1 << 20))
+    make_run(workspace / "run")
+    clerk.configure(manifest_quiet="10ms")
+    with subprocess.Popen(["tar", "cf", "-", "large"], cwd=project / ".git", stdout=subprocess.PIPE) as tar:
+        tar.stdout.read(1024)
+        with live_passes(clerk, workspace) as one_pass:
+            assert wait_for(lambda: one_pass().record.waiting)[0] == "tar is at work in the repository"
+        with Session(clerk.places) as session:
+            (kept,) = session.workspaces([str(workspace)])
+            kept.acquire()
+            kept.survey(LIVE)
+            assert do_chores(kept, LIVE).waiting[0] == "tar is at work in the repository"
+        assert not (project / ".git/info").exists()
+        tar.stdout.read()
+    with live_passes(clerk, workspace) as one_pass:
+        wait_for(lambda: one_pass() and manifest_matches(workspace / "run"))
+    assert "/run/index.json" in (project / ".git/info/exclude").read_text()
