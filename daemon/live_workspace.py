@@ -18,12 +18,19 @@ from runclerk.engine.workspace import Workspace
 from runclerk.handlers import overview
 from runclerk.model.mode import Mode
 from runclerk.schemas.errors import Cancelled, Finding
+from runclerk.storage import git
 from runclerk.storage.digests import Checkpoint
-from runclerk.storage.folder import stamp_of
+from runclerk.storage.folder import Stamp, stamp_of
 
 _MODE = Mode(live=True)
 _MOST_URGENT_RUNS = 20
 """A survey that finds more than these leaves them to the lane of scans, so that events do not wait behind them."""
+
+
+def _repository_stamp(path: str) -> Stamp | None:
+    """That of git's settings file, which is new with each `git init` and seldom changes otherwise."""
+    repository = git.ignoring_repository_of(path)
+    return repository and git.stamp_at(f"{repository.common_folder}/config")
 
 
 class LiveWorkspace:
@@ -45,6 +52,7 @@ class LiveWorkspace:
         self._unscanned: set[str] | None = None
         """The runs of the first survey that have not had their pass."""
         self._overview_stamps: object = None
+        self.repository_stamp = _repository_stamp(self.path)
 
     def close(self) -> None:
         self.router.stop()
@@ -68,6 +76,12 @@ class LiveWorkspace:
         if self.router.finding:
             self.router.start()  # The limit on watches may have been raised.
         self._tasks.put(RESCAN, Lane.SCAN)
+
+    def notice_new_repository(self) -> None:
+        """After a `git init` around the workspace, runclerk's files have to be hidden before the first `git add`."""
+        before, self.repository_stamp = self.repository_stamp, _repository_stamp(self.path)
+        if self.repository_stamp not in (None, before):
+            self._tasks.put(CHORES, Lane.TIMER)
 
     def compress_if_due(self) -> None:
         if not self.scanning:

@@ -40,6 +40,7 @@ class WorkspaceSet:
         self._found: dict[str, Found] = {}
         self._refused: dict[str, Finding] = {}
         self._awaited_roots: set[RootListener] = set()
+        self._just_searched = False
         self._next_compression = 0.0
         self._next_check_of_all = time.monotonic() + _CHECK_ALL_EVERY
 
@@ -59,8 +60,14 @@ class WorkspaceSet:
         """Search the roots that have changed, take on the workspaces that have come, and let go of those gone."""
         for listener in self._awaited_roots:
             listener.is_stale = True  # Half copied, a workspace may have looked like another layout.
-        if self.root_set.refresh():
+        if searched := self.root_set.refresh():
             self._match_roots()
+        # A new `.git` at a project's top leads to a search, perhaps before git has filled it. One above a root
+        # gives no event.
+        for live in self.live.values():
+            if searched or self._just_searched or (live.workspace.is_given and not live.repository_stamp):
+                live.notice_new_repository()
+        self._just_searched = searched
 
     def tick(self) -> None:
         awake, clock = self._services.awake, self._environment.clock

@@ -5,7 +5,7 @@ import subprocess
 import time
 
 import pytest
-from git_support import commit, sync
+from git_support import commit, committable, sync
 from support import git, linux_only, make_run, manifest_matches, wait_for, write
 from test_settling import LIVE, live_passes
 
@@ -82,3 +82,17 @@ def test_the_exclude_file_is_not_written_while_a_tool_goes_through_the_repositor
     with live_passes(clerk, workspace) as one_pass:
         wait_for(lambda: one_pass() and manifest_matches(workspace / "run"))
     assert "/run/index.json" in (project / ".git/info/exclude").read_text()
+
+
+def test_a_repository_made_under_the_daemon_gets_its_rules(clerk, tmp_path):
+    found, named = tmp_path / "code/shop", tmp_path / "other"
+    write(found / "package.json", "{}")
+    for project in (found, named):
+        make_run(project / "runs/a")
+    clerk.configure(manifest_quiet="0s")
+    clerk.start(found.parent, named / "runs")
+    wait_for(lambda: all((project / "runs/index.md").exists() for project in (found, named)))
+    clerk.settle()
+    for project in (named, found):
+        git(project, "init")
+        wait_for(lambda project=project: not any("index" in path for path in committable(project)))

@@ -103,6 +103,7 @@ def test_a_pass_waits_for_quiet_and_sync_does_not(clerk, workspace):
 
 def test_a_missing_manifest_waits_while_entries_vanish_from_an_ignored_folder(clerk, workspace, monkeypatch):
     monkeypatch.setattr(settling, "_MISSING_WAIT", 3600)
+    monkeypatch.setattr(settling, "new_folder_wait", lambda run, previous: 0)
     clerk.configure(manifest_quiet="1h", progress_quiet="0s")
     run = make_run(workspace / "run", **{"progress.md": event(), **{f"node_modules/a/b/{n}": "" for n in range(3)}})
     with live_passes(clerk, workspace) as one_pass:

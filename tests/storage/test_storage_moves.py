@@ -132,7 +132,7 @@ def test_it_waits_for_its_writer(start, run, stray, clock, lease):
 
 def test_it_waits_for_an_open_that_was_under_way(site, stray, clock, workspace):
     merge(site)
-    clock.stop(after=own_files(workspace, "journal")[0])
+    clock.stop(after=own_files(workspace, "journal", "*.stray")[0])
     for _ in range(2):
         with pytest.raises(Busy):
             append_strays(site)
