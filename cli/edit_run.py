@@ -187,12 +187,21 @@ def prune(
     from runclerk.commands import prune as command
     from runclerk.commands.session import Session
 
+    items, refusals = [], list[str]()
     with Session() as session:
-        workspaces = session.workspaces([root] if root else [])
-        items = [item for workspace in workspaces for item in command.prune(session, workspace, delete=yes)]
+        for workspace in session.workspaces([root] if root else []):
+            items += command.prune(session, workspace, delete=yes, refusals=refusals)
     if as_json:
         terminal.show_json(items)
-        return
+    elif items or not refusals:
+        _show_pruned(items, deleted=yes)
+    for refusal in dict.fromkeys(refusals):
+        print(printable(f"runclerk: {refusal}"), file=sys.stderr)
+    if refusals:
+        raise typer.Exit(1)
+
+
+def _show_pruned(items: list[dict[str, Any]], *, deleted: bool) -> None:
     lines = []
     for item in items:
         lines += [
@@ -205,5 +214,5 @@ def prune(
         for line in terminal.wrapped(f"Warning: {warning}.", "")
     ]
     total = f"{counted(len(items), 'folder')}, {size(sum(item['size'] for item in items))}"
-    verdict = f"Deleted {total}." if yes else f"{total}. Nothing was deleted; add --yes to delete them."
+    verdict = f"Deleted {total}." if deleted else f"{total}. Nothing was deleted; add --yes to delete them."
     terminal.show([*lines, verdict if items else "Nothing to prune."])

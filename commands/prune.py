@@ -9,24 +9,30 @@ from runclerk.engine import batch
 from runclerk.engine.workspace import Workspace
 from runclerk.model.context import GitGate
 from runclerk.model.mode import Mode
+from runclerk.schemas.errors import Busy
 from runclerk.storage import deletion
 
 _NOW = Mode(skip_waits=True)
 _LOOK = Mode(dry_run=True, skip_waits=True)
 
 
-def prune(session: Session, workspace: Workspace, *, delete: bool) -> list[dict[str, Any]]:
-    """What can be deleted, with sizes. With `delete`, it is."""
+def prune(
+    session: Session, workspace: Workspace, *, delete: bool, refusals: list[str] | None = None
+) -> list[dict[str, Any]]:
+    """What can be deleted, with sizes. With `delete`, it is.
+
+    A folder that is in use raises Busy. With `refusals`, the reason is added there instead, and the rest go on.
+    """
     if not delete:
-        return _prune(workspace, _LOOK)
+        return _prune(workspace, _LOOK, refusals)
     with session.owning(workspace):
-        items = _prune(workspace, _NOW)
+        items = _prune(workspace, _NOW, refusals)
         if items:
             batch.sweep(workspace, Mode())
     return items
 
 
-def _prune(workspace: Workspace, mode: Mode) -> list[dict[str, Any]]:
+def _prune(workspace: Workspace, mode: Mode, refusals: list[str] | None) -> list[dict[str, Any]]:
     context, items = workspace.pass_context(mode), []
     began = 0 if mode.dry_run else deletion.disk_time(context.site)
     workspace.load_records()
@@ -34,12 +40,18 @@ def _prune(workspace: Workspace, mode: Mode) -> list[dict[str, Any]]:
     batch.settle(workspace, workspace.table.paths(), _LOOK._replace(skip_hashing=True))
     for item in workspace.layout.prunable(context, workspace.table.summaries()):
         seen = deletion.look(workspace.top, item.relative)
-        if not mode.dry_run:
-            context.site.require_visible_writers()
-            deletion.require_older(context.site, seen, began)
         gate: GitGate = "none" if mode.dry_run else "idle"
         write = partial(deletion.delete, context.site, seen)
-        context.perform("prune", f"deleted {item.relative}", item.reason, write, item.relative, gate)
+        try:
+            if not mode.dry_run:
+                context.site.require_visible_writers()
+                deletion.require_older(context.site, seen, began)
+            context.perform("prune", f"deleted {item.relative}", item.reason, write, item.relative, gate)
+        except Busy as busy:
+            if refusals is None:
+                raise
+            refusals.append(str(busy))
+            continue
         if not mode.dry_run:
             workspace.log(context.actions[-1:])
         facts = {

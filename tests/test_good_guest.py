@@ -96,3 +96,14 @@ def test_a_repository_made_under_the_daemon_gets_its_rules(clerk, tmp_path):
     for project in (named, found):
         git(project, "init")
         wait_for(lambda project=project: not any("index" in path for path in committable(project)))
+
+
+def test_a_folder_in_use_does_not_keep_prune_from_the_others(clerk, workspace):
+    for name in "abc":
+        write(workspace / name / "meta.json", {"schema_version": 1, "slug": name, "state": "archived"})
+        write(workspace / name / "result", "text")
+    clerk.sync(workspace)
+    with open(workspace / "completed/b/result", "a"):
+        done = clerk.run("prune", workspace, "--yes", code=1)
+    assert "Deleted 2 folders" in done.stdout and "b/result open for writing" in done.stderr
+    assert os.listdir(workspace / "completed") == ["b"]
