@@ -144,6 +144,8 @@ class Ralph(Layout):
                 with context.guard("move it to migrated/", name):
                     ralph_remnants.shelve(context, name)
             elif not (name in _KNOWN or name.startswith(".") or self.is_run_name(".", name)):
+                if context.may_be_a_lock(name):
+                    continue
                 fix = "Move it into a task's folder, or out of the workspace."
                 context.report("unknown-entry", name, "Ralph has no use for this at the top of its workspace", fix)
         return ralph_overview.overview(context.top, runs)

@@ -86,6 +86,14 @@ class Reader:
         self.wake_at(since + seconds)
         return False
 
+    def may_be_a_lock(self, name: str) -> bool:
+        """Whether an entry has gone, or may have lived for less than the daemon's wait. Then a new pass is due."""
+        if not (self.mode.live and self.policy.manifest_quiet):
+            return False
+        entry, parent = self.folder.stat(name), os.fstat(self.folder.descriptor)
+        made_by = entry and min(entry.st_ctime, parent.st_ctime)  # Making it changed both.
+        return not made_by or (made_by < self.now + 1 and not self.has_waited(made_by, self.policy.manifest_quiet))
+
     @contextmanager
     def guard(self, doing: str, path: str = ".") -> Iterator[None]:
         """Keep one job's failure from stopping the others."""

@@ -6,6 +6,7 @@ import time
 
 import pytest
 from git_support import commit, committable, sync
+from layout_support import ralph_run
 from support import git, linux_only, make_run, manifest_matches, wait_for, write
 from test_settling import LIVE, live_passes
 
@@ -107,3 +108,17 @@ def test_a_folder_in_use_does_not_keep_prune_from_the_others(clerk, workspace):
         done = clerk.run("prune", workspace, "--yes", code=1)
     assert "Deleted 2 folders" in done.stdout and "b/result open for writing" in done.stderr
     assert os.listdir(workspace / "completed") == ["b"]
+
+
+def test_a_lock_at_the_top_of_a_ralph_workspace_is_no_finding_until_it_stays(clerk, workspace):
+    clerk.configure(manifest_quiet="1h")
+    ralph_run(workspace / "task-a")
+    write(workspace / "ralph.lock")
+    with Session(clerk.places) as session:
+        (kept,) = session.workspaces([str(workspace)])
+        kept.acquire()
+        kept.survey(LIVE)
+        chores = do_chores(kept, LIVE)
+        assert chores.findings == [] and chores.wake
+        kept.clock = lambda: time.time() + 3601
+        assert [finding.code for finding in do_chores(kept, LIVE).findings] == ["unknown-entry"]
