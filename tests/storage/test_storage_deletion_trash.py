@@ -185,3 +185,23 @@ def test_an_empty_folder_goes_too(site, run):
     (run / "out").mkdir()
     delete(site)
     assert not os.listdir(run)
+
+
+@pytest.mark.parametrize("name", ["journal/1.2.kept", "staging/deleting.1/0"])
+def test_its_own_folder_stays_while_it_holds_a_users_file(site, workspace, name):
+    file = write(workspace / ".runclerk" / name)
+    with pytest.raises(Busy):
+        deletion.delete_sidecar(site.sidecar)
+    assert file.exists()
+
+
+@pytest.mark.parametrize("has_rescued", [True, False])
+def test_otherwise_all_of_it_goes_but_rescued_files_and_the_lock_goes_late(site, workspace, disk, has_rescued):
+    write(workspace / ".runclerk/staging/half-made")
+    if has_rescued:
+        write(workspace / ".runclerk/rescued/file", "words")
+    set_times(workspace, MTIME)
+    deletion.delete_sidecar(site.sidecar)
+    disk.assert_order("rmdir staging", "unlink lock", *([] if has_rescued else [r"unlink \.gitignore", "rmdir .*"]))
+    assert [path.name for path in own_files(workspace, "")] == [".gitignore", "rescued"] * has_rescued
+    assert rescued(workspace) == [b"words"] * has_rescued and workspace.stat().st_mtime_ns == MTIME

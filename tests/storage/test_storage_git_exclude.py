@@ -178,3 +178,11 @@ def test_a_link_in_place_of_the_draft_is_not_written_through(owner, file, run, d
     with pytest.raises(FileExistsError):
         git_exclude.add(owner, RULES)
     assert other.read_text() == "words"
+
+
+def test_only_the_first_releases_own_lines_are_taken_out(owner, file):
+    write(file, "mine\n/old\r\n/oldX\n/old \n")
+    git_exclude.add(owner, RULES)
+    append(file, "/old\nlater")
+    git_exclude.update(owner, lambda _: Rules(), [b"/old"])
+    assert file.read_bytes() == b"mine\n/oldX\n/old \nlater"

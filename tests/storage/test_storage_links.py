@@ -64,7 +64,9 @@ def test_after_a_move_a_link_leads_where_it_did(site, top, run, workspace, path,
 
 def test_changing_one_keeps_the_folders_mtime(site, link, run, workspace):
     set_times(run, MTIME)
+    os.utime(link, ns=(MTIME, MTIME), follow_symlinks=False)
     links.apply(site.sidecar, CHANGE)
+    assert link.lstat().st_mtime_ns == MTIME
     assert os.readlink(link) == "new" and run.stat().st_mtime_ns == MTIME and not leftovers(workspace)
 
 
@@ -132,3 +134,6 @@ def test_a_search_is_made_again_when_a_link_has_changed_or_time_has_passed(site,
         (workspace / "latest").unlink()
         (workspace / "latest").symlink_to(text)
         assert found() == expected
+    (workspace / "new").symlink_to("one")
+    links.forget_search(site.sidecar)
+    assert found() == {"new": "one"}

@@ -222,6 +222,8 @@ def test_an_outside_one_writes_nothing_in_the_workspace_and_has_one_owner(worksp
     assert (first.memo("one")["a"], second.memo("one")["a"], other.memo("one")) == (1, 1, {})
     first.release()
     other.release()
+    other.discard()
+    assert second.memo("one") and not os.path.exists(other.top.path)
     assert not os.listdir(workspace) and os.listdir("/proc/self/fd") == before
     assert os.stat(AppPaths.find().state).st_mode & 0o777 == 0o700
 
