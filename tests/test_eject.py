@@ -232,15 +232,16 @@ def test_a_write_that_a_kill_cut_short_is_finished_first(today, run, clerk, proj
     assert differences(project, control) == []
 
 
+EVERY_STEP = os.environ.get("EJECT_KILLS") == "all"
 STEPS = r"^(?!fsync |(mkdir|open|write|fchmod|utime) .*\.runclerk|unlink .*/staging/\w+$)"
 
 
+@pytest.mark.timeout(3600 if EVERY_STEP else 180)
 def test_it_can_be_repeated_after_a_kill(today, run, clerk, tmp_path):
     """EJECT_KILLS=all tries each step in every layout, which takes minutes."""
-    is_long = os.environ.get("EJECT_KILLS") == "all"
-    for nth in range(1, 1000, 1 if is_long else 8):
+    for nth in range(1, 1000, 1 if EVERY_STEP else 8):
         project = tmp_path.resolve() / str(nth)
-        control = with_control(project, every_layout if is_long else plain)
+        control = with_control(project, every_layout if EVERY_STEP else plain)
         clerk.configure([project], relocate=True, roll_stream_log=True)
         run("sync", "--now")
         code, output = today.run(clerk.home, "eject", project, "--yes", under=project, match=STEPS, nth=nth)
