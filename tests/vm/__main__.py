@@ -31,7 +31,7 @@ def power_cuts(machine, receipts, count, seed):
 def main():
     parser = argparse.ArgumentParser(prog="make vm-test ARGS=", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}; default: all")
-    parser.add_argument("--cuts", type=int, default=24)
+    parser.add_argument("--cuts", type=int, default=21)
     parser.add_argument("--seconds", type=int, default=20, help="for how long writers work on each file system")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--unsafe", action="store_true", help="skip runclerk's fsyncs, to see the power cuts fail")

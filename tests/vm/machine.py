@@ -30,7 +30,7 @@ class Machine:
     def _command(self):
         disks = [f"file={self.folder}/{name}.img,format=raw,if=virtio" for name in ("root", "opt", *DATA_DISKS)]
         return [
-            *["nice", "-n", "19", "qemu-system-x86_64", "-accel", "tcg", "-m", "768", "-smp", "1"],
+            *["qemu-system-x86_64", "-accel", "tcg", "-m", "768", "-smp", "1"],
             # The guest's clock counts its instructions, so a busy host slows the test but trips no timeout in it.
             *["-icount", "shift=1"],
             *["-nodefaults", "-nic", "none", "-display", "none", "-no-reboot", "-device", "virtio-rng-pci"],
