@@ -5,6 +5,7 @@ import shutil
 import signal
 from pathlib import Path
 
+import hooks
 import host
 import writers
 from clerk import CLERK_HOME, HOME, SHELL, UNITS, configure, run, status, wait_for
@@ -56,3 +57,4 @@ def check():
     configure({_WORKSPACE: ""})
     _another_shell()
     _mishaps()
+    hooks.check(_WORKSPACE)
