@@ -32,7 +32,9 @@ def compress_output(run: RunContext, layout: Layout) -> JobResult:
     if not policy.compress or not (life == "finished" or (policy.compress_active and life != "broken")):
         return JobResult()
     # With `compress_active` each file goes by its own quiet. Otherwise they all go by the run's.
-    outputs = _outputs(run, layout)
+    outputs, due_at = _outputs(run, layout), run.last_change + policy.compress_after
+    if run.now < due_at and not policy.compress_active:
+        return JobResult(compress_at=due_at if any(outputs) else None)
     changed = {path: (policy.compress_active and run.mtime_of(path)) or run.last_change for path in outputs}
     written: dict[str, str] = {}
     if due := sorted(path for path, when in changed.items() if run.now >= when + policy.compress_after):

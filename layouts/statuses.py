@@ -2,6 +2,8 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
+from functools import lru_cache
 
 from runclerk.layouts.builtin import SPECS
 from runclerk.model.state import words
@@ -14,5 +16,14 @@ _SPELLINGS = {word.replace("_", ""): word for word in (*FINISHED, *ACTIVE)}
 
 def status_word(value: object) -> str:
     """` In-Progress. `, `InProgress` and `in_progress` are the same word."""
-    word = re.sub(r"[\s-]+", "_", unicodedata.normalize("NFKC", words(value)).lower().rstrip(".。"))
+    return _canonical(words(value))
+
+
+def is_among(status: str, values: Iterable[str]) -> bool:
+    return _canonical(status) in map(_canonical, values)
+
+
+@lru_cache(maxsize=512)
+def _canonical(text: str) -> str:
+    word = re.sub(r"[\s-]+", "_", unicodedata.normalize("NFKC", text.strip()).lower().rstrip(".。"))
     return _SPELLINGS.get(word.replace("_", ""), word)
