@@ -163,6 +163,7 @@ def test_and_it_is_not_deleted_when_the_original_comes_back(site, file, gz):
 @pytest.mark.parametrize(("lease", "grace"), [(True, 0.1), (False, 0.5)])
 def test_the_original_is_kept_for_an_open_that_was_under_way(start, file, clock, workspace, lease, grace):
     site = start(lease=lease)
+    clock.advance(-1)  # A ctime is coarse, and could otherwise be earlier than the time in the entry.
     compress(site)
     (kept,) = own_files(workspace, "journal", "*.kept")
     clock.stop(after=kept)
@@ -212,6 +213,7 @@ def test_an_original_whose_gz_has_gone_is_put_back(site, file, gz, clock):
 
 
 def test_one_that_is_put_back_is_reported_while_another_still_waits(site, file, gz, run, clock, workspace):
+    clock.advance(-1)
     compress(site)
     other = write(run / "b.log", TEXT)
     compressed.install(site, compressed.pack(site, "b.log", stamp_of(other.stat()), None, carry_on))
