@@ -36,6 +36,7 @@ def history(
 
     with Session() as session:
         located = locate(session, run)
+        file = command.file_meant(located, run, file)
         if forget:
             _show_forgotten(*command.forget(session, located, file), as_json=as_json)
             return
@@ -74,11 +75,13 @@ def diff(
     from runclerk.commands.session import Session
 
     age = options.seconds("--since", since)
-    _require_file(file, at)
     if since and at is not None:
         raise UsageError("give --since or --at, not both")
     with Session() as session:
-        for piece in command.diff(session, locate(session, run), file, age, at):
+        located = locate(session, run)
+        file = command.file_meant(located, run, file)
+        _require_file(file, at)
+        for piece in command.diff(session, located, file, age, at):
             if sys.stdout.isatty():
                 lines = piece.decode(errors="surrogateescape").expandtabs().rstrip("\r\n").split("\n")
                 terminal.show(terminal.styled(printable(line), _DIFF_STYLES.get(line[:1], "")) for line in lines)
@@ -94,11 +97,13 @@ def restore(run: options.Run, file: File = None, at: At = None, as_json: options
     """
     from runclerk.commands import kept_runs
     from runclerk.commands import restore as command
+    from runclerk.commands.history import file_meant
     from runclerk.commands.session import Session
 
-    _require_file(file, at)
     with Session() as session:
         located = kept_runs.locate(session, run)
+        file = file_meant(located, run, file)
+        _require_file(file, at)
         restored = command.restore(session, located, file, at)
         others = [] if restored or file else kept_runs.deleted_namesakes(session, run)
     if as_json:
@@ -107,6 +112,8 @@ def restore(run: options.Run, file: File = None, at: At = None, as_json: options
     lines = [f"Restored version {each['version']} of {terminal.short_path(each['path'])}" for each in restored]
     nothing = f"{file} is that version already." if file else f"No file with a history has gone from {located.path}."
     hints = [f"For the deleted run of that name: runclerk restore {shlex.quote(other.path)}" for other in others]
+    if not file and not hints:
+        hints = ["To undo an overwrite, name the file: `runclerk restore RUN FILE`."]
     terminal.show(map(printable, lines or [nothing, *hints]))
 
 

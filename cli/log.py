@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from runclerk.cli import options, terminal
-from runclerk.schemas.text import printable, timestamp
+from runclerk.schemas.text import printable, suggestion, timestamp
 
 
 def log(
@@ -44,8 +44,9 @@ def log(
         project=project,
         transitions=everything or command.STATE_JOB in wanted,
     )
-    collected, shown, hidden = [], False, 0
+    collected, shown, hidden, seen = [], False, 0, set[str]()
     for entry in entries:
+        seen.add(entry["job"])
         if wanted and entry["job"] not in wanted:
             continue
         if entry["job"] in ROUTINE_JOBS and not shows_routine:
@@ -60,7 +61,10 @@ def log(
     elif hidden:
         terminal.show([terminal.styled(f"Routine lines not shown: {hidden:,}; add --all to see them.", "dim")])
     elif not shown:
-        terminal.show(["No actions."])
+        hints = [f'None is of the job "{job}"; {suggestion(job, seen)}' for job in sorted(wanted) if seen]
+        if project and not (seen or since or run):
+            hints = [f'Is "{project}" the name or path of a project? `runclerk runs --sort project` lists them.']
+        terminal.show(map(printable, ["No actions.", *hints]))
 
 
 def _stamped(entry: dict[str, Any]) -> dict[str, Any]:

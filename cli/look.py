@@ -73,10 +73,11 @@ def show(run: options.Run, as_json: options.Json = False) -> None:
     Example: runclerk show task-login
     """
     from runclerk.commands import show as command
+    from runclerk.commands.kept_runs import find_run
     from runclerk.commands.session import Session
 
     with Session() as session:
-        details = command.show(session, *session.find_run(run))
+        details = command.show(session, *find_run(session, run))
     terminal.show([json.dumps(details, indent=2)] if as_json else show_screen.run(details))
 
 
@@ -90,9 +91,10 @@ def cat(
     Example: runclerk cat task-login out/test.log
     """
     from runclerk.commands import show as command
+    from runclerk.commands.kept_runs import find_run
     from runclerk.commands.session import Session
 
     with Session() as session:
-        for chunk in command.cat(*session.find_run(run), file) if at is None else history.cat(session, run, file, at):
+        for chunk in command.cat(*find_run(session, run), file) if at is None else history.cat(session, run, file, at):
             sys.stdout.buffer.write(chunk)
         sys.stdout.buffer.flush()

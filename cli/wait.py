@@ -19,13 +19,14 @@ def wait(
 
     Example: runclerk wait task-login --timeout 2h
     """
+    from runclerk.commands.kept_runs import find_run
     from runclerk.commands.session import Session
     from runclerk.commands.wait import until_ended
     from runclerk.engine.board import run_facts
 
     seconds = options.seconds("--timeout", timeout)
     with Session() as session:
-        workspace, relative = session.find_run(run)
+        workspace, relative = find_run(session, run)
         facts = run_facts(workspace, until_ended(workspace, relative, seconds), workspace.clock())
     if as_json:
         terminal.show_json(facts)

@@ -20,7 +20,7 @@ Place = tuple[Workspace, str]
 
 def same_runs(places: Iterable[Place]) -> list[list[Place]]:
     """The runs in groups of equal copies. Each begins with the copy around the current folder, or the main one."""
-    here, by_name = _current_folder(), dict[Hashable, list[Place]]()
+    here, by_name = current_folder(), dict[Hashable, list[Place]]()
     for workspace, relative in places:
         origin = workspace.origin
         within = (workspace.link or workspace.top.path).removeprefix(origin.checkout)
@@ -44,7 +44,7 @@ def same_runs(places: Iterable[Place]) -> list[list[Place]]:
 
 def nearest(matches: Sequence[Place]) -> list[Place]:
     """Of the runs that a name may mean, those nearest to the current folder. More than one is a tie."""
-    here = _current_folder()
+    here = current_folder()
 
     def closeness(place: Place) -> tuple[int, int]:
         path = place[0].top.path_of(place[1])
@@ -55,7 +55,7 @@ def nearest(matches: Sequence[Place]) -> list[Place]:
     return [place for place in distinct if closeness(place) == best]
 
 
-def _current_folder() -> str:
+def current_folder() -> str:
     with suppress(OSError):  # It may have been deleted.
         return real_path(os.getcwd())
     return "/"

@@ -9,11 +9,13 @@ from typing import Any
 
 from runclerk.commands.kept_runs import Located, versions_of
 from runclerk.commands.session import Session
+from runclerk.engine.settings import absolute
 from runclerk.schemas import text
 from runclerk.schemas.errors import RunclerkError, UsageError
-from runclerk.storage.folder import ABSENT, NARRATIVE_LIMIT, Folder, is_inside, joined
+from runclerk.storage.folder import ABSENT, NARRATIVE_LIMIT, Folder, is_inside, is_within, joined
 from runclerk.storage.history import texts, trimming, versions
 from runclerk.storage.history.versions import Version
+from runclerk.storage.spelling import real_path
 
 
 def file_in(located: Located, name: str) -> str:
@@ -22,6 +24,14 @@ def file_in(located: Located, name: str) -> str:
     if not is_inside(path):
         raise UsageError(f'"{name}" is not a path inside the run')
     return path
+
+
+def file_meant(located: Located, run: str, file: str | None) -> str | None:
+    """FILE, or else the file by whose path the run was named. A run of a few files has its first as its own name."""
+    if file is not None or "/" not in run or not os.path.isfile(run):
+        return file
+    path = real_path(absolute(run))
+    return path if path != located.workspace.address and is_within(path, located.path) else None
 
 
 def by_file(session: Session, located: Located, name: str | None) -> dict[str, list[Version]]:
@@ -33,7 +43,8 @@ def by_file(session: Session, located: Located, name: str | None) -> dict[str, l
         return files
     if (path := file_in(located, name)) in files:
         return {path: files[path]}
-    hint = f'did you mean "{text.nearest(path, files)}"?' if files else "`runclerk sync` or a daemon makes the first"
+    otherwise = "`runclerk history RUN` lists its files" if files else "`runclerk sync` or a daemon makes the first"
+    hint = text.suggestion(path, files, otherwise)
     if files and os.path.lexists(f"{located.path}/{path}"):
         hint = "only Markdown and state files get them, from `runclerk sync` or a daemon"
     raise RunclerkError(f'{located.run.name} has no versions of "{name}"; {hint}')

@@ -1,11 +1,13 @@
 """Finds runs in the history: those that are there, and those that have gone, even with their whole workspace."""
 
 import os
+import shlex
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import Any, NamedTuple
 
-from runclerk.commands.session import Session
+from runclerk.commands import copies
+from runclerk.commands.session import NoSuchRunError, Session
 from runclerk.engine.settings import absolute
 from runclerk.engine.workspace import Workspace
 from runclerk.handlers import manifest
@@ -94,6 +96,27 @@ def deleted_namesakes(session: Session, name: str) -> list[Located]:
     return _deleted(session, _named(session, name))
 
 
+def _nearest(candidates: list[Located]) -> list[Located]:
+    """Those whose path has most in common with the current folder's. More than one is a tie."""
+    here = copies.current_folder()
+    shared = [len(os.path.commonpath([here, each.path])) for each in candidates]
+    return [each for each, length in zip(candidates, shared, strict=True) if length == max(shared)]
+
+
+def find_run(session: Session, name: str) -> tuple[Workspace, str]:
+    """As `Session.find_run`, but of a deleted run it says how to get it back."""
+    try:
+        return session.find_run(name)
+    except NoSuchRunError as error:
+        gone: list[Located] = []
+        with suppress(RunclerkError):  # A store that cannot be read is not what the user asked about.
+            gone = [each for each in deleted_namesakes(session, name) if versions_of(session, each)]
+        if not gone:
+            raise
+        command = shlex.join(["runclerk", "restore", _nearest(gone)[0].path])
+        raise RunclerkError(f'the run "{name}" was deleted; `{command}` brings it back') from error
+
+
 def locate(session: Session, name: str) -> Located:
     """A deleted run at this very path comes first, then a run that is there, then any other with a history."""
     named = _named(session, name)
@@ -105,6 +128,7 @@ def locate(session: Session, name: str) -> Located:
     except RunclerkError as error:
         if not named:
             raise
+        named = _nearest(named)
         if len(named) > 1:
             paths = ", ".join(each.path for each in named)
             raise RunclerkError(f'"{name}" is ambiguous; give one of these paths: {paths}') from error

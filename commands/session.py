@@ -34,6 +34,10 @@ _MANY_WORKSPACES = 50
 _CONTAINERS = ("tasks", "active", "completed")
 
 
+class NoSuchRunError(RunclerkError):
+    """No run that is there has the name."""
+
+
 class Session:
     def __init__(self, places: AppPaths | None = None) -> None:
         self.places = places or AppPaths.find()
@@ -182,7 +186,7 @@ class Session:
         hint = suggestion(
             os.path.basename(ending), self.run_ids(), "give its path, or set up its root with `runclerk add ROOT`"
         )
-        raise RunclerkError(f'there is no run "{name}"; {hint}')
+        raise NoSuchRunError(f'there is no run "{name}"; {hint}')
 
     def _around(self, path: str) -> tuple[Workspace, str] | None:
         """The run that a file or folder lies in."""

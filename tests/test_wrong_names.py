@@ -1,0 +1,30 @@
+"""A name that is mistyped, or whose run has gone, gets an answer that leads on."""
+
+import shutil
+
+from support import make_run, write
+
+
+def test_a_deleted_run_is_found_nearby_and_its_way_back_is_named(clerk, tmp_path):
+    near, far = (make_run(tmp_path / name / "runs/login", **{"progress.md": "# Login\n"}) for name in ("shop", "blog"))
+    clerk.sync(near.parent, far.parent)
+    for run in (near, far):
+        shutil.rmtree(run)
+    for command in (["show", "login"], ["cat", "login", "progress.md"], ["wait", "login"]):
+        assert f"`runclerk restore {near}`" in clerk.run(*command, cwd=near.parent, code=1).stderr
+    clerk.run("restore", "login", cwd=near.parent)
+    assert (near / "progress.md").exists()
+    assert not far.exists()
+
+
+def test_a_files_path_stands_for_run_and_file(clerk, workspace):
+    run = make_run(workspace / "a", **{"notes.md": "first\n"})
+    clerk.sync(workspace)
+    write(run / "notes.md", "second\n")
+    assert "name the file" in clerk.run("restore", run).stdout
+    clerk.run("restore", run / "notes.md")
+    assert (run / "notes.md").read_text() == "first\n"
+    clerk.run("history", run / "notes.md", "--forget")
+    assert [row["file"] for row in clerk.json("history", run)] == ["run.json"]
+    assert "did you mean" not in clerk.run("restore", run, "zzz.md", code=1).stderr
+    assert 'did you mean "manifest"' in clerk.run("log", "--job", "manifst").stdout
