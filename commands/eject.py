@@ -99,6 +99,12 @@ class Ejection:
             parent = self._path.rsplit("/", up)[0]
             if parent and os.path.isdir(f"{parent}/{SIDECAR}/journal") and not projects.is_project(self._path):
                 raise UsageError(f"{self._root} lies in the workspace {parent}; eject that")
+        try:  # An observed workspace has no folder of runclerk's to tell it by.
+            workspace, run = self._session.find_run(self._path)
+        except RunclerkError:
+            return
+        if run != "." and workspace.layout.spec.observed and not projects.is_project(self._path):
+            raise UsageError(f"{self._root} lies in the workspace {workspace.path}; eject that")
 
     def _leave_settings(self, carry_out: bool) -> None:
         places, path, changes = self._places, self._path, self.report["settings"]

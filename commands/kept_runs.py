@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import Any, NamedTuple
 
@@ -12,10 +12,12 @@ from runclerk.engine.settings import absolute
 from runclerk.engine.workspace import Workspace
 from runclerk.handlers import manifest
 from runclerk.layouts import registry
+from runclerk.model import markdown
 from runclerk.model.mode import Mode
+from runclerk.model.state import words
 from runclerk.schemas.errors import RunclerkError
 from runclerk.storage.folder import is_within
-from runclerk.storage.history import versions
+from runclerk.storage.history import texts, versions
 from runclerk.storage.history.versions import KeptRun, KeptWorkspace, Version
 from runclerk.storage.listing import SIDECAR
 from runclerk.storage.spelling import real_path
@@ -140,6 +142,16 @@ def locate(session: Session, name: str) -> Located:
             return Located(workspace.history.finder.identify(database, run)[0], workspace.history.entry)
 
 
+def _first_heading(session: Session, kept: Iterable[Version]) -> str:
+    """The title of a run whose state gives none."""
+    narrative = next((version for version in kept if version.file == "progress.md"), None)
+    if narrative is None:
+        return ""
+    with session.environment.history.reading() as database:
+        found = markdown.headings(texts.read(database, narrative.sha) or b"")
+    return words(found[0].text) if found else ""
+
+
 def deleted_runs(session: Session, root: str | None = None) -> list[dict[str, Any]]:
     """`root` need not exist any more. A project's takes in its worktrees, wherever they were."""
     top = real_path(absolute(root)) if root else "/"
@@ -155,7 +167,7 @@ def deleted_runs(session: Session, root: str | None = None) -> list[dict[str, An
                 "project": located.workspace.project,
                 "layout": located.workspace.layout,
                 "status": located.run.status,
-                "title": located.run.title,
+                "title": located.run.title or _first_heading(session, last),
                 "files": sorted(version.file for version in last),
                 "bytes": sum(version.size for version in last),
                 "last_change": max(version.time for version in last),
