@@ -8,8 +8,9 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: test check demo torture mutate guest-trials git-trials vm-test bench schemas install
 
+# Many tests wait on a daemon, so there are more workers than a small machine has cores.
 test: $(STAMP)
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 4 --dist worksteal
 
 check: $(STAMP)
 	$(BIN)/ruff check .

@@ -88,7 +88,7 @@ def test_what_cannot_be_done_is_refused_and_changes_nothing(clerk, tmp_path):
     before = contents(tmp_path)
     refusals = [
         (("finish", harness), 1, "only the tool"),
-        (("note", harness, "text"), 1, "no progress.md"),
+        (("note", harness, "text"), 1, "adds no notes"),
         (("reopen", devloop), 1, "cannot be reopened"),
         (("finish", ralph / "task-bad"), 1, "does not parse"),
         (("note", ralph / "RALPH-old", "text"), 1, "jj ralph migrate"),

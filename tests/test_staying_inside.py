@@ -135,6 +135,8 @@ def test_the_daemon_opens_no_link_fifo_or_socket_in_any_place(clerk, tmp_path, o
     clerk.start(command=patched(AUDITED), settle=False)
     usable = [workspace for workspace, (place, _) in planted.items() if not place.startswith(".runclerk")]
     wait_for(lambda: all(any(path.is_file() for path in workspace.glob("index*.md")) for workspace in usable), 90)
+    busy = {str(workspace) for workspace in usable}  # A run that is between two places has no findings for a moment.
+    wait_for(lambda: not any(entry["pending"] for entry in clerk.status()["workspaces"] if entry["path"] in busy))
     status = clerk.status()
     assert clerk.stop() == 0
     assert "Traceback" not in clerk.output()

@@ -161,6 +161,10 @@ class Inspector:
                             inside.setdefault(os.path.normpath(f"{entry.name}/{relative}"), name)
                 except PermissionError as error:
                     found.trouble = f"its folder {entry.name} cannot be searched: {error.strerror}"
+        # A tool that has a workspace for each of its projects, as DevLoop does, owns the whole tree above them.
+        places = (place for layout in layouts if layout.name in inside.values() for place in layout.spec.places)
+        owned = {place.partition("/")[0] for place in places if place.endswith("/*")}
+        found.subfolders = [name for name in found.subfolders if name not in owned]
         found.workspaces = {folder.path_of(relative): name for relative, name in inside.items()}
 
     def _runs_folder(self, found: Inspection, folder: Folder, name: str) -> dict[str, str]:
