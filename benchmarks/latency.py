@@ -84,7 +84,7 @@ def _watchman_median(bench: Bench, tree: Tree, random: Random, *, settle: bool =
 def one_write(bench: Bench) -> Iterator[Row]:
     require("watchman")
     tree, random = bench.tree(), bench.random("latency")
-    for waits, label in ((True, "both at their defaults"), (False, "both with no wait")):
+    for waits, label in ((True, "both at their defaults"), (False, "with their waits turned off")):
         clerk = bench.synced(tree).without_wait(not waits)
         ours, theirs = [], []
         for _ in bench.rounds:

@@ -49,10 +49,10 @@ class Watchman:
 
 @contextmanager
 def watching(root: Path, folder: Path, *, settle: bool = True) -> Iterator[Watchman]:
-    """A server that has crawled `root`, with all its own files in `folder`. Without `settle`, it does not wait."""
+    """A server that has crawled `root`, with all its own files in `folder`. Without `settle`, it waits only 1 ms."""
     address, settings = folder / "sock", folder / "settings.json"
     check(len(bytes(address)) <= _LONGEST_SOCKET_PATH, f"{address} is too long for a socket; give a shorter --dir")
-    settings.write_text(json.dumps({} if settle else {"settle": 0}))
+    settings.write_text(json.dumps({} if settle else {"settle": 1}))  # At 0 it spins.
     files = [f"--{kind}file={folder / kind}" for kind in ("state", "log", "pid")]
     command = ["watchman", "--foreground", f"--sockname={address}", *files]
     with (

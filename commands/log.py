@@ -9,6 +9,7 @@ from typing import Any
 from runclerk.storage import activity
 from runclerk.storage.app_paths import AppPaths
 from runclerk.storage.folder import is_within
+from runclerk.storage.spelling import real_path
 
 STATE_JOB = "state"
 """The job under which a transition is listed."""
@@ -55,7 +56,7 @@ def _project_test(project: str) -> Callable[[str], bool]:
     from runclerk.layouts.projects import worktree_around
 
     is_path = "/" in project or project in (".", "..", "~")
-    folder = os.path.realpath(os.path.expanduser(project))
+    folder = real_path(os.path.expanduser(project))
 
     @cache
     def holds(workspace: str) -> bool:

@@ -56,7 +56,9 @@ class RootListener:
                     watched[path] = stamp
                 else:
                     attention = Attention.POLLED
-            self.checks[attention].append(partial(self._check, path, stamp))
+            # A workspace's own writes change its stamp, so checking a watched one would only bring idle searches.
+            if not (path in watched and self.followed.contents.is_closed):
+                self.checks[attention].append(partial(self._check, path, stamp))
         before, self._watched = self._watched, watched
         if watcher:
             for path in before.keys() - watched.keys():

@@ -22,6 +22,7 @@ from runclerk.schemas.text import printable
 log = logging.getLogger("runclerk")
 _CHECK_ALL_EVERY = 300.0
 """A tick attends to the workspaces in which something has happened. This often, it looks at all of them."""
+_REPOSITORY_CHECKS_A_TICK = 2
 
 
 class WorkspaceSet:
@@ -40,7 +41,8 @@ class WorkspaceSet:
         self._found: dict[str, Found] = {}
         self._refused: dict[str, Finding] = {}
         self._awaited_roots: set[RootListener] = set()
-        self._just_searched = False
+        self._just_searched: set[RootListener] = set()
+        self._outside_git: list[str] = []
         self._next_compression = 0.0
         self._next_check_of_all = time.monotonic() + _CHECK_ALL_EVERY
 
@@ -60,14 +62,27 @@ class WorkspaceSet:
         """Search the roots that have changed, take on the workspaces that have come, and let go of those gone."""
         for listener in self._awaited_roots:
             listener.is_stale = True  # Half copied, a workspace may have looked like another layout.
-        if searched := self.root_set.refresh():
+        before = {listener: listener.searches for listener in self.root_set.listeners}
+        searched = set[RootListener]()
+        if self.root_set.refresh():
             self._match_roots()
-        # A new `.git` at a project's top leads to a search, perhaps before git has filled it. One above a root
-        # gives no event.
-        for live in self.live.values():
-            if searched or self._just_searched or (live.workspace.is_given and not live.repository_stamp):
-                live.notice_new_repository()
+            searched = {listener for listener, count in before.items() if listener.searches != count}
+        self._look_for_new_repositories(searched | self._just_searched)
         self._just_searched = searched
+
+    def _look_for_new_repositories(self, searched: set[RootListener]) -> None:
+        """A new `.git` at a project's top leads to a search, perhaps before git has filled it.
+
+        One above a root gives no event, so the workspaces that lie in no repository take turns to look.
+        """
+        due = [address for listener in searched for address in listener.followed.contents.workspaces]
+        if not self._outside_git:
+            self._outside_git = [
+                key for key, live in self.live.items() if live.workspace.is_given and not live.repository_stamp
+            ]
+        due += (self._outside_git.pop() for _ in self._outside_git[:_REPOSITORY_CHECKS_A_TICK])
+        for live in filter(None, map(self.live.get, due)):
+            live.notice_new_repository()
 
     def tick(self) -> None:
         awake, clock = self._services.awake, self._environment.clock

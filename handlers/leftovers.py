@@ -88,7 +88,7 @@ def _spent(context: PassContext, places: Iterable[str]) -> Iterator[str]:
     for place in places:
         home = joined(place, SIDECAR)
         if any(context.top.names(f"{home}/{name}") for name in ("journal", "rescued")):
-            fix = "Look through its journal/ and rescued/ for anything that you need, then delete it."
+            fix = "Move it out of the project; its journal/ and rescued/ may hold text of yours."
             context.report("leftover", home, "it may hold a file from a write that was cut short", fix)
         else:
             yield place

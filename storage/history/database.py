@@ -169,7 +169,7 @@ class Database:
     def damage_finding(self) -> Finding | None:
         if not os.path.isdir(self.set_aside):
             return None
-        fix = "Delete this folder, once sqlite3's .recover has saved what you need of it."
+        fix = "Move this folder elsewhere; sqlite3's .recover may save versions from it."
         return Finding("history-damaged", self.set_aside, "the history was damaged, so a new one was begun", fix)
 
     def _set_aside(self) -> None:
