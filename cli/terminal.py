@@ -146,7 +146,8 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int], None] | None]:
     def draw(done: int, total: int) -> None:
         nonlocal bar, drawn
         now = time.monotonic()
-        if now - started < _PROGRESS_AFTER or now - drawn < 0.05:
+        just_ended = bar is not None and bar.tasks[0].completed < done == total
+        if now - started < _PROGRESS_AFTER or (now - drawn < 0.05 and not just_ended):
             return
         if bar is None:
             from rich import console, progress
