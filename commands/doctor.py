@@ -8,6 +8,9 @@ from functools import partial
 from runclerk.commands.runs import daemon_findings
 from runclerk.commands.session import Session
 from runclerk.engine import batch
+from runclerk.engine.contexts import pass_context, read_run
+from runclerk.engine.outcomes import log_activity
+from runclerk.engine.survey import survey
 from runclerk.engine.workspace import Workspace
 from runclerk.handlers import conflicts, secrets, verification
 from runclerk.model.mode import Mode
@@ -19,11 +22,11 @@ _EXAMINE = Mode(dry_run=True, skip_waits=True)
 
 
 def _each_run(workspace: Workspace, progress: batch.Progress | None) -> Iterator[Run]:
-    workspace.survey(_EXAMINE)
+    survey(workspace, _EXAMINE)
     for done, relative in enumerate(sorted(workspace.table.runs), 1):
         with (
             suppress(FileNotFoundError),
-            workspace.read_run(relative, _EXAMINE) as run,
+            read_run(workspace, relative, _EXAMINE) as run,
         ):  # It may have just moved.
             if progress:
                 run.checkpoint = partial(progress, done - 1, len(workspace.table.runs))
@@ -48,7 +51,7 @@ def verify(workspace: Workspace, progress: batch.Progress | None = None) -> tupl
 def examine(session: Session, workspace: Workspace, progress: batch.Progress | None = None) -> list[Finding]:
     """Every finding: those of a pass, those that only the daemon has met, and the slow checks of `doctor`."""
     batch.sweep(workspace, _EXAMINE)
-    context = workspace.pass_context(_EXAMINE)
+    context = pass_context(workspace, _EXAMINE)
     with context.guard("examine it"):
         workspace.layout.doctor_checks(context)
     with context.guard("check the history"):
@@ -67,7 +70,7 @@ def fix(session: Session, workspace: Workspace) -> list[Action]:
     """Accept what only a person may accept, settle conflicts in runclerk's files, and add missing ignore rules."""
     mode = Mode(fix=True)
     with session.owning(workspace):
-        context = workspace.pass_context(mode)
+        context = pass_context(workspace, mode)
         with context.guard("check the history"):
             session.environment.history.check(renew=True)
         with context.guard("settle its conflicts"):
@@ -77,5 +80,5 @@ def fix(session: Session, workspace: Workspace) -> list[Action]:
             conflicts.mark_settled(context, workspace.layout)
         with context.guard("mend it"):
             workspace.layout.doctor_checks(context)
-        workspace.log(context.actions)
+        log_activity(workspace, context.actions)
     return actions + context.actions

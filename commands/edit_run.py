@@ -8,10 +8,13 @@ from typing import Any
 
 from runclerk.commands.session import Session
 from runclerk.engine import batch
+from runclerk.engine.contexts import open_run
+from runclerk.engine.outcomes import load_records, log_activity
+from runclerk.engine.survey import survey
 from runclerk.engine.workspace import Workspace
 from runclerk.layouts import octopus, ralph_history, rounds
 from runclerk.layouts.base import Layout
-from runclerk.model import grammars
+from runclerk.model import git_gate, grammars
 from runclerk.model.context import RunContext
 from runclerk.model.mode import Mode
 from runclerk.schemas.errors import Busy, Problem, RunclerkError, UsageError
@@ -37,7 +40,7 @@ def _place_now(workspace: Workspace, relative: str) -> str:
     """Where a run is, which may have moved since it was looked up."""
     if workspace.top.has_folder(relative):
         return relative
-    workspace.survey(_LOOK)
+    survey(workspace, _LOOK)
     return next(iter(workspace.twins(relative)), relative)
 
 
@@ -45,8 +48,8 @@ def _place_now(workspace: Workspace, relative: str) -> str:
 def editing(session: Session, workspace: Workspace) -> Iterator[set[str]]:
     """Own the workspace for calls of `change_run`. Then tidy the runs that are not in the set, and the overview."""
     with session.owning(workspace):
-        workspace.load_records()
-        workspace.survey(_NOW)
+        load_records(workspace)
+        survey(workspace, _NOW)
         changed: set[str] = set()
         yield changed
         batch.settle(workspace, workspace.table.paths() - changed, Mode())
@@ -60,10 +63,10 @@ def change_run(
     relative = _place_now(workspace, relative)
     batch.settle(workspace, [relative], Mode())  # The edit must not meet a write that a crash cut short.
     relative = _place_now(workspace, relative)
-    with workspace.open_run(relative, _NOW) as run:
+    with open_run(workspace, relative, _NOW) as run:
         _require_sound(run)
         run.perform("by-hand", detail, "a person asked", partial(edit, run), gate="none")
-        workspace.log(run.actions)
+        log_activity(workspace, run.actions)
     if record := workspace.table.records.get(relative):  # Asking may let it move, even if the edit changed no file.
         workspace.table.records[relative] = record._replace(signature=b"")
     batch.settle(workspace, [relative], mode)
@@ -133,7 +136,7 @@ def archive(
         raise RunclerkError(f"{workspace.path} is not in a git repository; leave out --commit")
 
     def edit(run: RunContext) -> None:
-        run.require_git_idle()
+        git_gate.require_idle(run)
         bundles.append(workspace.layout.archive(run, repository and repository.head()))
         messages.append(message or octopus.commit_message(run))
 
@@ -177,11 +180,11 @@ def note(
         if workspace.layout.in_completed(place):  # There, anyone else's write is `changed-after-finish`.
             _change(session, workspace, place, "added a note", edit_as_own_write, Mode())
             return
-        with workspace.open_run(place, _NOW) as run:
+        with open_run(workspace, place, _NOW) as run:
             _require_sound(run)
             run.guards_folder_mtime = False  # That needs the workspace's lock, which an append does not.
             run.perform("by-hand", "added a note", "a person asked", partial(edit, run), run.narrative_name, "none")
-            workspace.log(run.actions)
+            log_activity(workspace, run.actions)
 
     deadline = time.monotonic() + _TIMEOUT
     while not numbers:

@@ -17,6 +17,7 @@ from runclerk.engine import settings
 from runclerk.engine.eject import execution
 from runclerk.engine.eject.plan import LOOK, Plan, Stage, Step
 from runclerk.engine.exclusion import excluder
+from runclerk.engine.survey import survey
 from runclerk.engine.workspace import Workspace
 from runclerk.layouts import projects, registry
 from runclerk.schemas.errors import NoDaemonError, RunclerkError, UsageError
@@ -78,7 +79,7 @@ class Ejection:
         known = registry.layouts(session.environment.settings.custom)
         former = {self._path}
         for workspace in found:
-            workspace.survey(LOOK)
+            survey(workspace, LOOK)
             former |= {workspace.top.path_of(each) for each in workspace.containers if workspace.layout.spec.observed}
             layout = Sidecar(workspace.top).memo(WORKSPACE_KEY).get("layout")
             is_former = layout in known and workspace.address == workspace.path

@@ -7,6 +7,8 @@ from typing import NamedTuple
 from runclerk.commands import edit_run
 from runclerk.commands.session import Session
 from runclerk.engine import batch
+from runclerk.engine.outcomes import load_records
+from runclerk.engine.survey import survey
 from runclerk.engine.workspace import Workspace
 from runclerk.model.context import RunContext
 from runclerk.model.mode import Mode
@@ -44,8 +46,8 @@ def choose(session: Session, names: Sequence[str], older_than: float | None) -> 
 
 
 def _quiet_runs(workspace: Workspace, seconds: float) -> list[str]:
-    workspace.load_records()
-    workspace.survey(_QUICK_LOOK)
+    load_records(workspace)
+    survey(workspace, _QUICK_LOOK)
     batch.settle(workspace, workspace.table.paths(), _QUICK_LOOK)
     limit = workspace.clock() - seconds
     unfinished = (run for run in workspace.table.summaries() if run.life in ("active", "unknown"))

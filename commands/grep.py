@@ -6,6 +6,8 @@ from itertools import islice
 from typing import Any
 
 from runclerk.commands.copies import same_runs
+from runclerk.engine.contexts import read_run
+from runclerk.engine.survey import survey
 from runclerk.engine.workspace import Workspace
 from runclerk.model.line_search import LineSearch
 from runclerk.model.mode import Mode
@@ -21,14 +23,14 @@ def grep(
 ) -> Iterator[dict[str, Any]]:
     """Each matching line; with `first_only`, the first of each file. Equal copies of a run are searched once."""
     for workspace in workspaces:
-        workspace.survey(_LOOK)
+        survey(workspace, _LOOK)
     places = [(workspace, relative) for workspace in workspaces for relative in sorted(workspace.table.runs)]
     for (workspace, relative), *_ in same_runs(places):
         if not workspace.top.has_folder(relative):  # It has moved since the survey.
-            workspace.survey(_LOOK)
+            survey(workspace, _LOOK)
             relative = next(iter(workspace.twins(relative)), relative)
         try:
-            with suppress(FileNotFoundError), workspace.read_run(relative, _LOOK) as run:
+            with suppress(FileNotFoundError), read_run(workspace, relative, _LOOK) as run:
                 yield from _in_run(run, search, on_error, first_only)
         except PermissionError as error:
             on_error(f"{workspace.top.path_of(relative)}: cannot read it: {error.strerror}")

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 from runclerk.commands import copies
 from runclerk.commands.session import NoSuchRunError, Session
+from runclerk.engine.contexts import read_run
 from runclerk.engine.settings import absolute
+from runclerk.engine.survey import survey
 from runclerk.engine.workspace import Workspace
 from runclerk.handlers import manifest
 from runclerk.layouts import registry
@@ -50,7 +52,7 @@ def opened(session: Session, kept: KeptWorkspace) -> Iterator[Workspace]:
     layout = kept.layout if kept.layout in registry.layouts(settings.custom) else "plain"
     address = kept.address if layout == kept.layout else kept.path
     with closing(Workspace(address, layout, settings.root_for(kept.path).options, session.environment)) as workspace:
-        workspace.survey(_LOOK)
+        survey(workspace, _LOOK)
         yield workspace
 
 
@@ -135,7 +137,7 @@ def locate(session: Session, name: str) -> Located:
             paths = ", ".join(each.path for each in named)
             raise RunclerkError(f'"{name}" is ambiguous; give one of these paths: {paths}') from error
         return named[0]
-    with workspace.read_run(relative, _LOOK) as run:
+    with read_run(workspace, relative, _LOOK) as run:
         if not workspace.history.store.exists():
             return Located(workspace.history.finder.describe(run), workspace.history.entry)
         with workspace.history.store.reading() as database:

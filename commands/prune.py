@@ -6,8 +6,11 @@ from typing import Any
 
 from runclerk.commands.session import Session
 from runclerk.engine import batch
+from runclerk.engine.contexts import pass_context
+from runclerk.engine.outcomes import load_records, log_activity
+from runclerk.engine.survey import survey
 from runclerk.engine.workspace import Workspace
-from runclerk.model.context import GitGate
+from runclerk.model.git_gate import GitGate
 from runclerk.model.mode import Mode
 from runclerk.schemas.errors import Busy
 from runclerk.storage import deletion
@@ -33,10 +36,10 @@ def prune(
 
 
 def _prune(workspace: Workspace, mode: Mode, refusals: list[str] | None) -> list[dict[str, Any]]:
-    context, items = workspace.pass_context(mode), []
+    context, items = pass_context(workspace, mode), []
     began = 0 if mode.dry_run else deletion.disk_time(context.site)
-    workspace.load_records()
-    workspace.survey(mode)
+    load_records(workspace)
+    survey(workspace, mode)
     batch.settle(workspace, workspace.table.paths(), _LOOK._replace(skip_hashing=True))
     for item in workspace.layout.prunable(context, workspace.table.summaries()):
         seen = deletion.look(workspace.top, item.relative)
@@ -53,7 +56,7 @@ def _prune(workspace: Workspace, mode: Mode, refusals: list[str] | None) -> list
             refusals.append(str(busy))
             continue
         if not mode.dry_run:
-            workspace.log(context.actions[-1:])
+            log_activity(workspace, context.actions[-1:])
         facts = {
             "size": sum(status.st_size for status in seen.statuses() if stat.S_ISREG(status.st_mode)),
             "reason": item.reason,

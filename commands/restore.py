@@ -8,6 +8,8 @@ from typing import Any
 from runclerk.commands import history
 from runclerk.commands.kept_runs import Located, opened
 from runclerk.commands.session import Session
+from runclerk.engine.contexts import open_run
+from runclerk.engine.outcomes import log_activity
 from runclerk.engine.workspace import Workspace
 from runclerk.handlers import stale_copies
 from runclerk.model.context import RunContext
@@ -38,14 +40,14 @@ def restore(session: Session, located: Located, name: str | None, number: int | 
     restored = []
     with opened(session, located.workspace) as workspace, session.owning(workspace):
         workspace.top.child(located.run.relative, create=True).close()
-        with workspace.open_run(located.run.relative, _BY_HAND) as run, _writable(workspace, run) as site:
+        with open_run(workspace, located.run.relative, _BY_HAND) as run, _writable(workspace, run) as site:
             try:
                 for version, data in wanted:
                     if _put_back(workspace, run, site, version, data, may_replace=name is not None):
                         path = run.folder.path_of(version.file)
                         restored.append({"file": version.file, "version": version.number, "path": path})
             finally:
-                workspace.log(run.actions, run.transitions)
+                log_activity(workspace, run.actions, run.transitions)
     return restored
 
 

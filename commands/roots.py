@@ -5,6 +5,7 @@ from typing import NamedTuple
 from runclerk.commands.session import Session
 from runclerk.engine import settings
 from runclerk.engine.settings import Root
+from runclerk.engine.survey import survey
 from runclerk.engine.workspace import Workspace
 from runclerk.layouts.recognition import shows_evidence
 from runclerk.model.mode import Mode
@@ -43,7 +44,7 @@ def candidates(session: Session, paths: list[str], layout: str | None) -> list[C
 
 
 def _listed(workspace: Workspace) -> Listed:
-    workspace.survey(Mode(dry_run=True, skip_hashing=True))
+    survey(workspace, Mode(dry_run=True, skip_hashing=True))
     return Listed(workspace, len(workspace.table.runs), tuple(job for job in JOBS if getattr(workspace.policy, job)))
 
 

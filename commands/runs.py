@@ -8,7 +8,9 @@ from runclerk.commands import copies
 from runclerk.commands.session import Session
 from runclerk.engine import batch
 from runclerk.engine.board import is_overwritten, run_facts
+from runclerk.engine.outcomes import load_records
 from runclerk.engine.record import Record
+from runclerk.engine.survey import survey
 from runclerk.engine.workspace import Workspace
 from runclerk.model.mode import Mode
 from runclerk.model.state import Summary
@@ -91,8 +93,8 @@ def run_row(session: Session, workspace: Workspace, run: Summary, record: Record
 
 
 def runs(session: Session, workspace: Workspace) -> list[dict[str, Any]]:
-    workspace.load_records()
-    workspace.survey(_QUICK_LOOK)
+    load_records(workspace)
+    survey(workspace, _QUICK_LOOK)
     due: dict[str | None, list[Action]] = {}
     for action in batch.settle(workspace, workspace.table.paths(), _QUICK_LOOK):
         due.setdefault(action.run, []).append(action)

@@ -14,6 +14,7 @@ from runclerk.engine.discovery.search import Found, RootContents, RootSearch, un
 from runclerk.engine.environment import Environment
 from runclerk.engine.roots import missing_finding
 from runclerk.engine.settings import Root, absolute
+from runclerk.engine.survey import survey
 from runclerk.engine.workspace import Workspace
 from runclerk.layouts import registry
 from runclerk.layouts.projects import EVIDENCE, holds_any
@@ -258,5 +259,5 @@ def _as_on_disk(path: str) -> str:
 
 
 def _runs_of(workspace: Workspace) -> list[str]:
-    workspace.survey(_LOOK)
+    survey(workspace, _LOOK)
     return sorted(workspace.table.runs)

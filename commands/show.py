@@ -8,6 +8,7 @@ from typing import Any
 
 from runclerk.commands.runs import run_row
 from runclerk.commands.session import Session
+from runclerk.engine.contexts import read_run
 from runclerk.engine.reconcile import reconcile
 from runclerk.engine.workspace import Workspace, no_checkpoint
 from runclerk.handlers import manifest
@@ -74,7 +75,7 @@ def show(session: Session, workspace: Workspace, relative: str) -> dict[str, Any
     record, layout = outcome.record, workspace.layout
     if record is None or record.summary is None:
         raise RunclerkError(f"{workspace.top.path_of(relative)} is not a run of the {layout.shown_name} layout")
-    with workspace.read_run(relative, _QUICK_LOOK) as run:
+    with read_run(workspace, relative, _QUICK_LOOK) as run:
         details: dict[str, Any] = {"plan": [], "files": [], "log_file": None, "log": []}
         with run.guard("read it", plan_file := layout.plan_of(run)):
             details["plan"] = _current_plan(run.text(plan_file), run.state.phase)
@@ -114,7 +115,7 @@ def cat(workspace: Workspace, relative: str, name: str) -> Iterator[bytes]:
     path = name.removeprefix("./")
     if not is_inside(path):
         raise UsageError(f'"{name}" is not a path inside the run')
-    with workspace.read_run(relative, _QUICK_LOOK) as run:
+    with read_run(workspace, relative, _QUICK_LOOK) as run:
         if run.folder.has_folder(path):
             raise RunclerkError(f'"{name}" is a folder; `runclerk show` lists the files of a run')
         if run.folder.stat(path):

@@ -5,6 +5,8 @@ from typing import Any
 from runclerk.commands.session import Session
 from runclerk.engine import batch
 from runclerk.engine.board import board
+from runclerk.engine.outcomes import load_records
+from runclerk.engine.survey import survey
 from runclerk.model.mode import Mode
 from runclerk.schemas import VERSION
 from runclerk.schemas.errors import finding_for
@@ -22,8 +24,8 @@ def without_daemon(places: AppPaths) -> dict[str, Any]:
         except OSError as error:
             session.root_findings.append(finding_for(error, roots[0].path, "search it"))
         for workspace in workspaces:
-            workspace.load_records()
-            workspace.survey(_QUICK_LOOK)
+            load_records(workspace)
+            survey(workspace, _QUICK_LOOK)
             batch.settle(workspace, workspace.table.paths(), _QUICK_LOOK)
         findings = [*session.root_findings, *environment.hooks.findings()]
         return {

@@ -6,6 +6,7 @@ import time
 from contextlib import ExitStack, suppress
 
 from runclerk.engine import batch
+from runclerk.engine.survey import survey
 from runclerk.engine.workspace import Workspace
 from runclerk.model.mode import Mode
 from runclerk.model.state import Summary
@@ -31,7 +32,7 @@ class _Follower:
 
     def locate(self) -> bool:
         workspace, top = self._workspace, self._workspace.top
-        workspace.survey(_QUICK_LOOK)
+        survey(workspace, _QUICK_LOOK)
         runs = dict(workspace.table.runs)
         is_in_place = runs.get(self.relative) == self._inode and top.has_folder(self.relative)
         place = (

@@ -4,6 +4,7 @@ import shutil
 from typing import Any
 
 from runclerk.engine.chores import do_chores
+from runclerk.engine.outcomes import apply_outcomes
 from runclerk.engine.pipeline import keep_result
 from runclerk.engine.record import Outcome
 from runclerk.engine.workspace import Workspace, no_checkpoint
@@ -17,7 +18,7 @@ from runclerk.storage.manifests import Displaced
 
 
 def absorb(self: Workspace, outcome: Outcome, mode: Mode) -> bool:
-    return self.apply([outcome], mode).overview_changed
+    return apply_outcomes(self, [outcome], mode).overview_changed
 
 
 def tend(self: Workspace, mode: Mode, checkpoint: Checkpoint = no_checkpoint) -> PassContext:

@@ -99,13 +99,22 @@ def _carry_overrides(cls: Any, moved: dict[str, _Attribute]) -> None:
 
 
 class _Adapter:
-    """An old member that a function or property of adapters.py plays."""
+    """An old member that a function of another module plays."""
 
     def __init__(self, target: str) -> None:
         self._target = target
 
     def __get__(self, instance: object, owner: type) -> Any:
-        return getattr(*_locate(self._target)).__get__(instance, owner)
+        function = getattr(*_locate(self._target))
+        if instance is not None:
+            return function.__get__(instance, owner)
+
+        def method(self: object, *arguments: Any, **keywords: Any) -> Any:
+            return function(self, *arguments, **keywords)
+
+        first = getattr(function, "__wrapped__", function).__code__.co_varnames[0]
+        method.__wrapped__ = _ReleasedSignature(function, {"self": first})  # type: ignore[attr-defined]
+        return method
 
 
 def _alias_class(cls: type, members: Renames, keywords: dict[str, Renames]) -> None:

@@ -90,7 +90,7 @@ NAMES: dict[str, dict[str, str]] = {
 
 MEMBERS: dict[str, dict[str, str]] = {
     # Today's class: {a method, field or attribute that it has lost: what to use}. That is a member ("live"), a member
-    # of a member ("table.records"), or a function or property in adapters.py ("compat.adapters:name").
+    # of a member ("table.records"), or a function that takes the instance first ("engine.survey:survey").
     "commands.session:Session": {"around": "environment"},
     "daemon.tasks:DaemonServices": {"around": "environment"},
     "daemon.live_workspace:LiveWorkspace": {
@@ -122,14 +122,18 @@ MEMBERS: dict[str, dict[str, str]] = {
         "around": "environment",
         "context": "settings_digest",
         "absorb": "compat.adapters:absorb",
+        "cached_digests": "engine.outcomes:cached_digests",
+        "load_records": "engine.outcomes:load_records",
         "namesakes": "table.namesakes",
+        "open_run": "engine.contexts:open_run",
         "records": "table.records",
         "register": "table.register",
         "runs": "table.runs",
         "summaries": "table.summaries",
+        "survey": "engine.survey:survey",
         "tend": "compat.adapters:tend",
-        "visit": "pass_context",
-        "visit_run": "run_context",
+        "visit": "engine.contexts:pass_context",
+        "visit_run": "engine.contexts:run_context",
     },
     "layouts.base:Layout": {
         "describe": "default_row",
@@ -140,6 +144,7 @@ MEMBERS: dict[str, dict[str, str]] = {
         "tend_run": "run_chores",
     },
     "model.mode:Mode": {"by_hand": "force_move", "glance": "skip_hashing", "hurry": "skip_waits", "patient": "live"},
+    "model.reader:Reader": {"require_git_idle": "model.git_gate:require_idle"},
 }
 
 _VISIT = {"visit": "context"}

@@ -12,8 +12,10 @@ from runclerk.daemon.pacing import Pacing
 from runclerk.daemon.queue import Lane
 from runclerk.daemon.tasks import CHECK_OVERVIEW, CHORES, RESCAN, SURVEY, DaemonServices, Tasks
 from runclerk.engine.chores import do_chores
+from runclerk.engine.outcomes import apply_outcomes, load_records
 from runclerk.engine.reconcile import reconcile
 from runclerk.engine.record import Record
+from runclerk.engine.survey import survey
 from runclerk.engine.workspace import Workspace
 from runclerk.handlers import overview
 from runclerk.model.mode import Mode
@@ -41,7 +43,7 @@ class LiveWorkspace:
         self.hasher = LiveHasher(services.pool, self._on_hashed, lambda: self._tasks.stop_if_held())
         workspace = self.workspace = Workspace(path, layout, options, services.environment, self.hasher)
         self.path = workspace.path
-        workspace.load_records()
+        load_records(workspace)
         self.identity = os.fstat(workspace.top.descriptor)
         self._tasks = Tasks(services.queue, self, workspace.layout.key)
         self._pacing = Pacing(workspace)
@@ -136,7 +138,7 @@ class LiveWorkspace:
 
     def _survey(self, *, everything: bool) -> None:
         with self.router.watching(None) as watch:
-            due = self.workspace.survey(_MODE, watch)
+            due = survey(self.workspace, _MODE, watch)
         due |= set(self.workspace.table.runs) if everything else set()
         if self._unscanned is None:
             self._unscanned = set(due)
@@ -162,7 +164,7 @@ class LiveWorkspace:
         mode = _MODE._replace(compress=lane is Lane.HEAVY)
         with self.router.watching(relative) as watch:
             outcome = reconcile(self.workspace, relative, mode, checkpoint, watch, changes)
-        applied = self.workspace.apply([outcome], mode)
+        applied = apply_outcomes(self.workspace, [outcome], mode)
         self._services.on_actions(outcome.actions)
         if follows_events:
             self._pacing.charge_pass(relative, started)

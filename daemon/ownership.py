@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from runclerk.daemon.arrivals import Arrival
 from runclerk.daemon.queue import Lane
 from runclerk.daemon.tasks import RESCAN, Tasks
+from runclerk.engine.outcomes import load_records
 from runclerk.engine.workspace import Workspace
 from runclerk.schemas.errors import Finding, Problem, finding_for
 from runclerk.storage.churn import DeletionProbe
@@ -76,6 +77,6 @@ class Ownership:
                 try:
                     yield
                 finally:
-                    self._workspace.load_records()
+                    load_records(self._workspace)
         finally:
             self.claim()

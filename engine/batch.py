@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 
 from runclerk.engine.chores import do_chores
+from runclerk.engine.outcomes import apply_outcomes, load_records
 from runclerk.engine.reconcile import reconcile
 from runclerk.engine.record import Outcome
+from runclerk.engine.survey import survey
 from runclerk.engine.workspace import Workspace, no_checkpoint
 from runclerk.model.mode import Mode
 from runclerk.storage.activity import Action
@@ -87,7 +89,7 @@ def settle(workspace: Workspace, runs: Iterable[str], mode: Mode, progress: Prog
         touched, follow_ups = set[str](), set[str]()
         for count, outcomes in _in_batches(workspace, due, mode, report):
             done += count
-            follow_ups |= workspace.apply(outcomes, mode).follow_ups
+            follow_ups |= apply_outcomes(workspace, outcomes, mode).follow_ups
             actions += (action for outcome in outcomes for action in outcome.actions)
             touched.update(outcome.relative for outcome in outcomes)
             if workspace.environment.cache.unsaved > _FLUSH_EVERY:
@@ -117,8 +119,8 @@ def _with_journal(workspace: Workspace, runs: set[str]) -> Iterator[str]:
 
 def sweep(workspace: Workspace, mode: Mode, progress: Progress | None = None) -> list[Action]:
     """All the jobs on every run, then the workspace's chores and overview."""
-    workspace.load_records()
-    workspace.survey(mode)
+    load_records(workspace)
+    survey(workspace, mode)
     actions = settle(workspace, workspace.table.paths(), mode, progress)
     return actions + finish(workspace, mode)
 

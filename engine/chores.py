@@ -6,7 +6,9 @@ import posixpath
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from runclerk.engine.contexts import open_run, pass_context
 from runclerk.engine.history_upkeep import tidy_history
+from runclerk.engine.outcomes import log_activity
 from runclerk.engine.record import Record
 from runclerk.engine.retry import schedule_retry
 from runclerk.engine.workspace import Workspace, no_checkpoint
@@ -14,6 +16,7 @@ from runclerk.handlers import hiding, relocation
 from runclerk.handlers.leftovers import clear_leftovers
 from runclerk.layouts import registry
 from runclerk.layouts.plain import Plain
+from runclerk.model import git_gate
 from runclerk.model.context import PassContext
 from runclerk.model.mode import Mode
 from runclerk.model.state import Summary
@@ -25,7 +28,7 @@ from runclerk.storage.sidecar import WORKSPACE_KEY, Sidecar
 
 
 def do_chores(workspace: Workspace, mode: Mode, checkpoint: Checkpoint = no_checkpoint) -> PassContext:
-    context, runs, spec = workspace.pass_context(mode, checkpoint), workspace.table.summaries(), None
+    context, runs, spec = pass_context(workspace, mode, checkpoint), workspace.table.summaries(), None
     with context.guard("tend it"):
         spec = workspace.layout.workspace_chores(context, runs)
         context.findings += workspace.sidecar.rescue_findings()
@@ -38,7 +41,7 @@ def do_chores(workspace: Workspace, mode: Mode, checkpoint: Checkpoint = no_chec
                 clear_leftovers(context, workspace.layout, workspace.containers)
             _clear_former_guess(workspace, context)
     gone = [] if mode.dry_run else workspace.table.conclude(context.now)
-    workspace.log([], gone)
+    log_activity(workspace, [], gone)
     tidy_history(workspace.history, context, gone)
     workspace.chores = workspace.chores._replace(findings=tuple(context.findings))
     if spec and workspace.policy.overview and may_write_overview and not mode.skip_hashing:
@@ -56,7 +59,7 @@ def do_chores(workspace: Workspace, mode: Mode, checkpoint: Checkpoint = no_chec
         failures=failures,
     )
     if not mode.dry_run:
-        workspace.log(context.actions)
+        log_activity(workspace, context.actions)
     return context
 
 
@@ -104,13 +107,13 @@ def _is_left_as_checked_out(workspace: Workspace, context: PassContext, runs: li
         name and context.mode.leaves_git_alone and hiding.is_visible(context, workspace.layout, name, is_derived=True)
     ):
         return False
-    context.require_git_idle(name)
+    git_gate.require_idle(context, name)
     newest, status = max(runs, key=lambda run: run.last_change, default=None), workspace.top.stat(name)
     if newest is None or (status and status.st_mtime >= newest.last_change):
-        return context.is_from_git(name)
+        return git_gate.is_from_git(context, name)
     try:
-        with workspace.open_run(newest.relative, context.mode._replace(dry_run=True)) as run:
-            return run.is_from_git()
+        with open_run(workspace, newest.relative, context.mode._replace(dry_run=True)) as run:
+            return git_gate.is_from_git(run)
     except FileNotFoundError:
         return False
 

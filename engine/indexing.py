@@ -3,6 +3,7 @@
 import marshal
 from collections.abc import Iterable
 
+from runclerk.engine.outcomes import cached_digests
 from runclerk.engine.run_index import RunIndex, is_worth_indexing
 from runclerk.engine.workspace import Workspace
 from runclerk.handlers import manifest
@@ -51,7 +52,7 @@ class Indexer:
         run, workspace = self._run, self._workspace
         loaded = manifest.load(run)
         if self._cached is None:
-            self._cached = workspace.cached_digests(run.site.key)
+            self._cached = cached_digests(workspace, run.site.key)
             self._known = self._known or self._cached
         earlier, self._known = self._known, self._hash(run.listing.files)
         updated = manifest.update_manifest(run, workspace.layout, loaded, workspace.displaced, earlier)

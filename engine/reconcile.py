@@ -3,6 +3,7 @@
 import time
 
 from runclerk.engine import settling
+from runclerk.engine.contexts import run_context
 from runclerk.engine.indexing import Indexer
 from runclerk.engine.pipeline import Pipeline
 from runclerk.engine.record import Changes, Outcome, Record
@@ -83,7 +84,7 @@ def _reconcile(
     if not differs and not must_recover and _has_nothing_due(previous, mode, workspace.clock()):
         outcome = Outcome(relative, previous, unchanged=True)
     else:
-        run = workspace.run_context(site, index.listing if index else listing, twins, mode, checkpoint)
+        run = run_context(workspace, site, index.listing if index else listing, twins, mode, checkpoint)
         run.journalled, run.dirty_since = journalled, previous.dirty_since
         run.had_manifest, run.own_manifest = previous.had_manifest, previous.own_manifest
         if not changes.overdue and (left := settling.deferral(run, previous.deferred_since)):

@@ -1,5 +1,6 @@
 """What a pass does with a folder that has another run's id."""
 
+from runclerk.engine.contexts import read_run
 from runclerk.engine.workspace import Workspace
 from runclerk.handlers import collisions, relocation, strays
 from runclerk.model.context import RunContext
@@ -18,7 +19,7 @@ def settle_twins(workspace: Workspace, run: RunContext, *, is_run: bool) -> str 
     finished_at, has_failed = None, False
     with run.guard("compare it with its namesake"):
         if moved:
-            with workspace.read_run(moved, Mode()) as other:
+            with read_run(workspace, moved, Mode()) as other:
                 finished_at, has_failed = other.state.declared_at, relocation.has_failed(other, layout)
             if run.mode.fix and collisions.remove_if_same(run, layout, moved):
                 return moved

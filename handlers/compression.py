@@ -6,6 +6,7 @@ from functools import partial
 from runclerk.handlers import spared_output
 from runclerk.handlers.manifest_rows import original_of
 from runclerk.layouts.base import Layout
+from runclerk.model import git_gate
 from runclerk.model.context import RunContext
 from runclerk.model.job import JobResult
 from runclerk.schemas import text
@@ -52,7 +53,7 @@ def _compress_due(run: RunContext, layout: Layout, due: list[str]) -> dict[str, 
             run.findings.append(problem.finding)
             paths.remove(path)
     if paths:
-        run.require_not_from_git()
+        git_gate.require_not_from_git(run)
     if not run.mode.compress or not paths:
         return {}
     # An active run may never be quiet, nor have every digest, so there only the due files need theirs.
@@ -63,7 +64,7 @@ def _compress_due(run: RunContext, layout: Layout, due: list[str]) -> dict[str, 
     quiet = run.policy.relocate_after
     if not (is_active or run.has_waited(run.last_entry, quiet, "its output is compressed after quiet")):
         return {}
-    run.require_git_idle()  # Early as well, since packing is slow and git's answers below must hold.
+    git_gate.require_idle(run)  # Early as well, since packing is slow and git's answers below must hold.
     paths = spared_output.free_to_compress(run, layout, paths)
     held = open_for_writing(run.folder, paths, lease=run.site.lease)
     free = [path for path in paths if path not in held]

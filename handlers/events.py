@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from runclerk.handlers import stale_copies
 from runclerk.layouts.base import EventLog, Layout
-from runclerk.model import grammars, ignore_rules
+from runclerk.model import git_gate, grammars, ignore_rules
 from runclerk.model.context import RunContext
 from runclerk.model.job import JobResult
 from runclerk.schemas.errors import Busy
@@ -76,7 +76,7 @@ def _clean(run: RunContext, layout: Layout, log: EventLog, parsed: _Parsed) -> b
         run.dirty_since = None
         stale_copies.note_clean_version(run)
     else:
-        run.require_not_from_git()  # Early as well, so that no wait is shown that would lead nowhere.
+        git_gate.require_not_from_git(run)  # Early as well, so that no wait is shown that would lead nowhere.
         if spans:
             ignore_rules.make_as_visible(run, log.path, run.narrative_name, check_only=True)
         if is_due(run, f"{run.narrative_name} is tidied once it has been quiet"):
@@ -132,7 +132,7 @@ def _batches(parsed: _Parsed, returned: set[int]) -> Iterator[bytes]:
 def _move_lines(run: RunContext, layout: Layout, log: EventLog, parsed: _Parsed) -> None:
     if parsed.spans:
         appends.require_place(run.folder, log.path)
-        run.require_git_idle()  # Early as well, since git's answers must hold.
+        git_gate.require_idle(run)  # Early as well, since git's answers must hold.
         ignore_rules.make_as_visible(run, log.path, run.narrative_name)
     data, spans, prose = parsed = _with_late_lines(run, parsed)
     returned, memo = stale_copies.sort_out(run, log, data, spans)

@@ -5,6 +5,7 @@ import posixpath
 from runclerk.handlers import derived_files, hiding
 from runclerk.handlers.occupants import process_in
 from runclerk.layouts.base import Layout
+from runclerk.model import git_gate
 from runclerk.model.context import RunContext
 from runclerk.storage import deletion, moves
 
@@ -38,8 +39,8 @@ def remove(run: RunContext, layout: Layout) -> None:
     if not is_ghost(run, layout):
         return
     if hiding.is_tracked(run, run.manifest_name):
-        run.require_git_idle(run.manifest_name)
-        run.require_not_from_git()
+        git_gate.require_idle(run, run.manifest_name)
+        git_gate.require_not_from_git(run)
 
     def write() -> None:
         deletion.delete(run.site, seen, grace=0.002)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from runclerk.handlers import derived_files, hiding, own_files
 from runclerk.handlers.manifest_rows import Rows, merge_rows
 from runclerk.layouts.base import Layout
+from runclerk.model import git_gate
 from runclerk.model.context import RunContext
 from runclerk.model.run import Run
 from runclerk.schemas.errors import Busy, Problem
@@ -173,8 +174,8 @@ def _write(
 ) -> None:
     name, wrote = run.manifest_name, run.wrote
     if run.mode.leaves_git_alone and hiding.is_visible(run, layout, name, is_derived=run.manifest_is_derived):
-        run.require_git_idle(name)
-        run.require_not_from_git()
+        git_gate.require_idle(run, name)
+        git_gate.require_not_from_git(run)
 
     def write() -> None:
         data = text()

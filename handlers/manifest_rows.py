@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import Any
 
 from runclerk.layouts.base import Layout
+from runclerk.model import git_gate
 from runclerk.model.context import RunContext
 from runclerk.model.run import Run
 from runclerk.schemas.text import counted
@@ -255,8 +256,8 @@ class Rows:
     @cached_property
     def _is_checked_out(self) -> bool:
         """Whether git has just written the run. Another commit's version of it is no tampering."""
-        self._run.require_git_idle(self._run.manifest_name)
-        return bool(self._run.written_by_git())
+        git_gate.require_idle(self._run, self._run.manifest_name)
+        return bool(git_gate.run_written_by_git(self._run))
 
     def _judge_change(self, path: str, row: Row) -> None:
         run = self._run
@@ -277,7 +278,7 @@ class Rows:
         repository, manifest = git.repository_of(run.folder.path), run.listing.files.get(run.manifest_name)
         if not (repository and repository.index_stamp and manifest):
             return set()
-        run.require_git_idle(run.manifest_name)
+        git_gate.require_idle(run, run.manifest_name)
         paths = {run.folder.path_of(path): path for path in gone}
         return {paths[path] for path in git_index.taken_away(repository, list(paths), manifest[1] / 1e9)}
 

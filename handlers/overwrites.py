@@ -7,8 +7,8 @@ from functools import partial
 
 from runclerk.layouts.base import Layout
 from runclerk.layouts.places import glob_folders
-from runclerk.model import grammars
-from runclerk.model.context import PassContext, RunContext
+from runclerk.model import git_gate, grammars
+from runclerk.model.context import RunContext
 from runclerk.model.text_loss import has_lost_most
 from runclerk.schemas.errors import Busy, Problem
 from runclerk.storage import git, git_index
@@ -108,7 +108,7 @@ class Overwrites:
             return False
         if repository.is_writing_index(lease=run.policy.lease):
             raise Busy("git is at work")
-        if PassContext.written_by_git(run, version.file):
+        if git_gate.file_written_by_git(run, version.file):
             return True
         # `stash pop` leaves a modified file, like anyone's edit. It brings back the version before git's last.
         stashed = self._version(version.file, before.number - 1) if before.author == "git" else None

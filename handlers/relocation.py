@@ -7,7 +7,7 @@ from functools import partial
 
 from runclerk.handlers import collisions, hiding, occupants
 from runclerk.layouts.base import Layout
-from runclerk.model import ignore_rules
+from runclerk.model import git_gate, ignore_rules
 from runclerk.model.context import PassContext, RunContext
 from runclerk.model.run import Run
 from runclerk.model.state import is_failure
@@ -82,7 +82,7 @@ def relocate(run: RunContext, layout: Layout) -> str | None:
         return None
     if not run.mode.force_move and (refusal := run.checkout.refusal("relocate", run.top.path)):
         raise Withheld(f"it does not move: {refusal}")
-    run.require_not_from_git()  # Early as well, so that no wait is shown that would lead nowhere.
+    git_gate.require_not_from_git(run)  # Early as well, so that no wait is shown that would lead nowhere.
     leaving = run.state.life == "finished"
     if leaving and (refusal := layout.refuses_move(run)):
         run.hold(refusal)
@@ -125,7 +125,7 @@ def _links_to_change(
 def _move(run: RunContext, layout: Layout, destination: str, listing: Listing, *, replaces_link: bool) -> None:
     top, sidecar, leaving = run.top, run.site.sidecar, run.state.life == "finished"
     leaves_link = leaving and _leaves_link(run, layout)
-    run.require_git_idle()  # Early as well, since git's answers below must hold.
+    git_gate.require_idle(run)  # Early as well, since git's answers below must hold.
     rules = ignore_rules.rules_for_move(run, run.relative, destination, listing, completing=leaving)
     rules += ignore_rules.rules_for_link(run, run.relative) if leaving and run.policy.leave_link else []
     affected, changes = _links_to_change(run, destination, listing, leaves_link=leaves_link)

@@ -1,6 +1,6 @@
 """Moves what `jj ralph migrate` leaves of a 1.0 run into `migrated/`."""
 
-from runclerk.model import ignore_rules
+from runclerk.model import git_gate, ignore_rules
 from runclerk.model.context import PassContext
 from runclerk.schemas.errors import Problem
 from runclerk.storage import moves, undo
@@ -23,7 +23,7 @@ def shelve(context: PassContext, name: str) -> None:
     elif context.has_waited(changed_at(status), context.policy.relocate_after):
         with context.top.child(name) as folder:
             listing = scan(folder, None)
-        if context.is_from_git(f"{name}/{min(listing.files, default='.')}"):
+        if git_gate.is_from_git(context, f"{name}/{min(listing.files, default='.')}"):
             return
         rules = ignore_rules.rules_for_move(context, name, target, listing, completing=True)
 

@@ -1,11 +1,10 @@
-"""What the passes over a workspace know of the git checkout around it, and whether git wrote a run's files."""
+"""What the passes over a workspace know of the git checkout around it."""
 
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
-from runclerk.storage import git, git_index
-from runclerk.storage.folder import Folder, Stamp
+from runclerk.storage import git
 from runclerk.storage.git import Repository
 
 MANY_RUNS = 100
@@ -43,25 +42,3 @@ def shared_pattern(relative: str) -> str:
         git.literal(part) if index in (0, len(parts) - 2) and index < len(parts) - 1 else "*"
         for index, part in enumerate(parts)
     )
-
-
-def written_by_git(workspace: str, folder: Folder, files: Mapping[str, Stamp], *, whole: bool) -> float | None:
-    """When git wrote the newest of the files; None if someone else did.
-
-    With `whole`, the files are all that the folder holds, and deleting a tracked one counts as writing.
-    """
-    repository = git.repository_of(folder.path)
-    stamp = repository and repository.index_stamp
-    latest = max((each[2] for each in files.values()), default=0)
-    newest = {path: each for path, each in files.items() if each[2] == latest}
-    if not (repository and stamp and newest) or any(each[1] > stamp[1] for each in newest.values()):
-        return None  # Git writes its index after the files.
-    index = git_index.index_of(repository, workspace)
-    tracked = index.under(folder.path) if index and whole else {}
-    for path, each in newest.items():
-        entry = index and (tracked.get(path) if whole else index.under(folder.path_of(path)).get(""))
-        if not (index and entry and index.was_written_by_git(folder.path_of(path), entry, each)):
-            return None
-    if any(path and not (entry.is_sparse or path in files or folder.stat(path)) for path, entry in tracked.items()):
-        return None
-    return max(each[1] for each in newest.values()) / 1e9

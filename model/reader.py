@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from runclerk.model.checkout import Checkout
 from runclerk.model.mode import Mode
 from runclerk.schemas.errors import Busy, Finding, Problem, Withheld, finding_for
 from runclerk.schemas.policy import Policy
@@ -39,6 +40,7 @@ class Reader:
     now: float
     checkpoint: Callable[[], None]
     """Called during long work. It raises Cancelled if the pass has to stop."""
+    checkout: Checkout = field(default_factory=Checkout)
     id: str | None = None
     """The run's folder name; None for a workspace."""
     findings: list[Finding] = field(default_factory=list)

@@ -12,6 +12,7 @@ from test_settling import LIVE, live_passes
 
 from runclerk.commands.session import Session
 from runclerk.engine.chores import do_chores
+from runclerk.engine.survey import survey
 
 
 def codes(clerk, workspace):
@@ -76,7 +77,7 @@ def test_the_exclude_file_is_not_written_while_a_tool_goes_through_the_repositor
         with Session(clerk.places) as session:
             (kept,) = session.workspaces([str(workspace)])
             kept.acquire()
-            kept.survey(LIVE)
+            survey(kept, LIVE)
             assert do_chores(kept, LIVE).waiting[0] == "tar is at work in the repository"
         assert not (project / ".git/info").exists()
         tar.stdout.read()
@@ -117,7 +118,7 @@ def test_a_lock_at_the_top_of_a_ralph_workspace_is_no_finding_until_it_stays(cle
     with Session(clerk.places) as session:
         (kept,) = session.workspaces([str(workspace)])
         kept.acquire()
-        kept.survey(LIVE)
+        survey(kept, LIVE)
         chores = do_chores(kept, LIVE)
         assert chores.findings == [] and chores.wake
         kept.clock = lambda: time.time() + 3601

@@ -14,8 +14,10 @@ from support import append, event, git, linux_only, make_run, manifest_matches, 
 
 from runclerk.commands.session import Session
 from runclerk.engine import settling
+from runclerk.engine.outcomes import apply_outcomes
 from runclerk.engine.reconcile import reconcile
 from runclerk.engine.record import Changes
+from runclerk.engine.survey import survey
 from runclerk.engine.workspace import no_checkpoint
 from runclerk.handlers.manifest_rows import Rows
 from runclerk.model.mode import Mode
@@ -48,11 +50,11 @@ def live_passes(clerk, workspace):
     with Session(clerk.places) as session:
         (kept,) = session.workspaces([str(workspace)])
         kept.acquire()
-        kept.survey(LIVE)
+        survey(kept, LIVE)
 
         def one_pass(overdue=False):
             outcome = reconcile(kept, "run", LIVE, no_checkpoint, None, Changes(None, overdue))
-            kept.apply([outcome], LIVE)
+            apply_outcomes(kept, [outcome], LIVE)
             return outcome
 
         yield one_pass

@@ -15,7 +15,10 @@ from runclerk.engine.eject.moves import plan_moves
 from runclerk.engine.eject.plan import ASKED, LOOK, Plan, Stage, Step
 from runclerk.engine.eject.rules import plan_rules
 from runclerk.engine.eject.tool_files import plan_tool_files
+from runclerk.engine.outcomes import log_activity
+from runclerk.engine.survey import survey
 from runclerk.engine.workspace import Workspace
+from runclerk.model import git_gate
 from runclerk.schemas.errors import Busy
 from runclerk.storage import compressed, deletion, git, recovery, rewrite_by_swap
 from runclerk.storage.activity import Action
@@ -30,7 +33,7 @@ _JOURNAL_PATIENCE = 5.0
 
 
 def make_plan(workspace: Workspace, actions: Iterable[dict[str, Any]]) -> Plan:
-    workspace.survey(LOOK)
+    survey(workspace, LOOK)
     plan = Plan(workspace, Evidence(workspace.top, actions))
     for planner in (plan_moves, plan_files, plan_tool_files, plan_rules):
         with plan.guard("."):
@@ -58,7 +61,7 @@ def finish_journal(workspace: Workspace) -> None:
     """Complete the writes that a crash cut short. The workspace's jobs are off, so no new one begins."""
     sidecar, deadline = workspace.sidecar, time.monotonic() + _JOURNAL_PATIENCE
     while sidecar.journal.names() and time.monotonic() < deadline:
-        workspace.survey(LOOK)
+        survey(workspace, LOOK)
         site, runs = workspace.site(workspace.top, "."), workspace.table.runs
         rebind_journal(sidecar, {site.inode, *runs.values()})
         inodes = {name.partition(".")[0] for name in sidecar.journal.names()}
@@ -119,7 +122,7 @@ def carry_out(plan: Plan, folders: Sequence[str]) -> list[Step]:
 
     def attempt(steps: list[Step], write: Callable[[], object]) -> None:
         with plan.guard(steps[0].path):
-            plan.context.require_git_idle()
+            git_gate.require_idle(plan.context)
             write()
             done.extend(steps)
 
@@ -147,7 +150,7 @@ def carry_out(plan: Plan, folders: Sequence[str]) -> list[Step]:
         for step in done
     ]
     ending = Action(now, "eject", top.path, None, top.path, DONE, "a person asked")
-    plan.workspace.log([*actions, *([] if plan.is_blocked else [ending])])
+    log_activity(plan.workspace, [*actions, *([] if plan.is_blocked else [ending])])
     return done
 
 

@@ -3,6 +3,7 @@
 import os
 from functools import partial
 
+from runclerk.engine.contexts import run_context
 from runclerk.engine.eject.plan import ASKED, Plan, Stage
 from runclerk.handlers import occupants
 from runclerk.schemas.errors import Busy
@@ -75,7 +76,7 @@ def _require_free(plan: Plan, relative: str) -> list[str]:
     """Returns the links and special files in the folder."""
     with plan.site(relative) as site:
         listing = scan(site.folder, None)
-        run = plan.workspace.run_context(site, listing, [], ASKED, plan.context.checkpoint)
+        run = run_context(plan.workspace, site, listing, [], ASKED, plan.context.checkpoint)
         if held := open_for_writing(site.folder, listing.files, lease=site.lease, moving=True):
             raise Busy(f"a process has {min(held)} open for writing")
         occupants.require_no_process(run, listing)

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from enum import IntEnum
 from typing import NamedTuple
 
+from runclerk.engine.contexts import pass_context
 from runclerk.engine.eject.evidence import Evidence
 from runclerk.engine.workspace import Workspace
 from runclerk.model.mode import Mode
@@ -49,7 +50,7 @@ class Left(NamedTuple):
 class Plan:
     def __init__(self, workspace: Workspace, evidence: Evidence) -> None:
         self.workspace, self.top, self.layout, self.evidence = workspace, workspace.top, workspace.layout, evidence
-        self.context = workspace.pass_context(ASKED)
+        self.context = pass_context(workspace, ASKED)
         self.runs = sorted(workspace.table.runs)
         self.steps: list[Step] = []
         self.left: list[Left] = []

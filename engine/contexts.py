@@ -1,0 +1,68 @@
+"""Makes what jobs and queries are given: the context of a pass, over a workspace or over one of its runs."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from runclerk.engine.run_state import read_state
+from runclerk.engine.workspace import Workspace, no_checkpoint
+from runclerk.handlers import manifest
+from runclerk.model.context import PassContext, RunContext
+from runclerk.model.mode import Mode
+from runclerk.model.run import Run, measure_quiet
+from runclerk.storage.digests import Checkpoint
+from runclerk.storage.journal import JournaledFolder
+from runclerk.storage.listing import Listing, scan
+
+
+def pass_context(workspace: Workspace, mode: Mode, checkpoint: Checkpoint = no_checkpoint) -> PassContext:
+    return PassContext(site=workspace.site(workspace.top, "."), **_reader_fields(workspace, mode, checkpoint))
+
+
+def run_context(
+    workspace: Workspace, site: JournaledFolder, listing: Listing, twins: list[str], mode: Mode, checkpoint: Checkpoint
+) -> RunContext:
+    run = RunContext(
+        site=site,
+        id=os.path.basename(site.folder.path),
+        guards_folder_mtime=workspace.layout.guards_folder_mtime,
+        relative=site.relative,
+        listing=listing,
+        twins=twins,
+        hasher=workspace.hasher,
+        narrative_name=workspace.layout.narrative,
+        manifest_name=manifest.OTHER_NAME if manifest.OTHER_NAME in listing.files else manifest.NAME,
+        **_reader_fields(workspace, mode, checkpoint),
+    )
+    measure_quiet(run, workspace.layout.is_event_log)
+    return run
+
+
+@contextmanager
+def open_run(workspace: Workspace, relative: str, mode: Mode) -> Iterator[RunContext]:
+    """A run with its state read, for a write that is not part of a pass."""
+    with workspace.top.child(relative) as folder:
+        site, listing = workspace.site(folder, relative), scan(folder, workspace.ignore)
+        run = run_context(workspace, site, listing, workspace.twins(relative), mode, no_checkpoint)
+        with run.guard("read its state"):
+            run.state = read_state(run, workspace.layout) or run.state
+        yield run
+
+
+@contextmanager
+def read_run(workspace: Workspace, relative: str, mode: Mode) -> Iterator[Run]:
+    """The same for a query, which cannot write."""
+    with open_run(workspace, relative, mode._replace(dry_run=True)) as run:
+        yield run
+
+
+def _reader_fields(workspace: Workspace, mode: Mode, checkpoint: Checkpoint) -> dict[str, Any]:
+    return {
+        "top": workspace.top,
+        "policy": workspace.policy,
+        "checkout": workspace.checkout,
+        "mode": mode,
+        "now": workspace.clock(),
+        "checkpoint": checkpoint,
+    }

@@ -1,0 +1,61 @@
+"""Keeps what passes leave: records in the run table and the cache, actions and transitions in the activity log."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+from runclerk.engine.contexts import read_run
+from runclerk.engine.hooks import Change
+from runclerk.engine.record import CACHE_KIND, Outcome, Record
+from runclerk.engine.run_table import Applied
+from runclerk.engine.workspace import Workspace
+from runclerk.model import git_gate
+from runclerk.model.mode import Mode
+from runclerk.schemas.errors import RunclerkError
+from runclerk.schemas.transition import Transition
+from runclerk.storage import activity
+from runclerk.storage.activity import Action
+from runclerk.storage.folder import Stamp
+
+
+def load_records(workspace: Workspace) -> None:
+    cached = workspace.environment.cache.all(workspace.address, CACHE_KIND)
+    workspace.table.load({relative: Record.unpack(values) for relative, values in cached.items()})
+
+
+def cached_digests(workspace: Workspace, key: str) -> dict[str, tuple[Stamp, str]]:
+    return workspace.environment.cache.get(workspace.address, "digests", key) or {}
+
+
+def apply_outcomes(workspace: Workspace, outcomes: Iterable[Outcome], mode: Mode) -> Applied:
+    """A dry run's outcomes go only into the table."""
+    changed, cache = [outcome for outcome in outcomes if not outcome.unchanged], workspace.environment.cache
+    applied = workspace.table.apply(changed, workspace.clock(), dry_run=mode.dry_run)
+    if not mode.dry_run:
+        for outcome in changed:
+            key = workspace.layout.key(outcome.relative)
+            cache.put(workspace.address, CACHE_KIND, outcome.relative, outcome.record and outcome.record.pack())
+            if outcome.digests or not workspace.table.has_key(key):
+                cache.put(workspace.address, "digests", key, outcome.digests)
+        transitions = [*applied.transitions, *(each for outcome in changed for each in outcome.transitions)]
+        log_activity(workspace, [action for outcome in changed for action in outcome.actions], transitions)
+    return applied
+
+
+def log_activity(workspace: Workspace, actions: Sequence[Action], transitions: Sequence[Transition] = ()) -> None:
+    """Every action and transition passes through here once, whichever process saw it."""
+    environment = workspace.environment
+    activity.record(environment.places, [*actions, *transitions])
+    if transitions and environment.settings.hooks:
+        environment.hooks.fire([_change(workspace, transition) for transition in transitions])
+
+
+def _change(workspace: Workspace, transition: Transition) -> Change:
+    relative = transition.path[len(workspace.top.path) + 1 :] or "."
+
+    def is_from_git() -> bool:
+        with suppress(OSError, RunclerkError), read_run(workspace, relative, Mode()) as run:
+            return git_gate.run_written_by_git(run) is not None
+        return False
+
+    run = workspace.table.records.get(relative, Record()).summary
+    return Change(transition, run, workspace.project, (*workspace.shared_name, transition.key), is_from_git)
