@@ -36,6 +36,11 @@ def _require_sound(run: RunContext) -> None:
         raise Problem(*run.findings[0]) if run.findings else RunclerkError(f"{run.folder.path} is not a run")
 
 
+def _perform_by_hand(run: RunContext, detail: str, edit: Callable[[RunContext], object], path: str = ".") -> None:
+    """An observed layout refuses each edit itself, and names its tool."""
+    run.perform("by-hand", detail, "a person asked", partial(edit, run), path, "none", even_if_observed=True)
+
+
 def _place_now(workspace: Workspace, relative: str) -> str:
     """Where a run is, which may have moved since it was looked up."""
     if workspace.top.has_folder(relative):
@@ -65,7 +70,7 @@ def change_run(
     relative = _place_now(workspace, relative)
     with open_run(workspace, relative, _NOW) as run:
         _require_sound(run)
-        run.perform("by-hand", detail, "a person asked", partial(edit, run), gate="none")
+        _perform_by_hand(run, detail, edit)
         log_activity(workspace, run.actions)
     if record := workspace.table.records.get(relative):  # Asking may let it move, even if the edit changed no file.
         workspace.table.records[relative] = record._replace(signature=b"")
@@ -183,7 +188,7 @@ def note(
         with open_run(workspace, place, _NOW) as run:
             _require_sound(run)
             run.guards_folder_mtime = False  # That needs the workspace's lock, which an append does not.
-            run.perform("by-hand", "added a note", "a person asked", partial(edit, run), run.narrative_name, "none")
+            _perform_by_hand(run, "added a note", edit, run.narrative_name)
             log_activity(workspace, run.actions)
 
     deadline = time.monotonic() + _TIMEOUT

@@ -107,7 +107,15 @@ def _put_back(
         else:
             replace.create(site, file, data, mode=version.mode)
 
-    run.perform("restore", f"restored version {version.number} of {file}", "a person asked", write, file, gate="none")
+    run.perform(
+        "restore",
+        f"restored version {version.number} of {file}",
+        "a person asked",
+        write,
+        file,
+        gate="none",
+        even_if_observed=True,
+    )
     with run.guard("keep a version of it", file):  # The file is back, whatever becomes of this.
         workspace.history.keep_file(run, file, restored=version.sha)
     return True

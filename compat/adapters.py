@@ -12,6 +12,7 @@ from runclerk.handlers import compression, events, manifest
 from runclerk.layouts.base import Layout
 from runclerk.model.context import PassContext, RunContext
 from runclerk.model.mode import Mode
+from runclerk.model.run import Run
 from runclerk.storage.digests import Checkpoint
 from runclerk.storage.folder import Content, Folder, Stamp
 from runclerk.storage.manifests import Displaced
@@ -23,6 +24,10 @@ def absorb(self: Workspace, outcome: Outcome, mode: Mode) -> bool:
 
 def tend(self: Workspace, mode: Mode, checkpoint: Checkpoint = no_checkpoint) -> PassContext:
     return do_chores(self, mode, checkpoint)
+
+
+def skip_write(self: Run, *arguments: Any, **keywords: Any) -> None:
+    """A layout's `read` was given a dry run by the queries, so it could ask for a write and get none."""
 
 
 def clean(run: RunContext, layout: Layout) -> None:

@@ -145,6 +145,7 @@ MEMBERS: dict[str, dict[str, str]] = {
     },
     "model.mode:Mode": {"by_hand": "force_move", "glance": "skip_hashing", "hurry": "skip_waits", "patient": "live"},
     "model.reader:Reader": {"require_git_idle": "model.git_gate:require_idle"},
+    "model.run:Run": {"perform": "compat.adapters:skip_write", "remember": "compat.adapters:skip_write"},
 }
 
 _VISIT = {"visit": "context"}

@@ -6,7 +6,7 @@ import posixpath
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from runclerk.engine.contexts import open_run, pass_context
+from runclerk.engine.contexts import pass_context, read_run
 from runclerk.engine.history_upkeep import tidy_history
 from runclerk.engine.outcomes import log_activity
 from runclerk.engine.record import Record
@@ -112,7 +112,7 @@ def _is_left_as_checked_out(workspace: Workspace, context: PassContext, runs: li
     if newest is None or (status and status.st_mtime >= newest.last_change):
         return git_gate.is_from_git(context, name)
     try:
-        with open_run(workspace, newest.relative, context.mode._replace(dry_run=True)) as run:
+        with read_run(workspace, newest.relative, context.mode) as run:
             return git_gate.is_from_git(run)
     except FileNotFoundError:
         return False

@@ -12,27 +12,23 @@ from runclerk.model.context import PassContext, RunContext
 from runclerk.model.mode import Mode
 from runclerk.model.run import Run, measure_quiet
 from runclerk.storage.digests import Checkpoint
-from runclerk.storage.journal import JournaledFolder
+from runclerk.storage.journal import FolderView, JournaledFolder
 from runclerk.storage.listing import Listing, scan
 
 
 def pass_context(workspace: Workspace, mode: Mode, checkpoint: Checkpoint = no_checkpoint) -> PassContext:
-    return PassContext(site=workspace.site(workspace.top, "."), **_reader_fields(workspace, mode, checkpoint))
+    fields = _reader_fields(workspace, mode, checkpoint)
+    return PassContext(site=workspace.site(workspace.top, "."), allowed_jobs=workspace.allowed_jobs, **fields)
 
 
 def run_context(
     workspace: Workspace, site: JournaledFolder, listing: Listing, twins: list[str], mode: Mode, checkpoint: Checkpoint
 ) -> RunContext:
     run = RunContext(
-        site=site,
-        id=os.path.basename(site.folder.path),
+        allowed_jobs=workspace.allowed_jobs,
         guards_folder_mtime=workspace.layout.guards_folder_mtime,
-        relative=site.relative,
-        listing=listing,
-        twins=twins,
         hasher=workspace.hasher,
-        narrative_name=workspace.layout.narrative,
-        manifest_name=manifest.OTHER_NAME if manifest.OTHER_NAME in listing.files else manifest.NAME,
+        **_run_fields(workspace, site, listing, twins),
         **_reader_fields(workspace, mode, checkpoint),
     )
     measure_quiet(run, workspace.layout.is_event_log)
@@ -45,16 +41,40 @@ def open_run(workspace: Workspace, relative: str, mode: Mode) -> Iterator[RunCon
     with workspace.top.child(relative) as folder:
         site, listing = workspace.site(folder, relative), scan(folder, workspace.ignore)
         run = run_context(workspace, site, listing, workspace.twins(relative), mode, no_checkpoint)
-        with run.guard("read its state"):
-            run.state = read_state(run, workspace.layout) or run.state
+        _fill_in_state(workspace, run)
         yield run
 
 
 @contextmanager
 def read_run(workspace: Workspace, relative: str, mode: Mode) -> Iterator[Run]:
-    """The same for a query, which cannot write."""
-    with open_run(workspace, relative, mode._replace(dry_run=True)) as run:
+    """The same for a query. It has no `perform`, no journal, and a memo that can only be read."""
+    with workspace.top.child(relative) as folder:
+        key, lease = workspace.layout.key(relative), workspace.policy.lease
+        view = FolderView(workspace.sidecar, folder, relative, key, lease=lease)
+        run = Run(
+            **_run_fields(workspace, view, scan(folder, workspace.ignore), workspace.twins(relative)),
+            **_reader_fields(workspace, mode._replace(dry_run=True), no_checkpoint),
+        )
+        measure_quiet(run, workspace.layout.is_event_log)
+        _fill_in_state(workspace, run)
         yield run
+
+
+def _fill_in_state(workspace: Workspace, run: Run) -> None:
+    with run.guard("read its state"):
+        run.state = read_state(run, workspace.layout) or run.state
+
+
+def _run_fields(workspace: Workspace, site: FolderView, listing: Listing, twins: list[str]) -> dict[str, Any]:
+    return {
+        "site": site,
+        "id": os.path.basename(site.folder.path),
+        "relative": site.relative,
+        "listing": listing,
+        "twins": twins,
+        "narrative_name": workspace.layout.narrative,
+        "manifest_name": manifest.OTHER_NAME if manifest.OTHER_NAME in listing.files else manifest.NAME,
+    }
 
 
 def _reader_fields(workspace: Workspace, mode: Mode, checkpoint: Checkpoint) -> dict[str, Any]:

@@ -37,6 +37,14 @@ def policy_in_force(layout: Layout, options: Mapping[str, Any], mount: str) -> P
     return replace(policy, events=False, relocate=False, compress=False, roll_stream_log=False)
 
 
+def allowed_jobs(layout: Layout, *, writes: bool) -> frozenset[str] | None:
+    """The jobs that `perform` lets write in an observed workspace; None for any other, where all may."""
+    if not layout.spec.observed:
+        return None
+    # `restore` unpacks what `compress` packed, and `repair` mends what the others wrote.
+    return frozenset((*layout.spec.harmless, "restore", "repair") if writes else ())
+
+
 def refusals(layout: Layout, path: str, options: Mapping[str, Any], defaults: Mapping[str, Any]) -> Iterator[Finding]:
     """What `[defaults]` turns on is for wherever it can be had, so only a root's own setting is a finding."""
     asked, everywhere = _asked_for(layout, options), _asked_for(layout, defaults)

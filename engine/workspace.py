@@ -9,7 +9,7 @@ from typing import Any
 from runclerk.engine.environment import Environment
 from runclerk.engine.history import History
 from runclerk.engine.history_runs import RunFinder
-from runclerk.engine.policy import policy_in_force
+from runclerk.engine.policy import allowed_jobs, policy_in_force
 from runclerk.engine.record import Record
 from runclerk.engine.run_table import RunTable
 from runclerk.engine.transitions import TransitionTracker
@@ -47,6 +47,7 @@ class Workspace:
         self.policy = policy_in_force(self.layout, self.options, self.mount)
         self.writes = not self.layout.spec.observed or any(getattr(self.policy, job) for job in JOBS)
         """Whether runclerk may put anything there. A job that does needs `.runclerk/` on the same file system."""
+        self.allowed_jobs = allowed_jobs(self.layout, writes=self.writes)
         self.sidecar = Sidecar(self.top) if self.writes else OutsideSidecar(environment.places, path)
         self.displaced = Displaced(self.sidecar)
         self.sidecar.assume_local_writers = self.policy.assume_local_writers

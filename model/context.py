@@ -1,4 +1,4 @@
-"""What a job may do. Every write goes through `perform`, which applies the git gate, the dry run and the log."""
+"""What a job may do. Every write goes through `perform`, which may refuse it, and applies the dry run and the log."""
 
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -9,7 +9,7 @@ from runclerk.model import git_gate
 from runclerk.model.git_gate import GitGate
 from runclerk.model.reader import Reader
 from runclerk.model.run import Run
-from runclerk.schemas.errors import Busy
+from runclerk.schemas.errors import Busy, Withheld
 from runclerk.schemas.memo import Memo
 from runclerk.schemas.transition import Transition
 from runclerk.storage.activity import Action
@@ -27,6 +27,8 @@ class PassContext(Reader):
     site: JournaledFolder
     guards_folder_mtime: bool = False
     """Whether each write journals the folder's mtime, so that it can be put back after a crash."""
+    allowed_jobs: frozenset[str] | None = None
+    """In an observed workspace, the only jobs that may write."""
     actions: list[Action] = field(default_factory=list)
     wrote: bool = False
     """Whether the current job has changed anything on disk, so that the run has to be listed again."""
@@ -36,9 +38,22 @@ class PassContext(Reader):
     """Saves the versions that this pass has read, before a job changes anything but a derived file."""
 
     def perform(
-        self, job: str, detail: str, reason: str, write: Callable[[], object], path: str = ".", gate: GitGate = "idle"
+        self,
+        job: str,
+        detail: str,
+        reason: str,
+        write: Callable[[], object],
+        path: str = ".",
+        gate: GitGate = "idle",
+        *,
+        even_if_observed: bool = False,
     ) -> None:
-        """Do a write and log it. A dry run comes this far too, and only notes it. Raises Busy while git is at work."""
+        """Do a write and log it. A dry run comes this far too, and only notes it.
+
+        Raises Busy while git is at work, and Withheld in a workspace that is only observed.
+        """
+        if not (self.allowed_jobs is None or job in self.allowed_jobs or even_if_observed):
+            raise Withheld(f"{job} writes nothing here, as the tool keeps these folders itself")
         git_gate.require(self, gate, path)
         self._require_settled()
         if not self.mode.dry_run:
