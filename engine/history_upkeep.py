@@ -23,7 +23,7 @@ def tidy_history(history: History, context: PassContext, transitions: Iterable[T
             trimming.shrink(store, history.store_limit, now)
             if policy.history_max < history.store_limit:
                 trimming.shrink(store, policy.history_max, now, history.entry.address)
-            trimming.empty_long_log(store)
+            trimming.compact_if_due(store)
         if store.exists() and policy.history:
             _report_overflow(history, context)
     except Problem as problem:

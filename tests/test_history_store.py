@@ -60,7 +60,7 @@ def noise(seed, size):
 def add(database, data, base=None):
     sha = hashlib.sha256(data).digest()
     if base is None:
-        texts.add_first(database, [(sha, data)])
+        texts.add_first(database, {sha: data})
     else:
         texts.add(database, sha, data, hashlib.sha256(base).digest(), len(base))
     return sha
@@ -164,7 +164,7 @@ def spoil_the_head(path):
 
 def claim_a_later_format(path):
     with sqlite3.connect(path) as database:
-        database.execute("PRAGMA user_version = 2")
+        database.execute("PRAGMA user_version = 99")
     database.close()
 
 

@@ -11,8 +11,9 @@ from contextlib import contextmanager, suppress
 from runclerk.schemas.errors import Finding, Problem
 from runclerk.storage import locks
 from runclerk.storage.app_paths import AppPaths
+from runclerk.storage.history import bulk_files
 
-HISTORY_VERSION = 1
+HISTORY_VERSION = 2
 PAGE = 16384
 """Copying a new workspace in takes about half the system time that it does with SQLite's usual 4 KiB."""
 LOG_PAGES, BULK_LOG_PAGES = 32, 256
@@ -24,7 +25,7 @@ PRAGMA cache_size = -512;
 PRAGMA secure_delete = ON;
 """
 _LOG_SIZE = "PRAGMA wal_autocheckpoint = {}; PRAGMA journal_size_limit = {}"
-_SCHEMA = f"""
+_VERSION_1 = f"""
 PRAGMA page_size = {PAGE};
 PRAGMA auto_vacuum = INCREMENTAL;
 PRAGMA journal_mode = WAL;
@@ -46,9 +47,20 @@ CREATE TABLE versions (
 CREATE INDEX versions_by_end ON versions (ended) WHERE ended IS NOT NULL;
 CREATE TABLE texts (sha BLOB UNIQUE, base BLOB, head INTEGER, tail INTEGER, chain INTEGER, packed INTEGER, data BLOB);
 CREATE INDEX texts_by_base ON texts (base, sha) WHERE base IS NOT NULL;
-PRAGMA user_version = {HISTORY_VERSION};
+PRAGMA user_version = 1;
 COMMIT;
 """
+_VERSION_2 = """
+BEGIN IMMEDIATE;
+CREATE TABLE bulk_files (number INTEGER PRIMARY KEY, size INTEGER, used INTEGER);
+ALTER TABLE texts ADD COLUMN bulk_file INTEGER;
+ALTER TABLE texts ADD COLUMN bulk_start INTEGER;
+ALTER TABLE texts ADD COLUMN bulk_size INTEGER;
+CREATE INDEX texts_by_bulk_file ON texts (bulk_file) WHERE bulk_file IS NOT NULL;
+PRAGMA user_version = 2;
+COMMIT;
+"""
+_UPGRADES = _VERSION_1, _VERSION_2
 _DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
 
 
@@ -110,8 +122,11 @@ class Database:
         """Read all of it, to find damage where no pass has looked. A sound one is read once in a process."""
         if self._is_sound or not self.exists():
             return
-        with self.connected(renew=renew) as connection:
-            if (verdict := connection.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+        with self.reading(renew=renew) as connection:
+            verdict = connection.execute("PRAGMA quick_check(1)").fetchone()[0]
+            if verdict == "ok" and (name := bulk_files.first_damaged(connection)):
+                verdict = f"{name} is missing or has the wrong size"
+            if verdict != "ok":
                 error = sqlite3.DatabaseError(verdict.splitlines()[-1])
                 error.sqlite_errorname = "SQLITE_CORRUPT"
                 raise error
@@ -135,10 +150,10 @@ class Database:
         connection = sqlite3.connect(self.path, _LOCK_TIMEOUT, isolation_level=None, check_same_thread=False)
         self._connection = connection
         connection.executescript(_SETUP)
-        if not _version_of(connection):
+        if _version_of(connection) < HISTORY_VERSION:
             with locks.exclusive(self.folder):
-                if not _version_of(connection):
-                    connection.executescript(_SCHEMA)
+                for script in _UPGRADES[_version_of(connection) :]:
+                    connection.executescript(script)
         if _version_of(connection) != HISTORY_VERSION:
             self.close()
             fix = "Upgrade runclerk, or move this folder away to begin a new history."

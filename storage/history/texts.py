@@ -1,47 +1,70 @@
 """The bytes of versions, each stored once under its sha256.
 
 A text is stored whole, or as a change to a base: so many bytes of the base's head, new bytes, and so many of its
-tail. An append or a ticked box then costs a few bytes.
+tail. An append or a ticked box then costs a few bytes. Whole texts that come in many at a time lie in a bulk file.
 """
 
 import hashlib
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
+from itertools import accumulate, repeat
 from sqlite3 import Connection
 
 from runclerk.storage.folder import MIB
+from runclerk.storage.history import bulk_files
 
 _LINK_COST = 256
 """What each change in a chain adds to the work of reading it, counted in bytes."""
 _COMPARED_WHOLE = 8 * MIB
 """A larger base is not read back. Only an append to it is recognised, by its digest."""
 _WORTH_PACKING = 512
+_WORTH_A_BULK_FILE = MIB // 2
+_MOST_NAMED = 500
 _CHAIN = """
-WITH RECURSIVE chain (step, base, head, tail, packed, data) AS (
-    SELECT 0, base, head, tail, packed, data FROM texts WHERE sha = ?
+WITH RECURSIVE chain (step, base, head, tail, packed, data, bulk_file, bulk_start, bulk_size) AS (
+    SELECT 0, base, head, tail, packed, data, bulk_file, bulk_start, bulk_size FROM texts WHERE sha = ?
     UNION ALL
-    SELECT step + 1, t.base, t.head, t.tail, t.packed, t.data FROM chain JOIN texts AS t ON t.sha = chain.base
+    SELECT step + 1, t.base, t.head, t.tail, t.packed, t.data, t.bulk_file, t.bulk_start, t.bulk_size
+    FROM chain JOIN texts AS t ON t.sha = chain.base
     LIMIT 1000000
-) SELECT head, tail, packed, data FROM chain
+) SELECT head, tail, packed, data, bulk_file, bulk_start, bulk_size FROM chain
 """
-_INSERT = "INSERT OR IGNORE INTO texts VALUES (?, ?, ?, ?, ?, ?, ?)"
+_INSERT = "INSERT OR IGNORE INTO texts VALUES (?, ?, ?, ?, ?, ?, ?, NULL, NULL, NULL)"
+_INSERT_IN_BULK = "INSERT INTO texts VALUES (?, NULL, 0, 0, 0, 0, NULL, ?, ?, ?)"
 
 
 def read(database: Connection, sha: bytes) -> bytes | None:
     """None if it is absent or damaged. SQLite does not notice damage inside a value."""
     text = bytearray()
     try:
-        for head, tail, packed, data in reversed(database.execute(_CHAIN, (sha,)).fetchall()):
+        for head, tail, packed, stored, *place in reversed(database.execute(_CHAIN, (sha,)).fetchall()):
+            data = bulk_files.read(database, *place) if stored is None else stored
             text[head : len(text) - tail] = zlib.decompress(data) if packed else data
-    except (zlib.error, TypeError):
+    except (zlib.error, TypeError, ValueError):
         return None
     return bytes(text) if hashlib.sha256(text).digest() == sha else None
 
 
-def add_first(database: Connection, texts: Iterable[tuple[bytes, bytes]]) -> None:
+def add_first(database: Connection, texts: Mapping[bytes, bytes]) -> None:
     """The first versions of files, by digest. Packing them would double the time of a first `sync`."""
-    rows = ((sha, None, 0, 0, 0, *(_packed(data) if len(data) > MIB else (False, data))) for sha, data in texts)
-    database.executemany(_INSERT, rows)
+    new = _absent(database, sorted(texts))  # In order, each page of the index is visited once.
+    small = [sha for sha in new if len(texts[sha]) <= MIB]
+    sizes = [len(texts[sha]) for sha in small]
+    if sum(sizes) < _WORTH_A_BULK_FILE:
+        database.executemany(_INSERT, ((sha, None, 0, 0, 0, False, texts[sha]) for sha in small))
+    else:
+        number = bulk_files.write(database, [texts[sha] for sha in small])
+        database.executemany(_INSERT_IN_BULK, zip(small, repeat(number), accumulate(sizes, initial=0), sizes))
+    database.executemany(_INSERT, ((sha, None, 0, 0, 0, *_packed(texts[sha])) for sha in new if len(texts[sha]) > MIB))
+
+
+def _absent(database: Connection, shas: list[bytes]) -> list[bytes]:
+    present: set[bytes] = set()
+    for start in range(0, len(shas), _MOST_NAMED):
+        some = shas[start : start + _MOST_NAMED]
+        query = f"SELECT sha FROM texts WHERE sha IN ({', '.join('?' * len(some))})"
+        present.update(sha for (sha,) in database.execute(query, some))
+    return [sha for sha in shas if sha not in present]
 
 
 def add(database: Connection, sha: bytes, data: bytes, base: bytes, base_size: int) -> None:
@@ -59,14 +82,27 @@ def add(database: Connection, sha: bytes, data: bytes, base: bytes, base_size: i
 
 
 def drop_unused(database: Connection) -> None:
-    """Nothing stays of a text that no version has. Those that were changes to it are stored whole first."""
+    """Drop the texts that no version has. Those that were changes to it are stored whole first."""
     unused = database.execute("SELECT sha FROM texts EXCEPT SELECT sha FROM versions").fetchall()
     doomed = {sha for (sha,) in unused}
     for sha, base in database.execute("SELECT sha, base FROM texts WHERE base IS NOT NULL").fetchall():
         if base in doomed and sha not in doomed and (data := read(database, sha)) is not None:
             whole = "UPDATE texts SET base = NULL, head = 0, tail = 0, chain = 0, packed = ?, data = ? WHERE sha = ?"
             database.execute(whole, (*_packed(data), sha))
+    freed = """
+        UPDATE bulk_files SET used = used - (SELECT bulk_size FROM texts WHERE sha = ?1)
+        WHERE number = (SELECT bulk_file FROM texts WHERE sha = ?1 AND data IS NULL)"""
+    database.executemany(freed, unused)
     database.executemany("DELETE FROM texts WHERE sha = ?", unused)
+
+
+def empty_bulk_file(database: Connection, number: int) -> None:
+    """Move the texts that it still holds into the database."""
+    content = bulk_files.read(database, number)
+    places = database.execute("SELECT sha, bulk_start, bulk_size FROM texts WHERE bulk_file = ?", (number,)).fetchall()
+    moved = "UPDATE texts SET packed = ?, data = ?, bulk_file = NULL, bulk_start = NULL, bulk_size = NULL WHERE sha = ?"
+    database.executemany(moved, ((*_packed(content[start : start + size]), sha) for sha, start, size in places))
+    database.execute("DELETE FROM bulk_files WHERE number = ?", (number,))
 
 
 def is_extended(sha: bytes, size: int, data: bytes) -> bool:

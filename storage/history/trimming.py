@@ -3,17 +3,18 @@
 import os
 from collections import deque
 from collections.abc import Sequence
-from contextlib import suppress
 from sqlite3 import Connection
 
-from runclerk.storage.history import texts
+from runclerk.schemas.errors import Problem
+from runclerk.storage.history import bulk_files, texts
 from runclerk.storage.history.database import LOG_PAGES, PAGE, Database
 
-_EMPTY_PAGES = 12
+_EMPTY_PAGES = 14
 """What the tables take with nothing in them."""
 _ROW_SIZE = 300
 _TRIM_TO = 0.9
 """Of the limit, so that a full store is not trimmed again for each version."""
+_TEXT_SIZE = "coalesce(length(data), bulk_size)"
 _JOINED = "versions JOIN runs ON runs.id = run"
 _EXPIRED = f"""
     SELECT run, is_last, file, number FROM {_JOINED} JOIN workspaces USING (address)
@@ -34,14 +35,23 @@ def expire(store: Database, now: float) -> None:
 
 def shrink(store: Database, limit: int, now: float, address: str | None = None) -> None:
     """Keep the store, or one workspace's part of it, within a limit. The last versions of files go last."""
+    # A text may take more room once it has left its bulk file.
+    while _is_over(store, limit, address) and _drop_oldest(store, limit, now, address):
+        compact(store)
+
+
+def _is_over(store: Database, limit: int, address: str | None) -> bool:
     with store.reading(renew=True) as database:
-        if _used(database, None) <= limit or _used(database, address) <= limit:
-            return
+        return _used(database, None) > limit and _used(database, address) > limit
+
+
+def _drop_oldest(store: Database, limit: int, now: float, address: str | None) -> bool:
     oldest_first = f"""
-        SELECT run, is_last, file, number, address, length(data) FROM {_JOINED} LEFT JOIN texts USING (sha)
+        SELECT run, is_last, file, number, address, {_TEXT_SIZE} FROM {_JOINED} LEFT JOIN texts USING (sha)
         WHERE ?1 IS NULL OR address = ?1 ORDER BY is_last, coalesce(ended, time), number"""
     with store.writing() as database:
         rows = deque(database.execute(oldest_first, (address and os.fsencode(address),)))
+        count = len(rows)
         while rows and (excess := _used(database, address) - limit * _TRIM_TO) > 0:
             lot, is_last = [], rows[0][1]
             while rows and excess > 0 and rows[0][1] == is_last:
@@ -50,31 +60,65 @@ def shrink(store: Database, limit: int, now: float, address: str | None = None) 
             _drop(database, [row[:4] for row in lot])
             overflowed = "UPDATE workspaces SET overflowed_at = ?, overflowed_max = ? WHERE address = ?"
             database.executemany(overflowed, {(now, limit, row[4]) for row in lot if row[1]})
-    compact(store)
+    return len(rows) < count
 
 
 def forget(store: Database, run: int, file: str | None) -> int:
     """Leave no byte of these versions in the store's files. Returns how many there were."""
     query = "SELECT run, is_last, file, number FROM versions WHERE run = ?1 AND (?2 IS NULL OR file = ?2)"
+    _compact_fully(store)  # Before anything is dropped, so that a refused command can be repeated.
     with store.writing() as database:
         _drop(database, keys := database.execute(query, (run, file and os.fsencode(file))).fetchall())
+    _empty_bulk_files(store)
     with store.connected() as database:
         database.execute("VACUUM")  # Rows that once moved between pages may have left copies behind.
-    compact(store)
+    _compact_fully(store)
     return len(keys)
 
 
-def compact(store: Database) -> None:
-    """Give the free pages and the write-ahead log back to the disk."""
+def _compact_fully(store: Database) -> None:
+    if not compact(store):
+        message = "another program is reading the history, so dropped text cannot be erased from its files"
+        raise Problem("history-failed", store.folder, message, "Close that program, and try again.")
+
+
+def compact(store: Database) -> bool:
+    """Give back to the disk the free pages, the write-ahead log, and what bulk files hold of dropped texts.
+
+    Returns False if a reader still needs some of that.
+    """
+    _empty_bulk_files(store)
+    return _delete_unlisted(store)
+
+
+def compact_if_due(store: Database) -> None:
+    """The first versions of many runs leave a long log, and a stopped process may have left a bulk file."""
+    with store.reading(renew=True) as database:
+        is_log_long = os.path.getsize(f"{store.path}-wal") > 4 * LOG_PAGES * PAGE
+        is_due = is_log_long or bulk_files.with_dropped_texts(database) or bulk_files.unlisted(database)
+    if is_due:
+        compact(store)
+
+
+def _empty_bulk_files(store: Database) -> None:
+    """One at a time, so that this needs little room and holds the lock briefly."""
+    with store.reading(renew=True) as database:
+        numbers = bulk_files.with_dropped_texts(database)
+    for number in numbers:
+        with store.writing(bulk=True) as database:
+            texts.empty_bulk_file(database, number)
+        _delete_unlisted(store)
+
+
+def _delete_unlisted(store: Database) -> bool:
+    """A finished checkpoint says that every commit is on the disk, and that no reader has an older view."""
+    with store.writing() as database:
+        unlisted = bulk_files.unlisted(database)
     with store.connected(renew=True) as database:
-        database.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
-
-
-def empty_long_log(store: Database) -> None:
-    """The first versions of many runs leave a long log, which SQLite cuts only at a later write."""
-    with suppress(FileNotFoundError):
-        if os.path.getsize(f"{store.path}-wal") > 4 * LOG_PAGES * PAGE:
-            compact(store)
+        database.executescript("PRAGMA incremental_vacuum")
+        is_unfinished = database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+        bulk_files.delete(() if is_unfinished else unlisted)
+    return not is_unfinished
 
 
 def _drop(database: Connection, keys: Sequence[Sequence[object]]) -> None:
@@ -87,6 +131,7 @@ def _drop(database: Connection, keys: Sequence[Sequence[object]]) -> None:
 def _used(database: Connection, address: str | None) -> int:
     if address is None:
         pages = "SELECT page_count - freelist_count FROM pragma_page_count, pragma_freelist_count"
-        return int(database.execute(pages).fetchone()[0] - _EMPTY_PAGES) * PAGE
-    share = f"SELECT total(length(data) + ?) FROM texts WHERE sha IN (SELECT sha FROM {_JOINED} WHERE address = ?)"
+        (in_bulk,) = database.execute("SELECT total(used) FROM bulk_files").fetchone()
+        return int((database.execute(pages).fetchone()[0] - _EMPTY_PAGES) * PAGE + in_bulk)
+    share = f"SELECT total({_TEXT_SIZE} + ?) FROM texts WHERE sha IN (SELECT sha FROM {_JOINED} WHERE address = ?)"
     return int(database.execute(share, (_ROW_SIZE, os.fsencode(address))).fetchone()[0])

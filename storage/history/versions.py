@@ -118,9 +118,10 @@ def runs_with(database: Connection, shas: Collection[bytes]) -> list[str]:
 
 
 def save(database: Connection, updates: Sequence[Update]) -> None:
+    first = {version.sha: data for update in updates for version, data, before in update.added if before is None}
+    texts.add_first(database, first)
     for update in updates:
         run = _save_run(database, update.run)
-        texts.add_first(database, ((new.version.sha, new.data) for new in update.added if new.before is None))
         for version, data, before in update.added:
             if before:
                 texts.add(database, version.sha, data, before.sha, before.size)

@@ -230,7 +230,7 @@ def test_no_failure_but_damage_costs_the_history(store, clock, error, code):
 
 def test_a_newer_releases_history_is_left_alone(store):
     with store.connected() as database:
-        assert database.execute("PRAGMA user_version").fetchone() == (1,)
+        assert database.execute("PRAGMA user_version").fetchone() == (2,)
         database.execute("PRAGMA user_version = 99")
     store.close()
     for _ in range(2):

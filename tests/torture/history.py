@@ -14,7 +14,7 @@ from runclerk.storage.history.database import Database
 from torture import launcher
 
 _RUNS, _FILES = 6, ("notes.md", "design.md", "log/day.md")
-_LIMIT = 1_200_000
+_LIMIT = 1_600_000
 
 
 class Project:
@@ -28,12 +28,19 @@ class Project:
             make_run(self.workspace / f"run-{number}")
 
     def edit(self):
-        for run in sorted(self.workspace.glob("run-*")):
+        for run in sorted(self.workspace.glob("run-?")):
             for name in self.chance.sample(_FILES, 2):
                 old = (run / name).read_bytes() if (run / name).exists() else b""
                 cut, line = self.chance.randrange(len(old) + 1), self.chance.randbytes(40)
                 choices = old + line, old[:cut] + line + old[cut:], self.chance.randbytes(40_000)
                 write(run / name, self.chance.choice(choices))
+        self.written |= self.on_disk()
+
+    def fill_large_run(self, round_number):
+        """Every other round brings a run with enough text for a bulk file. The next one replaces that text."""
+        size = 40 if round_number % 2 else 180_000
+        files = {name: self.chance.randbytes(size) for name in _FILES}
+        make_run(self.workspace / f"run-large-{round_number // 2}", **files)
         self.written |= self.on_disk()
 
     def on_disk(self):
@@ -62,6 +69,11 @@ class Project:
         store.close()
         return found
 
+    def store_size(self):
+        """Without SQLite's log."""
+        folder = self.clerk.home / "state/history"
+        return sum(path.stat().st_size for path in folder.iterdir() if path.suffix in (".sqlite3", ".bulk"))
+
     def faults(self):
         kept = self.kept()
         yield from (f"{run}/{name} has a version that nobody wrote" for run, name, _ in kept - self.written)
@@ -72,8 +84,9 @@ def kills(folder, options, *, bounded):
     """With `bounded`, most passes also trim the store, so only the last versions are promised."""
     project, faults, killed = Project(folder, options.seed, **({"history_max": _LIMIT} if bounded else {})), [], 0
     rounds, longest = max(6, options.kills // 4), 0.05
-    for _ in range(rounds):
+    for number in range(rounds):
         project.edit()
+        project.fill_large_run(number)
         pid = project.start("sync", project.workspace)
         time.sleep(project.chance.uniform(0, longest))
         os.kill(pid, signal.SIGKILL)
@@ -83,7 +96,7 @@ def kills(folder, options, *, bounded):
         longest = time.monotonic() - began
         project.promised = project.on_disk() | (set() if bounded else project.promised)
         faults += project.faults()
-    size = sum(path.stat().st_size for path in (project.clerk.home / "state/history").glob("*.sqlite3"))
+    size = project.store_size()
     faults += [f"the store has {size:,} bytes"] if bounded and size > _LIMIT + 250_000 else []
     return f"{killed} kills in {rounds} rounds, {len(project.kept()):,} versions, {len(faults)} wrong", faults
 
@@ -92,8 +105,9 @@ def no_room(folder, options):
     """No file may grow past a random size. To SQLite that is a disk that fills up in the middle of a write."""
     project, faults, refused = Project(folder, options.seed), [], 0
     usual, rounds = resource.getrlimit(resource.RLIMIT_FSIZE), max(3, options.kills // 8)
-    for _ in range(rounds):
+    for number in range(rounds):
         project.edit()
+        project.fill_large_run(number)
         resource.setrlimit(resource.RLIMIT_FSIZE, (project.chance.randrange(40_000, 200_000), usual[1]))
         try:
             codes = project.sync()

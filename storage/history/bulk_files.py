@@ -1,0 +1,79 @@
+"""Files beside the database that hold the first versions of many files, end to end.
+
+SQLite writes each byte twice, to its log and to the database, which would double the time of a first `sync`. A bulk
+file is written once and never changed. It is on the disk before the rows that point into it are committed, and is
+deleted only after the commit that dropped them is on the disk too.
+"""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from sqlite3 import Connection
+
+from runclerk.storage.flush import flush
+from runclerk.storage.folder import Folder
+
+_ENDING = ".bulk"
+_BUFFER = 1 << 18
+
+
+def _folder_of(database: Connection) -> str:
+    (path,) = database.execute("SELECT CAST(file AS BLOB) FROM pragma_database_list WHERE name = 'main'").fetchone()
+    return os.path.dirname(os.fsdecode(path))
+
+
+def _path_of(database: Connection, number: int) -> str:
+    return f"{_folder_of(database)}/{number}{_ENDING}"
+
+
+def write(database: Connection, texts: Sequence[bytes]) -> int:
+    """Needs the write lock, or `unlisted` could take the file for a leftover. Returns its number."""
+    number = int.from_bytes(os.urandom(7))  # Never used again, so deleting a leftover needs no lock.
+    path, size = _path_of(database, number), sum(map(len, texts))
+    try:
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb", _BUFFER) as file:
+            file.writelines(texts)
+            file.flush()
+            flush(file.fileno())
+    except OSError:
+        delete([path])  # The disk may be full.
+        raise
+    with Folder.open(os.path.dirname(path)) as folder:
+        flush(folder.descriptor)
+    database.execute("INSERT INTO bulk_files VALUES (?, ?, ?)", (number, size, size))
+    return number
+
+
+def read(database: Connection, number: int, start: int = 0, size: int = -1) -> bytes:
+    """Nothing if the file has gone. Callers check a text against its digest."""
+    with suppress(FileNotFoundError), open(_path_of(database, number), "rb") as file:
+        file.seek(start)
+        return file.read(size)
+    return b""
+
+
+def with_dropped_texts(database: Connection) -> list[int]:
+    return [number for (number,) in database.execute("SELECT number FROM bulk_files WHERE used < size")]
+
+
+def unlisted(database: Connection) -> list[str]:
+    """The paths of those that were emptied, or whose writer was stopped before its commit."""
+    folder = _folder_of(database)
+    names = {name for name in os.listdir(folder) if name.endswith(_ENDING)}
+    names -= {f"{number}{_ENDING}" for (number,) in database.execute("SELECT number FROM bulk_files")}
+    return [f"{folder}/{name}" for name in names]
+
+
+def delete(paths: Sequence[str]) -> None:
+    for path in paths:
+        with suppress(FileNotFoundError):
+            os.unlink(path)
+
+
+def first_damaged(database: Connection) -> str | None:
+    """The name of one that has gone, or was cut short."""
+    with Folder.open(_folder_of(database)) as folder:
+        for number, size in database.execute("SELECT number, size FROM bulk_files").fetchall():
+            if not (status := folder.stat(name := f"{number}{_ENDING}")) or status.st_size != size:
+                return name
+    return None
