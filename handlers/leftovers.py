@@ -1,6 +1,5 @@
 """Takes runclerk's own files out of an observed workspace, where an earlier version or setting put them."""
 
-import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 
@@ -47,8 +46,7 @@ def clear_leftovers(context: PassContext, layout: Layout, containers: Iterable[s
             site = context.site if in_use else JournaledFolder(locked["."], top, ".", WORKSPACE_KEY, lease=policy.lease)
             deletion.delete(site, seen._replace(trees={path: seen.trees[path] for path in files}))
             for place in _spent(context, locked):
-                with locked[place].top.keeping_mtime():
-                    shutil.rmtree(SIDECAR, dir_fd=locked[place].top.descriptor)
+                deletion.delete_sidecar(locked[place])
 
     names = [*(joined(place, SIDECAR) for place in sidecars), *files]
     detail = f"removed its own {', '.join(names[:3])}" + (f" and {len(names) - 3} more" if names[3:] else "")
