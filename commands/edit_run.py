@@ -12,6 +12,7 @@ from runclerk.engine.contexts import open_run
 from runclerk.engine.outcomes import load_records, log_activity
 from runclerk.engine.survey import survey
 from runclerk.engine.workspace import Workspace
+from runclerk.handlers.relocation import has_failed
 from runclerk.layouts import octopus, ralph_history, rounds
 from runclerk.layouts.base import Layout
 from runclerk.model import git_gate, grammars
@@ -98,15 +99,11 @@ def finish_mode(workspace: Workspace) -> Mode:
     return _NOW._replace(force_move=workspace.layout.finish_moves, asked=True)
 
 
-def _has_failed(run: RunContext, layout: Layout) -> bool:
-    return run.state.life == "finished" and layout.condition(run.state.status, finished=True) == "failed"
-
-
 def mark_finished(run: RunContext, layout: Layout, status: str | None = None) -> None:
     """Without a status, a run that had failed before it was reopened has failed again, and any other is completed."""
     if run.state.life != "finished":
         layout.finish_as(run, status or run.site.memo.get("reopened_from") or "completed")
-    elif status and status != run.state.status.lower() and (status != "completed" or _has_failed(run, layout)):
+    elif status and status != run.state.status.lower() and (status != "completed" or has_failed(run, layout)):
         layout.finish_as(run, status)
     elif layout.finish_moves:
         layout.finish(run)
@@ -125,7 +122,7 @@ def finish(session: Session, workspace: Workspace, relative: str) -> tuple[str, 
 def reopen(session: Session, workspace: Workspace, relative: str, reason: str | None = None) -> tuple[str, str | None]:
     def edit(run: RunContext) -> None:
         if run.state.life != "active":
-            run.remember(reopened_from=run.state.status.lower() if _has_failed(run, workspace.layout) else None)
+            run.remember(reopened_from=run.state.status.lower() if has_failed(run, workspace.layout) else None)
             workspace.layout.reopen(run)
         if reason and workspace.layout.event_log(run):
             _append_notes(run, [], reason)

@@ -10,7 +10,6 @@ from runclerk.layouts.base import Layout
 from runclerk.model import git_gate, ignore_rules
 from runclerk.model.context import PassContext, RunContext
 from runclerk.model.run import Run
-from runclerk.model.state import is_failure
 from runclerk.schemas.errors import Busy, Withheld
 from runclerk.schemas.memo import Move
 from runclerk.storage import deletion, links, moves, undo
@@ -48,8 +47,7 @@ def _destination(run: RunContext, layout: Layout) -> str | None:
 
 
 def has_failed(run: Run, layout: Layout) -> bool:
-    status = run.state.status
-    return run.state.life == "finished" and (is_failure(status) or layout.condition(status, finished=True) == "failed")
+    return layout.condition(run.state.status, finished=run.state.life == "finished") == "failed"
 
 
 def quiet_listing(run: RunContext, seconds: float, reason: str) -> Listing | None:

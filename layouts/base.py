@@ -26,7 +26,7 @@ from runclerk.layouts.places import glob_folders as glob_folders
 from runclerk.layouts.places import name_matches as name_matches
 from runclerk.layouts.state_fields import field_at as field_at
 from runclerk.layouts.state_fields import set_fields as set_fields
-from runclerk.layouts.statuses import FAILED, is_among
+from runclerk.layouts.statuses import is_among, is_failure
 from runclerk.model.context import PassContext, RunContext
 from runclerk.model.run import NARRATIVE, Run
 from runclerk.model.state import Condition, RunState, Summary
@@ -151,10 +151,10 @@ class Layout:
     def condition(self, status: str, *, finished: bool) -> Condition | None:
         """What more a run's status says: that it is running or blocked, or that it ended badly."""
         spec = self.spec
-        if is_among(status, spec.blocked_values):
+        if is_among(status, ("blocked", *spec.blocked_values)):
             return "blocked"
         if finished:
-            return "failed" if is_among(status, spec.failed_values or FAILED) else None
+            return "failed" if is_failure(status) or is_among(status, spec.failed_values) else None
         return "running" if is_among(status, spec.running_values) else None
 
     # Manifest and events

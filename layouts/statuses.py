@@ -12,6 +12,7 @@ FAILED = frozenset(SPECS["plain"].failed_values)
 FINISHED = frozenset(SPECS["plain"].finished_values) | FAILED
 ACTIVE = frozenset(SPECS["plain"].active_values)
 _SPELLINGS = {word.replace("_", ""): word for word in (*FINISHED, *ACTIVE)}
+_FAILURES = {"fail", *(word.replace("_", "") for word in FAILED)}
 
 
 def status_word(value: object) -> str:
@@ -21,6 +22,12 @@ def status_word(value: object) -> str:
 
 def is_among(status: str, values: Iterable[str]) -> bool:
     return _canonical(status) in map(_canonical, values)
+
+
+@lru_cache(maxsize=256)
+def is_failure(status: str) -> bool:
+    """Whether it is a word for ending badly in any layout, whatever signs stand around it."""
+    return re.sub(r"[\W_]", "", _canonical(status)) in _FAILURES
 
 
 @lru_cache(maxsize=512)

@@ -1,7 +1,5 @@
 """What is known of a run: the state in its own files, and the summary that lists of runs show."""
 
-import re
-from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from runclerk.schemas.transition import Stage
@@ -12,9 +10,6 @@ Condition = Literal["running", "blocked", "failed"]
 Activity = Literal["working", "idle", "stalled", "blocked", "finished", "failed"]
 WORKING_FOR = 120
 """A run counts as working for so many seconds after a write."""
-_FAILURE = re.compile(
-    r"fail(?:ed|ure)?|error(?:ed)?|abandoned|aborted|cancell?ed|killed|stopped|terminated|crashed|timed?out"
-)
 
 
 class RunState(NamedTuple):
@@ -65,10 +60,9 @@ class Summary(NamedTuple):
 
     @property
     def stage(self) -> Stage:
-        if self.condition == "blocked" or self.status.lower() == "blocked":
-            return "blocked"
-        is_bad = self.condition == "failed" or is_failure(self.status)
-        return "active" if not self.finished else "failed" if is_bad else "finished"
+        if self.condition in ("blocked", "failed"):
+            return self.condition
+        return "finished" if self.finished else "active"
 
     def stage_at(self, now: float) -> Stage:
         return "stalled" if self.stalls_at is not None and now >= self.stalls_at else self.stage
@@ -85,12 +79,6 @@ class Summary(NamedTuple):
     @property
     def id(self) -> str:
         return self.extra.get("id") or self.relative.rpartition("/")[2]
-
-
-@lru_cache(maxsize=256)
-def is_failure(status: str) -> bool:
-    """Whether a finished run's status says that it ended badly, in any letter case and spacing."""
-    return _FAILURE.fullmatch(re.sub(r"[\W_]", "", status.lower())) is not None
 
 
 def words(value: object) -> str:

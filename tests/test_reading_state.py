@@ -5,8 +5,7 @@ import os
 from layout_support import assert_still, harness_run, load, moment, names, plan, put, statuses
 from support import DAY, age, make_run, wait_for, write
 
-from runclerk.layouts.statuses import FAILED, FINISHED
-from runclerk.model.state import is_failure
+from runclerk.layouts.statuses import FAILED, FINISHED, is_failure
 
 
 def test_the_words_for_failure_agree():
