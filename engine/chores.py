@@ -40,8 +40,9 @@ def do_chores(workspace: Workspace, mode: Mode, checkpoint: Checkpoint = no_chec
             if not workspace.layout.spec.run_files:
                 clear_leftovers(context, workspace.layout, workspace.containers)
             _clear_former_guess(workspace, context)
-    gone = [] if mode.dry_run else workspace.table.conclude(context.now)
-    log_activity(workspace, [], gone)
+    with workspace.table.telling():
+        gone = [] if mode.dry_run else workspace.table.conclude(context.now)
+        log_activity(workspace, [], gone)
     tidy_history(workspace.history, context, gone)
     workspace.chores = workspace.chores._replace(findings=tuple(context.findings))
     if spec and workspace.policy.overview and may_write_overview and not mode.skip_hashing:

@@ -29,15 +29,17 @@ def cached_digests(workspace: Workspace, key: str) -> dict[str, tuple[Stamp, str
 def apply_outcomes(workspace: Workspace, outcomes: Iterable[Outcome], mode: Mode) -> Applied:
     """A dry run's outcomes go only into the table."""
     changed, cache = [outcome for outcome in outcomes if not outcome.unchanged], workspace.environment.cache
-    applied = workspace.table.apply(changed, workspace.clock(), dry_run=mode.dry_run)
-    if not mode.dry_run:
-        for outcome in changed:
-            key = workspace.layout.key(outcome.relative)
-            cache.put(workspace.address, CACHE_KIND, outcome.relative, outcome.record and outcome.record.pack())
-            if outcome.digests or not workspace.table.has_key(key):
-                cache.put(workspace.address, "digests", key, outcome.digests)
+    if mode.dry_run:
+        return workspace.table.apply(changed, workspace.clock(), dry_run=True)
+    with workspace.table.telling():
+        applied = workspace.table.apply(changed, workspace.clock(), dry_run=False)
         transitions = [*applied.transitions, *(each for outcome in changed for each in outcome.transitions)]
         log_activity(workspace, [action for outcome in changed for action in outcome.actions], transitions)
+    for outcome in changed:  # Only now, since a run whose record is cached gets no pass after a kill.
+        key = workspace.layout.key(outcome.relative)
+        cache.put(workspace.address, CACHE_KIND, outcome.relative, outcome.record and outcome.record.pack())
+        if outcome.digests or not workspace.table.has_key(key):
+            cache.put(workspace.address, "digests", key, outcome.digests)
     return applied
 
 

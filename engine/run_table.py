@@ -1,7 +1,8 @@
 """The runs of one workspace, with what the last pass learned of each. The daemon and `sync` both feed it."""
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from runclerk.engine.record import Outcome, Record
@@ -24,7 +25,7 @@ class RunTable:
         """The inode of each folder that may be a run, by relative path."""
         self.records: dict[str, Record] = {}
         self._by_key: dict[str, tuple[str, ...]] = {}
-        self._lock = threading.RLock()
+        self._lock, self._telling_lock = threading.RLock(), threading.Lock()
 
     def load(self, records: dict[str, Record]) -> None:
         with self._lock:
@@ -81,7 +82,6 @@ class RunTable:
                 changed |= record is None or record.shown() != (before or Record()).shown()
                 if not dry_run and not (record and record.deferred_since):
                     transitions += self._tracker.observe(relative, record, now)
-            self._tracker.save()
         return Applied(transitions, follow_ups, changed)
 
     def conclude(self, now: float) -> list[Transition]:
@@ -90,6 +90,12 @@ class RunTable:
             unread = (self.records.get(relative) for relative in self.runs)
             if any(record is None or (record.deferred_since and not record.summary) for record in unread):
                 return []
-            transitions = list(self._tracker.conclude(now))
-            self._tracker.save()
-            return transitions
+            return list(self._tracker.conclude(now))
+
+    @contextmanager
+    def telling(self) -> Iterator[None]:
+        """Find and tell transitions in here. They are saved last, so that after a kill they are found again."""
+        with self._telling_lock:
+            yield
+            with self._lock:
+                self._tracker.save()

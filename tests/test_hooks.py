@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 import tomlkit
+from launchers import patched
 from support import QUICK, REPOSITORY, age, append, git, make_run, wait_for, write
 
 from runclerk.commands.session import Session
@@ -47,6 +48,31 @@ def sync(clerk, *roots, later=0, wait=True):
         report = sync_workspaces(session, session.workspaces(list(map(str, roots))), skip_waits=True)
     assert not wait or hooks_are_done(clerk)
     return report
+
+
+KILLED_BEFORE_QUEUEING = """
+import os
+from runclerk.engine import hooks, outcomes
+
+log_activity = outcomes.log_activity
+
+def flush_first(workspace, *entries):
+    workspace.environment.cache.flush()  # As the daemon's tick may, at any time.
+    log_activity(workspace, *entries)
+
+outcomes.log_activity, hooks.Hooks.fire = flush_first, lambda *_: os._exit(9)
+"""
+
+
+def test_a_change_is_told_even_if_runclerk_is_killed_before_it_queues_the_call(clerk, workspace):
+    configure(clerk, manifest=False)
+    run = make_run(workspace / "a")
+    sync(clerk, workspace)
+    write(run / "run.json", {"status": "blocked"})
+    time.sleep(0.1)  # A newer file would get a second pass anyway.
+    clerk.run("sync", workspace, command=patched(KILLED_BEFORE_QUEUEING), code=9)
+    sync(clerk, workspace)
+    assert told(clerk) == ["blocked a"]
 
 
 def test_each_change_is_told_once_by_whoever_sees_it(clerk, workspace):
