@@ -84,6 +84,7 @@ NAMES: dict[str, dict[str, str]] = {
         "words": "model.state:words",
     },
     "storage.app_paths": {"Places": "storage.app_paths:AppPaths"},
+    "storage.cache": {"Result": "engine.forked:Result"},
     "storage.journal": {"Site": "storage.journal:JournaledFolder"},
     "storage.moves": {"delete_tree": "compat.adapters:delete_tree"},
 }

@@ -2,17 +2,14 @@
 
 import marshal
 import os
-import sqlite3
 import sys
-import threading
 import zlib
-from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from runclerk.schemas import VERSION
+from runclerk.storage.store import ERRORS, Store
 
-Result = TypeVar("Result")
 _FORMAT = 2
 # Values are marshalled, so another release or interpreter starts afresh.
 _SALT = zlib.crc32(f"{_FORMAT} {VERSION} {sys.version_info[:2]}".encode())
@@ -26,14 +23,12 @@ CREATE TABLE IF NOT EXISTS entries (
 """
 
 
-class Cache:
+class Cache(Store):
     """Values by workspace, kind and name. Writes wait in memory for `flush`."""
 
     def __init__(self, folder: str) -> None:
-        self._path = f"{folder}/cache.sqlite3"
-        self._connection: sqlite3.Connection | None = None
+        super().__init__(f"{folder}/cache.sqlite3", _SETUP, timeout=2)
         self._pending: dict[tuple[str, str, str], bytes | None] = {}
-        self._lock = threading.RLock()
 
     @property
     def unsaved(self) -> int:
@@ -45,16 +40,15 @@ class Cache:
                 value = self._pending[workspace, kind, name]
                 return value and marshal.loads(value)
             query = "SELECT checksum, value FROM entries WHERE workspace = ? AND kind = ? AND name = ?"
-            key = os.fsencode(workspace), kind, os.fsencode(name)
-            row = self._use(lambda database: database.execute(query, key).fetchone())
-        return row and _unpack(*row)
+            rows = self._rows(query, os.fsencode(workspace), kind, os.fsencode(name))
+        return _unpack(*rows[0]) if rows else None
 
     def all(self, workspace: str, kind: str) -> dict[str, Any]:
         query = "SELECT name, checksum, value FROM entries WHERE workspace = ? AND kind = ?"
         with self._lock:
             self.flush()
-            rows = self._use(lambda database: database.execute(query, (os.fsencode(workspace), kind)).fetchall())
-        values = ((name, _unpack(checksum, value)) for name, checksum, value in rows or ())
+            rows = self._rows(query, os.fsencode(workspace), kind)
+        values = ((name, _unpack(checksum, value)) for name, checksum, value in rows)
         return {os.fsdecode(name): value for name, value in values if value is not None and isinstance(name, bytes)}
 
     def put(self, workspace: str, kind: str, name: str, packed: bytes | None) -> None:
@@ -63,17 +57,19 @@ class Cache:
             self._pending[workspace, kind, name] = packed
 
     def forget(self, workspace: str) -> None:
-        def delete(database: sqlite3.Connection) -> None:
-            with database:
-                database.execute("DELETE FROM entries WHERE workspace = ?", (os.fsencode(workspace),))
-
         with self._lock:
             self.flush()
-            self._use(delete)
+            self._rows("DELETE FROM entries WHERE workspace = ?", os.fsencode(workspace))
 
     def flush(self) -> None:
-        def write(database: sqlite3.Connection) -> bool:
-            with database:
+        with self._lock:
+            if self._pending:
+                _ = self._write() or self._write()  # The second try is on a rebuilt file.
+                self._pending.clear()
+
+    def _write(self) -> bool:
+        with suppress(*ERRORS):
+            with self.transaction() as database:
                 for (workspace, kind, name), value in self._pending.items():
                     key = os.fsencode(workspace), kind, os.fsencode(name)
                     if value is None:
@@ -82,36 +78,15 @@ class Cache:
                         row = *key, zlib.crc32(value, _SALT), value
                         database.execute("INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?, ?)", row)
             return True
+        return False
 
-        with self._lock:
-            if self._pending:
-                if not os.path.exists(self._path):
-                    self.close()
-                _ = self._use(write) or self._use(write)  # The second try is on a rebuilt file.
-                self._pending.clear()
+    def _rows(self, query: str, *values: object) -> list[Any]:
+        with suppress(*ERRORS), self.transaction() as database:
+            return database.execute(query, values).fetchall()
+        return []
 
-    def close(self) -> None:
-        """Also needed before a fork, which a connection does not survive. Later use reopens it."""
-        with self._lock:
-            if self._connection:
-                with suppress(sqlite3.Error):
-                    self._connection.close()
-                self._connection = None
-
-    def _use(self, work: Callable[[sqlite3.Connection], Result]) -> Result | None:
-        try:
-            if self._connection is None:
-                os.makedirs(os.path.dirname(self._path), mode=0o700, exist_ok=True)
-                self._connection = sqlite3.connect(self._path, timeout=2, check_same_thread=False)
-                self._connection.executescript(_SETUP)
-            return work(self._connection)
-        except (sqlite3.Error, OSError, UnicodeDecodeError) as error:
-            self.close()
-            if not getattr(error, "sqlite_errorname", "").startswith(("SQLITE_BUSY", "SQLITE_FULL")):
-                for ending in ("", "-wal", "-shm"):
-                    with suppress(OSError):
-                        os.unlink(self._path + ending)
-            return None
+    def _is_damage(self, error_name: str) -> bool:
+        return not error_name.startswith(("SQLITE_BUSY", "SQLITE_FULL"))
 
 
 def _unpack(checksum: object, value: object) -> Any:

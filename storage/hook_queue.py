@@ -11,6 +11,7 @@ from contextlib import closing, contextmanager, suppress
 from typing import Any, NamedTuple
 
 from runclerk.storage.app_paths import AppPaths
+from runclerk.storage.store import Store
 
 HOOK_QUEUE_VERSION = 1
 LOCK_NAME = "hooks.lock"
@@ -89,33 +90,15 @@ def exists(places: AppPaths) -> bool:
 @contextmanager
 def transaction(places: AppPaths) -> Iterator[HookQueue]:
     """Raises OSError, whatever goes wrong. A damaged file is replaced."""
-    path = places.in_state(_NAME)
     try:
-        with closing(_connect(path)) as database, database:
-            database.execute("BEGIN IMMEDIATE")
-            yield HookQueue(database)
+        with closing(Store(f"{places.state}/{_NAME}", _SETUP)) as store:
+            with suppress(sqlite3.DatabaseError), store.transaction():  # Opening a damaged file deletes it.
+                pass
+            with store.transaction() as database:
+                database.execute("BEGIN IMMEDIATE")
+                yield HookQueue(database)
     except sqlite3.Error as error:
-        _remove_if_damaged(path, error)
         raise OSError(str(error)) from error
-
-
-def _connect(path: str) -> sqlite3.Connection:
-    database = sqlite3.connect(path)
-    try:
-        database.executescript(_SETUP)
-    except sqlite3.Error as error:
-        database.close()
-        if _remove_if_damaged(path, error):
-            return _connect(path)
-        raise
-    return database
-
-
-def _remove_if_damaged(path: str, error: sqlite3.Error) -> bool:
-    if is_damaged := getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
-        with suppress(FileNotFoundError):
-            os.unlink(path)
-    return is_damaged
 
 
 def hook_key(command: tuple[str, ...]) -> str:

@@ -1,0 +1,49 @@
+"""A SQLite file of runclerk's own that holds nobody's words, so that a damaged one can be begun anew."""
+
+import os
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+ERRORS = (sqlite3.Error, OSError, UnicodeDecodeError)
+
+
+class Store:
+    """Threads share one connection."""
+
+    def __init__(self, path: str, setup: str, timeout: float = 5) -> None:
+        self._path, self._setup, self._timeout = path, setup, timeout
+        self._connection: sqlite3.Connection | None = None
+        self._lock = threading.RLock()
+
+    def close(self) -> None:
+        """Also needed before a fork, which a connection does not survive. Later use reopens it."""
+        with self._lock:
+            if self._connection:
+                with suppress(sqlite3.Error):
+                    self._connection.close()
+                self._connection = None
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        """Raises one of `ERRORS`. A file that proves damaged is deleted first, so a second try may succeed."""
+        with self._lock:
+            try:
+                if self._connection is None or not os.path.exists(self._path):
+                    self.close()
+                    os.makedirs(os.path.dirname(self._path), mode=0o700, exist_ok=True)
+                    self._connection = sqlite3.connect(self._path, self._timeout, check_same_thread=False)
+                    self._connection.executescript(self._setup)
+                with self._connection:
+                    yield self._connection
+            except ERRORS as error:
+                self.close()
+                if self._is_damage(getattr(error, "sqlite_errorname", "")):
+                    for ending in ("", "-wal", "-shm"):
+                        with suppress(OSError):
+                            os.unlink(self._path + ending)
+                raise
+
+    def _is_damage(self, error_name: str) -> bool:
+        return error_name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))
