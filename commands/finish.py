@@ -5,16 +5,11 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from runclerk.commands import edit_run
+from runclerk.commands.runs import look_at_runs
 from runclerk.commands.session import Session
-from runclerk.engine import batch
-from runclerk.engine.outcomes import load_records
-from runclerk.engine.survey import survey
 from runclerk.engine.workspace import Workspace
 from runclerk.model.context import RunContext
-from runclerk.model.mode import Mode
 from runclerk.schemas.errors import RunclerkError
-
-_QUICK_LOOK = Mode(dry_run=True, skip_hashing=True)
 
 
 class Finished(NamedTuple):
@@ -46,9 +41,7 @@ def choose(session: Session, names: Sequence[str], older_than: float | None) -> 
 
 
 def _quiet_runs(workspace: Workspace, seconds: float) -> list[str]:
-    load_records(workspace)
-    survey(workspace, _QUICK_LOOK)
-    batch.settle(workspace, workspace.table.paths(), _QUICK_LOOK)
+    look_at_runs(workspace)
     limit = workspace.clock() - seconds
     unfinished = (run for run in workspace.table.summaries() if run.life in ("active", "unknown"))
     return sorted(run.relative for run in unfinished if run.last_change <= limit)

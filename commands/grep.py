@@ -10,12 +10,10 @@ from runclerk.engine.contexts import read_run
 from runclerk.engine.survey import survey
 from runclerk.engine.workspace import Workspace
 from runclerk.model.line_search import LineSearch
-from runclerk.model.mode import Mode
+from runclerk.model.mode import QUICK_LOOK
 from runclerk.model.run import Run
 from runclerk.schemas.errors import Busy, Problem, finding_for
 from runclerk.storage import compressed
-
-_LOOK = Mode(dry_run=True, skip_hashing=True)
 
 
 def grep(
@@ -23,14 +21,14 @@ def grep(
 ) -> Iterator[dict[str, Any]]:
     """Each matching line; with `first_only`, the first of each file. Equal copies of a run are searched once."""
     for workspace in workspaces:
-        survey(workspace, _LOOK)
+        survey(workspace, QUICK_LOOK)
     places = [(workspace, relative) for workspace in workspaces for relative in sorted(workspace.table.runs)]
     for (workspace, relative), *_ in same_runs(places):
         if not workspace.top.has_folder(relative):  # It has moved since the survey.
-            survey(workspace, _LOOK)
+            survey(workspace, QUICK_LOOK)
             relative = next(iter(workspace.twins(relative)), relative)
         try:
-            with suppress(FileNotFoundError), read_run(workspace, relative, _LOOK) as run:
+            with suppress(FileNotFoundError), read_run(workspace, relative, QUICK_LOOK) as run:
                 yield from _in_run(run, search, on_error, first_only)
         except PermissionError as error:
             on_error(f"{workspace.top.path_of(relative)}: cannot read it: {error.strerror}")

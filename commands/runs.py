@@ -12,14 +12,12 @@ from runclerk.engine.outcomes import load_records
 from runclerk.engine.record import Record
 from runclerk.engine.survey import survey
 from runclerk.engine.workspace import Workspace
-from runclerk.model.mode import Mode
+from runclerk.model.mode import QUICK_LOOK
 from runclerk.model.state import Summary
 from runclerk.schemas import text
 from runclerk.schemas.errors import FAILURES, Finding
 from runclerk.storage.activity import Action
 from runclerk.storage.folder import is_within
-
-_QUICK_LOOK = Mode(dry_run=True, skip_hashing=True)
 
 
 def _daemon_entry(session: Session, workspace: Workspace) -> dict[str, Any] | None:
@@ -92,11 +90,16 @@ def run_row(session: Session, workspace: Workspace, run: Summary, record: Record
     }
 
 
-def runs(session: Session, workspace: Workspace) -> list[dict[str, Any]]:
+def look_at_runs(workspace: Workspace) -> list[Action]:
+    """Fill the run table by a dry run, and return what is due."""
     load_records(workspace)
-    survey(workspace, _QUICK_LOOK)
+    survey(workspace, QUICK_LOOK)
+    return batch.settle(workspace, workspace.table.paths(), QUICK_LOOK)
+
+
+def runs(session: Session, workspace: Workspace) -> list[dict[str, Any]]:
     due: dict[str | None, list[Action]] = {}
-    for action in batch.settle(workspace, workspace.table.paths(), _QUICK_LOOK):
+    for action in look_at_runs(workspace):
         due.setdefault(action.run, []).append(action)
     rows = []
     for relative, record in sorted(workspace.table.records.items()):

@@ -18,7 +18,7 @@ from runclerk.engine.survey import survey
 from runclerk.engine.workspace import Workspace
 from runclerk.layouts import registry
 from runclerk.layouts.projects import EVIDENCE, holds_any
-from runclerk.model.mode import Mode
+from runclerk.model.mode import QUICK_LOOK
 from runclerk.schemas.errors import Finding, NoDaemonError, RunclerkError, UsageError, finding_for
 from runclerk.schemas.text import suggestion
 from runclerk.storage import project_folders
@@ -29,7 +29,6 @@ from runclerk.storage.open_files import raise_limit_on_open_files
 from runclerk.storage.sidecar import OwnedElsewhere
 from runclerk.storage.spelling import real_path
 
-_LOOK = Mode(dry_run=True, skip_hashing=True)
 _LOCK_TIMEOUT = 2.0
 _MANY_WORKSPACES = 50
 _CONTAINERS = ("tasks", "active", "completed")
@@ -259,5 +258,5 @@ def _as_on_disk(path: str) -> str:
 
 
 def _runs_of(workspace: Workspace) -> list[str]:
-    survey(workspace, _LOOK)
+    survey(workspace, QUICK_LOOK)
     return sorted(workspace.table.runs)

@@ -14,14 +14,13 @@ from runclerk.engine.workspace import Workspace, no_checkpoint
 from runclerk.handlers import manifest
 from runclerk.layouts.base import Layout
 from runclerk.model import markdown
-from runclerk.model.mode import Mode
+from runclerk.model.mode import QUICK_LOOK
 from runclerk.model.run import Run
 from runclerk.schemas import text
 from runclerk.schemas.errors import RunclerkError, UsageError
 from runclerk.storage import compressed
 from runclerk.storage.folder import MIB, Folder, is_inside
 
-_QUICK_LOOK = Mode(dry_run=True, skip_hashing=True)
 _CURRENT = re.compile(r"(?i)当前|current\b")
 _COLOUR = re.compile(rb"\x1b\[[\d;]*[mK]")
 _TAIL, _EVENTS, _LOG = 30, 10, 10
@@ -71,11 +70,11 @@ def _current_plan(plan: bytes, phase: str) -> list[str]:
 
 
 def show(session: Session, workspace: Workspace, relative: str) -> dict[str, Any]:
-    outcome = reconcile(workspace, relative, _QUICK_LOOK, no_checkpoint)
+    outcome = reconcile(workspace, relative, QUICK_LOOK, no_checkpoint)
     record, layout = outcome.record, workspace.layout
     if record is None or record.summary is None:
         raise RunclerkError(f"{workspace.top.path_of(relative)} is not a run of the {layout.shown_name} layout")
-    with read_run(workspace, relative, _QUICK_LOOK) as run:
+    with read_run(workspace, relative, QUICK_LOOK) as run:
         details: dict[str, Any] = {"plan": [], "files": [], "log_file": None, "log": []}
         with run.guard("read it", plan_file := layout.plan_of(run)):
             details["plan"] = _current_plan(run.text(plan_file), run.state.phase)
@@ -115,7 +114,7 @@ def cat(workspace: Workspace, relative: str, name: str) -> Iterator[bytes]:
     path = name.removeprefix("./")
     if not is_inside(path):
         raise UsageError(f'"{name}" is not a path inside the run')
-    with read_run(workspace, relative, _QUICK_LOOK) as run:
+    with read_run(workspace, relative, QUICK_LOOK) as run:
         if run.folder.has_folder(path):
             raise RunclerkError(f'"{name}" is a folder; `runclerk show` lists the files of a run')
         if run.folder.stat(path):

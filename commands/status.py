@@ -2,17 +2,12 @@
 
 from typing import Any
 
+from runclerk.commands.runs import look_at_runs
 from runclerk.commands.session import Session
-from runclerk.engine import batch
 from runclerk.engine.board import board
-from runclerk.engine.outcomes import load_records
-from runclerk.engine.survey import survey
-from runclerk.model.mode import Mode
 from runclerk.schemas import VERSION
 from runclerk.schemas.errors import finding_for
 from runclerk.storage.app_paths import AppPaths
-
-_QUICK_LOOK = Mode(dry_run=True, skip_hashing=True)
 
 
 def without_daemon(places: AppPaths) -> dict[str, Any]:
@@ -24,9 +19,7 @@ def without_daemon(places: AppPaths) -> dict[str, Any]:
         except OSError as error:
             session.root_findings.append(finding_for(error, roots[0].path, "search it"))
         for workspace in workspaces:
-            load_records(workspace)
-            survey(workspace, _QUICK_LOOK)
-            batch.settle(workspace, workspace.table.paths(), _QUICK_LOOK)
+            look_at_runs(workspace)
         findings = [*session.root_findings, *environment.hooks.findings()]
         return {
             "running": False,

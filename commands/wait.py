@@ -8,12 +8,11 @@ from contextlib import ExitStack, suppress
 from runclerk.engine import batch
 from runclerk.engine.survey import survey
 from runclerk.engine.workspace import Workspace
-from runclerk.model.mode import Mode
+from runclerk.model.mode import QUICK_LOOK
 from runclerk.model.state import Summary
 from runclerk.schemas.errors import RunclerkError
 from runclerk.schemas.text import duration
 
-_QUICK_LOOK = Mode(dry_run=True, skip_hashing=True)
 _SHORTEST_PAUSE, _LONGEST_PAUSE, _BUSY_SHARE = 0.2, 2, 0.01
 GONE_AFTER = 3.0
 """A checkout, or a tool that archives by copying, takes a run away for a moment."""
@@ -32,7 +31,7 @@ class _Follower:
 
     def locate(self) -> bool:
         workspace, top = self._workspace, self._workspace.top
-        survey(workspace, _QUICK_LOOK)
+        survey(workspace, QUICK_LOOK)
         runs = dict(workspace.table.runs)
         is_in_place = runs.get(self.relative) == self._inode and top.has_folder(self.relative)
         place = (
@@ -64,7 +63,7 @@ def until_ended(workspace: Workspace, relative: str, timeout: float | None) -> S
         while True:
             started, record = time.process_time(), None
             if follower.locate():
-                batch.settle(workspace, [follower.relative], _QUICK_LOOK)
+                batch.settle(workspace, [follower.relative], QUICK_LOOK)
                 record = workspace.table.records.get(follower.relative)
             now, path = time.monotonic(), workspace.top.path_of(follower.relative)
             if record and (record.summary or not run):  # Its agent may have yet to write in the folder.

@@ -30,3 +30,7 @@ class Mode(NamedTuple):
     def leaves_git_alone(self) -> bool:
         """Whether a run that git put there stays as it is."""
         return not (self.syncing or self.fix or self.names_run)
+
+
+QUICK_LOOK = Mode(dry_run=True, skip_hashing=True)
+"""For queries."""
