@@ -19,10 +19,11 @@ from runclerk.storage import appends, locks
 from runclerk.storage.flush import flush
 from runclerk.storage.folder import OPEN_SAFELY, Content, Folder, Stamp, read_all, stamp_of, write_all
 from runclerk.storage.leases import has_writer
-from runclerk.storage.renames import exchange, rename_new
+from runclerk.storage.renames import exchange, mend_exchanges, rename, rename_new
 
 BLOCK_VERSION = 1
-_NAME, _DRAFT = "exclude", "exclude.runclerk-draft"
+_NAME, _DRAFT, _ASIDE = "exclude", "exclude.runclerk-draft", "exclude.runclerk-aside"
+"""A draft is only ever runclerk's, and may be half written. The file aside is whole, and may hold anyone's lines."""
 _BEGIN, _END = "# >>> runclerk, format {}: edits in this block are overwritten{}", "# <<< runclerk"
 _NEW_FILE, _NEW_LINE = " (it began this file)", " (it ended the line above)"
 _BLOCK = re.compile(
@@ -147,6 +148,13 @@ def users_text(common_folder: str) -> bytes:
     return file.before + file.after
 
 
+def is_unfinished(common_folder: str) -> bool:
+    """Whether a write was cut short. The next `update` completes it."""
+    with suppress(OSError):
+        return any(name.startswith((_DRAFT, _ASIDE)) for name in os.listdir(f"{common_folder}/info"))
+    return False
+
+
 def add(owner: Owner, new: Rules) -> None:
     """Add rules. A path is either hidden or shown, and the new word on it counts."""
 
@@ -179,11 +187,15 @@ def update(owner: Owner, change: Callable[[Rules], Rules], old_lines: Collection
         is_needed = any(rules.hidden or rules.kept for rules in alive.values())
         return file._replace(sections={key: rules for key, rules in alive.items() if any(rules) and is_needed})
 
-    if changed(file := _current(owner.common_folder)) == file:
+    if changed(file := _current(owner.common_folder)) == file and not is_unfinished(owner.common_folder):
         return
     with Folder.open(owner.common_folder) as common, common.child("info", create=True) as info:
         if not locks.take(info.descriptor, _LOCK_TIMEOUT):
             raise Busy("another runclerk is writing git's exclude file")
+        info.remove(_DRAFT)
+        mend_exchanges(info, _ASIDE)
+        if info.stat(_ASIDE):
+            _merge_aside(info)
         for _ in range(5):
             seen = info.read(_NAME)
             data = _render(changed(_parse(seen and seen.data, info.path_of(_NAME))))
@@ -194,7 +206,6 @@ def update(owner: Owner, change: Callable[[Rules], Rules], old_lines: Collection
 
 def _replace(info: Folder, seen: Content | None, data: bytes | None) -> bool:
     """False if someone rewrote the file meanwhile, or holds it open. Lines that were only appended are carried over."""
-    info.remove(_DRAFT)
     draft = os.open(_DRAFT, os.O_WRONLY | os.O_CREAT | os.O_EXCL | OPEN_SAFELY, 0o666, dir_fd=info.descriptor)
     try:
         write_all(draft, data or b"")
@@ -207,19 +218,37 @@ def _replace(info: Folder, seen: Content | None, data: bytes | None) -> bool:
                 rename_new(info, _DRAFT, info, _NAME)
                 return True
             return False
-        exchange(info, _DRAFT, info, _NAME)
-        displaced = _once_closed(info, _DRAFT)
-        if displaced is None or not displaced.startswith(seen.data):
-            exchange(info, _DRAFT, info, _NAME)
-            return False
-        if appended := displaced[len(seen.data) :]:
-            appends.append_lines(info, _NAME, appended)
-        elif data is None and not appends.end_of(info, _NAME):
-            info.remove(_NAME)
-        return True
+        rename(info, _DRAFT, info, _ASIDE)
     finally:
         os.close(draft)
         info.remove(_DRAFT)
+    try:
+        exchange(info, _ASIDE, info, _NAME)
+    except FileNotFoundError:
+        info.remove(_ASIDE)
+        return False
+    displaced = _once_closed(info, _ASIDE)
+    if displaced is None or not displaced.startswith(seen.data):
+        exchange(info, _ASIDE, info, _NAME)
+        _merge_aside(info, data or b"")
+        return False
+    if appended := displaced[len(seen.data) :]:
+        appends.append_lines(info, _NAME, appended)
+    elif data is None and not appends.end_of(info, _NAME):
+        info.remove(_NAME)
+    info.remove(_ASIDE)
+    return True
+
+
+def _merge_aside(info: Folder, written: bytes = b"") -> None:
+    """Remove the file aside, once its lines are in the exclude file. Those that runclerk has `written` are let go."""
+    data = _once_closed(info, _ASIDE)
+    if data is None:
+        raise Busy("git's exclude file is being written by someone else")
+    file, known = _parse(data, info.path_of(_ASIDE)), {*info.read_bytes(_NAME).splitlines(), *written.splitlines()}
+    if missing := [line + b"\n" for line in (file.before + file.after).splitlines() if line not in known]:
+        appends.append_lines(info, _NAME, b"".join(missing))
+    info.remove(_ASIDE)
 
 
 def _once_closed(folder: Folder, name: str) -> bytes | None:

@@ -70,7 +70,7 @@ def with_control(project, build, parent=None):
 
 
 def state(project):
-    found = {".git/info/exclude": (project / ".git/info/exclude").read_bytes()}
+    found = {f".git/info/{path.name}": path.read_bytes() for path in (project / ".git/info").iterdir()}
     for path in [project, *project.rglob("*")]:
         if ".git" not in path.relative_to(project).parts:
             content = os.readlink(path) if path.is_symlink() else path.is_file() and path.read_bytes()

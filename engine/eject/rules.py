@@ -39,7 +39,7 @@ def _plan_repository(plan: Plan, repository: Repository) -> None:
     rules, base = git_exclude.rules_of(owner), max(top.path, repository.top, key=len)
     lines = {os.fsencode(rule) for each in _released_patterns(plan) if (rule := repository.rule_for(base, each))}
     lines -= set(map(os.fsencode, rules.kept))  # Today's rule is in the block, so the same one outside is the user's.
-    lines &= set(git_exclude.users_text(owner.common_folder).splitlines())
+    has_lines = not lines.isdisjoint(git_exclude.users_text(owner.common_folder).splitlines())
     staying = [run for run in plan.runs if plan.layout.in_completed(run) and run not in plan.homes]
     places = [repository.rule_for(top.path, git.literal(run)) for run in staying if base == top.path]
 
@@ -51,7 +51,7 @@ def _plan_repository(plan: Plan, repository: Repository) -> None:
     path = os.path.relpath(f"{owner.common_folder}/info/exclude", top.path)
     if needed.kept and not plan.is_blocked:
         plan.leave(path, "some of runclerk's rules in it keep ignored files of runs that stay out of commits")
-    if lines or rules != needed:
+    if has_lines or rules != needed or git_exclude.is_unfinished(owner.common_folder):
         # A repository inside a run is about to move.
         stage = Stage.UNHIDE if base == top.path else Stage.RESTORE
         plan.add(stage, path, "without runclerk's rules", partial(git_exclude.update, owner, lambda _: needed, lines))

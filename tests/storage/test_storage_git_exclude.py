@@ -111,7 +111,7 @@ def test_a_write_at_the_instant_of_the_swap_is_kept(owner, run, disk, save, exis
 
 def test_a_line_added_just_after_it_keeps_a_file_that_was_to_go(owner, run, disk):
     git_exclude.add(owner, RULES)
-    disk.before("open one/info/exclude.runclerk-draft", lambda: append(run / "info/exclude", "theirs\n"))
+    disk.before("open one/info/exclude.runclerk-aside", lambda: append(run / "info/exclude", "theirs\n"))
     git_exclude.remove(owner)
     assert (run / "info/exclude").read_text() == "theirs\n"
 
@@ -161,6 +161,43 @@ def test_wherever_it_is_stopped_the_users_lines_are_there(at_every_step, start, 
     for _ in at_every_step(build, lambda _: git_exclude.add(owner, RULES)):
         git_exclude.add(owner, RULES)
         assert git_exclude.users_text(owner.common_folder) == b"mine\n" and git_exclude.rules_of(owner) == RULES
+
+
+@pytest.mark.parametrize("has_rename_flags", [True, False])
+@pytest.mark.parametrize("save", [append, write, save_by_rename])
+def test_a_line_saved_during_a_write_outlives_a_stop(
+    at_every_step, start, owner, run, disk, monkeypatch, save, has_rename_flags
+):
+    file, disk.has_rename_flags, saves, render = run / "info/exclude", has_rename_flags, [], git_exclude._render
+
+    def render_and_save(parsed):
+        while saves:
+            saves.pop()(file, b"theirs\n")
+        return render(parsed)
+
+    def build():
+        write(file, "mine\n")
+        saves[:] = [save]
+        return start()
+
+    monkeypatch.setattr(git_exclude, "_render", render_and_save)
+    for _ in at_every_step(build, lambda _: git_exclude.add(owner, RULES)):
+        git_exclude.add(owner, RULES)
+        assert git_exclude.users_text(owner.common_folder).splitlines().count(b"theirs") == 1
+        assert git_exclude.rules_of(owner) == RULES and os.listdir(file.parent) == ["exclude"]
+
+
+def test_a_line_added_between_the_swap_and_the_swap_back_is_kept(owner, file, disk):
+    disk.before(SWAP, lambda: write(file, "theirs\n"))
+    disk.before(SWAP, lambda: append(file, "late\n"), nth=2)
+    git_exclude.add(owner, RULES)
+    assert git_exclude.users_text(owner.common_folder) == b"theirs\nlate\n"
+
+
+def test_a_file_that_is_deleted_at_the_swap_gets_no_line_back(owner, file, disk):
+    disk.before(SWAP, file.unlink)
+    git_exclude.add(owner, RULES)
+    assert git_exclude.users_text(owner.common_folder) == b"" and os.listdir(file.parent) == ["exclude"]
 
 
 def test_what_the_user_ignored_stays_ignored_with_no_other_rule(owner, file):
