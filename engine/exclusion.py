@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 
 from runclerk.storage.folder import is_within
+from runclerk.storage.spelling import real_path
 
 
 def excluder(base: str, patterns: Sequence[str]) -> Callable[[str], bool]:
@@ -15,7 +16,7 @@ def excluder(base: str, patterns: Sequence[str]) -> Callable[[str], bool]:
     from pathspec import GitIgnoreSpec
 
     matches = GitIgnoreSpec.from_lines(each.removeprefix("./") for each in patterns).match_file
-    whole = [os.path.realpath(os.path.expanduser(each)) for each in patterns if re.match(r"~/|/[^/*]+/.", each)]
+    whole = [real_path(os.path.expanduser(each)) for each in patterns if re.match(r"~/|/[^/*]+/.", each)]
 
     def is_excluded(path: str) -> bool:
         if any(is_within(path, each) or fnmatchcase(f"{path}/", f"{each}/*") for each in whole):

@@ -13,6 +13,7 @@ from support import make_run, wait_for, write
 from runclerk.commands import install
 from runclerk.daemon.process import LOG_LIMIT
 from runclerk.engine import settings
+from runclerk.engine.exclusion import excluder
 from runclerk.engine.roots import FollowedRoot
 from runclerk.storage.spelling import real_path
 from runclerk.systemd import managers
@@ -59,6 +60,11 @@ def test_a_root_gets_the_disks_spelling(clerk, tmp_path, any_spelling):
     assert settings.edit_roots(clerk.places, str(root), present=True)
     assert not settings.edit_roots(clerk.places, typed, present=True)
     assert settings.edit_roots(clerk.places, typed, present=False)
+
+
+def test_a_whole_path_in_exclude_gets_the_disks_spelling(tmp_path, any_spelling):
+    (tmp_path / "Code/Old").mkdir(parents=True)
+    assert excluder(f"{tmp_path}/Code", [f"{tmp_path}/code/old"])(f"{tmp_path}/Code/Old/shop")
 
 
 def test_names_that_differ_in_case_stay_apart_where_the_disk_keeps_them_apart(tmp_path):
