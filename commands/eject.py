@@ -59,7 +59,7 @@ class Ejection:
                 self.report["left"].append({"path": entry["folder"], "reason": str(error), "blocks": True})
         self.report["done"] = carry_out and not any(each["blocks"] for each in self.report["left"])
         if self.report["done"]:
-            os.unlink(self._places.in_state(f"{self._name}.json"))
+            self._places.remove_state(self._name)
         elif carry_out:  # The next attempt may be days later, and has to take the times as they are then.
             for entry in self._progress.values():
                 entry.pop("mtimes", None)

@@ -38,6 +38,10 @@ class AppPaths(NamedTuple):
     def write_state(self, name: str, state: dict[str, Any]) -> None:
         write_own_file(self.in_state(f"{name}.json"), json.dumps({**state, "version": STATE_VERSION}).encode())
 
+    def remove_state(self, name: str) -> None:
+        with suppress(FileNotFoundError):
+            os.unlink(f"{self.state}/{name}.json")
+
 
 def write_own_file(path: str, data: bytes) -> None:
     """Replace a file atomically and durably. A link, as dotfile managers make, stays a link."""
