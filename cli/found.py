@@ -25,7 +25,7 @@ def table(candidate: Candidate) -> Iterator[str]:
     rows = [_row(listed, above) for listed in candidate.workspaces]
     head = ["<PROJECT", "<WORKSPACE", "LAYOUT", ">RUNS", "WRITES THERE"]
     yield from ("", *terminal.table(head, rows, {"yes": "yellow", "no": "green"}), "")
-    runs = counted(sum(listed.runs for listed in candidate.workspaces), "run")
+    runs = counted(candidate.distinct_runs(), "run")
     searched = f"; {counted(candidate.projects, 'project')} searched" if candidate.projects else ""
     yield f"{runs} in {counted(len(rows), 'workspace')}{searched}."
     if candidate.projects and any(listed.jobs for listed in candidate.workspaces):

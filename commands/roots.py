@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
+from runclerk.commands.copies import same_runs
+from runclerk.commands.runs import look_at_runs
 from runclerk.commands.session import Session
 from runclerk.engine import settings
 from runclerk.engine.settings import Root
-from runclerk.engine.survey import survey
 from runclerk.engine.workspace import Workspace
 from runclerk.layouts.recognition import shows_evidence
-from runclerk.model.mode import Mode
 from runclerk.schemas.layout_spec import JOBS
 from runclerk.storage import project_folders
 from runclerk.storage.spelling import real_path
@@ -29,6 +29,11 @@ class Candidate(NamedTuple):
     doubtful: Listed | None
     """The root itself, if it would be kept as a folder of runs though nothing in it shows that it is one."""
 
+    def distinct_runs(self) -> int:
+        """Equal copies in several worktrees count once, as in `runs`."""
+        opened = (listed.workspace for listed in self.workspaces)
+        return len(same_runs((each, run.relative) for each in opened for run in each.table.summaries()))
+
 
 def candidates(session: Session, paths: list[str], layout: str | None) -> list[Candidate]:
     """Nothing is written. Raises if any of the paths is not a folder."""
@@ -44,8 +49,9 @@ def candidates(session: Session, paths: list[str], layout: str | None) -> list[C
 
 
 def _listed(workspace: Workspace) -> Listed:
-    survey(workspace, Mode(dry_run=True, skip_hashing=True))
-    return Listed(workspace, len(workspace.table.runs), tuple(job for job in JOBS if getattr(workspace.policy, job)))
+    look_at_runs(workspace)  # Only its state tells whether a folder is a run.
+    jobs = tuple(job for job in JOBS if getattr(workspace.policy, job))
+    return Listed(workspace, len(workspace.table.summaries()), jobs)
 
 
 def add(session: Session, candidate: Candidate, layout: str | None) -> bool:

@@ -36,6 +36,13 @@ def kept(clerk):
     return {entry["path"] for entry in clerk.status()["workspaces"] if entry["state"] == "watching"}
 
 
+def test_add_counts_the_runs_that_runs_lists(clerk, code):
+    git(repository(code / "shop"), "worktree", "add", code / "fix")
+    put(code, {"shop/.planning/no-plan/notes.md": "", "fix/.planning/edited/task_plan.md": plan("complete")})
+    assert "3 runs in 2 workspaces" in clerk.run("add", code).stdout
+    assert len(clerk.json("runs")) == 3
+
+
 def test_add_lists_what_it_found_and_asks_where_it_doubts(clerk, code, tmp_path):
     put(code, {"shop/go.mod": "", "shop/runs/a/DONE": "", "org/api/openspec/changes/x/tasks.md": ""})
     photos = write(tmp_path / "photos/2026/a.jpg").parent.parent
