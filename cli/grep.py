@@ -19,7 +19,7 @@ def grep(
     files_only: Annotated[bool, typer.Option("--files-with-matches", "-l", help="Print each file once.")] = False,
     as_json: options.Json = False,
 ) -> None:
-    """Search every run, compressed files too.
+    """Search every run, compressed files too. ROOT may be one run.
 
     Exits 0 if a line matched, 1 if none did, and 2 if something could not be read.
 
@@ -40,10 +40,8 @@ def grep(
         print(f"runclerk: {printable(message)}", file=sys.stderr)
 
     with Session() as session:
-        workspaces = session.workspaces([root] if root else [])
-        for finding in session.root_findings if not workspaces else ():
-            complain(f"{finding.path}: {finding.message}")
-        for match in command.grep(workspaces, search, complain, first_only=files_only):
+        runs = command.runs_under(session, root, complain)
+        for match in command.grep(runs, search, complain, first_only=files_only):
             if as_json:
                 sys.stdout.write(f"{',' if matched else '['}\n  {json.dumps(match)}")
             else:

@@ -5,10 +5,10 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from runclerk.commands.copies import same_runs
+from runclerk.commands.copies import Place, same_runs
+from runclerk.commands.session import Session
 from runclerk.engine.contexts import read_run
 from runclerk.engine.survey import survey
-from runclerk.engine.workspace import Workspace
 from runclerk.model.line_search import LineSearch
 from runclerk.model.mode import QUICK_LOOK
 from runclerk.model.run import Run
@@ -16,13 +16,22 @@ from runclerk.schemas.errors import Busy, Problem, finding_for
 from runclerk.storage import compressed
 
 
-def grep(
-    workspaces: Sequence[Workspace], search: LineSearch, on_error: Callable[[str], None], *, first_only: bool
-) -> Iterator[dict[str, Any]]:
-    """Each matching line; with `first_only`, the first of each file. Equal copies of a run are searched once."""
+def runs_under(session: Session, root: str | None, on_error: Callable[[str], None]) -> list[Place]:
+    """`root` may be one run. A run that is its whole workspace may share the folder with others, so it is a root."""
+    if root and (run := session.run_at(root)) and run[1] != ".":
+        return [run]
+    workspaces = session.workspaces([root] if root else [])
+    for finding in session.root_findings if not workspaces else ():
+        on_error(f"{finding.path}: {finding.message}")
     for workspace in workspaces:
         survey(workspace, QUICK_LOOK)
-    places = [(workspace, relative) for workspace in workspaces for relative in sorted(workspace.table.runs)]
+    return [(workspace, relative) for workspace in workspaces for relative in sorted(workspace.table.runs)]
+
+
+def grep(
+    places: Sequence[Place], search: LineSearch, on_error: Callable[[str], None], *, first_only: bool
+) -> Iterator[dict[str, Any]]:
+    """Each matching line; with `first_only`, the first of each file. Equal copies of a run are searched once."""
     for (workspace, relative), *_ in same_runs(places):
         if not workspace.top.has_folder(relative):  # It has moved since the survey.
             survey(workspace, QUICK_LOOK)

@@ -164,7 +164,7 @@ class Session:
 
     def find_run(self, name: str) -> tuple[Workspace, str]:
         """A run by its id, by the end of its path, or by a path that it has or once had. Of several, the nearest."""
-        if ("/" in name or os.path.isdir(name)) and (found := self._by_path(real_path(_as_on_disk(absolute(name))))):
+        if ("/" in name or os.path.isdir(name)) and (found := self.run_at(name)):
             return found
         runs = [(workspace, run) for workspace in self._search(self.usual_roots()) for run in _runs_of(workspace)]
         ending = _composed(f"/{os.path.normpath(name).strip('/')}")
@@ -187,6 +187,10 @@ class Session:
             os.path.basename(ending), self.run_ids(), "give its path, or set up its root with `runclerk add ROOT`"
         )
         raise NoSuchRunError(f'there is no run "{name}"; {hint}')
+
+    def run_at(self, path: str) -> tuple[Workspace, str] | None:
+        """The run that has this path, or once had it."""
+        return self._by_path(real_path(_as_on_disk(absolute(path))))
 
     def _around(self, path: str) -> tuple[Workspace, str] | None:
         """The run that a file or folder lies in."""

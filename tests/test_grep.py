@@ -30,6 +30,13 @@ def test_it_names_run_file_and_line_wherever_they_are(clerk, workspace):
     assert clerk.json("grep", "sha", workspace, code=1) == []
 
 
+@pytest.mark.parametrize("place", ["runs/{}", ".planning/{}"])
+def test_a_root_may_be_one_run(clerk, tmp_path, place):
+    for name in "ab":
+        make_run(tmp_path / "shop" / place.format(name), **{"task_plan.md": "needle\n"})
+    assert clerk.run("grep", "needle", tmp_path / "shop" / place.format("a")).stdout == "a:task_plan.md:1:needle\n"
+
+
 def test_bad_input_is_named_and_stops_nothing_else(clerk, workspace):
     make_run(workspace / "a", **{"broken.gz": "not gzip", "notes": "text\n"})
     done = clerk.run("grep", "text", workspace, code=2)
