@@ -104,6 +104,8 @@ def board(rows: Sequence[Row], counts: Mapping[str, int], height: int) -> list[s
 
 def runs(rows: list[dict[str, Any]]) -> Iterator[str]:
     """In the order given. A narrow terminal has no room for each run's own word for its state."""
+    from runclerk.commands.runs import RELOCATION_OFF
+
     if not rows:
         yield "No runs."
         return
@@ -117,5 +119,8 @@ def runs(rows: list[dict[str, Any]]) -> Iterator[str]:
     yield head
     for row, line in zip(rows, lines, strict=True):
         yield line
-        for label in filter(row.get, ("waiting", "stays")):
-            yield from (styled(part, "dim") for part in wrapped(f"{label}: {row[label]}", "    "))
+        for label in ("waiting", "stays"):
+            if row.get(label) not in (None, RELOCATION_OFF):
+                yield from (styled(part, "dim") for part in wrapped(f"{label}: {row[label]}", "    "))
+    if staying := sum(row.get("stays") == RELOCATION_OFF for row in rows):
+        yield styled(f"Relocation is off for {counted(staying, 'finished run')}.", "dim")

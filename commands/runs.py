@@ -19,6 +19,8 @@ from runclerk.schemas.errors import FAILURES, Finding
 from runclerk.storage.activity import Action
 from runclerk.storage.folder import is_within
 
+RELOCATION_OFF = "relocation is off here"
+
 
 def _daemon_entry(session: Session, workspace: Workspace) -> dict[str, Any] | None:
     entries = session.daemon_status["workspaces"] if session.daemon_status else []
@@ -71,7 +73,7 @@ def run_row(session: Session, workspace: Workspace, run: Summary, record: Record
         if workspace.layout.spec.observed and not workspace.policy.relocate:
             stays = _left_to_its_tool(workspace, run) if run.finished else None
         elif run.finished and not (workspace.policy.relocate and workspace.layout.completed_path(run.relative)):
-            stays = "relocation is off here"
+            stays = RELOCATION_OFF
         elif run.finished or run.life == "unknown":
             stays = next((found.message for found in record.findings if run.finished), "its status is unknown")
     return {

@@ -73,3 +73,12 @@ def test_completion_offers_run_ids_and_nothing_that_a_shell_would_expand(clerk, 
     assert clerk.run(env={**clerk.environment, **asked}).stdout.split() == ["login", "logout"]
     write(clerk.home / "config.toml", "[broken")
     assert clerk.run(env={**clerk.environment, **asked}).stdout.split() == []
+
+
+def test_runs_says_once_that_relocation_is_off(clerk, workspace):
+    clerk.configure(relocate=False)
+    for name in "abc":
+        make_run(workspace / name, "done")
+    shown = clerk.run("runs", workspace).stdout
+    assert shown.lower().count("relocation is off") == 1 and "3 finished runs" in shown
+    assert [run["stays"] for run in clerk.json("runs", workspace)] == ["relocation is off here"] * 3
