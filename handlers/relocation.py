@@ -5,7 +5,7 @@ from collections.abc import Container, Iterable
 from contextlib import nullcontext, suppress
 from functools import partial
 
-from runclerk.handlers import collisions, hiding, occupants
+from runclerk.handlers import collisions, hiding, link_rules, occupants
 from runclerk.layouts.base import Layout
 from runclerk.model import git_gate, ignore_rules
 from runclerk.model.context import PassContext, RunContext
@@ -126,6 +126,7 @@ def _move(run: RunContext, layout: Layout, destination: str, listing: Listing, *
     git_gate.require_idle(run)  # Early as well, since git's answers below must hold.
     rules = ignore_rules.rules_for_move(run, run.relative, destination, listing, completing=leaving)
     rules += ignore_rules.rules_for_link(run, run.relative) if leaving and run.policy.leave_link else []
+    rules += link_rules.for_later_files(top, run.relative, destination) if leaves_link else []
     affected, changes = _links_to_change(run, destination, listing, leaves_link=leaves_link)
     old_link = deletion.look(top, *([destination] if replaces_link else []))
 

@@ -44,6 +44,33 @@ def test_what_was_ignored_stays_ignored_there_and_back(clerk, project, workspace
     assert (workspace / "tasks/a [1]/.env").exists() and in_run(project, "tasks/a [1]") == before
 
 
+@pytest.mark.parametrize(
+    ("ignore_file", "rules"),
+    [
+        (".gitignore", "runs/*/.env\r\n/runs/a*/keys/ \r\nruns/b/notes.md\r\nruns/*/../x\r\nruns/*/link/x"),
+        (".gitignore", "**/runs/*/.env*\n!runs/*/.env.example\nruns/*/keys/*.[pk]em\n!*.md"),
+        (".gitignore", "runs/*/.env\nruns/*/*.md\n!runs/*/n*.md"),
+        (".git/info/exclude", "runs/*/.env*\n!.env.example"),
+        ("runs/.gitignore", "/*/.env\n/a*/**/*.pem"),
+    ],
+)
+def test_a_file_written_through_the_link_is_as_ignored_as_it_was(clerk, project, workspace, ignore_file, rules):
+    def write_files():
+        return [write(run / name, "words") for name in (".env", ".env.example", "keys/a b.pem", "notes.md")]
+
+    clerk.configure(leave_link=True)
+    write(project / ignore_file, f"{rules}\n")
+    run = make_run(workspace / "a [1]", "done")
+    (run / "link").symlink_to(project)
+    files, before = write_files(), in_run(project, "a [1]")
+    for file in files:
+        file.unlink()
+    (run / "keys").rmdir()
+    sync(clerk, workspace)
+    write_files()
+    assert run.is_symlink() and ".env" not in before and in_run(project, "completed/a [1]") == before
+
+
 def test_a_reopened_run_takes_its_rules_along_through_the_link(clerk, project, workspace):
     clerk.configure(leave_link=True)
     write(project / ".gitignore", "runs/completed/*/.env\n")
