@@ -14,14 +14,14 @@ from typing import Any
 from runclerk.commands.session import Session
 from runclerk.daemon.control import client
 from runclerk.engine import settings
-from runclerk.engine.eject import execution
+from runclerk.engine.eject import execution, traces
 from runclerk.engine.eject.plan import LOOK, Plan, Stage, Step
 from runclerk.engine.exclusion import excluder
 from runclerk.engine.survey import survey
 from runclerk.engine.workspace import Workspace
 from runclerk.layouts import projects, registry
 from runclerk.schemas.errors import NoDaemonError, RunclerkError, UsageError
-from runclerk.storage import activity, deletion, project_folders
+from runclerk.storage import activity, deletion, git, git_exclude, project_folders
 from runclerk.storage.folder import Folder, is_within, joined
 from runclerk.storage.listing import SIDECAR
 from runclerk.storage.outside_sidecar import OutsideSidecar
@@ -52,7 +52,9 @@ class Ejection:
                 self._actions[action["workspace"]].append(action)
         for address, entry in sorted(self._progress.items(), reverse=True):  # An inner one first.
             try:
-                if os.path.isdir(entry["folder"]):
+                if not os.path.isdir(entry["folder"]):
+                    self._remove_rules(entry["folder"], carry_out)
+                else:
                     with closing(self._open(address, entry)) as workspace:
                         self._eject(workspace, entry) if carry_out else self._preview(workspace)
             except (RunclerkError, OSError) as error:
@@ -71,26 +73,42 @@ class Ejection:
         self._places.write_state(self._name, {"root": self._path, "workspaces": self._progress})
 
     def _find(self) -> Iterator[tuple[str, dict[str, Any]]]:
-        """The root's workspaces, those of roots inside it, and folders that were kept under an earlier layout."""
+        """The root's workspaces, those of roots inside it, and folders that were kept earlier."""
         session = self._session
-        inner = [root.path for root in session.usual_roots() if is_within(real_path(root.path), self._path)]
+        inner = [root.path for root in session.usual_roots() if self._takes_in(root.path)]
         found = session.workspaces([self._root, *filter(os.path.isdir, inner)])
         self._require_whole(found)
-        known = registry.layouts(session.environment.settings.custom)
         former = {self._path}
         for workspace in found:
             survey(workspace, LOOK)
             former |= {workspace.top.path_of(each) for each in workspace.containers if workspace.layout.spec.observed}
-            layout = Sidecar(workspace.top).memo(WORKSPACE_KEY).get("layout")
-            is_former = layout in known and workspace.address == workspace.path
-            options = {key: value for key, value in workspace.options.items() if isinstance(value, int | float | str)}
-            entry = {"folder": workspace.path, "layout": layout if is_former else workspace.layout.name}
-            yield workspace.address, {**entry, "options": options}
+            yield from self._entry(workspace.address, workspace.path, workspace.layout.name, workspace.options)
+        former = {folder for folder in former if os.path.isdir(joined(folder, SIDECAR))}
+        logged = {action["workspace"] for action in activity.read(self._places)}
+        former |= traces.former_workspaces(self._path, {workspace.path for workspace in found}, logged)
         for folder in former - {workspace.address for workspace in found}:
-            if os.path.isdir(joined(folder, SIDECAR)):
-                with Folder.open(folder) as top:
-                    layout = Sidecar(top).memo(WORKSPACE_KEY).get("layout")
-                yield folder, {"folder": folder, "layout": layout if layout in known else "plain", "options": {}}
+            yield from self._entry(folder, folder, "plain", session.environment.settings.root_for(folder).options)
+
+    def _entry(
+        self, address: str, folder: str, layout: str, options: dict[str, Any]
+    ) -> Iterator[tuple[str, dict[str, Any]]]:
+        """With the layout that it was kept in. None if that is unknown, since as `plain` its moves would be missed."""
+        kept = None
+        with suppress(OSError), Folder.open(folder) as top:
+            kept = Sidecar(top).memo(WORKSPACE_KEY).get("layout") if address == folder else None
+        if kept in registry.layouts(self._session.environment.settings.custom):
+            layout = kept
+        elif kept and layout == "plain":
+            reason = f'it was kept with the layout "{kept}"; put that back in the settings, or delete its {SIDECAR}/'
+            self.report["left"].append({"path": folder, "reason": reason, "blocks": True})
+            return
+        simple = {key: value for key, value in options.items() if isinstance(value, int | float | str)}
+        yield address, {"folder": folder, "layout": layout, "options": simple}
+
+    def _takes_in(self, root: str) -> bool:
+        """Whether a root lies in the one that is ejected, if only by a link, or in one of its worktrees."""
+        main = (projects.worktree_around(real_path(root)) or ("", real_path(root)))[1]
+        return is_within(root, self._root) or any(is_within(each, self._path) for each in (real_path(root), main))
 
     def _require_whole(self, found: list[Workspace]) -> None:
         """Nearly any folder passes for a plain workspace, so a run or `completed/` would."""
@@ -113,7 +131,7 @@ class Ejection:
         main, gone, only_watched = (projects.worktree_around(path) or ("", path))[1], [], False
         for root in self._session.usual_roots():
             base = real_path(root.path)
-            if is_within(base, path) or is_within(root.path, self._root):
+            if self._takes_in(root.path):
                 gone.append(root.path)
                 changes.append({"action": "remove", "root": root.path})
             elif (is_within(path, base) or is_within(main, base)) and not excluder(base, root.exclude)(path):
@@ -137,11 +155,24 @@ class Ejection:
             workspace.sidecar = Sidecar(workspace.top)
         return workspace
 
+    def _remove_rules(self, folder: str, carry_out: bool) -> None:
+        """They are all that is left of a workspace whose folder has gone."""
+        repository = git.ignoring_repository_of(folder)
+        if repository and any(git_exclude.rules_of(repository.owner(folder))):
+            path = f"{repository.common_folder}/info/exclude"
+            detail = f"without the rules for {repository.relative(folder)}, which has gone"
+            self.report["steps"].append({"action": "restore", "path": path, "detail": detail})
+        if carry_out:
+            git.remove_rules(folder)
+
     def _preview(self, workspace: Workspace) -> None:
         plan = execution.make_plan(workspace, self._actions[workspace.path])
-        going = {*plan.homes, *plan.removals}
-        folders = execution.made_folders(plan)
-        empty = [path for path in folders if all(f"{path}/{name}" in going for name in plan.top.names(path))]
+        execution.is_git_idle(plan)
+        going, empty = {*plan.homes, *plan.removals}, []
+        for path in reversed(execution.made_folders(plan)):
+            if all(f"{path}/{name}" in going for name in plan.top.names(path)):
+                going.add(path)
+                empty.append(path)
         empty += [SIDECAR] if plan.top.has_folder(SIDECAR) else []
         self._add_to_report(plan, [*plan.steps, *(Step(Stage.CLEAR, path, "", None) for path in empty)])
 

@@ -9,6 +9,7 @@ from runclerk.model import git_gate
 from runclerk.model.context import RunContext
 from runclerk.storage import deletion, moves
 
+REASON = "the run's files have gone"
 _DELETION_QUIET = 0.5
 """An `rm -r` may be on its way to the manifest, and would trip if that vanished."""
 
@@ -48,8 +49,7 @@ def remove(run: RunContext, layout: Layout) -> None:
             moves.remove_if_empty(run.top, run.relative)
             _remove_empty_group(run)
 
-    reason = "the run's files have gone"
-    run.perform("manifest", f"removed {run.relative}'s manifest", reason, write, run.manifest_name, "derived")
+    run.perform("manifest", f"removed {run.relative}'s manifest", REASON, write, run.manifest_name, "derived")
 
 
 def _remove_empty_group(run: RunContext) -> None:

@@ -141,6 +141,10 @@ def all_rules(common_folder: str) -> list[Rules]:
     return list(_current(common_folder).sections.values())
 
 
+def workspaces_in(common_folder: str, worktree: str) -> list[str]:
+    return [workspace for name, workspace in _current(common_folder).sections if name == worktree]
+
+
 def users_text(common_folder: str) -> bytes:
     if os.path.islink(_path(common_folder)):
         return b""

@@ -232,6 +232,94 @@ def test_a_write_that_a_kill_cut_short_is_finished_first(today, run, clerk, proj
     assert differences(project, control) == []
 
 
+JOBS = {"workspace": ".agent", "runs": "jobs/*", "marker_file": "END", "completed_folder": "old/2026/done"}
+
+
+def test_a_layout_of_the_users_own_has_to_be_in_the_settings(run, clerk, project):
+    control = with_control(project, lambda _: write(project / ".agent/jobs/a/END"))
+    clerk.configure([project], {"jobs": JOBS})
+    run("sync", "--now")
+    assert (project / ".agent/old/2026/done/a").exists()
+    clerk.configure([project])
+    for root in (project, project / ".agent"):
+        assert 'layout "jobs"' in run("eject", root, "--yes", code=1)
+    clerk.configure([], {"renamed": JOBS})
+    planned = run("eject", project, "--json")["steps"]
+    assert sorted(map(str, run("eject", project, "--yes", "--json")["steps"])) == sorted(map(str, planned))
+    assert differences(project, control) == []
+
+
+@pytest.mark.parametrize("record", ["activity log", "exclude rules"])
+def test_a_workspace_that_the_search_no_longer_finds(run, clerk, project, record):
+    control = with_control(project, lambda _: plain(project / "src/agent"))
+    clerk.configure(hide_from_git=record == "exclude rules")
+    run("sync", project / "src/agent/runs", "--now")
+    if record == "exclude rules":
+        (clerk.home / "state/activity.jsonl").unlink()
+    run("eject", project, "--yes")
+    assert differences(project, control) == []
+
+
+def test_the_rules_of_workspaces_that_have_gone(run, clerk, project):
+    control, worktree = with_control(project, plain), project.with_name("fix")
+    git(project, "commit", "--allow-empty", "-m", "first")
+    git(project, "worktree", "add", worktree)
+    make_run(worktree / "runs/w")
+    run("sync", project, "--now")
+    for checkout in (project, worktree):
+        shutil.rmtree(checkout / "runs")
+    (clerk.home / "state/activity.jsonl").unlink()
+    assert run("eject", project).count("which has gone") == 2 == run("eject", project, "--yes").count("which has gone")
+    assert state(project)[".git/info/exclude"] == control[".git/info/exclude"]
+
+
+def test_roots_that_are_its_worktree_or_a_link_in_it_go_with_it(run, clerk, project):
+    store, worktree = make_run(project.with_name("store") / "a", "done").parent, project.with_name("fix")
+    with_control(project, plain)
+    git(project, "commit", "--allow-empty", "-m", "first")
+    git(project, "worktree", "add", worktree)
+    make_run(worktree / "runs/w")
+    (project / ".runs").symlink_to(store)
+    clerk.configure([project, worktree, project / ".runs"])
+    run("sync", "--now")
+    run("eject", project, "--yes")
+    assert os.listdir(store) == ["a"] and os.listdir(worktree / "runs") == ["w"]
+    assert "roots" not in (clerk.home / "config.toml").read_text()
+
+
+@pytest.mark.parametrize(("repository", "named"), [(".", "runs"), ("runs/completed/old", "runs/completed/old")])
+def test_git_mid_operation_is_named_once_and_in_the_plan(run, project, repository, named):
+    control = with_control(project, lambda _: git(plain(project) / repository.replace("completed/", ""), "init"))
+    run("sync", project, "--now")
+    marker = write(project / repository / ".git/MERGE_HEAD")
+    for report in (run("eject", project, "--json"), run("eject", project, "--yes", "--json", code=1)):
+        assert left(report, project) == {named: True} and "mid-operation" in report["left"][0]["reason"]
+    marker.unlink()
+    run("eject", project, "--yes")
+    assert differences(project, control) == []
+
+
+@pytest.mark.parametrize("is_tidied", [True, False])
+def test_a_folder_whose_runs_git_took_away_is_emptied_and_named(run, clerk, project, is_tidied):
+    clerk.configure(leave_link=True)
+    runs = project / "runs"
+    with_control(project, lambda _: [make_run(runs / "a"), make_run(runs / "b", "done")])
+    run("sync", project, "--now")
+    git(project, "add", "-A")
+    git(project, "rm", "-rf", "runs")
+    if is_tidied:
+        run("sync", runs, "--now")
+    assert left(run("eject", project, "--yes", "--json"), project) == {"runs": False}
+    assert os.listdir(runs) == []
+
+
+def test_a_run_that_is_still_empty_keeps_its_folder(run, project):
+    control = with_control(project, lambda _: (plain(project) / "runs/new").mkdir())
+    run("sync", project, "--now")
+    run("eject", project, "--yes")
+    assert differences(project, control) == []
+
+
 EVERY_STEP = os.environ.get("EJECT_KILLS") == "all"
 STEPS = r"^(?!fsync |(mkdir|open|write|fchmod|utime) .*\.runclerk|unlink .*/staging/\w+$)"
 

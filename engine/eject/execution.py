@@ -18,6 +18,7 @@ from runclerk.engine.eject.tool_files import plan_tool_files
 from runclerk.engine.outcomes import log_activity
 from runclerk.engine.survey import survey
 from runclerk.engine.workspace import Workspace
+from runclerk.handlers import ghosts
 from runclerk.model import git_gate
 from runclerk.schemas.errors import Busy
 from runclerk.storage import compressed, deletion, git, recovery, rewrite_by_swap
@@ -43,6 +44,9 @@ def make_plan(workspace: Workspace, actions: Iterable[dict[str, Any]]) -> Plan:
     for action in plan.evidence.actions:
         if action["detail"].startswith("merged strays"):
             plan.leave(action["path"], "a late writer's files were merged into this run, and stay in it")
+    had_ghosts = plan.ghosts or any(action["reason"] == ghosts.REASON for action in plan.evidence.actions)
+    if had_ghosts and plan.ghosts.issuperset(plan.runs):
+        plan.leave(".", "its runs have gone, and runclerk's files may be all that kept this folder; you can remove it")
     with plan.guard("."):
         _mark_tracked(plan)
     plan.steps.sort(key=lambda step: step.stage)
@@ -55,6 +59,15 @@ def _mark_tracked(plan: Plan) -> None:
     for index, step in enumerate(plan.steps):
         if step.stage is Stage.REMOVE and plan.top.path_of(step.path) in tracked:
             plan.steps[index] = step._replace(detail=f"{step.detail}, which git tracks: commit its removal")
+
+
+def is_git_idle(plan: Plan) -> bool:
+    """If it is not, the plan says so once, and not for each of its steps."""
+    with plan.guard("."):
+        if plan.steps:
+            git_gate.require_idle(plan.context)
+        return True
+    return False
 
 
 def finish_journal(workspace: Workspace) -> None:
@@ -111,9 +124,10 @@ def restore_mtimes(top: Folder, wanted: Mtimes, began_ns: int) -> None:
 
 
 def made_folders(plan: Plan) -> list[str]:
-    """Those that runclerk made, and that go if they end up empty."""
+    """Those that runclerk made or kept in being, and that go if they end up empty."""
     uses = dict.fromkeys(plan.evidence.folders, plan.context.now) | plan.first_uses
-    return sorted(path for path, when in uses.items() if plan.top.has_folder(path) and plan.evidence.made(path, when))
+    made = {path for path, when in uses.items() if plan.top.has_folder(path) and plan.evidence.made(path, when)}
+    return sorted(made | plan.ghosts)
 
 
 def carry_out(plan: Plan, folders: Sequence[str]) -> list[Step]:
@@ -129,7 +143,7 @@ def carry_out(plan: Plan, folders: Sequence[str]) -> list[Step]:
     for name in plan.workspace.sidecar.journal.names():
         reason = "it is part of a write that cannot be finished yet; `runclerk doctor` says why"
         plan.leave(f"{SIDECAR}/journal/{name}", reason, blocks=True)
-    if plan.workspace.sidecar.journal.names():
+    if plan.workspace.sidecar.journal.names() or not is_git_idle(plan):
         return done
     for stage, steps in groupby(plan.steps, lambda step: step.stage):
         ready = [step for step in steps if not _is_held_back(plan, step)]

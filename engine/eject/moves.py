@@ -5,7 +5,8 @@ from functools import partial
 
 from runclerk.engine.contexts import run_context
 from runclerk.engine.eject.plan import ASKED, Plan, Stage
-from runclerk.handlers import occupants
+from runclerk.handlers import derived_files, ghosts, occupants
+from runclerk.model import git_gate
 from runclerk.schemas.errors import Busy
 from runclerk.schemas.text import counted
 from runclerk.storage import deletion, links, moves, undo
@@ -34,12 +35,23 @@ def _last_move(plan: Plan, relative: str) -> tuple[str, float] | None:
     return logged
 
 
+def _is_ghost(plan: Plan, relative: str) -> bool:
+    """Whether only its manifest has kept the folder, after git or someone else took the run's files."""
+    if relative == "." or not set(plan.top.names(relative)) <= set(derived_files.MANIFESTS):
+        return False
+    with plan.site(relative) as site:
+        run = run_context(plan.workspace, site, scan(site.folder, None), [], ASKED, plan.context.checkpoint)
+        return ghosts.is_ghost(run, plan.layout) and b'"path"' in site.folder.read_bytes(min(run.listing.files))
+
+
 def plan_moves(plan: Plan) -> None:
     top, layout, unknown = plan.top, plan.layout, dict[str, int]()
     for relative in plan.runs:
         with plan.guard(relative):
             move = _last_move(plan, relative)
-            if move and is_inside(move[0]) and layout.key(move[0]) == layout.key(relative):
+            if _is_ghost(plan, relative):
+                plan.ghosts.add(relative)
+            elif move and is_inside(move[0]) and layout.key(move[0]) == layout.key(relative):
                 _plan_move(plan, relative, *move)
             elif layout.in_completed(relative) and not layout.spec.observed:
                 unknown[os.path.dirname(relative)] = unknown.get(os.path.dirname(relative), 0) + 1
@@ -79,6 +91,8 @@ def _require_free(plan: Plan, relative: str) -> list[str]:
         run = run_context(plan.workspace, site, listing, [], ASKED, plan.context.checkpoint)
         if held := open_for_writing(site.folder, listing.files, lease=site.lease, moving=True):
             raise Busy(f"a process has {min(held)} open for writing")
+        if site.folder.stat(".git"):
+            git_gate.require_idle(run)
         occupants.require_no_process(run, listing)
         occupants.require_no_checkout(run, listing)
         return [f"{relative}/{path}" for path in listing.others]
@@ -130,5 +144,5 @@ def _plan_dead_links(plan: Plan) -> None:
     for container in plan.workspace.containers if layout.leaves_link or plan.workspace.policy.leave_link else ():
         for path in (joined(container, name) for name in set(top.names(container)) - set(top.subfolders(container))):
             target = None if layout.in_completed(path) else layout.completed_path(path)
-            if target and not top.stat(target) and moves.is_link_to(top, path, target):
+            if target and (target in plan.ghosts or not top.stat(target)) and moves.is_link_to(top, path, target):
                 plan.remove(deletion.look(top, path), "a link that was left for a run that has gone")

@@ -56,6 +56,8 @@ class Plan:
         self.left: list[Left] = []
         self.homes: dict[str, str] = {}
         """Where each folder that moves is going."""
+        self.ghosts: set[str] = set()
+        """The folders that hold nothing but the manifest of a run that has gone."""
         self.removals: dict[str, deletion.Tree] = {}
         self.mtimes: dict[str, int] = {}
         """Of files, where `evidence` does not give them."""
@@ -89,8 +91,8 @@ class Plan:
         self.add(Stage.RESTORE, path, detail, lambda: replace.replace(site, path, seen, data, mtime_ns=mtime_ns))
 
     def note_use(self, path: str, when: float) -> None:
-        if folder := os.path.dirname(path):
-            self.first_uses[folder] = min(when, self.first_uses.get(folder, when))
+        while path := os.path.dirname(path):
+            self.first_uses[path] = min(when, self.first_uses.get(path, when))
 
     def home_of(self, path: str) -> str:
         """Where a path will be after the moves."""

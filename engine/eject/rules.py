@@ -40,7 +40,7 @@ def _plan_repository(plan: Plan, repository: Repository) -> None:
     lines = {os.fsencode(rule) for each in _released_patterns(plan) if (rule := repository.rule_for(base, each))}
     lines -= set(map(os.fsencode, rules.kept))  # Today's rule is in the block, so the same one outside is the user's.
     has_lines = not lines.isdisjoint(git_exclude.users_text(owner.common_folder).splitlines())
-    staying = [run for run in plan.runs if plan.layout.in_completed(run) and run not in plan.homes]
+    staying = [run for run in set(plan.runs) - plan.ghosts if plan.layout.in_completed(run) and run not in plan.homes]
     places = [repository.rule_for(top.path, git.literal(run)) for run in staying if base == top.path]
 
     def guards_a_run_that_stays(rule: str) -> bool:
