@@ -50,13 +50,16 @@ def finish(
     with Session() as session:
         chosen = {workspace: found for workspace, found in command.choose(session, runs, age).items() if found}
         for workspace, found in chosen.items():
-            if dry_run:
-                terminal.show([printable(f"Would finish: {workspace.top.path_of(run)}") for run in found])
-                continue
-            for done in command.finish_all(session, workspace, found, status, age):
+            for done in (
+                command.check_all(workspace, found, status)
+                if dry_run
+                else command.finish_all(session, workspace, found, status, age)
+            ):
                 if done.error:
                     refused = True
                     print(printable(f"runclerk: {done.path}: {done.error}"), file=sys.stderr)
+                elif dry_run:
+                    _report("Would finish", done.path, None)
                 else:
                     _report("Finished", f"{done.path} ({done.status})", done.waiting)
     if not chosen:

@@ -99,12 +99,24 @@ def finish_mode(workspace: Workspace) -> Mode:
     return _NOW._replace(force_move=workspace.layout.finish_moves, asked=True)
 
 
-def mark_finished(run: RunContext, layout: Layout, status: str | None = None) -> None:
+def _status_to_set(run: RunContext, layout: Layout, status: str | None) -> str | None:
     """Without a status, a run that had failed before it was reopened has failed again, and any other is completed."""
     if run.state.life != "finished":
-        layout.finish_as(run, status or run.site.memo.get("reopened_from") or "completed")
-    elif status and status != run.state.status.lower() and (status != "completed" or has_failed(run, layout)):
-        layout.finish_as(run, status)
+        return status or run.site.memo.get("reopened_from") or "completed"
+    return status if status != run.state.status.lower() and (status != "completed" or has_failed(run, layout)) else None
+
+
+def check_finish(workspace: Workspace, relative: str, status: str | None) -> None:
+    """Raise what finishing the run would, and write nothing."""
+    with open_run(workspace, relative, _LOOK) as run:
+        _require_sound(run)
+        if (wanted := _status_to_set(run, workspace.layout, status)) or workspace.layout.finish_moves:
+            workspace.layout.check_finish(run, wanted or "completed")
+
+
+def mark_finished(run: RunContext, layout: Layout, status: str | None = None) -> None:
+    if wanted := _status_to_set(run, layout, status):
+        layout.finish_as(run, wanted)
     elif layout.finish_moves:
         layout.finish(run)
     for path, stamp in scan(run.folder, None).files.items():

@@ -47,6 +47,16 @@ def _quiet_runs(workspace: Workspace, seconds: float) -> list[str]:
     return sorted(run.relative for run in unfinished if run.last_change <= limit)
 
 
+def check_all(workspace: Workspace, runs: Sequence[str], status: str | None) -> Iterator[Finished]:
+    """The dry run of `finish_all`."""
+    for relative in dict.fromkeys(runs):
+        try:
+            edit_run.check_finish(workspace, relative, status)
+            yield Finished(workspace.top.path_of(relative))
+        except RunclerkError as error:
+            yield Finished(workspace.top.path_of(relative), error=error)
+
+
 def finish_all(
     session: Session, workspace: Workspace, runs: Sequence[str], status: str | None, older_than: float | None
 ) -> Iterator[Finished]:

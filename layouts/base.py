@@ -242,6 +242,13 @@ class Layout:
             raise RunclerkError(f"in the {self.shown_name} layout a run cannot be marked {status}")
         self.finish(run)
 
+    def check_finish(self, run: RunContext, status: str) -> None:
+        """Raise what `finish_as` would, and write nothing. A layout with refusals of its own adds them here."""
+        if status != "completed" and type(self).finish_as is Layout.finish_as:
+            Layout.finish_as(self, run, status)
+        if type(self).finish is Layout.finish:
+            self.finish(run)
+
     def reopen(self, run: RunContext) -> None:
         raise RunclerkError(f"in the {self.shown_name} layout a finished run cannot be reopened; start a new one")
 

@@ -131,35 +131,50 @@ class Custom(Layout):
         lost_marker = self.spec.marker_file and run.site.memo.get("move", {}).get("to") == run.relative
         return self.in_completed(run.relative) and not (lost_marker or run.mode.force_move)
 
+    def check_finish(self, run: RunContext, status: str) -> None:
+        spec = self.spec
+        if status != "completed":
+            if spec.observed or not spec.state_file:
+                super().finish_as(run, status)
+            if status not in self._finished:
+                raise RunclerkError(f'"{status}" is not among the finished_values or failed_values of {self.name}')
+        elif spec.observed:
+            super().finish(run)
+        elif spec.marker_file and not (spec.state_file and run.state.life == "finished"):
+            return
+        elif not spec.state_file:
+            raise RunclerkError(f"the {self.name} layout has no state_file or marker_file in which to mark it finished")
+        self._declaration(run, self._spelling(status))
+
     def finish(self, run: RunContext) -> None:
         if run.state.life == "finished":
             return
-        if self.spec.observed:
-            super().finish(run)
-        elif self.spec.marker_file:
+        self.check_finish(run, "completed")
+        if self.spec.marker_file:
             replace.create(run.site, self.spec.marker_file, b"")
-        elif not self.spec.state_file:
-            raise RunclerkError(f"the {self.name} layout has no state_file or marker_file in which to mark it finished")
         else:
-            self._declare(run, next(iter(self.spec.finished_values), "completed"))
+            set_fields(run, *self._declaration(run, self._spelling("completed")))
 
     def finish_as(self, run: RunContext, status: str) -> None:
-        spec = self.spec
-        spellings = {status_word(value): value for value in (*spec.finished_values, *spec.failed_values)}
-        if spec.observed or not spec.state_file or (status == "completed" and run.state.life != "finished"):
-            super().finish_as(run, status)
-        elif status == "completed":
-            self._declare(run, next(iter(spec.finished_values), status))
-        elif status in self._finished:
-            self._declare(run, spellings.get(status, status))
+        if status == "completed" and not (self.spec.state_file and run.state.life == "finished"):
+            self.finish(run)
         else:
-            raise RunclerkError(f'"{status}" is not among the finished_values or failed_values of {self.name}')
+            self.check_finish(run, status)
+            set_fields(run, *self._declaration(run, self._spelling(status)))
+
+    def _spelling(self, status: str) -> str:
+        """The tool's own word for a status."""
+        if status == "completed":
+            return next(iter(self.spec.finished_values), status)
+        values = (*self.spec.failed_values, *self.spec.finished_values)
+        return next((value for value in values if status_word(value) == status), status)
 
     def reopen(self, run: RunContext) -> None:
         if self.spec.observed or self.run_places.is_archived(run.relative):
             raise RunclerkError(f"in the {self.shown_name} layout only the tool that owns a run can reopen it")
         if self.spec.state_file and self._status_on_file(run):
-            self._declare(run, next(iter(self.spec.active_values), min(ACTIVE - self._finished)))
+            status = next(iter(self.spec.active_values), min(ACTIVE - self._finished))
+            set_fields(run, *self._declaration(run, status))
         if self.spec.marker_file:
             remove_marker(run, self.spec.marker_file)
 
@@ -167,7 +182,8 @@ class Custom(Layout):
         document = run.load_table(self.spec.state_file or "")
         return status_word(_field(document, self.spec.state_field)) in self._finished
 
-    def _declare(self, run: RunContext, status: str) -> None:
+    def _declaration(self, run: Run, status: str) -> tuple[str, dict[tuple[str, ...], object]]:
+        """The file and the field to set. Raises if runclerk cannot edit them."""
         path, dotted = self.spec.state_file, self.spec.state_field
         current = _field(run.load_table(path), dotted) if path else None
         if not path or not dotted or not path.lower().endswith(".json") or current is None:
@@ -180,4 +196,4 @@ class Custom(Layout):
             value = not current
         elif isinstance(current, int) and status.removeprefix("-").isdecimal():
             value = int(status)
-        set_fields(run, path, {tuple(dotted.split(".")): value})
+        return path, {tuple(dotted.split(".")): value}

@@ -134,9 +134,12 @@ class Planning(Layout):
         if run.state.life != "finished" or self._pointer(run.top) == run.id:
             self.finish_as(run, "completed")
 
-    def finish_as(self, run: RunContext, status: str) -> None:
+    def check_finish(self, run: RunContext, status: str) -> None:
         if self._pointer(run.top) == run.id:
             raise RunclerkError(f"{_POINTER} names this plan, so it is in use; switch to another plan first")
+
+    def finish_as(self, run: RunContext, status: str) -> None:
+        self.check_finish(run, status)
         if run.folder.has_file(_MARKER):
             with run.folder.keeping_mtime():
                 remove_marker(run, _MARKER)

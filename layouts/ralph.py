@@ -153,9 +153,12 @@ class Ralph(Layout):
     def finish(self, run: RunContext) -> None:
         self._declare(run, "COMPLETED")
 
-    def finish_as(self, run: RunContext, status: str) -> None:
+    def check_finish(self, run: RunContext, status: str) -> None:
         if status == "failed":
             raise RunclerkError("jj-flow has no status for a failed task; use --status abandoned")
+
+    def finish_as(self, run: RunContext, status: str) -> None:
+        self.check_finish(run, status)
         self._declare(run, status.upper())
 
     def reopen(self, run: RunContext) -> None:

@@ -2,8 +2,9 @@
 
 import time
 
-from layout_support import load, names, octopus_run, plan, put, ralph_run, statuses
-from support import DAY, age, git, make_run, write
+import pytest
+from layout_support import harness_run, load, names, octopus_run, plan, put, ralph_run, statuses
+from support import DAY, age, git, make_run, snapshot, write
 
 
 def test_old_runs_are_finished_together_and_stay_old(clerk, workspace):
@@ -31,6 +32,34 @@ def test_one_refusal_does_not_stop_the_other_runs(clerk, tmp_path):
         "task-a": ("ABANDONED", True),
         "idea": ("abandoned", True),
     }
+
+
+@pytest.mark.parametrize("options", [(), ("--status", "failed"), ("--status", "abandoned")])
+def test_a_dry_run_refuses_what_the_real_one_does(clerk, tmp_path, options):
+    shapes = {
+        "json": {"state_file": "job.json", "failed_values": ["FAILED"], "finished_values": ["ok"]},
+        "yaml": {"state_file": "job.yaml"},
+        "marked": {"marker_file": "END"},
+        "bare": {},
+    }
+    top = put(tmp_path / "shop", {".planning/.active_plan": "in-use"})
+    clerk.configure([{"path": str(top / name), "layout": name} for name in shapes], shapes)
+    runs = [
+        *(put(top / name / "a", {"job.json": {"status": "on"}, "job.yaml": "status: going"}) for name in shapes),
+        *(put(top / ".planning" / name, {"task_plan.md": plan("pending")}) for name in ("in-use", "other")),
+        put(top / "openspec/changes/a", {"tasks.md": "- [ ] one"}),
+        harness_run(top / ".harness/missions/m", "a", 1),
+        octopus_run(top / "octopus/a"),
+        ralph_run(top / ".workflow/ralph/tasks/task-a"),
+        make_run(top / "runs/a"),
+        put(top / "runs/broken", {"run.json": {"status": 1}}),
+    ]
+    before = snapshot(top)
+    dry = clerk.run("run", "finish", *runs, *options, "--dry-run", code=1)
+    assert snapshot(top) == before
+    real = clerk.run("run", "finish", *runs, *options, code=1)
+    assert dry.stderr == real.stderr
+    assert dry.stdout.count("Would finish") == real.stdout.count("Finished") > 0
 
 
 def test_a_reopened_failure_is_completed_only_on_request(clerk, workspace):
