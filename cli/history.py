@@ -31,12 +31,10 @@ def history(
     Example: runclerk history task-login progress.md
     """
     from runclerk.commands import history as command
-    from runclerk.commands.kept_runs import locate
     from runclerk.commands.session import Session
 
     with Session() as session:
-        located = locate(session, run)
-        file = command.file_meant(located, run, file)
+        located, file = command.run_and_file(session, run, file)
         if forget:
             _show_forgotten(*command.forget(session, located, file), as_json=as_json)
             return
@@ -71,15 +69,13 @@ def diff(
     Example: runclerk diff task-login task_plan.md --since 2h
     """
     from runclerk.commands import history as command
-    from runclerk.commands.kept_runs import locate
     from runclerk.commands.session import Session
 
     age = options.seconds("--since", since)
     if since and at is not None:
         raise UsageError("give --since or --at, not both")
     with Session() as session:
-        located = locate(session, run)
-        file = command.file_meant(located, run, file)
+        located, file = command.run_and_file(session, run, file)
         _require_file(file, at)
         for piece in command.diff(session, located, file, age, at):
             if sys.stdout.isatty():
@@ -97,12 +93,11 @@ def restore(run: options.Run, file: File = None, at: At = None, as_json: options
     """
     from runclerk.commands import kept_runs
     from runclerk.commands import restore as command
-    from runclerk.commands.history import file_meant
+    from runclerk.commands.history import run_and_file
     from runclerk.commands.session import Session
 
     with Session() as session:
-        located = kept_runs.locate(session, run)
-        file = file_meant(located, run, file)
+        located, file = run_and_file(session, run, file)
         _require_file(file, at)
         restored = command.restore(session, located, file, at)
         others = [] if restored or file else kept_runs.deleted_namesakes(session, run)

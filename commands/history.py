@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from runclerk.commands.kept_runs import Located, versions_of
+from runclerk.commands.kept_runs import Located, locate, run_that_kept, versions_of
 from runclerk.commands.session import Session
 from runclerk.engine.settings import absolute
 from runclerk.schemas import text
@@ -26,12 +26,14 @@ def file_in(located: Located, name: str) -> str:
     return path
 
 
-def file_meant(located: Located, run: str, file: str | None) -> str | None:
-    """FILE, or else the file by whose path the run was named. A run of a few files has its first as its own name."""
-    if file is not None or "/" not in run or not os.path.isfile(run):
-        return file
+def run_and_file(session: Session, run: str, file: str | None) -> tuple[Located, str | None]:
+    """Without FILE, RUN may be the path of a file, also of one that has gone."""
     path = real_path(absolute(run))
-    return path if path != located.workspace.address and is_within(path, located.path) else None
+    if file is None and (owner := run_that_kept(session, path)):
+        return owner, path
+    located = locate(session, run)
+    is_file = file is None and "/" in run and os.path.isfile(path) and is_within(path, located.path)
+    return located, path if is_file else file
 
 
 def by_file(session: Session, located: Located, name: str | None) -> dict[str, list[Version]]:

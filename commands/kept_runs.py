@@ -144,6 +144,16 @@ def locate(session: Session, name: str) -> Located:
             return Located(workspace.history.finder.identify(database, run)[0], workspace.history.entry)
 
 
+def run_that_kept(session: Session, path: str) -> Located | None:
+    """The innermost run that has versions of the file at this path."""
+    around = [each for each in _all(session) if is_within(os.path.dirname(path), each.path)]
+    for each in sorted(around, key=lambda each: len(each.path), reverse=True) if not os.path.isdir(path) else ():
+        if os.path.relpath(path, each.path) in {version.file for version in versions_of(session, each)}:
+            # A run of a few files may share its folder with another, so that path would not name it.
+            return each if each.workspace.address != each.workspace.path else locate(session, each.path)
+    return None
+
+
 def _first_heading(session: Session, kept: Iterable[Version]) -> str:
     """The title of a run whose state gives none."""
     narrative = next((version for version in kept if version.file == "progress.md"), None)

@@ -159,6 +159,22 @@ def test_observed_runs_outlive_git_and_their_tools(clerk, tmp_path):
     assert not [*project.rglob(".runclerk"), *worktree.rglob(".runclerk")]
 
 
+def test_a_files_path_names_it_even_when_it_has_gone(clerk, tmp_path):
+    project = project_with(tmp_path, "ralph-loop")
+    write(project / "task_plan.md", "### Phase 1\n")  # A second run in the same folder.
+    run = make_run(project / "runs/a", **{"notes/idea.md": "one\n"})
+    clerk.sync(project)
+    for path in (run / "notes/idea.md", project / "prd.json", project / "task_plan.md"):
+        text = path.read_text()
+        write(path, f"{text} ")
+        clerk.run("restore", path.name, cwd=path.parent)
+        assert path.read_text() == text
+        shutil.rmtree(run) if run in path.parents else path.unlink()
+        assert len(clerk.json("history", path)) == 3
+        clerk.run("restore", path)
+        assert path.read_text() == text
+
+
 def test_forget_leaves_no_trace_in_the_store(clerk, workspace):
     lines = "".join(f"line {number}\n" for number in range(20))
     run = make_run(workspace / "a", **{"notes.md": f"{lines}hunter2\n"})
