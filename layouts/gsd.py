@@ -9,11 +9,12 @@ from runclerk.layouts import tasks
 from runclerk.layouts.builtin import SPECS
 from runclerk.layouts.custom import Custom
 from runclerk.layouts.places import find_workspaces
+from runclerk.layouts.planning import has_plans
 from runclerk.layouts.statuses import status_word
 from runclerk.model import markdown
 from runclerk.model.run import Run
 from runclerk.model.state import RunState, words
-from runclerk.storage.folder import Folder, joined
+from runclerk.storage.folder import Folder
 
 _NUMBER = r"\d{6}-[0-9a-z]{3}-|(?:[A-Z]+-)?\d+[A-Za-z]?(?:\.\d+)*-"
 _FRONT_MATTER = rb"(?s)\s*---\s*?\n(.*?)\n---"
@@ -22,16 +23,6 @@ _DRAFTS = ("-OUTLINE.md", ".pre-bounce.md")
 _PLAN_NUMBER = r"\d+[A-Za-z]?(?: \d+[A-Za-z]?)+\b"
 _EARLY_SIGNS = ("codebase", "phases", "PROJECT.md", "STATE.md", "ROADMAP.md", "config.json")
 """GSD fills .planning over many minutes, and may stop after mapping the code."""
-_OWN_FOLDERS = frozenset({
-    "codebase", "phases", "quick", "milestones", "workstreams", "research", "debug", "todos", "notes", "seeds",
-    "spikes", "sketches", "threads", "intel", "graphs",
-})  # fmt: skip
-
-
-def _has_plans(root: Folder, folder: str) -> bool:
-    """Whether planning-with-files may use this .planning. A new folder counts, since its plan prompts no search."""
-    names = (name for name in root.subfolders(folder) if not name.startswith("."))
-    return any(name not in _OWN_FOLDERS or root.has_file(joined(folder, f"{name}/task_plan.md")) for name in names)
 
 
 def _by_number(names: list[str], others: list[str]) -> list[str]:
@@ -51,9 +42,9 @@ class Gsd(Custom):
     _early_spec = replace(spec, signs=_EARLY_SIGNS)
 
     def find(self, root: Folder, *, thorough: bool) -> Iterable[str]:
-        """One early sign is enough where there are no other plans, or the `planning` layout would write there."""
+        """One early sign is enough where there are no other plans."""
         early = find_workspaces(root, self._early_spec)
-        return early and (find_workspaces(root, self.spec) or [path for path in early if not _has_plans(root, path)])
+        return early and (find_workspaces(root, self.spec) or [path for path in early if not has_plans(root, path)])
 
     def title(self, run: Run, document: Any) -> str:
         name = run.relative.rpartition("/")[2]

@@ -12,7 +12,7 @@ from runclerk.model.run import Run
 from runclerk.model.state import RunState, Summary, words
 from runclerk.schemas.errors import RunclerkError
 from runclerk.storage import replace
-from runclerk.storage.folder import Folder, changed_at
+from runclerk.storage.folder import Folder, changed_at, joined
 from runclerk.storage.sidecar import fingerprint
 
 _PLAN, _MARKER, _POINTER = "task_plan.md", "DONE", ".active_plan"
@@ -24,6 +24,23 @@ _TOP_PLAN_RECHECK = 60
 """Seconds. That plan lies outside this workspace, so no event here tells of it."""
 _REOPENED = ".state/reopened"
 """Holds the digest of a complete plan that `run reopen` made active, since the plan itself is never written."""
+_GSD_FOLDERS = frozenset({
+    "codebase", "phases", "quick", "milestones", "workstreams", "research", "debug", "todos", "notes", "seeds",
+    "spikes", "sketches", "threads", "intel", "graphs",
+})  # fmt: skip
+
+
+def has_plans(root: Folder, folder: str) -> bool:
+    """Whether planning-with-files may use this .planning. A new folder counts, unless GSD has one of that name."""
+    names = (name for name in root.subfolders(folder) if not name.startswith("."))
+    return any(name not in _GSD_FOLDERS or root.has_file(joined(folder, f"{name}/{_PLAN}")) for name in names)
+
+
+def may_be_gsds(root: Folder, folder: str) -> bool:
+    """GSD begins with the bare folder. A closed one is taken on, so that it is reported."""
+    with suppress(PermissionError):
+        return not (has_plans(root, folder) or root.has_file(joined(folder, _POINTER)))
+    return False
 
 
 def _plan_time(top: Folder, name: str) -> int:

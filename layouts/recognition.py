@@ -11,7 +11,7 @@ from runclerk.layouts.base import Layout
 from runclerk.layouts.custom import Custom
 from runclerk.layouts.places import has_signs, is_at
 from runclerk.layouts.plain import Plain
-from runclerk.layouts.planning import Planning
+from runclerk.layouts.planning import Planning, may_be_gsds
 from runclerk.layouts.ralph import Ralph
 from runclerk.schemas.errors import Finding
 from runclerk.storage.folder import Folder, is_within, joined
@@ -109,7 +109,8 @@ class Recogniser:
                 if not layout.spec.run_files and os.access(f"{root.path_of(relative)}/{SIDECAR}", os.F_OK):
                     with root.child(relative) as folder:
                         kept = self.kept_layout(folder, fitting=layout.name)
-                found.setdefault(address(layout, relative), kept or layout.name)
+                if kept or self.wanted != "auto" or layout.name != Planning.name or not may_be_gsds(root, relative):
+                    found.setdefault(address(layout, relative), kept or layout.name)
 
     def kept_layout(self, folder: Folder, known: str | None = None, *, fitting: str | None = None) -> str | None:
         """The layout that a workspace was first found to have, unless that was a guess which has proved wrong."""

@@ -113,7 +113,7 @@ def test_plain_gives_way_only_where_it_was_a_guess(clerk, tmp_path):
 def test_under_the_daemon_a_guess_gives_way_once_the_signs_appear(clerk, tmp_path):
     empty, project = tmp_path.resolve() / "runs", project_with(tmp_path)
     empty.mkdir()
-    (project / ".planning").mkdir()
+    (project / ".planning/idea").mkdir(parents=True)
     clerk.configure(**QUICK)
     clerk.start(empty, project)
 

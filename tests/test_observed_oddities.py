@@ -1,10 +1,12 @@
 """Forms that agents and people give to the observed tools' files, beside those of the tools' templates."""
 
 import json
+import shutil
+import time
 
 import pytest
 from layout_support import found, put
-from support import age, snapshot
+from support import age, snapshot, wait_for
 from tool_projects import PRD, facts
 
 from runclerk.layouts import registry, tasks
@@ -55,6 +57,28 @@ def test_an_early_sign_of_gsd_counts_unless_there_are_other_plans(tmp_path, sign
     assert list(registry.search(str(project), "auto", ()).workspaces.values()) == ["gsd"]
     (project / ".planning/cart").mkdir()
     assert list(registry.search(str(project), "auto", ()).workspaces.values()) == ["planning"]
+
+
+@pytest.mark.parametrize("root", [".", ".planning"])
+@pytest.mark.parametrize("folder", [".", "research"])
+def test_a_planning_folder_that_may_yet_be_gsds_is_left_alone(clerk, tmp_path, folder, root):
+    project = put(tmp_path / "shop", {"go.mod": ""})
+    (project / ".planning" / folder).mkdir(parents=True)
+    before = snapshot(project)
+    assert clerk.json("sync", project / root)["workspaces"] == [] and snapshot(project) == before
+
+
+@pytest.mark.parametrize("mark", ["go.mod", "a/DONE"])  # A project, or a plain workspace.
+def test_a_plan_in_a_folder_with_a_name_of_gsds_is_found_and_stays_kept(clerk, tmp_path, mark):
+    project = put(tmp_path / "shop", {mark: "", ".planning/research/notes.md": ""})
+    clerk.sync(project)
+    time.sleep(0.1)  # A newer folder is searched again anyway.
+    clerk.start(project)
+    put(project, {".planning/research/task_plan.md": ""})
+    wait_for((project / ".planning/research/index.json").exists)
+    clerk.stop()
+    shutil.rmtree(project / ".planning/research")
+    assert "planning" in registry.search(str(project), "auto", ()).workspaces.values()
 
 
 def test_odd_projects_are_listed_and_not_written_in(clerk, tmp_path):

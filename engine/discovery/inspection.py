@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -15,6 +15,7 @@ from runclerk.layouts import projects
 from runclerk.layouts.base import Layout
 from runclerk.layouts.places import glob_folders
 from runclerk.layouts.plain import Plain
+from runclerk.layouts.planning import Planning
 from runclerk.layouts.recognition import Recogniser, would_be_runs
 from runclerk.schemas.errors import Finding
 from runclerk.storage import worktrees
@@ -72,6 +73,13 @@ class Inspection:
             if stamp and abs(time.time() - stamp[1] / 1e9) < _CLOCK_STEP:
                 stamp = stamp[0], 0  # A second change this soon might leave the same ctime, so look again.
             self.stamps[path] = stamp, attention
+
+    def depend_on_plans(self, project: str, workspaces: Container[str]) -> None:
+        """A `.planning` that is no workspace yet becomes one by a new folder, or a plan in one that it has."""
+        if (home := f"{project}/{Planning.home}") not in workspaces:
+            with suppress(OSError):
+                for path in (home, *(f"{home}/{name}" for name in os.listdir(home))):
+                    self.depend_on(path, Attention.POLLED)
 
 
 class Inspector:
@@ -166,6 +174,8 @@ class Inspector:
         owned = {place.partition("/")[0] for place in places if place.endswith("/*")}
         found.subfolders = [name for name in found.subfolders if name not in owned]
         found.workspaces = {folder.path_of(relative): name for relative, name in inside.items()}
+        if self._tracks and Planning.home in found.subfolders:
+            found.depend_on_plans(folder.path, found.workspaces)
 
     def _runs_folder(self, found: Inspection, folder: Folder, name: str) -> dict[str, str]:
         """A folder whose name suggests runs is a workspace only if what it holds says so too."""

@@ -63,6 +63,8 @@ class RootSearch:
         if self._tracks:
             top.depend_on(path)
         own = self._search_top(known, thorough=False, fallback=False)
+        if self._tracks:
+            top.depend_on_plans(path, own.workspaces)
         if own.finding or path in own.workspaces:
             return self._contents(own, Walk(stamps=top.stamps), is_closed=not own.finding)
         if not any(layout.spec.places for layout in self._recogniser.candidates.values()):
