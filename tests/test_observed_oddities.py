@@ -70,8 +70,9 @@ def test_a_planning_folder_that_may_yet_be_gsds_is_left_alone(clerk, tmp_path, f
 
 @pytest.mark.parametrize("mark", ["go.mod", "a/DONE"])  # A project, or a plain workspace.
 def test_a_plan_in_a_folder_with_a_name_of_gsds_is_found_and_stays_kept(clerk, tmp_path, mark):
-    project = put(tmp_path / "shop", {mark: "", ".planning/research/notes.md": ""})
-    clerk.sync(project)
+    project = put(tmp_path / "shop", {mark: ""})
+    clerk.run("sync", project)
+    put(project, {".planning/research/notes.md": ""})
     time.sleep(0.1)  # A newer folder is searched again anyway.
     clerk.start(project)
     put(project, {".planning/research/task_plan.md": ""})
