@@ -46,11 +46,6 @@ def reserved_names() -> set[str]:
     return {"auto", *(kind.name for kind in BUILT_IN if not kind.spec.observed)}
 
 
-def homes(custom: Sequence[LayoutSpec]) -> list[str]:
-    """The hidden folders in which a workspace may appear inside another."""
-    return [home for make in layouts(custom).values() if (home := make().home)]
-
-
 def recogniser(wanted: str, custom: Sequence[LayoutSpec]) -> Recogniser:
     return Recogniser({name: make() for name, make in layouts(custom).items()}, wanted)
 
