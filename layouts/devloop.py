@@ -12,7 +12,6 @@ from runclerk.model.run import Run
 from runclerk.model.state import RunState, Summary, words
 from runclerk.storage.folder import Folder, changed_at, joined
 
-_RESULT = "result.json"
 _LEVELS = SPECS["devloop"].places[0].split("/")
 _ABOVE = ("*", "*/*")
 _COLUMNS = (base.RUN, base.STATE, base.ARTIFACTS, base.CHANGED)
@@ -90,7 +89,7 @@ class DevLoop(GroupedLayout):
 
     def read(self, run: Run) -> RunState:
         extra = (("group", run.relative.split("/")[-3]),)
-        loaded = run.load(_RESULT)
+        loaded = run.load(self.state_files[0])
         if loaded is None:
             return RunState("running", "active", extra=extra)
         status = words(loaded[0].get("status")) if isinstance(loaded[0], dict) else ""

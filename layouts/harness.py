@@ -18,7 +18,7 @@ from runclerk.storage import git
 from runclerk.storage.folder import Folder, changed_at
 from runclerk.storage.listing import IGNORED_FOLDERS
 
-_SESSION = "runtime-session.yaml"
+_SESSION = SPECS["harness"].state_files[0]
 _COLUMNS = (base.RUN, Column("runtime", ("Runtime", "运行时")), base.STATE, base.ARTIFACTS, base.CHANGED)
 _OUTPUTS = SPECS["harness"].output_patterns
 _PACKED = tuple(f"missions/*/{place}/*/{name}.gz" for place in ("runs", "completed") for name in _OUTPUTS)
@@ -39,10 +39,7 @@ class Harness(GroupedLayout):
         session: dict[str, Any] = {}
         result: dict[str, Any] = {}
         declared_at = None
-        for path, schema, fields in (
-            (_SESSION, "harness-session", session),
-            (RESULT, "harness-result", result),
-        ):
+        for path, schema, fields in ((_SESSION, "harness-session", session), (RESULT, "harness-result", result)):
             if loaded := run.load(path):
                 document = loaded[0]
                 if isinstance(document, dict) and isinstance(document.get("status"), str):

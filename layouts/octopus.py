@@ -60,7 +60,7 @@ class Octopus(Layout):
         if "/" in meta["slug"] or not is_inside(meta["slug"]):
             message = "field slug: it cannot name a file in archive/"
             raise Problem("bad-state", run.folder.path_of(META), message, "Use the run folder's name as its slug.")
-        life = "finished" if meta["state"] == "archived" else "active"
+        life = "finished" if meta["state"] in self.spec.finished_values else "active"
         title = words(meta.get("title") or meta.get("branch"))
         extra = (("slug", meta["slug"]),)
         return RunState(meta["state"], life, title, "", changed_at(content.status), extra)  # type: ignore[arg-type]
@@ -104,23 +104,16 @@ class Octopus(Layout):
         self.archive(run, None)
 
     def archive(self, run: RunContext, commit: str | None) -> str:
-        meta, now = run.load_table(META), timestamp(run.now)
         if run.state.life != "finished":
-            self._declare(run, meta, "archived", now, commit)
+            self._declare(run, self.spec.finished_values[0], timestamp(run.now), commit)
         return octopus_bundle.path_of(run)
 
     def reopen(self, run: RunContext) -> None:
-        self._declare(run, run.load_table(META), "active", None, None)
+        self._declare(run, "active", None, None)
 
-    def _declare(
-        self, run: RunContext, meta: dict[str, Any], state: str, closed: str | None, commit: str | None
-    ) -> None:
-        values: dict[tuple[str, ...], Any] = {
-            ("state",): state,
-            ("closed_at",): closed,
-            (COMMIT_FIELD,): commit,
-        }
-        if "updated_at" in meta:
+    def _declare(self, run: RunContext, state: str, closed: str | None, commit: str | None) -> None:
+        values: dict[tuple[str, ...], Any] = {("state",): state, ("closed_at",): closed, (COMMIT_FIELD,): commit}
+        if "updated_at" in run.load_table(META):
             values["updated_at",] = timestamp(run.now)
         set_fields(run, META, values)
 

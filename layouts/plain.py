@@ -20,7 +20,7 @@ from runclerk.storage import deletion, documents, moves, replace
 from runclerk.storage.folder import Folder, changed_at, joined
 from runclerk.storage.listing import SIDECAR
 
-_STATE, _MARKER = "run.json", "DONE"
+_STATE, _MARKER = str(SPECS["plain"].state_file), str(SPECS["plain"].marker_file)
 _PROBE_LIMIT = 200
 
 

@@ -15,7 +15,7 @@ from runclerk.storage import replace
 from runclerk.storage.folder import Folder, changed_at, joined
 from runclerk.storage.sidecar import fingerprint
 
-_PLAN, _MARKER, _POINTER = "task_plan.md", "DONE", ".active_plan"
+_PLAN, _MARKER, _POINTER = SPECS["planning"].plan_file, str(SPECS["planning"].marker_file), ".active_plan"
 _BAD_ENDS = (b"failed", b"abandoned")
 """What the marker holds for a plan that did not end well."""
 _SOONEST_RECHECK = 5

@@ -7,9 +7,9 @@ from typing import Any
 from runclerk.layouts import base, ralph_history, ralph_overview, ralph_paths, ralph_remnants, ralph_rounds, rounds
 from runclerk.layouts.base import EventLog, Layout, Look, OverviewSpec, Prunable, set_fields
 from runclerk.layouts.builtin import SPECS
-from runclerk.layouts.plain import status_word
 from runclerk.layouts.ralph_events import JsonEventLog
 from runclerk.layouts.ralph_paths import STATE as _STATE
+from runclerk.layouts.statuses import status_word
 from runclerk.model.context import PassContext, RunContext
 from runclerk.model.run import Run
 from runclerk.model.state import RunState, Summary, words
@@ -18,6 +18,7 @@ from runclerk.schemas.text import timestamp
 from runclerk.storage.folder import Folder, changed_at, joined
 
 _CONTAINERS = (".", "tasks", "completed")
+_ENDS = (*SPECS["ralph"].finished_values, *SPECS["ralph"].failed_values)
 _KNOWN = ("tasks", "completed", "migrated", "archive", "business-map.json", "index.md", "index.runclerk.md")
 _ONE_RENAME = 0.011
 """The times that one rename sets lie within a tick of the kernel's clock."""
@@ -151,7 +152,7 @@ class Ralph(Layout):
         return ralph_overview.overview(context.top, runs)
 
     def finish(self, run: RunContext) -> None:
-        self._declare(run, "COMPLETED")
+        self._declare(run, self.spec.finished_values[0])
 
     def check_finish(self, run: RunContext, status: str) -> None:
         if status == "failed":
@@ -197,4 +198,4 @@ def _taken_out_at(run: Run) -> float | None:
 def _state(document: dict[str, Any], declared_at: float | None) -> RunState:
     status = words(document.get("status")) or "unknown"
     title, phase = words(document.get("title")), words(document.get("phase"))
-    return RunState(status, "finished" if status in ("COMPLETED", "ABANDONED") else "active", title, phase, declared_at)
+    return RunState(status, "finished" if status in _ENDS else "active", title, phase, declared_at)
