@@ -79,7 +79,9 @@ class Layout:
     is_single_run = False
     """Whether the workspace is itself a run."""
     row_schema = "manifest"
+    """The name of the JSON Schema in `schemas/` that the values which agents set on manifest rows must fit."""
     rows_have_size = True
+    """False where the manifest is in the tool's own format, whose rows have no `size`."""
     leaves_link = False
     """Whether a moved run must stay reachable at its old path."""
     moves_itself = False
@@ -109,7 +111,10 @@ class Layout:
         return RunPlaces(self.spec)
 
     def find(self, root: Folder, *, thorough: bool) -> Iterable[str]:
-        """This layout's workspaces in a root, as relative paths; "." is the root itself."""
+        """This layout's workspaces in a root, as relative paths; "." is the root itself.
+
+        `thorough` allows a costlier search, beyond the places where such a workspace usually lies.
+        """
         return find_workspaces(root, self.spec)
 
     def expects(self, root: Folder) -> bool:
@@ -133,7 +138,7 @@ class Layout:
         return {**observing, **self.spec.defaults}
 
     def context(self) -> object:
-        """What the last survey learned that bears on every run."""
+        """What the last survey learned that bears on every run. When it changes, each run gets a new pass."""
         return None
 
     def key(self, relative: str) -> str:
@@ -231,7 +236,7 @@ class Layout:
         """Folders that hold no runs and are not watched, whose files `doctor` searches for secrets."""
         return ()
 
-    # By hand
+    # Commands that a person gives: `run finish`, `run reopen`, `run archive` and `prune`
 
     def finish(self, run: RunContext) -> None:
         raise RunclerkError(f"in the {self.shown_name} layout only the tool that owns a run can finish it")
@@ -257,6 +262,7 @@ class Layout:
         raise RunclerkError(f"the {self.shown_name} layout has no archive step; use `runclerk run finish`")
 
     def prunable(self, context: PassContext, runs: Sequence[Summary]) -> Iterator[Prunable]:
+        """What `prune` may delete."""
         return iter(())
 
 

@@ -23,7 +23,7 @@ def _field(document: Any, dotted: str | Literal[False]) -> Any:
 
 class Custom(Layout):
     def __init__(self, shape: LayoutSpec | None = None) -> None:
-        """A subclass that sets `spec` needs no argument."""
+        """`shape` becomes this instance's `spec`. A subclass that sets `spec` needs no argument."""
         if shape:
             base.adopt(self, shape)
         spec = self.spec

@@ -50,7 +50,12 @@ class PassContext(Reader):
     ) -> None:
         """Do a write and log it. A dry run comes this far too, and only notes it.
 
-        Raises Busy while git is at work, and Withheld in a workspace that is only observed.
+        `job` is its name in the log, `detail` what was done, and `reason` why. `path` is relative to this folder.
+        `gate` is what the write needs of git. `even_if_observed` is for what a person asked for, and for
+        taking runclerk's own files away.
+
+        Raises Busy while git or a copy is at work. Raises Withheld in a workspace that is only observed, and
+        for what git put here.
         """
         if not (self.allowed_jobs is None or job in self.allowed_jobs or even_if_observed):
             raise Withheld(f"{job} writes nothing here, as the tool keeps these folders itself")
@@ -71,6 +76,7 @@ class PassContext(Reader):
             raise Busy(f"{name} is at work in it")
 
     def remember(self, **changes: Unpack[Memo]) -> None:
+        """Save values in this folder's memo, for later passes."""
         if not self.mode.dry_run:
             self.site.remember(**changes)
 
@@ -98,7 +104,7 @@ class RunContext(PassContext, Run):
     made: dict[str, str] = field(default_factory=dict)
     """Digests of files that this pass has written, which need not be read again."""
     narrative: bytes | None = None
-    """The narrative without its machine lines; None if this pass has not read it."""
+    """The narrative without its machine lines, if an earlier job has returned it. `text()` reads the file itself."""
     dirty_since: float | None = None
     """Since when the narrative has had lines to move."""
     compress_at: float | None = None

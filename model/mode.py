@@ -8,6 +8,7 @@ class Mode(NamedTuple):
     skip_waits: bool = False
     """Do not wait for `progress_quiet` and `relocate_after`."""
     compress: bool = False
+    """Compress the output that is due. Other passes leave it."""
     fix: bool = False
     """Accept what `doctor --fix` may accept."""
     skip_hashing: bool = False

@@ -60,6 +60,7 @@ class Reader:
         return self.site.folder
 
     def report(self, code: str, path: str, message: str, fix: str) -> None:
+        """Raise a finding about a path in this folder, and go on."""
         self.findings.append(Finding(code, self.folder.path_of(path), message, fix))
 
     def wake_at(self, when: float) -> None:
@@ -143,6 +144,7 @@ class Reader:
             raise Problem(code, self.folder.path_of(path), where + violation[1], fix or cure)
 
     def load(self, path: str, code: str = "bad-state") -> tuple[Any, Content] | None:
+        """A JSON, YAML or TOML file, parsed and as read; None if it is absent. Raises Unparsed, a finding of `code`."""
         content = self.folder.read(path)
         return content and (self.parse(path, content, code), content)
 

@@ -18,6 +18,7 @@ class Run(Reader):
     relative: str
     """Its path from the workspace, such as `completed/login`."""
     listing: Listing
+    """Its entries as last scanned, by their paths from the run."""
     twins: list[str]
     """Other folders of the workspace that have this run's id."""
     state: RunState = field(default=RunState("unreadable", "broken"))

@@ -16,12 +16,15 @@ class RunState(NamedTuple):
     """What a run's own files say about it."""
 
     status: str
+    """The word to show, usually the tool's own. Jobs go by `life`."""
     life: Life
     title: str = ""
     phase: str = ""
+    """The step that it has reached, for a tool that names one beside the status."""
     declared_at: float | None = None
     """The mtime of its state file; None if it has none."""
     extra: tuple[tuple[str, str], ...] = ()
+    """Named values for the layout's own hooks and overview columns. runclerk itself reads `id`, `group` and `slug`."""
     untouched: bool = False
     """Listed, but no job may act on it."""
     progress: tuple[int, int] | None = None
@@ -39,10 +42,12 @@ class Summary(NamedTuple):
     title: str
     phase: str
     heading: str
+    """The narrative's latest section heading."""
     has_narrative: bool
     artifacts: int
     last_change: float
     saved: int
+    """Bytes saved by compression."""
     extra: dict[str, str]
     progress: tuple[int, int] | None = None
     size: int = 0
