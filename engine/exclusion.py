@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Callable, Sequence
-from fnmatch import fnmatchcase
 
 from runclerk.storage.folder import is_within
 from runclerk.storage.spelling import real_path
@@ -17,9 +16,10 @@ def excluder(base: str, patterns: Sequence[str]) -> Callable[[str], bool]:
 
     matches = GitIgnoreSpec.from_lines(each.removeprefix("./") for each in patterns).match_file
     whole = [real_path(os.path.expanduser(each)) for each in patterns if re.match(r"~/|/[^/*]+/.", each)]
+    matches_whole = GitIgnoreSpec.from_lines(f"{each}/" for each in whole).match_file
 
     def is_excluded(path: str) -> bool:
-        if any(is_within(path, each) or fnmatchcase(f"{path}/", f"{each}/*") for each in whole):
+        if any(is_within(path, each) for each in whole) or matches_whole(f"{path}/"):
             return True
         # Outside the root, where a worktree may lie, only a folder's own name is matched.
         return path != base and matches(f"{path[len(base) :] if is_within(path, base) else os.path.basename(path)}/")
@@ -29,6 +29,4 @@ def excluder(base: str, patterns: Sequence[str]) -> Callable[[str], bool]:
 
 def pattern_for(path: str, base: str) -> str:
     """A pattern that matches just this folder."""
-    if not is_within(path, base):
-        return re.sub(r"([*?\[])", r"[\1]", path)
-    return re.sub(r"([\\*?\[])", r"\\\1", f"/{os.path.relpath(path, base)}/")
+    return re.sub(r"([\\*?\[])", r"\\\1", f"/{os.path.relpath(path, base)}/" if is_within(path, base) else path)

@@ -13,6 +13,8 @@ from released import source
 from support import DAY, QUICK, age, append, event, git, make_run, rows, snapshot, wait_for, write
 from tool_projects import FILES
 
+from runclerk.engine.exclusion import excluder, pattern_for
+
 HINTS = {
     "last_archive_path": ".workflow/ralph/tasks/task-a",
     "handoff": {"path": ".workflow/ralph/tasks/task-a/.state"},
@@ -154,6 +156,15 @@ def test_a_daemon_lets_go_of_one_project_and_its_worktree(run, clerk, tmp_path, 
     wait_for((make_run(other / "runs/b") / "index.json").exists)
     assert differences(code / "shop", control) == []
     assert sorted(path.name for path in (worktree / "runs").rglob("*")) == ["run.json", "w"]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("base", ["/code", "/elsewhere"])
+@pytest.mark.parametrize("name", ["sh[o]p", "sh*p", "sh?p", "sh\\op"])
+def test_the_exclude_pattern_matches_that_project_alone(base, name):
+    is_excluded = excluder(base, [pattern_for(f"/code/{name}", base)])
+    assert is_excluded(f"/code/{name}") and is_excluded(f"/code/{name}/runs")
+    assert not is_excluded("/code/shop")
 
 
 def test_what_holds_anyones_words_stays_and_is_named(run, clerk, project):
