@@ -4,6 +4,7 @@ Texts are compared as pairs of neighbouring words, so that ticking boxes, wrappi
 ends or indentation lose nothing, while another text on the same subject keeps little.
 """
 
+import io
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -44,7 +45,8 @@ def _is_template(old: str, new: str) -> bool:
 
 def _prose(data: bytes) -> str:
     """Without comments. Plans often keep their template's, which can be longer than all that was written."""
-    return re.sub(r"(?s)<!--.{0,2000}?-->", "", data[:_COMPARED].decode(errors="replace"))
+    text = io.TextIOWrapper(io.BytesIO(data[:_COMPARED]), "utf-8-sig", "replace").read()
+    return re.sub(r"(?s)<!--.{0,2000}?-->", "", text.replace("\0", ""))  # In UTF-16, a NUL follows each Latin letter.
 
 
 def has_lost_most(old: bytes, new: bytes, elsewhere: Iterable[bytes] = ()) -> bool:

@@ -29,6 +29,8 @@ HARMLESS = {
     "rewrapped": (PLAN, textwrap.fill(PLAN, 40)),
     "reordered": (PLAN, "\n".join(sorted(PLAN.splitlines()))),
     "saved on Windows": (PLAN, "\ufeff" + PLAN.upper().replace("\n", "\r\n")),
+    "saved as UTF-16": (PLAN, PLAN.encode("utf-16")),
+    "saved as UTF-8 again": (PLAN.encode("utf-16"), PLAN),
     "each line annotated": (PLAN, PLAN.replace("\n", " (done in 9a8b7c6)\n")),
     "a word in five changed": (PLAN, re.sub(r"((?:\w+ ){4})\w+", r"\1other", PLAN)),
     "half dropped": (PLAN, PLAN[: len(PLAN) // 2]),
@@ -39,6 +41,9 @@ HARMLESS = {
 }
 LOSSES = {
     "emptied": (PLAN, ""),
+    "in UTF-16, and replaced": (PLAN.encode("utf-16"), prose(6, 60).encode("utf-16")),
+    "with CR alone for line ends, and replaced": (PLAN.replace("\n", "\r"), "# TODO\n"),
+    "back to its own template, which has a BOM": (FILLED, "\ufeff" + TEMPLATE),
     "replaced by a template": (PLAN, TEMPLATE),
     "back to its own template": (FILLED, TEMPLATE),
     "replaced by another plan": (PLAN, prose(6, 60)),
@@ -50,8 +55,8 @@ LOSSES = {
 
 @pytest.mark.parametrize("edit", [*HARMLESS, *LOSSES])
 def test_which_edits_are_losses(edit):
-    old, new = {**HARMLESS, **LOSSES}[edit]
-    assert has_lost_most(old.encode(), new.encode()) == (edit in LOSSES)
+    old, new = (text if isinstance(text, bytes) else text.encode() for text in {**HARMLESS, **LOSSES}[edit])
+    assert has_lost_most(old, new) == (edit in LOSSES)
 
 
 def told(clerk):
