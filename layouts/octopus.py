@@ -122,5 +122,5 @@ class Octopus(Layout):
             if run.finished and self.in_completed(run.relative):
                 with context.guard("compare it with its bundle", run.relative):
                     if octopus_bundle.matches(context, run):
-                        warning = "a bundle holds only digests, so the files themselves are gone for good"
+                        warning = "a bundle holds only digests, so all that the history lacks is gone for good"
                         yield Prunable(run.relative, f"archive/{run.extra['slug']}.json matches it", warning)
