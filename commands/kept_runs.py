@@ -91,9 +91,16 @@ def _deleted(session: Session, candidates: list[Located]) -> list[Located]:
 
 
 def _named(session: Session, name: str) -> list[Located]:
-    """By its path, or else by the end of that."""
+    """By its path, or else by the end of that or of its key, as for a run that is there."""
     every, path, ending = _all(session), real_path(absolute(name)), f"/{os.path.normpath(name).strip('/')}"
-    return [each for each in every if each.path == path] or [each for each in every if each.path.endswith(ending)]
+    layouts = {name: make() for name, make in registry.layouts(session.environment.settings.custom).items()}
+
+    def has_ending(each: Located) -> bool:
+        layout = layouts.get(each.workspace.layout)
+        key = layout.key(each.run.relative) if layout else each.run.relative
+        return each.path.endswith(ending) or f"{each.workspace.path}/{key}".endswith(ending)
+
+    return [each for each in every if each.path == path] or list(filter(has_ending, every))
 
 
 def deleted_namesakes(session: Session, name: str) -> list[Located]:

@@ -80,6 +80,13 @@ class History:
             return False
         return is_whole
 
+    def keep_if_known(self, run: RunContext) -> None:
+        """For a folder that is no run. If it was one until its plan or state file went, its other files go on."""
+        with suppress(Problem):  # `tidy_history` reports what is wrong.
+            if run.policy.history and self.store.exists() and (before := self._look_up(run, ()).before):
+                run.state = run.state._replace(status=before.status, title=before.title)
+                self.keep(run)
+
     def _keep_some(self, run: RunContext, only: Collection[str] | None) -> tuple[set[str], bool]:
         """As many files as fit in memory at once. Returns the rest, and whether those could all be read."""
         listed = run.listing.files

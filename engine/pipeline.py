@@ -72,6 +72,8 @@ class Pipeline:
             self._indexer.index = None
             if self.is_run:
                 self._workspace.history.keep(run)
+            elif not strays:
+                self._workspace.history.keep_if_known(run)
             return
         self._record_files(may_create_manifest)
         for job in JOBS:

@@ -277,8 +277,8 @@ class GroupedLayout(Layout):
         return RunPlaces(self.spec, grouped=True)
 
     def key(self, relative: str) -> str:
-        group, _, name = relative.rsplit("/", 2)
-        return f"{group}/{name}"
+        parts = relative.split("/")
+        return "/".join([*parts[:-2], parts[-1]])
 
     def completed_path(self, relative: str) -> str:
         return "{0}/completed/{2}".format(*relative.rsplit("/", 2))

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 
+from layout_support import devloop_project, plan, put
 from support import append, contents, event, git, make_run, sha, snapshot, write
 from tool_projects import PRD, project_with
 
@@ -173,6 +174,31 @@ def test_a_files_path_names_it_even_when_it_has_gone(clerk, tmp_path):
         assert len(clerk.json("history", path)) == 3
         clerk.run("restore", path)
         assert path.read_text() == text
+
+
+def test_a_deleted_run_is_found_by_its_unit_and_id(clerk, tmp_path):
+    project = devloop_project(tmp_path.resolve() / "loop")
+    for unit in ("auth-be", "cart"):
+        write(project / "units" / unit / "runs/run-20260513-0731/notes.md", unit)
+    clerk.sync(tmp_path / "loop")
+    shutil.rmtree(project / "units/cart")
+    clerk.run("restore", "cart/run-20260513-0731")
+    assert (project / "units/cart/runs/run-20260513-0731/notes.md").read_text() == "cart"
+
+
+def test_a_folder_that_lost_its_plan_goes_on_getting_versions(clerk, tmp_path):
+    files = {f"{name}/task_plan.md": plan("pending") for name in ("dark", "light")}
+    planning = put(tmp_path.resolve() / "shop/.planning", {**files, "dark/progress.md": "one\n", "misc/a.md": "a\n"})
+    clerk.sync(planning.parent)
+    (planning / "dark/task_plan.md").unlink()
+    for text in ("one\ntwo\n", "gone\n"):
+        write(planning / "dark/progress.md", text)
+        clerk.sync(planning.parent)
+    clerk.run("restore", planning / "dark", "progress.md")
+    assert (planning / "dark/progress.md").read_text() == "one\ntwo\n"
+    assert versions(clerk, planning / "misc") == []
+    shutil.rmtree(planning / "dark")
+    assert [row["title"] for row in clerk.json("runs", "--deleted")] == ["Dark mode"]
 
 
 def test_forget_leaves_no_trace_in_the_store(clerk, workspace):
