@@ -83,8 +83,7 @@ class History:
     def keep_if_known(self, run: RunContext) -> None:
         """For a folder that is no run. If it was one until its plan or state file went, its other files go on."""
         with suppress(Problem):  # `tidy_history` reports what is wrong.
-            if run.policy.history and self.store.exists() and (before := self._look_up(run, ()).before):
-                run.state = run.state._replace(status=before.status, title=before.title)
+            if run.policy.history and self.store.exists() and self._look_up(run, ()).before:
                 self.keep(run)
 
     def _keep_some(self, run: RunContext, only: Collection[str] | None) -> tuple[set[str], bool]:

@@ -45,6 +45,8 @@ class RunFinder:
             if is_same and self.place_of(old) is None:
                 before = old
                 break
+        if before and run.state.life == "broken":  # Its state file is faulty, or has gone.
+            now = now._replace(status=before.status, title=before.title)
         return now._replace(id=before and before.id), before
 
     def place_of(self, old: KeptRun) -> str | None:
