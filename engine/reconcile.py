@@ -77,7 +77,7 @@ def _reconcile(
         listing = index.listing
     else:
         listing = scan(site.folder, workspace.ignore, watch)
-        differs = listing.signature((workspace.settings_digest, twins)) != previous.signature
+        differs = not previous.signature or listing.signature((workspace.settings_digest, twins)) != previous.signature
         index = None if differs or mode.compress else index
         differs |= mode.live and index is None and _lacks_index(workspace, previous)
     must_recover = journalled and not (mode.live and previous.wake)
