@@ -35,14 +35,14 @@ def own_stamp(descriptor: int, mtime_ns: int) -> Stamp | None:
 
 
 def create(
-    site: JournaledFolder, path: str, data: bytes, *, durable: bool = True, mode: int | None = None
+    site: JournaledFolder, path: str, data: bytes, *, durable: bool = True, mode: int | None = None, mtime_ns: int = 0
 ) -> Stamp | None:
     """Make a new file appear whole. Raises Busy if someone else's has appeared first."""
     with site.sidecar.staged() as (staged, descriptor):
         if mode is not None:
             with suppress(PermissionError):  # FAT has one mode for all.
                 os.fchmod(descriptor, mode)
-        mtime_ns = fill(descriptor, data, durable=durable)
+        mtime_ns = fill(descriptor, data, durable=durable, mtime_ns=mtime_ns)
         with site.folder.parent_of(path, create=True) as (folder, name), folder.keeping_mtime():
             try:
                 rename_new(site.sidecar.staging, staged, folder, name)
@@ -108,7 +108,7 @@ def replace(
 ) -> Stamp | None:
     """Put `data` where `seen` was read. If a writer gets in between, its version stays and this raises Busy."""
     if seen is None:
-        return create(site, path, data, durable=durable)
+        return create(site, path, data, durable=durable, mtime_ns=mtime_ns)
     sidecar, busy = site.sidecar, Busy(f"{path} is being written by someone else")
     with sidecar.staged(seen.status) as (staged, descriptor):
         mtime_ns = fill(descriptor, data, durable=durable, mtime_ns=seen.status.st_mtime_ns if keep_mtime else mtime_ns)

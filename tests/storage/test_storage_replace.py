@@ -196,6 +196,9 @@ def test_on_fat_a_writer_that_came_at_the_last_moment_gets_a_second_to_finish(
     assert rescued(workspace) == [b"old and theirs"] and (clock.slept < 1) == closes and clock.slept < 1.1
 
 
-def test_it_can_be_given_an_mtime(site, file):
+@pytest.mark.parametrize("exists", [True, False])
+def test_it_can_be_given_an_mtime(site, file, exists):
+    if not exists:
+        file.unlink()
     update(site, mtime_ns=MTIME - 1)
     assert file.stat().st_mtime_ns == MTIME - 1
