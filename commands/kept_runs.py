@@ -15,7 +15,7 @@ from runclerk.engine.workspace import Workspace
 from runclerk.handlers import manifest
 from runclerk.layouts import registry
 from runclerk.model import markdown
-from runclerk.model.mode import Mode
+from runclerk.model.mode import QUICK_LOOK
 from runclerk.model.state import words
 from runclerk.schemas.errors import RunclerkError
 from runclerk.storage.folder import is_within
@@ -24,7 +24,6 @@ from runclerk.storage.history.versions import KeptRun, KeptWorkspace, Version
 from runclerk.storage.listing import SIDECAR
 from runclerk.storage.spelling import real_path
 
-_LOOK = Mode(dry_run=True, skip_hashing=True)
 _OWN_ENTRIES = {manifest.NAME, manifest.OTHER_NAME, SIDECAR}
 
 
@@ -52,7 +51,7 @@ def opened(session: Session, kept: KeptWorkspace) -> Iterator[Workspace]:
     layout = kept.layout if kept.layout in registry.layouts(settings.custom) else "plain"
     address = kept.address if layout == kept.layout else kept.path
     with closing(Workspace(address, layout, settings.root_for(kept.path).options, session.environment)) as workspace:
-        survey(workspace, _LOOK)
+        survey(workspace, QUICK_LOOK)
         yield workspace
 
 
@@ -144,7 +143,7 @@ def locate(session: Session, name: str) -> Located:
             paths = ", ".join(each.path for each in named)
             raise RunclerkError(f'"{name}" is ambiguous; give one of these paths: {paths}') from error
         return named[0]
-    with read_run(workspace, relative, _LOOK) as run:
+    with read_run(workspace, relative, QUICK_LOOK) as run:
         if not workspace.history.store.exists():
             return Located(workspace.history.finder.describe(run), workspace.history.entry)
         with workspace.history.store.reading() as database:
