@@ -125,6 +125,7 @@ def doctor(
                 lines += [f"  {terminal.action_line(action._asdict())}" for action in command.fix(session, workspace)]
             with terminal.progress_bar(workspace.path) as progress:
                 findings += command.examine(session, workspace, progress)
+    findings = list(dict.fromkeys(findings))  # Each workspace reports what is wrong with the one history store.
     if as_json:
         terminal.show_json([finding._asdict() for finding in findings])
     else:

@@ -24,13 +24,14 @@ def sync_workspaces(
     """A workspace that cannot be worked on at all is an error, and does not stop the others."""
     mode = Mode(dry_run=dry_run, skip_waits=skip_waits, compress=True, syncing=True)
     absent = [finding for finding in session.root_findings if finding.code == "missing-root"]
+    findings = [finding for finding in session.root_findings if finding not in absent]
     report: dict[str, Any] = {
         "dry_run": dry_run,
         "workspaces": [],
         "actions": [],
         "waiting": [],
         "stays": [],
-        "findings": [finding._asdict() for finding in session.root_findings if finding not in absent],
+        "findings": [],
         "errors": [
             f"{finding.path} does not exist; bring it back, or run `runclerk remove` on it" for finding in absent
         ],
@@ -52,7 +53,7 @@ def sync_workspaces(
         runs = len(workspace.table.summaries())
         report["workspaces"].append({"path": workspace.path, "layout": workspace.layout.shown_name, "runs": runs})
         report["actions"] += [action._asdict() for action in actions]
-        report["findings"] += [finding._asdict() for finding in workspace.findings()]
+        findings += workspace.findings()
         report["errors"] += _failed_writes(workspace, changed=bool(actions))
         for relative, record in [*workspace.table.records.items(), (".", workspace.chores)]:
             path = workspace.top.path_of(relative)
@@ -67,7 +68,8 @@ def sync_workspaces(
     if not dry_run:
         hooks.resume()
         hooks.linger()
-    report["findings"] += [finding._asdict() for finding in hooks.findings()]
+    # Each workspace reports what is wrong with the one history store.
+    report["findings"] = [finding._asdict() for finding in dict.fromkeys([*findings, *hooks.findings()])]
     return report
 
 
