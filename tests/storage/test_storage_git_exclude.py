@@ -26,6 +26,12 @@ def file(run):
     return write(run / "info/exclude", "mine\n")
 
 
+def test_it_tells_which_workspaces_of_a_worktree_have_rules(owner, run):
+    assert git_exclude.is_unfinished(str(run)) is False
+    git_exclude.add(owner, RULES)
+    assert [git_exclude.workspaces_in(str(run), worktree) for worktree in ("", "fix")] == [["runs"], []]
+
+
 @pytest.mark.parametrize("before", [None, b"", b"mine\n", b"mine", b"caf\xe9\r\n", b"# <<< runclerk\n"])
 def test_adding_and_removing_leaves_the_file_as_it_was(owner, run, disk, before):
     file = run / "info/exclude"

@@ -11,6 +11,7 @@ from test_storage_history import digest, held, keep, noise, on_disk, run_at, sto
 
 from runclerk.schemas.errors import Problem
 from runclerk.storage.app_paths import AppPaths
+from runclerk.storage.folder import MIB
 from runclerk.storage.history import bulk_files, texts, trimming, versions
 from runclerk.storage.history import database as databases
 from runclerk.storage.history.database import Database
@@ -21,14 +22,14 @@ __all__ = ["store"]
 TEXTS = [b"", *(noise(seed) for seed in range(10))]
 
 
-def first_versions(name):
-    added = [Version(f"{at:02}.md", 1, 0, len(data), digest(data), 0o644, "") for at, data in enumerate(TEXTS)]
-    return Update(run_at(name), [NewVersion(version, data, None) for version, data in zip(added, TEXTS, strict=True)])
+def first_versions(name, files):
+    added = [Version(f"{at:02}.md", 1, 0, len(data), digest(data), 0o644, "") for at, data in enumerate(files)]
+    return Update(run_at(name), [NewVersion(version, data, None) for version, data in zip(added, files, strict=True)])
 
 
-def keep_all(store, name="one"):
+def keep_all(store, name="one", files=TEXTS):
     with store.writing(bulk=True) as database:
-        versions.save(database, [first_versions(name)])
+        versions.save(database, [first_versions(name, files)])
         return versions.runs_like(database, run_at(name), [])[0].id
 
 
@@ -44,6 +45,39 @@ def test_each_text_is_stored_once_for_its_owner_only_and_reads_back(store):
     (path,) = bulk_in(store)
     assert (path.stat().st_size, path.stat().st_mode & 0o777) == (sum(map(len, TEXTS)), 0o600)
     assert on_disk(store).count(TEXTS[-1][:99]) == 1
+
+
+def test_a_text_that_is_too_large_for_one_is_packed_into_the_database(store):
+    files = [b"a" * MIB, b"b" * (MIB + 1)]
+    assert held(store, keep_all(store, files=files)) == files
+    assert [path.stat().st_size for path in bulk_in(store)] == [MIB]
+
+
+def test_known_texts_are_recognised_in_each_lot_of_digests(store, monkeypatch):
+    monkeypatch.setattr(texts, "_MOST_NAMED", 3)
+    monkeypatch.setattr(texts, "_WORTH_A_BULK_FILE", 1)
+    assert held(store, keep_all(store)) == held(store, keep_all(store, "two")) == TEXTS
+    assert len(bulk_in(store)) == 1
+
+
+def test_a_limit_that_nothing_can_meet_empties_the_store_and_ends(store):
+    run = keep_all(store)
+    trimming.shrink(store, -10 * MIB, 9)
+    assert held(store, run) == [] and not bulk_in(store)
+
+
+def test_the_rest_of_one_that_has_gone_can_still_be_forgotten(store):
+    run = keep_all(store)
+    os.unlink(*bulk_in(store))
+    assert trimming.forget(store, run, "01.md") == 1
+    assert held(store, run) == [b"", *[None] * (len(TEXTS) - 2)]
+
+
+def test_its_name_is_on_the_disk_too(store, monkeypatch):
+    flushed = []
+    monkeypatch.setattr(bulk_files, "flush", lambda descriptor: flushed.append(os.fstat(descriptor).st_ino))
+    keep_all(store)
+    assert flushed == [os.stat(path).st_ino for path in (*bulk_in(store), store.folder)]
 
 
 @pytest.mark.parametrize(
@@ -109,8 +143,9 @@ def test_it_stays_while_a_reader_may_need_it_and_forget_says_so(store):
         reader.execute("BEGIN").execute("SELECT * FROM texts").fetchone()
         trimming.expire(store, 200)
         assert bulk_in(store)
-        with pytest.raises(Problem, match="another program is reading"):
+        with pytest.raises(Problem, match="another program is reading") as refusal:
             trimming.forget(store, run, None)
+        assert refusal.value.finding[:2] == ("history-failed", store.folder)
     trimming.compact_if_due(store)
     assert not bulk_in(store) and len(held(store, run)) == len(TEXTS)
 

@@ -53,7 +53,7 @@ def test_an_undisturbed_write(site, displaced, run, disk, workspace, exists, swa
         write(file, "old").chmod(0o640)
     set_times(run, MTIME)
     assert update(site, displaced, durable=durable) == stamp_of(file.stat())
-    assert file.read_bytes() == b"new" and run.stat().st_mtime_ns == MTIME
+    assert file.read_bytes() == b"new" and run.stat().st_mtime_ns == MTIME < file.stat().st_mtime_ns
     assert not exists or file.stat().st_mode & 0o777 == 0o640
     assert ("fsync staging/*" in disk.steps) == ("fsync one" in disk.steps) == durable
     assert len(displaced) == (exists and swap == "exchange")

@@ -36,6 +36,9 @@ def test_state_is_private_and_versioned_and_empty_when_damaged(places):
     for damaged in ("{", "[]"):
         write(Path(places.state, "a.json"), damaged)
         assert places.read_state("a") == {}
+    for _ in range(2):
+        places.remove_state("a")
+    assert os.listdir(places.state) == []
 
 
 def test_settings_reach_the_disk_before_they_replace_the_old_ones(workspace, disk):

@@ -30,6 +30,7 @@ def test_a_new_file_appears_whole_and_the_folder_keeps_its_mtime(site, run, disk
     stamp = create(site, "sub/a.json", b"new")
     assert (run / "sub/a.json").read_bytes() == b"new" and stamp == stamp_of((run / "sub/a.json").stat())
     assert run.stat().st_mtime_ns == (run / "sub").stat().st_mtime_ns == MTIME
+    assert stamp[1] > MTIME
     disk.assert_order(r"write staging/\*", r"fsync staging/\*", r"move staging/\* one/sub/a.json")
 
 
