@@ -122,6 +122,15 @@ def test_a_line_added_just_after_it_keeps_a_file_that_was_to_go(owner, run, disk
     assert (run / "info/exclude").read_text() == "theirs\n"
 
 
+def test_a_file_that_a_crash_left_aside_is_merged_once_its_writer_has_let_go(owner, file):
+    with open(file.with_name("exclude.runclerk-aside"), "w") as writer:
+        with pytest.raises(Busy):
+            git_exclude.add(owner, RULES)
+        writer.write("mine\none\ntwo\n")
+    git_exclude.add(owner, RULES)
+    assert git_exclude.users_text(owner.common_folder) == b"mine\none\ntwo\n" and os.listdir(file.parent) == ["exclude"]
+
+
 def test_an_open_that_was_under_way_is_waited_for(owner, file, clock):
     def write_late():
         clock.on_sleep = lambda: None
