@@ -84,8 +84,9 @@ def test_random_folder_operations_leave_no_folder_unwatched(clerk, workspace, tm
         elif not f"{parent}/".startswith(f"{source}/"):
             os.rename(source, target)
     clerk.settle()
-    assert unwatched_folders(daemon, workspace) == []
-    assert len(watched_inodes(daemon)) == sum(".runclerk" not in folder for folder, _, _ in os.walk(workspace))
+    # A run that has had many passes rests before its last one, which does not count as backlog.
+    inodes = {os.stat(folder).st_ino for folder, _, _ in os.walk(workspace) if ".runclerk" not in folder}
+    wait_for(lambda: watched_inodes(daemon) == inodes)
     runs = sorted(workspace.glob("d*"))
     assert clerk.workspace()["active"] == len(runs) > 1
     for run in runs:
