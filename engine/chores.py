@@ -41,9 +41,9 @@ def do_chores(workspace: Workspace, mode: Mode, checkpoint: Checkpoint = no_chec
                 clear_leftovers(context, workspace.layout, workspace.containers)
             _clear_former_guess(workspace, context)
     with workspace.table.telling():
-        gone = [] if mode.dry_run else workspace.table.conclude(context.now)
+        vacated, gone = (set[str](), []) if mode.dry_run else workspace.table.conclude(context.now)
         log_activity(workspace, [], gone)
-    tidy_history(workspace.history, context, gone)
+    tidy_history(workspace.history, context, vacated)
     workspace.chores = workspace.chores._replace(findings=tuple(context.findings))
     if spec and workspace.policy.overview and may_write_overview and not mode.skip_hashing:
         with context.guard("write the overview"), _at_overview(workspace, context) as there:

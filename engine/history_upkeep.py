@@ -8,17 +8,17 @@ from runclerk.handlers.overwrites import LASTS
 from runclerk.model.context import PassContext
 from runclerk.schemas import text
 from runclerk.schemas.errors import Problem
-from runclerk.schemas.transition import Transition
+from runclerk.storage.folder import joined
 from runclerk.storage.history import trimming, versions
 
 
-def tidy_history(history: History, context: PassContext, transitions: Iterable[Transition]) -> None:
-    """With nothing to do, this is a few reads of indexes."""
+def tidy_history(history: History, context: PassContext, vacated: Iterable[str]) -> None:
+    """`vacated` has the paths that no longer hold a run. With nothing to do, this is a few reads of indexes."""
     store, policy, now = history.store, context.policy, context.now
     findings = [store.damage_finding()]
     try:
         if store.exists() and not context.mode.dry_run:
-            _end_what_has_gone(history, context, transitions)
+            _end_what_has_gone(history, context, vacated)
             trimming.expire(store, now)
             trimming.shrink(store, history.store_limit, now)
             if policy.history_max < history.store_limit:
@@ -31,22 +31,29 @@ def tidy_history(history: History, context: PassContext, transitions: Iterable[T
     context.findings += filter(None, findings if policy.history else ())
 
 
-def _end_what_has_gone(history: History, context: PassContext, transitions: Iterable[Transition]) -> None:
+def _end_what_has_gone(history: History, context: PassContext, vacated: Iterable[str]) -> None:
     """A workspace that has gone has no chores, so the others do this for it."""
     own = history.entry.address
     with history.store.reading(renew=True) as database:
         kept = [entry for entry in versions.workspaces(database) if entry.token]
+        present = {relative: versions.present_files(database, own, relative) for relative in vacated}
     ended = [
         entry.address
         for entry in kept
         if not os.path.isdir(entry.path) or (entry.address == own and not context.policy.history)
     ]
-    gone = [os.path.relpath(each.path, context.top.path) for each in transitions if each.transition == "gone"]
+    # A folder that is no longer a run may still have most of its files, and their versions must not expire.
+    gone = [
+        (run, file)
+        for relative, files in present.items()
+        for run, file in files
+        if not os.path.lexists(context.top.path_of(joined(relative, file)))
+    ]
     if ended or gone:
         with history.store.writing() as database:
-            versions.end_runs(database, own, gone, context.now)
+            versions.end_files(database, gone, context.now)
             for address in ended:
-                versions.end_runs(database, address, None, context.now)
+                versions.end_workspace(database, address, context.now)
 
 
 def _report_overflow(history: History, context: PassContext) -> None:

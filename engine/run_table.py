@@ -84,13 +84,16 @@ class RunTable:
                     transitions += self._tracker.observe(relative, record, now)
         return Applied(transitions, follow_ups, changed)
 
-    def conclude(self, now: float) -> list[Transition]:
-        """The transitions of runs that have gone. They wait while any folder has yet to get its first pass."""
+    def conclude(self, now: float) -> tuple[set[str], list[Transition]]:
+        """The paths that no longer hold a run, and the transitions of the runs that have gone.
+
+        Both wait while any folder has yet to get its first pass.
+        """
         with self._lock:
             unread = (self.records.get(relative) for relative in self.runs)
             if any(record is None or (record.deferred_since and not record.summary) for record in unread):
-                return []
-            return list(self._tracker.conclude(now))
+                return set(), []
+            return set(self._tracker.vanished), list(self._tracker.conclude(now))
 
     @contextmanager
     def telling(self) -> Iterator[None]:

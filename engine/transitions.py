@@ -20,8 +20,8 @@ class TransitionTracker:
         self._places: dict[str, str] = {}
         """The last path that had each folder identity, and each key."""
         self._unsaved: dict[str, KnownRun | None] = {}
-        self._vanished: set[str] = set()
-        """Paths that are empty now. Their runs may yet turn up elsewhere."""
+        self.vanished: set[str] = set()
+        """Paths that hold no run now. Their runs may yet turn up elsewhere."""
 
     def reload(self) -> None:
         """After another process has owned the workspace."""
@@ -61,10 +61,10 @@ class TransitionTracker:
 
     def observe(self, relative: str, record: Record | None, now: float) -> Iterator[Transition]:
         if record is None or record.summary is None:
-            self._vanished.add(relative)
+            self.vanished.add(relative)
             return
         summary = record.summary
-        self._vanished.discard(relative)
+        self.vanished.discard(relative)
         if not record.identity:  # Its pass failed.
             return
         origin = self._origin(relative, record.identity)
@@ -83,7 +83,7 @@ class TransitionTracker:
 
     def conclude(self, now: float) -> Iterator[Transition]:
         """Once every folder has had its pass, the runs that did not turn up elsewhere have gone."""
-        vanished, self._vanished = self._vanished, set()
+        vanished, self.vanished = self.vanished, set()
         for relative in sorted(vanished):
             if (run := self._known.get(relative)) and not run.gone_at:
                 self._set(relative, run._replace(gone_at=now))

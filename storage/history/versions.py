@@ -1,7 +1,7 @@
 """The rows of the history: workspaces, their runs, and the versions of each run's files."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from sqlite3 import Connection
 from typing import Any, Literal, NamedTuple
 
@@ -56,6 +56,8 @@ class Update(NamedTuple):
 
 _MOST_NAMED = 500
 _VERSIONS = f"SELECT {', '.join(Version._fields)} FROM versions"
+_PRESENT = "is_last = 1 AND ended IS NULL"
+_END = f"UPDATE versions SET ended = ?, overwrote = NULL WHERE {_PRESENT}"
 _PUT_LAST = f"INSERT OR REPLACE INTO versions VALUES (?, 1, {', '.join('?' * len(Version._fields))})"
 
 
@@ -149,16 +151,20 @@ def _save_run(database: Connection, run: KeptRun) -> int:
     return database.execute("INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?)", row).lastrowid or 0
 
 
-def end_runs(database: Connection, address: str, relatives: Collection[str] | None, now: float) -> None:
-    """Note that these runs have gone; with None, all of the workspace."""
-    query = """
-        UPDATE versions SET ended = ?, overwrote = NULL
-        WHERE is_last = 1 AND ended IS NULL AND run IN (SELECT id FROM runs WHERE address = ? {})"""
-    if relatives is None:
-        database.execute(query.format(""), (now, os.fsencode(address)))
-        database.execute("UPDATE workspaces SET token = NULL WHERE address = ?", (os.fsencode(address),))
-    rows = ((now, os.fsencode(address), os.fsencode(relative)) for relative in relatives or ())
-    database.executemany(query.format("AND relative = ?"), rows)
+def present_files(database: Connection, address: str, relative: str) -> list[tuple[int, str]]:
+    """The run's id, with each file whose last version has not ended."""
+    query = f"SELECT run, file FROM runs JOIN versions ON run = id WHERE address = ? AND relative = ? AND {_PRESENT}"
+    rows = database.execute(query, (os.fsencode(address), os.fsencode(relative)))
+    return [(run, os.fsdecode(file)) for run, file in rows]
+
+
+def end_files(database: Connection, files: Iterable[tuple[int, str]], now: float) -> None:
+    database.executemany(f"{_END} AND run = ? AND file = ?", ((now, run, os.fsencode(file)) for run, file in files))
+
+
+def end_workspace(database: Connection, address: str, now: float) -> None:
+    database.execute(f"{_END} AND run IN (SELECT id FROM runs WHERE address = ?)", (now, os.fsencode(address)))
+    database.execute("UPDATE workspaces SET token = NULL WHERE address = ?", (os.fsencode(address),))
 
 
 class KeptWorkspace(NamedTuple):

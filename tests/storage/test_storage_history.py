@@ -102,12 +102,12 @@ def test_each_workspace_has_its_own_term_and_what_is_on_disk_never_expires(store
     runs = [keep(store, b"first", run=run, address=address) for run, address in (("a", "/w"), ("b", "/w"), ("a", "/v"))]
     keep(store, b"second", 0, run="a", address="/v")
     with store.writing() as database:
-        versions.end_runs(database, "/w", ["a"], 10)
+        versions.end_files(database, versions.present_files(database, "/w", "a"), 10)
     for now, counts in ((110, [1, 1, 2]), (111, [0, 1, 2]), (1002, [0, 1, 1])):
         trimming.expire(store, now)
         assert [len(held(store, run)) for run in runs] == counts
     with store.writing() as database:
-        versions.end_runs(database, "/w", None, 2000)
+        versions.end_workspace(database, "/w", 2000)
     trimming.expire(store, 2099)
     assert held(store, runs[1]) == [b"first"]
     trimming.expire(store, 2101)
