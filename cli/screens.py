@@ -102,9 +102,11 @@ def _recent(actions: list[dict[str, Any]]) -> Iterator[str]:
 def _findings(status: dict[str, Any], height: int) -> list[str]:
     """As many as fit, one of each kind before a second of any. If none does, a line that counts them."""
     own, workspaces = status.get("root_findings", []), status["workspaces"]
-    total = len(own) + sum(entry["findings"] for entry in workspaces)
+    told = [*own, *(found for entry in workspaces for found in entry["finding_details"])]
+    distinct = {tuple(finding.values()): finding for finding in told}.values()  # All share one history, and its faults.
+    total = len(distinct) + sum(entry["findings"] - len(entry["finding_details"]) for entry in workspaces)
     kinds: dict[str, list[dict[str, str]]] = {}
-    for finding in [*own, *(found for entry in workspaces for found in entry["finding_details"])]:
+    for finding in distinct:
         kinds.setdefault(finding["code"], []).append(finding)
     first = [found for turn in range(_MOST_FINDINGS) for kind in kinds.values() for found in kind[turn : turn + 1]]
     for count in range(min(len(first), _MOST_FINDINGS), 0, -1):

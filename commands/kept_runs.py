@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager, suppress
 from typing import Any, NamedTuple
 
 from runclerk.commands import copies
+from runclerk.commands.run_names import ending_in
 from runclerk.commands.session import NoSuchRunError, Session
 from runclerk.engine.contexts import read_run
 from runclerk.engine.settings import absolute
@@ -91,15 +92,15 @@ def _deleted(session: Session, candidates: list[Located]) -> list[Located]:
 
 def _named(session: Session, name: str) -> list[Located]:
     """By its path, or else by the end of that or of its key, as for a run that is there."""
-    every, path, ending = _all(session), real_path(absolute(name)), f"/{os.path.normpath(name).strip('/')}"
+    every, path = _all(session), real_path(absolute(name))
     layouts = {name: make() for name, make in registry.layouts(session.environment.settings.custom).items()}
 
-    def has_ending(each: Located) -> bool:
+    def paths_of(each: Located) -> tuple[str, str]:
         layout = layouts.get(each.workspace.layout)
         key = layout.key(each.run.relative) if layout else each.run.relative
-        return each.path.endswith(ending) or f"{each.workspace.path}/{key}".endswith(ending)
+        return each.path, f"{each.workspace.path}/{key}"
 
-    return [each for each in every if each.path == path] or list(filter(has_ending, every))
+    return [each for each in every if each.path == path] or ending_in(name, every, paths_of)
 
 
 def deleted_namesakes(session: Session, name: str) -> list[Located]:

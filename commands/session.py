@@ -1,13 +1,13 @@
 """What a one-off command works with: the settings, the workspaces it was pointed at, and their ownership."""
 
 import os
-import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cached_property
 from typing import Any, Self
 
 from runclerk.commands import copies
+from runclerk.commands.run_names import as_on_disk, composed, ending_in
 from runclerk.daemon.control import client
 from runclerk.engine import settings
 from runclerk.engine.discovery.search import Found, RootContents, RootSearch, unsettled
@@ -167,14 +167,7 @@ class Session:
         if ("/" in name or os.path.isdir(name)) and (found := self.run_at(name)):
             return found
         runs = [(workspace, run) for workspace in self._search(self.usual_roots()) for run in _runs_of(workspace)]
-        ending = _composed(f"/{os.path.normpath(name).strip('/')}")
-        matches = [
-            (workspace, run)
-            for workspace, run in runs
-            if any(_composed(workspace.top.path_of(path)).endswith(ending) for path in (run, workspace.layout.key(run)))
-        ]
-        if not name.isascii():  # Two folders may differ only in their Unicode form.
-            matches = [match for match in matches if match[1].endswith(os.path.basename(name))] or matches
+        matches = ending_in(name, runs, _paths_of)
         matches = copies.nearest(matches) if len(matches) > 1 else matches
         if len(matches) == 1:
             return matches[0]
@@ -183,14 +176,13 @@ class Session:
             raise RunclerkError(f'"{name}" is ambiguous; give one of these paths: {candidates}')
         if os.path.exists(name) and ("/" in name or name in (".", "..")) and (found := self._around(real_path(name))):
             return found
-        hint = suggestion(
-            os.path.basename(ending), self.run_ids(), "give its path, or set up its root with `runclerk add ROOT`"
-        )
+        typed = composed(os.path.basename(os.path.normpath(name)))
+        hint = suggestion(typed, self.run_ids(), "give its path, or set up its root with `runclerk add ROOT`")
         raise NoSuchRunError(f'there is no run "{name}"; {hint}')
 
     def run_at(self, path: str) -> tuple[Workspace, str] | None:
         """The run that has this path, or once had it."""
-        return self._by_path(real_path(_as_on_disk(absolute(path))))
+        return self._by_path(real_path(as_on_disk(absolute(path))))
 
     def _around(self, path: str) -> tuple[Workspace, str] | None:
         """The run that a file or folder lies in."""
@@ -240,25 +232,16 @@ class Session:
             if relative in runs:
                 return workspace, relative
             if (os.path.dirname(relative) or ".") in workspace.containers:
-                key = _composed(workspace.layout.key(relative))
-                if moved := next((run for run in runs if _composed(workspace.layout.key(run)) == key), None):
+                key = composed(workspace.layout.key(relative))
+                if moved := next((run for run in runs if composed(workspace.layout.key(run)) == key), None):
                     return workspace, moved
         return self._by_files(path)
 
 
-def _composed(text: str) -> str:
-    return unicodedata.normalize("NFC", text)
-
-
-def _as_on_disk(path: str) -> str:
-    """The path with each name in the Unicode form that its folder has it in."""
-    parent, name = os.path.split(path)
-    if path.isascii() or os.path.lexists(path):
-        return path
-    parent = _as_on_disk(parent)
-    with suppress(OSError):
-        name = next((entry for entry in os.listdir(parent) if _composed(entry) == _composed(name)), name)
-    return os.path.join(parent, name)
+def _paths_of(run: tuple[Workspace, str]) -> tuple[str, str]:
+    """Where it is, and its key as a path, which a move does not change."""
+    workspace, relative = run
+    return workspace.top.path_of(relative), workspace.top.path_of(workspace.layout.key(relative))
 
 
 def _runs_of(workspace: Workspace) -> list[str]:

@@ -2,14 +2,12 @@
 
 import hashlib
 import os
-import re
 import stat
 import time
-from collections.abc import Callable, Collection, Mapping
-from fnmatch import translate
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from runclerk.layouts.base import Layout
+from runclerk.layouts.base import Layout, any_of
 from runclerk.model.context import RunContext
 from runclerk.schemas.errors import Busy, Problem
 from runclerk.storage.digests import LARGE, settles_at
@@ -23,20 +21,15 @@ _GROWING_EVERY = 30
 """How often a large file that grows all the time gets a version."""
 
 
-def _matcher(patterns: Collection[str | None]) -> Callable[[str], object]:
-    globs = (translate(each) if "*" in each else rf"{re.escape(each)}\Z" for each in patterns if each)
-    return re.compile("|".join(globs) or "(?!)").match
-
-
 class KeptFiles:
     """Which files of a layout's runs have a history."""
 
     def __init__(self, layout: Layout) -> None:
-        prose = layout.narrative, layout.plan_file, layout.spec.tasks_file, *layout.spec.task_files
-        self.is_narrative_or_plan = _matcher(prose)
+        prose = layout.narrative, layout.plan_file, layout.spec.tasks_file or layout.plan_file, *layout.spec.task_files
+        self.is_narrative_or_plan = any_of(prose).match
         # The logs that runclerk moves lines to hold what was once in the narrative.
         logs = (path for path in layout.event_logs if path.startswith(".state/"))
-        self._is_named = _matcher((*prose, *layout.state_files, *logs))
+        self._is_named = any_of((*prose, *layout.state_files, *logs)).match
 
     def among(self, files: Mapping[str, Stamp]) -> dict[str, Stamp]:
         return {

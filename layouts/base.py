@@ -291,11 +291,11 @@ class GroupedLayout(Layout):
 
 
 def _matches(path: str, patterns: tuple[str, ...]) -> bool:
-    return _any_of(patterns).match(path) is not None
+    return any_of(patterns).match(path) is not None
 
 
 @cache
-def _any_of(patterns: tuple[str, ...]) -> re.Pattern[str]:
+def any_of(patterns: tuple[str, ...]) -> re.Pattern[str]:
     """Only a pattern with a `*` is a glob."""
     return re.compile(
         "|".join(translate(each) if "*" in each else rf"{re.escape(each)}\Z" for each in patterns) or "(?!)"

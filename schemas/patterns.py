@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, BeforeValidator
 
 
 def _pattern(value: str) -> str:
@@ -21,6 +21,12 @@ def _inside(value: str) -> str:
     if not value or value.startswith("/") or ".." in parts:
         raise ValueError(f"{value!r} must be a relative path that stays inside its folder")
     return "/".join(parts) or "."
+
+
+def _no_list(value: object) -> object:
+    if isinstance(value, list):
+        raise ValueError("this key takes one name, not a list")
+    return value
 
 
 def _file_name(value: str) -> str:
@@ -87,7 +93,7 @@ def _task_pattern(value: str) -> str:
 
 
 RelativePath = Annotated[str, AfterValidator(_inside)]
-FileName = Annotated[str, AfterValidator(_file_name)]
+FileName = Annotated[str, BeforeValidator(_no_list), AfterValidator(_file_name)]
 PlaceGlob = Annotated[str, AfterValidator(_place_glob)]
 FolderGlob = Annotated[str, AfterValidator(_folder_glob)]
 OutputGlob = Annotated[str, AfterValidator(_output_glob)]

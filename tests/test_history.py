@@ -186,6 +186,14 @@ def test_a_deleted_run_is_found_by_its_unit_and_id(clerk, tmp_path):
     assert (project / "units/cart/runs/run-20260513-0731/notes.md").read_text() == "cart"
 
 
+def test_a_deleted_run_is_found_in_either_unicode_form(clerk, workspace):
+    run = make_run(workspace / "cafe\u0301", **{"notes.md": "kept"})
+    clerk.sync(workspace)
+    shutil.rmtree(run)
+    clerk.run("restore", "caf\xe9")
+    assert (run / "notes.md").read_text() == "kept"
+
+
 def test_a_folder_that_lost_its_plan_goes_on_getting_versions(clerk, tmp_path):
     files = {f"{name}/task_plan.md": plan("pending") for name in ("dark", "light")}
     planning = put(tmp_path.resolve() / "shop/.planning", {**files, "dark/progress.md": "one\n", "misc/a.md": "a\n"})

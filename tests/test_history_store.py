@@ -10,7 +10,8 @@ from random import Random
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import DAY, event, make_run, manifest_matches, write
+from layout_support import plan
+from support import DAY, event, make_run, manifest_matches, wait_for, write
 
 from runclerk.commands.session import Session
 from runclerk.engine.batch import sweep
@@ -122,6 +123,23 @@ def test_history_keep_counts_from_when_a_version_ended(clerk, workspace, tmp_pat
     assert kept(clerk) == {("stays", 2): lines + b"more"}
 
 
+def test_what_is_left_of_a_former_run_expires_only_once_it_is_deleted(clerk, tmp_path):
+    planning = tmp_path.resolve() / "shop/.planning"
+    for name in ("dark", "light"):
+        write(planning / name / "task_plan.md", plan("pending"))
+    write(planning / "dark/notes.md", "still here\n")
+    sync(clerk, planning)
+    (planning / "dark/task_plan.md").unlink()
+    for days_ahead in (0, 40):
+        sync(clerk, planning, days_ahead)
+    shutil.rmtree(planning / "dark")
+    for days_ahead in (50, 79):
+        sync(clerk, planning, days_ahead)
+    assert kept(clerk) == {("dark", 1): b"still here\n"}
+    sync(clerk, planning, 81)
+    assert kept(clerk) == {}
+
+
 def test_the_finding_goes_by_itself_after_some_days(clerk, workspace):
     make_run(workspace / "a", **{"progress.md": " ".join(f"word{number}" for number in range(50))})
     sync(clerk, workspace)
@@ -199,6 +217,10 @@ def test_damage_is_told_once_for_all_workspaces(clerk, tmp_path):
     spoil_the_head(clerk.home / "state/history/history.sqlite3")
     assert [finding["code"] for finding in clerk.json("sync")["findings"]] == ["history-damaged"]
     assert [finding["code"] for finding in clerk.json("doctor", code=1)] == ["history-damaged"]
+    clerk.start()
+    wait_for(lambda: sum(entry["findings"] for entry in clerk.json("status")["workspaces"]) == 2)
+    shown = clerk.run("status").stdout
+    assert shown.count("history-damaged") == 1 and "more;" not in shown
 
 
 def test_damage_deep_inside_is_found_and_never_restored(clerk, workspace):

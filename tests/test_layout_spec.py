@@ -44,6 +44,7 @@ def test_the_manual_explains_every_key_and_its_example_works(clerk, tmp_path):
         ({"state_file": "a.json", "title_field": "items[0].name"}, "match nothing"),
         ({"state_file": "a.json", "tasks_field": "stories.done"}, "match nothing"),
         ({"marker_file": "*.done"}, "one name"),
+        ({"state_file": ["a.json", "b.json"]}, "one name, not a list"),
         ({"workspace": "**/runs"}, "** is not supported"),
         ({"runs": ["jobs/*", "a/node_modules"]}, "never a run"),
         ({"runs": []}, "at least 1"),
