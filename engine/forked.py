@@ -4,6 +4,7 @@ The standard pools either hang when a worker is killed, or leave workers waiting
 is, and here they would keep a workspace's lock. These workers end as soon as nobody reads their results.
 """
 
+import fcntl
 import os
 import pickle
 import selectors
@@ -11,6 +12,7 @@ import signal
 import struct
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NoReturn, TypeVar
 
 from runclerk.schemas.errors import RunclerkError
@@ -18,6 +20,8 @@ from runclerk.schemas.errors import RunclerkError
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 _LENGTH = struct.Struct("Q")
+_PIPE_SIZE = 1 << 20
+"""With the usual 64 KiB, a worker waits after each batch until its result has been read."""
 
 
 def in_processes(
@@ -34,6 +38,8 @@ def in_processes(
     try:
         for _ in range(workers):
             reader, writer = os.pipe()
+            with suppress(OSError):  # Each user has a limit.
+                fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, _PIPE_SIZE)
             pid = os.fork()
             if pid == 0:
                 for descriptor in (reader, *children):
@@ -79,7 +85,7 @@ def _collect(readers: list[int], while_waiting: Callable[[], None]) -> Iterator[
         while selector.get_map():
             while_waiting()
             for key, _ in selector.select(0.1):
-                chunk, buffer = os.read(key.fd, 1 << 20), key.data
+                chunk, buffer = os.read(key.fd, _PIPE_SIZE), key.data
                 if not chunk:
                     selector.unregister(key.fd)
                 buffer += chunk

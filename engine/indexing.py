@@ -14,6 +14,8 @@ from runclerk.storage.identity import born_at
 
 _EMPTY_FILE_GRACE = 0.02
 _GROWING_RETRY, _CHANGED_RETRY = 0.5, 0.05
+_WITHOUT_REFERENCES = 2
+"""The last version of marshal that does not look for shared objects, which takes half of its time."""
 
 
 class Indexer:
@@ -87,7 +89,7 @@ class Indexer:
     def digests_to_cache(self) -> bytes | None:
         """After a whole scan only: saving them costs as much as the run is large."""
         is_new = self._cached is not None and self._known and self._known != self._cached
-        return marshal.dumps(self._known) if is_new else None
+        return marshal.dumps(self._known, _WITHOUT_REFERENCES) if is_new else None
 
     def _hash(self, files: dict[str, Stamp]) -> dict[str, tuple[Stamp, str]]:
         """Fill `run.digests`, and return what may be cached. An empty digest there is one not to be trusted."""

@@ -23,6 +23,13 @@ def flush(descriptor: int) -> None:
             raise
 
 
+def begin_flush(descriptor: int) -> None:
+    """Have the disk start on a file that will not be read soon, so that a later `flush` waits less."""
+    if advise := getattr(os, "posix_fadvise", None):  # macOS has none.
+        with suppress(OSError):
+            advise(descriptor, 0, 0, getattr(os, "POSIX_FADV_DONTNEED", 0))
+
+
 def is_blank(data: bytes) -> bool:
     """Empty or all NULs, which is how a file comes back whose name reached the disk before its content."""
     return _BLANK.fullmatch(data) is not None

@@ -61,7 +61,8 @@ def noise(seed, size):
 def add(database, data, base=None):
     sha = hashlib.sha256(data).digest()
     if base is None:
-        texts.add_first(database, {sha: data})
+        with texts.adding_first(database, {sha: data}):
+            pass
     else:
         texts.add(database, sha, data, hashlib.sha256(base).digest(), len(base))
     return sha

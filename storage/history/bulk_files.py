@@ -6,11 +6,11 @@ deleted only after the commit that dropped them is on the disk too.
 """
 
 import os
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from sqlite3 import Connection
 
-from runclerk.storage.flush import flush
+from runclerk.storage.flush import begin_flush, flush
 from runclerk.storage.folder import Folder
 
 _ENDING = ".bulk"
@@ -26,22 +26,27 @@ def _path_of(database: Connection, number: int) -> str:
     return f"{_folder_of(database)}/{number}{_ENDING}"
 
 
-def write(database: Connection, texts: Sequence[bytes]) -> int:
-    """Needs the write lock, or `unlisted` could take the file for a leftover. Returns its number."""
+@contextmanager
+def writing(database: Connection, texts: Sequence[bytes]) -> Iterator[int]:
+    """Gives its number. The disk writes it while the block adds rows, and has all of it when the block ends.
+
+    Needs the write lock, or `unlisted` could take the file for a leftover.
+    """
     number = int.from_bytes(os.urandom(7))  # Never used again, so deleting a leftover needs no lock.
     path, size = _path_of(database, number), sum(map(len, texts))
     try:
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb", _BUFFER) as file:
             file.writelines(texts)
             file.flush()
+            begin_flush(file.fileno())
+            database.execute("INSERT INTO bulk_files VALUES (?, ?, ?)", (number, size, size))
+            yield number
             flush(file.fileno())
     except OSError:
         delete([path])  # The disk may be full.
         raise
     with Folder.open(os.path.dirname(path)) as folder:
         flush(folder.descriptor)
-    database.execute("INSERT INTO bulk_files VALUES (?, ?, ?)", (number, size, size))
-    return number
 
 
 def read(database: Connection, number: int, start: int = 0, size: int = -1) -> bytes:

@@ -16,7 +16,7 @@ from runclerk.storage.history import bulk_files
 HISTORY_VERSION = 2
 PAGE = 16384
 """Copying a new workspace in takes about half the system time that it does with SQLite's usual 4 KiB."""
-LOG_PAGES, BULK_LOG_PAGES = 32, 256
+LOG_PAGES, BULK_LOG_PAGES = 32, 1024
 """How long the write-ahead log may grow. Emptying it is the only time that the store waits for the disk."""
 _LOCK_TIMEOUT = 10.0
 _SETUP = """

@@ -6,7 +6,8 @@ tail. An append or a ticked box then costs a few bytes. Whole texts that come in
 
 import hashlib
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from itertools import accumulate, repeat
 from sqlite3 import Connection
 
@@ -45,17 +46,23 @@ def read(database: Connection, sha: bytes) -> bytes | None:
     return bytes(text) if hashlib.sha256(text).digest() == sha else None
 
 
-def add_first(database: Connection, texts: Mapping[bytes, bytes]) -> None:
-    """The first versions of files, by digest. Packing them would double the time of a first `sync`."""
+@contextmanager
+def adding_first(database: Connection, texts: Mapping[bytes, bytes]) -> Iterator[None]:
+    """The first versions of files, by digest. Packing them would double the time of a first `sync`.
+
+    Commit only after the block: a bulk file is on the disk when that ends.
+    """
     new = _absent(database, sorted(texts))  # In order, each page of the index is visited once.
     small = [sha for sha in new if len(texts[sha]) <= MIB]
     sizes = [len(texts[sha]) for sha in small]
+    database.executemany(_INSERT, ((sha, None, 0, 0, 0, *_packed(texts[sha])) for sha in new if len(texts[sha]) > MIB))
     if sum(sizes) < _WORTH_A_BULK_FILE:
         database.executemany(_INSERT, ((sha, None, 0, 0, 0, False, texts[sha]) for sha in small))
-    else:
-        number = bulk_files.write(database, [texts[sha] for sha in small])
+        yield
+        return
+    with bulk_files.writing(database, [texts[sha] for sha in small]) as number:
         database.executemany(_INSERT_IN_BULK, zip(small, repeat(number), accumulate(sizes, initial=0), sizes))
-    database.executemany(_INSERT, ((sha, None, 0, 0, 0, *_packed(texts[sha])) for sha in new if len(texts[sha]) > MIB))
+        yield
 
 
 def _absent(database: Connection, shas: list[bytes]) -> list[bytes]:

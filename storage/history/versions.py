@@ -121,23 +121,27 @@ def runs_with(database: Connection, shas: Collection[bytes]) -> list[str]:
 
 def save(database: Connection, updates: Sequence[Update]) -> None:
     first = {version.sha: data for update in updates for version, data, before in update.added if before is None}
-    texts.add_first(database, first)
-    for update in updates:
-        run = _save_run(database, update.run)
-        for version, data, before in update.added:
-            if before:
-                texts.add(database, version.sha, data, before.sha, before.size)
-                replaced = """
-                    UPDATE OR REPLACE versions SET is_last = 0, ended = ?, stamp = '', overwrote = NULL
-                    WHERE run = ? AND is_last = 1 AND file = ?"""
-                database.execute(replaced, (before.ended, run, os.fsencode(version.file)))
-        rows = ((run, os.fsencode(new.version.file), *new.version[1:]) for new in update.added)
-        database.executemany(_PUT_LAST, rows)
-        for version in update.revised:  # An update, since another process may have trimmed the row and its text.
-            revised = """
-                UPDATE versions SET mode = ?, stamp = ?, author = ?, ended = ?, overwrote = ?, overwrote_at = ?
+    with texts.adding_first(database, first):
+        for update in updates:
+            _save_rows(database, update)
+
+
+def _save_rows(database: Connection, update: Update) -> None:
+    run = _save_run(database, update.run)
+    for version, data, before in update.added:
+        if before:
+            texts.add(database, version.sha, data, before.sha, before.size)
+            replaced = """
+                UPDATE OR REPLACE versions SET is_last = 0, ended = ?, stamp = '', overwrote = NULL
                 WHERE run = ? AND is_last = 1 AND file = ?"""
-            database.execute(revised, (*version[5:], run, os.fsencode(version.file)))
+            database.execute(replaced, (before.ended, run, os.fsencode(version.file)))
+    rows = ((run, os.fsencode(new.version.file), *new.version[1:]) for new in update.added)
+    database.executemany(_PUT_LAST, rows)
+    for version in update.revised:  # An update, since another process may have trimmed the row and its text.
+        revised = """
+            UPDATE versions SET mode = ?, stamp = ?, author = ?, ended = ?, overwrote = ?, overwrote_at = ?
+            WHERE run = ? AND is_last = 1 AND file = ?"""
+        database.execute(revised, (*version[5:], run, os.fsencode(version.file)))
 
 
 def _save_run(database: Connection, run: KeptRun) -> int:

@@ -106,8 +106,7 @@ def test_they_count_against_the_limit(store, address):
 
 def test_one_whose_writer_was_stopped_is_deleted(store):
     run = keep_all(store)
-    with pytest.raises(KeyError), store.writing() as database:
-        bulk_files.write(database, [b"never committed"])
+    with pytest.raises(KeyError), store.writing() as database, bulk_files.writing(database, [b"never committed"]):
         raise KeyError
     trimming.compact_if_due(store)
     assert len(bulk_in(store)) == 1 and held(store, run) == TEXTS
