@@ -148,12 +148,15 @@ def test_the_screen_fits_with_200_projects_and_says_what_it_left_out(monkeypatch
         for section, activity in sections.items()
         for n in range(50)
     ]
-    finding = {"code": "stale", "path": "/code/" + "x" * 99, "message": "it is quiet " * 9, "fix": "Resume it."}
+    finding = {"code": "stale", "message": "it is quiet " * 9, "fix": "Resume it."}
     counts = dict.fromkeys(("active", "finished", "pending", "findings", "waiting", "saved_bytes"), 1)
-    entry = {**counts, "layout": "plain", "state": "watching", "next_compression": None, "finding_details": [finding]}
+    entry = {**counts, "layout": "plain", "state": "watching", "next_compression": None}
     answer = {"running": True, "pid": 1234567, "uptime": 99, "poll": False, "roots": [{}], "recent": [], "runs": rows}
     answer["run_counts"] = dict.fromkeys([*sections, "older"], 200)
-    answer["workspaces"] = [{**entry, "path": f"/code/p{number}/runs"} for number in range(200)]
+    answer["workspaces"] = [
+        {**entry, "path": f"{project}/runs", "finding_details": [{**finding, "path": f"{project}/{'x' * 99}"}]}
+        for project in (f"/code/p{number}" for number in range(200))
+    ]
     lines = screens.status(answer, height)
     assert len(lines) <= height and max(map(terminal.width, lines)) <= width, "\n".join(lines)
     text = " ".join(lines)
