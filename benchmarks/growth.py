@@ -150,7 +150,7 @@ def many_roots(bench: Bench) -> Iterator[Row]:
         note = f"the first scan of their {files:,} files was over within {seconds(time.monotonic() - began)}."
         hashed = sum(bool(sha) for root in roots for run in root.runs for sha in digests_in(run).values())
         check(hashed == files, f"runclerk hashed {hashed:,} of {files:,} files")
-        yield Row(f"{_ROOTS} roots in one daemon, resident memory", size, [daemon.memory()], note=note)
+        yield Row(f"{_ROOTS} roots in one daemon, resident memory", size, [daemon.memory_at_rest()], note=note)
         yield from idle_row(
             bench, f"{_ROOTS} roots, idle share of a core", daemon, [folder, clerk.home], must=0.0005, aim=0.0002
         )

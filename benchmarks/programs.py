@@ -95,6 +95,11 @@ class Server:
     def memory(self) -> float:
         return self._total(lambda process: process.memory_info().rss)
 
+    def memory_at_rest(self) -> float:
+        """A server may give memory back a few seconds after its work."""
+        time.sleep(10)
+        return self.memory()
+
     def descriptors(self) -> list[str]:
         return [os.readlink(link) for link in Path(f"/proc/{self._process.pid}/fd").iterdir() if link.is_symlink()]
 

@@ -30,9 +30,9 @@ def memory(bench: Bench) -> Iterator[Row]:
             hashed = sum(isinstance(sha1, str) for sha1 in peer.hash_everything().values())
             check(hashed == files, f"watchman hashed {hashed:,} of {files:,} files")
             peer.server.wait_until_calm()
-            theirs.append(peer.server.memory())
+            theirs.append(peer.server.memory_at_rest())
         with bench.clerk().watching(tree.path) as daemon:
-            ours.append(daemon.memory())
+            ours.append(daemon.memory_at_rest())
             hashed = sum(bool(sha) for run in tree.runs for sha in digests_in(run).values())
             check(hashed == files, f"runclerk hashed {hashed:,} of {files:,} files")
     yield Row(f"Resident memory after hashing {files:,} files", size, ours, "watchman", theirs, must=0.8, aim=0.5)

@@ -14,6 +14,7 @@ from typing import Any
 
 from runclerk.daemon.control import requests
 from runclerk.daemon.control.endpoint import Endpoint
+from runclerk.daemon.memory import MemoryTrimmer
 from runclerk.daemon.service import Daemon
 from runclerk.engine import settings
 from runclerk.schemas import VERSION
@@ -135,7 +136,7 @@ def run(places: AppPaths, paths: Sequence[str], layout: str | None, **options: A
 
 
 def _loop(daemon: Daemon, endpoint: Endpoint, alarm: Alarm, signals: set[int]) -> None:
-    watchdog, reported = notify.watchdog_interval(), None
+    watchdog, reported, trimmer = notify.watchdog_interval(), None, MemoryTrimmer()
     while True:
         alarm.set(min(TICK, watchdog / 3) if watchdog else TICK)
         if daemon.stopping or signals & {signal.SIGTERM, signal.SIGINT}:
@@ -153,6 +154,7 @@ def _loop(daemon: Daemon, endpoint: Endpoint, alarm: Alarm, signals: set[int]) -
                 log.error("the old settings stay in force: %s", printable(str(error)))
             notify.send("READY=1")
         daemon.tick()
+        trimmer.tick(daemon.workers.tasks_done)
         if watchdog and daemon.workers.longest_silence() < watchdog:
             notify.send("WATCHDOG=1")
         if notify.is_wanted() and (change := daemon.workers.tasks_done) != reported:

@@ -1,6 +1,7 @@
 """A layout that is all data: a `[layouts.NAME]` table of the settings, or a built-in one that needs no code."""
 
 import os
+from functools import cached_property
 from typing import Any, Literal
 
 from runclerk.layouts import base, tasks
@@ -26,9 +27,14 @@ class Custom(Layout):
         """`shape` becomes this instance's `spec`. A subclass that sets `spec` needs no argument."""
         if shape:
             base.adopt(self, shape)
-        spec = self.spec
-        self._finished = {*map(status_word, spec.finished_values or FINISHED), *map(status_word, spec.failed_values)}
-        self._active = set(map(status_word, spec.active_values))
+
+    @cached_property
+    def _finished(self) -> set[str]:
+        return set(map(status_word, (*(self.spec.finished_values or FINISHED), *self.spec.failed_values)))
+
+    @cached_property
+    def _active(self) -> set[str]:
+        return set(map(status_word, self.spec.active_values))
 
     @property
     def place(self) -> str | None:

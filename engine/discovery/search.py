@@ -118,6 +118,8 @@ class RootSearch:
         return self._recogniser.search(self._path, known, thorough=thorough, fallback=fallback, link=self._link)
 
     def _contents(self, own: Search, below: Walk, *, is_closed: bool = False) -> RootContents:
+        if is_closed:  # No later search goes into its runs.
+            self._inspected = {}
         path, top = self._path, below.folders.get(self._path)
         given = {*own.workspaces, *(top.workspaces if top else ())}
         if projects.worktree_around(path):
