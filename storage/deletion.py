@@ -119,7 +119,7 @@ def delete_sidecar(sidecar: Sidecar) -> None:
     top = sidecar.top
     with top.child(SIDECAR) as home:
         kept = {"rescued", ".gitignore"} if home.names("rescued") else set()
-        for name in sorted(set(home.names()) - kept, key=lambda name: (name == ".gitignore", name == "lock")):
+        for name in sorted(set(home.names()) - kept, key=lambda name: (name == ".gitignore", name == "lock", name)):
             trash.remove(home, name)
     if not kept:
         with top.keeping_mtime():

@@ -5,6 +5,7 @@ import fcntl
 import os
 import re
 import stat
+import sys
 from contextlib import suppress
 
 _BLANK = re.compile(rb"\0*+")
@@ -25,9 +26,9 @@ def flush(descriptor: int) -> None:
 
 def begin_flush(descriptor: int) -> None:
     """Have the disk start on a file that will not be read soon, so that a later `flush` waits less."""
-    if advise := getattr(os, "posix_fadvise", None):  # macOS has none.
+    if sys.platform == "linux":
         with suppress(OSError):
-            advise(descriptor, 0, 0, getattr(os, "POSIX_FADV_DONTNEED", 0))
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def is_blank(data: bytes) -> bool:

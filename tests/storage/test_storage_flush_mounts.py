@@ -4,6 +4,7 @@ import ctypes
 import errno
 import fcntl
 import os
+import sys
 from contextlib import nullcontext
 from types import SimpleNamespace
 
@@ -11,7 +12,7 @@ import pytest
 from support import write
 
 from runclerk.storage import mounts
-from runclerk.storage.flush import flush
+from runclerk.storage.flush import begin_flush, flush
 
 SHARED = (
     "nfs nfs4 cifs smb3 smbfs afpfs webdav ceph afs coda lustre gpfs beegfs gfs2 ocfs2 9p drvfs virtiofs applevirtiofs "
@@ -37,6 +38,21 @@ def test_the_full_sync_of_macos_is_for_that_file(monkeypatch):
     monkeypatch.setattr(fcntl, "fcntl", lambda *call: calls.append(call))
     flush(1234)
     assert calls == [(1234, 51)]
+
+
+@pytest.mark.parametrize("platform", ["linux", "darwin"])
+def test_beginning_a_flush_is_only_advice_and_may_be_refused(monkeypatch, platform):
+    calls = []
+
+    def refuse(*call):
+        calls.append(call)
+        raise OSError(errno.ENOSYS, "Not implemented")
+
+    monkeypatch.setattr(sys, "platform", platform)
+    monkeypatch.setattr(os, "posix_fadvise", refuse, raising=False)
+    monkeypatch.setattr(os, "POSIX_FADV_DONTNEED", 4, raising=False)
+    begin_flush(1234)
+    assert calls == [(1234, 0, 0, 4)] * (platform == "linux")
 
 
 def test_what_follows_from_the_kind_of_a_mount():
