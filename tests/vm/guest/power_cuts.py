@@ -5,6 +5,7 @@ import os
 import time
 
 import audit
+import history_audit
 import host
 import tripwire
 import writers
@@ -36,6 +37,8 @@ def _audit(receipts):
 
 def cut(receipts, number, workspace, **aim):
     _audit(receipts)
+    history_audit.check(receipts)
+    writers.deliver_long_notes(_WORKSPACES[workspace], number)
     draft = tripwire.AIM.with_suffix(".draft")
     draft.write_text(json.dumps({"workspace": str(_WORKSPACES[workspace]), **aim}))
     draft.rename(tripwire.AIM)
@@ -49,6 +52,9 @@ def finish(receipts):
     lines, runs = (sum(total[kind] for total in totals) for kind in ("lines", "runs"))
     run("runclerk verify && runclerk doctor")
     host.say(f"ok: all {lines:,} synced lines and {runs:,} runs are there; verify and doctor find nothing")
+    kept, bulk_files = history_audit.check(receipts)
+    assert bulk_files, "the history has no bulk file, so none was put to the test"
+    host.say(f"ok: the history's {kept:,} versions read back, from its database and {bulk_files} bulk files")
     pid = status()["pid"]
     run("runclerk service uninstall")
     assert not os.path.exists(f"/proc/{pid}")

@@ -35,9 +35,9 @@ def _sync(path):
     os.close(descriptor)
 
 
-def _deliver(run, files):
+def _deliver(run, files, drafts=None):
     """A run arrives whole, so that whatever is wrong with it after a cut is not its writer's fault."""
-    draft = run.parent.with_name(f"draft-{run.parent.name}-{run.name}")
+    draft = (drafts or run.parent.parent) / f"draft-{run.parent.name}-{run.name}"
     draft.mkdir()
     for name, text in files.items():
         (draft / name).write_text(text)
@@ -50,6 +50,11 @@ def _deliver(run, files):
 def make_workspace(workspace):
     workspace.mkdir()
     _deliver(workspace / LIVE, {"run.json": '{"status": "running"}', "progress.md": "# Live\n"})
+
+
+def deliver_long_notes(workspace, tag):
+    """Enough new Markdown for a bulk file in the history."""
+    _deliver(workspace / LIVE / f"notes-{tag}", {"notes.md": f"The notes of boot {tag}.\n" * 30_000}, workspace.parent)
 
 
 def _append(workspace, writer, held_for):
