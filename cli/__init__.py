@@ -1,3 +1,1 @@
 """The commands and their display."""
-
-import runclerk.compat  # noqa: F401

@@ -1,3 +1,1 @@
 """What each command does, apart from its arguments and display."""
-
-import runclerk.compat  # noqa: F401

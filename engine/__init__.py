@@ -1,3 +1,1 @@
 """One pass over a run or a workspace, the same for the daemon and the commands."""
-
-import runclerk.compat  # noqa: F401

@@ -1,3 +1,1 @@
 """One module for each layout: where runs are, what state they are in, what is allowed."""
-
-import runclerk.compat  # noqa: F401

@@ -1,3 +1,1 @@
 """The user service: its templates, its installer and the notify protocol."""
-
-import runclerk.compat  # noqa: F401

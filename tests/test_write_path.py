@@ -48,6 +48,5 @@ def test_a_querys_run_cannot_write_even_with_the_lock_held(clerk, workspace):
         with read_run(opened, "a", Mode()) as run:
             assert run.state.status == "running"
             assert not isinstance(run, PassContext) and not isinstance(run.site, JournaledFolder)
-            run.perform("job", "did", "why", pytest.fail)  # As a layout of release 0.1.0 may, in its `read`.
-            run.remember(seen=True)
+            assert not hasattr(run, "perform") and not hasattr(run, "remember")
         assert snapshot(workspace) == before

@@ -1,9 +1,8 @@
-"""Writes names.txt and interface.txt from the released commit. They are committed, as a clone may lack that commit.
+"""Writes interface.txt from the released commit. It is committed, as a clone may lack that commit.
 
 cd tests && python -m released.record
 """
 
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -17,7 +16,6 @@ with tempfile.TemporaryDirectory() as name:
     folder = Path(name).resolve()
     if not source.unpack(folder):
         sys.exit(source.ABSENT)
-    (HERE / "names.txt").write_bytes(subprocess.check_output([sys.executable, HERE / "list_names.py", folder]))
     clerk = Clerk(folder / "home")
     try:
         with source.Commands(folder) as commands:
