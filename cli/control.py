@@ -36,7 +36,14 @@ def _tell_if_running(command: str, path: str) -> dict[str, Any] | None:
         return None
 
 
-def add(root: NewRoots, layout: options.LayoutName = None) -> None:
+def add(
+    roots: NewRoots,
+    layout: options.LayoutName = None,
+    relocate: Annotated[
+        bool, typer.Option("--relocate", help="Move runs that git tracks too, and stage that.")
+    ] = False,
+    events: Annotated[bool, typer.Option("--events", help="Tidy notes that git tracks too, and stage that.")] = False,
+) -> None:
     """Add roots to the settings, and list what they hold.
 
     Example: runclerk add ~/code
@@ -45,20 +52,29 @@ def add(root: NewRoots, layout: options.LayoutName = None) -> None:
     from runclerk.commands import roots as command
     from runclerk.commands.session import Session
 
-    paths, added = [root] if isinstance(root, str) else root, []
+    added, jobs = [], ["relocate"] * relocate + ["events"] * events
+    can_ask = sys.stdin.isatty() and sys.stdout.isatty()
     with Session() as session:
-        candidates = command.candidates(session, paths, layout)
+        candidates = command.candidates(session, roots, layout, jobs)
         for candidate in candidates:
             path = candidate.root.path
             if candidate.doubtful:
                 terminal.show(found.warning(candidate.doubtful))
-                if sys.stdin.isatty() and sys.stdout.isatty() and not typer.confirm("Add it?"):
+                if can_ask and not typer.confirm("Add it?"):
                     terminal.show([printable(f"{path} was not added.")])
                     continue
-            changed = command.add(session, candidate, layout)
+            changed = command.add(session, candidate, layout, jobs)
             terminal.show([printable(f"Added {path}." if changed else f"{path} is already a root.")])
             terminal.show(found.table(candidate))
             added.append(path)
+            for listed in candidate.workspaces:
+                lines = command.lines_needed(listed.workspace) if can_ask else []
+                if lines:
+                    terminal.show(found.ignore_lines(listed.workspace.path, lines))
+                    if typer.confirm("Add them?"):
+                        actions = command.add_lines(session, listed.workspace, lines)
+                        terminal.show(f"  {terminal.action_line(action._asdict())}" for action in actions)
+                terminal.show(found.withheld(command.withheld(listed.workspace)))
         terminal.show(line for finding in session.root_findings for line in terminal.finding_lines(finding._asdict()))
     if added:
         running = all(_tell_if_running("add", path) for path in added)
@@ -69,10 +85,12 @@ def add(root: NewRoots, layout: options.LayoutName = None) -> None:
 
 
 def remove(root: OneRoot) -> None:
-    """Remove a root from the settings. Its files stay.
+    """Remove a root from the settings. Its files stay, and git shows them.
 
     Example: runclerk remove ~/code/shop
     """
+    from runclerk.commands import roots
+    from runclerk.commands.session import Session
     from runclerk.engine import settings
     from runclerk.storage import project_folders
     from runclerk.storage.app_paths import AppPaths
@@ -84,6 +102,8 @@ def remove(root: OneRoot) -> None:
     if not changed and not (reply and reply["watched"]):
         raise UsageError(f"{path} is not a root; `runclerk status` lists them")
     project_folders.note(AppPaths.find(), real_path(path), holds_projects=False)
+    with Session() as session:
+        roots.remove_exclude_rules(session, path)
     terminal.show([printable(f"Removed {path}.")])
 
 

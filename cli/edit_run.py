@@ -10,6 +10,8 @@ from runclerk.cli import options, terminal
 from runclerk.schemas.errors import UsageError
 from runclerk.schemas.text import counted, printable, size
 
+_MOST_NAMES = 20
+
 app = typer.Typer(
     help="Finish, reopen, annotate or archive a run.",
     epilog="Example: runclerk run finish task-login",
@@ -183,7 +185,7 @@ def prune(
     yes: Annotated[bool, typer.Option("--yes", help="Delete them. This cannot be undone.")] = False,
     as_json: options.Json = False,
 ) -> None:
-    """List what is safe to delete; --yes deletes it.
+    """List what may be deleted; --yes deletes it.
 
     Example: runclerk prune ~/code/shop
     """
@@ -211,6 +213,10 @@ def _show_pruned(items: list[dict[str, Any]], *, deleted: bool) -> None:
             printable(f"{size(item['size']):>10}  {terminal.short_path(item['path'])}"),
             *terminal.wrapped(item["reason"], " " * 12),
         ]
+        if names := item["only_copies"]:
+            more = f" and {len(names) - _MOST_NAMES:,} more (--json lists all)" if len(names) > _MOST_NAMES else ""
+            held = f"It {'held' if deleted else 'holds'} the only copy of {', '.join(names[:_MOST_NAMES])}{more}."
+            lines += terminal.wrapped(held, " " * 12)
     lines += [
         line
         for warning in {item["warning"] for item in items if item["warning"]}

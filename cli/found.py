@@ -5,10 +5,12 @@ from collections.abc import Iterator
 
 from runclerk.cli import terminal
 from runclerk.commands.roots import Candidate, Listed
-from runclerk.schemas.text import counted
+from runclerk.schemas.errors import IgnoreLine
+from runclerk.schemas.text import counted, printable
 from runclerk.storage.folder import is_within
 from runclerk.storage.spelling import real_path
 
+_MOST_REASONS = 5
 _DEEDS = {
     "manifest": "write an index.json in each of its folders",
     "overview": "write an index.md at its top",
@@ -44,6 +46,26 @@ def _row(listed: Listed, above: str) -> list[str]:
         f"{listed.runs:,}",
         "yes" if listed.jobs else "no",
     ]
+
+
+def withheld(reasons: list[tuple[str, str]]) -> Iterator[str]:
+    """Say why jobs wait in a workspace: once for each reason, with the first run that has it."""
+    alike: dict[str, list[tuple[str, str]]] = {}
+    for path, reason in reasons:
+        alike.setdefault(terminal.for_any_run(reason, path), []).append((path, reason))
+    for (path, reason), *others in list(alike.values())[:_MOST_REASONS]:
+        more = f" The same holds for {counted(len(others), 'other run')}." if others else ""
+        yield from terminal.wrapped(f"{terminal.short_path(path)}: {reason}.{more}", "")
+    if len(alike) > _MOST_REASONS:
+        yield "`runclerk runs` has the reasons for the other runs."
+
+
+def ignore_lines(workspace: str, lines: list[IgnoreLine]) -> Iterator[str]:
+    reason = (
+        f"To keep ignored files ignored, runs in {terminal.short_path(workspace)} are tidied only with these rules:"
+    )
+    yield from terminal.wrapped(reason, "")
+    yield from (printable(f"  {terminal.short_path(line.file)}: {line.text}") for line in lines)
 
 
 def warning(listed: Listed) -> Iterator[str]:

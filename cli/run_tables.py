@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from runclerk.cli.terminal import clipped, columns, short_path, styled, table, wrapped
+from runclerk.cli.terminal import clipped, columns, for_any_run, short_path, styled, table, wrapped
 from runclerk.schemas.text import counted, duration, printable, size
 
 Row = Mapping[str, Any]
@@ -29,6 +29,8 @@ _REST = {
 _TURNS = ("needs_you", "working", "finished", "needs_you", "working", "idle", "needs_you")
 """The sections take the free lines in this order, over and over."""
 _WIDE = 110
+_MOST_REPEATS = 3
+"""A reason that more runs have is given once, below the table."""
 
 
 def age(when: float) -> str:
@@ -117,10 +119,15 @@ def runs(rows: list[dict[str, Any]]) -> Iterator[str]:
         left_out.append("<PROJECT")
     head, *lines = _table(rows, [heading for heading in headings if heading not in left_out])
     yield head
-    for row, line in zip(rows, lines, strict=True):
+    reasons = [for_any_run(row.get("stays") or "", row["path"]) for row in rows]
+    shared = {reason: count for reason, count in Counter(reasons).items() if count > _MOST_REPEATS}
+    for row, line, reason in zip(rows, lines, reasons, strict=True):
         yield line
-        for label in ("waiting", "stays"):
+        for label in ("waiting",) if reason in shared else ("waiting", "stays"):
             if row.get(label) not in (None, RELOCATION_OFF):
                 yield from (styled(part, "dim") for part in wrapped(f"{label}: {row[label]}", "    "))
+    for reason, count in shared.items():
+        if reason not in ("", RELOCATION_OFF):
+            yield from (styled(part, "dim") for part in wrapped(f"For each of {count:,} runs: {reason}.", ""))
     if staying := sum(row.get("stays") == RELOCATION_OFF for row in rows):
         yield styled(f"Relocation is off for {counted(staying, 'finished run')}.", "dim")

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import sys
 import threading
@@ -114,6 +115,11 @@ def grouped_findings(findings: Iterable[Mapping[str, str]]) -> Iterator[str]:
             yield from wrapped(f"{message}:", "    ")
             yield from (f"      {clipped(path, columns() - 6, from_left=True)}" for path in listed)
         yield from wrapped(fix, "    ")
+
+
+def for_any_run(reason: str, path: str) -> str:
+    """Return a run's reason with RUN for its path, so that runs with the same reason can share a line."""
+    return reason.replace(f"{shlex.quote(path)}`", "RUN`")
 
 
 def action_line(action: Mapping[str, Any]) -> str:

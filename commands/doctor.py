@@ -12,10 +12,10 @@ from runclerk.engine.contexts import pass_context, read_run
 from runclerk.engine.outcomes import log_activity
 from runclerk.engine.survey import survey
 from runclerk.engine.workspace import Workspace
-from runclerk.handlers import conflicts, secrets, verification
+from runclerk.handlers import conflicts, gitignore, secrets, verification
 from runclerk.model.mode import Mode
 from runclerk.model.run import Run
-from runclerk.schemas.errors import Finding
+from runclerk.schemas.errors import Finding, IgnoreLine
 from runclerk.storage.activity import Action
 
 _EXAMINE = Mode(dry_run=True, skip_waits=True)
@@ -76,6 +76,12 @@ def fix(session: Session, workspace: Workspace) -> list[Action]:
         with context.guard("settle its conflicts"):
             conflicts.merge_manifests(context, workspace.layout)
         actions = batch.sweep(workspace, mode)
+
+        def next_lines() -> list[IgnoreLine]:
+            actions.extend(batch.sweep(workspace, mode))
+            return workspace.ignore_lines()
+
+        gitignore.add_all(context, workspace.ignore_lines(), next_lines)
         with context.guard("settle its conflicts"):
             conflicts.mark_settled(context, workspace.layout)
         with context.guard("mend it"):

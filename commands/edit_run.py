@@ -11,6 +11,7 @@ from runclerk.engine import batch
 from runclerk.engine.contexts import open_run
 from runclerk.engine.outcomes import load_records, log_activity
 from runclerk.engine.survey import survey
+from runclerk.engine.twins import last_moved_from
 from runclerk.engine.workspace import Workspace
 from runclerk.handlers.relocation import has_failed
 from runclerk.layouts import octopus, ralph_history, rounds
@@ -47,7 +48,7 @@ def _place_now(workspace: Workspace, relative: str) -> str:
     if workspace.top.has_folder(relative):
         return relative
     survey(workspace, _LOOK)
-    return next(iter(workspace.twins(relative)), relative)
+    return last_moved_from(workspace, relative) or next(iter(workspace.twins(relative)), relative)
 
 
 @contextmanager
@@ -67,6 +68,7 @@ def change_run(
 ) -> str:
     """Edit a run's state and bring the run up to date. Returns its place, which may be new."""
     relative = _place_now(workspace, relative)
+    batch.settle(workspace, workspace.twins(relative), _NOW)  # A late write joins its run first.
     batch.settle(workspace, [relative], Mode())  # The edit must not meet a write that a crash cut short.
     relative = _place_now(workspace, relative)
     with open_run(workspace, relative, _NOW) as run:
@@ -154,7 +156,7 @@ def archive(
         bundles.append(workspace.layout.archive(run, repository and repository.head()))
         messages.append(message or octopus.commit_message(run))
 
-    path, waiting = _change(session, workspace, relative, "closed it", edit, _NOW)
+    path, waiting = _change(session, workspace, relative, "closed it", edit, _NOW._replace(asked=True))
     bundle = workspace.top.path_of(bundles[0])
     for finding in workspace.findings():
         if finding.path == bundle:

@@ -162,8 +162,8 @@ class Ejection:
             path = f"{repository.common_folder}/info/exclude"
             detail = f"without the rules for {repository.relative(folder)}, which has gone"
             self.report["steps"].append({"action": "restore", "path": path, "detail": detail})
-        if carry_out:
-            git.remove_rules(folder)
+        if repository and carry_out:
+            git_exclude.remove(repository.owner(folder))
 
     def _preview(self, workspace: Workspace) -> None:
         plan = execution.make_plan(workspace, self._actions[workspace.path])

@@ -10,10 +10,13 @@ from runclerk.engine.contexts import pass_context
 from runclerk.engine.outcomes import load_records, log_activity
 from runclerk.engine.survey import survey
 from runclerk.engine.workspace import Workspace
+from runclerk.layouts.base import Prunable
+from runclerk.model import git_rule
+from runclerk.model.context import PassContext
 from runclerk.model.git_gate import GitGate
 from runclerk.model.mode import Mode
 from runclerk.schemas.errors import Busy
-from runclerk.storage import deletion
+from runclerk.storage import deletion, git, git_index
 
 _NOW = Mode(skip_waits=True)
 _LOOK = Mode(dry_run=True, skip_waits=True)
@@ -43,8 +46,9 @@ def _prune(workspace: Workspace, mode: Mode, refusals: list[str] | None) -> list
     batch.settle(workspace, workspace.table.paths(), _LOOK._replace(skip_hashing=True))
     for item in workspace.layout.prunable(context, workspace.table.summaries()):
         seen = deletion.look(workspace.top, item.relative)
-        gate: GitGate = "none" if mode.dry_run else "idle"
+        gate: GitGate = "none" if mode.dry_run else "checked"
         write = partial(deletion.delete, context.site, seen)
+        only_copies = _only_copies(context, item, seen)
         try:
             if not mode.dry_run:
                 context.site.require_visible_writers()
@@ -61,6 +65,17 @@ def _prune(workspace: Workspace, mode: Mode, refusals: list[str] | None) -> list
             "size": sum(status.st_size for status in seen.statuses() if stat.S_ISREG(status.st_mode)),
             "reason": item.reason,
             "warning": item.warning or None,
+            "only_copies": only_copies,
         }
         items.append({"path": workspace.top.path_of(item.relative), **facts, "deleted": not mode.dry_run})
     return items
+
+
+def _only_copies(context: PassContext, item: Prunable, seen: deletion.Seen) -> list[str]:
+    """Return the files in a folder whose text is neither where the layout has copied it, nor in git."""
+    repository = git.repository_of(context.top.path)
+    tracked = git_rule.tracked(context, context.top.path_of(item.relative))
+    in_git = {name for name, entry in tracked.items() if repository and not git_index.is_modified(repository, entry)}
+    tree = seen.trees.get(item.relative, {})
+    files = {name[1:] for name, status in tree.items() if stat.S_ISREG(status.st_mode) and status.st_size}
+    return sorted(files - in_git - set(item.copied))

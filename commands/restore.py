@@ -11,11 +11,10 @@ from runclerk.commands.session import Session
 from runclerk.engine.contexts import open_run
 from runclerk.engine.outcomes import log_activity
 from runclerk.engine.workspace import Workspace
-from runclerk.handlers import stale_copies
 from runclerk.model.context import RunContext
 from runclerk.model.mode import Mode
 from runclerk.schemas.errors import Busy, RunclerkError
-from runclerk.storage import replace, rewrite
+from runclerk.storage import modes, replace, rewrite
 from runclerk.storage.folder import NARRATIVE_LIMIT
 from runclerk.storage.history import texts, trimming
 from runclerk.storage.history.versions import Version
@@ -39,7 +38,7 @@ def restore(session: Session, located: Located, name: str | None, number: int | 
     os.makedirs(top, exist_ok=True)
     restored = []
     with opened(session, located.workspace) as workspace, session.owning(workspace):
-        workspace.top.child(located.run.relative, create=True).close()
+        _make_folder(workspace, located.run.relative, history.by_file(session, located, None))
         with open_run(workspace, located.run.relative, _BY_HAND) as run, _writable(workspace, run) as site:
             try:
                 for version, data in wanted:
@@ -49,6 +48,17 @@ def restore(session: Session, located: Located, name: str | None, number: int | 
             finally:
                 log_activity(workspace, run.actions, run.transitions)
     return restored
+
+
+def _make_folder(workspace: Workspace, relative: str, files: dict[str, list[Version]]) -> None:
+    """Make a deleted run's folder again, closed to those who could read none of its files."""
+    if workspace.top.has_folder(relative):
+        return
+    denied = modes.GROUP | modes.OTHERS
+    for versions in files.values():
+        denied &= modes.denied_by_mode(versions[-1].mode)
+    with workspace.top.child(relative, create=True) as folder:
+        modes.restrict(folder.descriptor, denied, workspace.top)
 
 
 def _choose(session: Session, located: Located, name: str | None, number: int | None) -> list[Version]:
@@ -98,8 +108,6 @@ def _put_back(
         if open_for_writing(run.folder, [file], lease=site.lease):
             raise Busy(f"another process has {path} open for writing; try again once it has closed it")
         _keep_safe(workspace, run, file, seen.data)
-    if file == run.narrative_name and workspace.writes:
-        stale_copies.expect_return(run, data)
 
     def write() -> None:
         if seen:

@@ -1,17 +1,33 @@
-"""`add`: what each new root holds, and what runclerk would write there."""
+"""`add` and `remove`: what each new root holds, what runclerk would write there, and what it takes back."""
 
+import os
+from collections.abc import Collection
+from contextlib import suppress
+from itertools import islice
 from typing import NamedTuple
 
 from runclerk.commands.copies import same_runs
 from runclerk.commands.runs import look_at_runs
 from runclerk.commands.session import Session
 from runclerk.engine import settings
+from runclerk.engine.contexts import pass_context, read_run
+from runclerk.engine.eject import traces
+from runclerk.engine.outcomes import log_activity
 from runclerk.engine.settings import Root
+from runclerk.engine.survey import survey
 from runclerk.engine.workspace import Workspace
+from runclerk.handlers import exclude_rules, gitignore
+from runclerk.layouts.plain import ObservedPlain
 from runclerk.layouts.recognition import shows_evidence
+from runclerk.model import git_rule
+from runclerk.model.mode import QUICK_LOOK, Mode
+from runclerk.schemas.errors import IgnoreLine
 from runclerk.schemas.layout_spec import JOBS
-from runclerk.storage import project_folders
+from runclerk.storage import activity, project_folders
+from runclerk.storage.activity import Action
 from runclerk.storage.spelling import real_path
+
+_RUNS_FORESEEN = 20
 
 
 class Listed(NamedTuple):
@@ -35,9 +51,11 @@ class Candidate(NamedTuple):
         return len(same_runs((each, run.relative) for each in opened for run in each.table.summaries()))
 
 
-def candidates(session: Session, paths: list[str], layout: str | None) -> list[Candidate]:
+def candidates(session: Session, paths: list[str], layout: str | None, jobs: Collection[str] = ()) -> list[Candidate]:
     """Nothing is written. Raises if any of the paths is not a folder."""
     opened, found = session.workspaces(paths, layout), []
+    for workspace in opened:
+        workspace.checkout.opted_in |= set(jobs)
     for root in session.environment.settings.given_roots(paths, layout):
         contents, path = session.contents(root), real_path(root.path)
         kinds = {(each.folder, each.layout) for each in contents.workspaces.values()}
@@ -54,8 +72,66 @@ def _listed(workspace: Workspace) -> Listed:
     return Listed(workspace, len(workspace.table.summaries()), jobs)
 
 
-def add(session: Session, candidate: Candidate, layout: str | None) -> bool:
-    """False if the settings had it already."""
+def add(session: Session, candidate: Candidate, layout: str | None, jobs: Collection[str] = ()) -> bool:
+    """Put a root in the settings, with these jobs turned on. Returns False if they had it so already."""
     if candidate.projects:
         project_folders.note(session.places, real_path(candidate.root.path), holds_projects=True)
-    return settings.edit_roots(session.places, candidate.root.path, present=True, layout=layout)
+    return settings.edit_roots(session.places, candidate.root.path, present=True, layout=layout, jobs=jobs)
+
+
+def withheld(workspace: Workspace) -> list[tuple[str, str]]:
+    """Return the path of each run in which a job is withheld, with the reason."""
+    if isinstance(workspace.layout, ObservedPlain):
+        return [(workspace.path, ObservedPlain.explanation(workspace.path))]
+    records = sorted(workspace.table.records.items())
+    return [(workspace.top.path_of(path), reason) for path, record in records for reason in record.stays]
+
+
+def lines_needed(workspace: Workspace) -> list[IgnoreLine]:
+    """Return what `.gitignore` needs now, and what it will need once the runs have finished and aged."""
+    lines, layout, policy = workspace.ignore_lines(), workspace.layout, workspace.policy
+    newest = sorted(workspace.table.summaries(), key=lambda run: -run.last_change)[:_RUNS_FORESEEN]
+    for summary in newest:
+        with suppress(FileNotFoundError), read_run(workspace, summary.relative, QUICK_LOOK) as run:
+            destination = None if layout.in_completed(run.relative) else layout.completed_path(run.relative)
+            if policy.relocate and destination:
+                with run.guard("check it"):
+                    git_rule.require_untracked(run, run.relative, asked=git_rule.is_asked(run, "relocate"), remedy="")
+                    git_rule.require_same_after_move(run, run.relative, destination, (), is_leaving=True, asked=False)
+            logs = map(run.folder.path_of, filter(layout.is_output, run.listing.files)) if policy.compress else ()
+            for log in islice(logs, _RUNS_FORESEEN):
+                with run.guard("check it"):
+                    if not git_rule.tracked(run, log):
+                        git_rule.require_same_for_sibling(run, log, f"{log}.gz", "")
+            lines += run.ignore_lines
+    return list(dict.fromkeys(lines))
+
+
+def add_lines(session: Session, workspace: Workspace, lines: list[IgnoreLine]) -> list[Action]:
+    """Add lines to `.gitignore`, and any that those make necessary."""
+    with session.owning(workspace):
+        context = pass_context(workspace, Mode())
+
+        def next_lines() -> list[IgnoreLine]:
+            look_at_runs(workspace)
+            return lines_needed(workspace)
+
+        gitignore.add_all(context, lines, next_lines)
+        log_activity(workspace, context.actions)
+    return context.actions
+
+
+def remove_exclude_rules(session: Session, root: str) -> None:
+    """Take runclerk's exclude rules away for a root that has been removed, unless another root keeps the folder."""
+    found = session.workspaces([root]) if os.path.isdir(root) else []
+    kept = {workspace.path for workspace in session.workspaces()} if session.usual_roots() else set()
+    folders = {workspace.path for workspace in found}
+    logged = {action["workspace"] for action in activity.read(session.places)}
+    folders |= traces.former_workspaces(real_path(root), folders, logged)
+    for workspace in found:
+        if workspace.path not in kept:
+            survey(workspace, QUICK_LOOK)
+            runs = map(workspace.top.path_of, workspace.table.runs)
+            folders.update(run for run in runs if os.path.lexists(f"{run}/.git"))
+    for folder in sorted(folders - kept):
+        exclude_rules.remove_own(folder)

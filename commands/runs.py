@@ -12,6 +12,7 @@ from runclerk.engine.outcomes import load_records
 from runclerk.engine.record import Record
 from runclerk.engine.survey import survey
 from runclerk.engine.workspace import Workspace
+from runclerk.layouts.plain import ObservedPlain
 from runclerk.model.mode import QUICK_LOOK
 from runclerk.model.state import Summary
 from runclerk.schemas import text
@@ -61,6 +62,8 @@ def _why_waiting(
 def _left_to_its_tool(workspace: Workspace, run: Summary) -> str | None:
     """In an observed workspace it is normal for a finished run to stay, so there is seldom anything to say."""
     spec = workspace.layout.spec
+    if isinstance(workspace.layout, ObservedPlain):
+        return ObservedPlain.explanation(workspace.path)
     if spec.archive_command:
         return f"it is not archived yet; `{spec.archive_command.replace('{id}', shlex.quote(run.id))}` does that"
     return spec.refusal("relocate") if workspace.options.get("relocate") else None

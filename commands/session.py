@@ -15,6 +15,7 @@ from runclerk.engine.environment import Environment
 from runclerk.engine.roots import missing_finding
 from runclerk.engine.settings import Root, absolute
 from runclerk.engine.survey import survey
+from runclerk.engine.twins import run_meant_by
 from runclerk.engine.workspace import Workspace
 from runclerk.layouts import registry
 from runclerk.layouts.projects import EVIDENCE, holds_any
@@ -168,6 +169,7 @@ class Session:
             return found
         runs = [(workspace, run) for workspace in self._search(self.usual_roots()) for run in _runs_of(workspace)]
         matches = ending_in(name, runs, _paths_of)
+        matches = list(dict.fromkeys(_meant_by(name, *match) for match in matches))
         matches = copies.nearest(matches) if len(matches) > 1 else matches
         if len(matches) == 1:
             return matches[0]
@@ -216,6 +218,13 @@ class Session:
         workspaces = (self._workspace(*item) for item in found.items())
         return next(((workspace, ".") for workspace in workspaces if "." in _runs_of(workspace)), None)
 
+    def _as_its_root_finds(self, found: Found) -> Found:
+        """A folder of runs that its root only observes is not tidied because a command names one of its runs."""
+        base = self.environment.settings.root_for(found.folder).exclude_base
+        if found.layout != "plain" or not base or os.path.isdir(f"{found.folder}/.runclerk"):
+            return found
+        return self.contents(self.environment.settings.root_for(base)).workspaces.get(found.folder, found)
+
     def _by_path(self, path: str) -> tuple[Workspace, str] | None:
         ancestors = [path.rsplit("/", up)[0] or "/" for up in range(min(registry.DEEPEST_RUN, path.count("/")) + 1)]
         guesses: list[tuple[int, Found]] = []
@@ -227,15 +236,22 @@ class Session:
                 guesses.append((0 if kept else 2 if found.layout == "plain" else 1, found))
         guesses.sort(key=lambda guess: (guess[0], os.path.basename(guess[1].folder) in _CONTAINERS))
         for _, found in guesses:
-            folder, workspace = found.folder, self._workspace(found.folder, found)
+            folder, workspace = found.folder, self._workspace(found.folder, self._as_its_root_finds(found))
             relative, runs = os.path.relpath(path, folder), _runs_of(workspace)
             if relative in runs:
-                return workspace, relative
+                return _meant_by(path, workspace, relative)
             if (os.path.dirname(relative) or ".") in workspace.containers:
                 key = composed(workspace.layout.key(relative))
                 if moved := next((run for run in runs if composed(workspace.layout.key(run)) == key), None):
-                    return workspace, moved
+                    return workspace, run_meant_by(workspace, moved)
         return self._by_files(path)
+
+
+def _meant_by(name: str, workspace: Workspace, relative: str) -> tuple[Workspace, str]:
+    """A moved run's own path means that run. Its id and its old path mean the newest run that had them."""
+    by_id = ending_in(name, [workspace.top.path_of(workspace.layout.key(relative))], lambda path: [path])
+    is_exact = workspace.layout.in_completed(relative) and not by_id
+    return workspace, relative if is_exact else run_meant_by(workspace, relative)
 
 
 def _paths_of(run: tuple[Workspace, str]) -> tuple[str, str]:

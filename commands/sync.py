@@ -22,7 +22,7 @@ def sync_workspaces(
     dry_run: bool = False,
 ) -> dict[str, Any]:
     """A workspace that cannot be worked on at all is an error, and does not stop the others."""
-    mode = Mode(dry_run=dry_run, skip_waits=skip_waits, compress=True, syncing=True)
+    mode = Mode(dry_run=dry_run, skip_waits=skip_waits, compress=True)
     absent = [finding for finding in session.root_findings if finding.code == "missing-root"]
     findings = [finding for finding in session.root_findings if finding not in absent]
     report: dict[str, Any] = {

@@ -19,8 +19,8 @@ from runclerk.engine.survey import survey
 from runclerk.engine.workspace import Workspace
 from runclerk.handlers import overview
 from runclerk.model.mode import Mode
-from runclerk.schemas.errors import Cancelled, Finding
-from runclerk.storage import git
+from runclerk.schemas.errors import Busy, Cancelled, Finding, Problem
+from runclerk.storage import git, git_ignore
 from runclerk.storage.digests import Checkpoint
 from runclerk.storage.folder import Stamp, stamp_of
 
@@ -55,6 +55,8 @@ class LiveWorkspace:
         """The runs of the first survey that have not had their pass."""
         self._overview_stamps: object = None
         self.repository_stamp = _repository_stamp(self.path)
+        self._git_version: tuple[object, object] = None, None
+        self._to_recheck: set[str] = set()
 
     def close(self) -> None:
         self.router.stop()
@@ -142,11 +144,31 @@ class LiveWorkspace:
         due |= set(self.workspace.table.runs) if everything else set()
         if self._unscanned is None:
             self._unscanned = set(due)
+        if everything:
+            self._recheck_withheld(with_index=True)
         for relative in sorted(due):
             self._tasks.put(relative, Lane.SCAN if everything or len(due) > _MOST_URGENT_RUNS else Lane.EVENT)
         self._tasks.put(CHORES, Lane.TIMER, self._pacing.chores_delay)
         if everything and self.router.polling:
             self._tasks.put(RESCAN, Lane.SCAN, self._pacing.poll_delay(len(due)))
+
+    def _recheck_withheld(self, *, with_index: bool) -> None:
+        """Give the runs with withheld jobs a pass, if git's ignore rules or its index have changed."""
+        records = list(self.workspace.table.records.items())
+        withheld = [relative for relative, record in records if record.stays or record.ignore_lines]
+        repository = git.ignoring_repository_of(self.path) if withheld else None
+        if repository is None:
+            return
+        try:
+            rules = git_ignore.version(repository, *map(self.workspace.top.path_of, withheld))
+        except (OSError, Problem, Busy):
+            return  # The chores report what is wrong with the exclude file.
+        version = rules, repository.index_stamp if with_index else self._git_version[1]
+        if version != self._git_version:
+            self._git_version = version
+            self._to_recheck.update(withheld)
+            for relative in withheld:
+                self._tasks.put(relative, Lane.SCAN)
 
     def _quiet_left(self, relative: str, lane: Lane) -> float:
         record = self.workspace.table.records.get(relative)
@@ -161,6 +183,9 @@ class LiveWorkspace:
             changes = changes._replace(paths=None)
         if self.compression.is_only_turn(relative, lane):
             changes = changes._replace(overdue=True)
+        if relative in self._to_recheck:
+            self._to_recheck.discard(relative)
+            changes = changes._replace(git_changed=True)
         mode = _MODE._replace(compress=lane is Lane.HEAVY)
         with self.router.watching(relative) as watch:
             outcome = reconcile(self.workspace, relative, mode, checkpoint, watch, changes)
@@ -220,6 +245,8 @@ class LiveWorkspace:
         except Cancelled:
             return  # Work resumes with a rescan.
         self._overview_stamps = self._stamp_overview()
+        if self.workspace.ignore_lines():
+            self._recheck_withheld(with_index=False)
         self._pacing.charge_chores(time.thread_time() - started)
         self._services.on_actions(tuple(context.actions))
         if context.wake is not None:

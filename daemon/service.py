@@ -105,7 +105,7 @@ class Daemon:
             if loaded.custom != self.environment.settings.custom:
                 self.workspaces.set_roots([])
                 self.workspaces.refresh()
-            self.environment.settings, self.environment.named_at = loaded, time.time()
+            self.environment.settings = loaded
             self._passed_over = {path for path in self._passed_over if real_path(path) != added}
             self._given = [path for path in self._given if real_path(path) != removed]
             self._set_roots()

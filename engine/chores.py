@@ -6,25 +6,27 @@ import posixpath
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from runclerk.engine.contexts import pass_context, read_run
+from runclerk.engine.contexts import pass_context
 from runclerk.engine.history_upkeep import tidy_history
 from runclerk.engine.outcomes import log_activity
 from runclerk.engine.record import Record
 from runclerk.engine.retry import schedule_retry
 from runclerk.engine.workspace import Workspace, no_checkpoint
-from runclerk.handlers import hiding, relocation
+from runclerk.handlers import exclude_rules, hiding, relocation
 from runclerk.handlers.leftovers import clear_leftovers
 from runclerk.layouts import registry
 from runclerk.layouts.plain import Plain
-from runclerk.model import git_gate
 from runclerk.model.context import PassContext
 from runclerk.model.mode import Mode
-from runclerk.model.state import Summary
 from runclerk.schemas.errors import Problem, finding_for
+from runclerk.storage import modes
 from runclerk.storage.digests import Checkpoint
 from runclerk.storage.folder import Folder, joined
 from runclerk.storage.listing import SIDECAR
 from runclerk.storage.sidecar import WORKSPACE_KEY, Sidecar
+
+_GITIGNORE_RECHECK = 15.0
+"""No event tells of an edit outside the workspace."""
 
 
 def do_chores(workspace: Workspace, mode: Mode, checkpoint: Checkpoint = no_checkpoint) -> PassContext:
@@ -44,13 +46,22 @@ def do_chores(workspace: Workspace, mode: Mode, checkpoint: Checkpoint = no_chec
         vacated, gone = (set[str](), []) if mode.dry_run else workspace.table.conclude(context.now)
         log_activity(workspace, [], gone)
     tidy_history(workspace.history, context, vacated)
-    workspace.chores = workspace.chores._replace(findings=tuple(context.findings))
+    with context.guard("check its ignore rules"):
+        exclude_rules.drop_covered(context)
+    ignore_lines = tuple(context.ignore_lines)
+    workspace.chores = workspace.chores._replace(findings=tuple(context.findings), ignore_lines=ignore_lines)
+    if workspace.ignore_lines():
+        context.wake_at(context.now + _GITIGNORE_RECHECK)
     if spec and workspace.policy.overview and may_write_overview and not mode.skip_hashing:
         with context.guard("write the overview"), _at_overview(workspace, context) as there:
-            if there and not _is_left_as_checked_out(workspace, context, runs):
+            if there:
                 if there is not context:
                     runs = [run._replace(relative=posixpath.relpath(run.relative, there.site.relative)) for run in runs]
-                workspace.overview.update(there, spec, [*runs, *spec.neighbours], workspace.findings())
+                runs += spec.neighbours
+                denied = modes.denied_for(workspace.top, *context.sources)
+                for run in runs:
+                    denied |= run.denied
+                workspace.overview.update(there, workspace.layout, spec, runs, workspace.findings(), denied)
     failures = schedule_retry(context, workspace.chores.failures)
     workspace.chores = Record(
         findings=tuple(context.findings),
@@ -58,6 +69,8 @@ def do_chores(workspace: Workspace, mode: Mode, checkpoint: Checkpoint = no_chec
         wake=context.wake,
         again=context.again,
         failures=failures,
+        stays=tuple(context.stays),
+        ignore_lines=ignore_lines,
     )
     if not mode.dry_run:
         log_activity(workspace, context.actions)
@@ -99,24 +112,6 @@ def _refresh_exclude_rules(workspace: Workspace, context: PassContext) -> bool:
             finding = problem.finding
         raise Problem("git-failed", finding.path, finding.message, hiding.CURE)
     return any(map(top.has_file, hiding.overview_verdicts(context)))
-
-
-def _is_left_as_checked_out(workspace: Workspace, context: PassContext, runs: list[Summary]) -> bool:
-    """Whether the overview shows in `git status`, and git made the last change to it or to any run."""
-    name = next((name for name, is_ours in hiding.overview_verdicts(context).items() if is_ours), None)
-    if not (
-        name and context.mode.leaves_git_alone and hiding.is_visible(context, workspace.layout, name, is_derived=True)
-    ):
-        return False
-    git_gate.require_idle(context, name)
-    newest, status = max(runs, key=lambda run: run.last_change, default=None), workspace.top.stat(name)
-    if newest is None or (status and status.st_mtime >= newest.last_change):
-        return git_gate.is_from_git(context, name)
-    try:
-        with read_run(workspace, newest.relative, context.mode) as run:
-            return git_gate.is_from_git(run)
-    except FileNotFoundError:
-        return False
 
 
 @contextmanager

@@ -49,7 +49,7 @@ def open_run(workspace: Workspace, relative: str, mode: Mode) -> Iterator[RunCon
 def read_run(workspace: Workspace, relative: str, mode: Mode) -> Iterator[Run]:
     """The same for a query. It has no `perform`, no journal, and a memo that can only be read."""
     with workspace.top.child(relative) as folder:
-        key, lease = workspace.layout.key(relative), workspace.policy.lease
+        key, lease = workspace.memo_key(relative), workspace.policy.lease
         view = FolderView(workspace.sidecar, folder, relative, key, lease=lease)
         run = Run(
             **_run_fields(workspace, view, scan(folder, workspace.ignore), workspace.twins(relative)),

@@ -22,8 +22,6 @@ class Environment:
     cache: Cache
     clock: Callable[[], float] = time.time
     indexes: RunIndexes = field(default_factory=RunIndexes)
-    named_at: float = field(default_factory=time.time)
-    """When the roots were last given to this process."""
 
     def __post_init__(self) -> None:
         self.hooks = Hooks(self.places, lambda: self.settings.hooks)

@@ -91,7 +91,7 @@ class History:
         listed = run.listing.files
         files = self.files.among(listed if only is None else {path: listed[path] for path in only if path in listed})
         known = self._look_up(run, only)
-        paths = history.changed(files, known.last)
+        paths = history.changed(files, known.last, run.listing)
         if run.mode.dry_run:  # It needs only the findings.
             paths = [path for path in paths if path in known.last and self.files.is_narrative_or_plan(path)]
         count = max(1, bisect(list(accumulate(files[path][0] for path in paths)), _MOST_UNSAVED))
@@ -137,7 +137,7 @@ class History:
         update = Update(now, added, list(revised.values()))
         if before or run.mode.live or run.mode.asked:
             self._write([update])
-            place = self.entry.path, run.site.key, run.folder.path
+            place = self.entry.path, self._layout.key(run.relative), run.folder.path
             run.transitions += [Transition(run.now, "overwritten", *place, now.status, now.title)] * overwritten
             return
         self._unsaved[run.relative], run.before_change = update, self.save

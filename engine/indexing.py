@@ -54,7 +54,7 @@ class Indexer:
         run, workspace = self._run, self._workspace
         loaded = manifest.load(run)
         if self._cached is None:
-            self._cached = cached_digests(workspace, run.site.key)
+            self._cached = cached_digests(workspace, workspace.layout.key(run.relative))
             self._known = self._known or self._cached
         earlier, self._known = self._known, self._hash(run.listing.files)
         updated = manifest.update_manifest(run, workspace.layout, loaded, workspace.displaced, earlier)

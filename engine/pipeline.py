@@ -8,12 +8,12 @@ from runclerk.engine.indexing import Indexer
 from runclerk.engine.run_state import read_state
 from runclerk.engine.twins import settle_twins
 from runclerk.engine.workspace import Workspace
-from runclerk.handlers import compression, events, ghosts, relocation
+from runclerk.handlers import compression, earlier_tidying, events, ghosts, relocation
 from runclerk.layouts.base import Layout
 from runclerk.model.context import RunContext
 from runclerk.model.job import JobResult
 from runclerk.model.run import measure_quiet
-from runclerk.storage import compressed, moves, recovery
+from runclerk.storage import compressed, recovery
 from runclerk.storage.folder import wrong_kind
 from runclerk.storage.listing import Watch, scan
 
@@ -41,6 +41,7 @@ JOBS = (
     Job("move it", _relocate),
     Job("unpack its output", compression.unpack_output),
     Job("compress its output", compression.compress_output),
+    Job("check its ignore rules", earlier_tidying.find_missing_lines),
 )
 """These follow the history and the manifest, which are also brought up to date after each one that wrote."""
 
@@ -66,13 +67,13 @@ class Pipeline:
         self._read_state()
         if self._indexer.index and self._indexer.index.life != run.state.life:
             self._rescan()  # A move or a compression may follow, and needs a whole scan.
-        if strays := settle_twins(self._workspace, run, is_run=self.is_run):
-            self.is_run, self.follow = False, strays if run.wrote else None
+        if home := settle_twins(self._workspace, run):
+            self.is_run, self.follow = False, home if run.wrote else None
         if not self.is_run or run.state.untouched:
             self._indexer.index = None
             if self.is_run:
                 self._workspace.history.keep(run)
-            elif not strays:
+            elif not home:
                 self._workspace.history.keep_if_known(run)
             return
         self._record_files(may_create_manifest)
@@ -119,7 +120,7 @@ class Pipeline:
 
     def _recover(self) -> None:
         run, changed = self._run, False
-        for step in (recovery.recover, compressed.settle, lambda site: moves.append_strays(site, run.narrative_name)):
+        for step in (recovery.recover, compressed.settle):
             with run.guard("finish an interrupted write"):
                 changed |= step(run.site)
         if changed or run.trouble == "error":

@@ -81,7 +81,7 @@ def _reconcile(
         index = None if differs or mode.compress else index
         differs |= mode.live and index is None and _lacks_index(workspace, previous)
     must_recover = journalled and not (mode.live and previous.wake)
-    if not differs and not must_recover and _has_nothing_due(previous, mode, workspace.clock()):
+    if not (differs or must_recover or changes.git_changed) and _has_nothing_due(previous, mode, workspace.clock()):
         outcome = Outcome(relative, previous, unchanged=True)
     else:
         run = run_context(workspace, site, index.listing if index else listing, twins, mode, checkpoint)
@@ -110,7 +110,11 @@ def _lacks_index(workspace: Workspace, previous: Record) -> bool:
 
 
 def _has_nothing_due(record: Record, mode: Mode, now: float) -> bool:
-    if mode.fix or mode.force_move or ((record.wake is not None or record.stays) and not mode.live):
+    if (
+        mode.fix
+        or mode.force_move
+        or ((record.wake is not None or record.stays or record.ignore_lines) and not mode.live)
+    ):
         return False
     times = [record.expires, record.compress_at if mode.compress or mode.dry_run else None, record.wake]
     return all(when is None or now < when for when in times)
@@ -163,5 +167,6 @@ def _run_jobs(
         manifest_wait=wait and wait[:2],
         stays=tuple(dict.fromkeys(run.stays)),
         manifests=tuple(hiding.manifest_verdicts(run).items()),
+        ignore_lines=tuple(map(tuple, dict.fromkeys(run.ignore_lines))),
     )
     return outcome._replace(record=record)

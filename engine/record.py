@@ -19,6 +19,8 @@ class Changes(NamedTuple):
     """The files that may have changed; None if only a whole scan can tell."""
     overdue: bool = False
     """The pass must not wait for quiet any longer."""
+    git_changed: bool = False
+    """What git tracks or ignores has changed, which the run's own files do not show."""
 
 
 class Record(NamedTuple):
@@ -53,6 +55,8 @@ class Record(NamedTuple):
     """Why jobs are withheld."""
     manifests: tuple[tuple[str, bool], ...] = ()
     """Its files with a manifest's name, each with whether runclerk can make it again."""
+    ignore_lines: tuple[tuple[str, ...], ...] = ()
+    """Each an `IgnoreLine`."""
 
     @property
     def reason(self) -> str | None:
@@ -64,7 +68,7 @@ class Record(NamedTuple):
         run = self.summary
         if run and not run.finished:
             run = run._replace(last_change=run.last_change // 60, size=0, last_write=0, stalls_at=None)
-        return self.findings, self.manifests, run
+        return self.findings, self.manifests, self.ignore_lines, run
 
     def pack(self) -> bytes:
         return marshal.dumps((self.summary and tuple(self.summary), tuple(map(tuple, self.findings)), *self[2:]))

@@ -2,7 +2,7 @@
 
 import marshal
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import astuple
 from itertools import takewhile
 from typing import Any, NamedTuple
@@ -135,10 +135,12 @@ def _parse(path: str, data: bytes) -> Settings:
     return settings._replace(roots=tuple(roots), hooks=tuple(hooks))
 
 
-def edit_roots(places: AppPaths, path: str, *, present: bool, layout: str | None = None) -> bool:
-    """Add or remove a root, keeping comments and all else. False if the file was already so."""
+def edit_roots(
+    places: AppPaths, path: str, *, present: bool, layout: str | None = None, jobs: Collection[str] = ()
+) -> bool:
+    """Add or remove a root, keeping comments, and turn `jobs` on for it. False if the file was already so."""
     with locks.exclusive(os.path.dirname(os.path.realpath(places.settings))):
-        return _edit_roots(places, path, present, layout)
+        return _edit_roots(places, path, present, layout, jobs)
 
 
 def exclude_project(places: AppPaths, project: str, *, everywhere: bool = False) -> list[str]:
@@ -168,7 +170,7 @@ def exclude_project(places: AppPaths, project: str, *, everywhere: bool = False)
         return changed
 
 
-def _edit_roots(places: AppPaths, path: str, present: bool, layout: str | None) -> bool:
+def _edit_roots(places: AppPaths, path: str, present: bool, layout: str | None, jobs: Collection[str]) -> bool:
     import tomlkit
 
     data = _read(places)
@@ -192,9 +194,11 @@ def _edit_roots(places: AppPaths, path: str, present: bool, layout: str | None) 
         inline = isinstance(document.get("roots"), tomlkit.items.Array)
         entry = tomlkit.inline_table() if inline else tomlkit.table()
         entry.update({"path": path, **({"layout": layout} if layout else {})})
+        entry.update(_options_around(settings, document, path) | dict.fromkeys(jobs, True))
         document.setdefault("roots", tomlkit.aot()).append(entry)
-    elif layout:
-        document["roots"][matches[0]]["layout"] = layout
+    else:
+        document["roots"][matches[0]].update({"layout": layout} if layout else {})
+        document["roots"][matches[0]].update(dict.fromkeys(jobs, True))
     text = tomlkit.dumps(document)
     if comments:
         pairs = zip(text.splitlines(keepends=True), source.splitlines(), strict=False)
@@ -202,6 +206,15 @@ def _edit_roots(places: AppPaths, path: str, present: bool, layout: str | None) 
         cut -= len("[[roots]]\n") if text[:cut].endswith("[[roots]]\n") else 0
         text = text[:cut] + "".join(line.rstrip("\n") + "\n" for line in comments) + text[cut:]
     return _save(places, source, text)
+
+
+def _options_around(settings: Settings, document: Any, path: str) -> dict[str, Any]:
+    """Return the options of the root around a new one. An inner root's settings win, so it starts with those."""
+    around = settings.root_for(path).exclude_base
+    for root, entry in zip(settings.roots, document.get("roots", ()), strict=True):
+        if real_path(root.path) == around:
+            return {key: value for key, value in entry.unwrap().items() if key not in ("path", "layout", "exclude")}
+    return {}
 
 
 def _save(places: AppPaths, source: str, text: str) -> bool:

@@ -7,6 +7,8 @@ from runclerk.model import markdown
 from runclerk.model.context import RunContext
 from runclerk.model.state import Summary, words
 from runclerk.schemas import text
+from runclerk.storage import modes
+from runclerk.storage.folder import joined
 
 
 def summarize(run: RunContext, layout: Layout, before: Summary | None) -> Summary:
@@ -41,6 +43,7 @@ def summarize(run: RunContext, layout: Layout, before: Summary | None) -> Summar
         size=sum(stamp[0] for stamp in files.values()) - files.get(run.manifest_name, (0,))[0],
         last_write=last_write,
         stalls_at=last_write + run.policy.stall_after if _can_stall(run, layout) else None,
+        denied=modes.denied_for(run.top, *(joined(run.relative, path) for path in {*run.sources, run.narrative_name})),
     )
 
 

@@ -13,7 +13,7 @@ from runclerk.engine.workspace import Workspace
 from runclerk.model.context import PassContext
 from runclerk.model.mode import Mode
 from runclerk.schemas.errors import Finding
-from runclerk.storage import git, mounts
+from runclerk.storage import mounts
 from runclerk.storage.folder import ABSENT, joined
 from runclerk.storage.journal import rebind_journal
 from runclerk.storage.listing import Watch
@@ -28,7 +28,7 @@ def survey(workspace: Workspace, mode: Mode, watch: Watch | None = None) -> set[
         if workspace.newly_locked and workspace.sidecar.owned:
             _take_over(workspace, context, found.values())
         if workspace.sidecar.owned and not (mode.dry_run or context.findings):
-            _forget_gone_runs(context, map(layout.key, found))
+            _forget_gone_runs(context, (key for path in found for key in (layout.key(path), f"{path}/")))
     workspace.survey_findings = (*context.findings, *_renew_policy(workspace))
     workspace.checkout.count_runs(found, layout.in_completed)
     digest = _settings_digest(workspace, context)
@@ -77,14 +77,12 @@ def _list_runs(workspace: Workspace, context: PassContext, watch: Watch | None) 
 
 
 def _take_over(workspace: Workspace, context: PassContext, inodes: Iterable[int]) -> None:
-    """What a new owner does once: adopt the journal, and note the layout and what git has put there."""
+    """What a new owner does once: adopt the journal, and note the layout."""
     rebind_journal(workspace.sidecar, {context.site.inode, *inodes})
     memo, name = context.site.memo, workspace.layout.name
     is_named = workspace.named or (memo.get("layout") == name and memo.get("named"))
     context.remember(layout=name, named=is_named or None)
     workspace.newly_locked = False
-    if (repository := git.repository_of(workspace.path)) and git.stamp_at(repository.git_folder):
-        workspace.first_pass_time(repository)
 
 
 def _renew_policy(workspace: Workspace) -> list[Finding]:

@@ -1,33 +1,87 @@
-"""What a pass does with a folder that has another run's id."""
+"""A folder that has a moved run's id: a late write to that run, a new run, or a collision."""
 
 from runclerk.engine.contexts import read_run
 from runclerk.engine.workspace import Workspace
-from runclerk.handlers import collisions, relocation, strays
+from runclerk.handlers import collisions, late_writes, relocation
+from runclerk.model import git_rule
 from runclerk.model.context import RunContext
 from runclerk.model.mode import Mode
+from runclerk.model.run import Run
 
 
-def settle_twins(workspace: Workspace, run: RunContext, *, is_run: bool) -> str | None:
-    """Report a collision; or, if the folder is only a late writer's or a second copy, return the run it belongs to."""
+def last_moved_from(workspace: Workspace, relative: str) -> str | None:
+    """Return the place of the last run that moved away from this path."""
+    layout, sidecar = workspace.layout, workspace.sidecar
+    usual = None if layout.in_completed(relative) else layout.completed_path(relative)
+    if usual is None:
+        return None
+    moved_at = {}
+    for place in (usual, sidecar.memo(layout.key(relative)).get("successor")):
+        if place and workspace.top.has_folder(place):
+            move = sidecar.memo(layout.key(place)).get("move", {})
+            if layout.moves_itself or (move.get("from"), move.get("to")) == (relative, place):
+                moved_at[place] = move.get("at", 0)
+    return max(moved_at, key=moved_at.__getitem__, default=None)
+
+
+def _is_bare(run: Run) -> bool:
+    """Return whether a folder has neither a narrative nor a state file."""
+    is_faulty = run.state.life == "broken" and (run.findings or run.waiting)
+    return run.state.declared_at is None and not is_faulty and not run.folder.stat(run.narrative_name)
+
+
+def late_write_to(workspace: Workspace, run: Run) -> str | None:
+    """If this folder is only a late write, return the place of the run that it belongs to."""
+    home = last_moved_from(workspace, run.relative) if _is_bare(run) else None
+    if home is None or git_rule.tracked(run, run.folder.path):
+        return None
+    if run.policy.finish_after:  # There every run may be bare.
+        with read_run(workspace, home, Mode()) as moved:
+            return None if _is_bare(moved) else home
+    return home
+
+
+def run_meant_by(workspace: Workspace, relative: str) -> str:
+    """Return the run that this run's id stands for now: the newest, and never a late write."""
     layout = workspace.layout
-    if not run.twins:
-        return None
-    if layout.in_completed(run.relative):
-        run.hold(f"{run.twins[0]} has the same id")
-        return None
-    moved = next((twin for twin in run.twins if layout.in_completed(twin)), None)
-    finished_at, has_failed = None, False
-    with run.guard("compare it with its namesake"):
-        if moved:
-            with read_run(workspace, moved, Mode()) as other:
-                finished_at, has_failed = other.state.declared_at, relocation.has_failed(other, layout)
-            if run.mode.fix and collisions.remove_if_same(run, layout, moved):
-                return moved
-    if moved and (not is_run or (run.state.declared_at is None and run.state.life != "broken")):
-        are_strays = True
-        with run.guard("merge it into its run"):
-            are_strays = strays.merge_strays(run, layout, moved, finished_at, could_be_run=is_run)
-        if are_strays:
-            return moved
-    collisions.report(run, run.twins[0], other_failed=has_failed)
+    live = [path for path in (relative, *workspace.twins(relative)) if not layout.in_completed(path)]
+    if not live:
+        origin = workspace.sidecar.memo(layout.key(relative)).get("move", {}).get("from")
+        is_reused = layout.reuses_ids and origin and layout.key(origin) == layout.key(relative)
+        return (is_reused and last_moved_from(workspace, str(origin))) or relative
+    if len(live) > 1:
+        return relative
+    if last_moved_from(workspace, live[0]):
+        with read_run(workspace, live[0], Mode()) as run:
+            if home := late_write_to(workspace, run):
+                return home
+    return live[0] if layout.reuses_ids else relative
+
+
+def settle_twins(workspace: Workspace, run: RunContext) -> str | None:
+    """Join a late write with its run, and return that run's place. For any other folder, report a collision."""
+    layout, home = workspace.layout, None
+    with run.guard("join it with its run"):
+        home = late_write_to(workspace, run) if run.policy.relocate else None
+        if home:
+            late_writes.join_when_quiet(run, layout, home)
+    if home or not run.twins:
+        return home
+    moved = next(filter(layout.in_completed, (run.relative, *run.twins)), None)
+    is_reuse = layout.reuses_ids and moved and len(run.twins) == 1
+    if moved == run.relative:
+        run.collides = not is_reuse
+        if run.collides:
+            run.hold(f"{run.twins[0]} has the same id")
+    elif not is_reuse or run.state.life == "finished":
+        is_over = has_failed = False
+        with run.guard("compare it with its namesake"):
+            if moved:
+                with read_run(workspace, moved, Mode()) as other:
+                    is_over, has_failed = other.state.life != "active", relocation.has_failed(other, layout)
+        run.collides = not (is_reuse and is_over)
+        if not is_reuse:
+            collisions.report(run, run.twins[0], other_failed=has_failed)
+        elif run.collides:  # That one reports it.
+            run.hold(f"it collides with {moved}")
     return None

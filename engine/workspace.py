@@ -13,12 +13,13 @@ from runclerk.engine.policy import allowed_jobs, policy_in_force
 from runclerk.engine.record import Record
 from runclerk.engine.run_table import RunTable
 from runclerk.engine.transitions import TransitionTracker
+from runclerk.handlers import gitignore
 from runclerk.handlers.overview import Overview
 from runclerk.layouts import projects, registry
 from runclerk.model.checkout import Checkout
-from runclerk.schemas.errors import Finding
+from runclerk.schemas.errors import Finding, IgnoreLine
 from runclerk.schemas.layout_spec import JOBS
-from runclerk.storage import first_pass, git, mounts
+from runclerk.storage import mounts
 from runclerk.storage.digests import Hasher
 from runclerk.storage.folder import Folder
 from runclerk.storage.history.versions import KeptWorkspace
@@ -56,7 +57,7 @@ class Workspace:
         self.table = RunTable(self.layout.key, tracker)
         self.overview = Overview()
         opted_in = frozenset(key for key, value in options.items() if value is True)
-        self.checkout = Checkout(opted_in, self.first_pass_time)
+        self.checkout = Checkout(opted_in)
         self.chores = Record()
         """The findings and waits of the workspace itself."""
         self.settings_digest = ""
@@ -94,14 +95,6 @@ class Workspace:
         """The same for this workspace in each of its project's worktrees."""
         return self.project, (self.link or self.top.path).removeprefix(self.origin.checkout), self.layout.name
 
-    def first_pass_time(self, repository: git.Repository) -> float:
-        """Naming a main checkout hands over what git has put there so far. Nothing else does."""
-        if not self.is_given or repository.worktree:
-            return 0
-        return first_pass.time_of(
-            self.environment.places, repository, self.environment.named_at, keep=self.sidecar.owned
-        )
-
     def close(self) -> None:
         self.release()
         for relative in self.table.paths():
@@ -122,12 +115,26 @@ class Workspace:
         """Other folders that have this run's id."""
         return sorted(other for other in self.table.namesakes(relative) if self.top.has_folder(other))
 
+    def ignore_lines(self) -> list[IgnoreLine]:
+        """Return the lines that `.gitignore` needs for the jobs that wait."""
+        records = (self.chores, *list(self.table.records.values()))
+        return list(dict.fromkeys(IgnoreLine(*line) for record in records for line in record.ignore_lines))
+
     def findings(self) -> list[Finding]:
         records = (self.chores, *list(self.table.records.values()))
-        return sorted({*self.survey_findings, *(finding for record in records for finding in record.findings)})
+        found = {*self.survey_findings, *(finding for record in records for finding in record.findings)}
+        if lines := self.ignore_lines():
+            found.add(gitignore.finding(self.path, lines))
+        return sorted(found)
+
+    def memo_key(self, relative: str) -> str:
+        """Return the key of a run's memo. While two folders have one id, that id's memo is the moved run's."""
+        if not self.layout.in_completed(relative) and self.twins(relative):
+            return f"{relative}/"
+        return self.layout.key(relative)
 
     def site(self, folder: Folder, relative: str) -> JournaledFolder:
-        key = WORKSPACE_KEY if folder is self.top else self.layout.key(relative)
+        key = WORKSPACE_KEY if folder is self.top else self.memo_key(relative)
         return JournaledFolder(self.sidecar, folder, relative, key, lease=self.policy.lease)
 
     def can_index(self, relative: str) -> bool:

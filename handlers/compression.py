@@ -6,7 +6,7 @@ from functools import partial
 from runclerk.handlers import spared_output
 from runclerk.handlers.manifest_rows import original_of
 from runclerk.layouts.base import Layout
-from runclerk.model import git_gate
+from runclerk.model import git_gate, git_rule
 from runclerk.model.context import RunContext
 from runclerk.model.job import JobResult
 from runclerk.schemas import text
@@ -40,20 +40,18 @@ def compress_output(run: RunContext, layout: Layout) -> JobResult:
     written: dict[str, str] = {}
     if due := sorted(path for path, when in changed.items() if run.now >= when + policy.compress_after):
         with run.guard("compress its output"):
-            written = _compress_due(run, layout, due)
+            written = _compress_due(run, due)
     return JobResult(written=written, compress_at=min(changed.values()) + policy.compress_after if changed else None)
 
 
-def _compress_due(run: RunContext, layout: Layout, due: list[str]) -> dict[str, str]:
-    paths = spared_output.free_to_compress(run, layout, due)
+def _compress_due(run: RunContext, due: list[str]) -> dict[str, str]:
+    paths = spared_output.free_to_compress(run, due)
     for path in [path for path in paths if run.folder.stat(f"{path}.gz") and not run.mode.skip_hashing]:
         try:
             compressed.refuse_other_gz(run.folder, path, run.checkpoint)
         except Problem as problem:
             run.findings.append(problem.finding)
             paths.remove(path)
-    if paths:
-        git_gate.require_not_from_git(run)
     if not run.mode.compress or not paths:
         return {}
     # An active run may never be quiet, nor have every digest, so there only the due files need theirs.
@@ -61,11 +59,11 @@ def _compress_due(run: RunContext, layout: Layout, due: list[str]) -> dict[str, 
     if run.policy.manifest and run.manifest is None and not (is_active and run.digests.keys() >= set(paths)):
         run.hold("its output is compressed once its manifest is complete")
         return {}
-    quiet = run.policy.relocate_after
+    quiet = run.policy.short_wait
     if not (is_active or run.has_waited(run.last_entry, quiet, "its output is compressed after quiet")):
         return {}
     git_gate.require_idle(run)  # Early as well, since packing is slow and git's answers below must hold.
-    paths = spared_output.free_to_compress(run, layout, paths)
+    paths = spared_output.free_to_compress(run, paths)
     held = open_for_writing(run.folder, paths, lease=run.site.lease)
     free = [path for path in paths if path not in held]
     written = _compress_files(run, free) if free else {}
@@ -83,7 +81,7 @@ def _compress_files(run: RunContext, paths: list[str]) -> dict[str, str]:
         reason = f"the file has been quiet for over {text.duration(run.policy.compress_after)}"
     if run.mode.dry_run:
         for path in paths:
-            run.perform("compress", f"compressed {path}", reason, lambda: None, path)
+            run.perform("compress", f"compressed {path}", reason, lambda: None, path, "checked")
         return {}
     staged: list[Packed] = []
     written = {}
@@ -96,14 +94,13 @@ def _compress_files(run: RunContext, paths: list[str]) -> dict[str, str]:
         staged.append(packed)
         return packed
 
-    spared_output.keep_ignored(run, paths)
     try:
         for path, packed in zip(paths, in_threads(pack, paths, run.checkpoint), strict=True):
             with run.guard("compress it", path):
                 if isinstance(packed, Exception):
                     raise packed
                 detail = f"compressed {path} from {text.size(packed.file.size)} to {text.size(packed.gz_size)}"
-                run.perform("compress", detail, reason, partial(_install, run, packed), path)
+                run.perform("compress", detail, reason, partial(_install, run, packed), path, "checked")
                 written[f"{path}.gz"] = packed.file.gz_sha
     finally:
         for packed in staged:
@@ -148,7 +145,11 @@ def unpack_output(run: RunContext, layout: Layout) -> JobResult:
         with run.guard("unpack it", f"{path}.gz"):
             if (status := run.folder.stat(f"{path}.gz")) and (link := links.leading_to(run.site.sidecar, status)):
                 raise Withheld(f"{path}.gz is not unpacked: the link {link} leads to it")
+            gz = run.folder.path_of(f"{path}.gz")
+            if git_rule.tracked(run, gz):
+                raise Withheld(f"{path}.gz is not unpacked: git tracks it")
+            git_rule.require_same_for_sibling(run, gz, run.folder.path_of(path), f"{path}.gz is not unpacked")
             write = partial(compressed.restore, run.site, path, sha, run.checkpoint)
-            run.perform("restore", f"unpacked {path}.gz", "the run is active again", write, path)
+            run.perform("restore", f"unpacked {path}.gz", "the run is active again", write, path, "checked")
             written[path] = sha
     return JobResult(written=written)

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
-from runclerk.handlers import stale_copies
+from runclerk.handlers import event_log_access, stale_copies
 from runclerk.layouts.base import EventLog, Layout
-from runclerk.model import git_gate, grammars, ignore_rules
+from runclerk.model import git_gate, grammars
 from runclerk.model.context import RunContext
 from runclerk.model.job import JobResult
 from runclerk.schemas.errors import Busy
 from runclerk.schemas.text import counted
-from runclerk.storage import appends, moves, rewrite, rewrite_by_swap, rewrite_in_place
+from runclerk.storage import appends, rewrite, rewrite_by_swap, rewrite_in_place
 from runclerk.storage.change import Change
 from runclerk.storage.leases import open_for_writing
 from runclerk.storage.sidecar import fingerprint
@@ -63,8 +63,10 @@ def _clean(run: RunContext, layout: Layout, log: EventLog, parsed: _Parsed) -> b
     if not run.policy.events or run.state.life == "broken":
         return False
     rewrite_in_place.require_whole(run.site, run.narrative_name, data)
-    if run.journalled and (_waits_for_late_writers(run) or moves.is_appending(run.site)):
+    if run.journalled and _waits_for_late_writers(run):
         return False
+    if "written" in run.site.memo:
+        event_log_access.keep_private(run, log.path)
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         run.report(
             "bad-encoding", run.narrative_name, "it is in UTF-16, so its machine lines stay", "Save it as UTF-8."
@@ -74,11 +76,9 @@ def _clean(run: RunContext, layout: Layout, log: EventLog, parsed: _Parsed) -> b
         run.report("bad-encoding", run.narrative_name, message, "Save it with LF or CRLF line ends.")
     elif not spans and layout.update_generated_parts(run, data) == data:
         run.dirty_since = None
-        stale_copies.note_clean_version(run)
     else:
-        git_gate.require_not_from_git(run)  # Early as well, so that no wait is shown that would lead nowhere.
-        if spans:
-            ignore_rules.make_as_visible(run, log.path, run.narrative_name, check_only=True)
+        # Early as well, so that no wait is shown that would lead nowhere.
+        event_log_access.require_same_in_git(run, log.path, has_lines=bool(spans))
         if is_due(run, f"{run.narrative_name} is tidied once it has been quiet"):
             if run.mode.dry_run and open_for_writing(run.folder, [run.narrative_name], lease=run.site.lease):
                 raise Busy(
@@ -109,7 +109,9 @@ def carry_over(run: RunContext) -> None:
         return
     for path, source in rewrite_by_swap.late_arrivals(run.site).items():
         write = partial(rewrite_by_swap.carry_over, run.site, path, source)
-        run.perform("events", f"carried late lines over to {path}", "a writer had the old file open", write, path)
+        run.perform(
+            "events", f"carried late lines over to {path}", "a writer had the old file open", write, path, "checked"
+        )
     if not _waits_for_late_writers(run) and run.site.sequences(rewrite_by_swap.KIND):
         raise Busy("a writer still holds an earlier version of a rewritten file")
 
@@ -130,14 +132,15 @@ def _batches(parsed: _Parsed, returned: set[int]) -> Iterator[bytes]:
 
 
 def _move_lines(run: RunContext, layout: Layout, log: EventLog, parsed: _Parsed) -> None:
-    if parsed.spans:
-        appends.require_place(run.folder, log.path)
-        git_gate.require_idle(run)  # Early as well, since git's answers must hold.
-        ignore_rules.make_as_visible(run, log.path, run.narrative_name)
+    git_gate.require_idle(run)  # Early as well, since git's answers must hold.
     data, spans, prose = parsed = _with_late_lines(run, parsed)
-    returned, memo = stale_copies.sort_out(run, log, data, spans)
+    event_log_access.require_same_in_git(run, log.path, has_lines=bool(spans))
+    if spans:
+        appends.require_place(run.folder, log.path)
+        event_log_access.prepare(run, log.path)
+    to_stage = event_log_access.files_to_stage(run, log.path)
+    returned, memo = stale_copies.find_returned(run, log, data, spans)
     count = sum(len(stale_copies.lines_of(records)) for records in _batches(parsed, returned))
-    changes = {"moved": memo, "moved_in": run.site.identity}
     if log.ordered and count:  # Even if the log is empty now: its tool may write a newer row first.
         run.remember(unordered_from=run.site.memo.get("unordered_from", appends.end_of(run.folder, log.path)))
     cleaned = layout.update_generated_parts(run, prose)
@@ -150,12 +153,19 @@ def _move_lines(run: RunContext, layout: Layout, log: EventLog, parsed: _Parsed)
         encoded = (b"".join(log.encode(stale_copies.lines_of(records))) for records in _batches(parsed, returned))
         with run.site.sidecar.spooled(encoded) as rows:
             rewrite.rewrite(
-                run.site, Change(run.narrative_name, data, cleaned, log.path, rows, changes, whole=took_open_line)
+                run.site, Change(run.narrative_name, data, cleaned, log.path, rows, dict(memo), whole=took_open_line)
             )
 
     done = [f"moved {counted(count, 'machine line')} to {log.path}"] if count else []
     done += [f"removed {counted(len(returned), 'event')} that a stale copy brought back"] if returned else []
-    run.perform("events", ", ".join(done) or "updated its table", "they bury the notes", write, run.narrative_name)
+    run.perform(
+        "events", ", ".join(done) or "updated its table", "they bury the notes", write, run.narrative_name, "checked"
+    )
+    if to_stage:
+        try:
+            _put_in_order(run, log)
+        finally:
+            event_log_access.stage(run, to_stage)
 
 
 def _put_in_order(run: RunContext, log: EventLog) -> None:
@@ -166,7 +176,9 @@ def _put_in_order(run: RunContext, log: EventLog) -> None:
         rows = rewrite.read_whole(run.site, log.path)
         if (ordered := log.merge(rows, offset)) != rows:
             write = partial(rewrite.rewrite, run.site, Change(log.path, rows, ordered))
-            run.perform("events", f"put older rows first in {log.path}", "its readers go by order", write, log.path)
+            run.perform(
+                "events", f"put older rows first in {log.path}", "its readers go by order", write, log.path, "checked"
+            )
     run.remember(unordered_from=None)
 
 

@@ -41,7 +41,7 @@ def remove(run: RunContext, layout: Layout) -> None:
         return
     if hiding.is_tracked(run, run.manifest_name):
         git_gate.require_idle(run, run.manifest_name)
-        git_gate.require_not_from_git(run)
+        git_gate.require_uncommitted(run, run.folder, run.manifest_name)
 
     def write() -> None:
         deletion.delete(run.site, seen, grace=0.002)

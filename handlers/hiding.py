@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from runclerk.handlers import derived_files
 from runclerk.layouts.base import Layout
+from runclerk.model import git_gate
 from runclerk.model.checkout import shared_pattern
 from runclerk.model.context import PassContext, RunContext
 from runclerk.schemas.errors import Busy, Problem, Withheld
@@ -53,9 +54,14 @@ def is_tracked(context: PassContext, name: str) -> bool:
     return False
 
 
-def is_visible(context: PassContext, layout: Layout, name: str, *, is_derived: bool) -> bool:
-    """Whether writing this manifest or overview could show in `git status`."""
-    return not (is_derived and hides(context, layout)) or is_tracked(context, name)
+def require_change_allowed(context: PassContext, layout: Layout, name: str, *, is_derived: bool) -> None:
+    """Raise Withheld if writing this manifest or overview would be all that `git status` shows in its folder."""
+    is_hidden = is_derived and hides(context, layout) and not is_tracked(context, name)
+    is_wanted = context.policy.hide_from_git is False and not context.mode.live
+    if not (is_hidden or is_wanted):
+        git_gate.require_idle(context, name)
+        with suppress(Problem):  # Where git cannot be asked, manifests and overviews are still kept.
+            git_gate.require_uncommitted(context, context.folder, name)
 
 
 def _shares_rule(context: PassContext, layout: Layout, relative: str) -> bool:

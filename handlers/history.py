@@ -13,6 +13,7 @@ from runclerk.schemas.errors import Busy, Problem
 from runclerk.storage.digests import LARGE, settles_at
 from runclerk.storage.folder import MIB, NARRATIVE_LIMIT, OPEN_SAFELY, STATE_LIMIT, Folder, Stamp, read_all, stamp_of
 from runclerk.storage.history.versions import NewVersion, Version
+from runclerk.storage.listing import Listing
 
 _MARKDOWN = (".md", ".markdown", ".mdx")
 _HALF_WRITTEN = 0.1
@@ -52,10 +53,14 @@ def _mark(stamp: Stamp) -> str:
     return f"{stamp[0]} {stamp[1]} {stamp[2]} {stamp[3]}"
 
 
-def changed(files: Mapping[str, Stamp], last: Mapping[str, Version]) -> list[str]:
-    return [
-        path for path, stamp in files.items() if not (old := last.get(path)) or old.ended or old.stamp != _mark(stamp)
-    ]
+def changed(files: Mapping[str, Stamp], last: Mapping[str, Version], listing: Listing) -> list[str]:
+    """Return the files that differ from their last versions, or that a folder has made more private since."""
+
+    def has_changed(path: str) -> bool:
+        old = last.get(path)
+        return bool(not old or old.ended or old.stamp != _mark(files[path]) or old.mode & listing.denied_for(path))
+
+    return list(filter(has_changed, files))
 
 
 def read_versions(run: RunContext, paths: Collection[str], last: Mapping[str, Version]) -> Found:
@@ -106,6 +111,7 @@ def _read_version(run: RunContext, folder: Folder, path: str, last: Version | No
         run.soon(run.now + _HALF_WRITTEN)
         return
     data, stamp, mode = content
+    mode &= ~run.listing.denied_for(path)  # It may be restored without the folder that protects it now.
     sha = hashlib.sha256(data).digest()
     mark = "" if now < settles_at(stamp) < now + 5 else _mark(stamp)  # A second write may yet get the same stamp.
     run.hashed[path] = stamp, sha.hex()

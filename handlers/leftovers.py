@@ -52,7 +52,12 @@ def clear_leftovers(context: PassContext, layout: Layout, containers: Iterable[s
     detail = f"removed its own {', '.join(names[:3])}" + (f" and {len(names) - 3} more" if names[3:] else "")
     try:
         context.perform(
-            "repair", detail, f"{layout.shown_name} keeps these folders itself", write, even_if_observed=True
+            "repair",
+            detail,
+            f"{layout.shown_name} keeps these folders itself",
+            write,
+            gate="checked",
+            even_if_observed=True,
         )
     except OwnedElsewhere as owned:
         fix = "Stop that runclerk, which may be an older one; these files are then removed."

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 from runclerk.handlers import derived_files, hiding, own_files
 from runclerk.handlers.manifest_rows import Rows, merge_rows
 from runclerk.layouts.base import Layout
-from runclerk.model import git_gate
 from runclerk.model.context import RunContext
 from runclerk.model.run import Run
 from runclerk.schemas.errors import Busy, Problem
@@ -173,9 +172,7 @@ def _write(
     is_theirs: bool = False,
 ) -> None:
     name, wrote = run.manifest_name, run.wrote
-    if run.mode.leaves_git_alone and hiding.is_visible(run, layout, name, is_derived=run.manifest_is_derived):
-        git_gate.require_idle(run, name)
-        git_gate.require_not_from_git(run)
+    hiding.require_change_allowed(run, layout, name, is_derived=run.manifest_is_derived)
 
     def write() -> None:
         data = text()

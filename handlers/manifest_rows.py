@@ -3,6 +3,7 @@
 from functools import cached_property
 from typing import Any
 
+from runclerk.handlers.secret_files import is_secret
 from runclerk.layouts.base import Layout
 from runclerk.model import git_gate
 from runclerk.model.context import RunContext
@@ -108,6 +109,7 @@ class Rows:
         run, (old, unusable) = self._run, old_rows
         listed = run.listing.files
         files = (listed.keys() if only is None else {path for path in only if path in listed}) - {run.manifest_name}
+        files = {path for path in files if not is_secret(path, run.policy.ignore)}
         gone = {path: row for path, row in old.items() if path not in files}
         if any(path[-3:] == ".gz" for path in (*files, *gone)):
             self._follow_compression(old, gone)
@@ -290,6 +292,7 @@ class Rows:
         blank = _blank(run, layout, path)
         appeared = isinstance(old.get("sha"), str) and ("size" in old or not layout.rows_have_size)
         exists = run.folder.stat(path) is not None  # The manifest itself, an ignored file, a link or a folder.
+        exists = exists or is_secret(path, run.policy.ignore)
         is_plain = appeared and not _agents_values(old, blank) and path != run.manifest_name
         if is_plain and (exists or not self._finished or by_git or self._is_checked_out):
             return None
@@ -298,6 +301,7 @@ class Rows:
         row = {**blank, **old, "path": path}
         if exists or not appeared:
             row["sha"] = None
+            row.pop("previous_sha", None)
             row.pop("size", None)
             row.update({"size": None} if layout.rows_have_size else {})
         if exists or path == run.manifest_name:

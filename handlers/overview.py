@@ -8,7 +8,7 @@ from functools import lru_cache, partial
 from urllib.parse import quote
 
 from runclerk.handlers import derived_files, hiding, own_files
-from runclerk.layouts.base import Column, OverviewSpec, Phrase
+from runclerk.layouts.base import Column, Layout, OverviewSpec, Phrase
 from runclerk.model.context import PassContext
 from runclerk.model.markdown import split_bom
 from runclerk.model.state import Summary
@@ -139,7 +139,8 @@ class Overview:
             lines.append(f"- **blocked** {_cell(run, 'run')}" + (f": {_cell(run, 'title')}" if run.title else ""))
         for finding in sorted(findings)[:_MOST_FINDINGS]:
             where = os.path.relpath(finding.path, context.top.path)
-            fix = finding.fix.replace("`", "").replace(f"{context.top.path}/", "")  # The overview may be committed.
+            # The overview may be committed, so it names no path of this machine.
+            fix = finding.fix.replace("`", "").replace(f"{context.top.path}/", "").replace(context.top.path, ".")
             lines.append(f"- **{finding.code}** {_text(where)}: {_text(finding.message)}. {_text(fix)}")
         if len(findings) > _MOST_FINDINGS:
             lines.append("- " + words["more"].format(len(findings) - _MOST_FINDINGS))
@@ -152,8 +153,15 @@ class Overview:
         return "\n".join([*lines, f"- {words['show']}", ""]).encode()
 
     def update(
-        self, context: PassContext, outline: OverviewSpec, runs: Sequence[Summary], findings: Sequence[Finding]
+        self,
+        context: PassContext,
+        layout: Layout,
+        outline: OverviewSpec,
+        runs: Sequence[Summary],
+        findings: Sequence[Finding],
+        denied: int,
     ) -> None:
+        """Write the overview if it has changed. `denied` has the mode bits of those who may not read its sources."""
         name, (seen, ours) = NAME, _read(context, NAME)
         if not ours:
             name, (seen, ours) = OTHER_NAME, _read(context, OTHER_NAME)
@@ -167,8 +175,14 @@ class Overview:
         if seen and is_blank(seen.data) and not own_files.may_fill(context, name, seen):
             return
         data = self.render(context, outline, runs, findings)
-        if seen is None or _must_change(context, name, split_bom(seen.data)[1].replace(b"\r\n", b"\n"), data):
-            write = partial(replace.replace, context.site, name, seen, data, durable=False)
+        is_too_open = seen and seen.status.st_mode & denied
+        if (
+            seen is None
+            or is_too_open
+            or _must_change(context, name, split_bom(seen.data)[1].replace(b"\r\n", b"\n"), data)
+        ):
+            hiding.require_change_allowed(context, layout, name, is_derived=True)
+            write = partial(replace.replace, context.site, name, seen, data, durable=False, denied=denied)
             context.perform(
                 "overview", f"wrote {name}", "runs changed" if seen else "there was none", write, name, "derived"
             )

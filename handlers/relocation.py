@@ -4,13 +4,14 @@ import os
 from collections.abc import Container, Iterable
 from contextlib import nullcontext, suppress
 from functools import partial
+from itertools import count
 
-from runclerk.handlers import collisions, hiding, link_rules, occupants
+from runclerk.handlers import collisions, exclude_rules, hiding, occupants
 from runclerk.layouts.base import Layout
-from runclerk.model import git_gate, ignore_rules
+from runclerk.model import git_gate, git_rule
 from runclerk.model.context import PassContext, RunContext
 from runclerk.model.run import Run
-from runclerk.schemas.errors import Busy, Withheld
+from runclerk.schemas.errors import Busy, Problem, Withheld
 from runclerk.schemas.memo import Move
 from runclerk.storage import deletion, links, moves, undo
 from runclerk.storage.folder import is_inside, joined
@@ -20,11 +21,11 @@ from runclerk.storage.listing import Listing, scan
 _RECHECK = 30.0
 
 
-def _origin(run: RunContext, layout: Layout) -> str:
+def origin_of(run: RunContext, layout: Layout) -> str:
     """Where a run in the completed folder came from."""
     move = run.site.memo.get("move", {})
     origin = move.get("from") if move.get("to") == run.relative else None
-    if isinstance(origin, str) and is_inside(origin) and layout.key(origin) == run.site.key:
+    if isinstance(origin, str) and is_inside(origin) and layout.key(origin) == layout.key(run.relative):
         return origin
     return layout.live_path(run.relative)
 
@@ -42,8 +43,14 @@ def _destination(run: RunContext, layout: Layout) -> str | None:
     if run.state.life == "finished" and not completed:
         return layout.completed_path(run.relative)
     if completed and (run.state.life == "active" or (run.mode.force_move and run.state.life == "unknown")):
-        return _origin(run, layout)
+        return origin_of(run, layout)
     return None
+
+
+def _free_name(run: RunContext, layout: Layout, destination: str) -> str:
+    """Return the destination with the first number that no run has, as in `completed/login.2`."""
+    names = (f"{destination}.{number}" for number in count(2))
+    return next(name for name in names if not (run.top.stat(name) or run.top.stat(layout.live_path(name))))
 
 
 def has_failed(run: Run, layout: Layout) -> bool:
@@ -76,27 +83,54 @@ def quiet_listing(run: RunContext, seconds: float, reason: str) -> Listing | Non
 def relocate(run: RunContext, layout: Layout) -> str | None:
     """Move the run if it is due, and return its new place."""
     destination = _destination(run, layout)
-    if run.twins or destination is None or not (run.policy.relocate or run.mode.force_move):
+    was_asked = "move_asked_for" in run.site.memo and run.site.memo["move_asked_for"] == run.site.identity
+    if destination is None and was_asked:
+        run.remember(move_asked_for=None)
+    if run.collides or destination is None or not (run.policy.relocate or run.mode.force_move or was_asked):
         return None
-    if not run.mode.force_move and (refusal := run.checkout.refusal("relocate", run.top.path)):
-        raise Withheld(f"it does not move: {refusal}")
-    git_gate.require_not_from_git(run)  # Early as well, so that no wait is shown that would lead nowhere.
-    leaving = run.state.life == "finished"
+    try:
+        return _move_if_due(run, layout, destination, was_asked=was_asked)
+    except (Withheld, Busy):
+        if run.mode.names_run:  # The move goes on by itself once the cause has gone.
+            run.remember(move_asked_for=run.site.identity)
+        raise
+
+
+def _move_if_due(run: RunContext, layout: Layout, destination: str, *, was_asked: bool) -> str | None:
+    leaving, asked = run.state.life == "finished", was_asked or git_rule.is_asked(run, "relocate")
     if leaving and (refusal := layout.refuses_move(run)):
         run.hold(refusal)
         return None
+    if leaving and destination in run.twins:
+        destination = _free_name(run, layout, destination)
     linked = not leaving and moves.is_link_to(run.top, destination, run.relative)
     if run.top.stat(destination) and not linked:
         collisions.report(run, destination)
-        run.trouble = "error"  # What is in the way is not a run, so no event will tell when it has gone.
+        run.trouble = "error"  # What is in the way may be no run, and then no event tells when it has gone.
         return None
-    wait = run.policy.relocate_failed_after if has_failed(run, layout) else None
-    reason = f"it moves to {destination.rpartition('/')[0] or '.'}/ once it has been quiet"
-    listing = quiet_listing(run, run.policy.relocate_after if wait is None else wait, reason)
+    require_git_unchanged(run, destination, run.listing, asked=asked)  # Early too, so no futile wait is shown.
+    wait = run.policy.relocate_after if leaving and not was_asked else run.policy.short_wait
+    if has_failed(run, layout) and run.policy.relocate_failed_after is not None:
+        wait = run.policy.relocate_failed_after
+    listing = quiet_listing(run, wait, f"it moves to {os.path.dirname(destination) or '.'}/ once it has been quiet")
     if listing is None:
         return None
-    _move(run, layout, destination, listing, replaces_link=linked)
+    _move(run, layout, destination, listing, asked=asked, replaces_link=linked)
     return None if run.mode.dry_run else destination
+
+
+def _remedy(run: Run) -> str:
+    return git_rule.command("run", "finish" if run.state.life == "finished" else "reopen", run.folder.path)
+
+
+def require_git_unchanged(run: Run, destination: str, listing: Listing, *, asked: bool) -> None:
+    """Raise Withheld unless git would see the run's files at the destination as it does now."""
+    git_rule.require_untracked(run, run.relative, asked=asked, remedy=_remedy(run))
+    names = [*listing.files, *listing.ignored, *listing.others]
+    is_leaving = run.state.life == "finished"
+    git_rule.require_same_after_move(
+        run, run.relative, destination, names, is_leaving=is_leaving, asked=asked, remedy=_remedy(run)
+    )
 
 
 def _leaves_link(run: RunContext, layout: Layout) -> bool:
@@ -104,7 +138,7 @@ def _leaves_link(run: RunContext, layout: Layout) -> bool:
 
 
 def _links_to_change(
-    run: RunContext, destination: str, listing: Listing, *, leaves_link: bool
+    run: RunContext, destination: str, listing: Listing, *, asked: bool, leaves_link: bool
 ) -> tuple[list[links.Link], list[links.Retarget]]:
     """The links in the run or into it that the move would break, and what each must say afterwards."""
     found = links.read_all(run.top, (f"{run.relative}/{path}" for path in listing.others))
@@ -117,17 +151,19 @@ def _links_to_change(
     for link, _ in pairs:
         if not os.access(os.path.dirname(link.path) or ".", os.W_OK, dir_fd=run.top.descriptor):
             raise Withheld(f"a move would break the link {link.path}, whose folder is read-only", _RECHECK)
+        if not asked and git_rule.tracked(run, run.top.path_of(link.path)):
+            raise Withheld(f"it does not move, since git tracks the link {link.path} to it; {_remedy(run)} moves it")
     return [link for link, _ in pairs], [change for _, change in pairs]
 
 
-def _move(run: RunContext, layout: Layout, destination: str, listing: Listing, *, replaces_link: bool) -> None:
+def _move(
+    run: RunContext, layout: Layout, destination: str, listing: Listing, *, asked: bool, replaces_link: bool
+) -> None:
     top, sidecar, leaving = run.top, run.site.sidecar, run.state.life == "finished"
     leaves_link = leaving and _leaves_link(run, layout)
     git_gate.require_idle(run)  # Early as well, since git's answers below must hold.
-    rules = ignore_rules.rules_for_move(run, run.relative, destination, listing, completing=leaving)
-    rules += ignore_rules.rules_for_link(run, run.relative) if leaving and run.policy.leave_link else []
-    rules += link_rules.for_later_files(top, run.relative, destination) if leaves_link else []
-    affected, changes = _links_to_change(run, destination, listing, leaves_link=leaves_link)
+    require_git_unchanged(run, destination, listing, asked=asked)
+    affected, changes = _links_to_change(run, destination, listing, asked=asked, leaves_link=leaves_link)
     old_link = deletion.look(top, *([destination] if replaces_link else []))
 
     folders = [os.path.dirname(path) or "." for path in (run.relative, destination)]
@@ -138,7 +174,8 @@ def _move(run: RunContext, layout: Layout, destination: str, listing: Listing, *
 
     def move_with_links() -> None:
         top.child(folders[1], create=True).close()
-        ignore_rules.keep(run, rules)
+        if leaving and run.policy.leave_link:
+            exclude_rules.hide_link(run, run.relative)
         hiding.before_move(run, layout, destination)
         with links.one_at_a_time(sidecar) if changes else nullcontext():
             if not links.are_current(top, affected):
@@ -147,7 +184,10 @@ def _move(run: RunContext, layout: Layout, destination: str, listing: Listing, *
             move["home"] = destination if run.mode.force_move and not leaving else _home(run)
             for link, change in zip(affected, changes, strict=True):
                 undo.note(top, link=link.path, old=change.old, new=change.new)
-            run.site.remember(move={**move, "links": [list(change) for change in changes]} if changes else move)
+            if changes:
+                move["links"] = [list(change) for change in changes]
+            run.site.remember(move=move, move_asked_for=None)
+            _pass_memo_on(run, layout, destination)
             if replaces_link and moves.is_link_to(top, destination, run.relative):
                 _remove_link(run, destination, old_link)
             moves.move(top, run.relative, destination, run.site.inode)
@@ -156,8 +196,21 @@ def _move(run: RunContext, layout: Layout, destination: str, listing: Listing, *
                     moves.leave_link(top, run.relative, destination)
                 for change in changes:
                     links.apply(sidecar, change)
+        if asked:
+            with suppress(Busy, Problem):  # The same.
+                git_rule.stage_move(run, run.relative, destination)
 
-    run.perform("relocate", f"moved {run.relative} to {destination}", f"its status is {run.state.status}", write)
+    detail, reason = f"moved {run.relative} to {destination}", f"its status is {run.state.status}"
+    run.perform("relocate", detail, reason, write, gate="checked")
+
+
+def _pass_memo_on(run: RunContext, layout: Layout, destination: str) -> None:
+    """A run that takes a new name takes its memo along. The old name's memo says where it went."""
+    sidecar, old_key, new_key = run.site.sidecar, layout.key(run.relative), layout.key(destination)
+    if new_key != old_key:
+        sidecar.write_memo(new_key, dict(run.site.memo))
+        sidecar.write_memo(old_key, {**sidecar.memo(old_key), "successor": destination})
+        sidecar.forget(run.site.key)
 
 
 def follow_up(run: RunContext, layout: Layout) -> None:
@@ -168,10 +221,12 @@ def follow_up(run: RunContext, layout: Layout) -> None:
     if move.get("to") != run.relative or move.get("done") or run.mode.dry_run or run.state.life == "broken":
         return
     if _leaves_link(run, layout) and layout.in_completed(run.relative):
-        moves.leave_link(run.top, _origin(run, layout), run.relative)
+        moves.leave_link(run.top, origin_of(run, layout), run.relative)
     for change in (links.Retarget(*change) for change in move.get("links", ())):
         if is_inside(change.path):
             links.apply(run.site.sidecar, change)
+    if not run.top.has_folder(move["from"]):
+        git_rule.stage_move(run, move["from"], run.relative)
     layout.after_move(run, move["from"], move["at"])
     finished: Move = {**move, "done": True}
     finished.pop("links", None)
@@ -191,4 +246,4 @@ def remove_dead_links(context: PassContext, layout: Layout, containers: Iterable
 
 def _remove_link(context: PassContext, path: str, seen: deletion.Seen) -> None:
     deletion.delete(context.site, seen, grace=0)
-    ignore_rules.forget_link(context, path)
+    exclude_rules.forget_link(context, path)

@@ -1,28 +1,26 @@
-"""Tells machine lines that an editor's stale copy brought back from new, identical ones.
+"""Tells machine lines that a stale copy of the narrative brought back from new ones.
 
-A file that is the last cleaned version plus appended bytes holds only new events. In any other file, a
-record has returned if the file repeats an earlier version up to it, or has it before the same next line.
-It must also be in the event log already. In every other case it is logged, as it is while two runs have
-one id: they share a memo, so it may describe the other's file.
+A record has come back if it has a time, and the event log holds the same text, in the same order. A record without
+a time may be a new event that reads alike, so it is always logged.
 """
 
-import hashlib
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from bisect import bisect_right
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime
 
 from runclerk.layouts.base import EventLog
 from runclerk.model.context import RunContext
-from runclerk.model.grammars import Span, find_spans
-from runclerk.schemas.errors import Busy
-from runclerk.storage.identity import Identity, identity_of
+from runclerk.model.grammars import Span
+from runclerk.schemas.memo import Memo
+from runclerk.storage.identity import identity_of
 from runclerk.storage.sidecar import fingerprint
 
-_REMEMBERED = 1000
-_NEXT_LINE = re.compile(rb"\s*([^\n]*)")
-
-Marks = tuple[str, str]
-"""Short digests of the file up to a record's end, and of the record with the line after it."""
+_TIME = re.compile(rb"\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d:\d\d(?:\.\d+)?(?:[Zz]|[+-]\d\d:\d\d)?")
+_MOST_COMPARED = 50_000
+_MOVES_REMEMBERED = 100
+_SAME_MOMENT = 2.0
 
 
 def lines_of(records: bytes) -> list[bytes]:
@@ -30,95 +28,75 @@ def lines_of(records: bytes) -> list[bytes]:
     return [line + b"\n" for line in records.removesuffix(b"\n").split(b"\n")] if records else []
 
 
-def _marks(data: bytes, spans: Sequence[Span]) -> Iterator[Marks]:
-    prefix, position, view = hashlib.sha256(), 0, memoryview(data)
-    for start, end in spans:
-        prefix.update(view[position:end])
-        position = end
-        record, following = data[start:end].strip(), _NEXT_LINE.match(data, end)
-        line = following[1].strip() if following else b""
-        neighbours = fingerprint(record + b"\n" + line)[:16] if line and line != record else ""
-        yield prefix.hexdigest()[:16], neighbours
+def _timed_records(data: bytes, spans: Sequence[Span]) -> dict[int, bytes]:
+    records = enumerate(data[start:end] for start, end in spans[:_MOST_COMPARED])
+    return {index: record for index, record in records if _TIME.search(record)}
 
 
-def _identity(run: RunContext) -> Identity:
+def _mark(record: bytes) -> str:
+    return fingerprint(record.strip().splitlines()[0])[:12]
+
+
+def find_returned(run: RunContext, log: EventLog, data: bytes, spans: Sequence[Span]) -> tuple[set[int], Memo]:
+    """Return the positions in `spans` of the records that have come back, and what to remember of this move."""
+    records = _timed_records(data, spans)
+    memo: Memo = {"lines_moved_at": run.now} if spans else {}
+    if not records:
+        return set(), memo
+    first = next(iter(records.values()))
+    earlier = [mark for mark in run.site.memo.get("first_lines", []) if mark != _mark(first)]
+    memo["first_lines"] = [*earlier, _mark(first)][-_MOVES_REMEMBERED:]
+    if not run.folder.has_file(log.path) or _is_plain_append(run, first):
+        return set(), memo
+    return _logged(run, log, records), memo
+
+
+def _is_plain_append(run: RunContext, first: bytes) -> bool:
+    """Return whether the narrative is as the last move left it, with new events behind that.
+
+    A stale copy that is saved in place can look so too, but then begins with the record that an earlier move began
+    with. That is still taken for a new event if it comes all alone, or in the very second of the last move.
+    """
+    memo, text = run.site.memo, run.text()
+    left = memo.get("written", {}).get(run.narrative_name)
+    if not (left and "first_lines" in memo) or fingerprint(memoryview(text)[: left["size"]]) != left["sha"]:
+        return False
+    with suppress(FileNotFoundError), run.folder.open_file(run.narrative_name) as descriptor:
+        if identity_of(descriptor) != left["identity"]:
+            return False
+    if _mark(first) not in memo["first_lines"] or not text[left["size"] :].replace(first, b""):
+        return True
+    return abs(_time_of(first) - memo["lines_moved_at"]) < _SAME_MOMENT
+
+
+def _time_of(record: bytes) -> float:
     try:
-        with run.folder.open_file(run.narrative_name) as descriptor:
-            return identity_of(descriptor)
-    except FileNotFoundError:
-        raise Busy(f"{run.narrative_name} is being replaced") from None
+        return datetime.fromisoformat(_TIME.findall(record)[0].decode().upper()).timestamp()
+    except (ValueError, OverflowError):
+        return 0
 
 
-def sort_out(run: RunContext, log: EventLog, data: bytes, spans: Sequence[Span]) -> tuple[set[int], list[Marks]]:
-    """The positions in `spans` of records that have returned, and what to remember for next time."""
-    # In a copy of the folder every file has a new inode, which would make any append look like a save.
-    moved = run.site.memo.get("moved", ()) if run.site.memo.get("moved_in") == run.site.identity else ()
-    remembered: list[Marks] = [(prefix, neighbours) for prefix, neighbours in moved]
-    last = run.site.memo.get("written", {}).get(run.narrative_name)
-    returned: set[int] = set()
-    if remembered and last and not run.twins:
-        on_disk = run.text()  # `data` may have late bytes in its middle, which are no edit.
-        extends = fingerprint(memoryview(on_disk)[: last["size"]]) == last["sha"]
-        if not extends or last["identity"] != _identity(run):
-            returned = _repeats(data, spans, remembered, by_neighbour=not extends)
-    if returned:
-        returned = _logged(run, log, data, spans, returned)
-    marks = dict.fromkeys([*remembered, *_marks(data, spans[-_REMEMBERED:])])
-    return returned, list(marks)[-_REMEMBERED:]
-
-
-def expect_return(run: RunContext, data: bytes) -> None:
-    """An earlier version is about to be restored. Its records have returned, however long ago they were logged."""
-    spans = find_spans(data, run.policy.event_grammars, run.policy.event_patterns, complete=True)
-    if spans:
-        memo, name = run.site.memo, run.narrative_name
-        earlier = memo.get("moved", []) if memo.get("moved_in") == run.site.identity else []
-        marks = [*earlier, *map(list, _marks(data, spans[-_REMEMBERED:]))][-_REMEMBERED:]
-        written = {name: {"sha": "", "size": 0, "identity": []}, **memo.get("written", {})}
-        run.remember(moved=marks, moved_in=run.site.identity, written=written)
-
-
-def _repeats(data: bytes, spans: Sequence[Span], remembered: list[Marks], *, by_neighbour: bool) -> set[int]:
-    prefixes, neighbours = map(set, zip(*remembered, strict=True))
-    covered, returned = -1, set()
-    for index, (prefix, neighbour) in enumerate(_marks(data, spans)):
-        covered = index if prefix in prefixes else covered
-        if by_neighbour and neighbour and neighbour in neighbours:
-            returned.add(index)
-            if index + 1 < len(spans) and not data[spans[index][1] : spans[index + 1][0]].strip():
-                returned.add(index + 1)  # That next line is a record too.
-    return returned.union(range(covered + 1))
-
-
-def _logged(run: RunContext, log: EventLog, data: bytes, spans: Sequence[Span], candidates: set[int]) -> set[int]:
-    """Those that the log really holds. It may have been deleted, or be a new run's of the same name."""
-    if not run.folder.has_file(log.path):
-        return set()
-    wanted = {
-        index: [row.rstrip(b"\r\n") for row in log.encode(lines_of(data[spans[index][0] : spans[index][1]]))]
-        for index in sorted(candidates)
-    }
-    sought = {row for rows in wanted.values() for row in rows}
+def _logged(run: RunContext, log: EventLog, records: dict[int, bytes]) -> set[int]:
+    """Match the records with rows of the log, from the top down. Each row stands for one record only."""
+    wanted = {index: _rows(log, record) for index, record in records.items()}
+    places: dict[bytes, list[int]] = {row: [] for rows in wanted.values() for row in rows}
     with run.folder.open_file(log.path) as descriptor, open(descriptor, "rb", closefd=False) as file:
-        available = Counter(row for row in (line.rstrip(b"\r\n") for line in file) if row in sought)
-    logged = set()
+        for number, line in enumerate(file):
+            if (row := line.rstrip(b"\r\n")) in places:
+                places[row].append(number)
+    logged, reached = set(), -1
     for index, rows in wanted.items():
-        if all(available[row] > 0 for row in rows):
-            available.subtract(rows)
+        place = -1 if log.ordered else reached  # Such a log is sorted by time, whatever the narrative's order was.
+        for row in rows:
+            position = bisect_right(places[row], place)
+            if position == len(places[row]):
+                break
+            place = places[row].pop(position)
+        else:
             logged.add(index)
+            reached = place
     return logged
 
 
-def note_clean_version(run: RunContext) -> None:
-    """After an edit, what is appended to the edited file is new, like an append to the cleaned one."""
-    written = run.site.memo.get("written", {})
-    last, stamp, data = written.get(run.narrative_name), run.listing.files.get(run.narrative_name), run.text()
-    if not last or not stamp or run.twins:
-        return
-    identity = _identity(run)
-    if last["identity"] == identity and fingerprint(data[: last["size"]]) == last["sha"]:
-        return
-    # An editor that saves in place passes through shorter states, which must not become the base.
-    if run.has_waited(run.mtime_of(run.narrative_name) or 0, min(run.policy.progress_quiet, 1)):
-        version = {"sha": fingerprint(data), "size": len(data), "identity": identity, "foreign": True}
-        run.remember(written={**written, run.narrative_name: version})
+def _rows(log: EventLog, record: bytes) -> list[bytes]:
+    return [row.rstrip(b"\r\n") for row in log.encode(lines_of(record.lstrip(b"\r\n")))]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 
 from runclerk.handlers import manifest
 from runclerk.handlers.manifest_rows import merge_rows, original_of
+from runclerk.handlers.secret_files import is_secret
 from runclerk.layouts.base import Layout
 from runclerk.model.run import Run
 from runclerk.schemas.errors import Finding, Problem, finding_for
@@ -17,6 +18,7 @@ def verify(run: Run, layout: Layout, counted: Callable[[int], None]) -> Iterator
     document = manifest.load(run)[0]
     rows, _ = merge_rows(run, layout, document["artifacts"] if document else [], [])
     files = {path: stamp for path, stamp in run.listing.files.items() if path != run.manifest_name}
+    files = {path: stamp for path, stamp in files.items() if not is_secret(path, run.policy.ignore)}
     covered = layout.files_without_rows(run)
     wanted = {path: stamp for path, stamp in files.items() if path in rows or covered.get(path)}
     digests = Hasher().hash_files(run.folder, wanted, run.checkpoint)

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase, translate
 from functools import cache, cached_property
 from typing import Any, NamedTuple
@@ -49,6 +49,8 @@ class Prunable(NamedTuple):
     relative: str
     reason: str
     warning: str = ""
+    copied: Collection[str] = ()
+    """Its files whose text is elsewhere too. `prune` names the others."""
 
 
 def adopt(layout: "Layout | type[Layout]", spec: LayoutSpec) -> None:
@@ -88,6 +90,8 @@ class Layout:
     """Whether the owning tool moves a run as it finishes it."""
     guards_folder_mtime = False
     """Whether the owning tool acts on a run folder's mtime, which then has to survive a crash."""
+    reuses_ids = False
+    """Whether a new run may take the id of one that has moved. Otherwise that is a collision."""
     finish_moves = False
     """Whether `run finish` moves a run even with relocation off."""
 

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
 from functools import partial
 
+from runclerk.model import git_rule
 from runclerk.model.context import PassContext
-from runclerk.schemas.errors import Busy
-from runclerk.storage import compressed, deletion, git, moves, recovery, undo
+from runclerk.schemas.errors import Busy, Withheld
+from runclerk.storage import compressed, deletion, moves, recovery, undo
 from runclerk.storage.folder import STATE_LIMIT, changed_at, stamp_of
 from runclerk.storage.leases import open_for_writing
 
@@ -132,18 +133,19 @@ def _set_aside(context: PassContext, today: date) -> str | None:
         return None
     if open_for_writing(context.top, [STREAM], lease=context.site.lease):
         raise Busy(f"a writer holds {STREAM} open")
+    path = context.top.path_of(STREAM)
+    if git_rule.tracked(context, path):
+        raise Withheld(f"{STREAM} is not rolled: git tracks it")
+    git_rule.require_same_for_sibling(context, path, f"{path}.*", f"{STREAM} is not rolled")
     name = _free_name(context, last_day)
 
     def write() -> None:
-        repository = git.repository_of(context.top.path)
-        if repository and repository.ignored([context.top.path_of(STREAM)]):
-            repository.exclude([repository.rule_for(context.top.path, f"{STREAM}.*")], context.top.path)
         context.site.remember(stream_began=None)
         with undo.noting_mtimes(context.top, "."):
             _rename(context, STREAM, name)
             moves.leave_empty_file(context.top, STREAM, status)
 
-    context.perform("roll", f"rolled {STREAM} to {name}", "a new day began", write, STREAM)
+    context.perform("roll", f"rolled {STREAM} to {name}", "a new day began", write, STREAM, "checked")
     return name
 
 
@@ -157,6 +159,10 @@ def _compress(context: PassContext, name: str, day: str) -> None:
     """Only the version whose last line is of that `day`, since the day in a `.gz`'s name decides when it goes."""
     if open_for_writing(context.top, [name], lease=context.site.lease):
         raise Busy(f"a writer holds {name} open")
+    path = context.top.path_of(name)
+    if git_rule.tracked(context, path):
+        raise Withheld(f"{name} is not compressed: git tracks it")
+    git_rule.require_same_for_sibling(context, path, f"{path}.gz", f"{name} is not compressed")
     status = context.top.stat(name)
     if status and _last_day(status) > day:
         later = _free_name(context, _last_day(status))

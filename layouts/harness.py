@@ -1,7 +1,6 @@
 """Ultimate Harness: runs by mission, under `.harness/missions/<mission>/runs/`."""
 
 from collections.abc import Iterable, Sequence
-from functools import partial
 from typing import Any
 
 from runclerk.layouts import base, harness_audit
@@ -13,15 +12,13 @@ from runclerk.model.context import PassContext, RunContext
 from runclerk.model.reader import HALF_WRITTEN_GRACE
 from runclerk.model.run import Run
 from runclerk.model.state import RunState, Summary, words
-from runclerk.schemas.text import counted, timestamp
-from runclerk.storage import git
+from runclerk.schemas.text import timestamp
 from runclerk.storage.folder import Folder, changed_at
 from runclerk.storage.listing import IGNORED_FOLDERS
 
 _SESSION = SPECS["harness"].state_files[0]
 _COLUMNS = (base.RUN, Column("runtime", ("Runtime", "运行时")), base.STATE, base.ARTIFACTS, base.CHANGED)
 _OUTPUTS = SPECS["harness"].output_patterns
-_PACKED = tuple(f"missions/*/{place}/*/{name}.gz" for place in ("runs", "completed") for name in _OUTPUTS)
 
 
 class Harness(GroupedLayout):
@@ -120,28 +117,3 @@ class Harness(GroupedLayout):
             if not (holds_runs or is_checkout or parts[-1] in IGNORED_FOLDERS):
                 yield folder
                 pending += (f"{folder}/{name}" for name in top.subfolders(folder))
-
-    def doctor_checks(self, context: PassContext) -> None:
-        """The tool puts untracked files into the next run's diff.patch, so compressed output should be ignored."""
-        repository, top = git.repository_of(context.top.path), context.top
-        if repository is None:
-            return
-        rules: list[str] = []
-        exposed: list[str] = []
-        tracked = repository.tracked_under(top.path)
-        for pattern in _PACKED:
-            folders, _, name = pattern.rpartition("/")
-            candidates = (f"{folder}/{name}" for folder in base.glob_folders(top.subfolders, folders))
-            paths = [top.path_of(path) for path in candidates if top.has_file(path)]
-            if unignored := set(paths) - tracked - (repository.ignored(paths) if paths else set()):
-                rules.append(repository.rule_for(top.path, pattern))
-                exposed += unignored
-        if rules and context.mode.fix:
-            detail = f"added {counted(len(rules), 'rule')} to .git/info/exclude"
-            write = partial(repository.exclude, rules, top.path)
-            context.perform("repair", detail, "runclerk's files were not ignored", write, gate="none")
-        elif rules:
-            example = min(exposed).removeprefix(f"{top.path}/")
-            message = f"git does not ignore {counted(len(exposed), 'file')} of runclerk's, such as {example}"
-            fix = "Run `runclerk doctor --fix`, or they enter the next run's diff.patch."
-            context.report("unignored", ".", message, fix)

@@ -1,11 +1,13 @@
 """Lines for Ultimate Harness's audit log. Each is written once, wherever a crash falls."""
 
 import json
+import os
 from typing import Any
 
+from runclerk.model import git_gate
 from runclerk.model.context import PassContext, RunContext
 from runclerk.schemas.text import timestamp
-from runclerk.storage import appends, replace, undo
+from runclerk.storage import appends, modes, replace, undo
 from runclerk.storage.folder import Content
 from runclerk.storage.sidecar import fingerprint
 
@@ -20,6 +22,7 @@ def _line(job: str, when: float, detail: str, facts: dict[str, Any]) -> str:
 def _append_once(context: PassContext, line: str) -> None:
     """A line's time is that of its cause, so a second attempt has the same bytes."""
     if not (context.top.has_file(AUDIT_LOG) and line.encode() in context.top.read_bytes(AUDIT_LOG, 1 << 30)):
+        git_gate.require_uncommitted(context, context.top, AUDIT_LOG)
         with undo.noting_mtimes(context.top, "audit", AUDIT_LOG):
             appends.append_lines(context.top, AUDIT_LOG, line.encode())
 
@@ -47,7 +50,8 @@ def repair(context: PassContext, path: str, seen: Content | None, data: bytes, v
     finish_repair(context)
     context.site.remember(repair=[path, fingerprint(data), _line("repair", context.now, f"wrote {path}", facts)])
     undo.keep_original(context.site, path, seen, data)
-    replace.replace(context.site, path, seen, data)
+    sources = (source for source in context.sources if source.endswith(f"/{os.path.basename(path)}"))
+    replace.replace(context.site, path, seen, data, denied=modes.denied_for(context.top, *sources))
     finish_repair(context, done=True)
 
 

@@ -9,6 +9,7 @@ from runclerk.layouts import octopus_bundle, octopus_checks, octopus_rows, octop
 from runclerk.layouts.base import Layout, OverviewSpec, Prunable, set_fields
 from runclerk.layouts.builtin import SPECS
 from runclerk.layouts.octopus_rows import COMMIT_FIELD, META
+from runclerk.model import git_rule
 from runclerk.model.context import PassContext, RunContext
 from runclerk.model.run import Run
 from runclerk.model.state import RunState, Summary, words
@@ -36,6 +37,11 @@ def record_archive_commit(run: RunContext, commit: str | None) -> None:
 def _write_gitignore(context: PassContext) -> None:
     undo.keep_original(context.site, ".gitignore", None, _GITIGNORE)
     replace.create(context.site, ".gitignore", _GITIGNORE)
+
+
+def _commits_runs(context: PassContext, runs: Sequence[Summary]) -> bool:
+    """Return whether this user commits the runs themselves, against the tool's custom."""
+    return any(git_rule.tracked(context, context.top.path_of(run.relative)) for run in runs)
 
 
 class Octopus(Layout):
@@ -89,7 +95,7 @@ class Octopus(Layout):
             run.state = run.state._replace(extra=(*run.state.extra, _BUNDLED))
 
     def workspace_chores(self, context: PassContext, runs: Sequence[Summary]) -> OverviewSpec:
-        if context.top.stat(".gitignore") is None and not context.top.stat(".git"):
+        if context.top.stat(".gitignore") is None and not (context.top.stat(".git") or _commits_runs(context, runs)):
             with context.guard("write it", ".gitignore"):
                 write = partial(_write_gitignore, context)
                 context.perform("repair", "wrote .gitignore", "only archive/ belongs in git", write, ".gitignore")
@@ -123,4 +129,5 @@ class Octopus(Layout):
                 with context.guard("compare it with its bundle", run.relative):
                     if octopus_bundle.matches(context, run):
                         warning = "a bundle holds only digests, so all that the history lacks is gone for good"
-                        yield Prunable(run.relative, f"archive/{run.extra['slug']}.json matches it", warning)
+                        reason = f"archive/{run.extra['slug']}.json matches it"
+                        yield Prunable(run.relative, reason, warning, (META, octopus_rows.NOTES, "index.json"))

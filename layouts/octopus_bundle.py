@@ -8,7 +8,7 @@ from runclerk.model.context import PassContext, RunContext
 from runclerk.model.run import NARRATIVE, Run
 from runclerk.model.state import Summary
 from runclerk.schemas.errors import Busy, Finding
-from runclerk.storage import documents, replace, undo
+from runclerk.storage import documents, modes, replace, undo
 from runclerk.storage.digests import Hasher
 from runclerk.storage.folder import NARRATIVE_LIMIT
 from runclerk.storage.journal import JournaledFolder
@@ -72,13 +72,14 @@ def write_if_due(run: RunContext, history: list[dict[str, Any]], *, has_moved: b
     if seen and written_for != this_run:  # It may be all that is left of a pruned run.
         return _report_taken(run, path)
     data = documents.pretty(bundle)
+    sources = [f"{run.relative}/{name}" for name in (*run.sources, NOTES)]
 
     def write() -> None:
         versions = [data, *([seen.data] if seen else [])]
         run.site.remember(bundles={fingerprint(version): this_run for version in versions})
         site = JournaledFolder(run.site.sidecar, run.top, ".", WORKSPACE_KEY, lease=run.site.lease)
         with undo.noting_mtimes(run.top, "archive"):
-            replace.replace(site, path, seen, data)
+            replace.replace(site, path, seen, data, denied=modes.denied_for(run.top, *sources))
 
     run.perform("bundle", f"wrote {path}", "the run was closed", write)
     return True

@@ -1,5 +1,6 @@
 """Any folder of runs, with an optional run.json or DONE file in each."""
 
+import dataclasses
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
@@ -11,10 +12,11 @@ from runclerk.layouts.projects import PROJECT_FILES, is_home
 from runclerk.layouts.statuses import ACTIVE as ACTIVE
 from runclerk.layouts.statuses import FINISHED as FINISHED
 from runclerk.layouts.statuses import status_word as status_word
+from runclerk.model import git_rule
 from runclerk.model.context import PassContext, RunContext
 from runclerk.model.run import Run
 from runclerk.model.state import Life, RunState, words
-from runclerk.schemas.errors import Busy, Problem
+from runclerk.schemas.errors import Busy, Problem, RunclerkError
 from runclerk.schemas.text import timestamp
 from runclerk.storage import deletion, documents, moves, replace
 from runclerk.storage.folder import Folder, changed_at, joined
@@ -41,6 +43,7 @@ def _keys(document: dict[str, Any]) -> dict[str, str]:
 
 class Plain(Layout):
     spec = SPECS["plain"]
+    reuses_ids = True
 
     def __init__(self) -> None:
         self._live = "."
@@ -134,3 +137,20 @@ class Plain(Layout):
             set_fields(run, _STATE, {(keys.get("status") or keys.get("state") or "status",): status})
         else:
             replace.create(run.site, _STATE, documents.pretty({"status": status}))
+
+
+class ObservedPlain(Plain):
+    """A `runs/` that the search found, whose runs have only `run.json`. Experiment trackers write that too."""
+
+    spec = dataclasses.replace(Plain.spec, name="plain-observed", variant_of=Plain.name, observed=True)
+
+    @staticmethod
+    def explanation(workspace: str) -> str:
+        remedy = git_rule.command("add", workspace)
+        return f"this folder is only observed, since no run in it has progress.md or DONE; {remedy} has it tidied"
+
+    def check_finish(self, run: RunContext, status: str) -> None:
+        raise RunclerkError(self.explanation(run.top.path))
+
+    def _declare(self, run: RunContext, status: str) -> None:
+        self.check_finish(run, status)

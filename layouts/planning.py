@@ -11,7 +11,7 @@ from runclerk.model.context import PassContext, RunContext
 from runclerk.model.run import Run
 from runclerk.model.state import RunState, Summary, words
 from runclerk.schemas.errors import RunclerkError
-from runclerk.storage import replace
+from runclerk.storage import modes, replace
 from runclerk.storage.folder import Folder, changed_at, joined
 from runclerk.storage.sidecar import fingerprint
 
@@ -145,7 +145,7 @@ class Planning(Layout):
         changed = changed_at(content.status)
         state, shown = plan_state(content.data, changed), {"id": path}
         row = Summary("..", state.status, state.life, state.title, state.phase, "", True, 1, changed, 0, shown)
-        return [row._replace(narrative=_PLAN)]
+        return [row._replace(narrative=_PLAN, denied=modes.denied_by(content.status, context.top))]
 
     def finish(self, run: RunContext) -> None:
         if run.state.life != "finished" or self._pointer(run.top) == run.id:

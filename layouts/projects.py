@@ -23,6 +23,8 @@ PROJECT_HINTS = frozenset({
 STATE_EVIDENCE = ("run.json", "DONE")
 EVIDENCE = ("progress.md", *STATE_EVIDENCE)
 """A folder with one of these is an agent's run, and not only something that looks like one."""
+AGENT_EVIDENCE = ("progress.md", "DONE")
+"""Only these are enough to tidy a folder that the user has not named."""
 
 
 def is_home(path: str) -> bool:

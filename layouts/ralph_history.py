@@ -8,7 +8,9 @@ from runclerk.layouts.ralph_events import JsonEventLog
 from runclerk.model.grammars import TIMESTAMP
 from runclerk.model.run import NARRATIVE, Run
 from runclerk.model.state import Summary, words
+from runclerk.storage.digests import Hasher
 from runclerk.storage.folder import NARRATIVE_LIMIT, Folder, joined
+from runclerk.storage.listing import scan
 
 _GATE_OR_ARCHIVE = r'(?:gate|archive(?: soft| in-place)?) [\w.-]+=[^\r\n"\\]*'
 """It stops where JSON would escape, so that a line reads the same in a row of events.jsonl."""
@@ -52,4 +54,13 @@ def prunable_remnants(top: Folder, runs: Sequence[Summary]) -> Iterator[Prunable
         if task and name.startswith("RALPH-"):
             inherited = set(_events(top, remnant, _GATE_OR_ARCHIVE))
             if not inherited.issuperset(_events(top, task.relative, _GATE_OR_ARCHIVE)):
-                yield Prunable(remnant, f"it was migrated to {task.id}, which has been in use since")
+                reason = f"it was migrated to {task.id}, which has been in use since"
+                in_task = set(_digests(top, task.relative).values())
+                copied = [path for path, digest in _digests(top, remnant).items() if digest in in_task]
+                yield Prunable(remnant, reason, copied=copied)
+
+
+def _digests(top: Folder, relative: str) -> dict[str, str]:
+    with top.child(relative) as folder:
+        digests = Hasher().hash_files(folder, scan(folder, None).files, lambda: None)
+    return {path: digest for path, digest in digests.items() if isinstance(digest, str)}

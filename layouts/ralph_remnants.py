@@ -1,6 +1,6 @@
 """Moves what `jj ralph migrate` leaves of a 1.0 run into `migrated/`."""
 
-from runclerk.model import git_gate, ignore_rules
+from runclerk.model import git_rule
 from runclerk.model.context import PassContext
 from runclerk.schemas.errors import Problem
 from runclerk.storage import moves, undo
@@ -18,19 +18,25 @@ def shelve(context: PassContext, name: str) -> None:
         raise Problem("collision", context.top.path_of(name), f"{target} exists too", "Rename one of the two.")
     if not context.policy.relocate:
         context.report("misplaced", name, "it belongs in migrated/, and relocation is off", "Move it by hand.")
-    elif refusal := context.checkout.refusal("relocate", context.top.path):
-        context.report("misplaced", name, f"it belongs in migrated/, but {refusal}", "Move it by hand.")
-    elif context.has_waited(changed_at(status), context.policy.relocate_after):
-        with context.top.child(name) as folder:
-            listing = scan(folder, None)
-        if git_gate.is_from_git(context, f"{name}/{min(listing.files, default='.')}"):
-            return
-        rules = ignore_rules.rules_for_move(context, name, target, listing, completing=True)
+    else:
+        _move_if_due(context, name, target, changed_at(status))
 
-        def write() -> None:
-            ignore_rules.keep(context, rules)
-            undo.note(context.top, shelved=target, origin=name, at=context.now)
-            with undo.noting_mtimes(context.top, ".", "migrated"):
-                moves.move(context.top, name, target)
 
-        context.perform("relocate", f"moved {name} to {target}", "it is a migrated remnant", write, target)
+def _move_if_due(context: PassContext, name: str, target: str, quiet_since: float) -> None:
+    with context.top.child(name) as folder:
+        listing = scan(folder, None)
+    asked = "relocate" in context.checkout.opted_in
+    remedy = git_rule.command("add", context.top.path, "--relocate")
+    git_rule.require_untracked(context, name, asked=asked, remedy=remedy)
+    names = [*listing.files, *listing.others]
+    git_rule.require_same_after_move(context, name, target, names, is_leaving=True, asked=asked, remedy=remedy)
+    if not context.has_waited(quiet_since, context.policy.relocate_after):
+        return
+
+    def write() -> None:
+        undo.note(context.top, shelved=target, origin=name, at=context.now)
+        git_rule.stage_move(context, name, target)  # First, since nothing would tell of it after a crash.
+        with undo.noting_mtimes(context.top, ".", "migrated"):
+            moves.move(context.top, name, target)
+
+    context.perform("relocate", f"moved {name} to {target}", "it is a migrated remnant", write, target, "checked")

@@ -12,7 +12,7 @@ from runclerk.layouts.gsd import Gsd
 from runclerk.layouts.harness import Harness
 from runclerk.layouts.octopus import Octopus
 from runclerk.layouts.openspec import OpenSpec
-from runclerk.layouts.plain import Plain
+from runclerk.layouts.plain import ObservedPlain, Plain
 from runclerk.layouts.planning import Planning
 from runclerk.layouts.planning_root import PlanningRoot
 from runclerk.layouts.ralph import Ralph
@@ -26,6 +26,7 @@ from runclerk.schemas.layout_spec import LayoutSpec
 
 BUILT_IN: tuple[type[Layout], ...] = (
     Ralph, Harness, Gsd, Planning, DevLoop, Octopus, OpenSpec, Conductor, RalphLoop, PlanningRoot, Plain,
+    ObservedPlain,
 )  # fmt: skip
 """The layouts that have code, in the order in which they are tried. Any other file in `builtin/` is all data."""
 HOMES = tuple(kind.home for kind in BUILT_IN if kind.home)

@@ -1,11 +1,9 @@
 """What the passes over a workspace know of the git checkout around it."""
 
-import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 from runclerk.storage import git
-from runclerk.storage.git import Repository
 
 MANY_RUNS = 100
 """Beyond this many, runs share one exclude rule with a `*`. Git tries every rule on every untracked file."""
@@ -15,24 +13,18 @@ MANY_RUNS = 100
 class Checkout:
     opted_in: frozenset[str] = frozenset()
     """The jobs that the user's own settings turn on."""
-    first_pass: Callable[[Repository], float] = lambda repository: math.inf
-    """What git had put there by then counts as handed over to runclerk."""
     many_runs: bool = False
     many_live_runs: bool = False
     hides: tuple[object, bool] = field(default=(None, True))
     """Whether runclerk's files are hidden, with the version of git's index that this was decided for."""
     shared_until: dict[str, float] = field(default_factory=dict)
     """By container: until when the shared rule for its manifests is taken to be there, without another look."""
+    old_rules_checked: object = None
+    """The version of the ignore rules for which an earlier release's rules were last compared with them."""
 
     def count_runs(self, paths: Collection[str], in_completed: Callable[[str], bool]) -> None:
         self.many_runs = len(paths) > MANY_RUNS
         self.many_live_runs = self.many_runs and len(paths) - sum(map(in_completed, paths)) > MANY_RUNS
-
-    def refusal(self, job: str, folder: str) -> str | None:
-        """Jujutsu takes every file into its change at once, and has no index to say which of them it tracks."""
-        if job in self.opted_in or not git.jujutsu_top(folder):
-            return None
-        return f"this is a Jujutsu repository without .git; set {job} = true to allow it"
 
 
 def shared_pattern(relative: str) -> str:

@@ -55,7 +55,7 @@ class PassContext(Reader):
         taking runclerk's own files away.
 
         Raises Busy while git or a copy is at work. Raises Withheld in a workspace that is only observed, and
-        for what git put here.
+        for a write that would show in a folder that is clean in `git status`.
         """
         if not (self.allowed_jobs is None or job in self.allowed_jobs or even_if_observed):
             raise Withheld(f"{job} writes nothing here, as the tool keeps these folders itself")
@@ -109,6 +109,8 @@ class RunContext(PassContext, Run):
     """Since when the narrative has had lines to move."""
     compress_at: float | None = None
     """From when the run has output to compress."""
+    collides: bool = False
+    """Whether another folder with its id keeps it from moving."""
     manifest_is_derived: bool = False
     """Whether runclerk could make its manifest again: it is known to hold nobody's words."""
 

@@ -1,27 +1,31 @@
-"""What a write needs of git: that no operation is under way, and that git did not put the files there."""
+"""What a write needs of git: that no operation is under way, and that a clean folder stays clean."""
 
+import shlex
 from collections.abc import Mapping
 from typing import Literal
 
 from runclerk.model.reader import Reader
 from runclerk.model.run import Run
 from runclerk.schemas.errors import Busy, Withheld
-from runclerk.storage import git, git_index
-from runclerk.storage.folder import Stamp, is_within, stamp_of
+from runclerk.storage import git, git_ignore, git_index
+from runclerk.storage.folder import Folder, Stamp, is_within, stamp_of
 
 _FRESH_GIT_LOCK = 2.0
-_FROM_GIT = "git put it here, so it is left as it is until something writes in it, or you run `runclerk sync`"
 
-GitGate = Literal["idle", "derived", "none"]
-"""What a write needs of git: no operation under way; the lesser wait of a file that can be made again; or nothing."""
+GitGate = Literal["idle", "checked", "derived", "none"]
+"""What a write needs of git.
+
+- idle: no operation is under way, and the write does not show in a folder where all is committed.
+- checked: no operation is under way. The job has seen to the rest, with `git_rule`.
+- derived: the lesser wait of a file that can be made again.
+"""
 
 
 def require(reader: Reader, gate: GitGate, path: str) -> None:
-    if gate == "derived":
-        require_idle(reader, path)
-    elif gate == "idle":
-        require_idle(reader)
-        require_not_from_git(reader, path)
+    if gate != "none":
+        require_idle(reader, path if gate == "derived" else None)
+    if gate == "idle":
+        require_uncommitted(reader, reader.folder, path)
 
 
 def require_idle(reader: Reader, derived: str | None = None) -> None:
@@ -62,19 +66,18 @@ def _require_harmless(
     raise Busy(f"git is mid-operation ({operation.marker})")
 
 
-def require_not_from_git(reader: Reader, path: str = ".") -> None:
-    """Raise Withheld for what git put here. Call `require_idle` first: git lists its files only at the end."""
-    if is_from_git(reader, path):
-        raise Withheld(_FROM_GIT)
-
-
-def is_from_git(reader: Reader, path: str = ".") -> bool:
-    """Whether git put it here, and nobody has asked runclerk to act on it since. A run counts as a whole."""
-    if not reader.mode.leaves_git_alone:
-        return False
-    when = run_written_by_git(reader) if isinstance(reader, Run) else file_written_by_git(reader, path)
-    repository = git.repository_of(reader.folder.path) if when else None
-    return bool(when and repository and when > reader.checkout.first_pass(repository))
+def require_uncommitted(reader: Reader, folder: Folder, path: str) -> None:
+    """Raise Withheld if a write to the path would be the only change that `git status` shows in the folder."""
+    repository = git.repository_of(folder.path)
+    if repository is None or reader.mode.fix or reader.mode.names_run:
+        return
+    if not git_index.is_committed(repository, reader.top.path, folder.path):
+        return
+    target = folder.path_of(path)
+    if git_index.tracked(repository, reader.top.path, target) or not git_ignore.matches(repository, [target])[0].cover:
+        command = shlex.join(["runclerk", "doctor", "--fix", reader.top.path])
+        what = "it" if path == "." else path
+        raise Withheld(f"{what} is not brought up to date, since all here is committed; `{command}` does that")
 
 
 def file_written_by_git(reader: Reader, path: str) -> float | None:

@@ -19,18 +19,11 @@ class Mode(NamedTuple):
     """A person asked for this run to move."""
     asked: bool = False
     """A person finished this very run, so its move does not wait for its tool."""
-    syncing: bool = False
-    """A person asked for everything to be put in order."""
 
     @property
     def names_run(self) -> bool:
         """A person named this very run."""
         return self.asked or self.force_move
-
-    @property
-    def leaves_git_alone(self) -> bool:
-        """Whether a run that git put there stays as it is."""
-        return not (self.syncing or self.fix or self.names_run)
 
 
 QUICK_LOOK = Mode(dry_run=True, skip_hashing=True)

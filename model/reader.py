@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from runclerk.model.checkout import Checkout
 from runclerk.model.mode import Mode
-from runclerk.schemas.errors import Busy, Finding, Problem, Withheld, finding_for
+from runclerk.schemas.errors import Busy, Finding, IgnoreLine, Problem, Withheld, finding_for
 from runclerk.schemas.policy import Policy
 from runclerk.schemas.validation import first_violation
 from runclerk.storage import documents
@@ -48,6 +48,10 @@ class Reader:
     """Why a job that is due has not run, and until when if that is known."""
     stays: list[str] = field(default_factory=list)
     """Why jobs are withheld. Unlike a wait, that does not end by itself."""
+    ignore_lines: list[IgnoreLine] = field(default_factory=list)
+    """What `.gitignore` needs for withheld jobs to run."""
+    sources: set[str] = field(default_factory=set)
+    """The files that have been read, whose text may end up in the overview."""
     wake: float | None = None
     """When the next pass is due, even if nothing changes."""
     again: bool = False
@@ -106,6 +110,7 @@ class Reader:
             self.retry_soon(str(busy))
         except Withheld as withheld:
             self.stays.append(str(withheld))
+            self.ignore_lines += withheld.lines
             if withheld.recheck:
                 self.wake_at(self.now + withheld.recheck)
         except Unparsed as problem:
@@ -145,6 +150,7 @@ class Reader:
 
     def load(self, path: str, code: str = "bad-state") -> tuple[Any, Content] | None:
         """A JSON, YAML or TOML file, parsed and as read; None if it is absent. Raises Unparsed, a finding of `code`."""
+        self.sources.add(path)
         content = self.folder.read(path)
         return content and (self.parse(path, content, code), content)
 

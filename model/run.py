@@ -36,6 +36,7 @@ class Run(Reader):
         stamp = self.listing.files.get(path) or self.listing.ignored.get(path)
         if stamp is None:
             return b""
+        self.sources.add(path)
         if path not in self._texts or self._texts[path][0] != stamp:
             self._texts[path] = stamp, self.folder.read_bytes(path, NARRATIVE_LIMIT)
         return self._texts[path][1]

@@ -58,6 +58,8 @@ class Summary(NamedTuple):
     """As `last_change`, but an event log that only the run's tool writes counts too."""
     stalls_at: float | None = None
     """None unless its own state says that it is running."""
+    denied: int = 0
+    """The mode bits of those who may not read the files that this was taken from."""
 
     @property
     def finished(self) -> bool:

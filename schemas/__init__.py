@@ -1,3 +1,3 @@
 """The shapes of data: settings, findings, and the files that agents write."""
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"

@@ -1,6 +1,7 @@
 """What can go wrong, and how each kind is reported."""
 
 import errno
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from runclerk.schemas.privacy import is_protected, privacy_cure
@@ -54,11 +55,21 @@ class Busy(RunclerkError):
     """Someone else is at work on a file. The job is tried again shortly."""
 
 
+class IgnoreLine(NamedTuple):
+    """A line that a `.gitignore` needs before a job can run."""
+
+    file: str
+    text: str
+    below: str = ""
+    """The rule that it has to follow, since the last match decides. Empty for the end of the file."""
+
+
 class Withheld(RunclerkError):
     """A job would do harm here, and is left undone for as long as the cause lasts."""
 
-    def __init__(self, reason: str, recheck: float | None = None) -> None:
+    def __init__(self, reason: str, recheck: float | None = None, lines: Sequence[IgnoreLine] = ()) -> None:
         super().__init__(reason)
+        self.lines = lines
         self.recheck = recheck
         """After how many seconds to look again, if the cause can go without a change in the run."""
 

@@ -22,13 +22,16 @@ class Memo(TypedDict, total=False):
     written: dict[str, dict[str, Any]]
     """By path: the digest, size and identity of a rewritten file as it was last left."""
     moved: list[Any]
-    """Marks of the machine lines last moved, by which a stale copy's are known again."""
-    moved_in: list[int]
-    """The identity of the run folder that `moved` applies to."""
+    """Release 0.1.0 set this once it had moved machine lines."""
+    lines_moved_at: float
+    first_lines: list[str]
+    """A short digest of the first machine line of each recent move. A stale copy begins with one of them."""
+    successor: str
+    """Where a later run with this id was moved to, under another name."""
+    move_asked_for: list[int] | None
+    """The identity of the folder whose move a person asked for, while that move has to wait."""
     merged_sha: str
     """The narrative's digest after runclerk's own change to a finished run, which is not tampering."""
-    merging: list[int]
-    """The identity of the late writer's folder that was last merged into the run."""
     unordered_from: int | None
     """The offset in the event log from which rows have yet to be put in order."""
     reopened_from: str | None

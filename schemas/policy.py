@@ -43,5 +43,10 @@ class Policy:
     history_max: int = 500_000_000
     stall_after: float = 1200
 
+    @property
+    def short_wait(self) -> float:
+        """Return how long to wait for a tool or a copy to end, where a day would be too long."""
+        return min(self.relocate_after, 60)
+
 
 CustomShape = LayoutSpec

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -15,6 +14,8 @@ _LOCK = "index.lock"
 _PSEUDO_REFS = ("CHERRY_PICK_HEAD", "REVERT_HEAD")
 _MARKERS = (_LOCK, "MERGE_HEAD", "rebase-merge", "rebase-apply", *_PSEUDO_REFS, "sequencer/todo", "BISECT_START")
 _JUJUTSU_STORE = ".jj/repo/store/git"
+_LINE_BREAKS = {"\n": "[!\x01-\t\x0b-\udcff]", "\r": "[!\x01-\x0c\x0e-\udcff]"}
+"""A pattern cannot hold a line break, so each is written as "no other byte"."""
 # These settings name programs, and runclerk runs none that a workspace names.
 _NO_PROGRAMS = ("-c", "core.fsmonitor=false", "-c", "log.showSignature=false")
 
@@ -100,18 +101,10 @@ class Repository(NamedTuple):
     def tracked_under(self, path: str) -> set[str]:
         return self.paths(self.run("ls-files", "-z", "--", self.pathspec(path)))
 
-    def ignored(self, paths: Sequence[str]) -> set[str]:
-        feed = b"".join(b"./" + os.fsencode(self.relative(path)) + b"\0" for path in paths)
-        return self.paths(self.run("check-ignore", "-z", "--stdin", "--no-index", feed=feed, accept=(0, 1)))
-
     def rule_for(self, folder: str, pattern: str) -> str:
         """An exclude rule for `pattern` below one folder."""
         relative = self.relative(folder)
         return f"/{pattern}" if relative == "." else f"/{literal(relative)}/{pattern}"
-
-    def exclude(self, rules: Sequence[str], workspace: str | None = None) -> None:
-        """Keep files that the user's own rules ignored under an earlier name out of git."""
-        git_exclude.add(self.owner(workspace or self.top), git_exclude.Rules(kept=frozenset(rules)))
 
     def owner(self, workspace: str) -> git_exclude.Owner:
         """A workspace's part of the exclude file."""
@@ -166,24 +159,28 @@ def first_line(path: str) -> str:
 
 
 def literal(path: str) -> str:
-    """A path as a gitignore pattern. A line break cannot be written in one, so `?` stands for it."""
-    return re.sub(r"[\r\n]", "?", re.sub(r"([\\*?\[ ])", r"\\\1", path))
+    """Return the gitignore pattern that matches only this path."""
+    pattern = re.sub(r"([\\*?\[ ])", r"\\\1", path)
+    for line_break, stand_in in _LINE_BREAKS.items():
+        pattern = pattern.replace(line_break, stand_in)
+    return pattern
 
 
 def unescaped(pattern: str) -> str:
-    """The path that `literal` made a pattern of."""
+    """Return the path that `literal` made a pattern of."""
+    for line_break, stand_in in _LINE_BREAKS.items():
+        pattern = pattern.replace(stand_in, line_break)
     return re.sub(r"\\(.)", r"\1", pattern)
 
 
 def repository_of(folder: str) -> Repository | None:
+    """Return the nearest repository around a folder. Like git, it passes over a `.git` that is none."""
     while True:
         marker = f"{folder}/.git"
         if os.access(marker, os.F_OK):
-            # Some tools keep a repository behind a link. A link to anything else is not followed.
-            linked = os.path.islink(marker)
-            if os.path.isfile(f"{marker}/HEAD") if linked else os.path.isdir(marker):
+            if all(_exists(f"{marker}/{name}") for name in ("HEAD", "objects", "refs")):
                 return Repository(folder, marker)
-            if not linked and os.path.isfile(marker):  # A linked worktree or a submodule.
+            if os.path.isfile(marker) and not os.path.islink(marker):  # A linked worktree or a submodule.
                 return Repository(folder, os.path.join(folder, first_line(marker).removeprefix("gitdir:").strip()))
         parent = os.path.dirname(folder)
         if parent == folder:
@@ -206,9 +203,3 @@ def ignoring_repository_of(folder: str) -> Repository | None:
     top = jujutsu_top(folder)
     repository = Repository(top, f"{top}/{_JUJUTSU_STORE}") if top else repository_of(folder)
     return repository if repository and stamp_at(f"{repository.git_folder}/HEAD") else None
-
-
-def remove_rules(folder: str) -> None:
-    """Take a workspace's exclude rules out, or those of a run that is a repository itself. Others' stay."""
-    if repository := ignoring_repository_of(folder):
-        git_exclude.remove(repository.owner(folder))

@@ -49,7 +49,7 @@ class Rules(NamedTuple):
     shown: frozenset[str] = frozenset()
     """Files of the same names that hold someone's words."""
     kept: frozenset[str] = frozenset()
-    """What the user's own rules ignored before runclerk moved or made it, and links left at old paths."""
+    """Links left at old paths, and the rules by which release 0.1.0 kept a user's moved files ignored."""
 
 
 Sections = dict[tuple[str, str], Rules]

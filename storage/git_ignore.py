@@ -3,24 +3,42 @@
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from enum import IntEnum
 from functools import lru_cache
 from typing import NamedTuple
 
 from runclerk.storage import git_exclude
-from runclerk.storage.git import Repository, environment, literal, stamp_at
+from runclerk.storage.folder import is_within
+from runclerk.storage.git import Repository, environment, stamp_at
 from runclerk.storage.short_lived import ShortLived
 
 _PIPE_HOLDS = 4096
 
 
+class Cover(IntEnum):
+    """How well a path is ignored. A file must never go from a higher cover to a lower one."""
+
+    NONE = 0
+    """Git shows it, or only hides it as a file of runclerk's."""
+    OLD_RULE = 1
+    """By a rule that an earlier runclerk wrote for it."""
+    THIS_CLONE = 2
+    """By the user's `info/exclude` or global file, which packagers and other clones do not read."""
+    EVERYWHERE = 3
+    """By a `.gitignore`."""
+
+
 class Match(NamedTuple):
+    """The rule that decides on a path."""
+
     source: str = ""
     """The file that holds the rule."""
     pattern: str = ""
+    cover: Cover = Cover.NONE
 
     @property
-    def ignores(self) -> bool:
-        return bool(self.pattern) and not self.pattern.startswith("!")
+    def is_exception(self) -> bool:
+        return self.pattern.startswith("!")
 
 
 class _Checker:
@@ -30,8 +48,9 @@ class _Checker:
         import subprocess
 
         self._repository = repository
-        self.kept = _kept_rules(repository)
-        """Those of runclerk's that were there when it began."""
+        self._exclude_file = f"{repository.common_folder}/info/exclude"
+        self._users_lines = set(exclude_lines(repository))
+        self._old_rules = old_rules(repository)
         command = repository.command("check-ignore", "-z", "--stdin", "--no-index", "--verbose", "--non-matching")
         pipe = subprocess.PIPE
         try:
@@ -54,7 +73,7 @@ class _Checker:
         return (matches + self._answers(batch))[1:]
 
     def _answers(self, batch: bytes) -> list[Match]:
-        git, output, top = self._git, b"", self._repository.top
+        git, output = self._git, b""
         assert git.stdin and git.stdout and git.stderr
         with suppress(BrokenPipeError):
             git.stdin.write(batch)
@@ -63,59 +82,111 @@ class _Checker:
                 raise self._repository.failure("check-ignore", os.fsdecode(git.stderr.read()))
             output += more
         fields = os.fsdecode(output).split("\0")
-        pairs = zip(fields[0:-1:4], fields[2::4], strict=True)
-        return [Match(source and os.path.join(top, source), pattern) for source, pattern in pairs]
+        answers = zip(fields[0:-1:4], fields[2::4], strict=True)
+        return [self._match(*answer) for answer in answers]
+
+    def _match(self, source: str, pattern: str) -> Match:
+        if not pattern:
+            return Match()
+        if source.endswith("info/exclude"):
+            source = self._exclude_file
+            cover = Cover.THIS_CLONE
+            if pattern not in self._users_lines:
+                cover = Cover.OLD_RULE if pattern in self._old_rules else Cover.NONE
+        else:
+            # Git names a `.gitignore` from the top, and the global file as the settings do.
+            is_in_tree = os.path.basename(source) == ".gitignore" and not os.path.isabs(source)
+            cover = Cover.EVERYWHERE if is_in_tree else Cover.THIS_CLONE
+            source = os.path.join(self._repository.top, source)
+        return Match(source, pattern, Cover.NONE if pattern.startswith("!") else cover)
 
 
 _checkers = ShortLived[_Checker](3, _Checker.close)
+_global_files = ShortLived[str](3)
 
 
-def _kept_rules(repository: Repository) -> frozenset[str]:
-    if os.path.islink(f"{repository.common_folder}/info/exclude"):  # runclerk writes through no link.
+def patterns_in(data: bytes) -> list[str]:
+    """Return the rules of an ignore file, spelled as git reports them."""
+    patterns = []
+    for line in map(os.fsdecode, data.removeprefix(b"\xef\xbb\xbf").splitlines()):
+        pattern = line.rstrip(" ")
+        if pattern.endswith("\\") and pattern != line:
+            pattern += " "
+        if pattern and not pattern.startswith("#"):
+            patterns.append(pattern)
+    return patterns
+
+
+def lines_of(path: str) -> list[str]:
+    """Return the rules of the ignore file at a path; none if it is absent."""
+    if not os.path.isfile(path):
+        return []
+    with open(path, "rb") as file:
+        return patterns_in(file.read())
+
+
+def exclude_lines(repository: Repository) -> list[str]:
+    """Return the user's own rules in `info/exclude`."""
+    path = f"{repository.common_folder}/info/exclude"
+    if os.path.islink(path):  # runclerk writes through no link, so they are all the user's.
+        return lines_of(path)
+    return patterns_in(git_exclude.users_text(repository.common_folder))
+
+
+def old_rules(repository: Repository) -> frozenset[str]:
+    """Return the `kept` rules of every workspace in the repository."""
+    if os.path.islink(f"{repository.common_folder}/info/exclude"):
         return frozenset()
     return frozenset().union(*(rules.kept for rules in git_exclude.all_rules(repository.common_folder)))
 
 
-def _version(repository: Repository) -> object:
-    return git_exclude.users_text(repository.common_folder), stamp_at(f"{repository.top}/.gitignore")
+def global_file(repository: Repository) -> str:
+    """Return the path of the user's ignore file for all repositories."""
+
+    def ask_git() -> str:
+        named = os.fsdecode(repository.run("config", "--path", "core.excludesFile", accept=(0, 1)))
+        config = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+        return os.path.join(repository.top, named.removesuffix("\n") or f"{config}/git/ignore")
+
+    with _global_files.use(repository, None, ask_git) as path:
+        return path
+
+
+def gitignores_above(repository: Repository, path: str) -> list[str]:
+    """Return the path of each `.gitignore` that could bear on a path, from the top down."""
+    files = []
+    while path != repository.top and is_within(path, repository.top):
+        path = os.path.dirname(path)
+        files.append(os.path.join(path, ".gitignore"))
+    return files[::-1]
+
+
+def version(repository: Repository, *paths: str) -> object:
+    """Return a value that changes when the repository's rules for these paths do."""
+    files = {f"{repository.top}/.gitignore"}
+    for path in paths:
+        files.update(gitignores_above(repository, path))
+    stamps = tuple(map(stamp_at, sorted(files)))
+    return git_exclude.users_text(repository.common_folder), hash(old_rules(repository)), stamps
+
+
+def can_ask(path: str) -> bool:
+    """Return whether git answers for a path. It refuses one that leads through a link."""
+    folder = os.path.dirname(path)
+    return os.path.realpath(folder) == folder
 
 
 def matches(repository: Repository, paths: Sequence[str]) -> list[Match]:
-    """For each absolute path, the rule that decides on it. For a manifest or overview, runclerk's may be out of date.
-
-    Each move may add a rule for its run. Those for single paths are applied here, so that git need not start again.
-    """
-    kept = _kept_rules(repository)
-    while True:
-        with _checkers.use(repository, _version(repository), lambda: _Checker(repository)) as checker:
-            added = kept - checker.kept
-            if not any("*" in rule.replace("\\*", "") for rule in added):
-                found = checker.ask(paths)
-                return (
-                    [_with_added(repository, *pair, added) for pair in zip(paths, found, strict=True)]
-                    if added
-                    else found
-                )
-            _checkers.drop(repository)
+    """Return the deciding rule for each absolute path."""
+    with _checkers.use(repository, version(repository), lambda: _Checker(repository)) as checker:
+        return checker.ask(paths)
 
 
-def _with_added(repository: Repository, path: str, match: Match, added: frozenset[str]) -> Match:
-    rule = "" if match.ignores else f"/{literal(repository.relative(path))}"
-    for candidate in (rule, f"{rule}/", *(rule[: index + 1] for index, letter in enumerate(rule) if letter == "/")):
-        if rule and candidate in added and f"!{candidate}/" not in added:
-            return Match(f"{repository.common_folder}/info/exclude", candidate)
-    return match
-
-
-def ignored(repository: Repository, *paths: str) -> tuple[bool, ...]:
-    """For a few paths that are asked about again and again: git is asked only after a change of the ignore files."""
-    stamps = {}
-    for path in paths:
-        while len(path := path.rpartition("/")[0]) > len(repository.top) and path not in stamps:
-            stamps[path] = stamp_at(f"{path}/.gitignore")
-    return _ignored(repository, paths, (_version(repository), hash(_kept_rules(repository)), *stamps.values()))
+def remembered_matches(repository: Repository, *paths: str) -> list[Match]:
+    """Do the same for a few paths that come up in every pass, asking git only after a change of the rules."""
+    return _remembered_matches(repository, paths, version(repository, *paths))
 
 
 @lru_cache(maxsize=256)
-def _ignored(repository: Repository, paths: tuple[str, ...], version: object) -> tuple[bool, ...]:
-    return tuple(match.ignores for match in matches(repository, paths))
+def _remembered_matches(repository: Repository, paths: tuple[str, ...], version: object) -> list[Match]:
+    return matches(repository, paths)

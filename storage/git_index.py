@@ -4,50 +4,85 @@ Git is asked once for each change of its index, for the whole workspace. Only co
 file are used, since the others may start a filter that the repository names.
 """
 
+import hashlib
 import os
 import re
+import unicodedata
 from bisect import bisect_left
 from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from runclerk.storage.folder import Stamp
+from runclerk.schemas.errors import Busy, Problem
+from runclerk.storage.folder import NARRATIVE_LIMIT, Folder, Stamp, is_within
 from runclerk.storage.git import Repository, stamp_at
 from runclerk.storage.short_lived import ShortLived
 
 _ENTRY = re.compile(rb"(\d{6}) (\w+) \d\t([^\0]*)\0[^\0]*?mtime: (\d+):(\d+)\n[^\0]*?size: (\d+)\tflags: (\w+)\n")
-_SUBMODULE, _SKIP_WORKTREE = b"160000", 1 << 30
+_SKIP_WORKTREE = 1 << 30
+_INTENT_TO_ADD = 1 << 29
 _STEP = re.compile(rb"^(\w+) \S*@\{(\d+)\} (\w*)", re.MULTILINE)
 _MOST_COMMITS, _MOST_STEPS = 1000, 20
 
 
 class Entry(NamedTuple):
+    path: str
+    """From the repository's top, as git spells it."""
+    mode: str
     blob: str
     mtime_ns: int
     size: int
     """Modulo 2**32."""
-    is_submodule: bool
-    is_sparse: bool
+    flags: int
+
+    @property
+    def is_submodule(self) -> bool:
+        return self.mode == "160000"
+
+    @property
+    def is_sparse(self) -> bool:
+        return bool(self.flags & _SKIP_WORKTREE)
+
+
+def _folded(path: str) -> str:
+    """On macOS the index and the disk may differ in letter case and in Unicode form."""
+    return unicodedata.normalize("NFC", path).lower()
+
+
+def _is_another_file(path: str, other: str) -> bool:
+    if not os.path.lexists(other):
+        return False
+    return not (os.path.lexists(path) and os.path.samestat(os.lstat(path), os.lstat(other)))
 
 
 class Index:
     def __init__(self, repository: Repository, workspace: str) -> None:
         self._repository, self._pathspec = repository, repository.pathspec(workspace)
-        listed = repository.run("ls-files", "-z", "--stage", "--debug", "--", self._pathspec)
-        self._rows = _ENTRY.findall(listed)
+        relative = repository.relative(workspace)
+        spellings = {f":(literal,icase){name}" for name in (relative, unicodedata.normalize("NFC", relative))}
+        listed = repository.run("ls-files", "-z", "--stage", "--debug", "--", *spellings)
+        self._rows = sorted((_folded(os.fsdecode(row[2])), row) for row in _ENTRY.findall(listed))
 
     def under(self, path: str) -> dict[str, Entry]:
         """The tracked files at or below an absolute path, by their path relative to it ("" for itself)."""
-        name = os.fsencode(self._repository.relative(path))
-        spans = [(b"", b"\xff")] if name == b"." else [(name, name + b"\0"), (name + b"/", name + b"0")]
+        name = self._repository.relative(path)
+        key, depth = _folded(name), 0 if name == "." else name.count("/") + 1
+        spans = [(key, f"{key}\0"), (f"{key}/", f"{key}0")] if depth else [("", "\U0010ffff")]
         found = {}
         for span in spans:
-            start, end = (bisect_left(self._rows, bound, key=lambda row: row[2]) for bound in span)
-            for mode, blob, file, seconds, nanoseconds, size, flags in self._rows[start:end]:
-                mtime_ns, is_sparse = int(seconds) * 10**9 + int(nanoseconds), bool(int(flags, 16) & _SKIP_WORKTREE)
-                entry = Entry(blob.decode(), mtime_ns, int(size), mode == _SUBMODULE, is_sparse)
-                found[os.fsdecode(file[len(span[0]) :])] = entry
+            start, end = (bisect_left(self._rows, (bound,)) for bound in span)
+            for _, (mode, blob, file, seconds, nanoseconds, size, flags) in self._rows[start:end]:
+                parts = os.fsdecode(file).split("/")
+                spelled = "/".join(parts[:depth]) or "."
+                if spelled != name and _is_another_file(path, f"{self._repository.top}/{spelled}"):
+                    continue
+                mtime_ns = int(seconds) * 10**9 + int(nanoseconds)
+                entry = Entry(os.fsdecode(file), mode.decode(), blob.decode(), mtime_ns, int(size), int(flags, 16))
+                found["/".join(parts[depth:])] = entry
         return found
+
+    def has_staged_changes(self, path: str) -> bool:
+        return any(is_within(staged, path) for staged in self._staged)
 
     def was_written_by_git(self, path: str, entry: Entry, stamp: Stamp) -> bool:
         """Whether a tracked file is unmodified, and was not staged or committed here after it was written.
@@ -117,6 +152,35 @@ def tracked(repository: Repository, workspace: str, path: str) -> dict[str, Entr
     return index.under(path) if index else {}
 
 
+def is_modified(repository: Repository, entry: Entry) -> bool:
+    """Return whether a tracked file has changes that are not staged."""
+    if entry.is_submodule or entry.is_sparse:
+        return False
+    with Folder.open(repository.top) as top:
+        status = top.stat(entry.path)
+        if status is None or entry.size not in (0, status.st_size % 2**32):
+            return True
+        is_as_listed = (status.st_mtime_ns, status.st_size) == (entry.mtime_ns, entry.size)
+        if is_as_listed or status.st_size > NARRATIVE_LIMIT or not top.has_file(entry.path):
+            return False
+        data = top.read_bytes(entry.path, NARRATIVE_LIMIT)
+    algorithm = "sha1" if len(entry.blob) == 40 else "sha256"
+    stored_forms = {data, data.replace(b"\r\n", b"\n")}
+    blobs = {hashlib.new(algorithm, b"blob %d\0%s" % (len(form), form)).hexdigest() for form in stored_forms}
+    return entry.blob not in blobs
+
+
+def is_committed(repository: Repository, workspace: str, folder: str) -> bool:
+    """Return whether git tracks files in a folder, and `git status` shows nothing there."""
+    index = index_of(repository, workspace)
+    entries = index.under(folder).values() if index else ()
+    if not (index and entries):
+        return False
+    if any(is_modified(repository, entry) for entry in entries) or index.has_staged_changes(folder):
+        return False
+    return not repository.run("ls-files", "--others", "--exclude-standard", "--", repository.pathspec(folder))
+
+
 def conflicts(repository: Repository, workspace: str) -> dict[str, dict[int, str]]:
     """The workspace's unmerged files, each with its blobs: 1 is the base, 2 ours and 3 theirs."""
     stamp = repository.index_stamp
@@ -182,3 +246,39 @@ def stage(repository: Repository, path: str, data: bytes | None) -> None:
         blob = repository.run("hash-object", "-w", "--no-filters", "--stdin", feed=data).decode().strip()
         change = ("--add", "--cacheinfo", f"100644,{blob},{repository.relative(path)}")
     repository.run("update-index", *change, hooks=False)
+
+
+def stage_move(repository: Repository, workspace: str, source: str, destination: str) -> None:
+    """Give a folder's tracked files their new paths in the index, as `git mv` does. Edits stay unstaged."""
+    lines, intended = [], []
+    for name, entry in tracked(repository, workspace, source).items():
+        new_path = os.path.normpath(f"{destination}/{name}")
+        lines.append(f"0 {'0' * len(entry.blob)}\t{entry.path}\0")
+        if not entry.flags & _INTENT_TO_ADD:
+            lines.append(f"{entry.mode} {entry.blob}\t{repository.relative(new_path)}\0")
+        elif os.path.lexists(new_path):
+            intended.append(repository.pathspec(new_path))
+    if lines:
+        _change_index(repository, "update-index", "-z", "--index-info", feed=os.fsencode("".join(lines)))
+    if intended:
+        _change_index(repository, "add", "--intent-to-add", "--force", "--", *intended)
+
+
+def has_filter(repository: Repository, *paths: str) -> bool:
+    """Return whether git passes any of these files through a program, as git-crypt and LFS have it do."""
+    answers = repository.run("check-attr", "-z", "filter", "--", *map(repository.relative, paths))
+    return not set(answers.split(b"\0")[2::3]) <= {b"unspecified", b"unset"}
+
+
+def stage_files(repository: Repository, *paths: str) -> None:
+    """Stage files as they are on disk. They must have no filter."""
+    _change_index(repository, "update-index", "--add", "--", *map(repository.relative, paths))
+
+
+def _change_index(repository: Repository, *arguments: str, feed: bytes = b"") -> None:
+    try:
+        repository.run(*arguments, feed=feed, hooks=False)
+    except Problem:
+        if repository.operation():
+            raise Busy("git is mid-operation") from None
+        raise

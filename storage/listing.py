@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from runclerk.schemas.errors import Finding, finding_for
 from runclerk.storage.folder import ABSENT, OPEN_FOLDER, Folder, Stamp, stamp_of
+from runclerk.storage.modes import denied_by_mode
 
 DEPTH_LIMIT = 64
 SIDECAR = ".runclerk"
@@ -54,14 +55,24 @@ class Listing:
     """Links and special files."""
     unseen: dict[str, Finding] = field(default_factory=dict)
     """Folders that could not be listed, by prefix. Their files are unknown, not deleted."""
-
     ignored_folders: list[str] = field(default_factory=list)
+    private: dict[str, int] = field(default_factory=dict)
+    """The folders that not everyone may enter, by prefix, with the mode bits of those who may not."""
+
+    def denied_for(self, path: str) -> int:
+        """Return the mode bits of those whom a folder of the run keeps from a file."""
+        denied = 0
+        for prefix, bits in self.private.items():
+            if path.startswith(prefix):
+                denied |= bits
+        return denied
 
     def signature(self, context: object) -> bytes:
         """One value that changes whenever anything here, or the context, does."""
-        parts = context, sorted(self.files.items()), sorted(self.folders.items()), sorted(self.unseen)
+        tables = self.files, self.folders, self.ignored, self.private
+        parts = context, [sorted(table.items()) for table in tables], sorted(self.unseen), sorted(self.others)
         # Version 2 is the last in which equal values always give equal bytes.
-        data = marshal.dumps((*parts, sorted(self.ignored.items()), sorted(self.others)), 2)  # type: ignore[arg-type]
+        data = marshal.dumps(parts, 2)  # type: ignore[arg-type]
         return hashlib.blake2b(data, digest_size=16).digest()
 
 
@@ -91,7 +102,10 @@ def _walk(
 ) -> None:
     if watch:
         watch(descriptor, prefix)  # First: what comes later is an event, what came earlier is listed.
-    listing.folders[prefix] = os.fstat(descriptor).st_mtime_ns
+    status = os.fstat(descriptor)
+    listing.folders[prefix] = status.st_mtime_ns
+    if denied := denied_by_mode(status.st_mode):
+        listing.private[prefix] = denied
     files, below, by_user = listing.files, [], ignore and ignore.by_user
     with os.scandir(descriptor) as entries:
         for entry in entries:

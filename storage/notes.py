@@ -30,7 +30,7 @@ def turn(site: JournaledFolder, timeout: float = 0) -> Iterator[Folder]:
         with home.open_file("notes.lock", os.O_RDWR | os.O_CREAT) as lock:
             if not locks.take(lock, timeout):
                 raise Busy("a note is being added")
-            with home.child("journal", create=True) as journal:
+            with site.sidecar.private_folder("journal") as journal:
                 yield journal
 
 

@@ -16,6 +16,7 @@ def recover(site: JournaledFolder) -> bool:
     """True if that changed the folder's files."""
     mend_exchanges(site.sidecar.journal, f"{site.inode}.")
     _clear_blank_entries(site)
+    _rescue_late_narratives(site)
     for entry in site.entries("mtime"):
         # A later mtime than the interrupted pass can explain is someone else's, and stays.
         if os.fstat(site.folder.descriptor).st_mtime - entry.facts["at"] < 2:
@@ -27,6 +28,15 @@ def recover(site: JournaledFolder) -> bool:
     for sequence in set(site.sequences("kept")) - wanted:
         site.drop(sequence, "kept")
     return notes.recover(site) or changed
+
+
+def _rescue_late_narratives(site: JournaledFolder) -> None:
+    """Hand a person the narrative that release 0.1.0 was about to append to a moved run's when it was stopped."""
+    for sequence in site.sequences("stray"):
+        site.sidecar.rescue(site.sidecar.journal, site.journal_name(sequence, "stray"), site.relative)
+    for kind in ("append", "place"):
+        for sequence in site.sequences(kind):
+            site.drop(sequence, kind)
 
 
 def _clear_blank_entries(site: JournaledFolder) -> None:

@@ -5,6 +5,7 @@ import time
 from contextlib import suppress
 
 from runclerk.schemas.errors import Busy
+from runclerk.storage import modes
 from runclerk.storage.flush import flush
 from runclerk.storage.folder import Content, Folder, Stamp, read_all, set_mtime, stamp_of, write_all
 from runclerk.storage.journal import JournaledFolder
@@ -35,13 +36,21 @@ def own_stamp(descriptor: int, mtime_ns: int) -> Stamp | None:
 
 
 def create(
-    site: JournaledFolder, path: str, data: bytes, *, durable: bool = True, mode: int | None = None, mtime_ns: int = 0
+    site: JournaledFolder,
+    path: str,
+    data: bytes,
+    *,
+    durable: bool = True,
+    mode: int | None = None,
+    mtime_ns: int = 0,
+    denied: int = 0,
 ) -> Stamp | None:
     """Make a new file appear whole. Raises Busy if someone else's has appeared first."""
     with site.sidecar.staged() as (staged, descriptor):
         if mode is not None:
             with suppress(PermissionError):  # FAT has one mode for all.
                 os.fchmod(descriptor, mode)
+        modes.restrict(descriptor, denied, site.sidecar.top)
         mtime_ns = fill(descriptor, data, durable=durable, mtime_ns=mtime_ns)
         with site.folder.parent_of(path, create=True) as (folder, name), folder.keeping_mtime():
             try:
@@ -105,12 +114,14 @@ def replace(
     keep_mtime: bool = False,
     durable: bool = True,
     mtime_ns: int = 0,
+    denied: int = 0,
 ) -> Stamp | None:
     """Put `data` where `seen` was read. If a writer gets in between, its version stays and this raises Busy."""
     if seen is None:
-        return create(site, path, data, durable=durable, mtime_ns=mtime_ns)
+        return create(site, path, data, durable=durable, mtime_ns=mtime_ns, denied=denied)
     sidecar, busy = site.sidecar, Busy(f"{path} is being written by someone else")
     with sidecar.staged(seen.status) as (staged, descriptor):
+        modes.restrict(descriptor, denied, sidecar.top)
         mtime_ns = fill(descriptor, data, durable=durable, mtime_ns=seen.status.st_mtime_ns if keep_mtime else mtime_ns)
         try:
             with site.folder.parent_of(path) as (folder, name), folder.keeping_mtime():

@@ -11,7 +11,7 @@ from itertools import chain
 from typing import Any
 
 from runclerk.schemas.errors import Finding, Problem
-from runclerk.storage import locks, trash
+from runclerk.storage import locks, modes, trash
 from runclerk.storage.flush import flush, is_blank
 from runclerk.storage.folder import OPEN_SAFELY, Folder, set_mtime, write_all
 from runclerk.storage.listing import SIDECAR
@@ -69,12 +69,20 @@ class Sidecar:
                 with suppress(OSError):  # A full disk must not keep the owner out.
                     locks.sign(lock)
             hide_from_git(home)
-            self.staging = stack.enter_context(home.child("staging", create=True))
-            self.journal = stack.enter_context(home.child("journal", create=True))
+            self.staging = stack.enter_context(self.private_folder("staging"))
+            self.journal = stack.enter_context(self.private_folder("journal"))
             self._clear_staging()
             held = {"lock": lock, "staging": self.staging.descriptor, "journal": self.journal.descriptor}
             self._inodes = {name: os.fstat(descriptor).st_ino for name, descriptor in held.items()}
             self._open = stack.pop_all()
+
+    def private_folder(self, name: str) -> Folder:
+        """Open or make a folder for copies of users' files. Only those who may write the workspace can enter it."""
+        folder = self.top.child(f"{SIDECAR}/{name}", create=True)
+        is_shared = os.fstat(self.top.descriptor).st_mode & stat.S_IWGRP
+        with suppress(OSError):  # FAT has one mode for all, and only the owner may change it.
+            modes.restrict(folder.descriptor, modes.OTHERS | (0 if is_shared else modes.GROUP), self.top)
+        return folder
 
     def release(self) -> None:
         self._inodes = {}
@@ -194,7 +202,7 @@ class Sidecar:
 
     def rescue(self, folder: Folder, name: str, label: str) -> None:
         """Keep a file that collided with another version of itself, for a person to merge."""
-        with self.top.child(f"{SIDECAR}/rescued", create=True) as rescued:
+        with self.private_folder("rescued") as rescued:
             rename_new(folder, name, rescued, f"{unique()}-{label.replace('/', '-')[-60:]}")
             flush(rescued.descriptor)
         self._rescued = None

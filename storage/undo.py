@@ -84,7 +84,7 @@ def keep_original(site: FolderView, path: str, seen: Content | None, data: bytes
         sidecar = site.sidecar
         with (
             sidecar.staged(seen and seen.status) as (staged, descriptor),
-            sidecar.top.child(f"{SIDECAR}/originals", create=True) as originals,
+            sidecar.private_folder("originals") as originals,
         ):
             write_all(descriptor, f"{head}\n".encode() + (kept.data or b""))
             rename(sidecar.staging, staged, originals, _name(site, path))

@@ -115,10 +115,10 @@ def test_status_says_that_a_reload_was_refused(clerk, workspace):
 def test_runs_explains_and_filters(clerk, workspace):
     age(make_run(workspace / "old", "blocked"), 3 * DAY)
     make_run(workspace / "fresh", "done")
-    age(make_run(workspace / "due", "done"), 3600)
+    age(make_run(workspace / "due", "done"), 1.5 * DAY)
     waiting = {row["id"]: row["waiting"] for row in clerk.json("runs", workspace)}
     assert waiting["old"] is None
-    assert re.search(r"completed/.*quiet: \d+[sm].* left", waiting["fresh"])
+    assert re.search(r"completed/.*quiet: 23h.* left", waiting["fresh"])
     assert "no daemon" in waiting["due"]
     for flags, ids in (
         (["--state", "finished", "--newer-than", "10m"], ["fresh"]),

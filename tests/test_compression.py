@@ -62,7 +62,7 @@ def test_an_existing_gz_is_adopted_only_if_it_is_the_same(clerk, workspace):
 def test_git_sees_no_difference(clerk, workspace):
     project = workspace.parent
     git(project, "init")
-    write(project / ".gitignore", "*.log\nindex.*\n")
+    write(project / ".gitignore", "*.log\n*.log.gz\nindex.*\n")
     run = old_run(workspace / "completed/a", "ignored [1].log", "tracked.out")
     old_run(workspace / "moving", "tracked.out")
     git(project, "add", ".")

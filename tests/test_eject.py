@@ -15,6 +15,7 @@ from tool_projects import FILES
 
 from runclerk.engine.exclusion import excluder, pattern_for
 
+NOTES = {"progress.md": "# Notes\n"}
 HINTS = {
     "last_archive_path": ".workflow/ralph/tasks/task-a",
     "handoff": {"path": ".workflow/ralph/tasks/task-a/.state"},
@@ -60,10 +61,13 @@ def every_layout(project):
     return project
 
 
-def with_control(project, build, parent=None):
+RULES = "test.log*\nstream.log*\nruns/*/.env\nruns/completed/*/.env\n"
+
+
+def with_control(project, build, parent=None, rules=RULES):
     """A repository whose files are all old, and the state of everything in it."""
     build(project)
-    write(project / ".gitignore", "test.log\nstream.log\nruns/*/.env\n")
+    write(project / ".gitignore", rules)
     git(project, "init")
     age(parent or project, 15 * DAY)
     for log in project.rglob("stream.log"):
@@ -122,31 +126,36 @@ def test_every_layout_is_as_it_was(run, clerk, project):
     assert "nothing" in run("eject", project, "--yes") and snapshot(project) == before
 
 
-def test_a_workspace_of_the_release(run, clerk, project, tmp_path_factory):
-    if not source.unpack(folder := tmp_path_factory.mktemp("release")):
+@pytest.mark.parametrize("commit", source.RELEASES)
+@pytest.mark.parametrize("is_synced_again", [False, True])
+def test_a_workspace_of_a_release(run, clerk, project, tmp_path_factory, commit, is_synced_again):
+    if not source.unpack(folder := tmp_path_factory.mktemp("release"), commit):
         pytest.skip(source.ABSENT)
-    control = with_control(project, every_layout)
+    control = with_control(project, every_layout, rules="test.log\nstream.log\nruns/*/.env\n")
     clerk.configure([project, project / "runs"], relocate=True, roll_stream_log=True)
     with source.Commands(folder) as release:
         run("sync", "--now", commands=release)
         release.run(clerk.home, "doctor", "--fix")
     exclude = (project / ".git/info/exclude").read_text()
     assert "**/test.log.gz" in exclude and "stream.log.*" in exclude and "missions/*" in exclude
+    if is_synced_again:
+        run("sync", "--now")
+        assert "test.log" not in git(project, "status", "--porcelain", "-uall")
     run("eject", project, "--yes")
-    # The release did not note the mtimes that its moves and its audit lines changed.
+    # The first release did not note the mtimes that its moves and its audit lines changed.
     now, changed = state(project), differences(project, control)
     assert [name for name in changed if now.get(name, ())[:2] != control.get(name, ())[:2]] == []
-    assert [name for name in changed if not (project / name).is_dir()] == [".harness/audit/events.ndjson"]
+    assert [name for name in changed if not (project / name).is_dir()] in ([], [".harness/audit/events.ndjson"])
 
 
 @pytest.mark.parametrize("configured", [True, False])
 def test_a_daemon_lets_go_of_one_project_and_its_worktree(run, clerk, tmp_path, configured):
     code, worktree = tmp_path.resolve() / "code", tmp_path.resolve() / "fix"
-    other = put(make_run(code / "other/runs/a").parent.parent, {"package.json": {}})
+    other = put(make_run(code / "other/runs/a", **NOTES).parent.parent, {"package.json": {}})
     control = with_control(code / "shop", plain, code)
     git(code / "shop", "commit", "--allow-empty", "-m", "first")
     git(code / "shop", "worktree", "add", worktree)
-    make_run(worktree / "runs/w")
+    make_run(worktree / "runs/w", **NOTES)
     clerk.configure([code] if configured else [], **QUICK)
     clerk.start(*([] if configured else [code]), settle=False)
     for path in (code / "shop/runs/completed/old", worktree / "runs/w/index.json", other / "runs/index.md"):
@@ -155,7 +164,7 @@ def test_a_daemon_lets_go_of_one_project_and_its_worktree(run, clerk, tmp_path, 
     assert [each["path"] for each in clerk.status()["workspaces"]] == [str(other / "runs")]
     wait_for((make_run(other / "runs/b") / "index.json").exists)
     assert differences(code / "shop", control) == []
-    assert sorted(path.name for path in (worktree / "runs").rglob("*")) == ["run.json", "w"]
+    assert sorted(path.name for path in (worktree / "runs").rglob("*")) == ["progress.md", "run.json", "w"]
 
 
 @pytest.mark.filterwarnings("error")
@@ -173,7 +182,7 @@ def test_what_holds_anyones_words_stays_and_is_named(run, clerk, project):
     append(runs / "live/progress.md", event())
     run("sync", runs, "--now")
     manifest = load(runs / "completed/old/index.json")
-    manifest["artifacts"][1]["produced_by"] = "Tester"
+    manifest["artifacts"][0]["produced_by"] = "Tester"
     write(runs / "completed/old/index.json", manifest)
     write(runs / "completed/old/more.md", "runclerk adds a row for this")
     run("sync", runs, "--now")
@@ -191,10 +200,10 @@ def test_what_is_in_the_way_is_not_replaced_and_a_second_eject_finishes(run, pro
     runs = project / "runs"
     control = with_control(project, plain)
     run("sync", runs, "--now")
-    write(runs / "old/new.md", "a new run of the same name")
+    write(runs / "old", "a file of the same name")
     assert left(run("eject", runs, "--yes", "--json", code=1), project) == {"runs/completed/old": True}
-    assert (runs / "old/new.md").exists() and ".env" not in git(project, "status", "--porcelain", "-uall")
-    shutil.rmtree(runs / "old")
+    assert (runs / "old").is_file() and ".env" not in git(project, "status", "--porcelain", "-uall")
+    (runs / "old").unlink()
     with open(runs / "completed/old/progress.md", "a"):
         assert "open for writing" in run("eject", runs, "--yes", code=1)
     run("eject", runs, "--yes")
@@ -275,7 +284,7 @@ def test_the_rules_of_workspaces_that_have_gone(run, clerk, project):
     control, worktree = with_control(project, plain), project.with_name("fix")
     git(project, "commit", "--allow-empty", "-m", "first")
     git(project, "worktree", "add", worktree)
-    make_run(worktree / "runs/w")
+    make_run(worktree / "runs/w", **NOTES)
     run("sync", project, "--now")
     for checkout in (project, worktree):
         shutil.rmtree(checkout / "runs")
@@ -289,7 +298,7 @@ def test_roots_that_are_its_worktree_or_a_link_in_it_go_with_it(run, clerk, proj
     with_control(project, plain)
     git(project, "commit", "--allow-empty", "-m", "first")
     git(project, "worktree", "add", worktree)
-    make_run(worktree / "runs/w")
+    make_run(worktree / "runs/w", **NOTES)
     (project / ".runs").symlink_to(store)
     clerk.configure([project, worktree, project / ".runs"])
     run("sync", "--now")
@@ -314,7 +323,7 @@ def test_git_mid_operation_is_named_once_and_in_the_plan(run, project, repositor
 def test_a_folder_whose_runs_git_took_away_is_emptied_and_named(run, clerk, project, is_tidied):
     clerk.configure(leave_link=True)
     runs = project / "runs"
-    with_control(project, lambda _: [make_run(runs / "a"), make_run(runs / "b", "done")])
+    with_control(project, lambda _: [make_run(runs / "a", **NOTES), make_run(runs / "b", "done")])
     run("sync", project, "--now")
     git(project, "add", "-A")
     git(project, "rm", "-rf", "runs")

@@ -75,14 +75,17 @@ def test_switching_between_tidy_commits_changes_no_tracked_file(clerk, repositor
 @pytest.mark.parametrize("lease", [True, False], ids=["lease", "no-lease"])
 def test_lines_that_git_brings_back_are_not_logged_again(clerk, repository, workspace, lease):
     """git deletes the file and makes another, which often gets the same inode number."""
-    clerk.configure(lease=lease)
+    clerk.configure(lease=lease, events=True)
     run = make_run(workspace / "run", **{"progress.md": f"# Title\n{event(1)}{event(2)}"})
     commit(repository)
-    for undo in (("reset", "--hard"), ("checkout", "--", "."), ("stash",), ("status",)):
+    clerk.sync(workspace)
+    git(repository, "commit", "-m", "Keep the log", "runs/run/.state/events.log")
+    for undo in (("reset", "--hard"), ("checkout", "HEAD", "--", "."), ("stash",)):
+        git(repository, *undo)
+        assert event(1) in (run / "progress.md").read_text()
         clerk.sync(workspace)
         assert (run / "progress.md").read_text() == "# Title\n"
         assert (run / ".state/events.log").read_text() == event(1) + event(2)
-        git(repository, *undo)
 
 
 def test_stash_and_pop_keep_an_agents_work(clerk, repository, workspace):
@@ -106,18 +109,6 @@ def test_stash_and_pop_keep_an_agents_work(clerk, repository, workspace):
         git(repository, "stash", "pop")
         clerk.settle()
         assert contents(workspace) == worked
-
-
-def test_a_reset_that_brings_moved_lines_back_does_not_log_them_twice(clerk, repository, workspace):
-    run = make_run(workspace / "run", **{"progress.md": f"# Title\n{event(1)}prose\n{event(2)}"})
-    commit(repository)
-    clerk.start(workspace)
-    for turn in range(3):
-        wait_for(lambda: (run / "progress.md").read_text() == "# Title\nprose\n")
-        clerk.settle()
-        assert (run / ".state/events.log").read_text() == event(1) + event(2)
-        git(repository, "reset", "--hard")
-        write(run / "notes", f"What git put there is left until someone writes in the run: {turn}")
 
 
 def test_nothing_is_written_in_the_middle_of_a_slow_checkout(clerk, repository, workspace, tmp_path_factory):
@@ -145,8 +136,7 @@ def test_nothing_is_written_in_the_middle_of_a_slow_checkout(clerk, repository, 
         finally:
             write(gate / "open")
     assert checkout.returncode == 0
-    wait_for(lambda: "git put it here" in (clerk.json("runs", workspace)[0]["stays"] or ""))
-    write(workspace / "early/notes", "Now it is someone's again.")
+    clerk.run("run", "finish", workspace / "early")
     moved = workspace / "completed/early"
     wait_for(lambda: (moved / ".state/events.log").read_text() == event() and manifest_matches(moved))
     wait_for(lambda: manifest_matches(workspace / "late"))
@@ -195,7 +185,7 @@ def test_a_run_that_is_a_repository_itself_waits_for_its_own_lock(clerk, workspa
 
 
 def test_no_program_that_the_repository_names_is_run(clerk, repository, workspace):
-    run = make_run(workspace / "run", "done", **{"out.log": "line\n" * 500})
+    run = make_run(workspace / "run", "done", **{"out.log": "line\n" * 500, "progress.md": event()})
     commit(repository)
     write(run / "untracked.log", "line\n" * 500)
     age(run, 30 * DAY)
@@ -204,6 +194,7 @@ def test_no_program_that_the_repository_names_is_run(clerk, repository, workspac
     write(repository / ".gitattributes", "* filter=named\n")
     for key in ("core.fsmonitor", "core.pager", "filter.named.clean"):
         git(repository, "config", key, program)
+    clerk.configure(relocate=True, events=True)
     clerk.sync(workspace)
     assert sorted(path.name for path in workspace.glob("completed/run/*.log*")) == ["out.log", "untracked.log.gz"]
-    assert not (repository / "ran").exists()
+    assert not (repository / "ran").exists() and (workspace / "completed/run/progress.md").read_text() == event()

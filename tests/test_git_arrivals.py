@@ -4,69 +4,7 @@ import os
 import subprocess
 
 from git_support import commit, listed, status, sync
-from support import QUICK, append, contents, event, git, make_run, manifest_matches, rows, wait_for, write
-
-UNTIDY = f"# Title\n{event()}prose\n"
-
-
-def finished_run(folder):
-    write(folder / "run.json", {"status": "done", "title": folder.name})
-    write(folder / "progress.md", f"{UNTIDY}{folder.name}\n")
-
-
-def is_left(clerk, workspace, *names):
-    """The daemon has been over each of these runs, and has only indexed it."""
-    wait_for(lambda: all(manifest_matches(workspace / name) for name in names))
-    clerk.settle()
-    found = listed(clerk, workspace)
-    return all("git put it here" in found[name]["stays"] and not found[name]["waiting"] for name in names)
-
-
-def test_the_daemon_leaves_what_git_put_there_until_someone_writes(clerk, tmp_path):
-    origin, project, tree = (tmp_path.resolve() / name for name in ("origin", "project", "tree"))
-    workspace = project / "runs"
-    finished_run(origin / "runs/cloned")
-    git(origin, "init")
-    commit(origin)
-    git(tmp_path, "clone", origin, project)
-    git(project, "worktree", "add", "--detach", tree)
-    clerk.configure(**QUICK)
-    clerk.start(workspace, tree / "runs")
-    wait_for((workspace / "completed/cloned/.state/events.log").exists)  # Naming a main checkout is asking.
-    assert is_left(clerk, tree / "runs", "cloned") and status(tree) == []
-    commit(project)
-
-    for name in ("pulled", "staged", "restored", "stashed"):
-        finished_run(origin / "runs" / name)
-    commit(origin)
-    git(project, "pull", "--rebase")
-    assert is_left(clerk, workspace, "pulled", "staged", "restored", "stashed") and status(project) == []
-
-    clerk.run("pause")
-    git(project, "rm", "-r", "runs/staged")
-    git(project, "commit", "-m", "Remove one")
-    git(project, "checkout", "HEAD~1", "--", "runs/staged")
-    for name, undo in (("restored", ("restore",)), ("stashed", ("stash", "push"))):
-        append(workspace / name / "progress.md", "more\n")
-        git(project, *undo, "--", f"runs/{name}")
-    for name, then in (("committed", ("commit", "-m", "Mine", "runs/committed")), ("added", ("status",))):
-        finished_run(workspace / name)
-        git(project, "add", f"runs/{name}")
-        git(project, *then)
-    git(project, "clean", "-fdxq")
-    clerk.stop()
-    clerk.start(workspace, settle=False)  # Only the very first pass is asking.
-    clerk.run("resume")
-    for name in ("committed", "added"):
-        wait_for((workspace / f"completed/{name}/.state/events.log").exists)
-    assert is_left(clerk, workspace, "pulled", "staged", "restored", "stashed")
-
-    write(workspace / "pulled/notes", "someone's")
-    wait_for((workspace / "completed/pulled/.state/events.log").exists)
-    clerk.run("run", "finish", workspace / "staged")
-    assert not (workspace / "staged").exists() and event() in (workspace / "restored/progress.md").read_text()
-    clerk.sync(workspace)
-    assert sorted(os.listdir(workspace)) == [".runclerk", "completed", "index.md"]
+from support import QUICK, contents, git, make_run, manifest_matches, rows, wait_for, write
 
 
 def test_stale_tracked_manifests_and_overviews_are_left_after_a_checkout(clerk, workspace):
@@ -122,7 +60,7 @@ def test_a_checkout_leaves_no_ghosts(clerk, workspace):
     with subprocess.Popen(["cat"], cwd=workspace / "stood-in", stdin=subprocess.PIPE):
         report = sync(clerk, workspace)
     assert "collision" not in str(report["findings"]) and os.listdir(workspace / "stood-in") == []
-    assert not (workspace / "gone").exists() and (workspace / "completed/moving/run.json").exists()
+    assert not (workspace / "gone").exists() and (workspace / "moving/run.json").exists()
     assert {"valued/index.json", "begun/index.json"} <= contents(workspace).keys()
 
 

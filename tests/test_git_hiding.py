@@ -9,9 +9,10 @@ import pytest
 from git_support import commit, committable, fix, listed, status, sync
 from support import append, event, git, make_run, manifest_matches, rows, snapshot, write
 
+from runclerk.handlers.exclude_rules import remove_own
 from runclerk.model import checkout
 from runclerk.storage import git_exclude
-from runclerk.storage.git import remove_rules, repository_of
+from runclerk.storage.git import repository_of
 
 
 @pytest.fixture
@@ -137,7 +138,7 @@ def test_a_run_that_is_a_repository_stays_clean(clerk, project, workspace):
     commit(run)
     sync(clerk, workspace)
     assert list(rows(run)) == ["run.json"] and status(run) == []
-    remove_rules(str(run))
+    remove_own(str(run))
     assert status(run) == ["?? index.json"]
 
 
@@ -152,11 +153,11 @@ def test_nothing_is_made_that_cannot_be_hidden(clerk, project, workspace):
 
 
 def test_many_runs_need_few_rules_and_few_git_processes(clerk, project, workspace, tmp_path_factory, monkeypatch):
-    write(project / ".gitignore", "runs/*/.env\n*.log\n")
+    write(project / ".gitignore", "runs/*/.env\nruns/completed/*/.env\n*.log\n")
+    commit(project)
     for number in range(120):
         files = {"progress.md": f"# Run\n{event()}", ".env": "KEY=1"} if number % 4 == 0 else {}
         make_run(workspace / f"run-{number}", "done" if files else "running", **files)
-    commit(project)
     spy = write(
         tmp_path_factory.mktemp("bin") / "git", f'#!/bin/sh\necho >> "$0.calls"\nexec {shutil.which("git")} "$@"'
     )
@@ -167,7 +168,7 @@ def test_many_runs_need_few_rules_and_few_git_processes(clerk, project, workspac
         sync(clerk, workspace)
     assert len(list(workspace.glob("completed/*/.env"))) == 30
     assert not [path for path in committable(project) if path.endswith((".env", "index.json"))]
-    assert (project / ".git/info/exclude").read_text().count("\n/") == 4
+    assert (project / ".git/info/exclude").read_text().count("\n/") == 3
     assert len((spy.parent / "git.calls").read_text()) < 25
 
 
@@ -182,7 +183,7 @@ def test_a_workspaces_rules_come_out_again_byte_for_byte(project, original):
     assert exclude.read_bytes().startswith(original or b"") and exclude.read_bytes().count(b"# >>> runclerk") == 1
     git_exclude.remove(other)
     assert exclude.read_bytes() == alone
-    remove_rules(f"{project}/one")
+    git_exclude.remove(one)
     assert (exclude.read_bytes() if exclude.exists() else None) == original
 
 
@@ -191,7 +192,7 @@ def test_no_rule_is_lost_among_concurrent_writers(project):
 
     def add_rules(name):
         for number in range(15):
-            repository.exclude([f"/{name}/{number}"], f"{project}/{name}")
+            git_exclude.add(repository.owner(f"{project}/{name}"), git_exclude.Rules(frozenset({f"/{name}/{number}"})))
 
     threads = [threading.Thread(target=add_rules, args=[name]) for name in ("one", "two")]
     for thread in threads:
@@ -211,6 +212,9 @@ def test_the_event_log_is_as_visible_as_its_narrative(clerk, project, workspace,
     make_run(workspace / "a", **{"progress.md": f"# A\n{event()}"})
     make_run(workspace / "b", "done", **{"progress.md": f"# B\n{event()}"})
     sync(clerk, workspace)
+    if "progress" in rule:
+        assert not list(workspace.rglob("events.log")) and fix(clerk, workspace) == []
+        sync(clerk, workspace)
     holders = [path for path in committable(project) if event() in (project / path).read_text()]
     assert len(holders) == (0 if "progress" in rule else 2)
     if rule == ".state/":
@@ -261,9 +265,43 @@ def test_two_values_for_one_field_are_left_to_a_person(clerk, project, workspace
     assert (run / "index.json").read_bytes() == before and unmerged(project) == ["runs/a/index.json"]
 
 
-def test_a_ralph_remnant_takes_its_ignore_rules_along(clerk, project):
+def test_a_ralph_remnant_waits_for_its_ignore_rules(clerk, project):
     ralph = project / ".workflow/ralph"
     write(project / ".gitignore", ".workflow/ralph/.migrated-*/\n")
     write(ralph / ".migrated-RALPH-old/token", "secret")
+    assert [finding["code"] for finding in clerk.sync(ralph)["findings"]] == ["ignore-rules"]
+    assert not (ralph / "migrated").exists()
+    clerk.run("doctor", ralph, "--fix", code=None)
     clerk.sync(ralph)
     assert (ralph / "migrated/RALPH-old/token").exists() and committable(project) == {".gitignore"}
+
+
+@pytest.mark.parametrize("odd", ["a\nb", "a\rb"])
+def test_the_rule_for_a_name_with_a_line_break_hides_no_other_file(clerk, project, workspace, odd):
+    make_run(workspace / odd)
+    for name in ("a-b", "a\tb"):
+        make_run(workspace / name, **{"index.json": {"mine": 1}})
+    sync(clerk, workspace)
+    assert (workspace / odd / "index.json").exists() and indexes(project) == ["a\tb/index.json", "a-b/index.json"]
+
+
+def test_remove_takes_the_rules_of_that_root_away(clerk, project, workspace):
+    original, other = (project / ".git/info/exclude").read_bytes(), project / "other"
+    make_run(workspace / "a", "done")
+    make_run(other / "b")
+    clerk.configure([workspace, other], leave_link=True)
+    clerk.sync()
+    clerk.run("remove", workspace)
+    write(workspace / "index.md", "# Mine\n")
+    assert indexes(project) == ["completed/a/index.json", "index.md"]
+    shutil.rmtree(other)
+    clerk.run("remove", other)
+    assert (project / ".git/info/exclude").read_bytes() == original
+
+
+def test_remove_leaves_the_rules_of_a_folder_that_another_root_keeps(clerk, project, workspace):
+    make_run(workspace / "a", **{"progress.md": "# A\n"})
+    clerk.configure([project, workspace])
+    clerk.sync()
+    clerk.run("remove", workspace)
+    assert indexes(project) == []

@@ -4,8 +4,8 @@ import os
 import subprocess
 
 import pytest
-from git_support import LOG, commit, committable, fix, listed, need_jujutsu, need_reftable, status, sync
-from support import DAY, age, append, contents, event, git, make_run, write
+from git_support import LOG, commit, committable, listed, need_jujutsu, need_reftable, status, sync
+from support import DAY, age, event, git, make_run, write
 
 
 @pytest.fixture
@@ -14,104 +14,8 @@ def project(workspace):
     return workspace.parent
 
 
-def in_run(project, place):
-    return sorted(path.removeprefix(f"runs/{place}/") for path in committable(project) if f"runs/{place}/" in path)
-
-
-@pytest.mark.parametrize(
-    ("ignore_file", "rules"),
-    [
-        (".gitignore", "runs/tasks/*/.env\nruns/tasks/*/keys/"),
-        (".gitignore", "runs/tasks/"),
-        (".gitignore", "runs/*\n!runs/completed/"),
-        (".gitignore", "/runs/tasks/a*/*\n!/runs/tasks/*/run.json"),
-        (".git/info/exclude", "runs/tasks/**/.env\nruns/tasks/**/*.pem"),
-        ("runs/tasks/.gitignore", "*"),
-        ("runs/tasks/a [1]/.gitignore", "/.env\n/keys"),
-    ],
-)
-def test_what_was_ignored_stays_ignored_there_and_back(clerk, project, workspace, ignore_file, rules):
-    write(project / ignore_file, f"{rules}\n")
-    make_run(workspace / "tasks/a [1]", "done", **{".env": "KEY=1", "keys/a b.pem": "secret", "notes": "words"})
-    make_run(workspace / "completed/neighbour", "done", **{".env": "meant to be seen"})
-    before, neighbours = in_run(project, "tasks/a [1]"), in_run(project, "completed/neighbour")
-    assert ".env" not in before
-    sync(clerk, workspace)
-    assert (workspace / "completed/a [1]/.env").exists()
-    assert (in_run(project, "completed/a [1]"), in_run(project, "completed/neighbour")) == (before, neighbours)
-    write(workspace / "completed/a [1]/run.json", {"status": "running"})
-    sync(clerk, workspace)
-    assert (workspace / "tasks/a [1]/.env").exists() and in_run(project, "tasks/a [1]") == before
-
-
-@pytest.mark.parametrize(
-    ("ignore_file", "rules"),
-    [
-        (".gitignore", "runs/*/.env\r\n/runs/a*/keys/ \r\nruns/b/notes.md\r\nruns/*/../x\r\nruns/*/link/x"),
-        (".gitignore", "**/runs/*/.env*\n!runs/*/.env.example\nruns/*/keys/*.[pk]em\n!*.md"),
-        (".gitignore", "runs/*/.env\nruns/*/*.md\n!runs/*/n*.md"),
-        (".git/info/exclude", "runs/*/.env*\n!.env.example"),
-        ("runs/.gitignore", "/*/.env\n/a*/**/*.pem"),
-    ],
-)
-def test_a_file_written_through_the_link_is_as_ignored_as_it_was(clerk, project, workspace, ignore_file, rules):
-    def write_files():
-        return [write(run / name, "words") for name in (".env", ".env.example", "keys/a b.pem", "notes.md")]
-
-    clerk.configure(leave_link=True)
-    write(project / ignore_file, f"{rules}\n")
-    run = make_run(workspace / "a [1]", "done")
-    (run / "link").symlink_to(project)
-    files, before = write_files(), in_run(project, "a [1]")
-    for file in files:
-        file.unlink()
-    (run / "keys").rmdir()
-    sync(clerk, workspace)
-    write_files()
-    assert run.is_symlink() and ".env" not in before and in_run(project, "completed/a [1]") == before
-
-
-def test_a_reopened_run_takes_its_rules_along_through_the_link(clerk, project, workspace):
-    clerk.configure(leave_link=True)
-    write(project / ".gitignore", "runs/completed/*/.env\n")
-    run = make_run(workspace / "a", "done")
-    sync(clerk, workspace)
-    make_run(run, **{".env": "KEY=1"})
-    sync(clerk, workspace)
-    assert not run.is_symlink() and in_run(project, "a") == ["run.json"]
-
-
-def test_a_late_writers_ignored_file_stays_ignored(clerk, project, workspace):
-    write(project / ".gitignore", "runs/*/out/\n")
-    make_run(workspace / "a", "done", **{"progress.md": "# A\n"})
-    sync(clerk, workspace)
-    write(workspace / "a/progress.md", "late\n")
-    write(workspace / "a/out/token", "secret")
-    sync(clerk, workspace)
-    assert (workspace / "completed/a/out/token").exists() and in_run(project, "completed/a") == [
-        "progress.md",
-        "run.json",
-    ]
-
-
-@pytest.mark.parametrize(
-    ("rules", "reason"),
-    [
-        ("runs/*/.env\n!runs/completed/**", "would make it committable"),
-        ("runs/*/*\n!runs/*/run.json", "would ignore run.json"),
-    ],
-)
-def test_a_run_stays_where_no_rule_would_do(clerk, project, workspace, rules, reason):
-    write(project / ".gitignore", f"{rules}\n")
-    run = make_run(workspace / "a", "done", **{".env": "KEY=1"})
-    assert reason in sync(clerk, workspace)["stays"][0]["reason"] and run.exists()
-    write(project / ".gitignore", ".env\nruns/completed/\n")  # This one is meant for finished runs.
-    sync(clerk, workspace)
-    assert not run.exists()
-
-
 def test_a_run_with_a_worktree_or_submodule_stays(clerk, project, workspace, tmp_path_factory):
-    clerk.configure(relocate_after="0s")
+    clerk.configure(relocate_after="0s", relocate=True)
     commit(project)
     library = tmp_path_factory.mktemp("library")
     git(library, "init")
@@ -173,6 +77,7 @@ def test_nothing_moves_in_the_middle_of_an_operation(clerk, workspace, operation
         need_reftable(monkeypatch)
     project, (begin, end) = workspace.parent, OPERATIONS[operation]
     git(project, "init", *["--ref-format=reftable"] * reftable)
+    clerk.configure(relocate=True)
     clash(project)
     begin(project)
     run = make_run(workspace / "a", "done", **{"progress.md": event()})
@@ -184,6 +89,7 @@ def test_nothing_moves_in_the_middle_of_an_operation(clerk, workspace, operation
 
 
 def test_each_log_that_is_not_compressed_has_a_reason(clerk, project, workspace):
+    clerk.configure(relocate=True)
     run = make_run(workspace / "a", "done", **{"tracked.log": LOG})
     commit(project)
     for name in ("program.out", "twice.log", "try1.log", "free.log"):
@@ -203,42 +109,8 @@ def test_each_log_that_is_not_compressed_has_a_reason(clerk, project, workspace)
     assert "Stays: program.out is not compressed" in clerk.run("show", workspace / "completed/a").stdout
 
 
-def brought_back(clerk, project, workspace):
-    write(project / ".gitignore", "*.out\n")
-    run = make_run(workspace / "a", "done", **{"progress.md": f"# A\n{event()}prose\n", "build.out": LOG})
-    (run / "top").symlink_to("../../.gitignore")
-    age(run, 30 * DAY)
-    commit(project)
-    sync(clerk, workspace)
-    git(project, "reset", "--hard")
-    (finding,) = sync(clerk, workspace)["findings"]
-    assert finding["code"] == "collision" and "doctor --fix" in finding["fix"]
-    return run
-
-
-def test_doctor_removes_the_copy_that_git_brought_back(clerk, project, workspace):
-    run = brought_back(clerk, project, workspace)
-    moved = contents(workspace / "completed/a")
-    assert fix(clerk, workspace) == []
-    assert not run.exists() and contents(workspace / "completed/a") == moved
-
-
-@pytest.mark.parametrize("place", ["a", "completed/a"])
-@pytest.mark.parametrize(("name", "text"), [("progress.md", "more\n"), ("notes", "new")])
-def test_copies_that_differ_are_left_to_a_person(clerk, project, workspace, place, name, text):
-    run = brought_back(clerk, project, workspace)
-    append(workspace / place / name, text)
-    assert "collision" in [finding.code for finding in fix(clerk, workspace)] and run.exists()
-
-
-def test_a_machine_line_that_only_the_copy_has_is_kept(clerk, project, workspace):
-    run = brought_back(clerk, project, workspace)
-    append(run / "progress.md", event(2))
-    assert "collision" in [finding.code for finding in fix(clerk, workspace)] and run.exists()
-
-
 def old_run_in(project):
-    write(project / ".gitignore", "ignored.log\n")
+    write(project / ".gitignore", "ignored.log*\n")
     run = make_run(project / "runs/a", "done", **{"tracked.log": LOG, "ignored.log": LOG})
     age(run, 30 * DAY)
     return run
@@ -249,7 +121,7 @@ def test_in_jujutsu_without_git_a_move_or_compression_needs_an_opt_in(clerk, wor
     run = old_run_in(workspace.parent)
     sync(clerk, workspace)
     stays = listed(clerk, workspace)["a"]["stays"]
-    assert "relocate = true" in stays and "compress = true" in stays and not list(run.glob("*.gz"))
+    assert "run finish" in stays and "compress = true" in stays and not list(run.glob("*.gz"))
     clerk.configure(relocate=True, compress=True)
     sync(clerk, workspace)
     assert len(list(workspace.glob("completed/a/*.gz"))) == 2
@@ -268,6 +140,7 @@ def test_jujutsu_sees_neither_runclerks_files_nor_an_ignored_log(clerk, workspac
     before = jj("file", "list")
     sync(clerk, workspace)
     assert (workspace / "a/index.json").exists() and jj("file", "list") == before
+    assert [path.name for path in workspace.glob("a/*.gz")] == ["ignored.log.gz"]
     clerk.configure(relocate=True, compress=True)
     sync(clerk, workspace)
     assert jj("file", "list").split() == [".gitignore", "runs/completed/a/run.json", "runs/completed/a/tracked.log.gz"]

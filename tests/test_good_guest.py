@@ -90,7 +90,7 @@ def test_a_repository_made_under_the_daemon_gets_its_rules(clerk, tmp_path):
     found, named = tmp_path / "code/shop", tmp_path / "other"
     write(found / "package.json", "{}")
     for project in (found, named):
-        make_run(project / "runs/a")
+        make_run(project / "runs/a", **{"progress.md": "# A\n"})
     clerk.configure(manifest_quiet="0s")
     clerk.start(found.parent, named / "runs")
     wait_for(lambda: all((project / "runs/index.md").exists() for project in (found, named)))

@@ -114,6 +114,8 @@ def test_stream_log_rolls_on_request_and_keeps_a_week(clerk, root):
     assert streamed(project) == "8 days\n7 days\nyesterday\n" and packed(project) == sorted(old)
 
     clerk.configure(roll_stream_log=True)
+    assert '"/stream.log.*"' in clerk.sync(root)["findings"][0]["message"].replace("/**", "")
+    write(project / ".gitignore", "stream.log\nstream.log.*\n")
     with open(project / "stream.log", "a"):
         assert "holds stream.log open" in clerk.sync(root)["waiting"][0]["reason"]
     clerk.sync(root)

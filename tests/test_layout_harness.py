@@ -20,7 +20,7 @@ from layout_support import (
     put,
     statuses,
 )
-from support import DAY, EVERY_SECOND, QUICK, age, contents, git, manifest_matches, snapshot, wait_for, write
+from support import DAY, EVERY_SECOND, QUICK, age, contents, manifest_matches, snapshot, wait_for, write
 
 RESULT = "runtime-result.yaml"
 VERDICT = "verdict:\n  value: pass\n  rationale: Looks right\n"
@@ -149,19 +149,6 @@ def test_only_the_two_runtime_logs_are_compressed_and_nothing_moves(clerk, harne
     clerk.sync(harness)
     assert sorted(name for name in contents(run) if ".gz" in name) == ["runtime.stderr.log.gz", "runtime.stdout.log.gz"]
     assert not run.is_symlink() and not (mission / "completed").exists()
-
-
-def test_doctor_hides_runclerks_files_from_the_next_diff(clerk, harness, mission):
-    project = harness.parent
-    git(project, "init")
-    harness_run(mission, "a", 0, "passed")
-    age(harness, 15 * DAY)
-    clerk.sync(project)
-    assert clerk.codes(project) == ["unignored"]
-    clerk.run("doctor", project, "--fix")
-    untracked = git(project, "ls-files", "--others", "--exclude-standard").split()
-    own = [path for path in untracked if path.endswith((".gz", "index.md", "a/index.json")) or ".runclerk" in path]
-    assert own == [] and ".harness/missions/greet/runs/index.json" in untracked
 
 
 def test_secrets_are_found_everywhere_but_in_other_checkouts(clerk, harness, mission):

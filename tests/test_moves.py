@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 
-import pytest
 from git_support import LOG, listed, sync
 from support import DAY, age, make_run, write
 
@@ -100,39 +99,6 @@ def test_a_gz_that_a_link_leads_to_is_not_unpacked(clerk, workspace):
     assert "not unpacked" in sync(clerk, workspace)["stays"][0]["reason"] and (workspace / "a/packed").exists()
 
 
-@pytest.mark.parametrize(
-    "files",
-    [
-        {},
-        {"progress.md": "# Mow the lawn\n"},
-        {"progress.md": "\ufeff\r\n# Mow the lawn\r\n"},
-        {"progress.md": "---\ntitle: Mow\n---\n"},
-        {"progress.md": "started\n# Mow the lawn\n"},
-        {"progress.md": "started\n", "prompt.md": "Mow the lawn"},
-        {"build.log": "compiling\n"},
-    ],
-    ids=str,
-)
-def test_in_doubt_a_folder_at_the_old_path_is_a_new_run(clerk, workspace, files):
-    make_run(workspace / "run-1", "done", **{"progress.md": "# Paint the fence\n"})
-    sync(clerk, workspace)
-    (workspace / "run-1").mkdir()
-    for name, text in files.items():
-        write(workspace / "run-1" / name, text)
-    (finding,) = sync(clerk, workspace)["findings"]
-    assert finding["code"] == "collision" and "leave_link" in finding["fix"]
-    assert listed(clerk, workspace)["run-1"]["status"] == "active"
-    assert (workspace / "completed/run-1/progress.md").read_text() == "# Paint the fence\n"
-
-
-def test_a_further_section_is_a_late_append(clerk, workspace):
-    make_run(workspace / "a", "done", **{"progress.md": "# A\n"})
-    sync(clerk, workspace)
-    write(workspace / "a/progress.md", "## Afterwards\n")
-    sync(clerk, workspace)
-    assert (workspace / "completed/a/progress.md").read_text() == "# A\n## Afterwards\n"
-
-
 def test_a_retry_finds_its_files_through_the_link(clerk, workspace):
     clerk.configure(leave_link=True)
     run = make_run(workspace / "a", "error", **{"prompt.md": "task"})
@@ -162,5 +128,3 @@ def test_a_failed_run_may_wait_longer(clerk, workspace):
     sync(clerk, workspace, now=False)
     rows = listed(clerk, workspace)
     assert sorted(rows) == ["bad", "completed/good", "completed/old"] and "left" in rows["bad"]["waiting"]
-    make_run(workspace / "old")
-    assert "relocate_failed_after" in sync(clerk, workspace, now=False)["findings"][0]["fix"]

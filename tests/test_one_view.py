@@ -89,6 +89,7 @@ def test_runs_are_sorted_and_filtered_across_projects(code, runs):
 
 
 def test_status_leads_with_the_same_runs_with_and_without_a_daemon(clerk, code):
+    clerk.run("add", code / "shop/runs")
     alone = clerk.json("status", code=3)
     assert [(row["section"], row["id"]) for row in alone["runs"]] == [
         ("needs_you", "hung"),

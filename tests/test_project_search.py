@@ -78,7 +78,7 @@ def test_projects_are_found_four_levels_down_whatever_their_tool(code):
 
 
 def test_dependencies_samples_and_the_insides_of_runs_are_not_entered(code):
-    shop = project(code / "shop", {"runs/a/run.json": {}})
+    shop = project(code / "shop", {"runs/a/DONE": ""})
     hidden = (".cache/x", "node_modules/x", "vendor/x")
     for path in (*hidden, *(f"shop/{each}" for each in (*hidden, "tests/fixtures", "examples/x", "runs/a"))):
         project(code / path)

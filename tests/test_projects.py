@@ -103,7 +103,7 @@ def test_the_daemon_follows_what_comes_and_forgets_what_goes(clerk, code, tmp_pa
     git(code / "shop", "worktree", "add", worktree)
     put(code, {"org/api/go.mod": "", "org/api/runs/a/log": "", "org/api/node_modules/x/y": "", "notes/todo.txt": ""})
     wait_for(lambda: kept(clerk) == {f"{code}/shop/.planning", f"{worktree}/.planning"}, message=clerk.status)
-    run = make_run(code / "org/api/runs/a")
+    run = make_run(code / "org/api/runs/a", **{"progress.md": "# A\n"})
     wait_for(lambda: manifest_matches(run))
     assert not [*code.glob("*/index.json")] and git(worktree, "status", "--porcelain") == ""
     assert not watched_inodes(daemon) & {(code / name).stat().st_ino for name in ("shop/.git", "org/api/node_modules")}

@@ -3,7 +3,7 @@
 import os
 import time
 
-from support import age, make_run, write
+from support import DAY, age, make_run, write
 
 from runclerk.commands.session import Session
 from runclerk.commands.sync import sync_workspaces
@@ -18,18 +18,18 @@ def jobs_at(clerk, workspace, now):
 
 def test_a_move_waits_for_quiet(clerk, workspace):
     make_run(workspace / "a", "done")
-    assert "relocate" not in jobs_at(clerk, workspace, time.time() + 50)
+    assert "relocate" not in jobs_at(clerk, workspace, time.time() + DAY - 60)
     assert "left" in clerk.json("runs", workspace)[0]["waiting"]
-    assert "relocate" in jobs_at(clerk, workspace, time.time() + 61)
+    assert "relocate" in jobs_at(clerk, workspace, time.time() + DAY + 1)
 
 
 def test_a_move_waits_for_a_copy_that_keeps_old_times(clerk, workspace):
     run = make_run(workspace / "a", "done", **{"out/first": "1"})
-    age(run, 3600)
+    age(run, 2 * DAY)
     os.utime(write(run / "out/second", "2"), (1, 1))
     clerk.run("sync", workspace)
     assert run.exists()
-    age(run, 3600)
+    age(run, 2 * DAY)
     clerk.run("sync", workspace)
     assert (workspace / "completed/a/out/second").exists()
 
@@ -62,3 +62,9 @@ def test_the_same_id_in_both_places_moves_neither(clerk, workspace):
     assert [item["code"] for item in clerk.sync(workspace)["findings"]] == ["collision"]
     assert (workspace / "a/mine").exists() and (workspace / "completed/a/theirs").exists()
     assert all(row["waiting"] for row in clerk.json("runs", workspace))
+
+
+def test_a_reopened_run_does_not_wait_a_day_to_come_back(clerk, workspace):
+    make_run(workspace / "completed/a", "running")
+    assert "relocate" not in jobs_at(clerk, workspace, time.time() + 50)
+    assert "relocate" in jobs_at(clerk, workspace, time.time() + 61)

@@ -1,4 +1,4 @@
-"""What the released commit stored is carried on with, and what its commands printed is still printed."""
+"""What each released commit stored is carried on with, and what its commands printed is still printed."""
 
 import gzip
 import json
@@ -11,10 +11,10 @@ from released import interface, source
 from support import DAY, age, contents, event, leftovers, make_run, manifest_matches, rows, sha, wait_for, write
 
 
-@pytest.fixture(scope="module")
-def release(tmp_path_factory):
+@pytest.fixture(scope="module", params=source.RELEASES)
+def release(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("release")
-    if not source.unpack(folder):
+    if not source.unpack(folder, request.param):
         pytest.skip(source.ABSENT)
     with source.Commands(folder) as commands:
         yield commands

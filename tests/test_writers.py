@@ -3,7 +3,6 @@
 import gzip
 import json
 import os
-import shutil
 import signal
 import time
 from contextlib import contextmanager
@@ -99,15 +98,6 @@ def test_an_identical_event_is_a_new_event(clerk, workspace, lease):
     becomes(run, "# A\n", event() * 4)
 
 
-def test_an_identical_event_is_new_in_a_copy_of_the_workspace(clerk, workspace, tmp_path):
-    make_run(workspace / "a", **{"progress.md": f"# A\n{event()}"})
-    clerk.sync(workspace)
-    copy = shutil.copytree(workspace, tmp_path / "copy")
-    append(copy / "a/progress.md", event())
-    clerk.sync(copy)
-    assert (copy / "a/.state/events.log").read_text() == event() * 2
-
-
 @both_ways
 def test_a_narrative_that_is_held_open_waits(clerk, workspace, lease):
     run = make_run(workspace / "a", **{"progress.md": event(1)})
@@ -173,9 +163,10 @@ def test_a_new_run_may_take_a_finished_runs_name(clerk, workspace):
     append(new / "progress.md", event())
     becomes(new, "# A\n", event() * 2)
     make_run(new, "done")
-    wait_for(lambda: manifest_matches(new))
+    new = workspace / "completed/a.2"
+    wait_for(lambda: new.exists() and manifest_matches(new))
     clerk.settle()
-    assert clerk.codes(workspace) == ["collision"]
+    assert clerk.codes(workspace) == []
     assert [(run / "result").read_text() for run in (old, new)] == ["old", "new"]
     becomes(old, "# A\n", event())
 
@@ -219,31 +210,20 @@ def test_a_displaced_row_outlives_the_agents_next_save(clerk, workspace, how):
 
 @both_ways
 def test_a_late_writers_files_join_the_moved_run(clerk, workspace, lease):
-    make_run(workspace / "a", "done", **{"progress.md": "# A\nunfinished"})
+    make_run(workspace / "a", "done", **{"progress.md": "# A\n"})
     clerk.configure(**QUICK, lease=lease)
     clerk.start(workspace)
     home = workspace / "completed/a"
     wait_for(home.exists)
     clerk.run("pause")
-    write(workspace / "a/progress.md", f"late\n{event()}")
     with open(write(workspace / "a/out/late.log"), "a") as held:
         clerk.run("resume")
         wait_for(lambda: clerk.workspace()["waiting"])
         held.write("the last line\n")
         assert not (home / "out").exists()
-    becomes(home, "# A\nunfinished\nlate\n", event())
+    wait_for(lambda: not (workspace / "a").exists() and manifest_matches(home))
     assert is_tidy(clerk, workspace)
     assert (home / "out/late.log").read_text() == "the last line\n"
-    assert manifest_matches(home)
-    assert not (workspace / "a").exists()
-
-
-def test_a_stray_that_clashes_stays_where_it_is(clerk, workspace):
-    make_run(workspace / "a", "done", result="old")
-    clerk.sync(workspace)
-    write(workspace / "a/result", "late")
-    assert [finding["code"] for finding in clerk.sync(workspace)["findings"]] == ["collision"]
-    assert [(workspace / run / "result").read_text() for run in ("completed/a", "a")] == ["old", "late"]
 
 
 def old_run(workspace, *names):

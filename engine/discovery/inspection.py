@@ -14,7 +14,7 @@ from itertools import islice
 from runclerk.layouts import projects
 from runclerk.layouts.base import Layout
 from runclerk.layouts.places import glob_folders
-from runclerk.layouts.plain import Plain
+from runclerk.layouts.plain import ObservedPlain, Plain
 from runclerk.layouts.planning import Planning
 from runclerk.layouts.recognition import Recogniser, would_be_runs
 from runclerk.schemas.errors import Finding
@@ -181,7 +181,9 @@ class Inspector:
         """A folder whose name suggests runs is a workspace only if what it holds says so too."""
         may_be_plain = name in projects.RUNS_FOLDERS and Plain.name in self._recogniser.candidates
         kept = self._recogniser.kept_layout(folder)
-        if kept and (kept != Plain.name or (may_be_plain and self._has_evidence(found, folder, or_none=True))):
+        if kept and (
+            kept != Plain.name or (may_be_plain and self._has_evidence(found, folder, projects.EVIDENCE, or_none=True))
+        ):
             return {".": kept}
         inside = {
             relative: layout.name
@@ -191,13 +193,19 @@ class Inspector:
         }
         if "." in inside:
             return {".": inside["."]}
-        return {".": Plain.name} if self._has_evidence(found, folder) and may_be_plain else inside
+        if self._has_evidence(found, folder, projects.AGENT_EVIDENCE) and may_be_plain:
+            return {".": Plain.name}
+        if may_be_plain and self._has_evidence(found, folder, projects.EVIDENCE):
+            return {".": ObservedPlain.name}
+        return inside
 
-    def _has_evidence(self, found: Inspection, folder: Folder, *, or_none: bool = False) -> bool:
+    def _has_evidence(
+        self, found: Inspection, folder: Folder, names: tuple[str, ...], *, or_none: bool = False
+    ) -> bool:
         """With `or_none`, a folder without any run passes too."""
         runs = []
         for run in would_be_runs(folder):
-            if projects.holds_any(run, projects.EVIDENCE):
+            if projects.holds_any(run, names):
                 return True
             runs.append(run)
         if not (runs and self._tracks):
@@ -206,7 +214,7 @@ class Inspector:
         for run in runs:
             found.depend_on(os.path.dirname(run))
             found.depend_on(run, Attention.WATCHED if run in newest else Attention.OCCASIONAL)
-        return any(projects.holds_any(run, projects.EVIDENCE) for run in newest)  # It may have come just now.
+        return any(projects.holds_any(run, names) for run in newest)  # It may have come just now.
 
     def _linked(self, link: str, layouts: list[Layout]) -> list[Finding]:
         """runclerk follows no link by itself, but says where one leads to a workspace."""

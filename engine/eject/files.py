@@ -81,7 +81,7 @@ def _plan_unpacking(plan: Plan, path: str, sha: str) -> None:
 
 def _plan_event_logs(plan: Plan, relative: str) -> None:
     with plan.site(relative) as site:
-        has_moved_lines = "moved" in site.memo
+        has_moved_lines = "lines_moved_at" in site.memo or "moved" in site.memo
     for log in plan.layout.event_logs if has_moved_lines else ():
         if plan.top.has_file(path := joined(relative, log)):
             plan.leave(path, f"it holds the lines that were moved from {plan.layout.narrative}")

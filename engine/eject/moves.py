@@ -1,12 +1,14 @@
 """Moves back what runclerk moved, with the links that it left or changed."""
 
 import os
+import re
 from functools import partial
 
-from runclerk.engine.contexts import run_context
+from runclerk.engine import twins
+from runclerk.engine.contexts import read_run, run_context
 from runclerk.engine.eject.plan import ASKED, Plan, Stage
-from runclerk.handlers import derived_files, ghosts, occupants
-from runclerk.model import git_gate
+from runclerk.handlers import derived_files, ghosts, late_writes, occupants
+from runclerk.model import git_gate, git_rule
 from runclerk.schemas.errors import Busy
 from runclerk.schemas.text import counted
 from runclerk.storage import deletion, links, moves, undo
@@ -46,15 +48,24 @@ def _is_ghost(plan: Plan, relative: str) -> bool:
 
 def plan_moves(plan: Plan) -> None:
     top, layout, unknown = plan.top, plan.layout, dict[str, int]()
+    late = _late_writes(plan)
+    due = []
     for relative in plan.runs:
         with plan.guard(relative):
             move = _last_move(plan, relative)
             if _is_ghost(plan, relative):
                 plan.ghosts.add(relative)
-            elif move and is_inside(move[0]) and layout.key(move[0]) == layout.key(relative):
-                _plan_move(plan, relative, *move)
+            elif (
+                move
+                and is_inside(move[0])
+                and re.fullmatch(rf"{re.escape(layout.key(move[0]))}(\.\d+)?", layout.key(relative))
+            ):
+                due.append((move[1], relative, move[0]))
             elif layout.in_completed(relative) and not layout.spec.observed:
                 unknown[os.path.dirname(relative)] = unknown.get(os.path.dirname(relative), 0) + 1
+    for when, relative, home in sorted(due, reverse=True):  # Of runs that had one id, the last gets it back.
+        with plan.guard(relative):
+            _plan_move(plan, relative, home, when, has_late_write=late.get(home) == relative)
     for relative, move in plan.evidence.remnants.items():
         if is_inside(relative) and is_inside(move[0]) and top.has_folder(relative):
             with plan.guard(relative):
@@ -69,7 +80,29 @@ def plan_moves(plan: Plan) -> None:
     _plan_dead_links(plan)
 
 
-def _plan_move(plan: Plan, relative: str, home: str, when: float) -> None:
+def _late_writes(plan: Plan) -> dict[str, str]:
+    """Return each folder that is a late write, with the run that it belongs to."""
+    found = {}
+    for relative in plan.runs:
+        with plan.guard(relative):
+            if twins.last_moved_from(plan.workspace, relative):
+                with read_run(plan.workspace, relative, ASKED) as run:
+                    if home := twins.late_write_to(plan.workspace, run):
+                        found[relative] = home
+    return found
+
+
+def _join_late_write(plan: Plan, source: str, run: str) -> None:
+    _require_free(plan, source)
+    with plan.top.child(source) as folder:
+        listing = scan(folder, None)
+    renames = late_writes.new_paths(plan.top, plan.layout, source, run, listing)
+    at_the_end = {path: source + target.removeprefix(run) for path, target in renames.items()}
+    git_rule.require_same_after_renames(plan.context, source, at_the_end)
+    late_writes.join(plan.context, source, renames, listing)
+
+
+def _plan_move(plan: Plan, relative: str, home: str, when: float, *, has_late_write: bool = False) -> None:
     top = plan.top
     if home == relative:
         return
@@ -77,7 +110,12 @@ def _plan_move(plan: Plan, relative: str, home: str, when: float) -> None:
         plan.leave(relative, f"it is newer than the folder that runclerk moved here from {home}")
         return
     plan.note_use(relative, when)
-    if top.stat(home) and not moves.is_link_to(top, home, relative):
+    if has_late_write:
+        plan.add(Stage.MOVE, home, f"into {relative}, its run", partial(_join_late_write, plan, home, relative))
+    elif plan.layout.reuses_ids and (home in plan.runs or home in plan.homes.values()):
+        plan.leave(relative, f"a later run has its old path, {home}")
+        return
+    elif top.stat(home) and not moves.is_link_to(top, home, relative):
         raise Busy(f"{home} is taken; rename that, and eject again")
     _require_free(plan, relative)
     plan.homes[relative] = home
@@ -114,6 +152,9 @@ def _move_back(plan: Plan, relative: str, home: str) -> None:
     old_link = deletion.look(top, *([home] if moves.is_link_to(top, home, relative) else []))
     if moves.is_link_to(top, home, relative):
         deletion.delete(plan.context.site, old_link, grace=0)
+    if top.stat(home):
+        raise Busy(f"{home} is taken; rename that, and eject again")
+    git_rule.stage_move(plan.context, relative, home)  # First, since nothing would tell of it after a crash.
     moves.move(top, relative, home)
     for change in changes:
         notes.append({"link": change.path, "new": change.new})

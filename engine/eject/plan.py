@@ -15,7 +15,7 @@ from runclerk.storage import deletion, replace
 from runclerk.storage.folder import Content, is_within
 from runclerk.storage.journal import JournaledFolder
 
-ASKED = Mode(syncing=True, skip_waits=True)
+ASKED = Mode(skip_waits=True)
 LOOK = ASKED._replace(dry_run=True, skip_hashing=True)
 
 

@@ -1,4 +1,4 @@
-"""The released commit's source, and a quick way to run many of its commands, or of today's."""
+"""A released commit's source, and a quick way to run many of its commands, or of today's."""
 
 import json
 import os
@@ -7,15 +7,14 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
-COMMIT = "45ae692"
+RELEASES = ("45ae692", "ac959fc")
 REPOSITORY = Path(__file__).resolve().parents[2]
-ABSENT = f"this clone lacks commit {COMMIT}; `git fetch --unshallow` brings it"
-_FOLDERS = ("cli", "daemon", "handlers", "layouts", "schemas", "storage", "systemd", "tests/torture")
+ABSENT = "this clone lacks a released commit; `git fetch --unshallow` brings it"
 
 
-def unpack(folder):
+def unpack(folder, commit=RELEASES[0]):
     """Put the released source in `folder`, to be imported from there. False if this clone lacks the commit."""
-    archive = subprocess.run(["git", "-C", REPOSITORY, "archive", COMMIT, *_FOLDERS], capture_output=True)
+    archive = subprocess.run(["git", "-C", REPOSITORY, "archive", commit], capture_output=True)
     if archive.returncode:
         return False
     (folder / "runclerk").mkdir()

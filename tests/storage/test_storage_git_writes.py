@@ -5,7 +5,7 @@ from support import git, write
 
 from runclerk.schemas.errors import Problem
 from runclerk.storage import git_index
-from runclerk.storage.git import Repository, remove_rules
+from runclerk.storage.git import Repository
 
 
 @pytest.fixture
@@ -59,12 +59,3 @@ def test_only_a_commit_runs_the_repositorys_hooks(repository, workspace):
     assert not (workspace / "ran").exists()
     repository.commit_alone(f"{workspace}/a", "Archive")
     assert (workspace / "ran").exists()
-
-
-def test_a_workspaces_rules_are_removed_and_no_others(repository, workspace):
-    for name in ("a", "b"):
-        repository.exclude([f"/{name}/file"], f"{workspace}/{name}")
-    remove_rules(f"{workspace}/a")
-    assert [line for line in (workspace / ".git/info/exclude").read_text().split("\n") if "file" in line[-4:]] == [
-        "/b/file"
-    ]

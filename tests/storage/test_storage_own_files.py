@@ -8,9 +8,8 @@ from pathlib import Path
 import pytest
 from support import append, write
 
-from runclerk.storage import activity, first_pass, hook_queue, locks, project_folders
+from runclerk.storage import activity, hook_queue, locks, project_folders
 from runclerk.storage.app_paths import AppPaths, write_own_file
-from runclerk.storage.git import Repository
 from runclerk.storage.run_states import KnownRun, RunStates
 
 
@@ -136,17 +135,6 @@ def test_run_states_are_kept_by_workspace_and_start_afresh_when_damaged(places):
         assert states.load("/w") == {}
         states.save("/w", {"a": run})
         assert states.load("/w") == {"a": run}
-
-
-def test_the_first_pass_is_remembered_for_each_checkout(places, workspace):
-    def time_of(name, now, keep=True):
-        (workspace / name).mkdir(exist_ok=True)
-        return first_pass.time_of(places, Repository(str(workspace), str(workspace / name)), now, keep=keep)
-
-    assert [time_of("a", 1, keep=False), time_of("a", 2), time_of("a", 3), time_of("b", 4)] == [1, 2, 2, 4]
-    for file in Path(places.state).glob("checkouts/*"):
-        write(file)
-    assert time_of("a", 5) == 0
 
 
 def test_roots_that_held_projects_are_remembered(places):

@@ -117,24 +117,30 @@ def reopened(workspace, sync):
     stamp(make_run(workspace / "completed/a", "running"))
 
 
-def strays(workspace, sync):
+def late_write(workspace, sync):
     finished(workspace, sync)
     sync()
-    for name, text in {"progress.md": MIXED, "out/late": "2", "new/deep/file": "3"}.items():
+    for name, text in {"summary.md": PROSE, "out/result": "2", "new/deep/file": "3"}.items():
         write(workspace / "a" / name, text)
     stamp(workspace / "a", at=THEN + 100)
 
 
-def stray_again(workspace):
-    (workspace / "a").mkdir(exist_ok=True)
-    append(workspace / "a/progress.md", LATE)
-    stamp(workspace / "a/progress.md", at=THEN + 200)
+def write_late_again(workspace):
+    stamp(write(workspace / "a/more.md", "more"), at=THEN + 200)
 
 
-def are_merged(workspace):
-    home = workspace / "completed/a"
-    texts = [(home / name).read_text() for name in ("progress.md", ".state/events.log", "out/late", "new/deep/file")]
-    return texts == [f"# A\n{PROSE}", EVENTS, "2", "3"] and not (workspace / "a").exists()
+def has_joined(workspace):
+    names = ("summary.md", "out/result", "out/result.2", "new/deep/file")
+    texts = [(workspace / "completed/a" / name).read_text() for name in names]
+    return texts == [PROSE, "1", "2", "3"] and not (workspace / "a").exists()
+
+
+def reused_id(workspace, sync):
+    finished(workspace, sync)
+    sync()
+    make_run(workspace / "a")
+    sync()
+    finished(workspace, sync)
 
 
 def old_output(workspace, sync):
@@ -243,8 +249,9 @@ CASES = {
     "folder-mtime": Case(
         plan, lambda workspace: (workspace / "a").stat().st_mtime == THEN, layout="planning", keeps_mtime="a"
     ),
-    "strays": Case(strays, are_merged, stray_again),
-    "strays-no-lease": Case(strays, are_merged, stray_again, lease=False),
+    "late-write": Case(late_write, has_joined, write_late_again),
+    "late-write-by-links": Case(late_write, has_joined, write_late_again, lease=False, flags=False),
+    "reused-id": Case(reused_id, lambda workspace: sorted(os.listdir(workspace / "completed")) == ["a", "a.2"]),
     "compress": Case(old_output, lambda workspace: has_output(run_in(workspace), "test.log.gz", gzip.decompress)),
     "manifest-on-fat": Case(agents_rows, _has_rows, add_row, flags=False, disk="fat"),
     "swap-on-lying-disk": Case(narrative, is_cleaned, append_late, lease=False, disk="lying"),

@@ -1,0 +1,71 @@
+"""The `kept` rules of git's exclude file: those for links that runclerk left, and those of release 0.1.0.
+
+That release kept a user's moved or compressed file ignored by a rule of its own. Such a rule stays until the user's
+own rules cover the file.
+"""
+
+import os
+
+from runclerk.model import ignore_lines
+from runclerk.model.context import PassContext
+from runclerk.storage import git, git_exclude, git_ignore
+from runclerk.storage.git import Repository
+from runclerk.storage.git_exclude import Rules
+from runclerk.storage.git_ignore import Cover
+
+
+def hide_link(context: PassContext, relative: str) -> None:
+    """Hide the link that is about to take a run's path, but not a folder that may later take the link's."""
+    top, repository = context.top, git.ignoring_repository_of(context.top.path)
+    if repository is None:
+        return
+    rule = repository.rule_for(top.path, git.literal(relative))
+    is_ignored = git_ignore.matches(repository, [top.path_of(relative)])[0].cover
+    rules = {rule} if is_ignored else {rule, f"!{rule}/"}
+    git_exclude.add(repository.owner(top.path), Rules(kept=frozenset(rules)))
+
+
+def forget_link(context: PassContext, relative: str) -> None:
+    if repository := git.ignoring_repository_of(context.top.path):
+        rule = repository.rule_for(context.top.path, git.literal(relative))
+        owner = repository.owner(context.top.path)
+        git_exclude.update(owner, lambda old: old._replace(kept=old.kept - {rule, f"!{rule}/"}))
+
+
+def for_users_files(repository: Repository, workspace: str) -> frozenset[str]:
+    """Return the rules that release 0.1.0 wrote for a workspace."""
+    if not git_ignore.old_rules(repository):
+        return frozenset()
+    kept = git_exclude.rules_of(repository.owner(workspace)).kept
+    links = {rule for rule in kept if f"!{rule}/" in kept or os.path.islink(repository.top + git.unescaped(rule))}
+    return kept - links - {f"!{rule}/" for rule in links}
+
+
+def drop_covered(context: PassContext) -> None:
+    """Take out the old rules whose files the user's own rules now ignore."""
+    top, repository = context.top, git.ignoring_repository_of(context.top.path)
+    if repository is None or context.mode.dry_run:
+        return
+    version = git_ignore.version(repository, top.path_of(ignore_lines.ANY_FILE))
+    if version == context.checkout.old_rules_checked:
+        return
+    rules = for_users_files(repository, top.path)
+    needed = {rule for rule in rules if not rule.startswith("!") and not _is_covered(repository, rule)}
+    spent = {rule for rule in rules - needed if not (needed and rule.startswith("!"))}
+    if spent:
+        git_exclude.update(repository.owner(top.path), lambda old: old._replace(kept=old.kept - spent))
+    context.checkout.old_rules_checked = version
+
+
+def _is_covered(repository: Repository, rule: str) -> bool:
+    paths = [f"{repository.top}/{name}" for name in ignore_lines.examples(rule[1:])]
+    if not (paths and all(map(git_ignore.can_ask, paths))):
+        return False
+    return all(match.cover > Cover.OLD_RULE for match in git_ignore.matches(repository, paths))
+
+
+def remove_own(workspace: str) -> None:
+    """Take out the rules for runclerk's own files in a workspace, or in a run that is a repository."""
+    if repository := git.ignoring_repository_of(workspace):
+        staying = Rules(kept=for_users_files(repository, workspace))
+        git_exclude.update(repository.owner(workspace), lambda old: staying)
