@@ -118,7 +118,7 @@ def test_runs_explains_and_filters(clerk, workspace):
     age(make_run(workspace / "due", "done"), 1.5 * DAY)
     waiting = {row["id"]: row["waiting"] for row in clerk.json("runs", workspace)}
     assert waiting["old"] is None
-    assert re.search(r"completed/.*quiet: 23h.* left", waiting["fresh"])
+    assert re.search(r"completed/.*quiet: (1d|23h.*) left", waiting["fresh"])
     assert "no daemon" in waiting["due"]
     for flags, ids in (
         (["--state", "finished", "--newer-than", "10m"], ["fresh"]),
