@@ -11,7 +11,7 @@ from runclerk.engine import batch
 from runclerk.engine.contexts import open_run
 from runclerk.engine.outcomes import load_records, log_activity
 from runclerk.engine.survey import survey
-from runclerk.engine.twins import last_moved_from
+from runclerk.engine.twins import last_moved_from, late_folder_of
 from runclerk.engine.workspace import Workspace
 from runclerk.handlers.relocation import has_failed
 from runclerk.layouts import octopus, ralph_history, rounds
@@ -68,7 +68,8 @@ def change_run(
 ) -> str:
     """Edit a run's state and bring the run up to date. Returns its place, which may be new."""
     relative = _place_now(workspace, relative)
-    batch.settle(workspace, workspace.twins(relative), _NOW)  # A late write joins its run first.
+    if late := late_folder_of(workspace, relative):
+        batch.settle(workspace, [late], mode)
     batch.settle(workspace, [relative], Mode())  # The edit must not meet a write that a crash cut short.
     relative = _place_now(workspace, relative)
     with open_run(workspace, relative, _NOW) as run:

@@ -9,9 +9,11 @@ from runclerk.commands.session import Session
 from runclerk.engine import batch
 from runclerk.engine.board import is_overwritten, run_facts
 from runclerk.engine.outcomes import load_records
+from runclerk.engine.reconcile import reconcile
 from runclerk.engine.record import Record
 from runclerk.engine.survey import survey
-from runclerk.engine.workspace import Workspace
+from runclerk.engine.twins import late_folder_of
+from runclerk.engine.workspace import Workspace, no_checkpoint
 from runclerk.layouts.plain import ObservedPlain
 from runclerk.model.mode import QUICK_LOOK
 from runclerk.model.state import Summary
@@ -70,6 +72,10 @@ def _left_to_its_tool(workspace: Workspace, run: Summary) -> str | None:
 
 
 def run_row(session: Session, workspace: Workspace, run: Summary, record: Record, due: list[Action]) -> dict[str, Any]:
+    if late := late_folder_of(workspace, run.relative):
+        outcome = reconcile(workspace, late, QUICK_LOOK, no_checkpoint)
+        theirs, due = outcome.record or Record(), [*due, *outcome.actions]
+        record = record._replace(stays=record.stays + theirs.stays, waiting=theirs.waiting)
     waiting, until = _why_waiting(session, workspace, record, due)
     stays = "; ".join(record.stays) or None
     if not (stays or waiting or workspace.layout.in_completed(run.relative)):

@@ -10,7 +10,7 @@ from runclerk.commands.runs import run_row
 from runclerk.commands.session import Session
 from runclerk.engine.contexts import read_run
 from runclerk.engine.reconcile import reconcile
-from runclerk.engine.twins import run_meant_by
+from runclerk.engine.twins import late_folder_of
 from runclerk.engine.workspace import Workspace, no_checkpoint
 from runclerk.handlers import manifest
 from runclerk.layouts.base import Layout
@@ -122,15 +122,8 @@ def cat(workspace: Workspace, relative: str, name: str) -> Iterator[bytes]:
             yield from run.folder.chunks(path)
         elif run.folder.has_file(f"{path}.gz"):
             yield from compressed.unpacked(run.folder, f"{path}.gz")
-        elif late := _not_joined_yet(workspace, run, path):
-            yield from workspace.top.chunks(late)
+        elif (late := late_folder_of(workspace, relative)) and workspace.top.has_file(f"{late}/{path}"):
+            yield from workspace.top.chunks(f"{late}/{path}")
         else:
             close = text.nearest(path, (file.removesuffix(".gz") for file in run.listing.files))
             raise RunclerkError(f'{run.id} has no file "{name}"' + (f'; did you mean "{close}"?' if close else ""))
-
-
-def _not_joined_yet(workspace: Workspace, run: Run, path: str) -> str | None:
-    """Return where a file lies that was written at the run's old path a moment ago."""
-    origin = run.site.memo.get("move", {}).get("from")
-    is_there = origin and origin != run.relative and workspace.top.has_file(f"{origin}/{path}")
-    return f"{origin}/{path}" if is_there and run_meant_by(workspace, str(origin)) == run.relative else None

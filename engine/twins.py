@@ -1,9 +1,10 @@
 """A folder that has a moved run's id: a late write to that run, a new run, or a collision."""
 
+import re
+
 from runclerk.engine.contexts import read_run
 from runclerk.engine.workspace import Workspace
 from runclerk.handlers import collisions, late_writes, relocation
-from runclerk.model import git_rule
 from runclerk.model.context import RunContext
 from runclerk.model.mode import Mode
 from runclerk.model.run import Run
@@ -19,7 +20,8 @@ def last_moved_from(workspace: Workspace, relative: str) -> str | None:
     for place in (usual, sidecar.memo(layout.key(relative)).get("successor")):
         if place and workspace.top.has_folder(place):
             move = sidecar.memo(layout.key(place)).get("move", {})
-            if layout.moves_itself or (move.get("from"), move.get("to")) == (relative, place):
+            is_unrecorded = not move and layout.live_path(place) == relative  # As in a clone.
+            if layout.moves_itself or is_unrecorded or (move.get("from"), move.get("to")) == (relative, place):
                 moved_at[place] = move.get("at", 0)
     return max(moved_at, key=moved_at.__getitem__, default=None)
 
@@ -33,12 +35,26 @@ def _is_bare(run: Run) -> bool:
 def late_write_to(workspace: Workspace, run: Run) -> str | None:
     """If this folder is only a late write, return the place of the run that it belongs to."""
     home = last_moved_from(workspace, run.relative) if _is_bare(run) else None
-    if home is None or git_rule.tracked(run, run.folder.path):
+    if home is None:
         return None
     if run.policy.finish_after:  # There every run may be bare.
         with read_run(workspace, home, Mode()) as moved:
             return None if _is_bare(moved) else home
     return home
+
+
+def late_folder_of(workspace: Workspace, relative: str) -> str | None:
+    """Return the folder of late files that have yet to join a moved run, if there is one."""
+    layout = workspace.layout
+    if not layout.in_completed(relative):
+        return None
+    unnumbered = re.sub(r"\.\d+$", "", relative)
+    for other in workspace.table.namesakes(unnumbered) + workspace.table.namesakes(relative):
+        if workspace.top.has_folder(other) and last_moved_from(workspace, other) == relative:
+            with read_run(workspace, other, Mode()) as run:
+                if late_write_to(workspace, run):
+                    return other
+    return None
 
 
 def run_meant_by(workspace: Workspace, relative: str) -> str:

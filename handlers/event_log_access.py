@@ -23,8 +23,10 @@ def require_same_in_git(run: RunContext, log: str, *, has_lines: bool) -> None:
         is_alike = not has_lines or is_log_tracked == bool(entry)
         if not is_alike or (entry and not git_index.is_modified(repository, entry)):
             remedy = git_rule.command("add", run.top.path, "--events")
-            raise Withheld(f"{stay}, since git tracks {'it' if entry else log}; {remedy} allows it, and stages it")
-    elif entry and git_index.has_filter(repository, narrative_path, log_path):
+            if run.state.life == "finished":
+                remedy = git_rule.command("run", "finish", run.folder.path)
+            raise Withheld(f"{stay}, since git tracks {'it' if entry else log}; {remedy} tidies it and stages that")
+    elif entry and any(git_index.filters(repository, [narrative_path, log_path])):
         raise Withheld(f"{stay}, since git passes it through a filter, which runclerk does not run")
     if not has_lines or (entry and is_log_tracked):
         return

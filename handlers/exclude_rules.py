@@ -8,7 +8,7 @@ import os
 
 from runclerk.model import ignore_lines
 from runclerk.model.context import PassContext
-from runclerk.storage import git, git_exclude, git_ignore
+from runclerk.storage import git, git_exclude, git_ignore, git_index
 from runclerk.storage.git import Repository
 from runclerk.storage.git_exclude import Rules
 from runclerk.storage.git_ignore import Cover
@@ -46,7 +46,7 @@ def drop_covered(context: PassContext) -> None:
     top, repository = context.top, git.ignoring_repository_of(context.top.path)
     if repository is None or context.mode.dry_run:
         return
-    version = git_ignore.version(repository, top.path_of(ignore_lines.ANY_FILE))
+    version = git_ignore.version(repository, top.path_of(ignore_lines.ANY_FILE)), repository.index_stamp
     if version == context.checkout.old_rules_checked:
         return
     rules = for_users_files(repository, top.path)
@@ -61,7 +61,12 @@ def _is_covered(repository: Repository, rule: str) -> bool:
     paths = [f"{repository.top}/{name}" for name in ignore_lines.examples(rule[1:])]
     if not (paths and all(map(git_ignore.can_ask, paths))):
         return False
-    return all(match.cover > Cover.OLD_RULE for match in git_ignore.matches(repository, paths))
+    found = git_ignore.matches(repository, paths)
+    if any(match.cover <= Cover.OLD_RULE for match in found):
+        return False
+    # A line that is not committed goes with the next `git stash`.
+    files = {match.source for match in found if match.cover is Cover.EVERYWHERE}
+    return all(git_index.is_committed(repository, file, file) for file in files)
 
 
 def remove_own(workspace: str) -> None:

@@ -26,7 +26,9 @@ def finding(workspace: str, lines: Sequence[IgnoreLine]) -> Finding:
         shown.append(f"and {len(lines) - _MOST_SHOWN:,} more")
     message = f"its rules do not cover files that are moved or compressed, so it needs {', '.join(shown)}"
     remedy = git_rule.command("doctor", "--fix", workspace)
-    return Finding("ignore-rules", file, message, f"{remedy} adds each line below the rule that it repeats.")
+    return Finding(
+        "ignore-rules", file, message, f"{remedy} adds each line below the rule that it repeats. Then commit it."
+    )
 
 
 def add_all(context: PassContext, lines: list[IgnoreLine], next_lines: Callable[[], list[IgnoreLine]]) -> None:

@@ -10,29 +10,38 @@ from runclerk.layouts.base import Layout
 from runclerk.model import git_gate, git_rule
 from runclerk.model.context import PassContext, RunContext
 from runclerk.schemas.errors import Withheld
-from runclerk.storage import deletion, links, moves
+from runclerk.storage import deletion, links, modes, moves
 from runclerk.storage.folder import Folder, stamp_of
 from runclerk.storage.listing import Listing
 
 
 def join_when_quiet(run: RunContext, layout: Layout, home: str) -> None:
     """Move this folder's files into the run at `home`, and remove the folder."""
+    renames = new_paths(run.top, layout, run.relative, home, run.listing)
+    _require_harmless(run, home, renames, run.listing)  # Early too, so no futile wait is shown.
     is_empty = not run.folder.names()
     wait = run.policy.relocate_after if is_empty else run.policy.short_wait  # Its maker may be about to write.
-    listing = quiet_listing(run, wait, f"its files join {home} once they have been quiet")
+    listing = quiet_listing(run, wait, f"the files written in {run.relative}/ join {home} once they have been quiet")
     if listing is None:
         return
     git_gate.require_idle(run)
     renames = new_paths(run.top, layout, run.relative, home, listing)
-    git_rule.require_same_after_renames(run, run.relative, renames)
-    for link in links.read_all(run.top, (f"{run.relative}/{path}" for path in listing.others)):
-        if links.retarget(run.top, link, run.relative, home):
-            raise Withheld(f"the link {link.path} would break in {home}; move it by hand")
+    _require_harmless(run, home, renames, listing)
 
     def write() -> None:
         join(run, run.relative, renames, listing)
 
     run.perform("relocate", f"merged strays into {home}", "they were written at its old path", write, gate="checked")
+
+
+def _require_harmless(run: RunContext, home: str, renames: dict[str, str], listing: Listing) -> None:
+    if git_rule.tracked(run, run.folder.path) and not git_rule.is_asked(run, "relocate"):
+        remedy = git_rule.command("run", "finish", run.top.path_of(home))
+        raise Withheld(f"git tracks files written late in {run.relative}/; {remedy} moves them and stages the move")
+    git_rule.require_same_after_renames(run, run.relative, renames)
+    for link in links.read_all(run.top, (f"{run.relative}/{path}" for path in listing.others)):
+        if links.retarget(run.top, link, run.relative, home):
+            raise Withheld(f"the link {link.path} would break in {home}; move it by hand")
 
 
 def new_paths(top: Folder, layout: Layout, source: str, home: str, listing: Listing) -> dict[str, str]:
@@ -78,9 +87,22 @@ def join(context: PassContext, source: str, renames: dict[str, str], listing: Li
         if _is_same_file(top, path, target):
             deletion.delete(context.site, deletion.look(top, path), grace=0)
         elif top.stat(path) and not (top.has_folder(path) and top.has_folder(target)):  # A new folder moves whole.
+            _keep_private(top, path, target)
+            git_rule.stage_move(context, path, target)  # First, since nothing would tell of it after a crash.
             moves.move(top, path, target)
     for name, stamp in listing.files.items():
         seen = deletion.look(top, f"{source}/{name}")  # Only a manifest that runclerk made is still there.
         if [stamp_of(status) for status in seen.statuses()] == [stamp] and f"{source}/{name}" not in renames:
             deletion.delete(context.site, seen, grace=0)
     moves.remove_empty_tree(top, source, listing)
+
+
+def _keep_private(top: Folder, path: str, target: str) -> None:
+    """Close a file or folder to those whom only its present folder keeps out."""
+    denied = modes.denied_for(top, os.path.dirname(path)) & ~modes.denied_for(top, os.path.dirname(target))
+    if denied and top.has_folder(path):
+        with top.child(path) as folder:
+            modes.restrict(folder.descriptor, denied, top)
+    elif denied and top.has_file(path):
+        with top.open_file(path) as descriptor:
+            modes.restrict(descriptor, denied, top)

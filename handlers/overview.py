@@ -9,20 +9,24 @@ from urllib.parse import quote
 
 from runclerk.handlers import derived_files, hiding, own_files
 from runclerk.layouts.base import Column, Layout, OverviewSpec, Phrase
+from runclerk.model import ignore_lines
 from runclerk.model.context import PassContext
 from runclerk.model.markdown import split_bom
 from runclerk.model.state import Summary
 from runclerk.schemas.errors import Finding, Problem
 from runclerk.schemas.text import printable
-from runclerk.storage import deletion, replace
+from runclerk.storage import deletion, git, git_ignore, replace
 from runclerk.storage.churn import DeletionProbe
 from runclerk.storage.flush import is_blank
 from runclerk.storage.folder import NARRATIVE_LIMIT, Content
+from runclerk.storage.git_ignore import Match
 
 NAME, OTHER_NAME = "index.md", "index.runclerk.md"
 FIRST_LINE = derived_files.OVERVIEW_MARK
 MOST_FINISHED = 200
 _MOST_FINDINGS = 50
+_WORTH_ASKING_GIT = 100
+"""For fewer runs, reading the ignore files is quicker than starting git."""
 _WORDS: dict[str, Phrase] = {
     "title": ("Runs", "运行索引"),
     "resume": ("To resume work", "恢复工作"),
@@ -84,6 +88,8 @@ class Overview:
     def __init__(self) -> None:
         self._rows: dict[str, tuple[Summary, str]] = {}
         self._existed = False
+        self._is_ignored: tuple[object, dict[str, bool]] = None, {}
+        """For one version of the ignore rules: whether each run's narrative is better ignored than the overview."""
         self._deletion = DeletionProbe()
 
     def _table(self, runs: Sequence[Summary], columns: Sequence[Column], tongue: int) -> Iterator[str]:
@@ -152,6 +158,25 @@ class Overview:
                 lines.append(f"- {_link(shown, shown)}: {phrase[tongue]}")
         return "\n".join([*lines, f"- {words['show']}", ""]).encode()
 
+    def _without_ignored_text(self, context: PassContext, name: str, runs: Sequence[Summary]) -> Sequence[Summary]:
+        """Leave out what runs that git ignores say. `npm pack` would ship it in an overview that is only hidden."""
+        repository = git.ignoring_repository_of(context.top.path)
+        if repository is None:
+            return runs
+        try:
+            version = git_ignore.version(repository, context.top.path_of(name))
+            known = self._is_ignored[1] if version == self._is_ignored[0] else {}
+            if unknown := [run for run in runs if run.relative not in known]:
+                paths = [os.path.normpath(f"{context.top.path}/{run.relative}/{run.narrative}") for run in unknown]
+                own, *theirs = [Match()] * (1 + len(paths))
+                if len(paths) > _WORTH_ASKING_GIT or ignore_lines.may_ignore(repository, context.top.path, paths):
+                    own, *theirs = git_ignore.matches(repository, [context.top.path_of(name), *paths])
+                known |= {run.relative: match.cover > own.cover for run, match in zip(unknown, theirs, strict=True)}
+        except Problem:  # Where git cannot be asked, the overview is still kept.
+            return runs
+        self._is_ignored = version, {run.relative: known[run.relative] for run in runs}
+        return [_without_text(run) if known[run.relative] else run for run in runs]
+
     def update(
         self,
         context: PassContext,
@@ -174,7 +199,7 @@ class Overview:
             return
         if seen and is_blank(seen.data) and not own_files.may_fill(context, name, seen):
             return
-        data = self.render(context, outline, runs, findings)
+        data = self.render(context, outline, self._without_ignored_text(context, name, runs), findings)
         is_too_open = seen and seen.status.st_mode & denied
         if (
             seen is None
@@ -191,6 +216,11 @@ class Overview:
         if name == NAME and spare and all(_read(context, OTHER_NAME)):
             remove = partial(deletion.delete, context.site, spare)
             context.perform("overview", f"removed {OTHER_NAME}", f"{NAME} is free again", remove, OTHER_NAME, "derived")
+
+
+def _without_text(run: Summary) -> Summary:
+    extra = {key: value for key, value in run.extra.items() if key in ("id", "group")}
+    return run._replace(title="", phase="", heading="", extra=extra)
 
 
 def _must_change(context: PassContext, name: str, old: bytes, new: bytes) -> bool:

@@ -45,7 +45,7 @@ def require_untracked(reader: Reader, source: str, *, asked: bool, remedy: str) 
     path = reader.top.path_of(source)
     entries = tracked(reader, path).values()
     if any(entry.is_sparse for entry in entries):
-        raise Withheld("it does not move, since a sparse checkout leaves out some of its files")
+        raise Withheld("it does not move, since git is set to skip some of its files, as in a sparse checkout")
     if asked:
         return
     if entries:
@@ -98,7 +98,7 @@ def require_same_after_move(
     # A line for every run is right for the completed folder. On the way back it would hide all live runs.
     name = "*" if is_leaving else git.literal(os.path.basename(new))
     lines = rules.lines(list(escapes), hides_by, name)
-    place = f"{os.path.dirname(destination) or '.'}/"
+    place = f"{os.path.basename(os.path.dirname(new))}/"
     if escapes:
         (before, _), *_ = escapes
         raise _needs(
@@ -107,6 +107,21 @@ def require_same_after_move(
     if hides_by and (lines or not asked):
         reason = f'it does not move, since git would ignore its files in {place} by the rule "{hides_by.pattern}"'
         raise _needs(reader, reason, lines, f"{remedy} moves it all the same" if remedy else "")
+    if not is_linked:
+        _require_same_filters(repository, old, pairs)
+
+
+def _require_same_filters(repository: Repository, folder: str, pairs: Mapping[str, str]) -> None:
+    """A rule in `.gitattributes` may have git encrypt a file, and may be left behind as an ignore rule is."""
+    files = [file.replace("/.gitignore", "/.gitattributes") for file in git_ignore.gitignores_above(repository, folder)]
+    files.append(f"{repository.common_folder}/info/attributes")
+    if not any("filter=" in line for file in files for line in git_ignore.lines_of(file)):
+        return
+    before, after = git_index.filters(repository, list(pairs)), git_index.filters(repository, list(pairs.values()))
+    for path, old, new in zip(pairs, before, after, strict=True):
+        if old and old != new and os.path.lexists(path) and not os.path.exists(f"{folder}/.gitattributes"):
+            reason = f'it does not move, since git would no longer pass {os.path.relpath(path, folder)} through "{old}"'
+            raise Withheld(f"{reason}; repeat that rule of .gitattributes for the new place")
 
 
 def require_same_after_renames(reader: Reader, source: str, renames: Mapping[str, str]) -> None:
@@ -114,6 +129,9 @@ def require_same_after_renames(reader: Reader, source: str, renames: Mapping[str
     top, repository = reader.top, git.ignoring_repository_of(reader.top.path)
     if repository is None:
         return
+    for old, new in renames.items():
+        if os.path.basename(old) == ".gitignore" and old != new and top.has_folder(os.path.dirname(new)):
+            raise Withheld(f"{old} stays, since its rules would change what git ignores in the run; move it by hand")
     pairs = {top.path_of(old): top.path_of(new) for old, new in renames.items() if not top.has_folder(old)}
     for path, before, after in _changes(repository, pairs, top.path_of(source)):
         change = "no longer ignore" if after.cover < before.cover else "ignore"

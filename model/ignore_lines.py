@@ -126,6 +126,17 @@ def _rules_above(repository: Repository, folder: str) -> list[Rule]:
     return rules
 
 
+def may_ignore(repository: Repository, workspace: str, paths: Sequence[str]) -> bool:
+    """Return False if it is plain that no `.gitignore` tells these files from the rest of their workspace."""
+    names = {name for path in paths for name in os.path.relpath(path, workspace).split("/")}
+    for file in {file for path in paths for file in git_ignore.gitignores_above(repository, path)}:
+        for line in git_ignore.lines_of(file):
+            last_part = line.rstrip("/").rpartition("/")[2]
+            if any(_may_match(name, last_part) for name in names):
+                return True
+    return False
+
+
 class MoveRules:
     """The rules that tell a folder's old place from its new one. Most, such as `*.log`, hold in both."""
 

@@ -264,10 +264,11 @@ def stage_move(repository: Repository, workspace: str, source: str, destination:
         _change_index(repository, "add", "--intent-to-add", "--force", "--", *intended)
 
 
-def has_filter(repository: Repository, *paths: str) -> bool:
-    """Return whether git passes any of these files through a program, as git-crypt and LFS have it do."""
-    answers = repository.run("check-attr", "-z", "filter", "--", *map(repository.relative, paths))
-    return not set(answers.split(b"\0")[2::3]) <= {b"unspecified", b"unset"}
+def filters(repository: Repository, paths: list[str]) -> list[str]:
+    """Return the name of the filter that git passes each file through, as for git-crypt or LFS; empty for none."""
+    feed = b"".join(os.fsencode(repository.relative(path)) + b"\0" for path in paths)
+    answers = os.fsdecode(repository.run("check-attr", "-z", "--stdin", "filter", feed=feed)).split("\0")[2::3]
+    return ["" if name in ("unspecified", "unset") else name for name in answers]
 
 
 def stage_files(repository: Repository, *paths: str) -> None:

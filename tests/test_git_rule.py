@@ -410,6 +410,7 @@ def test_a_late_file_that_would_escape_its_rule_stays(clerk, project, workspace)
     sync(clerk, workspace)
     write(workspace / "a/.env", "KEY=2")
     assert ".env.2" in sync(clerk, workspace)["stays"][0]["reason"] and ".env" not in str(committable(project))
+    assert ".env.2" in listed(clerk, workspace)["completed/a"]["stays"] == clerk.json("show", workspace / "a")["stays"]
     clerk.run("eject", workspace, "--yes", code=1)
     assert ".env" not in str(committable(project))
 
@@ -457,6 +458,10 @@ def test_the_last_releases_rules_stay_until_the_users_own_cover_the_files(clerk,
     clerk.run("remove", workspace)
     assert committable(project) - shown == {"runs/index.md", "runs/completed/a/index.json"}
     assert fix(clerk, workspace) == [] and committable(project) == shown
+    assert "kept" in exclude.read_text()  # The new lines could still be stashed.
+    commit(project)
+    sync(clerk, workspace)
+    assert status(project) == [] and ".env" not in git(project, "ls-files")
     assert (
         "kept" not in exclude.read_text() and json.loads(clerk.run("sync", workspace, "--json").stdout)["actions"] == []
     )
@@ -471,3 +476,42 @@ def test_prune_names_the_files_that_are_nowhere_else(clerk, project):
     write(ralph / "migrated/RALPH-lamp/my-notes.md", "the only copy")
     assert clerk.json("prune", project)[0]["only_copies"] == ["my-notes.md"]
     assert "It holds the only copy of my-notes.md." in clerk.run("prune", project).stdout
+
+
+@pytest.mark.parametrize("has_its_own", [False, True])
+def test_a_late_gitignore_changes_nothing_about_what_is_ignored(clerk, project, workspace, has_its_own):
+    write(project / ".gitignore", "*.txt\n")
+    make_run(workspace / "a", "done", **{"token.txt": "secret"}, **({".gitignore": "x\n"} if has_its_own else {}))
+    sync(clerk, workspace)
+    write(workspace / "a/.gitignore", "key\n!*.txt\n")
+    write(workspace / "a/key", "secret")
+    assert ".gitignore stays" in sync(clerk, workspace)["stays"][0]["reason"]
+    assert not [path for path in committable(project) if path.endswith(("key", "txt"))]
+
+
+def test_tracked_late_files_join_their_run_on_request_also_in_a_clone(clerk, project, workspace):
+    make_run(workspace / "completed/a", "done", **{"progress.md": "# A\n"})
+    write(workspace / "a/summary.md", "sum")
+    commit(project)
+    sync(clerk, workspace)
+    assert status(project) == [] and clerk.run("cat", workspace / "a", "progress.md").stdout == "# A\n"
+    run_printed_command(clerk, listed(clerk, workspace)["completed/a"]["stays"])
+    assert status(project) == ["R  runs/a/summary.md -> runs/completed/a/summary.md"]
+
+
+@pytest.mark.parametrize(("rules", "is_quoted"), [("runs/a/", False), ("runs/a/\nindex.md", True), ("runs/", True)])
+def test_the_overview_quotes_an_ignored_run_only_if_it_is_ignored_too(clerk, project, workspace, rules, is_quoted):
+    write(project / ".gitignore", rules)
+    make_run(workspace / "a", **{"progress.md": "# Hush\n## Hush\n"})
+    make_run(workspace / "b", **{"progress.md": "# Open\n"})
+    sync(clerk, workspace)
+    overview = (workspace / "index.md").read_text()
+    assert ("Hush" in overview) == is_quoted and "Open" in overview
+
+
+@pytest.mark.parametrize(("pattern", "moves"), [("runs/*/secret.txt", False), ("secret.txt", True)])
+def test_a_file_does_not_leave_its_filter_behind(clerk, project, workspace, pattern, moves):
+    write(project / ".gitattributes", f"{pattern} filter=crypt\n")
+    run = make_run(workspace / "a", "done", **{"secret.txt": "words"})
+    sync(clerk, workspace)
+    assert run.exists() != moves

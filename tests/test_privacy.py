@@ -115,3 +115,13 @@ def test_a_secrets_digest_is_taken_out_of_a_row_that_an_agent_wrote(clerk, works
     assert clerk.sync(workspace)["findings"] == []
     row = rows(run.parent / "completed/a")[".env"]
     assert (row["produced_by"], row["sha"], row["size"]) == ("coder", None, None) and "previous_sha" not in row
+
+
+def test_late_files_in_a_private_folder_stay_private_in_their_run(clerk, workspace):
+    make_run(workspace / "a", "done")
+    clerk.sync(workspace)
+    for name in ("token", "inner/token"):
+        write(workspace / "a" / name, "hush")
+    (workspace / "a").chmod(0o700)
+    clerk.sync(workspace)
+    assert not (workspace / "a").exists() and open_to_all(workspace, "hush") == []
