@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-SOURCE := cli commands daemon engine handlers layouts model schemas storage systemd
+SOURCE := cli commands daemon engine git handlers history layouts model schemas storage systemd
 # The editable install links each source file, so it is redone when the set of files changes.
 STAMP := .venv/installed-$(shell (cat pyproject.toml; find $(SOURCE) -type f ! -name '*.pyc' | sort) | cksum | cut -d' ' -f1)
 # The tests start runclerk thousands of times, and without bytecode each start compiles it again.
@@ -34,7 +34,7 @@ guest-trials: $(STAMP)
 	$(BIN)/python tests/guest_trials.py $(ARGS)
 
 git-trials: $(STAMP)
-	RUNCLERK_TEST_SEEDS=50 $(BIN)/pytest -n 2 tests/test_git_property.py
+	RUNCLERK_TEST_SEEDS=50 $(BIN)/pytest -n 2 tests/git/test_random_commands.py
 
 bench: $(STAMP)
 	$(BIN)/python benchmarks $(ARGS)

@@ -9,7 +9,7 @@ from pathlib import Path
 from programs import RUNCLERK, Failed, Server, check, serving, timed, wait_until
 
 from runclerk.daemon.control import client
-from runclerk.storage.app_paths import AppPaths
+from runclerk.storage.state.app_paths import AppPaths
 
 MANIFEST = "index.json"
 

@@ -13,8 +13,8 @@ from programs import check, require, timed
 from report import Row, seconds, size
 from resting import idle_row
 
+from runclerk.engine.config.config_file import Root
 from runclerk.engine.discovery.search import RootSearch
-from runclerk.engine.settings import Root
 from runclerk.layouts import registry
 
 _PROJECTS, _PACKAGES, _FILES_IN_A_PACKAGE = 200, 40, 50

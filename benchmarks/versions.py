@@ -12,8 +12,8 @@ from clerk import Clerk
 from programs import check, require, timed, wait_until, warm
 from report import Row, seconds, size
 
-from runclerk.storage.app_paths import AppPaths
-from runclerk.storage.history.database import Database
+from runclerk.history.store.database import Database
+from runclerk.storage.state.app_paths import AppPaths
 
 _GIT = ["git", "-c", "user.name=Bench", "-c", "user.email=bench@example.invalid", "-c", "gc.auto=0", "-C"]
 _COPIES = 20

@@ -23,8 +23,8 @@ AnyRoot = Annotated[str | None, typer.Argument(metavar="[ROOT]", help="Default: 
 
 def _ask(command: str, path: str | None = None) -> dict[str, Any]:
     from runclerk.daemon.control import client
-    from runclerk.storage.app_paths import AppPaths
-    from runclerk.storage.spelling import real_path
+    from runclerk.storage.state.app_paths import AppPaths
+    from runclerk.storage.system.spelling import real_path
 
     return client.ask(AppPaths.find(), command, 600, path=path and real_path(os.path.expanduser(path)))
 
@@ -48,7 +48,7 @@ def add(
 
     Example: runclerk add ~/code
     """
-    from runclerk.cli import found
+    from runclerk.cli import add_screen
     from runclerk.commands import roots as command
     from runclerk.commands.session import Session
 
@@ -59,22 +59,22 @@ def add(
         for candidate in candidates:
             path = candidate.root.path
             if candidate.doubtful:
-                terminal.show(found.warning(candidate.doubtful))
+                terminal.show(add_screen.warning(candidate.doubtful))
                 if can_ask and not typer.confirm("Add it?"):
                     terminal.show([printable(f"{path} was not added.")])
                     continue
             changed = command.add(session, candidate, layout, jobs)
             terminal.show([printable(f"Added {path}." if changed else f"{path} is already a root.")])
-            terminal.show(found.table(candidate))
+            terminal.show(add_screen.table(candidate))
             added.append(path)
             for listed in candidate.workspaces:
                 lines = command.lines_needed(listed.workspace) if can_ask else []
                 if lines:
-                    terminal.show(found.ignore_lines(listed.workspace.path, lines))
+                    terminal.show(add_screen.ignore_lines(listed.workspace.path, lines))
                     if typer.confirm("Add them?"):
                         actions = command.add_lines(session, listed.workspace, lines)
                         terminal.show(f"  {terminal.action_line(action._asdict())}" for action in actions)
-                terminal.show(found.withheld(command.withheld(listed.workspace)))
+                terminal.show(add_screen.withheld(command.withheld(listed.workspace)))
         terminal.show(line for finding in session.root_findings for line in terminal.finding_lines(finding._asdict()))
     if added:
         running = all(_tell_if_running("add", path) for path in added)
@@ -91,13 +91,13 @@ def remove(root: OneRoot) -> None:
     """
     from runclerk.commands import roots
     from runclerk.commands.session import Session
-    from runclerk.engine import settings
-    from runclerk.storage import project_folders
-    from runclerk.storage.app_paths import AppPaths
-    from runclerk.storage.spelling import real_path
+    from runclerk.engine.config import config_file
+    from runclerk.storage.state import project_folders
+    from runclerk.storage.state.app_paths import AppPaths
+    from runclerk.storage.system.spelling import real_path
 
-    path = settings.absolute(root)
-    changed = settings.edit_roots(AppPaths.find(), path, present=False)
+    path = config_file.absolute(root)
+    changed = config_file.edit_roots(AppPaths.find(), path, present=False)
     reply = _tell_if_running("remove", path)
     if not changed and not (reply and reply["watched"]):
         raise UsageError(f"{path} is not a root; `runclerk status` lists them")
@@ -142,6 +142,6 @@ def stop() -> None:
     Example: runclerk stop
     """
     from runclerk.daemon.control import client
-    from runclerk.storage.app_paths import AppPaths
+    from runclerk.storage.state.app_paths import AppPaths
 
     terminal.show([f"Stopped the daemon (pid {client.stop(AppPaths.find())})."])

@@ -25,7 +25,7 @@ def eject(
 
     Example: runclerk eject ~/code/shop --yes
     """
-    from runclerk.commands.eject import Ejection
+    from runclerk.commands.eject.command import Ejection
     from runclerk.commands.session import Session
 
     with Session() as session:

@@ -30,7 +30,7 @@ def history(
 
     Example: runclerk history task-login progress.md
     """
-    from runclerk.commands import history as command
+    from runclerk.commands.history import file_versions as command
     from runclerk.commands.session import Session
 
     with Session() as session:
@@ -68,7 +68,7 @@ def diff(
 
     Example: runclerk diff task-login task_plan.md --since 2h
     """
-    from runclerk.commands import history as command
+    from runclerk.commands.history import file_versions as command
     from runclerk.commands.session import Session
 
     age = options.seconds("--since", since)
@@ -91,16 +91,16 @@ def restore(run: options.Run, file: File = None, at: At = None, as_json: options
 
     Example: runclerk restore task-login task_plan.md --at 3
     """
-    from runclerk.commands import kept_runs
-    from runclerk.commands import restore as command
-    from runclerk.commands.history import run_and_file
+    from runclerk.commands.history import restore as command
+    from runclerk.commands.history import stored_runs
+    from runclerk.commands.history.file_versions import run_and_file
     from runclerk.commands.session import Session
 
     with Session() as session:
         located, file = run_and_file(session, run, file)
         _require_file(file, at)
         restored = command.restore(session, located, file, at)
-        others = [] if restored or file else kept_runs.deleted_namesakes(session, run)
+        others = [] if restored or file else stored_runs.deleted_namesakes(session, run)
     if as_json:
         terminal.show_json(restored)
         return
@@ -119,15 +119,15 @@ def _require_file(file: str | None, at: int | None) -> None:
 
 def cat(session: "Session", run: str, file: str, at: int) -> Iterator[bytes]:
     """`cat --at`."""
-    from runclerk.commands import history as command
-    from runclerk.commands.kept_runs import locate
+    from runclerk.commands.history import file_versions as command
+    from runclerk.commands.history.stored_runs import locate
 
     yield command.cat(session, locate(session, run), file, at)
 
 
 def show_deleted(root: str | None, wanted: Callable[[dict[str, Any]], bool], *, as_json: bool) -> None:
     """`runs --deleted`."""
-    from runclerk.commands.kept_runs import deleted_runs
+    from runclerk.commands.history.stored_runs import deleted_runs
     from runclerk.commands.session import Session
 
     with Session() as session:

@@ -33,7 +33,7 @@ def log(
     Example: runclerk log --project shop --job relocate --since 2d
     """
     from runclerk.commands import log as command
-    from runclerk.storage.activity import ROUTINE_JOBS
+    from runclerk.storage.state.activity import ROUTINE_JOBS
 
     wanted = {job.strip().lower() for listed in jobs or () for job in listed.split(",")}
     shows_routine = everything or as_json or wanted or (follow and run)

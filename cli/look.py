@@ -6,8 +6,7 @@ from typing import Annotated
 
 import typer
 
-from runclerk.cli import history, options, screens, status_view, terminal
-from runclerk.cli import show as show_screen
+from runclerk.cli import history, options, show_screen, status_screen, status_view, terminal
 from runclerk.schemas.errors import UsageError
 from runclerk.schemas.text import printable
 
@@ -64,7 +63,7 @@ def runs(
     rows = list(filter(wanted.keeps, every))
     rows = rows if as_json and not order else run_filters.in_order(rows, order)
     notes += map(printable, wanted.hints(every))
-    terminal.show([json.dumps(rows, indent=2)] if as_json else [*screens.runs(rows), *notes])
+    terminal.show([json.dumps(rows, indent=2)] if as_json else [*status_screen.runs(rows), *notes])
 
 
 def show(run: options.Run, as_json: options.Json = False) -> None:
@@ -73,7 +72,7 @@ def show(run: options.Run, as_json: options.Json = False) -> None:
     Example: runclerk show task-login
     """
     from runclerk.commands import show as command
-    from runclerk.commands.kept_runs import find_run
+    from runclerk.commands.history.stored_runs import find_run
     from runclerk.commands.session import Session
 
     with Session() as session:
@@ -91,7 +90,7 @@ def cat(
     Example: runclerk cat task-login out/test.log
     """
     from runclerk.commands import show as command
-    from runclerk.commands.kept_runs import find_run
+    from runclerk.commands.history.stored_runs import find_run
     from runclerk.commands.session import Session
 
     with Session() as session:

@@ -7,7 +7,7 @@ import os
 import sys
 
 from runclerk.schemas.errors import RunclerkError
-from runclerk.schemas.privacy import is_protected, privacy_cure
+from runclerk.schemas.macos_privacy import is_protected, privacy_cure
 from runclerk.schemas.text import printable
 
 _PLAIN_STATUS = (["status"], ["status", "--json"])

@@ -46,7 +46,7 @@ def install(name: Choice = None) -> None:
     Example: runclerk service install
     """
     from runclerk.commands import install as command
-    from runclerk.storage.app_paths import AppPaths
+    from runclerk.storage.state.app_paths import AppPaths
 
     with _manager(name) as manager:
         pid = command.install(AppPaths.find(), manager)
@@ -63,7 +63,7 @@ def uninstall(name: Choice = None) -> None:
     """
     from runclerk.commands import install as command
     from runclerk.daemon.control import client
-    from runclerk.storage.app_paths import AppPaths
+    from runclerk.storage.state.app_paths import AppPaths
 
     with _manager(name) as manager:
         removed = command.uninstall(AppPaths.find(), manager)

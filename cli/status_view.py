@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
-from runclerk.cli import screens, terminal
+from runclerk.cli import status_screen, terminal
 from runclerk.schemas.errors import NoDaemonError
 
 _BUSY_SHARE = 0.05
@@ -18,7 +18,7 @@ _BUSY_SHARE = 0.05
 
 def _status() -> dict[str, Any]:
     from runclerk.daemon.control import client
-    from runclerk.storage.app_paths import AppPaths
+    from runclerk.storage.state.app_paths import AppPaths
 
     places = AppPaths.find()
     if answer := client.status(places, with_runs=True):
@@ -30,7 +30,7 @@ def _status() -> dict[str, Any]:
 
 def _screen(answer: dict[str, Any], *, everything: bool = False) -> list[str]:
     fits = sys.stdout.isatty() and not everything
-    return screens.status(answer, shutil.get_terminal_size().lines - 1 if fits else sys.maxsize)
+    return status_screen.status(answer, shutil.get_terminal_size().lines - 1 if fits else sys.maxsize)
 
 
 def show(as_json: bool, everything: bool = False) -> int:

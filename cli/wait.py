@@ -19,7 +19,7 @@ def wait(
 
     Example: runclerk wait task-login --timeout 2h
     """
-    from runclerk.commands.kept_runs import find_run
+    from runclerk.commands.history.stored_runs import find_run
     from runclerk.commands.session import Session
     from runclerk.commands.wait import until_ended
     from runclerk.engine.board import run_facts

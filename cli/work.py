@@ -24,7 +24,7 @@ def watch(
     Example: runclerk watch ~/code/shop
     """
     from runclerk.daemon import process
-    from runclerk.storage.app_paths import AppPaths
+    from runclerk.storage.state.app_paths import AppPaths
 
     process.run(AppPaths.find(), roots or [], layout, poll=poll)
 
@@ -81,7 +81,7 @@ def verify(root: options.Root = None, as_json: options.Json = False) -> None:
 
     Example: runclerk verify ~/code/shop
     """
-    from runclerk.commands import doctor as command
+    from runclerk.commands.doctor import command
     from runclerk.commands.session import Session
 
     runs = files = 0
@@ -113,7 +113,7 @@ def doctor(
 
     Example: runclerk doctor --fix
     """
-    from runclerk.commands import doctor as command
+    from runclerk.commands.doctor import command
     from runclerk.commands.session import Session
 
     lines: list[str] = []

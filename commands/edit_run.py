@@ -9,22 +9,25 @@ from typing import Any
 from runclerk.commands.session import Session
 from runclerk.engine import batch
 from runclerk.engine.contexts import open_run
+from runclerk.engine.duplicates import last_moved_from, late_folder_of
 from runclerk.engine.outcomes import load_records, log_activity
-from runclerk.engine.survey import survey
-from runclerk.engine.twins import last_moved_from, late_folder_of
+from runclerk.engine.run_listing import survey
 from runclerk.engine.workspace import Workspace
-from runclerk.handlers.relocation import has_failed
-from runclerk.layouts import octopus, ralph_history, rounds
+from runclerk.git import operations, repositories
+from runclerk.handlers.relocation.job import has_failed
 from runclerk.layouts.base import Layout
-from runclerk.model import git_gate, grammars
+from runclerk.layouts.progress import rounds
+from runclerk.layouts.tools.octopus import layout as octopus
+from runclerk.layouts.tools.ralph import past_events
+from runclerk.model import grammars
 from runclerk.model.context import RunContext
 from runclerk.model.mode import Mode
 from runclerk.schemas.errors import Busy, Problem, RunclerkError, UsageError
-from runclerk.storage import git, mtimes
-from runclerk.storage import notes as journalled_notes
 from runclerk.storage.folder import NARRATIVE_LIMIT
 from runclerk.storage.listing import scan
-from runclerk.storage.sidecar import fingerprint
+from runclerk.storage.writes import notes as journalled_notes
+from runclerk.storage.writes import replace
+from runclerk.storage.writes.sidecar import fingerprint
 
 _TIMEOUT = 20.0
 _NOW = Mode(skip_waits=True)
@@ -125,7 +128,7 @@ def mark_finished(run: RunContext, layout: Layout, status: str | None = None) ->
     for path, stamp in scan(run.folder, None).files.items():
         is_new = stamp != (run.listing.files.get(path) or run.listing.ignored.get(path))
         if is_new and layout.is_state(path) and not layout.is_event_log(path) and path != layout.plan_file:
-            mtimes.backdate(run.folder, path, run.last_change)
+            replace.backdate(run.folder, path, run.last_change)
     run.remember(reopened_from=None)
 
 
@@ -148,12 +151,12 @@ def reopen(session: Session, workspace: Workspace, relative: str, reason: str | 
 def archive(
     session: Session, workspace: Workspace, relative: str, *, commit: bool, message: str | None = None
 ) -> dict[str, Any]:
-    repository, bundles, messages = git.repository_of(workspace.path), [], []
+    repository, bundles, messages = repositories.repository_of(workspace.path), [], []
     if commit and repository is None:
         raise RunclerkError(f"{workspace.path} is not in a git repository; leave out --commit")
 
     def edit(run: RunContext) -> None:
-        git_gate.require_idle(run)
+        operations.require_idle(run)
         bundles.append(workspace.layout.archive(run, repository and repository.head()))
         messages.append(message or octopus.commit_message(run))
 
@@ -179,7 +182,7 @@ def note(
     named = ("ralph", "key-value", *policy.event_grammars)
     for line in (line.strip() for _, given in notes for line in given.splitlines()):
         both = f"{line}\n- {line}\n".encode(errors="surrogateescape")
-        refused = workspace.layout.name == "ralph" and ralph_history.looks_like_event(line)
+        refused = workspace.layout.name == "ralph" and past_events.looks_like_event(line)
         if refused or grammars.machine_spans(both, named, policy.event_patterns, complete=True):
             raise UsageError(f'"{line}" has the form of a machine line; say in your own words what happened')
 

@@ -5,15 +5,15 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from runclerk.commands.copies import Place, same_runs
 from runclerk.commands.session import Session
 from runclerk.engine.contexts import read_run
-from runclerk.engine.survey import survey
+from runclerk.engine.copies import Place, same_runs
+from runclerk.engine.run_listing import survey
 from runclerk.model.line_search import LineSearch
 from runclerk.model.mode import QUICK_LOOK
 from runclerk.model.run import Run
 from runclerk.schemas.errors import Busy, Problem, finding_for
-from runclerk.storage import compressed
+from runclerk.storage.writes import compressed
 
 
 def runs_under(session: Session, root: str | None, on_error: Callable[[str], None]) -> list[Place]:

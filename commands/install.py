@@ -3,10 +3,10 @@
 import time
 
 from runclerk.daemon.control import client
-from runclerk.engine import settings
+from runclerk.engine.config import config_file
 from runclerk.schemas.errors import RunclerkError
-from runclerk.schemas.privacy import is_protected, privacy_cure
-from runclerk.storage.app_paths import AppPaths
+from runclerk.schemas.macos_privacy import is_protected, privacy_cure
+from runclerk.storage.state.app_paths import AppPaths
 from runclerk.systemd import environment
 from runclerk.systemd.managers import Manager
 
@@ -15,7 +15,7 @@ _TIMEOUT = 20
 
 def install(places: AppPaths, manager: Manager) -> int:
     """The pid of the running service."""
-    settings.load(places)
+    config_file.load(places)
     if cache := environment.cache_around_interpreter():
         raise RunclerkError(
             f"this runclerk runs from the cache {cache}, as under `uvx` or `pipx run`, and the service would break "
@@ -37,7 +37,7 @@ def install(places: AppPaths, manager: Manager) -> int:
 
 def advice(places: AppPaths, manager: Manager) -> list[str]:
     """What the user still has to do for the installed service."""
-    protected = [root.path for root in settings.load(places).roots if is_protected(root.path)]
+    protected = [root.path for root in config_file.load(places).roots if is_protected(root.path)]
     privacy = protected and f"macOS may keep the service out of {', '.join(protected)}. {privacy_cure()}"
     return [text for text in (manager.advice(), privacy) if text]
 

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
 
-from runclerk.storage import activity
-from runclerk.storage.app_paths import AppPaths
 from runclerk.storage.folder import is_within
-from runclerk.storage.spelling import real_path
+from runclerk.storage.state import activity
+from runclerk.storage.state.app_paths import AppPaths
+from runclerk.storage.system.spelling import real_path
 
 STATE_JOB = "state"
 """The job under which a transition is listed."""

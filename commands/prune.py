@@ -8,15 +8,14 @@ from runclerk.commands.session import Session
 from runclerk.engine import batch
 from runclerk.engine.contexts import pass_context
 from runclerk.engine.outcomes import load_records, log_activity
-from runclerk.engine.survey import survey
+from runclerk.engine.run_listing import survey
 from runclerk.engine.workspace import Workspace
+from runclerk.git import index_file, repositories, visibility
 from runclerk.layouts.base import Prunable
-from runclerk.model import git_rule
-from runclerk.model.context import PassContext
-from runclerk.model.git_gate import GitGate
+from runclerk.model.context import GitGate, PassContext
 from runclerk.model.mode import Mode
 from runclerk.schemas.errors import Busy
-from runclerk.storage import deletion, git, git_index
+from runclerk.storage.writes import deletion
 
 _NOW = Mode(skip_waits=True)
 _LOOK = Mode(dry_run=True, skip_waits=True)
@@ -73,9 +72,9 @@ def _prune(workspace: Workspace, mode: Mode, refusals: list[str] | None) -> list
 
 def _only_copies(context: PassContext, item: Prunable, seen: deletion.Seen) -> list[str]:
     """Return the files in a folder whose text is neither where the layout has copied it, nor in git."""
-    repository = git.repository_of(context.top.path)
-    tracked = git_rule.tracked(context, context.top.path_of(item.relative))
-    in_git = {name for name, entry in tracked.items() if repository and not git_index.is_modified(repository, entry)}
+    repository = repositories.repository_of(context.top.path)
+    tracked = visibility.tracked(context, context.top.path_of(item.relative))
+    in_git = {name for name, entry in tracked.items() if repository and not index_file.is_modified(repository, entry)}
     tree = seen.trees.get(item.relative, {})
     files = {name[1:] for name, status in tree.items() if stat.S_ISREG(status.st_mode) and status.st_size}
     return sorted(files - in_git - set(item.copied))

@@ -6,26 +6,25 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
-from runclerk.commands.copies import same_runs
+from runclerk.commands.eject import traces
 from runclerk.commands.runs import look_at_runs
 from runclerk.commands.session import Session
-from runclerk.engine import settings
+from runclerk.engine.config import config_file
+from runclerk.engine.config.config_file import Root
 from runclerk.engine.contexts import pass_context, read_run
-from runclerk.engine.eject import traces
+from runclerk.engine.copies import same_runs
 from runclerk.engine.outcomes import log_activity
-from runclerk.engine.settings import Root
-from runclerk.engine.survey import survey
+from runclerk.engine.run_listing import survey
 from runclerk.engine.workspace import Workspace
-from runclerk.handlers import exclude_rules, gitignore
-from runclerk.layouts.plain import ObservedPlain
+from runclerk.git import gitignore_edits, kept_rules, visibility
 from runclerk.layouts.recognition import shows_evidence
-from runclerk.model import git_rule
+from runclerk.layouts.tools.plain.layout import ObservedPlain
 from runclerk.model.mode import QUICK_LOOK, Mode
 from runclerk.schemas.errors import IgnoreLine
 from runclerk.schemas.layout_spec import JOBS
-from runclerk.storage import activity, project_folders
-from runclerk.storage.activity import Action
-from runclerk.storage.spelling import real_path
+from runclerk.storage.state import activity, project_folders
+from runclerk.storage.state.activity import Action
+from runclerk.storage.system.spelling import real_path
 
 _RUNS_FORESEEN = 20
 
@@ -76,7 +75,7 @@ def add(session: Session, candidate: Candidate, layout: str | None, jobs: Collec
     """Put a root in the settings, with these jobs turned on. Returns False if they had it so already."""
     if candidate.projects:
         project_folders.note(session.places, real_path(candidate.root.path), holds_projects=True)
-    return settings.edit_roots(session.places, candidate.root.path, present=True, layout=layout, jobs=jobs)
+    return config_file.edit_roots(session.places, candidate.root.path, present=True, layout=layout, jobs=jobs)
 
 
 def withheld(workspace: Workspace) -> list[tuple[str, str]]:
@@ -96,13 +95,15 @@ def lines_needed(workspace: Workspace) -> list[IgnoreLine]:
             destination = None if layout.in_completed(run.relative) else layout.completed_path(run.relative)
             if policy.relocate and destination:
                 with run.guard("check it"):
-                    git_rule.require_untracked(run, run.relative, asked=git_rule.is_asked(run, "relocate"), remedy="")
-                    git_rule.require_same_after_move(run, run.relative, destination, (), is_leaving=True, asked=False)
+                    visibility.require_untracked(
+                        run, run.relative, asked=visibility.is_asked(run, "relocate"), remedy=""
+                    )
+                    visibility.require_same_after_move(run, run.relative, destination, (), is_leaving=True, asked=False)
             logs = map(run.folder.path_of, filter(layout.is_output, run.listing.files)) if policy.compress else ()
             for log in islice(logs, _RUNS_FORESEEN):
                 with run.guard("check it"):
-                    if not git_rule.tracked(run, log):
-                        git_rule.require_same_for_sibling(run, log, f"{log}.gz", "")
+                    if not visibility.tracked(run, log):
+                        visibility.require_same_for_sibling(run, log, f"{log}.gz", "")
             lines += run.ignore_lines
     return list(dict.fromkeys(lines))
 
@@ -116,7 +117,7 @@ def add_lines(session: Session, workspace: Workspace, lines: list[IgnoreLine]) -
             look_at_runs(workspace)
             return lines_needed(workspace)
 
-        gitignore.add_all(context, lines, next_lines)
+        gitignore_edits.add_all(context, lines, next_lines)
         log_activity(workspace, context.actions)
     return context.actions
 
@@ -134,4 +135,4 @@ def remove_exclude_rules(session: Session, root: str) -> None:
             runs = map(workspace.top.path_of, workspace.table.runs)
             folders.update(run for run in runs if os.path.lexists(f"{run}/.git"))
     for folder in sorted(folders - kept):
-        exclude_rules.remove_own(folder)
+        kept_rules.remove_own(folder)

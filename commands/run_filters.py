@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from runclerk.engine.settings import absolute
+from runclerk.engine.config.config_file import absolute
 from runclerk.layouts.statuses import status_word
 from runclerk.schemas.errors import UsageError
 from runclerk.schemas.text import suggestion
-from runclerk.storage.spelling import real_path
+from runclerk.storage.system.spelling import real_path
 
 Row = dict[str, Any]
 

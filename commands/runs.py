@@ -4,23 +4,22 @@ import os
 import shlex
 from typing import Any
 
-from runclerk.commands import copies
 from runclerk.commands.session import Session
-from runclerk.engine import batch
+from runclerk.engine import batch, copies
 from runclerk.engine.board import is_overwritten, run_facts
+from runclerk.engine.duplicates import late_folder_of
 from runclerk.engine.outcomes import load_records
 from runclerk.engine.reconcile import reconcile
 from runclerk.engine.record import Record
-from runclerk.engine.survey import survey
-from runclerk.engine.twins import late_folder_of
+from runclerk.engine.run_listing import survey
 from runclerk.engine.workspace import Workspace, no_checkpoint
-from runclerk.layouts.plain import ObservedPlain
+from runclerk.layouts.tools.plain.layout import ObservedPlain
 from runclerk.model.mode import QUICK_LOOK
 from runclerk.model.state import Summary
 from runclerk.schemas import text
 from runclerk.schemas.errors import FAILURES, Finding
-from runclerk.storage.activity import Action
 from runclerk.storage.folder import is_within
+from runclerk.storage.state.activity import Action
 
 RELOCATION_OFF = "relocation is off here"
 

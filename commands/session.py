@@ -6,29 +6,29 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cached_property
 from typing import Any, Self
 
-from runclerk.commands import copies
 from runclerk.commands.run_names import as_on_disk, composed, ending_in
 from runclerk.daemon.control import client
-from runclerk.engine import settings
+from runclerk.engine import copies
+from runclerk.engine.config import config_file
+from runclerk.engine.config.config_file import Root, absolute
+from runclerk.engine.discovery.followed_root import missing_finding
 from runclerk.engine.discovery.search import Found, RootContents, RootSearch, unsettled
+from runclerk.engine.duplicates import run_meant_by
 from runclerk.engine.environment import Environment
-from runclerk.engine.roots import missing_finding
-from runclerk.engine.settings import Root, absolute
-from runclerk.engine.survey import survey
-from runclerk.engine.twins import run_meant_by
+from runclerk.engine.run_listing import survey
 from runclerk.engine.workspace import Workspace
 from runclerk.layouts import registry
 from runclerk.layouts.projects import EVIDENCE, holds_any
 from runclerk.model.mode import QUICK_LOOK
 from runclerk.schemas.errors import Finding, NoDaemonError, RunclerkError, UsageError, finding_for
 from runclerk.schemas.text import suggestion
-from runclerk.storage import project_folders
-from runclerk.storage.app_paths import AppPaths
-from runclerk.storage.cache import Cache
 from runclerk.storage.folder import ABSENT, is_within
-from runclerk.storage.open_files import raise_limit_on_open_files
-from runclerk.storage.sidecar import OwnedElsewhere
-from runclerk.storage.spelling import real_path
+from runclerk.storage.state import project_folders
+from runclerk.storage.state.app_paths import AppPaths
+from runclerk.storage.state.cache import Cache
+from runclerk.storage.system.open_files import raise_limit_on_open_files
+from runclerk.storage.system.spelling import real_path
+from runclerk.storage.writes.sidecar import OwnedElsewhere
 
 _LOCK_TIMEOUT = 2.0
 _MANY_WORKSPACES = 50
@@ -43,7 +43,7 @@ class Session:
     def __init__(self, places: AppPaths | None = None) -> None:
         self.places = places or AppPaths.find()
         cache = Cache(self.places.cache)
-        self.environment = Environment(self.places, settings.load(self.places, cache), cache)
+        self.environment = Environment(self.places, config_file.load(self.places, cache), cache)
         self.root_findings: list[Finding] = []
         self._open: dict[str, Workspace] = {}
         self._contents: dict[tuple[str, str], RootContents] = {}

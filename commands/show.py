@@ -9,18 +9,18 @@ from typing import Any
 from runclerk.commands.runs import run_row
 from runclerk.commands.session import Session
 from runclerk.engine.contexts import read_run
+from runclerk.engine.duplicates import late_folder_of
 from runclerk.engine.reconcile import reconcile
-from runclerk.engine.twins import late_folder_of
 from runclerk.engine.workspace import Workspace, no_checkpoint
-from runclerk.handlers import manifest
+from runclerk.handlers.manifest import job as manifest
 from runclerk.layouts.base import Layout
 from runclerk.model import markdown
 from runclerk.model.mode import QUICK_LOOK
 from runclerk.model.run import Run
 from runclerk.schemas import text
 from runclerk.schemas.errors import RunclerkError, UsageError
-from runclerk.storage import compressed
 from runclerk.storage.folder import MIB, Folder, is_inside
+from runclerk.storage.writes import compressed
 
 _CURRENT = re.compile(r"(?i)当前|current\b")
 _COLOUR = re.compile(rb"\x1b\[[\d;]*[mK]")

@@ -7,7 +7,7 @@ from runclerk.commands.session import Session
 from runclerk.engine.board import board
 from runclerk.schemas import VERSION
 from runclerk.schemas.errors import finding_for
-from runclerk.storage.app_paths import AppPaths
+from runclerk.storage.state.app_paths import AppPaths
 
 
 def without_daemon(places: AppPaths) -> dict[str, Any]:

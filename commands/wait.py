@@ -6,7 +6,7 @@ import time
 from contextlib import ExitStack, suppress
 
 from runclerk.engine import batch
-from runclerk.engine.survey import survey
+from runclerk.engine.run_listing import survey
 from runclerk.engine.workspace import Workspace
 from runclerk.model.mode import QUICK_LOOK
 from runclerk.model.state import Summary

@@ -4,10 +4,10 @@ import os
 import time
 from contextlib import suppress
 
-from runclerk.storage import git
-from runclerk.storage.churn import count_entries
-from runclerk.storage.copiers import copier_in
+from runclerk.git import repositories
 from runclerk.storage.folder import Folder
+from runclerk.storage.system.churn import count_entries
+from runclerk.storage.system.copiers import copier_in
 
 _QUIET = 1.0
 _LONGEST_WAIT = 6.0
@@ -30,7 +30,7 @@ class Arrival:
 
 
 def _is_in_use(folder: str) -> bool:
-    repository = git.repository_of(folder)
+    repository = repositories.repository_of(folder)
     # A repository may be far larger than the project, as when it is the home folder.
     project = repository.top if repository and folder.count("/") - repository.top.count("/") <= 2 else None
     with suppress(OSError):

@@ -11,16 +11,16 @@ from runclerk.daemon.ownership import Ownership
 from runclerk.daemon.pacing import Pacing
 from runclerk.daemon.queue import Lane
 from runclerk.daemon.tasks import CHECK_OVERVIEW, CHORES, RESCAN, SURVEY, DaemonServices, Tasks
-from runclerk.engine.chores import do_chores
 from runclerk.engine.outcomes import apply_outcomes, load_records
 from runclerk.engine.reconcile import reconcile
 from runclerk.engine.record import Record
-from runclerk.engine.survey import survey
+from runclerk.engine.run_listing import survey
 from runclerk.engine.workspace import Workspace
+from runclerk.engine.workspace_pass import do_chores
+from runclerk.git import check_ignore, repositories
 from runclerk.handlers import overview
 from runclerk.model.mode import Mode
 from runclerk.schemas.errors import Busy, Cancelled, Finding, Problem
-from runclerk.storage import git, git_ignore
 from runclerk.storage.digests import Checkpoint
 from runclerk.storage.folder import Stamp, stamp_of
 
@@ -31,8 +31,8 @@ _MOST_URGENT_RUNS = 20
 
 def _repository_stamp(path: str) -> Stamp | None:
     """That of git's settings file, which is new with each `git init` and seldom changes otherwise."""
-    repository = git.ignoring_repository_of(path)
-    return repository and git.stamp_at(f"{repository.common_folder}/config")
+    repository = repositories.ignoring_repository_of(path)
+    return repository and repositories.stamp_at(f"{repository.common_folder}/config")
 
 
 class LiveWorkspace:
@@ -156,11 +156,11 @@ class LiveWorkspace:
         """Give the runs with withheld jobs a pass, if git's ignore rules or its index have changed."""
         records = list(self.workspace.table.records.items())
         withheld = [relative for relative, record in records if record.stays or record.ignore_lines]
-        repository = git.ignoring_repository_of(self.path) if withheld else None
+        repository = repositories.ignoring_repository_of(self.path) if withheld else None
         if repository is None:
             return
         try:
-            rules = git_ignore.version(repository, *map(self.workspace.top.path_of, withheld))
+            rules = check_ignore.version(repository, *map(self.workspace.top.path_of, withheld))
         except (OSError, Problem, Busy):
             return  # The chores report what is wrong with the exclude file.
         version = rules, repository.index_stamp if with_index else self._git_version[1]

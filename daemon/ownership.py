@@ -10,8 +10,8 @@ from runclerk.daemon.tasks import RESCAN, Tasks
 from runclerk.engine.outcomes import load_records
 from runclerk.engine.workspace import Workspace
 from runclerk.schemas.errors import Finding, Problem, finding_for
-from runclerk.storage.churn import DeletionProbe
 from runclerk.storage.listing import SIDECAR
+from runclerk.storage.system.churn import DeletionProbe
 
 _RETRY = 3.0
 

@@ -4,8 +4,8 @@ import threading
 import time
 from dataclasses import dataclass, field
 
+from runclerk.engine.quiet import longest_wait
 from runclerk.engine.record import Changes
-from runclerk.engine.settling import longest_wait
 from runclerk.engine.workspace import Workspace
 
 _MOST_PATHS = 512

@@ -1,7 +1,7 @@
 """Which folders are paused. It lasts through a restart."""
 
-from runclerk.storage.app_paths import AppPaths
 from runclerk.storage.folder import is_within
+from runclerk.storage.state.app_paths import AppPaths
 
 
 class Pauses:

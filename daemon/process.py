@@ -16,12 +16,12 @@ from runclerk.daemon.control import requests
 from runclerk.daemon.control.endpoint import Endpoint
 from runclerk.daemon.memory import MemoryTrimmer
 from runclerk.daemon.service import Daemon
-from runclerk.engine import settings
+from runclerk.engine.config import config_file
 from runclerk.schemas import VERSION
 from runclerk.schemas.errors import UsageError
 from runclerk.schemas.text import counted, printable
-from runclerk.storage.app_paths import AppPaths
-from runclerk.storage.open_files import raise_limit_on_open_files
+from runclerk.storage.state.app_paths import AppPaths
+from runclerk.storage.system.open_files import raise_limit_on_open_files
 from runclerk.systemd import environment, notify
 
 TICK = 3.0
@@ -126,7 +126,7 @@ def run(places: AppPaths, paths: Sequence[str], layout: str | None, **options: A
         endpoint.listen()
         stack.callback(endpoint.stop_listening)
         with suppress(UsageError):  # An `add` during the start found no daemon to tell.
-            if settings.load(places) != daemon.environment.settings:
+            if config_file.load(places) != daemon.environment.settings:
                 signals.add(signal.SIGHUP)
         notify.send("READY=1\nSTATUS=Scanning")
         daemon.start()

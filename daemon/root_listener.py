@@ -7,8 +7,8 @@ from collections.abc import Callable
 from functools import partial
 
 from runclerk.daemon.tasks import DaemonServices
+from runclerk.engine.discovery.followed_root import FollowedRoot
 from runclerk.engine.discovery.inspection import Attention, FolderStamp, stamp_at, telling_names
-from runclerk.engine.roots import FollowedRoot
 from runclerk.storage.listing import SIDECAR
 
 _DELAY = 0.1

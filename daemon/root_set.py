@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from runclerk.daemon.root_listener import Check, RootListener
 from runclerk.daemon.tasks import DaemonServices
+from runclerk.engine.config.config_file import Root
+from runclerk.engine.discovery.followed_root import FollowedRoot
 from runclerk.engine.discovery.inspection import Attention
-from runclerk.engine.roots import FollowedRoot
-from runclerk.engine.settings import Root
-from runclerk.storage import project_folders
+from runclerk.storage.state import project_folders
 
 _TICKS_A_BATCH = 3
 """Nine seconds. A sleeping process starts with cold caches, so one batch costs less than three small ones."""

@@ -16,16 +16,16 @@ from runclerk.daemon.watch.protocol import Watcher
 from runclerk.daemon.watch.watcher import best_watcher
 from runclerk.daemon.workers import Workers
 from runclerk.daemon.workspace_set import WorkspaceSet
-from runclerk.engine import settings
+from runclerk.engine.config import config_file
 from runclerk.engine.environment import Environment
 from runclerk.schemas.errors import Finding, Problem, UsageError
 from runclerk.schemas.text import printable
-from runclerk.storage.activity import Action
-from runclerk.storage.app_paths import AppPaths
-from runclerk.storage.cache import Cache
 from runclerk.storage.folder import is_within
-from runclerk.storage.sidecar import OwnedElsewhere
-from runclerk.storage.spelling import real_path
+from runclerk.storage.state.activity import Action
+from runclerk.storage.state.app_paths import AppPaths
+from runclerk.storage.state.cache import Cache
+from runclerk.storage.system.spelling import real_path
+from runclerk.storage.writes.sidecar import OwnedElsewhere
 
 log = logging.getLogger("runclerk")
 _LOCK_TIMEOUT = 1.0
@@ -43,7 +43,7 @@ class Daemon:
         make_watcher: Callable[[], Watcher] = best_watcher,
         ask_for_tick: Callable[[float], None] = lambda delay: None,
     ) -> None:
-        loaded = settings.load(places)
+        loaded = config_file.load(places)
         self.places, self.started, self.poll = places, clock(), poll
         self._layout = layout and loaded.check_layout(layout)
         self._given = [root.path for root in loaded.given_roots(paths, layout)]
@@ -135,9 +135,9 @@ class Daemon:
             live.ownership.claim()
         return sorted(live.path for live in affected)
 
-    def _load_settings(self) -> settings.Settings:
+    def _load_settings(self) -> config_file.Settings:
         try:
-            loaded = settings.load(self.places)
+            loaded = config_file.load(self.places)
             if self._layout:
                 loaded.check_layout(self._layout)
         except UsageError as error:

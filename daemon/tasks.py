@@ -9,8 +9,8 @@ from runclerk.daemon.queue import Lane, Task, WorkQueue
 from runclerk.daemon.watch.protocol import Watcher
 from runclerk.engine.environment import Environment
 from runclerk.schemas.errors import Cancelled
-from runclerk.storage.activity import Action
 from runclerk.storage.digests import Checkpoint
+from runclerk.storage.state.activity import Action
 
 # A task's name is a run's relative path, or one of these, which no run has.
 SURVEY = "/survey"

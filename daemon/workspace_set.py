@@ -13,9 +13,9 @@ from runclerk.daemon.root_listener import RootListener
 from runclerk.daemon.root_set import RootSet
 from runclerk.daemon.scheduler import Scheduler
 from runclerk.daemon.tasks import DaemonServices
+from runclerk.engine.config.config_file import Root
+from runclerk.engine.discovery.followed_root import FollowedRoot
 from runclerk.engine.discovery.search import Found, unsettled
-from runclerk.engine.roots import FollowedRoot
-from runclerk.engine.settings import Root
 from runclerk.schemas.errors import Finding, finding_for
 from runclerk.schemas.text import printable
 

@@ -5,15 +5,16 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 
-from runclerk.engine.chores import do_chores
 from runclerk.engine.outcomes import apply_outcomes, load_records
 from runclerk.engine.reconcile import reconcile
 from runclerk.engine.record import Outcome
-from runclerk.engine.survey import survey
+from runclerk.engine.run_listing import survey
 from runclerk.engine.workspace import Workspace, no_checkpoint
+from runclerk.engine.workspace_pass import do_chores
+from runclerk.history.workspace_history import RETRY_AFTER
 from runclerk.model.mode import Mode
-from runclerk.storage.activity import Action
 from runclerk.storage.digests import Checkpoint
+from runclerk.storage.state.activity import Action
 
 Progress = Callable[[int, int], None]
 """Told how many runs are done, and of how many. It is told again during a long run, from any thread."""
@@ -47,7 +48,7 @@ def _in_batches(
             if workspace.displaced.crowded:
                 workspace.displaced.sweep()
         changed = [outcome for outcome in outcomes if not outcome.unchanged]
-        return len(batch), workspace.history.conclude(changed, workspace.clock())
+        return len(batch), _save_history(workspace, changed)
 
     def work_in_child(batch: list[str]) -> tuple[int, list[Outcome]]:
         try:
@@ -67,6 +68,25 @@ def _in_batches(
 
     workspace.environment.close()
     yield from in_processes(work_in_child, batches, min(workers, len(batches)), meanwhile)
+
+
+def _save_history(workspace: Workspace, outcomes: list[Outcome]) -> list[Outcome]:
+    """Save the versions that these passes read, and add any failure to the run's record.
+
+    This has to come before the records are stored, as they say that nothing is left to do.
+    """
+    workspace.history.save()
+    failures = workspace.history.take_failures()
+    retry_at = workspace.clock() + RETRY_AFTER
+    checked = []
+    for outcome in outcomes:
+        record = outcome.record
+        if record and outcome.relative in failures:
+            findings = (*record.findings, failures[outcome.relative])
+            wake = min(record.wake or retry_at, retry_at)
+            outcome = outcome._replace(record=record._replace(findings=findings, wake=wake))
+        checked.append(outcome)
+    return checked
 
 
 def _has_output_to_compress(workspace: Workspace) -> bool:

@@ -7,13 +7,13 @@ from typing import Any
 
 from runclerk.engine.run_state import read_state
 from runclerk.engine.workspace import Workspace, no_checkpoint
-from runclerk.handlers import manifest
+from runclerk.model import manifest_format
 from runclerk.model.context import PassContext, RunContext
 from runclerk.model.mode import Mode
 from runclerk.model.run import Run, measure_quiet
 from runclerk.storage.digests import Checkpoint
-from runclerk.storage.journal import FolderView, JournaledFolder
 from runclerk.storage.listing import Listing, scan
+from runclerk.storage.writes.journal import FolderView, JournaledFolder
 
 
 def pass_context(workspace: Workspace, mode: Mode, checkpoint: Checkpoint = no_checkpoint) -> PassContext:
@@ -73,7 +73,9 @@ def _run_fields(workspace: Workspace, site: FolderView, listing: Listing, twins:
         "listing": listing,
         "twins": twins,
         "narrative_name": workspace.layout.narrative,
-        "manifest_name": manifest.OTHER_NAME if manifest.OTHER_NAME in listing.files else manifest.NAME,
+        "manifest_name": manifest_format.OTHER_NAME
+        if manifest_format.OTHER_NAME in listing.files
+        else manifest_format.NAME,
     }
 
 

@@ -5,14 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from runclerk.engine.hooks import Hooks
+from runclerk.engine.config.config_file import Settings
+from runclerk.engine.hooks.calls import Hooks
 from runclerk.engine.run_index import RunIndexes
-from runclerk.engine.settings import Settings
-from runclerk.schemas.policy import Policy
-from runclerk.storage.app_paths import AppPaths
-from runclerk.storage.cache import Cache
-from runclerk.storage.history.database import Database
-from runclerk.storage.run_states import RunStates
+from runclerk.history.store.database import Database
+from runclerk.schemas.settings import Policy
+from runclerk.storage.state.app_paths import AppPaths
+from runclerk.storage.state.cache import Cache
+from runclerk.storage.state.run_states import RunStates
 
 
 @dataclass

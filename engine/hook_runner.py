@@ -12,10 +12,11 @@ import sys
 import time
 from contextlib import suppress
 
+from runclerk.engine.hooks import hook_queue
+from runclerk.engine.hooks.hook_queue import Call
 from runclerk.schemas.text import duration
-from runclerk.storage import hook_queue, locks
-from runclerk.storage.app_paths import AppPaths
-from runclerk.storage.hook_queue import Call
+from runclerk.storage.state.app_paths import AppPaths
+from runclerk.storage.system import locks
 
 AT_ONCE = 8
 """Calls of one hook. Each hook has its own share, so one that hangs holds up no other."""

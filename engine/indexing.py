@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from runclerk.engine.outcomes import cached_digests
 from runclerk.engine.run_index import RunIndex, is_worth_indexing
 from runclerk.engine.workspace import Workspace
-from runclerk.handlers import manifest
+from runclerk.handlers.manifest import job as manifest
 from runclerk.model.context import RunContext
 from runclerk.storage.digests import settles_at
 from runclerk.storage.folder import Stamp
-from runclerk.storage.identity import born_at
+from runclerk.storage.system.identity import born_at
 
 _EMPTY_FILE_GRACE = 0.02
 _GROWING_RETRY, _CHANGED_RETRY = 0.5, 0.05

@@ -4,17 +4,17 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from runclerk.engine.contexts import read_run
-from runclerk.engine.hooks import Change
+from runclerk.engine.hooks.calls import Change
 from runclerk.engine.record import CACHE_KIND, Outcome, Record
 from runclerk.engine.run_table import Applied
 from runclerk.engine.workspace import Workspace
-from runclerk.model import git_gate
+from runclerk.git import authorship
 from runclerk.model.mode import Mode
 from runclerk.schemas.errors import RunclerkError
 from runclerk.schemas.transition import Transition
-from runclerk.storage import activity
-from runclerk.storage.activity import Action
 from runclerk.storage.folder import Stamp
+from runclerk.storage.state import activity
+from runclerk.storage.state.activity import Action
 
 
 def load_records(workspace: Workspace) -> None:
@@ -56,7 +56,7 @@ def _change(workspace: Workspace, transition: Transition) -> Change:
 
     def is_from_git() -> bool:
         with suppress(OSError, RunclerkError), read_run(workspace, relative, Mode()) as run:
-            return git_gate.run_written_by_git(run) is not None
+            return authorship.run_written_by_git(run) is not None
         return False
 
     run = workspace.table.records.get(relative, Record()).summary

@@ -4,18 +4,22 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+from runclerk.engine import earlier_tidying
+from runclerk.engine.duplicates import settle_twins
 from runclerk.engine.indexing import Indexer
 from runclerk.engine.run_state import read_state
-from runclerk.engine.twins import settle_twins
 from runclerk.engine.workspace import Workspace
-from runclerk.handlers import compression, earlier_tidying, events, ghosts, relocation
+from runclerk.handlers import compression
+from runclerk.handlers.events import job as events
+from runclerk.handlers.manifest import leftover_manifests
+from runclerk.handlers.relocation import job as relocation
 from runclerk.layouts.base import Layout
 from runclerk.model.context import RunContext
 from runclerk.model.job import JobResult
 from runclerk.model.run import measure_quiet
-from runclerk.storage import compressed, recovery
 from runclerk.storage.folder import wrong_kind
 from runclerk.storage.listing import Watch, scan
+from runclerk.storage.writes import compressed, recovery
 
 
 class Job(NamedTuple):
@@ -61,7 +65,7 @@ class Pipeline:
         run = self._run
         if run.journalled and not run.mode.dry_run:
             self._recover()
-        if ghosts.is_ghost(run, self._layout):
+        if leftover_manifests.is_ghost(run, self._layout):
             self._clear_ghost()
             return
         self._read_state()
@@ -103,7 +107,7 @@ class Pipeline:
         run = self._run
         self.is_run, self._indexer.index, run.manifest_is_derived = False, None, True
         with run.guard("remove it", run.manifest_name):
-            ghosts.remove(run, self._layout)
+            leftover_manifests.remove(run, self._layout)
         self.follow = run.twins[0] if run.twins and run.wrote else None
 
     def _rescan(self, *, only_narrative: bool = False) -> None:

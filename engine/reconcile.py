@@ -2,24 +2,24 @@
 
 import time
 
-from runclerk.engine import settling
+from runclerk.engine import quiet
 from runclerk.engine.contexts import run_context
 from runclerk.engine.indexing import Indexer
 from runclerk.engine.pipeline import Pipeline
+from runclerk.engine.quiet import backoff, schedule_retry
 from runclerk.engine.record import Changes, Outcome, Record
-from runclerk.engine.retry import backoff, schedule_retry
 from runclerk.engine.run_index import RunIndex, is_worth_indexing
 from runclerk.engine.summary import check_stale, summarize
 from runclerk.engine.workspace import Workspace
-from runclerk.handlers import hiding
+from runclerk.git import hiding
 from runclerk.model.context import RunContext
 from runclerk.model.mode import Mode
 from runclerk.schemas import text
 from runclerk.schemas.errors import Cancelled, Finding, finding_for
 from runclerk.storage.digests import Checkpoint
 from runclerk.storage.folder import ABSENT
-from runclerk.storage.journal import JournaledFolder
 from runclerk.storage.listing import Watch, scan
+from runclerk.storage.writes.journal import JournaledFolder
 
 _WHOLE_SCAN = Changes()
 
@@ -87,10 +87,10 @@ def _reconcile(
         run = run_context(workspace, site, index.listing if index else listing, twins, mode, checkpoint)
         run.journalled, run.dirty_since = journalled, previous.dirty_since
         run.had_manifest, run.own_manifest = previous.had_manifest, previous.own_manifest
-        if not changes.overdue and (left := settling.deferral(run, previous.deferred_since)):
+        if not changes.overdue and (left := quiet.deferral(run, previous.deferred_since)):
             since, wake = previous.deferred_since or scanned_at, run.now + left
             outcome = Outcome(relative, previous._replace(signature=b"", wake=wake, deferred_since=since))
-        elif left := settling.new_folder_wait(run, previous):
+        elif left := quiet.new_folder_wait(run, previous):
             outcome = Outcome(relative, Record(wake=run.now + left))
         else:
             indexer = Indexer(workspace, run, index, scanned_at, after_failure=bool(previous.failures))
@@ -124,7 +124,7 @@ def _run_jobs(
     workspace: Workspace, run: RunContext, previous: Record, indexer: Indexer, watch: Watch | None
 ) -> Outcome:
     pipeline, scanned_whole = Pipeline(workspace, run, indexer, watch), indexer.index is None
-    wait = settling.missing_manifest_wait(run, previous)
+    wait = quiet.missing_manifest_wait(run, previous)
     if wait and wait.holds_every_write:
         run.writes_held = "files are still being added to it or deleted"
     try:

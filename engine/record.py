@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from runclerk.model.state import Summary
 from runclerk.schemas.errors import Finding
 from runclerk.schemas.transition import Transition
-from runclerk.storage.activity import Action
 from runclerk.storage.folder import Stamp
+from runclerk.storage.state.activity import Action
 
 
 class Changes(NamedTuple):

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from runclerk.handlers.manifest import RenderedManifest
+from runclerk.handlers.manifest.job import RenderedManifest
 from runclerk.model.state import Life
 from runclerk.storage.folder import Folder, Stamp, stamp_of
 from runclerk.storage.listing import Ignore, Listing

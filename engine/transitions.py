@@ -6,7 +6,7 @@ from runclerk.engine.record import Record
 from runclerk.model.state import Summary
 from runclerk.schemas.transition import Transition, TransitionKind
 from runclerk.storage.folder import Folder
-from runclerk.storage.run_states import KnownRun, RunStates
+from runclerk.storage.state.run_states import KnownRun, RunStates
 
 LONG_GONE = 30 * 86400
 """A branch that is checked out again may bring a run back, so it is forgotten only after this many seconds."""

@@ -6,28 +6,28 @@ What is done with one is in survey.py, contexts.py and outcomes.py.
 from functools import cached_property
 from typing import Any
 
+from runclerk.engine.config.effective import allowed_jobs, policy_in_force
 from runclerk.engine.environment import Environment
-from runclerk.engine.history import History
-from runclerk.engine.history_runs import RunFinder
-from runclerk.engine.policy import allowed_jobs, policy_in_force
 from runclerk.engine.record import Record
 from runclerk.engine.run_table import RunTable
 from runclerk.engine.transitions import TransitionTracker
-from runclerk.handlers import gitignore
+from runclerk.git import gitignore_edits
+from runclerk.git.checkout import Checkout
 from runclerk.handlers.overview import Overview
+from runclerk.history.run_finder import RunFinder
+from runclerk.history.store.versions import KeptWorkspace
+from runclerk.history.workspace_history import History
 from runclerk.layouts import projects, registry
-from runclerk.model.checkout import Checkout
 from runclerk.schemas.errors import Finding, IgnoreLine
 from runclerk.schemas.layout_spec import JOBS
-from runclerk.storage import mounts
 from runclerk.storage.digests import Hasher
 from runclerk.storage.folder import Folder
-from runclerk.storage.history.versions import KeptWorkspace
-from runclerk.storage.journal import FolderView, JournaledFolder
 from runclerk.storage.listing import Ignore
-from runclerk.storage.manifests import Displaced
-from runclerk.storage.outside_sidecar import OutsideSidecar
-from runclerk.storage.sidecar import WORKSPACE_KEY, Sidecar
+from runclerk.storage.system import mounts
+from runclerk.storage.writes.journal import FolderView, JournaledFolder
+from runclerk.storage.writes.manifests import Displaced
+from runclerk.storage.writes.observed_sidecar import OutsideSidecar
+from runclerk.storage.writes.sidecar import WORKSPACE_KEY, Sidecar
 
 
 def no_checkpoint() -> None:
@@ -124,7 +124,7 @@ class Workspace:
         records = (self.chores, *list(self.table.records.values()))
         found = {*self.survey_findings, *(finding for record in records for finding in record.findings)}
         if lines := self.ignore_lines():
-            found.add(gitignore.finding(self.path, lines))
+            found.add(gitignore_edits.finding(self.path, lines))
         return sorted(found)
 
     def memo_key(self, relative: str) -> str:

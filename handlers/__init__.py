@@ -1,1 +1,1 @@
-"""One module for each job. None of them names a layout."""
+"""The five jobs. None of them names a layout."""

@@ -1,20 +1,20 @@
 """The compression job: gzips old output, and unpacks it when a finished run is reopened."""
 
+import os
 from collections.abc import Iterator
 from functools import partial
 
-from runclerk.handlers import spared_output
-from runclerk.handlers.manifest_rows import original_of
+from runclerk.git import operations, visibility
 from runclerk.layouts.base import Layout
-from runclerk.model import git_gate, git_rule
 from runclerk.model.context import RunContext
 from runclerk.model.job import JobResult
+from runclerk.model.manifest_format import original_of
 from runclerk.schemas import text
 from runclerk.schemas.errors import Busy, Problem, Withheld
-from runclerk.storage import compressed, links
-from runclerk.storage.compressed import Packed
 from runclerk.storage.digests import Checkpoint
-from runclerk.storage.leases import open_for_writing
+from runclerk.storage.system.leases import open_for_writing
+from runclerk.storage.writes import compressed, links
+from runclerk.storage.writes.compressed import Packed
 
 SMALLEST = 1024
 
@@ -45,7 +45,7 @@ def compress_output(run: RunContext, layout: Layout) -> JobResult:
 
 
 def _compress_due(run: RunContext, due: list[str]) -> dict[str, str]:
-    paths = spared_output.free_to_compress(run, due)
+    paths = free_to_compress(run, due)
     for path in [path for path in paths if run.folder.stat(f"{path}.gz") and not run.mode.skip_hashing]:
         try:
             compressed.refuse_other_gz(run.folder, path, run.checkpoint)
@@ -62,8 +62,8 @@ def _compress_due(run: RunContext, due: list[str]) -> dict[str, str]:
     quiet = run.policy.short_wait
     if not (is_active or run.has_waited(run.last_entry, quiet, "its output is compressed after quiet")):
         return {}
-    git_gate.require_idle(run)  # Early as well, since packing is slow and git's answers below must hold.
-    paths = spared_output.free_to_compress(run, paths)
+    operations.require_idle(run)  # Early as well, since packing is slow and git's answers below must hold.
+    paths = free_to_compress(run, paths)
     held = open_for_writing(run.folder, paths, lease=run.site.lease)
     free = [path for path in paths if path not in held]
     written = _compress_files(run, free) if free else {}
@@ -74,7 +74,7 @@ def _compress_due(run: RunContext, due: list[str]) -> dict[str, str]:
 
 def _compress_files(run: RunContext, paths: list[str]) -> dict[str, str]:
     """Returns the digest of each `.gz`."""
-    from runclerk.storage.threads import in_threads
+    from runclerk.storage.system.threads import in_threads
 
     reason = f"the run has been finished and quiet for {text.duration(run.now - run.last_change)}"
     if run.policy.compress_active:
@@ -146,10 +146,45 @@ def unpack_output(run: RunContext, layout: Layout) -> JobResult:
             if (status := run.folder.stat(f"{path}.gz")) and (link := links.leading_to(run.site.sidecar, status)):
                 raise Withheld(f"{path}.gz is not unpacked: the link {link} leads to it")
             gz = run.folder.path_of(f"{path}.gz")
-            if git_rule.tracked(run, gz):
+            if visibility.tracked(run, gz):
                 raise Withheld(f"{path}.gz is not unpacked: git tracks it")
-            git_rule.require_same_for_sibling(run, gz, run.folder.path_of(path), f"{path}.gz is not unpacked")
+            visibility.require_same_for_sibling(run, gz, run.folder.path_of(path), f"{path}.gz is not unpacked")
             write = partial(compressed.restore, run.site, path, sha, run.checkpoint)
             run.perform("restore", f"unpacked {path}.gz", "the run is active again", write, path, "checked")
             written[path] = sha
     return JobResult(written=written)
+
+
+def _reason(run: RunContext, path: str, status: os.stat_result) -> str | None:
+    if status.st_mode & 0o111 and not run.site.sidecar.invents_modes():
+        return "it is executable"
+    if status.st_nlink > 1:
+        return "it has another hard link"
+    if visibility.tracked(run, run.folder.path_of(path)):
+        return "git tracks it"
+    if "compress" not in run.checkout.opted_in and visibility.is_in_jujutsu(run.folder.path_of(path)):
+        return "Jujutsu may track it; set compress = true to allow that"
+    link = links.leading_to(run.site.sidecar, status)
+    return link and f"the link {link} leads to it"
+
+
+def free_to_compress(run: RunContext, paths: list[str]) -> list[str]:
+    """Return the files that may be compressed, and note in `run.stays` why the others may not."""
+    by_reason: dict[str | None, list[str]] = {}
+    for path in paths:
+        if status := run.folder.stat(path):
+            by_reason.setdefault(_reason(run, path, status), []).append(path)
+    candidates = by_reason.pop(None, [])
+    for reason, (first, *others) in by_reason.items():
+        run.stays.append(f"{first} is not compressed: {reason}" + f" (and so for {len(others):,} more)" * bool(others))
+    free, refusals = [], []
+    for path in candidates:
+        log = run.folder.path_of(path)
+        try:
+            visibility.require_same_for_sibling(run, log, f"{log}.gz", f"{path} is not compressed")
+            free.append(path)
+        except Withheld as withheld:
+            refusals.append(str(withheld))
+            run.ignore_lines += withheld.lines
+    run.stays += refusals[:1]
+    return free

@@ -7,22 +7,22 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
 from urllib.parse import quote
 
-from runclerk.handlers import derived_files, hiding, own_files
+from runclerk.git import check_ignore, hiding, ignore_lines, repositories
+from runclerk.git.check_ignore import Match
 from runclerk.layouts.base import Column, Layout, OverviewSpec, Phrase
-from runclerk.model import ignore_lines
+from runclerk.model import blank_files, generated
 from runclerk.model.context import PassContext
 from runclerk.model.markdown import split_bom
 from runclerk.model.state import Summary
 from runclerk.schemas.errors import Finding, Problem
 from runclerk.schemas.text import printable
-from runclerk.storage import deletion, git, git_ignore, replace
-from runclerk.storage.churn import DeletionProbe
 from runclerk.storage.flush import is_blank
 from runclerk.storage.folder import NARRATIVE_LIMIT, Content
-from runclerk.storage.git_ignore import Match
+from runclerk.storage.system.churn import DeletionProbe
+from runclerk.storage.writes import deletion, replace
 
 NAME, OTHER_NAME = "index.md", "index.runclerk.md"
-FIRST_LINE = derived_files.OVERVIEW_MARK
+FIRST_LINE = generated.OVERVIEW_MARK
 MOST_FINISHED = 200
 _MOST_FINDINGS = 50
 _WORTH_ASKING_GIT = 100
@@ -160,17 +160,17 @@ class Overview:
 
     def _without_ignored_text(self, context: PassContext, name: str, runs: Sequence[Summary]) -> Sequence[Summary]:
         """Leave out what runs that git ignores say. `npm pack` would ship it in an overview that is only hidden."""
-        repository = git.ignoring_repository_of(context.top.path)
+        repository = repositories.ignoring_repository_of(context.top.path)
         if repository is None:
             return runs
         try:
-            version = git_ignore.version(repository, context.top.path_of(name))
+            version = check_ignore.version(repository, context.top.path_of(name))
             known = self._is_ignored[1] if version == self._is_ignored[0] else {}
             if unknown := [run for run in runs if run.relative not in known]:
                 paths = [os.path.normpath(f"{context.top.path}/{run.relative}/{run.narrative}") for run in unknown]
                 own, *theirs = [Match()] * (1 + len(paths))
                 if len(paths) > _WORTH_ASKING_GIT or ignore_lines.may_ignore(repository, context.top.path, paths):
-                    own, *theirs = git_ignore.matches(repository, [context.top.path_of(name), *paths])
+                    own, *theirs = check_ignore.matches(repository, [context.top.path_of(name), *paths])
                 known |= {run.relative: match.cover > own.cover for run, match in zip(unknown, theirs, strict=True)}
         except Problem:  # Where git cannot be asked, the overview is still kept.
             return runs
@@ -197,7 +197,7 @@ class Overview:
         if seen is None and self._existed and context.mode.live and (left := self._deletion.wait_left(context.top)):
             context.wake_at(context.now + left)
             return
-        if seen and is_blank(seen.data) and not own_files.may_fill(context, name, seen):
+        if seen and is_blank(seen.data) and not blank_files.may_fill(context, name, seen):
             return
         data = self.render(context, outline, self._without_ignored_text(context, name, runs), findings)
         is_too_open = seen and seen.status.st_mode & denied
@@ -209,13 +209,15 @@ class Overview:
             hiding.require_change_allowed(context, layout, name, is_derived=True)
             write = partial(replace.replace, context.site, name, seen, data, durable=False, denied=denied)
             context.perform(
-                "overview", f"wrote {name}", "runs changed" if seen else "there was none", write, name, "derived"
+                "overview", f"wrote {name}", "runs changed" if seen else "there was none", write, name, "generated"
             )
         self._existed = True
         spare = deletion.look(context.top, OTHER_NAME) if context.top.has_file(OTHER_NAME) else None
         if name == NAME and spare and all(_read(context, OTHER_NAME)):
             remove = partial(deletion.delete, context.site, spare)
-            context.perform("overview", f"removed {OTHER_NAME}", f"{NAME} is free again", remove, OTHER_NAME, "derived")
+            context.perform(
+                "overview", f"removed {OTHER_NAME}", f"{NAME} is free again", remove, OTHER_NAME, "generated"
+            )
 
 
 def _without_text(run: Summary) -> Summary:
@@ -238,7 +240,7 @@ def _read(context: PassContext, name: str) -> tuple[Content | None, bool]:
         return None, False
     if seen is None or is_blank(seen.data):
         return seen, True
-    return seen, derived_files.is_overview(seen.data)
+    return seen, generated.is_overview(seen.data)
 
 
 def _row(cells: Sequence[str]) -> str:

@@ -4,18 +4,19 @@ import os
 from functools import cached_property
 from typing import Any, Literal
 
-from runclerk.layouts import base, tasks
+from runclerk.layouts import base
 from runclerk.layouts.base import Layout, set_fields
-from runclerk.layouts.plain import remove_marker
+from runclerk.layouts.progress import tasks
 from runclerk.layouts.projects import project_around
 from runclerk.layouts.statuses import ACTIVE, FINISHED, status_word
+from runclerk.layouts.tools.plain.layout import remove_marker
 from runclerk.model.context import RunContext
 from runclerk.model.run import Run
 from runclerk.model.state import Life, RunState, words
 from runclerk.schemas.errors import Problem, RunclerkError
 from runclerk.schemas.layout_spec import LayoutSpec
-from runclerk.storage import replace
 from runclerk.storage.folder import changed_at
+from runclerk.storage.writes import replace
 
 
 def _field(document: Any, dotted: str | Literal[False]) -> Any:

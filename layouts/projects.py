@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
+from runclerk.git import worktrees
 from runclerk.layouts.places import is_at
 from runclerk.schemas.layout_spec import LayoutSpec
-from runclerk.storage import worktrees
 
 PROJECT_FILES = frozenset({
     ".git", ".hg", ".svn", ".jj", "pyproject.toml", "setup.py", "package.json", "deno.json", "Cargo.toml", "go.mod",

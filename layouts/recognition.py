@@ -10,13 +10,13 @@ from runclerk.layouts import projects
 from runclerk.layouts.base import Layout
 from runclerk.layouts.custom import Custom
 from runclerk.layouts.places import has_signs, is_at
-from runclerk.layouts.plain import Plain
-from runclerk.layouts.planning import Planning, may_be_gsds
-from runclerk.layouts.ralph import Ralph
+from runclerk.layouts.tools.plain.layout import Plain
+from runclerk.layouts.tools.planning.layout import Planning, may_be_gsds
+from runclerk.layouts.tools.ralph.layout import Ralph
 from runclerk.schemas.errors import Finding
 from runclerk.storage.folder import Folder, is_within, joined
 from runclerk.storage.listing import SIDECAR
-from runclerk.storage.sidecar import WORKSPACE_KEY, Sidecar
+from runclerk.storage.writes.sidecar import WORKSPACE_KEY, Sidecar
 
 DEEPEST_RUN = 5
 """How many folders below its workspace a run is looked for."""

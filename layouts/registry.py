@@ -4,24 +4,23 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from runclerk.layouts.base import Layout
-from runclerk.layouts.builtin import SPECS
-from runclerk.layouts.conductor import Conductor
 from runclerk.layouts.custom import Custom
-from runclerk.layouts.devloop import DevLoop
-from runclerk.layouts.gsd import Gsd
-from runclerk.layouts.harness import Harness
-from runclerk.layouts.octopus import Octopus
-from runclerk.layouts.openspec import OpenSpec
-from runclerk.layouts.plain import ObservedPlain, Plain
-from runclerk.layouts.planning import Planning
-from runclerk.layouts.planning_root import PlanningRoot
-from runclerk.layouts.ralph import Ralph
-from runclerk.layouts.ralph_loop import RalphLoop
 from runclerk.layouts.recognition import DEEPEST_RUN as DEEPEST_RUN
 from runclerk.layouts.recognition import Recogniser
 from runclerk.layouts.recognition import Search as Search
 from runclerk.layouts.recognition import address as address
 from runclerk.layouts.recognition import folder_at as folder_at
+from runclerk.layouts.specs import SPECS
+from runclerk.layouts.tools.conductor.layout import Conductor
+from runclerk.layouts.tools.devloop.layout import DevLoop
+from runclerk.layouts.tools.gsd.layout import Gsd
+from runclerk.layouts.tools.harness.layout import Harness
+from runclerk.layouts.tools.octopus.layout import Octopus
+from runclerk.layouts.tools.openspec.layout import OpenSpec
+from runclerk.layouts.tools.plain.layout import ObservedPlain, Plain
+from runclerk.layouts.tools.planning.layout import Planning, PlanningRoot
+from runclerk.layouts.tools.ralph.layout import Ralph
+from runclerk.layouts.tools.ralph_loop.layout import RalphLoop
 from runclerk.schemas.layout_spec import LayoutSpec
 
 BUILT_IN: tuple[type[Layout], ...] = (

@@ -5,7 +5,8 @@ from typing import Any
 
 from runclerk.model.context import RunContext
 from runclerk.schemas.errors import Busy
-from runclerk.storage import documents, replace, undo
+from runclerk.storage import documents
+from runclerk.storage.writes import replace, undo
 
 
 def field_at(document: Any, keys: Iterable[str]) -> Any:

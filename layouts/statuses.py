@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterable
 from functools import lru_cache
 
-from runclerk.layouts.builtin import SPECS
+from runclerk.layouts.specs import SPECS
 from runclerk.model.state import words
 
 FAILED = frozenset(SPECS["plain"].failed_values)

@@ -3,21 +3,27 @@
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from typing import Any, Unpack
+from typing import Any, Literal, Unpack
 
-from runclerk.model import git_gate
-from runclerk.model.git_gate import GitGate
 from runclerk.model.reader import Reader
 from runclerk.model.run import Run
 from runclerk.schemas.errors import Busy, Withheld
-from runclerk.schemas.memo import Memo
+from runclerk.schemas.metadata import Memo
 from runclerk.schemas.transition import Transition
-from runclerk.storage.activity import Action
-from runclerk.storage.copiers import copier_in
 from runclerk.storage.digests import Hasher
 from runclerk.storage.folder import Stamp
-from runclerk.storage.journal import JournaledFolder
-from runclerk.storage.recovery import folder_mtime_journalled
+from runclerk.storage.state.activity import Action
+from runclerk.storage.system.copiers import copier_in
+from runclerk.storage.writes.journal import JournaledFolder
+from runclerk.storage.writes.recovery import folder_mtime_journalled
+
+GitGate = Literal["idle", "checked", "generated", "none"]
+"""What a write needs of git.
+
+- idle: no operation is under way, and the write does not show in a folder where all is committed.
+- checked: no operation is under way. The job has seen to the rest, with `git.visibility`.
+- generated: the shorter wait of a file that can be made again.
+"""
 
 
 @dataclass(kw_only=True)
@@ -59,10 +65,10 @@ class PassContext(Reader):
         """
         if not (self.allowed_jobs is None or job in self.allowed_jobs or even_if_observed):
             raise Withheld(f"{job} writes nothing here, as the tool keeps these folders itself")
-        git_gate.require(self, gate, path)
+        self.checkout.require(self, gate, path)
         self._require_settled()
         if not self.mode.dry_run:
-            if self.before_change and gate != "derived":
+            if self.before_change and gate != "generated":
                 self.before_change()
             self.wrote = True
             with folder_mtime_journalled(self.site) if self.guards_folder_mtime else nullcontext():

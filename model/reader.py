@@ -4,16 +4,18 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from runclerk.model.checkout import Checkout
 from runclerk.model.mode import Mode
 from runclerk.schemas.errors import Busy, Finding, IgnoreLine, Problem, Withheld, finding_for
-from runclerk.schemas.policy import Policy
+from runclerk.schemas.settings import Policy
 from runclerk.schemas.validation import first_violation
 from runclerk.storage import documents
 from runclerk.storage.folder import Content, Folder, changed_at
-from runclerk.storage.journal import FolderView
+from runclerk.storage.writes.journal import FolderView
+
+if TYPE_CHECKING:
+    from runclerk.git.checkout import Checkout
 
 HALF_WRITTEN_GRACE = 2.0
 """How long a file that does not parse is taken for half written."""
@@ -40,7 +42,7 @@ class Reader:
     now: float
     checkpoint: Callable[[], None]
     """Called during long work. It raises Cancelled if the pass has to stop."""
-    checkout: Checkout = field(default_factory=Checkout)
+    checkout: "Checkout"
     id: str | None = None
     """The run's folder name; None for a workspace."""
     findings: list[Finding] = field(default_factory=list)

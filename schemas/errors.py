@@ -4,7 +4,7 @@ import errno
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from runclerk.schemas.privacy import is_protected, privacy_cure
+from runclerk.schemas.macos_privacy import is_protected, privacy_cure
 
 
 class RunclerkError(Exception):

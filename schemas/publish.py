@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from runclerk.schemas import documents, settings
+from runclerk.schemas import config_model, documents
 
 MODELS: dict[str, type[BaseModel]] = {
     "manifest": documents.Manifest,
@@ -20,7 +20,7 @@ MODELS: dict[str, type[BaseModel]] = {
     "harness-session": documents.HarnessSession,
     "harness-runs-index": documents.HarnessRunsIndex,
     "harness-latest": documents.HarnessLatest,
-    "settings": settings.SettingsFile,
+    "settings": config_model.SettingsFile,
 }
 
 

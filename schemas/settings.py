@@ -1,264 +1,52 @@
-"""The settings file. Keys that it leaves out are None here; `Policy` holds the defaults."""
+"""The settings in force for one workspace."""
 
-import re
-from contextlib import suppress
-from typing import Annotated, Any, Literal, Self
+from dataclasses import dataclass
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ByteSize,
-    ConfigDict,
-    Field,
-    TypeAdapter,
-    ValidationError,
-    WrapValidator,
-    model_validator,
-)
-
-from runclerk.schemas.cron import next_time
-from runclerk.schemas.hook import EVENTS, TIME_LIMIT
-from runclerk.schemas.layout_spec import JOBS, LayoutSpec
-from runclerk.schemas.patterns import (
-    EventPattern,
-    FieldPath,
-    FileName,
-    FolderGlob,
-    ListField,
-    OutputGlob,
-    OutputGlobs,
-    PlaceGlob,
-    RelativePath,
-    Sign,
-    StatusPath,
-    TaskPattern,
-)
-from runclerk.schemas.text import parse_duration, suggestion
-
-GRAMMARS = ("ralph", "key-value", "session-log")
+from runclerk.schemas.layout_spec import LayoutSpec
 
 
-def _seconds(value: object) -> float:
-    return parse_duration(str(value))
+@dataclass(frozen=True)
+class Policy:
+    """These defaults, overlaid by the layout's, then `[defaults]`, then the root's. Durations are seconds."""
 
-
-def _seconds_or_off(value: object) -> float:
-    return 0 if str(value).lower() in ("off", "never", "false") else _seconds(value)
-
-
-def _bytes(value: object) -> int:
-    with suppress(ValidationError):
-        size = TypeAdapter(ByteSize).validate_python(str(value))
-        if 0 < size < 1 << 62 and re.fullmatch(r"[\d.]+ *[a-zA-Z]*", str(value)):  # It would read "1,5GB" as 1.
-            return int(size)
-    raise ValueError(f'{value!r} is not a size; write one such as "500MB" or "2GiB"')
-
-
-def _one_of(*choices: str) -> BeforeValidator:
-    def check(value: object) -> str:
-        word = str(value).strip().lower()
-        if word not in choices:
-            raise ValueError(f"{value!r} is not allowed; {suggestion(word, choices)}")
-        return word
-
-    return BeforeValidator(check)
-
-
-def _schedule(value: str) -> str:
-    next_time(value, 0)
-    return value
-
-
-def _ignore_rule(value: str) -> str:
-    from pathspec import GitIgnoreSpec
-
-    GitIgnoreSpec.from_lines([value])
-    return value
-
-
-def _command(value: object) -> object:
-    words = value if isinstance(value, list) and all(isinstance(word, str) for word in value) else []
-    if not (words and words[0]) or "\0" in "".join(words):
-        raise ValueError('it takes a program and its arguments, as in ["notify-send", "Done"]; no shell reads it')
-    return value
-
-
-Duration = Annotated[float, BeforeValidator(_seconds, json_schema_input_type=str)]
-Period = Annotated[float, BeforeValidator(_seconds_or_off, json_schema_input_type=str)]
-Size = Annotated[int, BeforeValidator(_bytes, json_schema_input_type=str | int)]
-Words = tuple[Annotated[str, BeforeValidator(str)], ...]
-Job = Annotated[str, _one_of(*JOBS)]
-_ONE_OR_MORE = WrapValidator(
-    lambda value, check: check([value])[0] if isinstance(value, str) else check(value),
-    json_schema_input_type=str | list[str],
-)
-_ONE_OR_LIST = BeforeValidator(
-    lambda value: [value] if isinstance(value, str) else value, json_schema_input_type=str | list[str]
-)
-_NEEDS = (
-    ("sign_fields", "state_file"),
-    ("tasks_field", "state_file"),
-    ("task_pattern", "tasks_file"),
-    ("tasks_in_fences", "tasks_file"),
-    ("optional_sections", "tasks_file"),
-    ("title_prefixes", "title_file"),
-    ("placeholder_titles", "title_file"),
-    ("task_files", "done_files"),
-    ("done_files", "task_files"),
-    ("harmless", "observed"),
-    ("overview_folder", "observed"),
-    ("run_files", "observed"),
-)
-
-
-class _Table(BaseModel):
-    model_config = ConfigDict(extra="forbid", defer_build=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _refuse_unknown_keys(cls, table: Any) -> Any:
-        for key in table if isinstance(table, dict) else ():
-            if key in cls.model_fields:
-                continue
-            if key in RootOptions.model_fields:
-                raise ValueError(f'"{key}" belongs under [defaults] or in a [[roots]] entry')
-            hint = suggestion(key, cls.model_fields, "the manual's page on settings lists the keys")
-            raise ValueError(f'unknown key "{key}"; {hint}')
-        return table
-
-
-class Options(_Table):
-    manifest_quiet: Duration | None = None
-    progress_quiet: Duration | None = None
-    relocate_after: Duration | None = None
-    relocate_failed_after: Duration | None = None
-    leave_link: bool | None = None
+    progress_quiet: float = 10
+    relocate_after: float = 60
+    compress_after: float = 14 * 86400
+    compress_schedule: str = "17 3 * * *"
+    rescan_every: float = 600
+    poll_every: float = 2
+    stale_after: float = 7 * 86400
+    ignore: tuple[str, ...] = ()
+    language: str = "en"
+    event_grammars: tuple[str, ...] = ("ralph", "key-value")
+    event_patterns: tuple[str, ...] = ()
+    lease: bool = True
+    roll_stream_log: bool = False
+    manifest: bool = True
+    events: bool = True
+    overview: bool = True
+    relocate: bool = True
+    compress: bool = True
+    finish_after: float = 0
+    compress_active: bool = False
+    output_patterns: tuple[str, ...] = ()
+    manifest_quiet: float = 0.5
+    assume_local_writers: bool = False
+    poll: bool = False
     hide_from_git: bool | None = None
-    compress_after: Duration | None = None
-    compress_schedule: Annotated[str, AfterValidator(_schedule)] | None = None
-    rescan_every: Period | None = None
-    poll: bool | None = None
-    poll_every: Duration | None = None
-    stall_after: Period | None = None
-    stale_after: Period | None = None
-    finish_after: Period | None = None
-    compress_active: bool | None = None
-    output_patterns: tuple[OutputGlob, ...] | None = None
-    ignore: tuple[Annotated[str, AfterValidator(_ignore_rule)], ...] | None = None
-    language: Annotated[str, _one_of("en", "zh")] | None = None
-    event_grammars: tuple[Annotated[str, _one_of(*GRAMMARS)], ...] | None = None
-    event_patterns: tuple[EventPattern, ...] | None = None
-    lease: bool | None = None
-    assume_local_writers: bool | None = None
-    roll_stream_log: bool | None = None
-    manifest: bool | None = None
-    events: bool | None = None
-    overview: bool | None = None
-    relocate: bool | None = None
-    compress: bool | None = None
-    history: bool | None = None
-    history_keep: Duration | None = None
-    history_max: Size | None = None
+    """None: unless git tracks a manifest or overview of runclerk's in the workspace."""
+    leave_link: bool = False
+    relocate_failed_after: float | None = None
+    """None: as `relocate_after`."""
+    history: bool = True
+    history_keep: float = 30 * 86400
+    history_max: int = 500_000_000
+    stall_after: float = 1200
+
+    @property
+    def short_wait(self) -> float:
+        """Return how long to wait for a tool or a copy to end, where a day would be too long."""
+        return min(self.relocate_after, 60)
 
 
-OptionValues = Annotated[Options, AfterValidator(lambda options: options.model_dump(exclude_none=True))]
-
-
-class RootOptions(Options):
-    """With the keys of the search, which a layout's own defaults cannot have."""
-
-    exclude: tuple[Annotated[str, AfterValidator(_ignore_rule)], ...] | None = None
-    worktrees: bool | None = None
-
-
-class RootEntry(RootOptions):
-    path: str
-    layout: str = "auto"
-
-
-class LayoutEntry(_Table):
-    """Checks a layout's table. `LayoutSpec` has the same keys, and needs no pydantic."""
-
-    runs: Annotated[tuple[FolderGlob, ...], Field(min_length=1), _ONE_OR_MORE] = "*"  # type: ignore[assignment]
-    workspace: Annotated[tuple[PlaceGlob, ...], _ONE_OR_MORE] | None = None
-    state_file: FileName | None = None
-    state_field: StatusPath = LayoutSpec.state_field
-    title_field: FieldPath = LayoutSpec.title_field
-    finished_values: Words = ()
-    active_values: Words = ()
-    marker_file: FileName | None = None
-    completed_folder: FileName | None = None
-    output_patterns: OutputGlobs = ()
-    signs: tuple[Annotated[tuple[Sign, ...], _ONE_OR_MORE], ...] = ()
-    sign_fields: tuple[FieldPath, ...] = ()
-    precursors: tuple[FileName, ...] = ()
-    variant_of: str | None = None
-    archived: tuple[FolderGlob, ...] = ()
-    not_runs: tuple[FolderGlob, ...] = ()
-    run_files: tuple[FileName, ...] = ()
-    narrative: FileName = LayoutSpec.narrative
-    plan_file: FileName = LayoutSpec.plan_file
-    state_files: tuple[RelativePath, ...] = ()
-    event_logs: tuple[RelativePath, ...] = LayoutSpec.event_logs
-    never_compress: tuple[RelativePath, ...] = ()
-    keep_newest_outputs: Annotated[int, Field(ge=0)] = 0
-    running_values: Words = LayoutSpec.running_values
-    blocked_values: Words = LayoutSpec.blocked_values
-    failed_values: Words = ()
-    title_file: FileName | None = None
-    title_prefixes: tuple[str, ...] = ()
-    placeholder_titles: tuple[str, ...] = ()
-    tasks_file: FileName | None = None
-    task_pattern: Annotated[tuple[TaskPattern, ...], _ONE_OR_MORE] = LayoutSpec.task_pattern  # type: ignore[assignment]
-    tasks_in_fences: bool = False
-    optional_sections: tuple[str, ...] = ()
-    tasks_field: ListField | None = None
-    task_files: tuple[RelativePath, ...] = ()
-    done_files: tuple[RelativePath, ...] = ()
-    defaults: OptionValues = Field(default_factory=dict)  # type: ignore[assignment]
-    observed: bool = False
-    harmless: tuple[Job, ...] = ()
-    refusals: dict[Job, str] = {}
-    overview_folder: FileName = "."
-    archive_command: str | None = None
-
-    @model_validator(mode="after")
-    def _check_consistency(self) -> Self:
-        spec = LayoutSpec("", **dict(self))
-        if self.state_file and not self.state_file.lower().endswith((".json", ".yaml", ".yml", ".toml")):
-            raise ValueError("state_file must end in .json, .yaml, .yml or .toml")
-        if self.completed_folder and ("." in spec.run_globs or self.completed_folder == "."):
-            raise ValueError("completed_folder needs runs that are folders inside the workspace")
-        for key, needed in _NEEDS:
-            if getattr(self, key) != getattr(LayoutSpec, key) and not getattr(self, needed):
-                raise ValueError(f"{key} does nothing without {needed}")
-        if sum(map(bool, (self.tasks_file, self.tasks_field, self.task_files))) > 1:
-            raise ValueError("progress has one source; keep one of tasks_file, tasks_field and task_files")
-        if any("/" in name for name in self.run_files):
-            raise ValueError("run_files takes names of files that lie directly in the run's folder")
-        for key in ("state_file", "marker_file", "title_file", "tasks_file") if self.run_files else ():
-            if getattr(self, key) not in (None, *self.run_files):
-                raise ValueError(f"{key} is never seen unless run_files lists it")
-        if "." in spec.run_globs and not self.run_files and (len(spec.run_globs) > 1 or self.archived):
-            raise ValueError('the run "." would hold the other runs; name its files with run_files')
-        for job in JOBS:
-            if spec.defaults.get(job) and (reason := spec.refusal(job)):
-                raise ValueError(f"defaults.{job} cannot be on: {reason}")
-        return self
-
-
-class HookEntry(_Table):
-    on: Annotated[tuple[Annotated[str, _one_of(*EVENTS)], ...], Field(min_length=1), _ONE_OR_LIST] = EVENTS
-    run: Annotated[tuple[str, ...], BeforeValidator(_command)]
-    timeout: Annotated[Duration, Field(gt=0)] = Field(default_factory=lambda: TIME_LIMIT)
-
-
-class SettingsFile(_Table):
-    """runclerk's config.toml."""
-
-    version: Literal[1] = 1
-    defaults: RootOptions | None = None
-    roots: tuple[RootEntry, ...] = ()
-    layouts: dict[str, LayoutEntry] = {}
-    hooks: tuple[HookEntry, ...] = ()
+CustomShape = LayoutSpec

@@ -90,7 +90,7 @@ class Hasher:
         return digests
 
     def hash_large(self, top: Folder, files: dict[str, Stamp], checkpoint: Checkpoint) -> Digests:
-        from runclerk.storage.threads import in_threads
+        from runclerk.storage.system.threads import in_threads
 
         def one(path: str, checkpoint: Checkpoint) -> str | OSError | None:
             try:

@@ -11,7 +11,7 @@ from pathlib import Path
 from string import Template
 from xml.sax.saxutils import escape
 
-from runclerk.storage.app_paths import write_own_file
+from runclerk.storage.state.app_paths import write_own_file
 from runclerk.systemd import environment
 
 _RUNTIME_FOLDERS = "/run/user"

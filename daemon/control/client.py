@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from runclerk.schemas.errors import NoDaemonError, RunclerkError, UsageError
-from runclerk.storage.app_paths import AppPaths
+from runclerk.storage.state.app_paths import AppPaths
 
 SOCKET_NAME, LOCK_NAME = "control.sock", "daemon.lock"
 _LONGEST_SOCKET_PATH = 100
@@ -83,7 +83,7 @@ def status(places: AppPaths, *, with_runs: bool = False) -> dict[str, Any] | Non
 
 def stop(places: AppPaths, timeout: float = 60) -> int:
     """Stop the daemon, wait until it has let go of everything, and return its pid."""
-    from runclerk.storage import locks
+    from runclerk.storage.system import locks
 
     pid = int(ask(places, "stop")["pid"])
     with open(places.in_state(LOCK_NAME), "ab") as lock:

@@ -7,8 +7,8 @@ from contextlib import suppress
 from runclerk.daemon.control.client import LOCK_NAME, SOCKET_NAME
 from runclerk.daemon.control.server import ControlServer, Handler
 from runclerk.schemas.errors import RunclerkError
-from runclerk.storage import locks
-from runclerk.storage.app_paths import AppPaths
+from runclerk.storage.state.app_paths import AppPaths
+from runclerk.storage.system import locks
 
 log = logging.getLogger("runclerk")
 

@@ -7,7 +7,7 @@ from typing import Any
 from runclerk.daemon.live_workspace import LiveWorkspace
 from runclerk.daemon.service import Daemon
 from runclerk.engine.board import board
-from runclerk.engine.roots import missing_finding
+from runclerk.engine.discovery.followed_root import missing_finding
 from runclerk.schemas import VERSION
 from runclerk.schemas.errors import FAILURES, Finding, RunclerkError, UsageError
 

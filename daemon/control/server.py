@@ -12,7 +12,7 @@ from typing import Any
 
 from runclerk.daemon.control.client import SOCKET_NAME, socket_address
 from runclerk.schemas.errors import RunclerkError, UsageError
-from runclerk.storage.app_paths import AppPaths
+from runclerk.storage.state.app_paths import AppPaths
 
 Handler = Callable[[dict[str, Any], ExitStack], dict[str, Any]]
 """Answers a request. What it puts on the stack is undone when the client goes, or sends `return`."""

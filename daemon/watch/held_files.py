@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from runclerk.daemon.watch.protocol import Listener
-from runclerk.storage import processes
 from runclerk.storage.folder import Stamp, is_within, stamp_of
+from runclerk.storage.system import processes
 
 _CHECK_EVERY, _SEARCH_EVERY = 1.0, 10.0
 _REST_FACTOR = 1000

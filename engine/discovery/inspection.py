@@ -11,14 +11,14 @@ from fnmatch import translate
 from functools import cache
 from itertools import islice
 
+from runclerk.git import worktrees
 from runclerk.layouts import projects
 from runclerk.layouts.base import Layout
 from runclerk.layouts.places import glob_folders
-from runclerk.layouts.plain import ObservedPlain, Plain
-from runclerk.layouts.planning import Planning
 from runclerk.layouts.recognition import Recogniser, would_be_runs
+from runclerk.layouts.tools.plain.layout import ObservedPlain, Plain
+from runclerk.layouts.tools.planning.layout import Planning
 from runclerk.schemas.errors import Finding
-from runclerk.storage import worktrees
 from runclerk.storage.folder import ABSENT, Folder, joined
 
 MOST_ENTRIES = 20_000

@@ -5,17 +5,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from runclerk.engine.config.config_file import Root
+from runclerk.engine.config.exclusion import excluder
 from runclerk.engine.discovery.inspection import Attention, FolderStamp, Inspection, Inspector
 from runclerk.engine.discovery.walk import Walk, walk
-from runclerk.engine.exclusion import excluder
-from runclerk.engine.settings import Root
 from runclerk.layouts import projects
 from runclerk.layouts.recognition import Recogniser, Search, folder_at, none_yet, shows_evidence
 from runclerk.schemas.errors import Finding
 from runclerk.schemas.text import counted
 from runclerk.storage.folder import Folder, is_within
 from runclerk.storage.listing import SIDECAR
-from runclerk.storage.spelling import real_path
+from runclerk.storage.system.spelling import real_path
 
 
 class Found(NamedTuple):

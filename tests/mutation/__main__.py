@@ -1,4 +1,4 @@
-"""`make mutate`: changes storage/ in one small way at a time, and fails if tests/storage/ does not notice.
+"""`make mutate`: changes the code that writes in one small way at a time, and fails if its tests do not notice.
 
     python tests/mutation [MODULE | MODULE.FUNCTION]...
 
@@ -11,6 +11,8 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+
+TESTS = ("storage", "git/writes", "history/store")
 
 with tempfile.TemporaryDirectory(prefix="runclerk-mutation-") as scratch:
     copy = Path(scratch, "runclerk")
@@ -31,5 +33,5 @@ with tempfile.TemporaryDirectory(prefix="runclerk-mutation-") as scratch:
     ]
     chosen = [f"--mutate={name}" for name in sys.argv[1:]]
     os.nice(19)
-    command = [sys.executable, "-m", "pytest", *options, *chosen, copy / "tests/storage"]
+    command = [sys.executable, "-m", "pytest", *options, *chosen, *(copy / "tests" / name for name in TESTS)]
     sys.exit(subprocess.call(command, cwd=scratch, env=environment))

@@ -17,7 +17,7 @@ class Coverage:
     """Runs the tests once, and notes the lines of storage/ that each one runs."""
 
     def __init__(self, items, modules):
-        self._modules = modules
+        self.modules = modules
         self._names = {module.__file__: name for name, module in modules.items()}
         self._sources = {name: Path(file).read_text().splitlines() for file, name in self._names.items()}
         self._tests_of, self._cost = defaultdict(set), Counter()
@@ -41,7 +41,7 @@ class Coverage:
         threading.settrace(None)
         for failure in (report for report in reports if report.failed):
             pytest.exit(f"{item.nodeid} fails with no mutant:\n{failure.longreprtext}", 2)
-        for value in (value for module in self._modules.values() for value in vars(module).values()):
+        for value in (value for module in self.modules.values() for value in vars(module).values()):
             if hasattr(value, "cache_clear"):
                 value.cache_clear()
 
@@ -61,7 +61,7 @@ class Coverage:
 
     def tests_for(self, mutant, others=_OTHERS):
         """The most promising first: by file name, by what the file imports, and then the cheapest."""
-        module, tests = self._modules[mutant.module], self._covering(mutant)
+        module, tests = self.modules[mutant.module], self._covering(mutant)
         importers = {
             file
             for file in {test.module for test in tests}
@@ -70,5 +70,5 @@ class Coverage:
             )
         }
         tests = sorted(tests, key=lambda test: (test.module not in importers, self._cost[test], test.nodeid))
-        own = [test for test in tests if mutant.module.partition("/")[0] in test.path.name]
+        own = [test for test in tests if mutant.module in test.path.name or test.path.parent.name == "store"]
         return own + [test for test in tests if test not in own][:others]

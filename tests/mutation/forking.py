@@ -21,7 +21,16 @@ from choosing import Coverage
 from mutants import mutants_of
 from survivors import Record
 
-STORAGE = Path(__file__).parents[2] / "storage"
+SOURCE = Path(__file__).parents[2]
+MUTATED = (
+    "storage/**/[!_]*.py",
+    "history/store/[!_]*.py",
+    "git/exclude_file.py",
+    "git/index_file.py",
+    "git/repositories.py",
+    "engine/hooks/hook_queue.py",
+)
+"""The code that writes. Each module goes by its file name, which no two of them share."""
 CPU_SECONDS, BLOCKED_SECONDS = 3, 15
 """For one test. A mutant that takes longer has hung, and counts as noticed."""
 
@@ -79,7 +88,7 @@ def _killer(mutant, tests, config):
 
 def _try_module(name, wanted, coverage, record, config):
     killed, survivors, kills, proven = 0, defaultdict(list), Counter(), set()
-    for mutant in mutants_of(name, STORAGE / f"{name}.py", wanted):
+    for mutant in mutants_of(name, Path(coverage.modules[name].__file__), wanted):
         tests = coverage.tests_for(mutant)
         if tests and mutant.owner not in proven:  # A fault of this runner must not pass for a kill.
             proven.add(mutant.owner)
@@ -108,9 +117,13 @@ def _try_module(name, wanted, coverage, record, config):
 def pytest_runtestloop(session):
     if session.testsfailed:
         return None
-    names = sorted(str(path.relative_to(STORAGE).with_suffix("")) for path in STORAGE.rglob("[!_]*.py"))
-    modules = {name: importlib.import_module(f"runclerk.storage.{name.replace('/', '.')}") for name in names}
-    assert Path(modules["folder"].__file__).parent == STORAGE, "the scratch copy is not what was imported"
+    paths = sorted(path.relative_to(SOURCE) for pattern in MUTATED for path in SOURCE.glob(pattern))
+    modules = {
+        path.stem: importlib.import_module(".".join(["runclerk", *path.with_suffix("").parts])) for path in paths
+    }
+    assert len(modules) == len(paths), "two modules have one name"
+    assert Path(modules["folder"].__file__).is_relative_to(SOURCE), "the scratch copy is not what was imported"
+    names = list(modules)
     chosen = session.config.option.mutate or names
     coverage, record, totals = Coverage(session.items, modules), Record(), Counter()
     gc.freeze()

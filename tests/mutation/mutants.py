@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from mutmut.mutation.file_mutation import create_mutations
 
+_PACKAGES = r"(storage(\.\w+)?|history\.store|git|engine\.hooks)"
 _ERRORS = {"Problem": 2, "Finding": 2} | dict.fromkeys(
     ["Busy", "OverLimit", "ValueError", "FileExistsError", "PermissionError", "ProcessLookupError"], 0
 )
@@ -29,7 +30,9 @@ class Mutant(NamedTuple):
 
     def activate(self):
         """Put it in place in this process, for all who have imported the original."""
-        module = sys.modules[f"runclerk.storage.{self.module.replace('/', '.')}"]
+        module = next(
+            each for name, each in sys.modules.items() if re.fullmatch(rf"runclerk\.{_PACKAGES}\.{self.module}", name)
+        )
         *holder, name = self.owner.split(".")
         tree, made = ast.parse("".join(f"class {outer}: pass" for outer in holder)), {}
         (tree.body[0] if holder else tree).body = [self.definition]

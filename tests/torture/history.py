@@ -9,8 +9,8 @@ import time
 
 from support import Clerk, leftovers, make_run, manifest_matches, write
 
-from runclerk.storage.history import texts, versions
-from runclerk.storage.history.database import Database
+from runclerk.history.store import texts, versions
+from runclerk.history.store.database import Database
 from torture import launcher
 
 _RUNS, _FILES = 6, ("notes.md", "design.md", "log/day.md")

@@ -62,7 +62,7 @@ def _first_pages(name, arguments):
 
 def _intercept(before, *, flags, durable):
     """Call `before("call path")` ahead of each call, and `before("torn-call path", half)` ahead of a long write."""
-    from runclerk.storage import renames
+    from runclerk.storage.writes import renames
 
     def wrap(name, real):
         def call(*arguments, **options):
@@ -91,7 +91,7 @@ def _intercept(before, *, flags, durable):
 
 
 def _imitate(disk):
-    from runclerk.storage import renames
+    from runclerk.storage.writes import renames
 
     def refuse(*_, **__):
         raise PermissionError(errno.EPERM, os.strerror(errno.EPERM))
@@ -108,7 +108,7 @@ def _imitate(disk):
 
 def _rewrite_by_temp_and_rename(site, change):
     """The usual way, which loses what is appended between the read and the rename."""
-    from runclerk.storage.change import apply_effects
+    from runclerk.storage.writes.change import apply_effects
 
     path = site.folder.path_of(change.path)
     with open(path, "rb") as file:
@@ -163,13 +163,13 @@ def arrange(
         os.sched_getaffinity = lambda pid: {0}  # One process, so that steps come in one order.
     _imitate(disk)
     if hasty:
-        from runclerk.handlers import manifest
-        from runclerk.storage import compressed, deletion, moves, rewrite_by_swap
+        from runclerk.handlers.manifest import job as manifest
+        from runclerk.storage.writes import compressed, deletion, moves, rewrite_by_swap
 
         rewrite_by_swap.GRACE = moves._GRACE = manifest._AGENT_GRACE_IN_SYNC = 0.02
         compressed._GRACE = compressed._GRACE_WITHOUT_LEASE = deletion.GRACE = 0.02
     if unsafe:
-        from runclerk.storage import rewrite
+        from runclerk.storage.writes import rewrite
 
         rewrite.rewrite = _rewrite_by_temp_and_rename
 
@@ -188,14 +188,15 @@ def warm_up():
 
     from runclerk.cli.app import app
     from runclerk.model.grammars import machine_spans
-    from runclerk.schemas.policy import Policy
-    from runclerk.schemas.settings import SettingsFile
+    from runclerk.schemas.config_model import SettingsFile
+    from runclerk.schemas.settings import Policy
     from runclerk.schemas.validation import first_violation
 
-    for package in ("cli", "daemon", "handlers", "layouts", "storage"):
-        for module in pkgutil.iter_modules(importlib.import_module(f"runclerk.{package}").__path__):
-            if module.name != "__main__":
-                importlib.import_module(f"runclerk.{package}.{module.name}")
+    for package in ("cli", "commands", "daemon", "handlers", "layouts", "storage"):
+        folders = importlib.import_module(f"runclerk.{package}").__path__
+        for module in pkgutil.walk_packages(folders, f"runclerk.{package}."):
+            if not module.name.endswith("__main__"):
+                importlib.import_module(module.name)
     for name in ("psutil", "ctypes", "gzip", "zlib_ng.gzip_ng", "jsonschema", "tomllib"):
         importlib.import_module(name)
     SettingsFile.model_validate({"defaults": {}})

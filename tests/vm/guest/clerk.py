@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from runclerk.daemon.control import client
-from runclerk.storage.app_paths import AppPaths
+from runclerk.storage.state.app_paths import AppPaths
 
 USER, UID = "agent", 1000
 HOME = Path("/home", USER)

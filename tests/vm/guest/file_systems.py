@@ -9,8 +9,8 @@ import writers
 from clerk import configure, run, status
 from disks import BEHIND_FUSE, MOUNTS
 
-from runclerk.storage import activity
-from runclerk.storage.app_paths import AppPaths
+from runclerk.storage.state import activity
+from runclerk.storage.state.app_paths import AppPaths
 
 _JOBS = ("manifest", "events", "overview", "relocate", "compress")
 _SETTINGS = {"ext4": "", "btrfs": "", "xfs": "", "overlayfs": "", "exfat": "", "fuse": "assume_local_writers = true"}

@@ -6,9 +6,9 @@ from contextlib import closing
 
 import host
 
-from runclerk.storage.app_paths import AppPaths
-from runclerk.storage.history import texts, versions
-from runclerk.storage.history.database import Database
+from runclerk.history.store import texts, versions
+from runclerk.history.store.database import Database
+from runclerk.storage.state.app_paths import AppPaths
 
 _RECEIPT = "history versions all"
 

@@ -1,0 +1,91 @@
+"""`verify` and `doctor`: the slow checks of every run, and the cures that a person may ask for."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+
+from runclerk.commands.doctor import secrets, verification
+from runclerk.commands.runs import daemon_findings
+from runclerk.commands.session import Session
+from runclerk.engine import batch
+from runclerk.engine.contexts import pass_context, read_run
+from runclerk.engine.outcomes import log_activity
+from runclerk.engine.run_listing import survey
+from runclerk.engine.workspace import Workspace
+from runclerk.git import conflicts, gitignore_edits
+from runclerk.model.mode import Mode
+from runclerk.model.run import Run
+from runclerk.schemas.errors import Finding, IgnoreLine
+from runclerk.storage.state.activity import Action
+
+_EXAMINE = Mode(dry_run=True, skip_waits=True)
+
+
+def _each_run(workspace: Workspace, progress: batch.Progress | None) -> Iterator[Run]:
+    survey(workspace, _EXAMINE)
+    for done, relative in enumerate(sorted(workspace.table.runs), 1):
+        with (
+            suppress(FileNotFoundError),
+            read_run(workspace, relative, _EXAMINE) as run,
+        ):  # It may have just moved.
+            if progress:
+                run.checkpoint = partial(progress, done - 1, len(workspace.table.runs))
+            yield run
+        if progress:
+            progress(done, len(workspace.table.runs))
+
+
+def verify(workspace: Workspace, progress: batch.Progress | None = None) -> tuple[int, int, list[Finding]]:
+    """How many runs and files were checked, and what is wrong."""
+    counts: list[int] = []
+    problems: list[Finding] = []
+    for run in _each_run(workspace, progress) if workspace.policy.manifest else ():
+        if (run.state.life != "broken" or run.findings) and not run.state.untouched:
+            run.findings.clear()
+            with run.guard("verify it"):
+                problems += verification.verify(run, workspace.layout, counts.append)
+            problems += run.findings
+    return len(counts), sum(counts), problems
+
+
+def examine(session: Session, workspace: Workspace, progress: batch.Progress | None = None) -> list[Finding]:
+    """Every finding: those of a pass, those that only the daemon has met, and the slow checks of `doctor`."""
+    batch.sweep(workspace, _EXAMINE)
+    context = pass_context(workspace, _EXAMINE)
+    with context.guard("examine it"):
+        workspace.layout.doctor_checks(context)
+    with context.guard("check the history"):
+        session.environment.history.check(renew=False)
+    for run in _each_run(workspace, progress):
+        for path in run.listing.files:
+            context.findings += secrets.search(run.folder, path)
+    for folder in {*workspace.structure, *workspace.layout.side_folders(workspace.top)} - workspace.table.runs.keys():
+        for name in workspace.top.names(folder):
+            if workspace.top.has_file(path := os.path.normpath(f"{folder}/{name}")):
+                context.findings += secrets.search(workspace.top, path)
+    return sorted({*workspace.findings(), *context.findings, *daemon_findings(session, workspace)})
+
+
+def fix(session: Session, workspace: Workspace) -> list[Action]:
+    """Accept what only a person may accept, settle conflicts in runclerk's files, and add missing ignore rules."""
+    mode = Mode(fix=True)
+    with session.owning(workspace):
+        context = pass_context(workspace, mode)
+        with context.guard("check the history"):
+            session.environment.history.check(renew=True)
+        with context.guard("settle its conflicts"):
+            conflicts.merge_manifests(context, workspace.layout)
+        actions = batch.sweep(workspace, mode)
+
+        def next_lines() -> list[IgnoreLine]:
+            actions.extend(batch.sweep(workspace, mode))
+            return workspace.ignore_lines()
+
+        gitignore_edits.add_all(context, workspace.ignore_lines(), next_lines)
+        with context.guard("settle its conflicts"):
+            conflicts.mark_settled(context, workspace.layout)
+        with context.guard("mend it"):
+            workspace.layout.doctor_checks(context)
+        log_activity(workspace, context.actions)
+    return actions + context.actions

@@ -1,0 +1,1 @@
+"""`eject`: plans how to undo runclerk's writes, and carries that out."""

@@ -1,0 +1,80 @@
+"""What runclerk has done in a workspace, by the undo log and the activity log. The memos say the rest."""
+
+import os
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from runclerk.storage.folder import Folder, is_inside
+from runclerk.storage.system.identity import identity_of
+from runclerk.storage.writes import undo
+
+_CLOCK_TICK = 0.02
+_SHELVED, _ROLLED = re.compile(r"moved (.+) to (migrated/.+)"), re.compile(r"(?:rolled|renamed) \S+ to (\S+)")
+_COMPRESSED = re.compile(r"compressed (.+) from .+")
+DONE = "left the workspace"
+"""The detail of the action that ends an `eject`. What was logged before it has been undone."""
+
+
+class Evidence:
+    def __init__(self, top: Folder, actions: Iterable[dict[str, Any]]) -> None:
+        self._top = top
+        self.notes = list(undo.notes(top))
+        self.actions: list[dict[str, Any]] = []
+        for action in actions:
+            if (action["job"], action["detail"]) == ("eject", DONE):
+                self.actions.clear()
+            else:
+                self.actions.append({**action, "path": os.path.relpath(action["path"], top.path)})
+        self.moves: dict[str, tuple[str, float]] = {}
+        """By a folder's place: where it was before runclerk first moved it, and the time of its last move."""
+        self.remnants: dict[str, tuple[str, float]] = {}
+        """The same for Ralph's remnants, which are not runs."""
+        self.rolled = {note["rolled"] for note in self.notes if "rolled" in note}
+        self.compressed: list[tuple[str, str]] = []
+        """Each file's run, at its place of that time, and its path in the run."""
+        self._mtimes: dict[str, list[list[Any]]] = {}
+        for action in self.actions:
+            self._read(action["job"], action["path"], action["detail"], action["time"])
+        for note in self.notes:
+            if "shelved" in note:
+                self.remnants[note["shelved"]] = note["origin"], note["at"]
+            for path, pair in note.get("mtimes", {}).items():
+                self._mtimes.setdefault(path, []).append(pair)
+
+    @property
+    def folders(self) -> list[str]:
+        """The paths whose mtimes were noted."""
+        return [path for path in self._mtimes if is_inside(path)]
+
+    def _read(self, job: str, path: str, detail: str, when: float) -> None:
+        if job == "relocate" and detail.startswith(start := f"moved {path} to "):
+            self.moves[detail.removeprefix(start)] = self.moves.pop(path, (path,))[0], when
+        elif job == "relocate" and (match := _SHELVED.fullmatch(detail)):
+            self.remnants[match[2]] = match[1], when
+        elif job == "compress" and (match := _COMPRESSED.fullmatch(detail)):
+            self.compressed.append((path.removesuffix(match[1]).rstrip("/") or ".", match[1]))
+        elif job == "roll" and (match := _ROLLED.fullmatch(detail)):
+            self.rolled.add(match[1])
+
+    def mtime_without_runclerk(self, path: str, mtime_ns: int) -> int:
+        """Goes back through runclerk's own changes, as far as the last that anyone else made."""
+        pairs = (pair for pair in self._mtimes.get(path, ()) if None not in pair)
+        for before, after in sorted(pairs, key=lambda pair: pair[::-1], reverse=True):
+            if mtime_ns == after or before < mtime_ns < after:  # Runs move several at a time, so these overlap.
+                mtime_ns = before
+        return mtime_ns
+
+    def born_after(self, folder: str, when: float) -> bool | None:
+        """None where the disk does not say, or the whole workspace is a later copy."""
+        with self._top.child(folder) as opened:
+            born, top_born = (identity_of(each.descriptor)[1] / 1e9 for each in (opened, self._top))
+        return born > when if born and top_born <= when + _CLOCK_TICK else None
+
+    def made(self, path: str, first_use: float) -> bool:
+        """Whether runclerk made a file or folder. The first release noted nothing, so there its age decides."""
+        pairs = self._mtimes.get(path, [])
+        if any(before is None for before, _ in pairs):
+            return True
+        is_new = self.born_after(path, first_use - _CLOCK_TICK) if self._top.has_folder(path) else False
+        return not pairs if is_new is None else is_new

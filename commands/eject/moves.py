@@ -1,0 +1,193 @@
+"""Moves back what runclerk moved, with the links that it left or changed."""
+
+import os
+import re
+from functools import partial
+
+from runclerk.commands.eject.plan import ASKED, Plan, Stage
+from runclerk.engine import duplicates
+from runclerk.engine.contexts import read_run, run_context
+from runclerk.git import operations, visibility
+from runclerk.handlers.manifest import leftover_manifests
+from runclerk.handlers.relocation import late_writes, occupants
+from runclerk.model import generated
+from runclerk.schemas.errors import Busy
+from runclerk.schemas.text import counted
+from runclerk.storage.folder import is_inside, joined
+from runclerk.storage.listing import scan
+from runclerk.storage.system.leases import open_for_writing
+from runclerk.storage.writes import deletion, links, moves, undo
+
+_CLOCK_TICK = 0.02
+"""A run that runclerk moved existed when that pass began. The disk's clock may differ by a tick."""
+
+
+def _last_move(plan: Plan, relative: str) -> tuple[str, float] | None:
+    """Where a run would be without runclerk, and when runclerk last moved it."""
+    layout, logged = plan.layout, plan.evidence.moves.get(relative)
+    with plan.site(relative) as site:
+        move = site.memo.get("move", {})
+    if move.get("from") == relative and not move.get("done") and "home" in move:  # That move never took place.
+        return move["home"], move["at"]
+    if move.get("to") == relative and "home" in move:
+        return move["home"], move["at"]
+    if move.get("to") == relative and not logged:  # The first release kept only the last move.
+        return (move["from"], move["at"]) if layout.in_completed(relative) else None
+    if not (move or logged) and layout.leaves_link and layout.in_completed(relative):
+        live = layout.live_path(relative)
+        return (live, plan.context.now) if moves.is_link_to(plan.top, live, relative) else None
+    return logged
+
+
+def _is_ghost(plan: Plan, relative: str) -> bool:
+    """Whether only its manifest has kept the folder, after git or someone else took the run's files."""
+    if relative == "." or not set(plan.top.names(relative)) <= set(generated.MANIFESTS):
+        return False
+    with plan.site(relative) as site:
+        run = run_context(plan.workspace, site, scan(site.folder, None), [], ASKED, plan.context.checkpoint)
+        return leftover_manifests.is_ghost(run, plan.layout) and b'"path"' in site.folder.read_bytes(
+            min(run.listing.files)
+        )
+
+
+def plan_moves(plan: Plan) -> None:
+    top, layout, unknown = plan.top, plan.layout, dict[str, int]()
+    late = _late_writes(plan)
+    due = []
+    for relative in plan.runs:
+        with plan.guard(relative):
+            move = _last_move(plan, relative)
+            if _is_ghost(plan, relative):
+                plan.ghosts.add(relative)
+            elif (
+                move
+                and is_inside(move[0])
+                and re.fullmatch(rf"{re.escape(layout.key(move[0]))}(\.\d+)?", layout.key(relative))
+            ):
+                due.append((move[1], relative, move[0]))
+            elif layout.in_completed(relative) and not layout.spec.observed:
+                unknown[os.path.dirname(relative)] = unknown.get(os.path.dirname(relative), 0) + 1
+    for when, relative, home in sorted(due, reverse=True):  # Of runs that had one id, the last gets it back.
+        with plan.guard(relative):
+            _plan_move(plan, relative, home, when, has_late_write=late.get(home) == relative)
+    for relative, move in plan.evidence.remnants.items():
+        if is_inside(relative) and is_inside(move[0]) and top.has_folder(relative):
+            with plan.guard(relative):
+                _plan_move(plan, relative, *move)
+    for folder, count in unknown.items():
+        plan.leave(folder, f"it holds {counted(count, 'run')} that runclerk has no record of moving")
+    for destination, (_, when) in plan.evidence.moves.items():
+        plan.note_use(destination, when)
+    notes = plan.evidence.notes
+    if any("relinked" in note or (plan.homes and "link" in note) for note in notes):
+        plan.add(Stage.RELINK, ".", "give links their old texts", partial(_restore_links, plan))
+    _plan_dead_links(plan)
+
+
+def _late_writes(plan: Plan) -> dict[str, str]:
+    """Return each folder that is a late write, with the run that it belongs to."""
+    found = {}
+    for relative in plan.runs:
+        with plan.guard(relative):
+            if duplicates.last_moved_from(plan.workspace, relative):
+                with read_run(plan.workspace, relative, ASKED) as run:
+                    if home := duplicates.late_write_to(plan.workspace, run):
+                        found[relative] = home
+    return found
+
+
+def _join_late_write(plan: Plan, source: str, run: str) -> None:
+    _require_free(plan, source)
+    with plan.top.child(source) as folder:
+        listing = scan(folder, None)
+    renames = late_writes.new_paths(plan.top, plan.layout, source, run, listing)
+    at_the_end = {path: source + target.removeprefix(run) for path, target in renames.items()}
+    visibility.require_same_after_renames(plan.context, source, at_the_end)
+    late_writes.join(plan.context, source, renames, listing)
+
+
+def _plan_move(plan: Plan, relative: str, home: str, when: float, *, has_late_write: bool = False) -> None:
+    top = plan.top
+    if home == relative:
+        return
+    if plan.evidence.born_after(relative, when + _CLOCK_TICK):
+        plan.leave(relative, f"it is newer than the folder that runclerk moved here from {home}")
+        return
+    plan.note_use(relative, when)
+    if has_late_write:
+        plan.add(Stage.MOVE, home, f"into {relative}, its run", partial(_join_late_write, plan, home, relative))
+    elif plan.layout.reuses_ids and (home in plan.runs or home in plan.homes.values()):
+        plan.leave(relative, f"a later run has its old path, {home}")
+        return
+    elif top.stat(home) and not moves.is_link_to(top, home, relative):
+        raise Busy(f"{home} is taken; rename that, and eject again")
+    _require_free(plan, relative)
+    plan.homes[relative] = home
+    plan.add(Stage.MOVE, relative, f"back to {home}", partial(_move_back, plan, relative, home))
+
+
+def _require_free(plan: Plan, relative: str) -> list[str]:
+    """Returns the links and special files in the folder."""
+    with plan.site(relative) as site:
+        listing = scan(site.folder, None)
+        run = run_context(plan.workspace, site, listing, [], ASKED, plan.context.checkpoint)
+        if held := open_for_writing(site.folder, listing.files, lease=site.lease, moving=True):
+            raise Busy(f"a process has {min(held)} open for writing")
+        if site.folder.stat(".git"):
+            operations.require_idle(run)
+        occupants.require_no_process(run, listing)
+        occupants.require_no_checkout(run, listing)
+        return [f"{relative}/{path}" for path in listing.others]
+
+
+def _move_back(plan: Plan, relative: str, home: str) -> None:
+    top, sidecar, notes = plan.top, plan.workspace.sidecar, plan.evidence.notes
+    found = links.read_all(top, _require_free(plan, relative)) + links.leading_into(sidecar, relative)
+    # The first release changed no link, so one that leads nowhere now may be right again after the move.
+    own_texts = {note["new"] for note in notes if "link" in note} if found else set()
+    changes = [
+        change
+        for link in found
+        if link.path != home and (link.text in own_texts or os.path.exists(top.path_of(link.path)))
+        if (change := links.retarget(top, link, relative, home))
+    ]
+    if changes:
+        undo.note(top, relinked=changes, origin=relative)
+    old_link = deletion.look(top, *([home] if moves.is_link_to(top, home, relative) else []))
+    if moves.is_link_to(top, home, relative):
+        deletion.delete(plan.context.site, old_link, grace=0)
+    if top.stat(home):
+        raise Busy(f"{home} is taken; rename that, and eject again")
+    visibility.stage_move(plan.context, relative, home)  # First, since nothing would tell of it after a crash.
+    moves.move(top, relative, home)
+    for change in changes:
+        notes.append({"link": change.path, "new": change.new})
+        links.apply(sidecar, change)
+    if changes:
+        links.forget_search(sidecar)
+
+
+def _restore_links(plan: Plan) -> None:
+    """Finish what an interruption left. Then spell each link as its maker did, if that leads to the same place."""
+    top, sidecar, notes = plan.top, plan.workspace.sidecar, list(undo.notes(plan.top))
+    for note in notes:
+        for change in note["relinked"] if "relinked" in note and not top.stat(note["origin"]) else ():
+            if is_inside(change[0]):
+                links.apply(sidecar, links.Retarget(*change))
+    for note in reversed(notes):
+        if "link" in note and is_inside(path := plan.home_of(note["link"])) and (text := links.text_of(top, path)):
+            folder = os.path.dirname(top.path_of(path))
+            if (
+                text != note["old"]
+                and len({os.path.normpath(os.path.join(folder, t)) for t in (text, note["old"])}) == 1
+            ):
+                links.apply(sidecar, links.Retarget(path, text, note["old"]))
+
+
+def _plan_dead_links(plan: Plan) -> None:
+    top, layout = plan.top, plan.layout
+    for container in plan.workspace.containers if layout.leaves_link or plan.workspace.policy.leave_link else ():
+        for path in (joined(container, name) for name in set(top.names(container)) - set(top.subfolders(container))):
+            target = None if layout.in_completed(path) else layout.completed_path(path)
+            if target and (target in plan.ghosts or not top.stat(target)) and moves.is_link_to(top, path, target):
+                plan.remove(deletion.look(top, path), "a link that was left for a run that has gone")

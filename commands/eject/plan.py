@@ -1,0 +1,120 @@
+"""The steps that take runclerk out of a workspace, and what has to stay."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+from typing import NamedTuple
+
+from runclerk.commands.eject.evidence import Evidence
+from runclerk.engine.contexts import pass_context
+from runclerk.engine.workspace import Workspace
+from runclerk.model.mode import Mode
+from runclerk.schemas.errors import RunclerkError
+from runclerk.storage.folder import Content, is_within
+from runclerk.storage.writes import deletion, replace
+from runclerk.storage.writes.journal import JournaledFolder
+
+ASKED = Mode(skip_waits=True)
+LOOK = ASKED._replace(dry_run=True, skip_hashing=True)
+
+
+class Stage(IntEnum):
+    """Files are dealt with where they lie now, and then their runs move."""
+
+    UNPACK = 1
+    RESTORE = 2
+    REMOVE = 3
+    MOVE = 4
+    RELINK = 5
+    CLEAR = 6
+    UNHIDE = 7
+
+
+class Step(NamedTuple):
+    stage: Stage
+    path: str
+    """Relative to the workspace."""
+    detail: str
+    write: Callable[[], object] | None
+    """None for a removal: those are made all at once."""
+
+
+class Left(NamedTuple):
+    path: str
+    reason: str
+    blocks: bool = False
+    """Whether it is still to be undone, by another `eject` once the cause has gone."""
+
+
+class Plan:
+    def __init__(self, workspace: Workspace, evidence: Evidence) -> None:
+        self.workspace, self.top, self.layout, self.evidence = workspace, workspace.top, workspace.layout, evidence
+        self.context = pass_context(workspace, ASKED)
+        self.runs = sorted(workspace.table.runs)
+        self.steps: list[Step] = []
+        self.left: list[Left] = []
+        self.homes: dict[str, str] = {}
+        """Where each folder that moves is going."""
+        self.ghosts: set[str] = set()
+        """The folders that hold nothing but the manifest of a run that has gone."""
+        self.removals: dict[str, deletion.Tree] = {}
+        self.mtimes: dict[str, int] = {}
+        """Of files, where `evidence` does not give them."""
+        self.first_uses: dict[str, float] = {}
+        """The folders that runclerk may have made, each with when it first put something there."""
+        self.packed: set[str] = set()
+        """Every file that it is known to have compressed."""
+
+    @property
+    def is_blocked(self) -> bool:
+        return any(each.blocks for each in self.left)
+
+    def add(self, stage: Stage, path: str, detail: str, write: Callable[[], object]) -> None:
+        self.steps.append(Step(stage, path, detail, write))
+
+    def leave(self, path: str, reason: str, *, blocks: bool = False) -> None:
+        self.left.append(Left(path, reason, blocks))
+
+    def look(self, path: str) -> tuple[deletion.Seen, Content | None]:
+        """A file, and what `remove` needs to be sure that it has not changed since."""
+        if not self.top.has_file(path):
+            return deletion.Seen(self.top, {}), None
+        return deletion.look(self.top, path), self.top.read(path, 1 << 30)
+
+    def remove(self, seen: deletion.Seen, what: str) -> None:
+        self.removals.update(seen.trees)
+        self.steps += [Step(Stage.REMOVE, path, what, None) for path in seen.trees]
+
+    def restore(self, path: str, seen: Content, data: bytes, mtime_ns: int, detail: str) -> None:
+        site = self.context.site
+        self.add(Stage.RESTORE, path, detail, lambda: replace.replace(site, path, seen, data, mtime_ns=mtime_ns))
+
+    def note_use(self, path: str, when: float) -> None:
+        while path := os.path.dirname(path):
+            self.first_uses[path] = min(when, self.first_uses.get(path, when))
+
+    def home_of(self, path: str) -> str:
+        """Where a path will be after the moves."""
+        folder = path
+        while folder and folder not in self.homes:
+            folder = os.path.dirname(folder)
+        return self.homes[folder] + path[len(folder) :] if folder else path
+
+    def has_trouble_in(self, folder: str) -> bool:
+        return any(each.blocks and is_within(each.path, folder) for each in self.left)
+
+    @contextmanager
+    def site(self, relative: str) -> Iterator[JournaledFolder]:
+        with self.top.child(relative) as folder:
+            yield self.workspace.site(folder, relative)
+
+    @contextmanager
+    def guard(self, path: str) -> Iterator[None]:
+        """One path's trouble stops no other."""
+        try:
+            yield
+        except RunclerkError as error:
+            self.leave(path, str(error).removeprefix(f"{self.top.path_of(path)}: "), blocks=True)
+        except OSError as error:
+            self.leave(path, error.strerror or str(error), blocks=True)

@@ -1,0 +1,57 @@
+"""Takes a workspace's rules out of git's exclude files: its part of the block, and the first release's plain lines."""
+
+import os
+from functools import partial
+
+from runclerk.commands.eject.plan import Plan, Stage
+from runclerk.git import exclude_file, repositories
+from runclerk.git.exclude_file import Rules
+from runclerk.git.repositories import Repository
+from runclerk.layouts.tools.devloop.project_logs import STREAM
+from runclerk.model.generated import MANIFESTS, OVERVIEWS
+
+
+def _released_patterns(plan: Plan) -> set[str]:
+    """Those that the first release would have added for what it did here."""
+    actions = plan.evidence.actions
+    packed = plan.packed | {each["path"] for each in actions if each["job"] == "compress"}
+    patterns = {f"**/{repositories.literal(os.path.basename(path))}.gz" for path in packed}
+    if plan.evidence.rolled:
+        patterns.add(f"{STREAM}.*")
+    if any(each["detail"].endswith("to .git/info/exclude") for each in actions):
+        names = {*MANIFESTS, *(f"{name}.gz" for name in plan.layout.outputs)}
+        patterns |= {f"missions/*/{place}/*/{name}" for place in ("runs", "completed") for name in names}
+        patterns |= set(OVERVIEWS)
+    return patterns
+
+
+def plan_rules(plan: Plan) -> None:
+    top = plan.top
+    inner = {*plan.runs, *(os.path.dirname(path) or "." for path in plan.packed)}
+    folders = {top.path, *(top.path_of(each) for each in inner if plan.packed or top.stat(f"{each}/.git"))}
+    for repository in {found for folder in folders if (found := repositories.ignoring_repository_of(folder))}:
+        with plan.guard("."):
+            _plan_repository(plan, repository)
+
+
+def _plan_repository(plan: Plan, repository: Repository) -> None:
+    top, owner = plan.top, repository.owner(plan.top.path)
+    rules, base = exclude_file.rules_of(owner), max(top.path, repository.top, key=len)
+    lines = {os.fsencode(rule) for each in _released_patterns(plan) if (rule := repository.rule_for(base, each))}
+    lines -= set(map(os.fsencode, rules.kept))  # Today's rule is in the block, so the same one outside is the user's.
+    has_lines = not lines.isdisjoint(exclude_file.users_text(owner.common_folder).splitlines())
+    staying = [run for run in set(plan.runs) - plan.ghosts if plan.layout.in_completed(run) and run not in plan.homes]
+    places = [repository.rule_for(top.path, repositories.literal(run)) for run in staying if base == top.path]
+
+    def guards_a_run_that_stays(rule: str) -> bool:
+        starts = (("/".join(rule.split("/")[: place.count("/") + 1]), place) for place in places)
+        return not rule.endswith(".gz") and any(exclude_file.covers(*pair) for pair in starts)
+
+    needed = Rules(kept=frozenset(filter(guards_a_run_that_stays, rules.kept)))
+    path = os.path.relpath(f"{owner.common_folder}/info/exclude", top.path)
+    if needed.kept and not plan.is_blocked:
+        plan.leave(path, "some of runclerk's rules in it keep ignored files of runs that stay out of commits")
+    if has_lines or rules != needed or exclude_file.is_unfinished(owner.common_folder):
+        # A repository inside a run is about to move.
+        stage = Stage.UNHIDE if base == top.path else Stage.RESTORE
+        plan.add(stage, path, "without runclerk's rules", partial(exclude_file.update, owner, lambda _: needed, lines))

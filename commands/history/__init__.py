@@ -1,0 +1,1 @@
+"""`history`, `diff`, `restore` and `runs --deleted`."""

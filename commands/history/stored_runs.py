@@ -1,0 +1,195 @@
+"""Finds runs in the history: those that are there, and those that have gone, even with their whole workspace."""
+
+import os
+import shlex
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
+from typing import Any, NamedTuple
+
+from runclerk.commands.run_names import ending_in
+from runclerk.commands.session import NoSuchRunError, Session
+from runclerk.engine import copies
+from runclerk.engine.config.config_file import absolute
+from runclerk.engine.contexts import read_run
+from runclerk.engine.run_listing import survey
+from runclerk.engine.workspace import Workspace
+from runclerk.history.store import texts, versions
+from runclerk.history.store.versions import KeptRun, KeptWorkspace, Version
+from runclerk.layouts import registry
+from runclerk.model import manifest_format, markdown
+from runclerk.model.mode import QUICK_LOOK
+from runclerk.model.state import words
+from runclerk.schemas.errors import RunclerkError
+from runclerk.storage.folder import is_within
+from runclerk.storage.listing import SIDECAR
+from runclerk.storage.system.spelling import real_path
+
+_OWN_ENTRIES = {manifest_format.NAME, manifest_format.OTHER_NAME, SIDECAR}
+
+
+class Located(NamedTuple):
+    run: KeptRun
+    """Its `id` is None if it has no history."""
+    workspace: KeptWorkspace
+
+    @property
+    def path(self) -> str:
+        return os.path.normpath(f"{self.workspace.path}/{self.run.relative}")
+
+
+def versions_of(session: Session, located: Located) -> list[Version]:
+    if located.run.id is None:
+        return []
+    with session.environment.history.reading() as database:
+        return versions.all_versions(database, located.run.id)
+
+
+@contextmanager
+def opened(session: Session, kept: KeptWorkspace) -> Iterator[Workspace]:
+    """It need not be under a root, nor still have the signs of its layout."""
+    settings = session.environment.settings
+    layout = kept.layout if kept.layout in registry.layouts(settings.custom) else "plain"
+    address = kept.address if layout == kept.layout else kept.path
+    with closing(Workspace(address, layout, settings.root_for(kept.path).options, session.environment)) as workspace:
+        survey(workspace, QUICK_LOOK)
+        yield workspace
+
+
+def _all(session: Session) -> list[Located]:
+    if not session.environment.history.exists():
+        return []
+    with session.environment.history.reading() as database:
+        workspaces = {each.address: each for each in versions.workspaces(database)}
+        return [Located(run, workspaces[run.address]) for run in versions.all_runs(database)]
+
+
+def _is_empty(located: Located, run_files: tuple[str, ...]) -> bool:
+    try:
+        names = set(os.listdir(located.path))
+    except OSError as error:
+        return isinstance(error, FileNotFoundError | NotADirectoryError)
+    return names.isdisjoint(run_files) if run_files else names <= _OWN_ENTRIES
+
+
+def _deleted(session: Session, candidates: list[Located]) -> list[Located]:
+    """The disk says which have gone. One that was renamed since the last pass has not."""
+    layouts = registry.layouts(session.environment.settings.custom)
+    by_workspace: dict[KeptWorkspace, list[Located]] = {}
+    for located in candidates:
+        by_workspace.setdefault(located.workspace, []).append(located)
+    found: list[Located] = []
+    for kept, members in by_workspace.items():
+        run_files = layouts[kept.layout]().spec.run_files if kept.layout in layouts else ()
+        empty = [located for located in members if _is_empty(located, run_files)]
+        if empty:
+            with suppress(OSError), opened(session, kept) as workspace:
+                place_of = workspace.history.finder.place_of
+                empty = [located for located in empty if place_of(located.run) in (None, located.run.relative)]
+        found += empty
+    return found
+
+
+def _named(session: Session, name: str) -> list[Located]:
+    """By its path, or else by the end of that or of its key, as for a run that is there."""
+    every, path = _all(session), real_path(absolute(name))
+    layouts = {name: make() for name, make in registry.layouts(session.environment.settings.custom).items()}
+
+    def paths_of(each: Located) -> tuple[str, str]:
+        layout = layouts.get(each.workspace.layout)
+        key = layout.key(each.run.relative) if layout else each.run.relative
+        return each.path, f"{each.workspace.path}/{key}"
+
+    return [each for each in every if each.path == path] or ending_in(name, every, paths_of)
+
+
+def deleted_namesakes(session: Session, name: str) -> list[Located]:
+    return _deleted(session, _named(session, name))
+
+
+def _nearest(candidates: list[Located]) -> list[Located]:
+    """Those whose path has most in common with the current folder's. More than one is a tie."""
+    here = copies.current_folder()
+    shared = [len(os.path.commonpath([here, each.path])) for each in candidates]
+    return [each for each, length in zip(candidates, shared, strict=True) if length == max(shared)]
+
+
+def find_run(session: Session, name: str) -> tuple[Workspace, str]:
+    """As `Session.find_run`, but of a deleted run it says how to get it back."""
+    try:
+        return session.find_run(name)
+    except NoSuchRunError as error:
+        gone: list[Located] = []
+        with suppress(RunclerkError):  # A store that cannot be read is not what the user asked about.
+            gone = [each for each in deleted_namesakes(session, name) if versions_of(session, each)]
+        if not gone:
+            raise
+        command = shlex.join(["runclerk", "restore", _nearest(gone)[0].path])
+        raise RunclerkError(f'the run "{name}" was deleted; `{command}` brings it back') from error
+
+
+def locate(session: Session, name: str) -> Located:
+    """A deleted run at this very path comes first, then a run that is there, then any other with a history."""
+    named = _named(session, name)
+    deleted = _deleted(session, named)
+    if deleted and deleted[0].path == real_path(absolute(name)):
+        return deleted[0]
+    try:
+        workspace, relative = session.find_run(name)
+    except RunclerkError as error:
+        if not named:
+            raise
+        named = _nearest(named)
+        if len(named) > 1:
+            paths = ", ".join(each.path for each in named)
+            raise RunclerkError(f'"{name}" is ambiguous; give one of these paths: {paths}') from error
+        return named[0]
+    with read_run(workspace, relative, QUICK_LOOK) as run:
+        if not workspace.history.store.exists():
+            return Located(workspace.history.finder.describe(run), workspace.history.entry)
+        with workspace.history.store.reading() as database:
+            return Located(workspace.history.finder.identify(database, run)[0], workspace.history.entry)
+
+
+def run_that_kept(session: Session, path: str) -> Located | None:
+    """The innermost run that has versions of the file at this path."""
+    around = [each for each in _all(session) if is_within(os.path.dirname(path), each.path)]
+    for each in sorted(around, key=lambda each: len(each.path), reverse=True) if not os.path.isdir(path) else ():
+        if os.path.relpath(path, each.path) in {version.file for version in versions_of(session, each)}:
+            # A run of a few files may share its folder with another, so that path would not name it.
+            return each if each.workspace.address != each.workspace.path else locate(session, each.path)
+    return None
+
+
+def _first_heading(session: Session, kept: Iterable[Version]) -> str:
+    """The title of a run whose state gives none."""
+    narrative = next((version for version in kept if version.file == "progress.md"), None)
+    if narrative is None:
+        return ""
+    with session.environment.history.reading() as database:
+        found = markdown.headings(texts.read(database, narrative.sha) or b"")
+    return words(found[0].text) if found else ""
+
+
+def deleted_runs(session: Session, root: str | None = None) -> list[dict[str, Any]]:
+    """`root` need not exist any more. A project's takes in its worktrees, wherever they were."""
+    top = real_path(absolute(root)) if root else "/"
+    wanted = [each for each in _all(session) if is_within(each.path, top) or is_within(each.workspace.project, top)]
+    rows = []
+    for located in _deleted(session, wanted):
+        last = {version.file: version for version in versions_of(session, located)}.values()
+        if last:
+            row = {
+                "id": located.run.name,
+                "path": located.path,
+                "workspace": located.workspace.path,
+                "project": located.workspace.project,
+                "layout": located.workspace.layout,
+                "status": located.run.status,
+                "title": located.run.title or _first_heading(session, last),
+                "files": sorted(version.file for version in last),
+                "bytes": sum(version.size for version in last),
+                "last_change": max(version.time for version in last),
+                "deleted": max(version.ended or 0 for version in last) or None,
+            }
+            rows.append(row)
+    return rows

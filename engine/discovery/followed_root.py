@@ -1,0 +1,64 @@
+"""Follows a root over time: whether it is there, and which workspaces it holds."""
+
+import os
+from collections.abc import Sequence
+
+from runclerk.engine.config.config_file import Root
+from runclerk.engine.discovery.search import RootContents, RootSearch
+from runclerk.layouts import registry
+from runclerk.schemas.errors import Finding, finding_for
+from runclerk.schemas.settings import CustomShape
+from runclerk.storage.system import spelling
+
+
+def missing_finding(path: str) -> Finding:
+    fix = "runclerk picks it up when it returns. If it is gone for good, run `runclerk remove` on it."
+    return Finding("missing-root", path, "this folder is not there", fix)
+
+
+class FollowedRoot:
+    def __init__(self, root: Root, custom: Sequence[CustomShape]) -> None:
+        self.root, self.recogniser = root, registry.recogniser(root.layout, custom)
+        self.real_path = spelling.real_path(root.path)
+        self.contents = RootContents()
+        self.workspaces: dict[str, str] = {}
+        """Layout names by address. A root that is itself a workspace keeps its entry while it is missing."""
+        self.finding: Finding | None = None
+        self.present = False
+        self.held_projects = False
+        self._identity: tuple[int, int] | None = None
+        self._search: RootSearch | None = None
+
+    def _identify(self) -> tuple[int, int] | None:
+        try:
+            status = os.stat(f"{self.root.path}/.")
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        return status.st_dev, status.st_ino
+
+    def has_moved(self) -> bool:
+        """Whether its path has come to lead elsewhere, or could not be searched."""
+        try:
+            return self._identify() != self._identity
+        except OSError:
+            return self._identity is not None
+
+    def refresh(self) -> None:
+        try:
+            identity = self._identify()
+            if identity != self._identity or self._search is None:
+                self._identity, real_path = identity, spelling.real_path(self.root.path)
+                if identity and real_path != self.real_path:
+                    self.real_path, self.workspaces, self.held_projects = real_path, {}, False
+                self._search = RootSearch(self.root, self.real_path, self.recogniser, tracks=True)
+            self.workspaces = {path: name for path, name in self.workspaces.items() if path == self.real_path}
+            self.contents = self._search.run(self.workspaces, held_projects=self.held_projects)
+        except (FileNotFoundError, NotADirectoryError):
+            self.present, self.finding, self.contents, self._identity = False, None, RootContents(), None
+            return
+        except OSError as error:
+            self.finding, self._identity = finding_for(error, self.root.path, "search it"), None
+            return
+        self.present, self.held_projects = True, self.held_projects or bool(self.contents.projects)
+        self.workspaces = {address: found.layout for address, found in self.contents.workspaces.items()}
+        self.finding = next((each for each in self.contents.findings if each.code == "no-workspace"), None)

@@ -1,1 +1,0 @@
-"""Plans how to take runclerk out of one workspace, and carries that out."""

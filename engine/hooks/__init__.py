@@ -1,0 +1,1 @@
+"""Decides which hooks to call, and queues the calls."""

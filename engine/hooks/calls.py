@@ -1,0 +1,141 @@
+"""Decides which transitions are news, queues a call of each hook that wants one, and starts the hook runner."""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from runclerk.engine.hooks import hook_queue
+from runclerk.engine.hooks.hook_queue import Call, Event, HookQueue
+from runclerk.model.state import WORKING_FOR, Summary
+from runclerk.schemas.errors import Finding, finding_for
+from runclerk.schemas.hook import EVENTS, Hook
+from runclerk.schemas.transition import Transition
+from runclerk.storage.state.app_paths import AppPaths
+from runclerk.storage.system import locks
+
+FLICKER_COUNT, FLICKER_WINDOW, FLICKER_HOLD = 3, 600, 60
+"""After so many of one event within the window, the next is told only if the run stays so for the hold."""
+_FAILURE_LASTS = 3 * 86400
+_GRACE = 1.0
+_CURE = "Mend the hook or its entry. This goes when the hook next succeeds; the call is not repeated."
+
+
+class Change(NamedTuple):
+    """A transition, with what hooks need to know of its run."""
+
+    transition: Transition
+    run: Summary | None
+    project: str
+    name: tuple[str, ...]
+    """The same for the run's copies in other worktrees."""
+    is_from_git: Callable[[], bool]
+
+    def event(self) -> str | None:
+        kind, now, run = self.transition.transition, self.transition.time, self.run
+        if kind == "appeared" and run and not run.finished:  # It may need the user from its first moment.
+            since = run.last_write if run.stage == "blocked" else run.stalls_at or 0
+            return run.stage_at(now) if 0 <= now - since < WORKING_FOR else None
+        return kind if kind in EVENTS and run else None
+
+
+class Hooks:
+    def __init__(self, places: AppPaths, configured: Callable[[], Sequence[Hook]]) -> None:
+        self._places, self._configured = places, configured
+        self._reaper: threading.Thread | None = None
+        self._trouble: Finding | None = None
+
+    def fire(self, changes: Sequence[Change]) -> None:
+        hooks = self._configured()
+        wanted = {event for hook in hooks for event in hook.on}
+        events = {(change.transition.path, change.event()): change for change in changes}
+        news = [
+            (event, change)
+            for (_, event), change in events.items()
+            if event and event in wanted and (event == "overwritten" or not change.is_from_git())
+        ]
+        outdated = [change for change in changes if change.transition.transition not in ("appeared", "moved")]
+        if not (news or (outdated and hook_queue.exists(self._places))):
+            return
+        try:
+            with hook_queue.transaction(self._places) as queue:
+                for change in outdated:
+                    queue.withdraw(_hold_name(change, change.transition.transition))
+                for event, change in news:
+                    _queue_calls(queue, [hook for hook in hooks if event in hook.on], event, change)
+            self._start_runner()
+            self._trouble = None
+        except OSError as error:
+            self._trouble = finding_for(error, self._places.state, "call the hooks")._replace(code="hook-failed")
+
+    def resume(self) -> None:
+        """Make the calls that a shutdown left in the queue."""
+        if self._configured() and hook_queue.exists(self._places):
+            with suppress(OSError):
+                self._start_runner()
+
+    def linger(self) -> None:
+        """Before a command ends, so that a quick hook has run even where the end of a CI job kills what is left."""
+        if reaper := self._reaper:
+            self._reaper = None
+            reaper.join(_GRACE)
+
+    def findings(self) -> list[Finding]:
+        found = [self._trouble] if self._trouble else []
+        failed = hook_queue.failures(self._places) if self._configured() else {}
+        for command in dict.fromkeys(hook.run for hook in self._configured()) if failed else ():
+            failure = failed.get(hook_queue.hook_key(command))
+            if failure and time.time() - failure["time"] < _FAILURE_LASTS:
+                found.append(Finding("hook-failed", self._places.settings, failure["message"], _CURE))
+        return found
+
+    def _start_runner(self) -> None:
+        """Unless one is at work. It inherits the lock, so there are never two."""
+        import subprocess
+
+        with open(self._places.in_state(hook_queue.LOCK_NAME), "ab") as lock:
+            if not locks.take(lock.fileno()):
+                return
+            with hook_queue.transaction(self._places) as queue:
+                queue.keep_only([hook.run for hook in self._configured()])
+                if not queue.commands():
+                    lock.close()  # Within the transaction, so that whoever adds a call next finds the lock free.
+                    return
+            home = os.path.expanduser("~")
+            runner = subprocess.Popen(
+                [sys.executable, "-P", "-m", "runclerk.engine.hook_runner", self._places.state, str(lock.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                cwd=home if os.path.isdir(home) else "/",  # Never in a run, which would keep that from moving.
+                pass_fds=[lock.fileno()],
+                start_new_session=True,
+            )
+        self._reaper = threading.Thread(target=runner.wait, name="hooks", daemon=True)
+        self._reaper.start()
+
+
+def _hold_name(change: Change, event: str) -> str:
+    """A run's next stage withdraws a held stage, and its next overwrite a held overwrite."""
+    return ascii((change.transition.workspace, change.name, event == "overwritten"))
+
+
+def _queue_calls(queue: HookQueue, hooks: list[Hook], event: str, change: Change) -> None:
+    run, transition = change.run, change.transition
+    assert run
+    now, likeness = transition.time, ascii(run.likeness)
+    earlier = queue.events(ascii(change.name), event, now - 86400)
+    if any(each.workspace != transition.workspace and each.likeness == likeness for each in earlier):
+        return
+    queue.note(Event(ascii(change.name), event, transition.workspace, likeness, now))
+    repeats = sum(each.workspace == transition.workspace and now - each.time < FLICKER_WINDOW for each in earlier)
+    facts = {"event": event, "id": run.id, "path": transition.path, "title": run.title, "status": run.status}
+    for hook in hooks:
+        call = Call(hook.run, hook.timeout, {**facts, "project": change.project})
+        if repeats < FLICKER_COUNT:
+            queue.add(call)
+        else:
+            queue.add(call, now + FLICKER_HOLD, _hold_name(change, event))

@@ -1,0 +1,118 @@
+"""The hook calls that are yet to be made, the events of the last day, and the hooks that failed.
+
+All are in the state folder, so that a call outlives the command that asked for it.
+"""
+
+import json
+import os
+import sqlite3
+from collections.abc import Collection, Iterator
+from contextlib import closing, contextmanager, suppress
+from typing import Any, NamedTuple
+
+from runclerk.storage.state.app_paths import AppPaths
+from runclerk.storage.state.sqlite_file import Store
+
+HOOK_QUEUE_VERSION = 1
+LOCK_NAME = "hooks.lock"
+"""Held by the one process that makes the calls."""
+_NAME = f"hooks-v{HOOK_QUEUE_VERSION}.sqlite3"
+_FAILURES = "hook_failures"
+_KEEP = 86400
+_SETUP = """
+PRAGMA synchronous = OFF;
+PRAGMA secure_delete = ON;
+CREATE TABLE IF NOT EXISTS events (run TEXT, event TEXT, workspace BLOB, likeness TEXT, time REAL);
+CREATE INDEX IF NOT EXISTS events_of_run ON events (run, event);
+CREATE TABLE IF NOT EXISTS calls (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, held_for TEXT, due REAL, command TEXT, timeout REAL, facts TEXT
+);
+"""
+
+
+class Event(NamedTuple):
+    run: str
+    """The run's name, which its copies in other worktrees share."""
+    event: str
+    workspace: str
+    likeness: str
+    time: float
+
+
+class Call(NamedTuple):
+    command: tuple[str, ...]
+    timeout: float
+    facts: dict[str, str]
+
+
+class HookQueue:
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._database = database
+
+    def events(self, run: str, event: str, since: float = 0) -> list[Event]:
+        query = "SELECT workspace, likeness, time FROM events WHERE run = ? AND event = ? AND time > ?"
+        rows = self._database.execute(query, (run, event, since))
+        return [Event(run, event, os.fsdecode(workspace), *rest) for workspace, *rest in rows]
+
+    def note(self, event: Event) -> None:
+        self._database.execute("DELETE FROM events WHERE time < ?", (event.time - _KEEP,))
+        row = *event[:2], os.fsencode(event.workspace), *event[3:]
+        self._database.execute("INSERT INTO events VALUES (?, ?, ?, ?, ?)", row)
+
+    def add(self, call: Call, due: float = 0, held_for: str | None = None) -> None:
+        """Until it is made, a call that is `held_for` a run can be withdrawn."""
+        row = held_for, due, json.dumps(call.command), call.timeout, json.dumps(call.facts)
+        self._database.execute("INSERT INTO calls VALUES (NULL, ?, ?, ?, ?, ?)", row)
+
+    def withdraw(self, held_for: str) -> None:
+        self._database.execute("DELETE FROM calls WHERE held_for = ?", (held_for,))
+
+    def commands(self) -> list[tuple[str, ...]]:
+        """Of the calls that wait."""
+        return [tuple(json.loads(text)) for (text,) in self._database.execute("SELECT DISTINCT command FROM calls")]
+
+    def keep_only(self, commands: Collection[tuple[str, ...]]) -> None:
+        for command in set(self.commands()) - set(commands):
+            self._database.execute("DELETE FROM calls WHERE command = ?", (json.dumps(command),))
+
+    def take(self, command: tuple[str, ...], now: float, most: int) -> list[Call]:
+        """Remove the oldest due calls of one hook. A crash after this loses a call rather than repeat it."""
+        query = "SELECT id, timeout, facts FROM calls WHERE command = ? AND due <= ? ORDER BY id LIMIT ?"
+        rows = self._database.execute(query, (json.dumps(command), now, most)).fetchall()
+        self._database.executemany("DELETE FROM calls WHERE id = ?", [row[:1] for row in rows])
+        return [Call(command, timeout, json.loads(facts)) for _, timeout, facts in rows]
+
+
+def exists(places: AppPaths) -> bool:
+    return os.path.exists(f"{places.state}/{_NAME}")
+
+
+@contextmanager
+def transaction(places: AppPaths) -> Iterator[HookQueue]:
+    """Raises OSError, whatever goes wrong. A damaged file is replaced."""
+    try:
+        with closing(Store(f"{places.state}/{_NAME}", _SETUP)) as store:
+            with suppress(sqlite3.DatabaseError), store.transaction():  # Opening a damaged file deletes it.
+                pass
+            with store.transaction() as database:
+                database.execute("BEGIN IMMEDIATE")
+                yield HookQueue(database)
+    except sqlite3.Error as error:
+        raise OSError(str(error)) from error
+
+
+def hook_key(command: tuple[str, ...]) -> str:
+    """Stands for a hook without giving away its arguments, which may hold a token."""
+    from hashlib import sha256
+
+    return sha256(json.dumps(command).encode()).hexdigest()[:16]
+
+
+def failures(places: AppPaths) -> dict[str, Any]:
+    """The `time` and `message` of each hook's last failure, by `hook_key`."""
+    return dict(places.read_state(_FAILURES).get("hooks", {}))
+
+
+def save_failures(places: AppPaths, failed: dict[str, Any]) -> None:
+    with suppress(OSError):
+        places.write_state(_FAILURES, {"hooks": failed})

@@ -1,0 +1,90 @@
+"""When the daemon may write in a run. A file that arrives in the middle of a `cp`, `tar` or `rm` makes it fail."""
+
+import time
+from typing import NamedTuple
+
+from runclerk.engine.record import Record
+from runclerk.model.context import PassContext, RunContext
+from runclerk.storage.system.churn import count_entries
+
+_LONGEST_WAIT, _FILES_IN_THAT_WAIT = 5.0, 5000
+_MISSING_WAIT = 60.0
+_DELETION_QUIET = 0.5
+"""The least wait for a manifest that has vanished, however short `manifest_quiet` is."""
+
+
+def longest_wait(files: int) -> float:
+    """How often a run that is never quiet gets a pass. It grows with the manifest, which each pass writes whole."""
+    return min(_MISSING_WAIT, _LONGEST_WAIT * max(1, files / _FILES_IN_THAT_WAIT))
+
+
+def _latest(times_ns: list[int], now: float) -> float:
+    """A time in the future is another machine's clock, and waiting for it would never end."""
+    newest, horizon = max(times_ns, default=0), (now + 1) * 1e9
+    return (newest if newest < horizon else max((when for when in times_ns if when < horizon), default=0)) / 1e9
+
+
+def _last_write(run: RunContext, now: float) -> float:
+    """By ctime, since `cp -a` and `rsync` give new files old mtimes."""
+    listing, own = run.listing, run.own_manifest
+    times = [stamp[2] for files in (listing.files, listing.ignored) for stamp in files.values() if stamp != own]
+    return _latest([*times, *listing.folders.values()], now)
+
+
+def deferral(run: RunContext, deferred_since: float | None) -> float:
+    """For how many seconds more the whole pass has to wait; 0 if it may go ahead."""
+    quiet, now = run.policy.manifest_quiet, time.time()
+    if not (run.mode.live and quiet) or run.journalled:
+        return 0
+    overdue_in = (deferred_since or now) + max(quiet, longest_wait(len(run.listing.files))) - now
+    return max(0, min(_last_write(run, now) + quiet - now, overdue_in))
+
+
+def new_folder_wait(run: RunContext, previous: Record) -> float:
+    """Seconds until a new folder has lived long enough to be a run. A lock made with `mkdir` never does.
+
+    One that is taken again and again looks like a run that is never quiet, so this holds for an overdue pass too.
+    """
+    if not run.mode.live or run.journalled or previous.summary:
+        return 0
+    lived = time.time() - run.site.identity[1] / 1e9
+    return max(0, run.policy.manifest_quiet - lived) if run.policy.manifest_quiet and lived > -1 else 0
+
+
+class ManifestWait(NamedTuple):
+    since: float
+    entries: int
+    holds_every_write: bool
+    """Entries are coming or going, so no other job may add one either."""
+
+
+def missing_manifest_wait(run: RunContext, previous: Record) -> ManifestWait | None:
+    """A missing manifest may be yet to come in a copy, or have gone in a deletion, so it waits longer."""
+    listing, now = run.listing, time.time()
+    quiet = max(run.policy.manifest_quiet, _DELETION_QUIET if run.had_manifest else 0)
+    if not (run.mode.live and quiet and run.policy.manifest and listing.files) or run.manifest_name in listing.files:
+        return None
+    ignored = count_entries(run.folder, listing.ignored_folders)
+    entries = ignored.total + len(listing.files) + len(listing.folders) + len(listing.ignored) + len(listing.others)
+    since, entries_before = previous.manifest_wait or (now, entries)
+    churning = now - max(ignored.last_change, _latest([*listing.folders.values()], now)) < quiet
+    unquiet = churning or now - _last_write(run, now) < run.policy.manifest_quiet
+    if entries < entries_before or (unquiet and now - since < _MISSING_WAIT):
+        run.wake_at(run.now + quiet)
+        return ManifestWait(since, entries, churning or entries < entries_before)
+    return None
+
+
+def backoff(trouble: str, failures: int) -> float:
+    first, longest = (0.05, 5.0) if trouble == "busy" else (0.5, 30.0)
+    return min(longest, first * 2.0 ** min(failures - 1, 10))
+
+
+def schedule_retry(context: PassContext, earlier_failures: int) -> int:
+    """Set a troubled pass's time to try again, and return how many passes in a row have been troubled."""
+    if context.trouble is None:
+        return 0
+    failures = 1 if context.trouble == "busy" and context.actions else earlier_failures + 1
+    context.wake_at(context.now + backoff(context.trouble, failures))
+    context.again |= context.trouble == "busy"
+    return failures

@@ -1,0 +1,122 @@
+"""Finds which runs a workspace has, and which of them need a pass because they or the settings are new."""
+
+import os
+from collections.abc import Iterable
+from functools import cache
+
+from runclerk.engine.config.effective import policy_in_force, policy_wanted, refusals
+from runclerk.engine.contexts import pass_context
+from runclerk.engine.outcomes import apply_outcomes
+from runclerk.engine.record import Outcome
+from runclerk.engine.transitions import LONG_GONE
+from runclerk.engine.workspace import Workspace
+from runclerk.model.context import PassContext
+from runclerk.model.mode import Mode
+from runclerk.schemas.errors import Finding
+from runclerk.storage.folder import ABSENT, joined
+from runclerk.storage.listing import Watch
+from runclerk.storage.system import mounts
+from runclerk.storage.writes.journal import rebind_journal
+from runclerk.storage.writes.sidecar import fingerprint
+
+
+def survey(workspace: Workspace, mode: Mode, watch: Watch | None = None) -> set[str]:
+    """List the runs. Returns those that are new, replaced or gone; all, if the settings changed."""
+    context, layout, table = pass_context(workspace, mode), workspace.layout, workspace.table
+    found = _list_runs(workspace, context, watch)
+    with context.guard("use it", ".runclerk"):
+        if workspace.newly_locked and workspace.sidecar.owned:
+            _take_over(workspace, context, found.values())
+        if workspace.sidecar.owned and not (mode.dry_run or context.findings):
+            _forget_gone_runs(context, (key for path in found for key in (layout.key(path), f"{path}/")))
+    workspace.survey_findings = (*context.findings, *_renew_policy(workspace))
+    workspace.checkout.count_runs(found, layout.in_completed)
+    digest = _settings_digest(workspace, context)
+    all_due, workspace.settings_digest = digest != workspace.settings_digest, digest
+    if all_due:
+        with context.guard("survey it"):
+            _drop_former_runs(workspace, table.records.keys() - found.keys(), mode)
+    due = {relative for relative, inode in found.items() if all_due or table.runs.get(relative) != inode}
+    for relative in due:
+        table.register(relative, found[relative])
+    return due | (table.paths() - found.keys())
+
+
+def _list_runs(workspace: Workspace, context: PassContext, watch: Watch | None) -> dict[str, int]:
+    """Inodes by relative path. The containers of the last survey serve if the layout fails to name them."""
+    layout, containers = workspace.layout, list(workspace.containers)
+    structure: set[str] = set()
+
+    @cache
+    def folders_in(relative: str) -> dict[str, int]:
+        try:
+            with context.top.child(relative) as folder:
+                structure.add(relative)
+                if watch:
+                    watch(folder.descriptor, relative)
+                with os.scandir(folder.descriptor) as entries:
+                    return {entry.name: entry.inode() for entry in entries if entry.is_dir(follow_symlinks=False)}
+        except OSError as error:
+            if error.errno not in ABSENT:
+                context.fail(error, "list it", relative)
+            return {}
+
+    folders_in(".")
+    with context.guard("survey it"):
+        containers = layout.survey(context, lambda relative: sorted(folders_in(relative)))
+    runs = {
+        joined(container, name): inode
+        for container in containers
+        for name, inode in folders_in(container).items()
+        if layout.is_run_name(container, name)
+    }
+    if layout.is_single_run:
+        runs["."] = context.site.inode
+    workspace.containers, workspace.structure = frozenset(containers), structure
+    return runs
+
+
+def _take_over(workspace: Workspace, context: PassContext, inodes: Iterable[int]) -> None:
+    """What a new owner does once: adopt the journal, and note the layout."""
+    rebind_journal(workspace.sidecar, {context.site.inode, *inodes})
+    memo, name = context.site.memo, workspace.layout.name
+    is_named = workspace.named or (memo.get("layout") == name and memo.get("named"))
+    context.remember(layout=name, named=is_named or None)
+    workspace.newly_locked = False
+
+
+def _renew_policy(workspace: Workspace) -> list[Finding]:
+    """A layout's defaults may depend on what the survey found. Returns a finding for each setting that is not met."""
+    layout, options, mount = workspace.layout, workspace.options, workspace.mount
+    findings = list(refusals(layout, workspace.path, options, workspace.environment.settings.defaults))
+    workspace.policy = policy_in_force(layout, options, mount)
+    if workspace.policy != policy_wanted(layout, options, mount):
+        findings.append(mounts.unseen_writers(workspace.path, mount))
+    return findings
+
+
+def _settings_digest(workspace: Workspace, context: PassContext) -> str:
+    layout, environment, opted_in = workspace.layout, workspace.environment, sorted(workspace.checkout.opted_in)
+    inputs = layout.name, layout.context(), workspace.policy, opted_in, environment.settings.custom
+    token = workspace.history.register(context, environment.history_max)
+    return fingerprint(ascii((inputs, token)).encode())[:16]
+
+
+def _drop_former_runs(workspace: Workspace, paths: set[str], mode: Mode) -> None:
+    """Folders that were runs by an earlier layout, and are still there, must get no pass by this one."""
+    for relative in paths:
+        container, name = os.path.dirname(relative) or ".", os.path.basename(relative)
+        is_run = container in workspace.containers and workspace.layout.is_run_name(container, name)
+        if not is_run and workspace.top.has_folder(relative):
+            apply_outcomes(workspace, [Outcome(relative, None)], mode)
+
+
+def _forget_gone_runs(context: PassContext, keys: Iterable[str]) -> None:
+    """Remove each memo that has had no run for `LONG_GONE`; under `doctor --fix`, at once."""
+    sidecar, noted = context.site.sidecar, context.site.memo.get("gone") or {}
+    gone = {name: noted.get(name, context.now) for name in sidecar.memos_apart_from(keys)}
+    for name, since in list(gone.items()):
+        if context.mode.fix or context.now - since > LONG_GONE:
+            sidecar.forget_named(name)
+            del gone[name]
+    context.remember(gone=gone or None)

@@ -1,0 +1,192 @@
+"""Asks git which rule ignores a path. One `git check-ignore` answers for a whole burst of passes."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from enum import IntEnum
+from functools import lru_cache
+from typing import NamedTuple
+
+from runclerk.git import exclude_file
+from runclerk.git.repositories import Repository, environment, stamp_at
+from runclerk.storage.folder import is_within
+from runclerk.storage.system.short_lived import ShortLived
+
+_PIPE_HOLDS = 4096
+
+
+class Cover(IntEnum):
+    """How well a path is ignored. A file must never go from a higher cover to a lower one."""
+
+    NONE = 0
+    """Git shows it, or only hides it as a file of runclerk's."""
+    OLD_RULE = 1
+    """By a rule that an earlier runclerk wrote for it."""
+    THIS_CLONE = 2
+    """By the user's `info/exclude` or global file, which packagers and other clones do not read."""
+    EVERYWHERE = 3
+    """By a `.gitignore`."""
+
+
+class Match(NamedTuple):
+    """The rule that decides on a path."""
+
+    source: str = ""
+    """The file that holds the rule."""
+    pattern: str = ""
+    cover: Cover = Cover.NONE
+
+    @property
+    def is_exception(self) -> bool:
+        return self.pattern.startswith("!")
+
+
+class _Checker:
+    """It reads the exclude files and the top `.gitignore` once, and the others whenever it enters their folders."""
+
+    def __init__(self, repository: Repository) -> None:
+        import subprocess
+
+        self._repository = repository
+        self._exclude_file = f"{repository.common_folder}/info/exclude"
+        self._users_lines = set(exclude_lines(repository))
+        self._old_rules = old_rules(repository)
+        command = repository.command("check-ignore", "-z", "--stdin", "--no-index", "--verbose", "--non-matching")
+        pipe = subprocess.PIPE
+        try:
+            self._git = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, env=environment(), bufsize=0)
+        except OSError as error:
+            raise repository.failure("check-ignore", str(error)) from None
+
+    def close(self) -> None:
+        with self._git:
+            self._git.kill()
+
+    def ask(self, paths: Sequence[str]) -> list[Match]:
+        matches: list[Match] = []
+        batch = b"./.gitignore\0"  # This takes git out of the folders that it was last in.
+        for path in paths:
+            name = b"./" + os.fsencode(self._repository.relative(path)) + b"\0"
+            if batch and len(batch + name) > _PIPE_HOLDS:  # Neither side may wait for the other to read.
+                matches, batch = matches + self._answers(batch), b""
+            batch += name
+        return (matches + self._answers(batch))[1:]
+
+    def _answers(self, batch: bytes) -> list[Match]:
+        git, output = self._git, b""
+        assert git.stdin and git.stdout and git.stderr
+        with suppress(BrokenPipeError):
+            git.stdin.write(batch)
+        while output.count(b"\0") < 4 * batch.count(b"\0"):
+            if not (more := git.stdout.read(1 << 16)):
+                raise self._repository.failure("check-ignore", os.fsdecode(git.stderr.read()))
+            output += more
+        fields = os.fsdecode(output).split("\0")
+        answers = zip(fields[0:-1:4], fields[2::4], strict=True)
+        return [self._match(*answer) for answer in answers]
+
+    def _match(self, source: str, pattern: str) -> Match:
+        if not pattern:
+            return Match()
+        if source.endswith("info/exclude"):
+            source = self._exclude_file
+            cover = Cover.THIS_CLONE
+            if pattern not in self._users_lines:
+                cover = Cover.OLD_RULE if pattern in self._old_rules else Cover.NONE
+        else:
+            # Git names a `.gitignore` from the top, and the global file as the settings do.
+            is_in_tree = os.path.basename(source) == ".gitignore" and not os.path.isabs(source)
+            cover = Cover.EVERYWHERE if is_in_tree else Cover.THIS_CLONE
+            source = os.path.join(self._repository.top, source)
+        return Match(source, pattern, Cover.NONE if pattern.startswith("!") else cover)
+
+
+_checkers = ShortLived[_Checker](3, _Checker.close)
+_global_files = ShortLived[str](3)
+
+
+def patterns_in(data: bytes) -> list[str]:
+    """Return the rules of an ignore file, spelled as git reports them."""
+    patterns = []
+    for line in map(os.fsdecode, data.removeprefix(b"\xef\xbb\xbf").splitlines()):
+        pattern = line.rstrip(" ")
+        if pattern.endswith("\\") and pattern != line:
+            pattern += " "
+        if pattern and not pattern.startswith("#"):
+            patterns.append(pattern)
+    return patterns
+
+
+def lines_of(path: str) -> list[str]:
+    """Return the rules of the ignore file at a path; none if it is absent."""
+    if not os.path.isfile(path):
+        return []
+    with open(path, "rb") as file:
+        return patterns_in(file.read())
+
+
+def exclude_lines(repository: Repository) -> list[str]:
+    """Return the user's own rules in `info/exclude`."""
+    path = f"{repository.common_folder}/info/exclude"
+    if os.path.islink(path):  # runclerk writes through no link, so they are all the user's.
+        return lines_of(path)
+    return patterns_in(exclude_file.users_text(repository.common_folder))
+
+
+def old_rules(repository: Repository) -> frozenset[str]:
+    """Return the `kept` rules of every workspace in the repository."""
+    if os.path.islink(f"{repository.common_folder}/info/exclude"):
+        return frozenset()
+    return frozenset().union(*(rules.kept for rules in exclude_file.all_rules(repository.common_folder)))
+
+
+def global_file(repository: Repository) -> str:
+    """Return the path of the user's ignore file for all repositories."""
+
+    def ask_git() -> str:
+        named = os.fsdecode(repository.run("config", "--path", "core.excludesFile", accept=(0, 1)))
+        config = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+        return os.path.join(repository.top, named.removesuffix("\n") or f"{config}/git/ignore")
+
+    with _global_files.use(repository, None, ask_git) as path:
+        return path
+
+
+def gitignores_above(repository: Repository, path: str) -> list[str]:
+    """Return the path of each `.gitignore` that could bear on a path, from the top down."""
+    files = []
+    while path != repository.top and is_within(path, repository.top):
+        path = os.path.dirname(path)
+        files.append(os.path.join(path, ".gitignore"))
+    return files[::-1]
+
+
+def version(repository: Repository, *paths: str) -> object:
+    """Return a value that changes when the repository's rules for these paths do."""
+    files = {f"{repository.top}/.gitignore"}
+    for path in paths:
+        files.update(gitignores_above(repository, path))
+    stamps = tuple(map(stamp_at, sorted(files)))
+    return exclude_file.users_text(repository.common_folder), hash(old_rules(repository)), stamps
+
+
+def can_ask(path: str) -> bool:
+    """Return whether git answers for a path. It refuses one that leads through a link."""
+    folder = os.path.dirname(path)
+    return os.path.realpath(folder) == folder
+
+
+def matches(repository: Repository, paths: Sequence[str]) -> list[Match]:
+    """Return the deciding rule for each absolute path."""
+    with _checkers.use(repository, version(repository), lambda: _Checker(repository)) as checker:
+        return checker.ask(paths)
+
+
+def remembered_matches(repository: Repository, *paths: str) -> list[Match]:
+    """Do the same for a few paths that come up in every pass, asking git only after a change of the rules."""
+    return _remembered_matches(repository, paths, version(repository, *paths))
+
+
+@lru_cache(maxsize=256)
+def _remembered_matches(repository: Repository, paths: tuple[str, ...], version: object) -> list[Match]:
+    return matches(repository, paths)

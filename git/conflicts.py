@@ -1,0 +1,101 @@
+"""`doctor --fix` for a merge conflict in a tracked manifest or overview: they are made again from the files."""
+
+import os
+import re
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from runclerk.git import index_file, repositories
+from runclerk.model import generated, manifest_format
+from runclerk.model.context import PassContext
+from runclerk.model.manifest_format import agents_values
+from runclerk.storage.folder import NARRATIVE_LIMIT
+from runclerk.storage.writes import replace
+
+if TYPE_CHECKING:
+    from runclerk.layouts.base import Layout
+
+_BASE, _OURS, _THEIRS = 1, 2, 3
+_MARKER = re.compile(rb"^(?:<{7}|={7}|>{7}|\|{7})(?: .*)?\r?$", re.MULTILINE)
+_ABSENT = object()
+
+
+class _Clash(Exception):
+    """Both sides changed one of an agent's values, which only a person can settle."""
+
+
+def _conflicted(context: PassContext) -> dict[str, dict[int, bytes]]:
+    """The versions of each unmerged file of runclerk's, by its path in the workspace."""
+    repository, found = repositories.repository_of(context.top.path), {}
+    for path, blobs in index_file.conflicts(repository, context.top.path).items() if repository else ():
+        if repository and (name := os.path.basename(path)) in generated.NAMES:
+            versions = dict(zip(blobs, index_file.read_blobs(repository, list(blobs.values())), strict=True))
+            is_ours = generated.is_overview if name in generated.OVERVIEWS else manifest_format.parse_own
+            if all(map(is_ours, versions.values())):
+                found[os.path.relpath(path, context.top.path)] = versions
+    return found
+
+
+def _three_way(base: dict[str, Any], ours: dict[str, Any], theirs: dict[str, Any]) -> dict[str, Any]:
+    merged = {}
+    for key in {**ours, **theirs}:
+        old, one, other = (side.get(key, _ABSENT) for side in (base, ours, theirs))
+        values = [value for value in (one, other) if value is not _ABSENT]
+        changed = [value for value in values if value != old]
+        if len(changed) == 2 and one != other:
+            raise _Clash(key)
+        if changed or len(values) == 2:
+            merged[key] = (changed or values)[0]
+    return merged
+
+
+def _merged(layout: "Layout", relative: str, versions: dict[int, bytes]) -> dict[str, Any]:
+    """Both sides' rows with all that agents set. Digests are left to the pass that follows."""
+    sides = [manifest_format.parse_own(versions.get(stage, b"")) or {} for stage in (_BASE, _OURS, _THEIRS)]
+    listed = [side.pop("artifacts", []) for side in sides]
+    by_path = [
+        {row["path"]: row for row in rows if isinstance(row, dict) and isinstance(row.get("path"), str)}
+        for rows in listed
+    ]
+    rows = []
+    for path, row in {**by_path[2], **by_path[1]}.items():
+        values = [agents_values(side[path], layout, relative) if path in side else {} for side in by_path]
+        own = {key: value for key, value in row.items() if key not in agents_values(row, layout, relative)}
+        rows.append({**own, **_three_way(*values)})
+    pathless = [row for side in (1, 2) for row in listed[side] if row not in by_path[side].values()]
+    rows += [row for position, row in enumerate(pathless) if row not in pathless[:position]]
+    slug = sides[1].get("slug", sides[2].get("slug"))
+    return {**_three_way(*({**side, "slug": slug} for side in sides)), "artifacts": rows}
+
+
+def merge_manifests(context: PassContext, layout: "Layout") -> None:
+    """Before the pass: put a manifest that parses in the place of each one with conflict markers."""
+    for path, versions in _conflicted(context).items():
+        seen = context.top.read(path, NARRATIVE_LIMIT) if path.endswith(".json") else None
+        if seen is None or not _MARKER.search(seen.data):
+            continue
+        known = {line for data in versions.values() for line in data.splitlines()}
+        if not known.issuperset(filter(None, _MARKER.sub(b"", seen.data).splitlines())):
+            continue  # Someone has begun to settle it by hand.
+        try:
+            data = manifest_format.render(_merged(layout, os.path.dirname(path) or ".", versions))
+        except _Clash:
+            continue
+        with context.guard("settle its conflict", path):
+            write = partial(replace.replace, context.site, path, seen, data)
+            context.perform("repair", f"merged both sides of {path}", "it had a conflict", write, path, "generated")
+
+
+def mark_settled(context: PassContext, layout: "Layout") -> None:
+    """After the pass: tell git of each such file that is whole again, or has gone with its run."""
+    repository = repositories.repository_of(context.top.path)
+    for path, versions in _conflicted(context).items():
+        seen = context.top.read(path, NARRATIVE_LIMIT)
+        if seen is None:
+            is_settled = all(generated.is_derived(layout, path, data) for data in versions.values())
+        else:
+            is_whole = generated.is_overview(seen.data) or manifest_format.parse_own(seen.data) is not None
+            is_settled = is_whole and not _MARKER.search(seen.data)
+        if repository and is_settled:
+            write = partial(index_file.stage, repository, context.top.path_of(path), seen and seen.data)
+            context.perform("repair", f"marked {path} as settled in git", "it was made again", write, path, "generated")

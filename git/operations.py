@@ -1,0 +1,65 @@
+"""What a write needs of git: that no operation is under way, and that a clean folder stays clean."""
+
+import shlex
+
+from runclerk.git import check_ignore, index_file, repositories
+from runclerk.model.reader import Reader
+from runclerk.schemas.errors import Busy, Withheld
+from runclerk.storage.folder import Folder, is_within
+
+_FRESH_GIT_LOCK = 2.0
+
+
+def require_idle(reader: Reader, derived: str | None = None) -> None:
+    """Raise Busy while git is mid-operation.
+
+    A derived file that git does not track waits only for a lock that is fresh or in use, so that a long
+    rebase or a stale lock does not stop the indexing.
+    """
+    repository = repositories.repository_of(reader.folder.path)
+    if repository is None:
+        return
+    if derived is None:
+        _require_no_conflict(reader, repository)
+    if operation := repository.operation():
+        _require_harmless(reader, repository, operation, derived)
+    is_inner = derived is None and repository.top == reader.folder.path != reader.top.path
+    if is_inner and (outer := repositories.repository_of(reader.top.path)) and (operation := outer.operation()):
+        _require_harmless(reader, outer, operation, None)
+
+
+def _require_no_conflict(reader: Reader, repository: repositories.Repository) -> None:
+    """`stash pop` and `merge --squash` leave conflicts, and no other sign."""
+    if repository.operation() is None:
+        for path in index_file.conflicts(repository, reader.top.path):
+            if is_within(path, reader.folder.path):
+                raise Busy(f"git is mid-operation (a conflict in {repository.relative(path)})")
+
+
+def _require_harmless(
+    reader: Reader, repository: repositories.Repository, operation: repositories.Operation, derived: str | None
+) -> None:
+    if derived and not repository.is_writing_index(lease=reader.policy.lease):
+        path = reader.folder.path_of(derived)
+        if reader.mode.fix and path in index_file.conflicts(repository, reader.top.path):
+            return
+        if reader.now - operation.since > _FRESH_GIT_LOCK and not index_file.tracked(repository, reader.top.path, path):
+            return
+    raise Busy(f"git is mid-operation ({operation.marker})")
+
+
+def require_uncommitted(reader: Reader, folder: Folder, path: str) -> None:
+    """Raise Withheld if a write to the path would be the only change that `git status` shows in the folder."""
+    repository = repositories.repository_of(folder.path)
+    if repository is None or reader.mode.fix or reader.mode.names_run:
+        return
+    if not index_file.is_committed(repository, reader.top.path, folder.path):
+        return
+    target = folder.path_of(path)
+    if (
+        index_file.tracked(repository, reader.top.path, target)
+        or not check_ignore.matches(repository, [target])[0].cover
+    ):
+        command = shlex.join(["runclerk", "doctor", "--fix", reader.top.path])
+        what = "it" if path == "." else path
+        raise Withheld(f"{what} is not brought up to date, since all here is committed; `{command}` does that")

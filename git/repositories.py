@@ -1,0 +1,205 @@
+"""Finds the repository that a folder lies in, and runs git there."""
+
+import os
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+from runclerk.git import exclude_file
+from runclerk.schemas.errors import Problem
+from runclerk.storage.folder import OPEN_SAFELY, Folder, Stamp, stamp_of
+from runclerk.storage.system.leases import open_for_writing
+
+_LOCK = "index.lock"
+_PSEUDO_REFS = ("CHERRY_PICK_HEAD", "REVERT_HEAD")
+_MARKERS = (_LOCK, "MERGE_HEAD", "rebase-merge", "rebase-apply", *_PSEUDO_REFS, "sequencer/todo", "BISECT_START")
+_JUJUTSU_STORE = ".jj/repo/store/git"
+_LINE_BREAKS = {"\n": "[!\x01-\t\x0b-\udcff]", "\r": "[!\x01-\x0c\x0e-\udcff]"}
+"""A pattern cannot hold a line break, so each is written as "no other byte"."""
+# These settings name programs, and runclerk runs none that a workspace names.
+_NO_PROGRAMS = ("-c", "core.fsmonitor=false", "-c", "log.showSignature=false")
+
+
+class Operation(NamedTuple):
+    marker: str
+    since: float
+
+
+class Repository(NamedTuple):
+    top: str
+    git_folder: str
+
+    @property
+    def common_folder(self) -> str:
+        """The git folder that all of the repository's worktrees share."""
+        return os.path.realpath(os.path.join(self.git_folder, first_line(f"{self.git_folder}/commondir")))
+
+    @property
+    def worktree(self) -> str:
+        """The name of this linked worktree; empty for the main checkout."""
+        is_linked = stamp_at(f"{self.git_folder}/commondir") is not None
+        return os.path.basename(os.path.realpath(self.git_folder)) if is_linked else ""
+
+    def other_checkouts(self) -> list[str]:
+        """The top folders of the repository's other worktrees."""
+        common = self.common_folder
+        with Folder.open(common) as folder:
+            linked = [f"{common}/worktrees/{name}" for name in folder.subfolders("worktrees")]
+        markers = [common, *(os.path.join(each, first_line(f"{each}/gitdir")) for each in linked)]
+        tops = {os.path.realpath(os.path.dirname(marker)) for marker in markers if marker.endswith("/.git")}
+        return sorted(tops - {self.top})
+
+    @property
+    def index_stamp(self) -> Stamp | None:
+        """Changes whenever git's index does. None while nothing has ever been staged."""
+        return stamp_at(f"{self.git_folder}/index")
+
+    def operation(self) -> Operation | None:
+        """What git is in the middle of, if anything."""
+        for marker in _MARKERS:
+            if _exists(path := f"{self.git_folder}/{marker}") and (stamp := stamp_at(path)):
+                return Operation(marker, stamp[1] / 1e9)
+        tables = stamp_at(path) if _exists(path := f"{self.git_folder}/reftable/tables.list") else None
+        return tables and _operation_in_reftable(self, tables)
+
+    def is_writing_index(self, *, lease: bool) -> bool:
+        """Whether git has its lock open, as in a checkout. The index does not yet list what that has written."""
+        with Folder.open(os.path.realpath(self.git_folder)) as folder:
+            return folder.has_file(_LOCK) and bool(open_for_writing(folder, [_LOCK], lease=lease))
+
+    def command(self, *arguments: str) -> list[str]:
+        is_jujutsu = self.git_folder.endswith(_JUJUTSU_STORE)
+        place = ("--git-dir", self.git_folder, "--work-tree", ".") if is_jujutsu else ()
+        return ["git", "--no-optional-locks", *_NO_PROGRAMS, "-C", self.top, *place, *arguments]
+
+    def failure(self, subcommand: str, output: str) -> Problem:
+        message = f"git {subcommand} failed: {(output.strip() or 'it said nothing').splitlines()[0]}"
+        return Problem("git-failed", self.top, message, "Make `git status` work there for this user.")
+
+    def run(self, *arguments: str, feed: bytes = b"", accept: tuple[int, ...] = (0,), hooks: bool = True) -> bytes:
+        import subprocess
+
+        command = self.command(*(() if hooks else ("-c", f"core.hooksPath={os.devnull}")), *arguments)
+        try:
+            done = subprocess.run(command, input=feed, capture_output=True, env=environment(), timeout=120)
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise self.failure(arguments[0], str(error)) from None
+        if done.returncode not in accept:
+            raise self.failure(arguments[0], os.fsdecode(done.stderr or done.stdout))
+        return done.stdout
+
+    def relative(self, path: str) -> str:
+        return "." if path == self.top else path.removeprefix(self.top.rstrip("/") + "/")
+
+    def pathspec(self, path: str) -> str:
+        return f":(literal){self.relative(path)}"
+
+    def paths(self, output: bytes) -> set[str]:
+        """Absolute paths from the output of a command that was given `-z`."""
+        return {os.path.normpath(os.path.join(self.top, os.fsdecode(name))) for name in output.split(b"\0") if name}
+
+    def tracked_under(self, path: str) -> set[str]:
+        return self.paths(self.run("ls-files", "-z", "--", self.pathspec(path)))
+
+    def rule_for(self, folder: str, pattern: str) -> str:
+        """An exclude rule for `pattern` below one folder."""
+        relative = self.relative(folder)
+        return f"/{pattern}" if relative == "." else f"/{literal(relative)}/{pattern}"
+
+    def owner(self, workspace: str) -> exclude_file.Owner:
+        """A workspace's part of the exclude file."""
+        return exclude_file.Owner(self.common_folder, self.worktree, self.relative(max(workspace, self.top, key=len)))
+
+    def head(self) -> str | None:
+        return self.run("rev-parse", "--verify", "--quiet", "HEAD", accept=(0, 1)).decode().strip() or None
+
+    def commit_alone(self, path: str, message: str) -> bool:
+        """Commit one file, leaving whatever else is staged. False if it had no change."""
+        pathspec = self.pathspec(path)
+        self.run("add", "--force", "--", pathspec)
+        if not self.run("diff", "--cached", "--name-only", "--", pathspec):
+            return False
+        self.run("commit", "--only", "--message", message, "--", pathspec)
+        return True
+
+
+@lru_cache(maxsize=64)
+def _operation_in_reftable(repository: Repository, tables: Stamp) -> Operation | None:
+    """A reftable repository keeps these marks among its refs, so git is asked, once for each change of those."""
+    feed = "".join(f"{name}\n" for name in _PSEUDO_REFS).encode()
+    answers = repository.run("cat-file", "--batch-check", feed=feed).splitlines()
+    found = (name for name, answer in zip(_PSEUDO_REFS, answers, strict=True) if not answer.endswith(b" missing"))
+    return next((Operation(name, tables[1] / 1e9) for name in found), None)
+
+
+def environment() -> dict[str, str]:
+    """Git sets these for its hooks. Inherited, they would point every call at the hook's repository."""
+    redirecting = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX", "GIT_COMMON_DIR", "GIT_FLUSH")
+    return {name: value for name, value in os.environ.items() if name not in redirecting and "_PATHSPECS" not in name}
+
+
+def _exists(path: str) -> bool:
+    """Asked many times before each write, and much quicker than a stat that fails."""
+    return "\0" not in path and os.access(path, os.F_OK)
+
+
+def stamp_at(path: str) -> Stamp | None:
+    try:
+        return stamp_of(os.lstat(path))
+    except (OSError, ValueError):  # A `.git` file may name a path with a NUL in it.
+        return None
+
+
+def first_line(path: str) -> str:
+    """Of one of git's small files; empty if it is absent or not a regular file."""
+    if os.path.islink(path) or not os.path.isfile(path):
+        return ""
+    with open(os.open(path, OPEN_SAFELY), "rb") as file:
+        return os.fsdecode(file.readline(4096).strip())
+
+
+def literal(path: str) -> str:
+    """Return the gitignore pattern that matches only this path."""
+    pattern = re.sub(r"([\\*?\[ ])", r"\\\1", path)
+    for line_break, stand_in in _LINE_BREAKS.items():
+        pattern = pattern.replace(line_break, stand_in)
+    return pattern
+
+
+def unescaped(pattern: str) -> str:
+    """Return the path that `literal` made a pattern of."""
+    for line_break, stand_in in _LINE_BREAKS.items():
+        pattern = pattern.replace(stand_in, line_break)
+    return re.sub(r"\\(.)", r"\1", pattern)
+
+
+def repository_of(folder: str) -> Repository | None:
+    """Return the nearest repository around a folder. Like git, it passes over a `.git` that is none."""
+    while True:
+        marker = f"{folder}/.git"
+        if os.access(marker, os.F_OK):
+            if all(_exists(f"{marker}/{name}") for name in ("HEAD", "objects", "refs")):
+                return Repository(folder, marker)
+            if os.path.isfile(marker) and not os.path.islink(marker):  # A linked worktree or a submodule.
+                return Repository(folder, os.path.join(folder, first_line(marker).removeprefix("gitdir:").strip()))
+        parent = os.path.dirname(folder)
+        if parent == folder:
+            return None
+        folder = parent
+
+
+def jujutsu_top(folder: str) -> str | None:
+    """The top of the Jujutsu repository that the folder lies in, unless git works there too."""
+    while not _exists(f"{folder}/.git"):
+        if _exists(f"{folder}/.jj") and os.path.isdir(f"{folder}/.jj"):
+            return folder
+        if folder == (folder := os.path.dirname(folder)):
+            break
+    return None
+
+
+def ignoring_repository_of(folder: str) -> Repository | None:
+    """The repository whose ignore rules apply to the folder. Jujutsu reads those of its own git store."""
+    top = jujutsu_top(folder)
+    repository = Repository(top, f"{top}/{_JUJUTSU_STORE}") if top else repository_of(folder)
+    return repository if repository and stamp_at(f"{repository.git_folder}/HEAD") else None

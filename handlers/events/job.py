@@ -1,0 +1,190 @@
+"""The events job: moves machine lines out of the narrative and into the run's event log."""
+
+import codecs
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+from runclerk.git import operations
+from runclerk.handlers.events import log_access, stale_copies
+from runclerk.layouts.base import EventLog, Layout
+from runclerk.model import grammars
+from runclerk.model.context import RunContext
+from runclerk.model.job import JobResult
+from runclerk.schemas.errors import Busy
+from runclerk.schemas.text import counted
+from runclerk.storage.system.leases import open_for_writing
+from runclerk.storage.writes import appends, rewrite, rewrite_by_swap, rewrite_in_place
+from runclerk.storage.writes.change import Change
+from runclerk.storage.writes.sidecar import fingerprint
+
+PATIENCE = 10
+"""A narrative that is never quiet is cleaned after this many times `progress_quiet`."""
+_BATCH = 1000
+
+
+class _Parsed(NamedTuple):
+    data: bytes
+    spans: grammars.Spans
+    prose: bytes
+
+
+def _spans(run: RunContext, data: bytes) -> grammars.Spans:
+    policy, finished = run.policy, run.state.life == "finished"
+    return grammars.find_spans(data, policy.event_grammars, policy.event_patterns, complete=finished)
+
+
+def is_due(run: RunContext, reason: str) -> bool:
+    """Whether the narrative has been quiet long enough, or has had work waiting for too long."""
+    quiet = run.policy.progress_quiet
+    run.dirty_since = run.dirty_since or run.now
+    since = min(run.mtime_of(run.narrative_name) or 0, run.dirty_since + (PATIENCE - 1) * quiet)
+    return run.has_waited(since, quiet, reason)
+
+
+def tidy_narrative(run: RunContext, layout: Layout) -> JobResult:
+    """Returns the narrative without its machine lines, whether or not they could be moved."""
+    # A narrative that grows all the time is not even read until it would be cleaned.
+    if run.hasher.is_growing(run.folder, run.narrative_name) and not is_due(run, ""):
+        return JobResult()
+    narrative = None
+    with run.guard("move machine lines", run.narrative_name):
+        log, data = layout.event_log(run), run.text()
+        spans = _spans(run, data) if log and data else grammars.Spans()
+        narrative = grammars.without(data, spans) if spans else data
+        if log and data and _clean(run, layout, log, _Parsed(data, spans, narrative)):
+            del data, spans  # Sorting the log holds two copies of that, so the narrative as it was has to go.
+            _put_in_order(run, log)
+    return JobResult(narrative=narrative)
+
+
+def _clean(run: RunContext, layout: Layout, log: EventLog, parsed: _Parsed) -> bool:
+    """False if the narrative and its log have to be left alone for now."""
+    data, spans, _ = parsed
+    if not run.policy.events or run.state.life == "broken":
+        return False
+    rewrite_in_place.require_whole(run.site, run.narrative_name, data)
+    if run.journalled and _waits_for_late_writers(run):
+        return False
+    if "written" in run.site.memo:
+        log_access.keep_private(run, log.path)
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        run.report(
+            "bad-encoding", run.narrative_name, "it is in UTF-16, so its machine lines stay", "Save it as UTF-8."
+        )
+    elif b"\r" in data and b"\n" not in data and _spans(run, data.replace(b"\r", b"\n")):
+        message = "its lines end in CR alone, so its machine lines stay"
+        run.report("bad-encoding", run.narrative_name, message, "Save it with LF or CRLF line ends.")
+    elif not spans and layout.update_generated_parts(run, data) == data:
+        run.dirty_since = None
+    else:
+        # Early as well, so that no wait is shown that would lead nowhere.
+        log_access.require_same_in_git(run, log.path, has_lines=bool(spans))
+        if is_due(run, f"{run.narrative_name} is tidied once it has been quiet"):
+            if run.mode.dry_run and open_for_writing(run.folder, [run.narrative_name], lease=run.site.lease):
+                raise Busy(
+                    f"another process has {run.narrative_name} open"
+                )  # A real pass learns this from the rewrite.
+            _move_lines(run, layout, log, parsed)
+            run.dirty_since = None
+            run.forget_texts()
+    return True
+
+
+def _waits_for_late_writers(run: RunContext) -> bool:
+    if left := rewrite_by_swap.grace_left(run.site):
+        run.hold(f"{run.narrative_name} was just rewritten, and late writers get a moment")
+        run.soon(run.now + left + 0.01)
+    return bool(left)
+
+
+def finish_swaps(run: RunContext, layout: Layout) -> None:
+    if (run.journalled or any(action.job != "manifest" for action in run.actions)) and not run.mode.dry_run:
+        with run.guard("carry over late lines", run.narrative_name):
+            carry_over(run)
+
+
+def carry_over(run: RunContext) -> None:
+    """Where there are no leases, bring home what writers have added to a file that was swapped out."""
+    if _waits_for_late_writers(run):
+        return
+    for path, source in rewrite_by_swap.late_arrivals(run.site).items():
+        write = partial(rewrite_by_swap.carry_over, run.site, path, source)
+        run.perform(
+            "events", f"carried late lines over to {path}", "a writer had the old file open", write, path, "checked"
+        )
+    if not _waits_for_late_writers(run) and run.site.sequences(rewrite_by_swap.KIND):
+        raise Busy("a writer still holds an earlier version of a rewritten file")
+
+
+def _with_late_lines(run: RunContext, parsed: _Parsed) -> _Parsed:
+    if not run.site.sequences() or (whole := rewrite.read_whole(run.site, run.narrative_name)) == parsed.data:
+        return parsed
+    spans = _spans(run, whole)
+    return _Parsed(whole, spans, grammars.without(whole, spans))
+
+
+def _batches(parsed: _Parsed, returned: set[int]) -> Iterator[bytes]:
+    """The records to log, a few at a time: all their rows can be three times the size of the narrative."""
+    for first in range(0, len(parsed.spans), _BATCH):
+        numbered = enumerate(parsed.spans[first : first + _BATCH], first)
+        if records := b"".join(parsed.data[start:end] for index, (start, end) in numbered if index not in returned):
+            yield records
+
+
+def _move_lines(run: RunContext, layout: Layout, log: EventLog, parsed: _Parsed) -> None:
+    operations.require_idle(run)  # Early as well, since git's answers must hold.
+    data, spans, prose = parsed = _with_late_lines(run, parsed)
+    log_access.require_same_in_git(run, log.path, has_lines=bool(spans))
+    if spans:
+        appends.require_place(run.folder, log.path)
+        log_access.prepare(run, log.path)
+    to_stage = log_access.files_to_stage(run, log.path)
+    returned, memo = stale_copies.find_returned(run, log, data, spans)
+    count = sum(len(stale_copies.lines_of(records)) for records in _batches(parsed, returned))
+    if log.ordered and count:  # Even if the log is empty now: its tool may write a newer row first.
+        run.remember(unordered_from=run.site.memo.get("unordered_from", appends.end_of(run.folder, log.path)))
+    cleaned = layout.update_generated_parts(run, prose)
+    if run.state.life == "finished" and run.manifest is not None and layout.in_completed(run.relative):
+        # The rewrite goes on even if its own memo cannot be written, and would then pass for tampering.
+        run.remember(merged_sha=fingerprint(cleaned))
+    took_open_line = bool(spans) and spans[-1][1] == len(data) and not data.endswith(b"\n")
+
+    def write() -> None:
+        encoded = (b"".join(log.encode(stale_copies.lines_of(records))) for records in _batches(parsed, returned))
+        with run.site.sidecar.spooled(encoded) as rows:
+            rewrite.rewrite(
+                run.site, Change(run.narrative_name, data, cleaned, log.path, rows, dict(memo), whole=took_open_line)
+            )
+
+    done = [f"moved {counted(count, 'machine line')} to {log.path}"] if count else []
+    done += [f"removed {counted(len(returned), 'event')} that a stale copy brought back"] if returned else []
+    run.perform(
+        "events", ", ".join(done) or "updated its table", "they bury the notes", write, run.narrative_name, "checked"
+    )
+    if to_stage:
+        try:
+            _put_in_order(run, log)
+        finally:
+            log_access.stage(run, to_stage)
+
+
+def _put_in_order(run: RunContext, log: EventLog) -> None:
+    offset = run.site.memo.get("unordered_from") if log.ordered else None
+    if offset is None or run.mode.dry_run or _waits_for_late_writers(run):
+        return
+    if not _is_in_order(run, log, offset):
+        rows = rewrite.read_whole(run.site, log.path)
+        if (ordered := log.merge(rows, offset)) != rows:
+            write = partial(rewrite.rewrite, run.site, Change(log.path, rows, ordered))
+            run.perform(
+                "events", f"put older rows first in {log.path}", "its readers go by order", write, log.path, "checked"
+            )
+    run.remember(unordered_from=None)
+
+
+def _is_in_order(run: RunContext, log: EventLog, offset: int) -> bool:
+    if rewrite.is_unfinished(run.site, log.path) or not run.folder.has_file(log.path):
+        return False
+    with run.folder.open_file(log.path) as descriptor, open(descriptor, "rb", closefd=False) as file:
+        return log.is_in_order(file, offset)

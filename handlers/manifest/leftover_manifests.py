@@ -1,0 +1,61 @@
+"""Removes what is left of a run whose files have gone, as after a checkout: its manifest, and then its folder."""
+
+import posixpath
+
+from runclerk.git import hiding, operations
+from runclerk.handlers.relocation.occupants import process_in
+from runclerk.layouts.base import Layout
+from runclerk.model import generated
+from runclerk.model.context import RunContext
+from runclerk.storage.writes import deletion, moves
+
+REASON = "the run's files have gone"
+_DELETION_QUIET = 0.5
+"""An `rm -r` may be on its way to the manifest, and would trip if that vanished."""
+
+
+def is_ghost(run: RunContext, layout: Layout) -> bool:
+    """Whether the folder holds nothing but manifests that runclerk can make again."""
+    files = run.listing.files
+    return (
+        0 < len(files) <= len(generated.MANIFESTS)
+        and run.policy.manifest
+        and files.keys() <= set(generated.MANIFESTS)
+        and run.folder.names() == sorted(files)
+        and all(generated.holds_derived(layout, run.folder, name, f"{run.relative}/{name}") for name in files)
+        and not _is_new_and_empty(run)
+    )
+
+
+def _is_new_and_empty(run: RunContext) -> bool:
+    """A tool may begin a run with a manifest of no rows. runclerk's own is on one line then, and ends in a newline."""
+    data = run.folder.read_bytes(min(run.listing.files))
+    return b'"path"' not in data and not data.replace(b"\r\n", b"\n").endswith(b', "artifacts": []}\n')
+
+
+def remove(run: RunContext, layout: Layout) -> None:
+    seen = deletion.look(run.folder, *run.listing.files)
+    if run.mode.live and not run.has_waited(min(run.now, run.listing.folders[""] / 1e9), _DELETION_QUIET):
+        return
+    if not is_ghost(run, layout):
+        return
+    if hiding.is_tracked(run, run.manifest_name):
+        operations.require_idle(run, run.manifest_name)
+        operations.require_uncommitted(run, run.folder, run.manifest_name)
+
+    def write() -> None:
+        deletion.delete(run.site, seen, grace=0.002)
+        if not process_in(run.folder, [""]):
+            moves.remove_if_empty(run.top, run.relative)
+            _remove_empty_group(run)
+
+    run.perform("manifest", f"removed {run.relative}'s manifest", REASON, write, run.manifest_name, "generated")
+
+
+def _remove_empty_group(run: RunContext) -> None:
+    """Of `missions/a/runs/b`, git would have removed `missions/a` too, had the manifest not been in its way."""
+    group = posixpath.dirname(posixpath.dirname(run.relative))
+    inner = [f"{group}/{name}" for name in run.top.names(group)] if "/" in group else []
+    if inner and all(run.top.has_folder(path) and not run.top.names(path) for path in inner):
+        for path in (*inner, group):
+            moves.remove_if_empty(run.top, path)

@@ -1,0 +1,1 @@
+"""Keeps earlier versions of runs' files, and notices when one is overwritten."""

@@ -1,0 +1,116 @@
+"""Notices that a narrative or plan has lost most of its text, and says how to get it back."""
+
+import shlex
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+
+from runclerk.git import authorship, index_file, repositories
+from runclerk.history.store import texts, versions
+from runclerk.history.store.database import Database
+from runclerk.history.store.versions import NewVersion, Version
+from runclerk.history.text_loss import has_lost_most
+from runclerk.layouts.base import Layout
+from runclerk.layouts.places import glob_folders
+from runclerk.model import grammars
+from runclerk.model.context import RunContext
+from runclerk.schemas.errors import Busy, Problem
+
+LASTS = 3 * 86400
+"""Long enough for a weekend. The version itself stays for `history_keep`."""
+
+
+class Overwrites:
+    """For one pass over one run."""
+
+    def __init__(
+        self, run: RunContext, store: Database, run_id: int, layout: Layout, is_guarded: Callable[[str], object]
+    ) -> None:
+        self._run, self._store, self._run_id, self._layout, self._is_guarded = run, store, run_id, layout, is_guarded
+        self.count = 0
+        """How many this pass has found."""
+
+    def judge(self, added: list[NewVersion]) -> list[NewVersion]:
+        """Marks the results of overwrites. One that git may still own up to is left for the next pass."""
+        judged = []
+        for new in added:
+            try:
+                judged.append(new._replace(version=self._judge(new, partial(self._elsewhere, new, added))))
+            except Busy:
+                self._run.soon(self._run.now + 0.2)
+        return judged
+
+    def _elsewhere(self, moved: NewVersion, added: list[NewVersion]) -> Iterator[bytes]:
+        """Where a file's text may have been moved: to a file written with it, or to its tool's archive."""
+        version, since = moved.version, moved.before.time if moved.before else 0
+        yield from (new.data for new in added if new.version.file != version.file)
+        top = self._run.top
+        for pattern in self._layout.spec.archived if self._run.relative == "." else ():
+            for folder in glob_folders(top.subfolders, pattern):
+                with suppress(OSError, Problem, Busy):
+                    if (copy := top.read(f"{folder}/{version.file}")) and copy.status.st_ctime > since:
+                        yield copy.data
+
+    def _judge(self, new: NewVersion, others: Callable[[], Iterable[bytes]]) -> Version:
+        version, data, before = new
+        if before is None or version.author == "restore" or not self._is_guarded(version.file):
+            return version
+        good = before.overwrote and self._version(version.file, before.overwrote)
+        if good:
+            if not self._has_lost(good, data, others):
+                return version
+            version = version._replace(overwrote=good.number, overwrote_at=before.overwrote_at)
+        if version.author or not self._has_lost(before, data, others):
+            return version
+        with suppress(Problem, OSError):  # If git fails, the finding is the safer guess.
+            if self._is_gits(version, before):
+                return version._replace(author="git")
+        self.count += 1
+        lost = good if good and good.size > before.size else before
+        return version._replace(overwrote=lost.number, overwrote_at=self._run.now)
+
+    def report(self, version: Version) -> Version:
+        """Raise a marked version's finding, or return it unmarked once that is over."""
+        run = self._run
+        if not (version.overwrote and version.overwrote_at):
+            return version
+        lost = self._version(version.file, version.overwrote)
+        if lost is None or run.mode.fix or version.ended or run.now >= version.overwrote_at + LASTS:
+            return version._replace(overwrote=None, overwrote_at=None)
+        file = f"./{version.file}" if version.file.startswith("-") else version.file
+        command = shlex.join(["runclerk", "restore", run.folder.path, file, "--at", str(lost.number)])
+        fix = f"`{command}` brings it back; `runclerk doctor --fix` accepts the change."
+        run.report("overwritten", version.file, f"most of the text of its version {lost.number} has gone", fix)
+        run.wake_at(version.overwrote_at + LASTS)
+        return version
+
+    def _version(self, file: str, number: int) -> Version | None:
+        with self._store.reading(renew=not self._run.mode.dry_run) as database:
+            return versions.version_of(database, self._run_id, file, number)
+
+    def _has_lost(self, version: Version, data: bytes, others: Callable[[], Iterable[bytes]]) -> bool:
+        if texts.is_extended(version.sha, version.size, data):
+            return False
+        with self._store.reading(renew=not self._run.mode.dry_run) as database:
+            old = texts.read(database, version.sha) or b""
+        if sum(texts.common_ends(old, data)) >= len(old) * 0.8:
+            return False
+        if version.file == self._run.narrative_name:  # Machine lines are meant to leave.
+            policy = self._run.policy
+            spans = grammars.find_spans(old, policy.event_grammars, policy.event_patterns, complete=True)
+            old = grammars.without(old, spans)
+        return has_lost_most(old, data, others())
+
+    def _is_gits(self, version: Version, before: Version) -> bool:
+        run = self._run
+        repository = repositories.repository_of(run.folder.path)
+        if repository is None:
+            return False
+        if repository.is_writing_index(lease=run.policy.lease):
+            raise Busy("git is at work")
+        if authorship.file_written_by_git(run, version.file):
+            return True
+        # `stash pop` leaves a modified file, like anyone's edit. It brings back the version before git's last.
+        stashed = self._version(version.file, before.number - 1) if before.author == "git" else None
+        is_popped = stashed is not None and stashed.sha == version.sha
+        return is_popped or run.folder.path_of(version.file) in index_file.conflicts(repository, run.top.path)

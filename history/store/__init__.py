@@ -1,0 +1,1 @@
+"""The history's database and its bulk files."""

@@ -1,0 +1,200 @@
+"""Opens the history's database, and turns whatever goes wrong with it into a finding."""
+
+import errno
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from runclerk.history.store import bulk_files
+from runclerk.schemas.errors import Finding, Problem
+from runclerk.storage.state.app_paths import AppPaths
+from runclerk.storage.system import locks
+
+HISTORY_VERSION = 2
+PAGE = 16384
+"""Copying a new workspace in takes about half the system time that it does with SQLite's usual 4 KiB."""
+LOG_PAGES, BULK_LOG_PAGES = 32, 1024
+"""How long the write-ahead log may grow. Emptying it is the only time that the store waits for the disk."""
+_LOCK_TIMEOUT = 10.0
+_SETUP = """
+PRAGMA synchronous = NORMAL;
+PRAGMA cache_size = -512;
+PRAGMA secure_delete = ON;
+"""
+_LOG_SIZE = "PRAGMA wal_autocheckpoint = {}; PRAGMA journal_size_limit = {}"
+_VERSION_1 = f"""
+PRAGMA page_size = {PAGE};
+PRAGMA auto_vacuum = INCREMENTAL;
+PRAGMA journal_mode = WAL;
+BEGIN IMMEDIATE;
+CREATE TABLE workspaces (
+    address BLOB PRIMARY KEY, path BLOB, project BLOB, layout TEXT, keep REAL, token TEXT,
+    overflowed_at REAL, overflowed_max INTEGER
+) WITHOUT ROWID;
+CREATE TABLE runs (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, address BLOB, relative BLOB, name BLOB, identity BLOB,
+    status BLOB, title BLOB, UNIQUE (address, relative)
+);
+CREATE INDEX runs_by_name ON runs (name);
+CREATE INDEX runs_by_identity ON runs (identity);
+CREATE TABLE versions (
+    run INTEGER, is_last INTEGER, file BLOB, number INTEGER, time REAL, size INTEGER, sha BLOB, mode INTEGER,
+    stamp TEXT, author TEXT, ended REAL, overwrote INTEGER, overwrote_at REAL, PRIMARY KEY (run, is_last, file, number)
+) WITHOUT ROWID;
+CREATE INDEX versions_by_end ON versions (ended) WHERE ended IS NOT NULL;
+CREATE TABLE texts (sha BLOB UNIQUE, base BLOB, head INTEGER, tail INTEGER, chain INTEGER, packed INTEGER, data BLOB);
+CREATE INDEX texts_by_base ON texts (base, sha) WHERE base IS NOT NULL;
+PRAGMA user_version = 1;
+COMMIT;
+"""
+_VERSION_2 = """
+BEGIN IMMEDIATE;
+CREATE TABLE bulk_files (number INTEGER PRIMARY KEY, size INTEGER, used INTEGER);
+ALTER TABLE texts ADD COLUMN bulk_file INTEGER;
+ALTER TABLE texts ADD COLUMN bulk_start INTEGER;
+ALTER TABLE texts ADD COLUMN bulk_size INTEGER;
+CREATE INDEX texts_by_bulk_file ON texts (bulk_file) WHERE bulk_file IS NOT NULL;
+PRAGMA user_version = 2;
+COMMIT;
+"""
+_UPGRADES = _VERSION_1, _VERSION_2
+_DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
+
+
+class Database:
+    """Threads share one connection, and processes share the file. Its methods raise `Problem`."""
+
+    def __init__(self, places: AppPaths) -> None:
+        self._places = places
+        self.folder = f"{places.state}/history"
+        self.path = f"{self.folder}/history.sqlite3"
+        self.set_aside = f"{self.folder}.damaged"
+        self._connection: sqlite3.Connection | None = None
+        self._inode, self._is_sound = 0, False
+        self._lock = threading.RLock()
+        self._locked_out: tuple[float, Finding] | None = None
+        """Until when not to wait for another process's lock again, so that it holds up one pass and not each."""
+
+    def exists(self) -> bool:
+        return os.path.exists(self.path)
+
+    def close(self) -> None:
+        """Also needed before a fork. Later use reopens it."""
+        with self._lock:
+            if self._connection:
+                with suppress(sqlite3.Error):
+                    self._connection.close()
+                self._connection = None
+
+    @contextmanager
+    def connected(self, *, renew: bool = False) -> Iterator[sqlite3.Connection]:
+        """With `renew`, a database that proves damaged is set aside, so that the next use begins a new one."""
+        with self._lock:
+            if self._locked_out and time.monotonic() < self._locked_out[0]:
+                raise Problem(*self._locked_out[1])
+            try:
+                yield self._connect()
+            except (sqlite3.Error, OSError, UnicodeDecodeError) as error:
+                self.close()
+                raise Problem(*self._finding_for(error, renew)) from None
+
+    @contextmanager
+    def reading(self, *, renew: bool = False) -> Iterator[sqlite3.Connection]:
+        """One consistent view."""
+        with self.connected(renew=renew) as connection, connection:
+            connection.execute("BEGIN")
+            yield connection
+
+    @contextmanager
+    def writing(self, *, bulk: bool = False) -> Iterator[sqlite3.Connection]:
+        """All or nothing, whatever stops the process."""
+        with self.connected(renew=True) as connection, connection:
+            # Writing over a long log is cheaper than growing a new one.
+            sizes = (BULK_LOG_PAGES, -1) if bulk else (LOG_PAGES, LOG_PAGES * PAGE)
+            connection.executescript(_LOG_SIZE.format(*sizes))
+            connection.execute("BEGIN IMMEDIATE")
+            yield connection
+
+    def check(self, *, renew: bool) -> None:
+        """Read all of it, to find damage where no pass has looked. A sound one is read once in a process."""
+        if self._is_sound or not self.exists():
+            return
+        with self.reading(renew=renew) as connection:
+            verdict = connection.execute("PRAGMA quick_check(1)").fetchone()[0]
+            if verdict == "ok" and (name := bulk_files.first_damaged(connection)):
+                verdict = f"{name} is missing or has the wrong size"
+            if verdict != "ok":
+                error = sqlite3.DatabaseError(verdict.splitlines()[-1])
+                error.sqlite_errorname = "SQLITE_CORRUPT"
+                raise error
+        self._is_sound = True
+
+    def _current_inode(self) -> int:
+        try:
+            return os.stat(self.path).st_ino
+        except FileNotFoundError:
+            return 0
+
+    def _connect(self) -> sqlite3.Connection:
+        if self._connection and self._current_inode() == self._inode:
+            return self._connection
+        self.close()
+        if not self.exists():
+            os.makedirs(self._places.in_state("history"), mode=0o700, exist_ok=True)
+            with suppress(FileExistsError):  # SQLite gives its other files the same mode.
+                os.close(os.open(self.path, os.O_CREAT | os.O_EXCL, 0o600))
+        self._inode = self._current_inode()
+        connection = sqlite3.connect(self.path, _LOCK_TIMEOUT, isolation_level=None, check_same_thread=False)
+        self._connection = connection
+        connection.executescript(_SETUP)
+        if _version_of(connection) < HISTORY_VERSION:
+            with locks.exclusive(self.folder):
+                for script in _UPGRADES[_version_of(connection) :]:
+                    connection.executescript(script)
+        if _version_of(connection) != HISTORY_VERSION:
+            self.close()
+            fix = "Upgrade runclerk, or move this folder away to begin a new history."
+            raise Problem("history-failed", self.folder, "a newer runclerk wrote this history", fix)
+        return connection
+
+    def _finding_for(self, error: Exception, renew: bool) -> Finding:
+        name = getattr(error, "sqlite_errorname", "")
+        if name.startswith(_DAMAGE) or isinstance(error, UnicodeDecodeError) or str(error).startswith("no such"):
+            with suppress(OSError):
+                if renew:
+                    self._set_aside()
+            return (renew and self.damage_finding()) or self.damaged(str(error))
+        cause = getattr(error, "strerror", None) or error
+        if name in ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE") or getattr(error, "errno", 0) == errno.ENOSPC:
+            fix = "Free some space there, or lower history_max; runclerk retries by itself."
+            return Finding("history-full", self.folder, "no versions are being kept: the disk is full", fix)
+        fix = "Check this folder and its disk; runclerk retries by itself."
+        finding = Finding("history-failed", self.folder, f"cannot use the history: {cause}", fix)
+        if name.startswith("SQLITE_BUSY"):
+            self._locked_out = time.monotonic() + _LOCK_TIMEOUT, finding
+        return finding
+
+    def damaged(self, cause: str) -> Finding:
+        fix = "`runclerk doctor --fix` sets it aside and begins a new one."
+        return Finding("history-damaged", self.folder, f"the history is damaged: {cause}", fix)
+
+    def damage_finding(self) -> Finding | None:
+        if not os.path.isdir(self.set_aside):
+            return None
+        fix = "Move this folder elsewhere; sqlite3's .recover may save versions from it."
+        return Finding("history-damaged", self.set_aside, "the history was damaged, so a new one was begun", fix)
+
+    def _set_aside(self) -> None:
+        """Only the last damaged one is kept, since each may be as large as `history_max`."""
+        with locks.exclusive(self.folder):
+            if self._current_inode() == self._inode:  # Or another process has done this already.
+                for name in os.listdir(self.set_aside) if os.path.isdir(self.set_aside) else ():
+                    os.unlink(f"{self.set_aside}/{name}")
+                os.rename(self.folder, self.set_aside)
+
+
+def _version_of(connection: sqlite3.Connection) -> int:
+    return int(connection.execute("PRAGMA user_version").fetchone()[0])

@@ -1,0 +1,197 @@
+"""The rows of the history: workspaces, their runs, and the versions of each run's files."""
+
+import os
+from collections.abc import Collection, Iterable, Sequence
+from sqlite3 import Connection
+from typing import Any, Literal, NamedTuple
+
+from runclerk.history.store import texts
+
+Author = Literal["", "cleaning", "restore", "git"]
+"""Who wrote a version, where that is known to be no agent. Git is asked only about one that lost text."""
+
+
+class Version(NamedTuple):
+    file: str
+    number: int
+    time: float
+    size: int
+    sha: bytes
+    mode: int
+    stamp: str
+    """The file need not be read again while it has this one."""
+    author: Author = ""
+    ended: float | None = None
+    """When it was replaced or deleted. `history_keep` counts from then."""
+    overwrote: int | None = None
+    """The earlier version whose text is still missing from this one, until someone accepts that."""
+    overwrote_at: float | None = None
+
+
+class KeptRun(NamedTuple):
+    id: int | None
+    address: str
+    """Of its workspace: the path, with the layout's name where two layouts may share a folder."""
+    relative: str
+    name: str
+    identity: str
+    status: str
+    title: str
+
+
+class NewVersion(NamedTuple):
+    version: Version
+    data: bytes
+    before: Version | None
+
+
+class Update(NamedTuple):
+    """What one pass has for the history of one run."""
+
+    run: KeptRun
+    added: Sequence[NewVersion] = ()
+    revised: Sequence[Version] = ()
+    """Last versions with the same bytes as before, and a new stamp, mode, end or finding."""
+
+
+_MOST_NAMED = 500
+_VERSIONS = f"SELECT {', '.join(Version._fields)} FROM versions"
+_PRESENT = "is_last = 1 AND ended IS NULL"
+_END = f"UPDATE versions SET ended = ?, overwrote = NULL WHERE {_PRESENT}"
+_PUT_LAST = f"INSERT OR REPLACE INTO versions VALUES (?, 1, {', '.join('?' * len(Version._fields))})"
+
+
+def _bytes(text: str) -> bytes:
+    """Names need not be UTF-8, and a title read from JSON may hold any surrogate."""
+    return text.encode(errors="surrogatepass")
+
+
+def _text(data: bytes) -> str:
+    return data.decode(errors="surrogatepass")
+
+
+def _versions(database: Connection, where: str, *values: object) -> list[Version]:
+    rows = database.execute(f"{_VERSIONS} WHERE {where}", values)
+    return [Version(os.fsdecode(row[0]), *row[1:]) for row in rows]
+
+
+def last_versions(database: Connection, run: int, files: Collection[str] | None = None) -> dict[str, Version]:
+    """Of every file; or at least of these, and of those that have a finding."""
+    files = files if files is None or len(files) < _MOST_NAMED else None
+    some = "" if files is None else f" AND (overwrote OR file IN ({', '.join('?' * len(files))}))"
+    found = _versions(database, f"run = ? AND is_last = 1{some}", run, *map(os.fsencode, files or ()))
+    return {version.file: version for version in found}
+
+
+def all_versions(database: Connection, run: int) -> list[Version]:
+    """Oldest first."""
+    return _versions(database, "run = ? ORDER BY time, file, number", run)
+
+
+def version_of(database: Connection, run: int, file: str, number: int) -> Version | None:
+    where = "run = ? AND is_last IN (0, 1) AND file = ? AND number = ?"
+    return next(iter(_versions(database, where, run, os.fsencode(file), number)), None)
+
+
+def _run(row: Sequence[Any]) -> KeptRun:
+    return KeptRun._make((row[0], *map(os.fsdecode, row[1:4]), *map(_text, row[4:])))
+
+
+def runs_like(database: Connection, run: KeptRun, names: Collection[str]) -> list[KeptRun]:
+    """Those with this run's folder, anywhere; and in its workspace, those at its place or with one of these names."""
+    query = f"""
+        SELECT * FROM runs WHERE identity = ?1
+        UNION ALL SELECT * FROM runs WHERE address = ?2 AND relative = ?3
+        UNION ALL SELECT * FROM runs WHERE +address = ?2 AND name IN ({", ".join("?" * len(names))})"""
+    values = _bytes(run.identity), *map(os.fsencode, (run.address, run.relative, *names))
+    return [_run(row) for row in database.execute(query, values)]
+
+
+def all_runs(database: Connection) -> list[KeptRun]:
+    query = "SELECT runs.* FROM runs JOIN workspaces USING (address) ORDER BY address, relative"
+    return [_run(row) for row in database.execute(query)]
+
+
+def runs_with(database: Connection, shas: Collection[bytes]) -> list[str]:
+    """The paths of the runs that have a version with one of these digests."""
+    query = "SELECT sha, path, relative FROM versions JOIN runs ON id = run JOIN workspaces USING (address)"
+    found = {os.path.join(path, relative) for sha, path, relative in database.execute(query) if sha in shas}
+    return sorted(os.fsdecode(os.path.normpath(path)) for path in found)
+
+
+def save(database: Connection, updates: Sequence[Update]) -> None:
+    first = {version.sha: data for update in updates for version, data, before in update.added if before is None}
+    with texts.adding_first(database, first):
+        for update in updates:
+            _save_rows(database, update)
+
+
+def _save_rows(database: Connection, update: Update) -> None:
+    run = _save_run(database, update.run)
+    for version, data, before in update.added:
+        if before:
+            texts.add(database, version.sha, data, before.sha, before.size)
+            replaced = """
+                UPDATE OR REPLACE versions SET is_last = 0, ended = ?, stamp = '', overwrote = NULL
+                WHERE run = ? AND is_last = 1 AND file = ?"""
+            database.execute(replaced, (before.ended, run, os.fsencode(version.file)))
+    rows = ((run, os.fsencode(new.version.file), *new.version[1:]) for new in update.added)
+    database.executemany(_PUT_LAST, rows)
+    for version in update.revised:  # An update, since another process may have trimmed the row and its text.
+        revised = """
+            UPDATE versions SET mode = ?, stamp = ?, author = ?, ended = ?, overwrote = ?, overwrote_at = ?
+            WHERE run = ? AND is_last = 1 AND file = ?"""
+        database.execute(revised, (*version[5:], run, os.fsencode(version.file)))
+
+
+def _save_run(database: Connection, run: KeptRun) -> int:
+    address, relative, name = map(os.fsencode, run[1:4])
+    # A deleted run whose place this one has taken can still be restored, beside it.
+    make_way = """
+        UPDATE runs SET relative = CAST(relative || '.deleted-' || id AS BLOB)
+        WHERE address = ? AND relative = ? AND id IS NOT ?"""
+    database.execute(make_way, (address, relative, run.id))
+    row = run.id, address, relative, name, *map(_bytes, run[4:])
+    return database.execute("INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?)", row).lastrowid or 0
+
+
+def present_files(database: Connection, address: str, relative: str) -> list[tuple[int, str]]:
+    """The run's id, with each file whose last version has not ended."""
+    query = f"SELECT run, file FROM runs JOIN versions ON run = id WHERE address = ? AND relative = ? AND {_PRESENT}"
+    rows = database.execute(query, (os.fsencode(address), os.fsencode(relative)))
+    return [(run, os.fsdecode(file)) for run, file in rows]
+
+
+def end_files(database: Connection, files: Iterable[tuple[int, str]], now: float) -> None:
+    database.executemany(f"{_END} AND run = ? AND file = ?", ((now, run, os.fsencode(file)) for run, file in files))
+
+
+def end_workspace(database: Connection, address: str, now: float) -> None:
+    database.execute(f"{_END} AND run IN (SELECT id FROM runs WHERE address = ?)", (now, os.fsencode(address)))
+    database.execute("UPDATE workspaces SET token = NULL WHERE address = ?", (os.fsencode(address),))
+
+
+class KeptWorkspace(NamedTuple):
+    address: str
+    path: str
+    project: str
+    layout: str
+    keep: float
+    token: str | None
+    """New whenever the history has to look at every run again. None while the workspace is gone, or keeps none."""
+    overflowed_at: float | None = None
+    """When a file's last version was last dropped for room."""
+    overflowed_max: int | None = None
+
+
+def workspaces(database: Connection, address: str | None = None) -> list[KeptWorkspace]:
+    where, values = ("", ()) if address is None else (" WHERE address = ?", (os.fsencode(address),))
+    rows = database.execute(f"SELECT * FROM workspaces{where}", values)
+    return [KeptWorkspace._make((*map(os.fsdecode, row[:3]), *row[3:])) for row in rows]
+
+
+def save_workspace(database: Connection, workspace: KeptWorkspace, *, if_absent: bool = False) -> None:
+    row = *map(os.fsencode, workspace[:3]), *workspace[3:]
+    database.execute(
+        f"INSERT OR {'IGNORE' if if_absent else 'REPLACE'} INTO workspaces VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row
+    )

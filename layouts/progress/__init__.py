@@ -1,0 +1,1 @@
+"""Readers of tasks, phases and rounds in Markdown, which several layouts share."""

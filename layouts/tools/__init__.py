@@ -1,0 +1,1 @@
+"""One folder for each tool, with its spec and any code that it needs."""

@@ -1,0 +1,157 @@
+"""Any folder of runs, with an optional run.json or DONE file in each."""
+
+import dataclasses
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+from runclerk.git import visibility
+from runclerk.layouts.base import Layout, Look, set_fields
+from runclerk.layouts.projects import PROJECT_FILES, is_home
+from runclerk.layouts.specs import SPECS
+from runclerk.layouts.statuses import ACTIVE as ACTIVE
+from runclerk.layouts.statuses import FINISHED as FINISHED
+from runclerk.layouts.statuses import status_word as status_word
+from runclerk.model.context import PassContext, RunContext
+from runclerk.model.run import Run
+from runclerk.model.state import Life, RunState, words
+from runclerk.schemas.errors import Busy, Problem, RunclerkError
+from runclerk.schemas.text import timestamp
+from runclerk.storage import documents
+from runclerk.storage.folder import Folder, changed_at, joined
+from runclerk.storage.listing import SIDECAR
+from runclerk.storage.writes import deletion, moves, replace
+
+_STATE, _MARKER = str(SPECS["plain"].state_file), str(SPECS["plain"].marker_file)
+_PROBE_LIMIT = 200
+
+
+def remove_marker(run: RunContext, marker: str) -> None:
+    """Take away a file that marks a run as finished. If it holds text, or may yet, it stays under another name."""
+    seen = deletion.look(run.folder, marker)
+    if not any(status.st_size for status in seen.statuses()):
+        with suppress(Busy, Problem):  # `command > DONE` is empty until the command prints.
+            run.site.require_visible_writers()
+            deletion.delete(run.site, seen)
+            return
+    moves.move(run.folder, marker, f"{marker}.until-{timestamp(run.now).replace(':', '')}")
+
+
+def _keys(document: dict[str, Any]) -> dict[str, str]:
+    return {key.strip().lower(): key for key in document}
+
+
+class Plain(Layout):
+    spec = SPECS["plain"]
+    reuses_ids = True
+
+    def __init__(self) -> None:
+        self._live = "."
+
+    def objection(self, root: Folder) -> str | None:
+        """Why this root must not be taken for a folder of runs without being told so."""
+        if is_home(root.path):
+            return "it is a home folder or /"
+        if mark := next(filter(root.has_file, (_STATE, f".state/{_STATE}")), None):
+            return f"it holds {mark}, so it looks like one run and not a folder of runs"
+        for name in root.subfolders():
+            with suppress(PermissionError):
+                if not name.startswith(".") and root.has_folder(f"{name}/{SIDECAR}"):
+                    return f"its folder {name} is a workspace already"
+        for folder in (".", *self.runs_in(root)):
+            try:
+                marks = PROJECT_FILES.intersection(root.names(folder))
+            except PermissionError:
+                continue
+            if marks:
+                return f"it holds {joined(folder, min(marks))}, so it looks like a project and not a folder of runs"
+        return None
+
+    def runs_in(self, root: Folder) -> Iterator[str]:
+        """The folders that would be runs."""
+        top = root.subfolders()
+        yield from (name for name in top if self.is_run_name(".", name))
+        for container in self.run_places.containers(lambda folder: top if folder == "." else root.subfolders(folder)):
+            names = root.subfolders(container) if container in top else ()
+            yield from (joined(container, name) for name in names if self.is_run_name(container, name))
+
+    def has_own_marks(self, root: Folder) -> bool:
+        """Whether a run here has a state file of this layout's, so that it is more than a fallback."""
+        for run in islice(self.runs_in(root), _PROBE_LIMIT):
+            with suppress(PermissionError):
+                # jj-flow 1.0 has a run.json too.
+                if "RALPH-" not in run and any(root.has_file(f"{run}/{name}") for name in self.state_files):
+                    return True
+        return False
+
+    def survey(self, context: PassContext, look: Look) -> list[str]:
+        present = look(".")
+        self._live = next((name for name in ("tasks", "active") if name in present), ".")
+        return super().survey(context, look)
+
+    def live_path(self, relative: str) -> str:
+        return joined(self._live, self.key(relative))
+
+    def read(self, run: Run) -> RunState:
+        fields: dict[str, Any] = {}
+        declared_at = run.mtime_of(_MARKER)
+        marked = declared_at is not None
+        if loaded := run.load(_STATE):
+            document, content = loaded
+            if not isinstance(document, dict):
+                run.check(_STATE, document, "plain-run")
+            fields = {word: document[key] for word, key in _keys(document).items()}
+            key = "state" if fields.get("status") is None else "status"  # Beside a status, `state` is free.
+            fields["status"] = fields.get(key)
+            if not isinstance(fields["status"], str | None):  # The validator is slow to import.
+                run.check(_STATE, {key: fields["status"]}, "plain-run")
+            declared_at = max(declared_at or 0, changed_at(content.status))
+        status = status_word(fields.get("status"))
+        says_nothing = not (status or marked)
+        life: Life
+        if status in FINISHED:
+            life = "finished"
+        elif marked or (not status and self.in_completed(run.relative)):
+            status, life = "done", "finished"
+        elif status in ACTIVE or not status:
+            status, life = status or "active", "active"
+        else:
+            status, life = "unknown", "unknown"
+        return RunState(
+            status, life, words(fields.get("title")), words(fields.get("phase")), declared_at, says_nothing=says_nothing
+        )
+
+    def finish(self, run: RunContext) -> None:
+        self._declare(run, "completed")
+
+    def finish_as(self, run: RunContext, status: str) -> None:
+        self._declare(run, status)
+
+    def reopen(self, run: RunContext) -> None:
+        self._declare(run, "running")
+        remove_marker(run, _MARKER)
+
+    def _declare(self, run: RunContext, status: str) -> None:
+        if loaded := run.load(_STATE):
+            keys = _keys(loaded[0])
+            set_fields(run, _STATE, {(keys.get("status") or keys.get("state") or "status",): status})
+        else:
+            replace.create(run.site, _STATE, documents.pretty({"status": status}))
+
+
+class ObservedPlain(Plain):
+    """A `runs/` that the search found, whose runs have only `run.json`. Experiment trackers write that too."""
+
+    spec = dataclasses.replace(Plain.spec, name="plain-observed", variant_of=Plain.name, observed=True)
+
+    @staticmethod
+    def explanation(workspace: str) -> str:
+        remedy = visibility.command("add", workspace)
+        return f"this folder is only observed, since no run in it has progress.md or DONE; {remedy} has it tidied"
+
+    def check_finish(self, run: RunContext, status: str) -> None:
+        raise RunclerkError(self.explanation(run.top.path))
+
+    def _declare(self, run: RunContext, status: str) -> None:
+        self.check_finish(run, status)

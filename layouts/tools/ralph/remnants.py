@@ -1,0 +1,42 @@
+"""Moves what `jj ralph migrate` leaves of a 1.0 run into `migrated/`."""
+
+from runclerk.git import visibility
+from runclerk.model.context import PassContext
+from runclerk.schemas.errors import Problem
+from runclerk.storage.folder import changed_at
+from runclerk.storage.listing import scan
+from runclerk.storage.writes import moves, undo
+
+PREFIX = ".migrated-"
+
+
+def shelve(context: PassContext, name: str) -> None:
+    status, target = context.top.stat(name), f"migrated/{name.removeprefix(PREFIX)}"
+    if status is None or not context.top.has_folder(name):
+        return
+    if context.top.stat(target):
+        raise Problem("collision", context.top.path_of(name), f"{target} exists too", "Rename one of the two.")
+    if not context.policy.relocate:
+        context.report("misplaced", name, "it belongs in migrated/, and relocation is off", "Move it by hand.")
+    else:
+        _move_if_due(context, name, target, changed_at(status))
+
+
+def _move_if_due(context: PassContext, name: str, target: str, quiet_since: float) -> None:
+    with context.top.child(name) as folder:
+        listing = scan(folder, None)
+    asked = "relocate" in context.checkout.opted_in
+    remedy = visibility.command("add", context.top.path, "--relocate")
+    visibility.require_untracked(context, name, asked=asked, remedy=remedy)
+    names = [*listing.files, *listing.others]
+    visibility.require_same_after_move(context, name, target, names, is_leaving=True, asked=asked, remedy=remedy)
+    if not context.has_waited(quiet_since, context.policy.relocate_after):
+        return
+
+    def write() -> None:
+        undo.note(context.top, shelved=target, origin=name, at=context.now)
+        visibility.stage_move(context, name, target)  # First, since nothing would tell of it after a crash.
+        with undo.noting_mtimes(context.top, ".", "migrated"):
+            moves.move(context.top, name, target)
+
+    context.perform("relocate", f"moved {name} to {target}", "it is a migrated remnant", write, target, "checked")

@@ -1,0 +1,15 @@
+"""The Ralph shell loop."""
+
+from typing import Any
+
+from runclerk.layouts.custom import Custom
+from runclerk.layouts.specs import SPECS
+from runclerk.model.run import Run
+
+
+class RalphLoop(Custom):
+    spec = SPECS["ralph-loop"]
+
+    def title(self, run: Run, document: Any) -> str:
+        """The script archives a run after prd.json was replaced, so the copy may describe the next one."""
+        return "" if self.run_places.is_archived(run.relative) else super().title(run, document)

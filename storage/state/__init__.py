@@ -1,0 +1,1 @@
+"""runclerk's own files in the state and cache folders."""

@@ -1,0 +1,93 @@
+"""The activity log: one line of JSON for each action and transition, in files of bounded size.
+
+New lines go to `activity.jsonl`, which becomes `.1` when it is full. Before the `.1` of the time is dropped, its lines
+that are not routine pass to `activity.kept.jsonl`, which rotates in the same way.
+"""
+
+import json
+import os
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from runclerk.schemas.transition import Transition
+from runclerk.storage.state.app_paths import AppPaths
+from runclerk.storage.system import locks
+
+ACTIVITY_VERSION = 1
+FILE_LIMIT = 4 << 20
+_NAME, _KEPT_NAME = "activity.jsonl", "activity.kept.jsonl"
+ROUTINE_JOBS = frozenset({"manifest", "overview"})
+_SHORT_LIVED = ROUTINE_JOBS | {"events", "appeared"}
+
+
+class Action(NamedTuple):
+    time: float
+    job: str
+    workspace: str
+    run: str | None
+    path: str
+    detail: str
+    reason: str
+
+
+def record(places: AppPaths, actions: Iterable[Action | Transition]) -> None:
+    lines = "".join(json.dumps({"version": ACTIVITY_VERSION, **action._asdict()}) + "\n" for action in actions)
+    if not lines:
+        return
+    with suppress(OSError):  # A full disk is reported by the jobs, and must not stop them here.
+        path = f"{places.state}/{_NAME}"
+        with open(path if os.path.exists(path) else places.in_state(_NAME), "ab", buffering=0) as file:
+            file.write(lines.encode())
+            if file.tell() > FILE_LIMIT:
+                _rotate(path, file.fileno())
+
+
+def _rotate(path: str, descriptor: int) -> None:
+    """Several writers may find the log full at once. Only the first rotates it, or the full one would be replaced."""
+    if locks.take(descriptor) and os.path.samestat(os.stat(path), os.fstat(descriptor)):
+        with suppress(OSError):
+            _keep_notable(f"{path}.1")
+        os.replace(path, f"{path}.1")
+
+
+def _keep_notable(path: str) -> None:
+    kept = f"{os.path.dirname(path)}/{_KEPT_NAME}"
+    with open(path, "rb") as older, open(kept, "a") as file:
+        notable = (each for each in _parse(older, True) if each.get("job", each.get("transition")) not in _SHORT_LIVED)
+        file.writelines(json.dumps(entry) + "\n" for entry in notable)
+        if file.tell() > FILE_LIMIT:
+            os.replace(kept, f"{kept}.1")
+
+
+def _parse(lines: Iterable[bytes], transitions: bool) -> Iterator[dict[str, Any]]:
+    for line in lines:
+        with suppress(ValueError):
+            # A full disk or a power cut leaves part of a line, or NULs, in front of the next entry.
+            entry = json.loads(line[max(0, line.rfind(b'{"version": ')) :])
+            if isinstance(entry, dict) and (
+                entry.keys() >= set(Action._fields) or (transitions and "transition" in entry)
+            ):
+                yield entry
+
+
+def read(places: AppPaths, *, follow: bool = False, transitions: bool = False) -> Iterator[dict[str, Any]]:
+    """Every action, oldest first. With `follow`, it then waits for new ones, across rotations."""
+    path = f"{places.state}/{_NAME}"
+    for name in (f"{_KEPT_NAME}.1", _KEPT_NAME, f"{_NAME}.1"):
+        with suppress(FileNotFoundError), open(f"{places.state}/{name}", "rb") as older:
+            yield from _parse(older, transitions)
+    while True:
+        with suppress(FileNotFoundError), open(path, "rb") as file:
+            partial, rotated = b"", False
+            while not rotated:
+                rotated = not os.path.exists(path) or not os.path.samestat(os.stat(path), os.fstat(file.fileno()))
+                *lines, partial = (partial + file.read()).split(b"\n")
+                yield from _parse(lines, transitions)
+                if not follow:
+                    return
+                time.sleep(0.1)
+        if not follow:
+            return
+        time.sleep(0.1)

@@ -1,0 +1,1 @@
+"""What the operating system can tell: leases, processes, mounts and locks."""

@@ -1,0 +1,55 @@
+"""A planned rewrite of a file that others append to, and the effects that go with it."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from runclerk.storage.pieces import Data, each
+from runclerk.storage.system.identity import Identity
+from runclerk.storage.writes import appends
+from runclerk.storage.writes.journal import JournaledFolder
+from runclerk.storage.writes.sidecar import fingerprint
+
+
+@dataclass(frozen=True)
+class Change:
+    """Turn `old`, the start of the file, into `new`. What has been appended since stays behind it."""
+
+    path: str
+    old: bytes
+    new: bytes
+    log_path: str = ""
+    log: Data = b""
+    """Lines that reach `log_path` exactly when the rewrite happens."""
+    memo: dict[str, Any] = field(default_factory=dict)
+    whole: bool = False
+    """The change holds only if nothing has been appended."""
+    mtime_ns: int = 0
+    """The file keeps its own mtime, unless this is later."""
+
+    def fits(self, content: bytes) -> bool:
+        return content == self.old if self.whole else content.startswith(self.old)
+
+    def effects(self, site: JournaledFolder, identity: Identity) -> dict[str, Any]:
+        """What the journal must know to carry out the rest of this change."""
+        version = {"sha": fingerprint(self.new), "size": len(self.new), "identity": identity}
+        return {
+            "log_path": self.log_path,
+            "log_offset": appends.end_of(site.folder, self.log_path) if self.log else 0,
+            "memo": {**self.memo, "written": {**site.memo.get("written", {}), self.path: version}},
+        }
+
+
+def apply_effects(site: JournaledFolder, effects: dict[str, Any], log: Data, *, again: bool) -> None:
+    if log and again:
+        appends.complete_append(site.folder, effects["log_path"], b"".join(each(log)), effects["log_offset"])
+    elif log:
+        appends.append_lines(site.folder, effects["log_path"], log)
+    with suppress(OSError):  # With the lines logged, the rewrite must go on; the memo is only advice.
+        site.remember(**effects["memo"])
+
+
+def nothing_logged(site: JournaledFolder, effects: dict[str, Any]) -> bool:
+    """Whether a failed change can simply be abandoned."""
+    path = effects["log_path"]
+    return not path or not site.folder.has_file(path) or appends.end_of(site.folder, path) <= effects["log_offset"]

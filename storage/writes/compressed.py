@@ -1,0 +1,224 @@
+"""Turns a file into its `.gz` and back, so that one whole copy exists at every instant."""
+
+import hashlib
+import os
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any, NamedTuple
+
+from runclerk.schemas.errors import Busy, Problem
+from runclerk.storage.digests import Checkpoint, digest_below
+from runclerk.storage.flush import flush
+from runclerk.storage.folder import MIB, Folder, Stamp, set_mtime, stamp_of, write_all
+from runclerk.storage.system.leases import open_for_writing
+from runclerk.storage.writes import deletion
+from runclerk.storage.writes.journal import Entry, JournaledFolder
+from runclerk.storage.writes.renames import rename, rename_new
+
+KIND = "gzip"
+_GRACE, _GRACE_WITHOUT_LEASE = 0.1, 0.5
+_GRACE_FOR_GZ = 0.01
+"""Short, since a run may have hundreds, and no tool keeps appending to the `.gz` that runclerk made."""
+_GZIP_FORMAT = 31
+
+
+class Compressed(NamedTuple):
+    """One original and the `.gz` that stands for it."""
+
+    path: str
+    sha: str
+    size: int
+    gz_sha: str
+
+
+class Packed(NamedTuple):
+    """A `.gz` that has been read back, and waits in staging; or, with no name, is in place already."""
+
+    file: Compressed
+    stamp: Stamp
+    gz_size: int
+    staged: str | None
+
+
+def unpacked(folder: Folder, path: str) -> Iterator[bytes]:
+    with folder.open_file(path) as descriptor:
+        yield from _inflate(descriptor, folder.path_of(path))
+
+
+def _inflate(descriptor: int, path: str) -> Iterator[bytes]:
+    from gzip import BadGzipFile
+
+    from zlib_ng import gzip_ng, zlib_ng
+
+    damage: tuple[Any, ...] = EOFError, BadGzipFile, zlib_ng.error  # The stubs do not type the last as a class.
+    os.lseek(descriptor, 0, os.SEEK_SET)
+    try:
+        with open(descriptor, "rb", closefd=False) as raw, gzip_ng.open(raw, "rb") as file:  # type: ignore[no-untyped-call]
+            while chunk := file.read(MIB):
+                yield chunk
+    except damage as error:
+        raise Problem("bad-gzip", path, f"it cannot be unpacked: {error}", "Restore it from a backup.") from None
+
+
+def _same_bytes(chunks: Iterator[bytes], original: int, checkpoint: Checkpoint) -> bool:
+    """Equal bytes have the same digest, and comparing is much faster than hashing again."""
+    offset = 0
+    for chunk in chunks:
+        if os.pread(original, len(chunk), offset) != chunk:
+            return False
+        offset += len(chunk)
+        checkpoint()
+    return offset == os.fstat(original).st_size
+
+
+def refuse_other_gz(folder: Folder, path: str, checkpoint: Checkpoint) -> None:
+    try:
+        with folder.open_file(path) as original:
+            if _same_bytes(unpacked(folder, f"{path}.gz"), original, checkpoint):
+                return
+    except Problem:
+        pass
+    message = "it is not compressed, because a .gz with other content has its name"
+    raise Problem("gz-exists", folder.path_of(path), message, "Rename one of the two.")
+
+
+def pack(site: JournaledFolder, path: str, stamp: Stamp, sha: str | None, checkpoint: Checkpoint) -> Packed:
+    """The slow half of compressing. It changes nothing in the run, and may run in any thread."""
+    from zlib_ng import zlib_ng
+
+    changed = Busy(f"{path} changed while it was being compressed")
+    sha = sha or digest_below(site.folder, path, stamp, checkpoint)
+    if sha is None:
+        raise changed
+    if existing := site.folder.stat(f"{path}.gz"):
+        refuse_other_gz(site.folder, path, checkpoint)
+        gz_sha = digest_below(site.folder, f"{path}.gz", stamp_of(existing), checkpoint)
+        if gz_sha is None:
+            raise changed
+        with site.folder.open_file(f"{path}.gz") as descriptor:
+            flush(descriptor)
+        return Packed(Compressed(path, sha, stamp[0], gz_sha), stamp, existing.st_size, None)
+    with site.folder.open_file(path) as original, site.sidecar.staged(os.fstat(original)) as (name, output):
+        compressor, digest = zlib_ng.compressobj(6, wbits=_GZIP_FORMAT), hashlib.sha256()
+        while True:
+            chunk = os.read(original, MIB)
+            data = compressor.compress(chunk) if chunk else compressor.flush()
+            write_all(output, data)
+            digest.update(data)
+            checkpoint()
+            if not chunk:
+                break
+        set_mtime(output, stamp[1])
+        flush(output)
+        intact = _same_bytes(_inflate(output, site.folder.path_of(f"{path}.gz")), original, checkpoint)
+        if not intact or stamp_of(os.fstat(original)) != stamp:
+            raise changed
+        staging = site.sidecar.staging
+        rename(staging, name, staging, f"{name}.gz")
+        file = Compressed(path, sha, stamp[0], digest.hexdigest())
+        return Packed(file, stamp, os.fstat(output).st_size, f"{name}.gz")
+
+
+def discard(site: JournaledFolder, packed: Packed) -> None:
+    if packed.staged:
+        site.sidecar.staging.remove(packed.staged)
+
+
+def install(site: JournaledFolder, packed: Packed) -> None:
+    """Put the `.gz` in place, and set the original aside in the journal until `settle` lets it go."""
+    path = packed.file.path
+    status = site.folder.stat(path)
+    if status is None or stamp_of(status) != packed.stamp:
+        raise Busy(f"{path} changed while it was being compressed")
+    facts = {"path": path, "stamp": packed.stamp, "at": time.time()}
+    entry = site.record(KIND, {**facts, "gz_sha": packed.file.gz_sha if packed.staged else None})
+    try:
+        with site.folder.parent_of(path) as (folder, name), folder.keeping_mtime():
+            if packed.staged:
+                rename_new(site.sidecar.staging, packed.staged, folder, f"{name}.gz")
+                flush(folder.descriptor)
+            rename(folder, name, site.sidecar.journal, site.journal_name(entry.sequence, "kept"))
+    except OSError:
+        _undo(site, entry)
+        raise
+
+
+def _undo(site: JournaledFolder, entry: Entry) -> None:
+    """The original is in its place, so the `.gz` made from it has to go."""
+    gz = entry.facts["path"] + ".gz"
+    if entry.facts["gz_sha"] and site.folder.has_file(gz) and site.folder.has_file(entry.facts["path"]):
+        seen = deletion.look(site.folder, gz)
+        digests = [digest_below(site.folder, gz, stamp_of(status), lambda: None) for status in seen.statuses()]
+        if digests == [entry.facts["gz_sha"]]:
+            deletion.delete(site, seen, grace=_GRACE_FOR_GZ)
+    site.drop(entry.sequence, KIND)
+
+
+def settle(site: JournaledFolder) -> bool:
+    """Delete originals that were set aside, or put back one that a writer reached. True if the run changed."""
+    changed, waiting = False, False
+    entries = site.entries(KIND)
+    if not entries:
+        return False
+    journal = site.sidecar.journal
+    names = [site.journal_name(entry.sequence, "kept") for entry in entries]
+    now, grace = time.time(), _GRACE if site.lease else _GRACE_WITHOUT_LEASE
+    held = open_for_writing(journal, names, lease=site.lease)
+    for entry, name in zip(entries, names, strict=True):
+        path, status = entry.facts["path"], journal.stat(name)
+        reached = status and (name in held or [status.st_size, status.st_mtime_ns] != entry.facts["stamp"][:2])
+        if status is None or reached or not site.folder.has_file(f"{path}.gz"):
+            if status:
+                _put_back(site, name, path)
+            _undo(site, entry)
+            changed = True
+        elif 0 <= now - max(status.st_ctime, entry.facts.get("at", 0)) < grace:
+            waiting = True  # An open() that was under way at the rename may not show yet. FAT gives it no ctime.
+        else:
+            site.drop(entry.sequence, KIND)  # First: an entry with nothing set aside means "undo".
+            journal.remove(name)
+    if waiting and not changed:
+        raise Busy("compressed originals are kept for a moment, for late writers")
+    return changed
+
+
+def _put_back(site: JournaledFolder, name: str, path: str) -> None:
+    try:
+        with site.folder.parent_of(path) as (folder, file_name), folder.keeping_mtime():
+            rename_new(site.sidecar.journal, name, folder, file_name)
+            flush(folder.descriptor)  # Before its entry goes: a kept file without one is cleared away.
+    except (FileExistsError, FileNotFoundError):
+        site.sidecar.rescue(site.sidecar.journal, name, f"{site.relative}/{path}")
+
+
+def restore(site: JournaledFolder, path: str, sha: str, checkpoint: Checkpoint, *, keep_gz: bool = False) -> None:
+    """Bring back `path` from its `.gz`, which goes only once the original is on disk with digest `sha`."""
+    gz = f"{path}.gz"
+    seen = deletion.look(site.folder, gz)
+    with site.folder.parent_of(path) as (folder, name), folder.open_file(f"{name}.gz") as source:
+        status = os.fstat(source)
+        if present := folder.stat(name):  # A crash came between the two steps, or the name is in use again.
+            if not folder.has_file(name) or digest_below(folder, name, stamp_of(present), checkpoint) != sha:
+                message = "it is not unpacked, because another file has the original's name"
+                raise Problem("gz-exists", site.folder.path_of(gz), message, "Rename one of the two.")
+            with folder.open_file(name) as original:
+                flush(original)
+        else:
+            with site.sidecar.staged(status) as (staged, output):
+                digest = hashlib.sha256()
+                with closing(_inflate(source, site.folder.path_of(gz))) as chunks:  # type: ignore[type-var]
+                    for chunk in chunks:
+                        write_all(output, chunk)
+                        digest.update(chunk)
+                        checkpoint()
+                if digest.hexdigest() != sha:
+                    message = "it no longer unpacks to the file that was compressed"
+                    raise Problem("bad-gzip", site.folder.path_of(gz), message, "Unpack it by hand.")
+                set_mtime(output, status.st_mtime_ns)
+                flush(output)
+                with folder.keeping_mtime():
+                    rename_new(site.sidecar.staging, staged, folder, name)
+        flush(folder.descriptor)
+    if not keep_gz:
+        deletion.delete(site, seen, grace=_GRACE_FOR_GZ)

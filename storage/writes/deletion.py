@@ -1,0 +1,141 @@
+"""The one way to delete from a user's tree: set it aside, check it there, and only then remove it.
+
+    seen = deletion.look(run.folder, "DONE")    # first
+    if run.folder.read_bytes("DONE") == b"":    # then judge
+        deletion.delete(run.site, seen)         # Busy if it has changed since the look, or is in use
+
+Once an entry is out of the tree nobody new can open it, so a check made then still holds when it goes.
+"""
+
+import errno
+import os
+import posixpath
+import stat
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from runclerk.schemas.errors import Busy, Problem
+from runclerk.storage.flush import flush
+from runclerk.storage.folder import Folder, stamp_of
+from runclerk.storage.listing import SIDECAR, scan
+from runclerk.storage.system import processes
+from runclerk.storage.system.leases import open_for_writing
+from runclerk.storage.writes import trash
+from runclerk.storage.writes.journal import JournaledFolder
+from runclerk.storage.writes.renames import rename
+from runclerk.storage.writes.sidecar import Sidecar, unique
+
+GRACE = 0.1
+"""Seconds for an open() that was under way when an entry was set aside to finish, and so become visible."""
+
+Tree = dict[str, os.stat_result]
+"""An entry under "", and all that lies below it under "/name" and so on."""
+
+
+class Seen(NamedTuple):
+    """Files, links or whole folders, as they were before they were judged."""
+
+    folder: Folder
+    trees: dict[str, Tree]
+
+    def statuses(self) -> Iterator[os.stat_result]:
+        return (status for tree in self.trees.values() for status in tree.values())
+
+
+def look(folder: Folder, *paths: str) -> Seen:
+    """Paths that are absent are left out. `folder` is the site's or the workspace's."""
+    return Seen(folder, {path: tree for path in paths if (tree := _tree(folder, path))})
+
+
+def _tree(folder: Folder, path: str) -> Tree:
+    names = [""]
+    if folder.has_folder(path):
+        with folder.child(path) as inner:
+            listing = scan(inner, None)
+        for finding in listing.unseen.values():
+            raise Problem(*finding)
+        names += [f"/{name.rstrip('/')}" for name in (*listing.files, *listing.others, *listing.folders) if name]
+    return {name: status for name in names if (status := folder.stat(path + name))}
+
+
+def delete(site: JournaledFolder, seen: Seen, *, grace: float | None = None) -> None:
+    """Delete all that was seen, or none of it. Folders above keep their mtimes."""
+    if not seen.trees:
+        return
+    sidecar, folder, name = site.sidecar, seen.folder, trash.PREFIX + unique()
+    base = posixpath.relpath(folder.path, sidecar.top.path)
+    for path, tree in seen.trees.items():  # Early as well, so that an entry in use does not vanish for a moment.
+        _require_unchanged(site, folder, path, tree, folder.path_of(path), moved=False)
+    try:
+        with sidecar.staging.child(name, create=True) as aside:
+            trash.write_list(aside, [posixpath.normpath(f"{base}/{path}") for path in seen.trees])
+            for number, path in enumerate(seen.trees):
+                with suppress(FileNotFoundError), folder.parent_of(path) as (parent, entry), parent.keeping_mtime():
+                    rename(parent, entry, aside, str(number))
+                    flush(aside.descriptor)
+                    flush(parent.descriptor)
+            time.sleep(GRACE if grace is None else grace)
+            for number, (path, tree) in enumerate(seen.trees.items()):
+                _require_unchanged(site, aside, str(number), tree, folder.path_of(path), moved=True)
+            trash.commit(aside)
+    finally:
+        if sidecar.staging.stat(name):
+            trash.clear(sidecar.top, sidecar.staging, name, sidecar.rescue)
+
+
+def _require_unchanged(
+    site: JournaledFolder, folder: Folder, path: str, tree: Tree, shown: str, *, moved: bool
+) -> None:
+    """Writers first: once a file has none, its stamp is final."""
+    files = [path + name for name, status in tree.items() if stat.S_ISREG(status.st_mode)]
+    if held := open_for_writing(folder, files, lease=site.lease, fresh=True):
+        raise Busy(f"a process has {shown}{min(held).removeprefix(path)} open for writing; try again later")
+    folders = {name: status for name, status in tree.items() if stat.S_ISDIR(status.st_mode)}
+    working = processes.working_folders() if folders else {}
+    for name, status in folders.items():
+        if pid := working.get(processes.file_id(status)):
+            raise Busy(f"process {pid} has its working directory in {shown}; leave it and try again")
+        if folder.stat(path + name) and not os.access(path + name, os.W_OK, dir_fd=folder.descriptor):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), shown + name)  # It would go only in part.
+    if _versions(_tree(folder, path), moved=moved) != _versions(tree, moved=moved):
+        raise Busy(f"{shown} has just changed, so it is not deleted")
+
+
+def _versions(tree: Tree, *, moved: bool) -> dict[str, tuple[int, ...]]:
+    """A folder is judged by its entries. A rename changes the ctime of what was renamed."""
+    versions: dict[str, tuple[int, ...]] = {}
+    for name, status in tree.items():
+        size, mtime, ctime, inode = stamp_of(status)
+        renamed = moved and (not name or status.st_nlink > 1)
+        versions[name] = (inode,) if stat.S_ISDIR(status.st_mode) else (inode, size, mtime, 0 if renamed else ctime)
+    return versions
+
+
+def delete_sidecar(sidecar: Sidecar) -> None:
+    """Delete a `.runclerk/` that this process has locked. Rescued files stay in it, still hidden from git."""
+    if sidecar.journal.names() or any(name.startswith(trash.PREFIX) for name in sidecar.staging.names()):
+        raise Busy("it holds part of a write that is not finished")
+    top = sidecar.top
+    with top.child(SIDECAR) as home:
+        kept = {"rescued", ".gitignore"} if home.names("rescued") else set()
+        for name in sorted(set(home.names()) - kept, key=lambda name: (name == ".gitignore", name == "lock", name)):
+            trash.remove(home, name)
+    if not kept:
+        with top.keeping_mtime():
+            os.rmdir(SIDECAR, dir_fd=top.descriptor)
+
+
+def disk_time(site: JournaledFolder) -> int:
+    """Now, as the workspace's file system would stamp it: coarsely, and perhaps by a server's clock."""
+    with site.sidecar.staged() as (_, descriptor):
+        return os.fstat(descriptor).st_ctime_ns
+
+
+def require_older(site: JournaledFolder, seen: Seen, since: int) -> None:
+    """For a judgement that comes before the look: nothing may have changed since the `disk_time` when it began."""
+    now = disk_time(site)
+    for path, tree in seen.trees.items():
+        if any(since <= status.st_ctime_ns <= now for status in tree.values()):
+            raise Busy(f"{seen.folder.path_of(path)} changed while it was being checked, so it is not deleted")

@@ -1,0 +1,142 @@
+"""Replaces a manifest that agents edit too, and keeps hold of the version that it displaces.
+
+An agent's write can land on the displaced file: its rename came just before the exchange, or it had the
+file open. Such a file stays in the journal until its rows have been merged. A displaced file that looks
+untouched is unlinked but stays open here for a moment, in case an open() of it was still under way.
+"""
+
+import os
+import threading
+import time
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from runclerk.schemas.errors import Busy
+from runclerk.storage.flush import flush
+from runclerk.storage.folder import Content, Stamp, read_all, stamp_of
+from runclerk.storage.system.leases import has_writer, open_for_writing
+from runclerk.storage.writes.journal import JournaledFolder
+from runclerk.storage.writes.renames import exchange, rename
+from runclerk.storage.writes.replace import create, fill, own_stamp, rename_over
+from runclerk.storage.writes.sidecar import Sidecar, unique
+
+KIND = "manifest"
+_LINGER, _LINGER_WITHOUT_LEASE = 1.0, 10.0
+_MOST_LINGERING = 100
+
+
+class _Lingering(NamedTuple):
+    descriptor: int
+    version: tuple[int, int]
+    since: float
+    inode: int
+    relative: str
+    lease: bool
+
+
+class Displaced:
+    """The unlinked manifests of one workspace that are still open."""
+
+    def __init__(self, sidecar: Sidecar) -> None:
+        self._sidecar = sidecar
+        self._files: list[_Lingering] = []
+        self._lock = threading.Lock()
+
+    def __len__(self) -> int:
+        return len(self._files)
+
+    def add(self, site: JournaledFolder, descriptor: int, seen: os.stat_result) -> None:
+        version = seen.st_size, seen.st_mtime_ns
+        file = _Lingering(os.dup(descriptor), version, time.monotonic(), site.inode, site.relative, site.lease)
+        with self._lock:
+            self._files.append(file)
+
+    def sweep(self, *, closing: bool = False) -> set[str]:
+        """Move those that were written to into the journal, and name their runs. Close the old ones."""
+        written = set()
+        with self._lock:
+            files, self._files = self._files, []
+            for position, file in enumerate(files):
+                writer = has_writer(file.descriptor) if file.lease else None
+                young = time.monotonic() - file.since < (_LINGER_WITHOUT_LEASE if writer is None else _LINGER)
+                status = os.fstat(file.descriptor)
+                if (status.st_size, status.st_mtime_ns) != file.version and (closing or not writer):
+                    self._save(file)
+                    written.add(file.relative)
+                    file = file._replace(version=(status.st_size, status.st_mtime_ns))
+                if not closing and (writer or (young and len(files) - position <= _MOST_LINGERING // 2)):
+                    self._files.append(file)
+                else:
+                    os.close(file.descriptor)
+        return written
+
+    def _save(self, file: _Lingering) -> None:
+        if self._sidecar.owned:
+            name = f"{file.inode}.{unique()}.{KIND}"
+            self._sidecar.put(self._sidecar.journal, name, read_all(file.descriptor))
+
+    @property
+    def crowded(self) -> bool:
+        return len(self._files) > _MOST_LINGERING
+
+
+def write(
+    site: JournaledFolder, displaced: Displaced, name: str, seen: Content | None, data: bytes, *, durable: bool
+) -> Stamp | None:
+    if seen is None:
+        return create(site, name, data, durable=durable)
+    journal, busy = site.sidecar.journal, Busy(f"{name} is being written by someone else")
+    with site.sidecar.staged(seen.status) as (staged, descriptor):
+        mtime_ns = fill(descriptor, data, durable=durable)
+        aside, swap = site.journal_name(staged, KIND), site.sidecar.swap
+        if swap == "rename":
+            with site.folder.keeping_mtime():
+                if late := rename_over(site, staged, site.folder, name, seen):
+                    site.sidecar.put(journal, aside, late)
+            if durable:
+                flush(site.folder.descriptor)
+            return own_stamp(descriptor, mtime_ns)
+        rename(site.sidecar.staging, staged, journal, aside)
+        try:
+            current = site.folder.stat(name)
+            if current is None or stamp_of(current) != stamp_of(seen.status):
+                journal.remove(aside)
+                raise busy
+            with site.folder.keeping_mtime():
+                exchange(journal, aside, site.folder, name, swap)
+        except OSError as error:
+            journal.remove(aside)
+            raise (busy if isinstance(error, FileNotFoundError) else error) from None
+        if durable:
+            flush(site.folder.descriptor)
+        with journal.open_file(aside) as old:
+            status = os.fstat(old)
+            if not (site.lease and has_writer(old)) and read_all(old) == seen.data:
+                displaced.add(site, old, status)
+                journal.remove(aside)
+        return own_stamp(descriptor, mtime_ns)
+
+
+def late_versions(site: JournaledFolder, limit: int) -> dict[str, bytes]:
+    """Displaced manifests that their writers have finished with, by sequence. `let_go` of them once merged."""
+    names = {site.journal_name(sequence, KIND): sequence for sequence in site.sequences(KIND)}
+    if not names:
+        return {}
+    journal = site.sidecar.journal
+    held = open_for_writing(journal, names, lease=site.lease)
+    return {sequence: journal.read_bytes(name, limit) for name, sequence in names.items() if name not in held}
+
+
+def let_go(site: JournaledFolder, sequences: Iterable[str], grace: float) -> float | None:
+    """Drop merged versions that are `grace` seconds old, and return how long the others have left.
+
+    An agent may have read the manifest while it lacked their rows. When it saves, they have to be merged again.
+    """
+    waits = []
+    for sequence in sequences:
+        status = site.sidecar.journal.stat(site.journal_name(sequence, KIND))
+        if status and 0 <= (age := time.time() - status.st_ctime) < grace:
+            waits.append(grace - age)
+        else:
+            site.drop(sequence, KIND)
+    return min(waits, default=None)

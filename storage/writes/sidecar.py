@@ -1,0 +1,231 @@
+"""`<workspace>/.runclerk/`: the owner lock, staging, the journal's folder, and memos."""
+
+import errno
+import json
+import os
+import stat
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import chain
+from typing import Any
+
+from runclerk.schemas.errors import Finding, Problem
+from runclerk.storage import modes
+from runclerk.storage.flush import flush, is_blank
+from runclerk.storage.folder import OPEN_SAFELY, Folder, set_mtime, write_all
+from runclerk.storage.listing import SIDECAR
+from runclerk.storage.pieces import PIECE, Data, lines_in, sha_of
+from runclerk.storage.system import locks
+from runclerk.storage.writes import trash
+from runclerk.storage.writes.renames import Swap, probe_swap, rename, rename_new
+
+MEMO_VERSION = 1
+WORKSPACE_KEY = "/"
+"""The key of the memo about the workspace itself. No run has it."""
+
+
+def unique() -> str:
+    """A name that sorts by time."""
+    return f"{time.time_ns():x}{os.urandom(3).hex()}"
+
+
+def fingerprint(data: Data) -> str:
+    return sha_of(data)
+
+
+class OwnedElsewhere(Problem):
+    def __init__(self, path: str, pid: int | None) -> None:
+        holder = f"the runclerk daemon with pid {pid}" if pid else "another runclerk command"
+        super().__init__("owned-elsewhere", path, f"{holder} holds this workspace", "Stop it, or let it finish.")
+        self.pid = pid
+
+
+class Sidecar:
+    """Memos can be read at any time. Everything else needs `acquire` first."""
+
+    staging: Folder
+    journal: Folder
+
+    def __init__(self, top: Folder) -> None:
+        self.top = top
+        self.assume_local_writers = False
+        self._swap: Swap | None = None
+        self._open = ExitStack()
+        self._inodes: dict[str, int] = {}
+        self._rescued: list[str] | None = []
+        """The names behind the last findings; None after a rescue."""
+
+    @property
+    def owned(self) -> bool:
+        return bool(self._inodes)
+
+    def acquire(self, *, timeout: float = 0, sign: bool = False) -> None:
+        self.release()
+        with ExitStack() as stack:
+            home = stack.enter_context(self.top.child(SIDECAR, create=True))
+            lock = stack.enter_context(home.open_file("lock", os.O_RDWR | os.O_CREAT))
+            if not locks.take(lock, timeout):
+                raise OwnedElsewhere(self.top.path, locks.signer(lock))
+            if sign:
+                with suppress(OSError):  # A full disk must not keep the owner out.
+                    locks.sign(lock)
+            hide_from_git(home)
+            self.staging = stack.enter_context(self.private_folder("staging"))
+            self.journal = stack.enter_context(self.private_folder("journal"))
+            self._clear_staging()
+            held = {"lock": lock, "staging": self.staging.descriptor, "journal": self.journal.descriptor}
+            self._inodes = {name: os.fstat(descriptor).st_ino for name, descriptor in held.items()}
+            self._open = stack.pop_all()
+
+    def private_folder(self, name: str) -> Folder:
+        """Open or make a folder for copies of users' files. Only those who may write the workspace can enter it."""
+        folder = self.top.child(f"{SIDECAR}/{name}", create=True)
+        is_shared = os.fstat(self.top.descriptor).st_mode & stat.S_IWGRP
+        with suppress(OSError):  # FAT has one mode for all, and only the owner may change it.
+            modes.restrict(folder.descriptor, modes.OTHERS | (0 if is_shared else modes.GROUP), self.top)
+        return folder
+
+    def release(self) -> None:
+        self._inodes = {}
+        self._open.close()
+
+    def intact(self) -> bool:
+        """False once the folder has been deleted, as `git clean` does, and the lock with it."""
+        try:
+            return self.owned and all(
+                os.lstat(f"{SIDECAR}/{name}", dir_fd=self.top.descriptor).st_ino == inode
+                for name, inode in self._inodes.items()
+            )
+        except OSError:
+            return False
+
+    def _clear_staging(self) -> None:
+        for name in self.staging.names():
+            if name.startswith(trash.PREFIX):
+                with suppress(OSError):  # What cannot be cleared now stays safe there, and keeps no owner out.
+                    trash.clear(self.top, self.staging, name, self.rescue)
+            elif name.startswith("exchanged.") and self.staging.has_file(name) and self._is_a_writers(name):
+                self.rescue(self.staging, name, name.split(".", 4)[-1])
+            elif not self.staging.has_folder(name):
+                self.staging.remove(name)
+
+    def _is_a_writers(self, name: str) -> bool:
+        """`replace` names an exchanged file after the two contents that it expects. A third was displaced by it."""
+        data = self.staging.read_bytes(name, 1 << 30)
+        return not is_blank(data) and fingerprint(data)[:16] not in name
+
+    @contextmanager
+    def staged(self, like: os.stat_result | None = None) -> Iterator[tuple[str, int]]:
+        """A new file in staging, with the mode and owner of `like`. It is removed unless renamed away."""
+        name = unique()
+        flags = os.O_RDWR | os.O_CREAT | os.O_EXCL | OPEN_SAFELY
+        descriptor = os.open(name, flags, 0o600 if like else 0o666, dir_fd=self.staging.descriptor)
+        try:
+            if like is None:
+                self.staging.hand_to_owner(name)
+            else:
+                fresh = os.fstat(descriptor)
+                if (fresh.st_uid, fresh.st_gid) != (like.st_uid, like.st_gid):
+                    with suppress(PermissionError):
+                        os.fchown(descriptor, like.st_uid, like.st_gid)
+                try:
+                    os.fchmod(descriptor, stat.S_IMODE(like.st_mode))
+                except OSError as error:
+                    if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):  # FAT has one mode for all.
+                        raise
+            yield name, descriptor
+        finally:
+            os.close(descriptor)
+            with suppress(FileNotFoundError):
+                os.unlink(name, dir_fd=self.staging.descriptor)
+
+    @contextmanager
+    def spooled(self, lines: Iterable[bytes]) -> Iterator[Data]:
+        """Lines that wait in staging if they are too many to keep in memory."""
+        rest, start = iter(lines), b""
+        for batch in rest:
+            start += batch
+            if len(start) > PIECE:
+                with self.staged() as (_, descriptor):
+                    for piece in chain([start], rest):
+                        write_all(descriptor, piece)
+                    yield lines_in(descriptor, os.fstat(descriptor).st_size)
+                return
+        yield start
+
+    @property
+    def swap(self) -> Swap:
+        if self._swap is None:
+            with self.staged() as (first, _), self.staged() as (second, _):
+                self._swap = probe_swap(self.staging, first, second)
+        return self._swap
+
+    def invents_modes(self) -> bool:
+        """Whether files here are executable without anyone having made them so, as on FAT."""
+        status = self.top.stat(f"{SIDECAR}/lock")
+        return status is not None and bool(status.st_mode & 0o111)
+
+    def put(
+        self, folder: Folder, name: str, *parts: Data, like: os.stat_result | None = None, mtime_ns: int = 0
+    ) -> None:
+        """Write one of runclerk's own files whole, and to disk."""
+        with self.staged(like) as (staged_name, descriptor):
+            for part in parts:
+                write_all(descriptor, part)
+            if mtime_ns:
+                set_mtime(descriptor, mtime_ns)
+            flush(descriptor)
+            rename(self.staging, staged_name, folder, name)
+        flush(folder.descriptor)
+
+    def memo(self, key: str) -> dict[str, Any]:
+        """What runclerk remembers about a run. Losing it makes runclerk more careful, never less."""
+        try:
+            memo = json.loads(self.top.read_bytes(_memo_path(key)) or b"{}")
+        except (ValueError, RecursionError, Problem):
+            return {}
+        return memo if isinstance(memo, dict) and memo.get("version") == MEMO_VERSION else {}
+
+    def write_memo(self, key: str, memo: dict[str, Any]) -> None:
+        with self.top.parent_of(_memo_path(key), create=True) as (folder, name):
+            self.put(folder, name, json.dumps({**memo, "version": MEMO_VERSION, "key": key}).encode())
+
+    def forget(self, key: str) -> None:
+        self.top.remove(_memo_path(key))
+
+    def memos_apart_from(self, keys: Iterable[str]) -> set[str]:
+        """The file names of the run memos that belong to none of these keys."""
+        names = set(self.top.names(f"{SIDECAR}/runs"))
+        return names and names - {os.path.basename(_memo_path(key)) for key in keys}
+
+    def forget_named(self, name: str) -> None:
+        self.top.remove(f"{SIDECAR}/runs/{name}")
+
+    def rescue(self, folder: Folder, name: str, label: str) -> None:
+        """Keep a file that collided with another version of itself, for a person to merge."""
+        with self.private_folder("rescued") as rescued:
+            rename_new(folder, name, rescued, f"{unique()}-{label.replace('/', '-')[-60:]}")
+            flush(rescued.descriptor)
+        self._rescued = None
+
+    def rescues_changed(self) -> bool:
+        """Whether a file has been rescued, or a rescued one deleted, since `rescue_findings`."""
+        return self._rescued != [] and self._rescued != self.top.names(f"{SIDECAR}/rescued")
+
+    def rescue_findings(self) -> list[Finding]:
+        message = "a writer and runclerk changed the same file at once; this is the version that was displaced"
+        fix = "Merge it into that file, then move it out of this folder."
+        names = self._rescued = self.top.names(f"{SIDECAR}/rescued")
+        return [Finding("rescued", self.top.path_of(f"{SIDECAR}/rescued/{name}"), message, fix) for name in names]
+
+
+def hide_from_git(home: Folder) -> None:
+    if is_blank(home.read_bytes(".gitignore")):
+        with home.open_file(".gitignore", os.O_WRONLY | os.O_CREAT | os.O_TRUNC) as descriptor:
+            write_all(descriptor, b"*\n")
+
+
+def _memo_path(key: str) -> str:
+    name = "workspace" if key == WORKSPACE_KEY else f"runs/{fingerprint(os.fsencode(key))[:32]}"
+    return f"{SIDECAR}/{name}.json"
