@@ -46,7 +46,7 @@ def finish(
     from runclerk.commands.session import Session
 
     age, refused = options.seconds("--older-than", older_than), False
-    runs = [run] if isinstance(run, str) else run or []  # A caller in Python may give one name.
+    runs = run or []
     if not runs and age is None:
         raise UsageError("name a run, or give --older-than")
     with Session() as session:
@@ -80,10 +80,11 @@ def reopen(
     Example: runclerk run reopen task-login
     """
     from runclerk.commands import edit_run
+    from runclerk.commands.find_run import find_run
     from runclerk.commands.session import Session
 
     with Session() as session:
-        _report("Reopened", *edit_run.reopen(session, *session.find_run(run), reason))
+        _report("Reopened", *edit_run.reopen(session, *find_run(session, run), reason))
 
 
 def _text(name: str, meaning: str) -> Any:
@@ -143,6 +144,7 @@ def note(
     Example: runclerk run note task-login --verify "pytest: 12 passed"
     """
     from runclerk.commands import edit_run
+    from runclerk.commands.find_run import find_run
     from runclerk.commands.session import Session
 
     given = [
@@ -154,7 +156,7 @@ def note(
     if not notes and not new_round:
         raise UsageError("there is nothing to note; give some text, or an option such as --next")
     with Session() as session:
-        terminal.show([f"Noted in round {edit_run.note(session, *session.find_run(run), notes, new_round)}."])
+        terminal.show([f"Noted in round {edit_run.note(session, *find_run(session, run), notes, new_round)}."])
 
 
 @app.command()
@@ -170,12 +172,13 @@ def archive(
     Example: runclerk run archive 1968-two-tier --commit
     """
     from runclerk.commands import edit_run
+    from runclerk.commands.find_run import find_run
     from runclerk.commands.session import Session
 
     if message is not None and not (commit and message.strip()):
         raise UsageError("--message needs some text, and --commit")
     with Session() as session:
-        done = edit_run.archive(session, *session.find_run(run), commit=commit, message=message)
+        done = edit_run.archive(session, *find_run(session, run), commit=commit, message=message)
     _report("Closed", done["path"], done["waiting"])
     terminal.show([printable(f"{'Committed' if done['committed'] else 'Bundle'}: {done['bundle']}")])
 

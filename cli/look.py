@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from runclerk.cli import history, options, show_screen, status_screen, status_view, terminal
+from runclerk.cli import history, options, run_tables, show_screen, status_view, terminal
 from runclerk.schemas.errors import UsageError
 from runclerk.schemas.text import printable
 
@@ -63,7 +63,7 @@ def runs(
     rows = list(filter(wanted.keeps, every))
     rows = rows if as_json and not order else run_filters.in_order(rows, order)
     notes += map(printable, wanted.hints(every))
-    terminal.show([json.dumps(rows, indent=2)] if as_json else [*status_screen.runs(rows), *notes])
+    terminal.show([json.dumps(rows, indent=2)] if as_json else [*run_tables.runs(rows), *notes])
 
 
 def show(run: options.Run, as_json: options.Json = False) -> None:
@@ -72,11 +72,11 @@ def show(run: options.Run, as_json: options.Json = False) -> None:
     Example: runclerk show task-login
     """
     from runclerk.commands import show as command
-    from runclerk.commands.history.stored_runs import find_run
+    from runclerk.commands.history.stored_runs import find_run_or_offer_restore
     from runclerk.commands.session import Session
 
     with Session() as session:
-        details = command.show(session, *find_run(session, run))
+        details = command.show(session, *find_run_or_offer_restore(session, run))
     terminal.show([json.dumps(details, indent=2)] if as_json else show_screen.run(details))
 
 
@@ -90,10 +90,14 @@ def cat(
     Example: runclerk cat task-login out/test.log
     """
     from runclerk.commands import show as command
-    from runclerk.commands.history.stored_runs import find_run
+    from runclerk.commands.history.stored_runs import find_run_or_offer_restore
     from runclerk.commands.session import Session
 
     with Session() as session:
-        for chunk in command.cat(*find_run(session, run), file) if at is None else history.cat(session, run, file, at):
+        for chunk in (
+            command.cat(*find_run_or_offer_restore(session, run), file)
+            if at is None
+            else history.cat(session, run, file, at)
+        ):
             sys.stdout.buffer.write(chunk)
         sys.stdout.buffer.flush()

@@ -11,11 +11,12 @@ from runclerk.schemas.text import parse_duration
 
 def run_ids() -> list[str]:
     """For shell completion, which has no way to show an error. Ids that a shell would expand are left out."""
+    from runclerk.commands import find_run
     from runclerk.commands.session import Session
 
     try:
         with Session() as session:
-            return sorted(name for name in session.run_ids() if re.fullmatch(r"[\w.+@,=-]+", name))
+            return sorted(name for name in find_run.run_ids(session) if re.fullmatch(r"[\w.+@,=-]+", name))
     except (RunclerkError, OSError):
         return []
 

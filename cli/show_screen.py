@@ -25,9 +25,9 @@ def _event(line: str) -> str:
 
 def _state(details: dict[str, Any]) -> str:
     state = " / ".join(filter(None, (details["phase"], details["status"])))
-    activity = details.get("activity") or ("finished" if details["finished"] else "active")
+    activity = details["activity"]
     parts = [state if activity == details["status"].lower() else f"{state} ({activity})"]
-    if progress := details.get("progress"):
+    if progress := details["progress"]:
         parts.append(f"{progress['done']} of {progress['total']} done")
     return ", ".join([*parts, f"last changed {duration(time.time() - details['last_change'])} ago"])
 
@@ -41,14 +41,14 @@ def run(details: dict[str, Any]) -> Iterator[str]:
     if details["finding_details"]:
         yield from _heading("Findings")
         yield from grouped_findings(details["finding_details"])
-    narrative = f"The end of {details.get('narrative_file', 'the narrative')}"
+    narrative = f"The end of {details['narrative_file']}"
     for title, key in ((narrative, "narrative"), (f"From {details['plan_file']}", "plan")):
         if details[key]:
             yield from _heading(title)
             yield from (f"  {printable(line.expandtabs(4))}".rstrip() for line in details[key])
     for title, lines in (
         ("Recent events", list(map(_event, details["events"]))),
-        (f"The end of {details.get('log_file')}", details.get("log")),
+        (f"The end of {details['log_file']}", details["log"]),
     ):
         if lines:
             yield from _heading(title)

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from runclerk.cli import run_tables
-from runclerk.cli.run_tables import runs as runs
 from runclerk.cli.terminal import action_line, clipped, columns, finding_lines, short_path, styled, table, wrapped
 from runclerk.schemas.text import counted, duration, printable, size
 
@@ -21,23 +20,19 @@ _MOST_FINDINGS, _MOST_RECENT = 5, 5
 
 
 def status(answer: dict[str, Any], height: int) -> list[str]:
-    rows, counts = answer.get("runs", []), answer.get("run_counts")  # A daemon of an earlier release gives neither.
-    top = [*run_tables.headline(counts), ""] if counts and any(counts.values()) else []
+    rows, counts = answer["runs"], answer["run_counts"]
+    top = [*run_tables.headline(counts), ""] if any(counts.values()) else []
     wanted = len(rows) + 3 if top else 0
     brief = _daemon(answer, hint=True)
     room = height - len(top) - len(brief)
     findings = _findings(answer, max(room - wanted, room // 3))
-    if counts and (board := run_tables.board(rows, counts, room - len(findings) - 1)):
+    board = run_tables.board(rows, counts, room - len(findings) - 1)
+    if board:
         top += [*board, ""]
     for details in _details(answer) if len(answer["workspaces"]) < height else ():
         if len(lines := [*top, *_daemon(answer, hint=False), *details, *findings]) <= height:
             return lines
     return [*top, *brief, *findings]
-
-
-def no_daemon(status: dict[str, Any]) -> Iterator[str]:
-    yield from _daemon(status, hint=False)
-    yield from next(_details(status))
 
 
 def _daemon(status: dict[str, Any], *, hint: bool) -> list[str]:
@@ -101,7 +96,7 @@ def _recent(actions: list[dict[str, Any]]) -> Iterator[str]:
 
 def _findings(status: dict[str, Any], height: int) -> list[str]:
     """As many as fit, one of each kind before a second of any. If none does, a line that counts them."""
-    own, workspaces = status.get("root_findings", []), status["workspaces"]
+    own, workspaces = status["root_findings"], status["workspaces"]
     told = [*own, *(found for entry in workspaces for found in entry["finding_details"])]
     distinct = {tuple(finding.values()): finding for finding in told}.values()  # All share one history, and its faults.
     total = len(distinct) + sum(entry["findings"] - len(entry["finding_details"]) for entry in workspaces)

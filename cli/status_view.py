@@ -10,7 +10,8 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 from runclerk.cli import status_screen, terminal
-from runclerk.schemas.errors import NoDaemonError
+from runclerk.schemas import VERSION
+from runclerk.schemas.errors import NoDaemonError, RunclerkError
 
 _BUSY_SHARE = 0.05
 """The most of its time that the live view spends on looking, which is slow only without a daemon."""
@@ -21,7 +22,13 @@ def _status() -> dict[str, Any]:
     from runclerk.storage.state.app_paths import AppPaths
 
     places = AppPaths.find()
-    if answer := client.status(places, with_runs=True):
+    answer = client.status(places, with_runs=True)
+    if answer and answer["version"] != VERSION:
+        raise RunclerkError(
+            f"the daemon is version {answer['version']}, and this command is {VERSION}; "
+            "restart it with `runclerk service install`, or `runclerk stop` and `runclerk watch`"
+        )
+    if answer:
         return answer
     from runclerk.commands import status
 

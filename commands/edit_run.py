@@ -6,10 +6,11 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+from runclerk.commands.find_run import place_now
 from runclerk.commands.session import Session
 from runclerk.engine import batch
 from runclerk.engine.contexts import open_run
-from runclerk.engine.duplicates import last_moved_from, late_folder_of
+from runclerk.engine.duplicates import late_folder_of
 from runclerk.engine.outcomes import load_records, log_activity
 from runclerk.engine.run_listing import survey
 from runclerk.engine.workspace import Workspace
@@ -17,8 +18,6 @@ from runclerk.git import operations, repositories
 from runclerk.handlers.relocation.job import has_failed
 from runclerk.layouts.base import Layout
 from runclerk.layouts.progress import rounds
-from runclerk.layouts.tools.octopus import layout as octopus
-from runclerk.layouts.tools.ralph import past_events
 from runclerk.model import grammars
 from runclerk.model.context import RunContext
 from runclerk.model.mode import Mode
@@ -46,14 +45,6 @@ def _perform_by_hand(run: RunContext, detail: str, edit: Callable[[RunContext], 
     run.perform("by-hand", detail, "a person asked", partial(edit, run), path, "none", even_if_observed=True)
 
 
-def _place_now(workspace: Workspace, relative: str) -> str:
-    """Where a run is, which may have moved since it was looked up."""
-    if workspace.top.has_folder(relative):
-        return relative
-    survey(workspace, _LOOK)
-    return last_moved_from(workspace, relative) or next(iter(workspace.twins(relative)), relative)
-
-
 @contextmanager
 def editing(session: Session, workspace: Workspace) -> Iterator[set[str]]:
     """Own the workspace for calls of `change_run`. Then tidy the runs that are not in the set, and the overview."""
@@ -70,11 +61,11 @@ def change_run(
     workspace: Workspace, relative: str, detail: str, edit: Callable[[RunContext], object], mode: Mode
 ) -> str:
     """Edit a run's state and bring the run up to date. Returns its place, which may be new."""
-    relative = _place_now(workspace, relative)
+    relative = place_now(workspace, relative)
     if late := late_folder_of(workspace, relative):
         batch.settle(workspace, [late], mode)
     batch.settle(workspace, [relative], Mode())  # The edit must not meet a write that a crash cut short.
-    relative = _place_now(workspace, relative)
+    relative = place_now(workspace, relative)
     with open_run(workspace, relative, _NOW) as run:
         _require_sound(run)
         _perform_by_hand(run, detail, edit)
@@ -82,7 +73,7 @@ def change_run(
     if record := workspace.table.records.get(relative):  # Asking may let it move, even if the edit changed no file.
         workspace.table.records[relative] = record._replace(signature=b"")
     batch.settle(workspace, [relative], mode)
-    return _place_now(workspace, relative)
+    return place_now(workspace, relative)
 
 
 def _change(
@@ -132,11 +123,6 @@ def mark_finished(run: RunContext, layout: Layout, status: str | None = None) ->
     run.remember(reopened_from=None)
 
 
-def finish(session: Session, workspace: Workspace, relative: str) -> tuple[str, str | None]:
-    edit = partial(mark_finished, layout=workspace.layout)
-    return _change(session, workspace, relative, "marked it finished", edit, finish_mode(workspace))
-
-
 def reopen(session: Session, workspace: Workspace, relative: str, reason: str | None = None) -> tuple[str, str | None]:
     def edit(run: RunContext) -> None:
         if run.state.life != "active":
@@ -158,7 +144,7 @@ def archive(
     def edit(run: RunContext) -> None:
         operations.require_idle(run)
         bundles.append(workspace.layout.archive(run, repository and repository.head()))
-        messages.append(message or octopus.commit_message(run))
+        messages.append(message or workspace.layout.archive_message(run))
 
     path, waiting = _change(session, workspace, relative, "closed it", edit, _NOW._replace(asked=True))
     bundle = workspace.top.path_of(bundles[0])
@@ -169,7 +155,7 @@ def archive(
         raise RunclerkError(f"the run is closed, but {bundle} is not written yet; `runclerk doctor` says why")
     committed = bool(commit and repository and repository.commit_alone(bundle, messages[0]))
     if committed and repository:
-        record = partial(octopus.record_archive_commit, commit=repository.head())
+        record = partial(workspace.layout.note_archive_commit, commit=repository.head())
         path, waiting = _change(session, workspace, relative, "recorded its archive commit", record, _NOW)
     return {"path": path, "waiting": waiting, "bundle": bundle, "committed": committed}
 
@@ -182,7 +168,7 @@ def note(
     named = ("ralph", "key-value", *policy.event_grammars)
     for line in (line.strip() for _, given in notes for line in given.splitlines()):
         both = f"{line}\n- {line}\n".encode(errors="surrogateescape")
-        refused = workspace.layout.name == "ralph" and past_events.looks_like_event(line)
+        refused = workspace.layout.looks_like_event(line)
         if refused or grammars.machine_spans(both, named, policy.event_patterns, complete=True):
             raise UsageError(f'"{line}" has the form of a machine line; say in your own words what happened')
 
@@ -196,7 +182,7 @@ def note(
         run.site.remember(merged_sha=fingerprint(run.folder.read_bytes(run.narrative_name, NARRATIVE_LIMIT)))
 
     def attempt() -> None:
-        place = _place_now(workspace, relative)
+        place = place_now(workspace, relative)
         if workspace.layout.in_completed(place):  # There, anyone else's write is `changed-after-finish`.
             _change(session, workspace, place, "added a note", edit_as_own_write, Mode())
             return

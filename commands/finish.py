@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from runclerk.commands import edit_run
+from runclerk.commands.find_run import find_run
 from runclerk.commands.runs import look_at_runs
 from runclerk.commands.session import Session
 from runclerk.engine.workspace import Workspace
@@ -25,7 +26,7 @@ def choose(session: Session, names: Sequence[str], older_than: float | None) -> 
     roots = []
     for name in names:
         try:
-            workspace, relative = session.find_run(name)
+            workspace, relative = find_run(session, name)
             chosen.setdefault(workspace, []).append(relative)
         except RunclerkError:
             if older_than is None or not os.path.isdir(name):

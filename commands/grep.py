@@ -5,6 +5,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
+from runclerk.commands.find_run import place_now, run_at
 from runclerk.commands.session import Session
 from runclerk.engine.contexts import read_run
 from runclerk.engine.copies import Place, same_runs
@@ -18,7 +19,7 @@ from runclerk.storage.writes import compressed
 
 def runs_under(session: Session, root: str | None, on_error: Callable[[str], None]) -> list[Place]:
     """`root` may be one run. A run that is its whole workspace may share the folder with others, so it is a root."""
-    if root and (run := session.run_at(root)) and run[1] != ".":
+    if root and (run := run_at(session, root)) and run[1] != ".":
         return [run]
     workspaces = session.workspaces([root] if root else [])
     for finding in session.root_findings if not workspaces else ():
@@ -33,9 +34,7 @@ def grep(
 ) -> Iterator[dict[str, Any]]:
     """Each matching line; with `first_only`, the first of each file. Equal copies of a run are searched once."""
     for (workspace, relative), *_ in same_runs(places):
-        if not workspace.top.has_folder(relative):  # It has moved since the survey.
-            survey(workspace, QUICK_LOOK)
-            relative = next(iter(workspace.twins(relative)), relative)
+        relative = place_now(workspace, relative)
         try:
             with suppress(FileNotFoundError), read_run(workspace, relative, QUICK_LOOK) as run:
                 yield from _in_run(run, search, on_error, first_only)
@@ -59,7 +58,7 @@ def _in_run(
         except FileNotFoundError:
             continue
         except OSError as error:
-            on_error(f"{run.folder.path_of(path)}: {finding_for(error, path, 'read it').message}")
+            on_error(f"{run.folder.path_of(path)}: {finding_for(error, path, 'read it', reading=True).message}")
         except (Problem, Busy) as error:
             on_error(str(error))
 

@@ -21,10 +21,11 @@ def actions(
     places, workspace = AppPaths.find(), None
     # An id needs no run to exist any more, only to be in the log. Anything else is looked up.
     if run and all(entry["run"] != run for entry in _entries(places)) and not (follow and "/" not in run):
+        from runclerk.commands.find_run import find_run
         from runclerk.commands.session import Session
 
         with Session(places) as session:
-            found, relative = session.find_run(run)
+            found, relative = find_run(session, run)
             run, workspace = os.path.basename(found.top.path_of(relative)), found.path
     oldest, in_project = 0 if within is None else time.time() - within, project and _project_test(project)
     for entry in _entries(places, follow=follow, transitions=transitions):
@@ -45,6 +46,8 @@ def _entries(places: AppPaths, *, follow: bool = False, transitions: bool = True
                 **entry,
                 "job": STATE_JOB,
                 "run": run,
+                "kind": None,
+                "facts": {},
                 "detail": detail,
                 "reason": status and f"its status is {status}",
             }

@@ -18,7 +18,6 @@ Row = dict[str, Any]
 
 ACTIVITIES = ("overwritten", "blocked", "stalled", "failed", "working", "idle", "finished")
 _OF_ACTIVE_RUNS = {"working", "idle", "stalled"}
-_RUNNING = ("running", "active", "in_progress")
 ORDERS: dict[str, Callable[[Row], Any]] = {
     "age": lambda row: 0,
     "activity": lambda row: min(map(ACTIVITIES.index, _activities(row))),
@@ -38,7 +37,7 @@ def _states(row: Row) -> set[str]:
     """A deleted run's row has only its status."""
     word, is_finished = status_word(row["status"]), row.get("finished")
     states = {word, "finished" if is_finished else "active", *({row.get("activity", "")} & _OF_ACTIVE_RUNS)}
-    if not is_finished and (word in _RUNNING or "stalled" in states):
+    if row["running"]:
         states.add("running")
     return states | {"waiting"} if row.get("waiting") else states
 

@@ -87,6 +87,7 @@ def run_row(session: Session, workspace: Workspace, run: Summary, record: Record
     return {
         **run_facts(workspace, run, workspace.clock()),
         "finished": run.finished,
+        "running": workspace.layout.is_running(run.status, finished=run.finished),
         "overwritten": is_overwritten(record),
         "waiting": waiting,
         "waiting_until": until,

@@ -6,22 +6,15 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cached_property
 from typing import Any, Self
 
-from runclerk.commands.run_names import as_on_disk, composed, ending_in
 from runclerk.daemon.control import client
-from runclerk.engine import copies
 from runclerk.engine.config import config_file
-from runclerk.engine.config.config_file import Root, absolute
+from runclerk.engine.config.config_file import Root
 from runclerk.engine.discovery.followed_root import missing_finding
 from runclerk.engine.discovery.search import Found, RootContents, RootSearch, unsettled
-from runclerk.engine.duplicates import run_meant_by
 from runclerk.engine.environment import Environment
-from runclerk.engine.run_listing import survey
 from runclerk.engine.workspace import Workspace
 from runclerk.layouts import registry
-from runclerk.layouts.projects import EVIDENCE, holds_any
-from runclerk.model.mode import QUICK_LOOK
 from runclerk.schemas.errors import Finding, NoDaemonError, RunclerkError, UsageError, finding_for
-from runclerk.schemas.text import suggestion
 from runclerk.storage.folder import ABSENT, is_within
 from runclerk.storage.state import project_folders
 from runclerk.storage.state.app_paths import AppPaths
@@ -32,11 +25,6 @@ from runclerk.storage.writes.sidecar import OwnedElsewhere
 
 _LOCK_TIMEOUT = 2.0
 _MANY_WORKSPACES = 50
-_CONTAINERS = ("tasks", "active", "completed")
-
-
-class NoSuchRunError(RunclerkError):
-    """No run that is there has the name."""
 
 
 class Session:
@@ -73,7 +61,7 @@ class Session:
         roots = self.environment.settings.given_roots(paths, layout) if paths else self.usual_roots(layout)
         if not roots:
             raise UsageError("there are no roots; name one, or set one up with `runclerk add ROOT`")
-        return self._search(roots)
+        return self.search_roots(roots)
 
     def contents(self, root: Root) -> RootContents:
         """What a root holds. Each is searched once."""
@@ -88,7 +76,7 @@ class Session:
     def _folders_of_projects(self) -> set[str]:
         return project_folders.known(self.places)
 
-    def _search(self, roots: Sequence[Root]) -> list[Workspace]:
+    def search_roots(self, roots: Sequence[Root]) -> list[Workspace]:
         wanted: dict[str, Found] = {}
         findings = self.root_findings
         for root in sorted(roots, key=lambda root: real_path(root.path)):  # The settings of an inner root win.
@@ -108,7 +96,7 @@ class Session:
         opened = []
         for address, found in sorted(wanted.items()):
             try:
-                opened.append(self._workspace(address, found))
+                opened.append(self.open_workspace(address, found))
             except OSError as error:
                 if len(wanted) == 1:
                     raise
@@ -134,7 +122,7 @@ class Session:
     def _root_paths(self) -> list[str]:
         return [real_path(root.path) for root in self.environment.settings.roots]
 
-    def _workspace(self, address: str, found: Found) -> Workspace:
+    def open_workspace(self, address: str, found: Found) -> Workspace:
         if address not in self._open:
             workspace = self._open[address] = Workspace(address, found.layout, found.options, self.environment)
             workspace.link, workspace.is_given, workspace.named = found.link, found.is_given, found.named
@@ -162,104 +150,3 @@ class Session:
                 if lender:
                     with suppress(RunclerkError):
                         lender.ask("return")
-
-    def find_run(self, name: str) -> tuple[Workspace, str]:
-        """A run by its id, by the end of its path, or by a path that it has or once had. Of several, the nearest."""
-        if ("/" in name or os.path.isdir(name)) and (found := self.run_at(name)):
-            return found
-        runs = [(workspace, run) for workspace in self._search(self.usual_roots()) for run in _runs_of(workspace)]
-        matches = ending_in(name, runs, _paths_of)
-        matches = list(dict.fromkeys(_meant_by(name, *match) for match in matches))
-        matches = copies.nearest(matches) if len(matches) > 1 else matches
-        if len(matches) == 1:
-            return matches[0]
-        if matches:
-            candidates = ", ".join(workspace.top.path_of(run) for workspace, run in matches)
-            raise RunclerkError(f'"{name}" is ambiguous; give one of these paths: {candidates}')
-        if os.path.exists(name) and ("/" in name or name in (".", "..")) and (found := self._around(real_path(name))):
-            return found
-        typed = composed(os.path.basename(os.path.normpath(name)))
-        hint = suggestion(typed, self.run_ids(), "give its path, or set up its root with `runclerk add ROOT`")
-        raise NoSuchRunError(f'there is no run "{name}"; {hint}')
-
-    def run_at(self, path: str) -> tuple[Workspace, str] | None:
-        """The run that has this path, or once had it."""
-        return self._by_path(real_path(as_on_disk(absolute(path))))
-
-    def _around(self, path: str) -> tuple[Workspace, str] | None:
-        """The run that a file or folder lies in."""
-        parents = (path.rsplit("/", up)[0] for up in range(1, path.count("/")))
-        return next(filter(None, map(self._by_path, parents)), None)
-
-    def run_ids(self) -> set[str]:
-        workspaces = self._search(self.usual_roots())
-        return {os.path.basename(workspace.top.path_of(run)) for workspace in workspaces for run in _runs_of(workspace)}
-
-    def _recognise(self, folder: str) -> dict[str, Found]:
-        """The workspaces that lie in this very folder, by address."""
-        loaded = self.environment.settings
-        root = loaded.root_for(folder)
-        links = (each.path for each in loaded.roots if os.path.islink(each.path) and real_path(each.path) == folder)
-        link, recogniser = next(links, None), registry.recogniser(root.layout, loaded.custom)
-        with suppress(OSError):
-            return {
-                address: Found(name, folder, root.options, not root.exclude_base, link, root.layout != "auto")
-                for address, name in recogniser.search(folder, thorough=False, link=link).workspaces.items()
-                if registry.folder_at(recogniser.every[name], address) == folder
-            }
-        return {}
-
-    def _by_files(self, path: str) -> tuple[Workspace, str] | None:
-        """A run that is a few named files, by its folder or its first file."""
-        folder = path if os.path.isdir(path) else os.path.dirname(path)
-        found = {key: each for key, each in self._recognise(folder).items() if key != folder and path in (folder, key)}
-        if len(found) > 1:
-            raise RunclerkError(f"{path} is ambiguous; give one of these paths: {', '.join(found)}")
-        workspaces = (self._workspace(*item) for item in found.items())
-        return next(((workspace, ".") for workspace in workspaces if "." in _runs_of(workspace)), None)
-
-    def _as_its_root_finds(self, found: Found) -> Found:
-        """A folder of runs that its root only observes is not tidied because a command names one of its runs."""
-        base = self.environment.settings.root_for(found.folder).exclude_base
-        if found.layout != "plain" or not base or os.path.isdir(f"{found.folder}/.runclerk"):
-            return found
-        return self.contents(self.environment.settings.root_for(base)).workspaces.get(found.folder, found)
-
-    def _by_path(self, path: str) -> tuple[Workspace, str] | None:
-        ancestors = [path.rsplit("/", up)[0] or "/" for up in range(min(registry.DEEPEST_RUN, path.count("/")) + 1)]
-        guesses: list[tuple[int, Found]] = []
-        for folder in filter(os.path.isdir, ancestors):
-            found = self._recognise(folder).get(folder)
-            kept = os.path.isdir(f"{folder}/.runclerk") or self.environment.settings.root_for(folder).layout != "auto"
-            # Nearly any folder passes for a plain workspace, a run too, so that guess needs a sign and comes last.
-            if found and (kept or found.layout != "plain" or (folder != path and holds_any(path, EVIDENCE))):
-                guesses.append((0 if kept else 2 if found.layout == "plain" else 1, found))
-        guesses.sort(key=lambda guess: (guess[0], os.path.basename(guess[1].folder) in _CONTAINERS))
-        for _, found in guesses:
-            folder, workspace = found.folder, self._workspace(found.folder, self._as_its_root_finds(found))
-            relative, runs = os.path.relpath(path, folder), _runs_of(workspace)
-            if relative in runs:
-                return _meant_by(path, workspace, relative)
-            if (os.path.dirname(relative) or ".") in workspace.containers:
-                key = composed(workspace.layout.key(relative))
-                if moved := next((run for run in runs if composed(workspace.layout.key(run)) == key), None):
-                    return workspace, run_meant_by(workspace, moved)
-        return self._by_files(path)
-
-
-def _meant_by(name: str, workspace: Workspace, relative: str) -> tuple[Workspace, str]:
-    """A moved run's own path means that run. Its id and its old path mean the newest run that had them."""
-    by_id = ending_in(name, [workspace.top.path_of(workspace.layout.key(relative))], lambda path: [path])
-    is_exact = workspace.layout.in_completed(relative) and not by_id
-    return workspace, relative if is_exact else run_meant_by(workspace, relative)
-
-
-def _paths_of(run: tuple[Workspace, str]) -> tuple[str, str]:
-    """Where it is, and its key as a path, which a move does not change."""
-    workspace, relative = run
-    return workspace.top.path_of(relative), workspace.top.path_of(workspace.layout.key(relative))
-
-
-def _runs_of(workspace: Workspace) -> list[str]:
-    survey(workspace, QUICK_LOOK)
-    return sorted(workspace.table.runs)

@@ -77,9 +77,9 @@ def show(session: Session, workspace: Workspace, relative: str) -> dict[str, Any
         raise RunclerkError(f"{workspace.top.path_of(relative)} is not a run of the {layout.shown_name} layout")
     with read_run(workspace, relative, QUICK_LOOK) as run:
         details: dict[str, Any] = {"plan": [], "files": [], "log_file": None, "log": []}
-        with run.guard("read it", plan_file := layout.plan_of(run)):
+        with run.guard("read it", plan_file := layout.plan_of(run), reading=True):
             details["plan"] = _current_plan(run.text(plan_file), run.state.phase)
-        with run.guard("read its newest log"):
+        with run.guard("read its newest log", reading=True):
             details["log_file"], details["log"] = _newest_log(run, layout)
         details["files"] = _files(run)
         logs = [path for path in sorted(run.listing.files) if layout.is_event_log(path)]
@@ -96,7 +96,7 @@ def show(session: Session, workspace: Workspace, relative: str) -> dict[str, Any
 
 def _files(run: Run) -> list[dict[str, Any]]:
     document = None
-    with run.guard("read it", run.manifest_name):
+    with run.guard("read it", run.manifest_name, reading=True):
         document = manifest.load(run)[0]
     listed = (row for row in (document["artifacts"] if document else ()) if isinstance(row, dict))
     rows = {row["path"]: row for row in listed if isinstance(row.get("path"), str)}

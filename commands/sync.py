@@ -76,10 +76,6 @@ def sync_workspaces(
 def _failed_writes(workspace: Workspace, *, changed: bool) -> list[str]:
     """An error if the system refused a write, or let none succeed. An unreadable or faulty file is only a finding."""
     codes = _REFUSALS if changed else (*_REFUSALS, "io-error")
-    failed = [
-        finding
-        for finding in workspace.findings()
-        if finding.code in codes and not finding.message.startswith(("cannot read", "cannot list"))
-    ]
+    failed = [finding for finding in workspace.findings() if finding.code in codes and not finding.reading]
     more = f" (and {len(failed) - 1:,} more)" if len(failed) > 1 else ""
     return [f"{first.path}: {first.message}{more}. {first.fix.partition(';')[0]}" for first in failed[:1]]

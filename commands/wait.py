@@ -1,13 +1,14 @@
 """`wait`: looks at one run's files until it has ended. It takes no lock, so it is the same with or without a daemon."""
 
 import math
-import os
 import time
 from contextlib import ExitStack, suppress
 
 from runclerk.engine import batch
 from runclerk.engine.run_listing import survey
 from runclerk.engine.workspace import Workspace
+from runclerk.layouts import same_run
+from runclerk.layouts.same_run import Sighting
 from runclerk.model.mode import QUICK_LOOK
 from runclerk.model.state import Summary
 from runclerk.schemas.errors import RunclerkError
@@ -46,13 +47,15 @@ class _Follower:
         return True
 
     def _find(self, runs: dict[str, int]) -> str | None:
-        """The same folder under any name, rather than a new run at the old path. Failing that, a copy of it."""
-        layout, old = self._workspace.layout, self.relative
-        same = [path for path, inode in runs.items() if inode == self._inode]
-        namesakes = sorted((path for path in runs if layout.key(path) == layout.key(old)), key=old.__ne__)
-        endings = tuple(f"{mark}{os.path.basename(old)}" for mark in "/-")  # Tools put a date in front.
-        archived = [path for path in runs.keys() - self._others if path.endswith(endings)]
-        return next(iter([*same, *namesakes, *filter(layout.run_places.is_archived, archived)]), None)
+        """Return where the run is now. An archived run that was there from the start is another one."""
+        layout = self._workspace.layout
+        candidates = [
+            Sighting(path, inode)
+            for path, inode in runs.items()
+            if path == self.relative or path not in self._others or not layout.run_places.is_archived(path)
+        ]
+        matches = same_run.matches(layout, Sighting(self.relative, self._inode), candidates)
+        return matches[0].relative if matches else None
 
 
 def until_ended(workspace: Workspace, relative: str, timeout: float | None) -> Summary:

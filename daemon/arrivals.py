@@ -5,13 +5,10 @@ import time
 from contextlib import suppress
 
 from runclerk.git import repositories
+from runclerk.model import waits
 from runclerk.storage.folder import Folder
 from runclerk.storage.system.churn import count_entries
 from runclerk.storage.system.copiers import copier_in
-
-_QUIET = 1.0
-_LONGEST_WAIT = 6.0
-"""An agent may never stop adding files. A known copier, a checkout and a deletion are waited for beyond this."""
 
 
 class Arrival:
@@ -21,12 +18,16 @@ class Arrival:
     def wait_left(self) -> float:
         """Seconds until it is worth asking again; 0 if the workspace may be taken on."""
         if _is_in_use(self._folder):
-            return _QUIET
+            return waits.NEW_WORKSPACE
         with Folder.open(self._folder) as top:  # Last, so that a deletion has the least time to begin unseen.
             entries = count_entries(top, ["."])
         is_shrinking, self._entries = entries.total < self._entries, entries.total
-        quiet_left = min(_QUIET, entries.last_change + _QUIET - time.time())
-        return _QUIET if is_shrinking else max(0, min(quiet_left, self._since + _LONGEST_WAIT - time.monotonic()))
+        quiet_left = min(waits.NEW_WORKSPACE, entries.last_change + waits.NEW_WORKSPACE - time.time())
+        return (
+            waits.NEW_WORKSPACE
+            if is_shrinking
+            else max(0, min(quiet_left, self._since + waits.BUSY_NEW_WORKSPACE - time.monotonic()))
+        )
 
 
 def _is_in_use(folder: str) -> bool:

@@ -4,7 +4,6 @@ from runclerk.daemon.queue import Lane
 from runclerk.daemon.tasks import Tasks
 from runclerk.engine.record import Outcome
 from runclerk.engine.workspace import Workspace
-from runclerk.schemas.cron import next_time
 
 
 class CompressionRounds:
@@ -12,16 +11,18 @@ class CompressionRounds:
         self._workspace, self._tasks = workspace, tasks
         self.last = last
         """When the last complete round began."""
-        self.next = next_time(workspace.policy.compress_schedule, last)
+        self.is_due = False
+        """Set by the scheduler."""
         self.pending: set[str] = set()
         self._began: float | None = None
 
     def begin_if_due(self) -> None:
-        """Once, however many scheduled times have passed."""
-        now = self._workspace.clock()
-        if now < self.next or self._tasks.held:
+        """Queue each run that has output to compress, if a round is due and may begin."""
+        if not self.is_due or self._tasks.held:
             return
-        self.next, self._began = next_time(self._workspace.policy.compress_schedule, now), now
+        now = self._workspace.clock()
+        self.is_due = False
+        self._began = now
         for relative, record in list(self._workspace.table.records.items()):
             if record.compress_at is not None and record.compress_at <= now:
                 self._add(relative)

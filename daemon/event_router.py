@@ -35,7 +35,7 @@ class EventRouter:
         ask_for_tick: Callable[[float], None],
     ) -> None:
         self._ask_for_tick = ask_for_tick
-        self.path, self.recursive = workspace.path, not workspace.ignore.only
+        self.path = workspace.path
         self._workspace, self._tasks, self._pacing = workspace, tasks, pacing
         self._hasher, self._services = hasher, services
         self.polling = False

@@ -87,6 +87,12 @@ class LiveWorkspace:
         if self.repository_stamp not in (None, before):
             self._tasks.put(CHORES, Lane.TIMER)
 
+    def on_compression_due(self) -> None:
+        """Begin a round of compression, or have one begin after a scan or a pause."""
+        self.compression.is_due = True
+        self._services.awake.add(self)
+        self.compress_if_due()
+
     def compress_if_due(self) -> None:
         if not self.scanning:
             self.compression.begin_if_due()

@@ -30,7 +30,7 @@ class WorkspaceSet:
 
     def __init__(self, services: DaemonServices, pauses: Pauses) -> None:
         self._services, self._environment, self._pauses = services, services.environment, pauses
-        self._scheduler = Scheduler()
+        self.scheduler = Scheduler(self._environment.clock)
         self._compressed: dict[str, float] = self._environment.places.read_state("compressed").get("paths", {})
         self.root_set = RootSet(services)
         self.live: dict[str, LiveWorkspace] = {}
@@ -43,7 +43,6 @@ class WorkspaceSet:
         self._awaited_roots: set[RootListener] = set()
         self._just_searched: set[RootListener] = set()
         self._outside_git: list[str] = []
-        self._next_compression = 0.0
         self._next_check_of_all = time.monotonic() + _CHECK_ALL_EVERY
 
     @property
@@ -85,11 +84,10 @@ class WorkspaceSet:
             live.notice_new_repository()
 
     def tick(self) -> None:
-        awake, clock = self._services.awake, self._environment.clock
-        checks_all = time.monotonic() >= self._next_check_of_all
-        if checks_all:
+        self.scheduler.notice_clock_jump()
+        awake = self._services.awake
+        if time.monotonic() >= self._next_check_of_all:
             self._next_check_of_all = time.monotonic() + _CHECK_ALL_EVERY
-        if checks_all or clock() >= self._next_compression:  # A schedule may have been missed in a suspend.
             awake.update(self.live.values())
         if awake and not all(live.is_in_place() for live in self.live.values() if live in awake):
             self._match_roots()
@@ -102,12 +100,10 @@ class WorkspaceSet:
                 live.tick()
             except OSError as error:
                 log.warning("%s: %s", printable(live.path), error)
-        working = (live for live in self.live.values() if not (live.ownership.paused or live.ownership.finding))
-        self._next_compression = min((live.compression.next for live in working), default=float("inf"))
         self.save_compression_times()
 
     def close(self) -> None:
-        self._scheduler.close()
+        self.scheduler.close()
         self.save_compression_times()
         self.root_set.replace([])
         closing, self.live, self.arriving = self.live, {}, {}
@@ -152,7 +148,8 @@ class WorkspaceSet:
         live.ownership.set_paused(self._pauses.is_paused(live.path))
         live.router.start()
         policy = live.workspace.policy
-        self._scheduler.add(address, policy.rescan_every, live.rescan, policy.compress_schedule, live.compress_if_due)
+        self.scheduler.add_rescan(address, policy.rescan_every, live.rescan)
+        self.scheduler.add_compression(address, policy.compress_schedule, last_compression, live.on_compression_due)
         self.live, self._found[address] = {**self.live, address: live}, found
         self._services.awake.add(live)
         log.info("%s: keeping this %s workspace", printable(address), found.layout)
@@ -161,7 +158,7 @@ class WorkspaceSet:
         self.save_compression_times()
         live, found = self.live[address], self._found.pop(address)
         self.live = {other: kept for other, kept in self.live.items() if other != address}
-        self._scheduler.remove(address)
+        self.scheduler.remove(address)
         log.info("%s: no longer kept", printable(address))
         live.close()
         if not (found.is_given or os.path.lexists(found.folder)):  # Worktrees come and go without end.

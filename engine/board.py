@@ -1,9 +1,10 @@
-"""Picks the runs that `status` leads with, from what the workspaces already know. It reads no file."""
+"""Picks the runs that `status` leads with, from what the workspaces already know."""
 
 import heapq
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
+from runclerk.engine.copies import Place, same_runs
 from runclerk.engine.record import Record
 from runclerk.engine.workspace import Workspace
 from runclerk.model.state import Summary
@@ -42,19 +43,19 @@ def run_facts(workspace: Workspace, run: Summary, now: float) -> dict[str, Any]:
 
 
 def _distinct(checkouts: list[Workspace]) -> Iterator[_Entry]:
-    """Of a run's equal copies in several worktrees, the oldest: a checkout gives the others its own time."""
-    oldest: dict[Hashable, _Entry] = {}
+    """Yield each run once. Of equal copies take the oldest, as a checkout gives the others its own time."""
+    maybe_copies: dict[Place, _Entry] = {}
     for workspace in checkouts:
-        for record in list(workspace.table.records.values()):
-            if run := record.summary:
-                entry = _Entry(workspace, run, bool(record.findings) and is_overwritten(record))
-                if len(checkouts) == 1 or entry.overwritten:
-                    yield entry
-                    continue
-                name = workspace.layout.key(run.relative), run.likeness
-                if name not in oldest or run.last_write < oldest[name].run.last_write:
-                    oldest[name] = entry
-    yield from oldest.values()
+        for relative, record in list(workspace.table.records.items()):
+            if record.summary is None:
+                continue
+            entry = _Entry(workspace, record.summary, bool(record.findings) and is_overwritten(record))
+            if len(checkouts) == 1 or entry.overwritten:
+                yield entry
+            else:
+                maybe_copies[workspace, relative] = entry
+    for copies in same_runs(maybe_copies):
+        yield min((maybe_copies[copy] for copy in copies), key=lambda entry: entry.run.last_write)
 
 
 def _section(entry: _Entry, now: float) -> str:

@@ -61,7 +61,7 @@ def read_run(workspace: Workspace, relative: str, mode: Mode) -> Iterator[Run]:
 
 
 def _fill_in_state(workspace: Workspace, run: Run) -> None:
-    with run.guard("read its state"):
+    with run.guard("read its state", reading=True):
         run.state = read_state(run, workspace.layout) or run.state
 
 

@@ -7,10 +7,11 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
 
+from runclerk.engine.record import Record
 from runclerk.engine.workspace import Workspace
-from runclerk.model import manifest_format
+from runclerk.model.generated import MANIFESTS
 from runclerk.schemas.errors import Busy, Problem
-from runclerk.storage.folder import Stamp, is_within
+from runclerk.storage.folder import SIZE, Stamp, is_within
 from runclerk.storage.listing import scan
 from runclerk.storage.system.spelling import real_path
 
@@ -19,27 +20,32 @@ Place = tuple[Workspace, str]
 
 
 def same_runs(places: Iterable[Place]) -> list[list[Place]]:
-    """The runs in groups of equal copies. Each begins with the copy around the current folder, or the main one."""
-    here, by_name = current_folder(), dict[Hashable, list[Place]]()
+    """Group the runs into equal copies. Each group begins with the nearest copy, or the main one."""
+    by_name: dict[Hashable, list[Place]] = {}
     for workspace, relative in places:
-        origin = workspace.origin
-        within = (workspace.link or workspace.top.path).removeprefix(origin.checkout)
-        name = origin.project, within, workspace.layout.name, workspace.layout.key(relative)
+        name = workspace.shared_name, workspace.layout.key(relative)
         by_name.setdefault(name, []).append((workspace, relative))
+    here = current_folder()
     groups: list[list[Place]] = []
     for copies in by_name.values():
-        if len(copies) == 1 or len({workspace.origin for workspace, _ in copies}) < len(copies):
+        checkouts = {workspace.origin for workspace, _ in copies}
+        if len(copies) == 1 or len(checkouts) < len(copies):
             groups += ([copy] for copy in copies)  # Two folders with one id in one checkout are no copies.
-            continue
-        copies.sort(key=lambda copy: (-_depth_around(copy, here), copy[0].origin.worktree or ""))
-        files = {copy: _files_of(*copy) for copy in copies}
-        sizes = {copy: tuple((name, stamp[0]) for name, stamp in files[copy]) for copy in copies}
-        alike, by_content = Counter(sizes.values()), dict[Hashable, list[Place]]()
-        for copy in copies:  # Only copies with equal names and sizes have to be read.
-            digest = _digest(*copy, files[copy]) if alike[sizes[copy]] > 1 else None
-            by_content.setdefault(digest or copy, []).append(copy)
-        groups += by_content.values()
+        else:
+            copies.sort(key=lambda copy: (-_depth_around(copy, here), copy[0].origin.worktree or ""))
+            groups += _by_content(copies)
     return groups
+
+
+def _by_content(copies: list[Place]) -> Iterable[list[Place]]:
+    """Group the copies of one run. Only those of equal size have to be read."""
+    sizes = {copy: _size_of(*copy) for copy in copies}
+    copies_of_size = Counter(sizes.values())
+    groups: dict[Hashable, list[Place]] = {}
+    for copy in copies:
+        digest = content_digest(*copy) if copies_of_size[sizes[copy]] > 1 else None
+        groups.setdefault(digest or copy, []).append(copy)
+    return groups.values()
 
 
 def nearest(matches: Sequence[Place]) -> list[Place]:
@@ -68,27 +74,47 @@ def _depth_around(place: Place, here: str) -> int:
 
 
 def _files_of(workspace: Workspace, relative: str) -> list[tuple[str, Stamp]]:
-    """Apart from the manifest, which only some of the copies may have."""
+    """List the run's files apart from the manifest, which only some of the copies may have."""
     with suppress(OSError), workspace.top.child(relative) as folder:
         files = scan(folder, workspace.ignore).files
-        return sorted(
-            item for item in files.items() if item[0] not in (manifest_format.NAME, manifest_format.OTHER_NAME)
-        )
+        return sorted((name, stamp) for name, stamp in files.items() if name not in MANIFESTS)
     return []
 
 
-def _digest(workspace: Workspace, relative: str, files: list[tuple[str, Stamp]]) -> bytes | None:
-    """Of the files' names and contents; None if they cannot be read."""
-    cache, key = workspace.environment.cache, (workspace.path, "copies", f"{workspace.layout.name}/{relative}")
-    version = hashlib.sha256(marshal.dumps(files, 2)).digest()
-    if (cached := cache.get(*key)) and cached[0] == version:
-        return bytes(cached[1])
+def _size_of(workspace: Workspace, relative: str) -> int:
+    record = workspace.table.records.get(relative)
+    if record and record.summary:
+        return record.summary.size
+    return sum(stamp[SIZE] for _, stamp in _files_of(workspace, relative))
+
+
+def content_digest(workspace: Workspace, relative: str) -> bytes | None:
+    """Return a digest of the run's file names and contents; None if they cannot be read.
+
+    Two copies are the same run exactly when these are equal. The cache has the answer for as long
+    as the run's signature, or failing that each file's stamp, stays the same.
+    """
+    cache = workspace.environment.cache
+    key = workspace.path, "copy digests", f"{workspace.layout.name}/{relative}"
+    signature = workspace.table.records.get(relative, Record()).signature
+    known_signature, known_stamps, digest = cache.get(*key) or (None, None, None)
+    if signature == known_signature and signature:
+        return digest
+    files = _files_of(workspace, relative)
+    stamps = hashlib.sha256(marshal.dumps(files, 2)).digest()
+    if stamps != known_stamps:
+        digest = _read_digest(workspace, relative, files)
+    if digest:
+        cache.put(*key, marshal.dumps((signature, stamps, digest)))
+    return digest
+
+
+def _read_digest(workspace: Workspace, relative: str, files: list[tuple[str, Stamp]]) -> bytes | None:
     digest = hashlib.sha256()
     with suppress(OSError, Problem, Busy), workspace.top.child(relative) as folder:
         for name, stamp in files:
-            digest.update(ascii((name, stamp[0])).encode())
+            digest.update(ascii((name, stamp[SIZE])).encode())
             for chunk in folder.chunks(name):
                 digest.update(chunk)
-        cache.put(*key, marshal.dumps((version, digest.digest())))
         return digest.digest()
     return None

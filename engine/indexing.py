@@ -7,12 +7,12 @@ from runclerk.engine.outcomes import cached_digests
 from runclerk.engine.run_index import RunIndex, is_worth_indexing
 from runclerk.engine.workspace import Workspace
 from runclerk.handlers.manifest import job as manifest
+from runclerk.model import waits
 from runclerk.model.context import RunContext
 from runclerk.storage.digests import settles_at
 from runclerk.storage.folder import Stamp
 from runclerk.storage.system.identity import born_at
 
-_EMPTY_FILE_GRACE = 0.02
 _GROWING_RETRY, _CHANGED_RETRY = 0.5, 0.05
 _WITHOUT_REFERENCES = 2
 """The last version of marshal that does not look for shared objects, which takes half of its time."""
@@ -114,7 +114,7 @@ class Indexer:
                 run.digests[path] = digest
                 known[path] = wanted[path], "" if self._is_unsettled(wanted[path]) else digest
             elif digest is not None:
-                run.fail(digest, "read it", path)
+                run.fail(digest, "read it", path, reading=True)
             elif hasher.is_hashing(run.folder, path):
                 self.incomplete = True
             else:
@@ -134,7 +134,7 @@ class Indexer:
             lived = self.scanned_at - born_at(run.folder, path)
             if -1 < lived < run.policy.manifest_quiet:
                 return run.policy.manifest_quiet - lived
-        return _EMPTY_FILE_GRACE if stamp[0] == 0 and age < _EMPTY_FILE_GRACE else 0
+        return waits.EMPTY_FILE if stamp[0] == 0 and age < waits.EMPTY_FILE else 0
 
     def put_off(self, seconds: float) -> None:
         self.incomplete = True

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
+from runclerk.engine import copies
 from runclerk.engine.contexts import read_run
 from runclerk.engine.hooks.calls import Change
 from runclerk.engine.record import CACHE_KIND, Outcome, Record
@@ -12,9 +13,12 @@ from runclerk.git import authorship
 from runclerk.model.mode import Mode
 from runclerk.schemas.errors import RunclerkError
 from runclerk.schemas.transition import Transition
-from runclerk.storage.folder import Stamp
+from runclerk.storage.folder import MIB, Stamp
 from runclerk.storage.state import activity
 from runclerk.storage.state.activity import Action
+
+_LARGEST_COMPARED = 64 * MIB
+"""Reading a larger run would delay its hook, so each of its copies calls the hook."""
 
 
 def load_records(workspace: Workspace) -> None:
@@ -60,4 +64,11 @@ def _change(workspace: Workspace, transition: Transition) -> Change:
         return False
 
     run = workspace.table.records.get(relative, Record()).summary
-    return Change(transition, run, workspace.project, (*workspace.shared_name, transition.key), is_from_git)
+
+    def content_digest() -> str:
+        is_small = run is not None and run.size <= _LARGEST_COMPARED
+        digest = copies.content_digest(workspace, relative) if is_small else None
+        return digest.hex() if digest else ""
+
+    name = (*workspace.shared_name, transition.key)
+    return Change(transition, run, workspace.project, name, is_from_git, content_digest)

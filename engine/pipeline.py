@@ -15,7 +15,6 @@ from runclerk.handlers.manifest import leftover_manifests
 from runclerk.handlers.relocation import job as relocation
 from runclerk.layouts.base import Layout
 from runclerk.model.context import RunContext
-from runclerk.model.job import JobResult
 from runclerk.model.run import measure_quiet
 from runclerk.storage.folder import wrong_kind
 from runclerk.storage.listing import Watch, scan
@@ -25,7 +24,7 @@ from runclerk.storage.writes import compressed, recovery
 class Job(NamedTuple):
     doing: str
     """Completes "cannot …" in the finding for a failed system call."""
-    function: Callable[[RunContext, Layout], JobResult | None]
+    function: Callable[[RunContext, Layout], None]
 
 
 def _layout_chores(run: RunContext, layout: Layout) -> None:
@@ -33,8 +32,8 @@ def _layout_chores(run: RunContext, layout: Layout) -> None:
         layout.run_chores(run)
 
 
-def _relocate(run: RunContext, layout: Layout) -> JobResult:
-    return JobResult(moved_to=relocation.relocate(run, layout))
+def _move(run: RunContext, layout: Layout) -> None:
+    run.moved_to = relocation.relocate(run, layout)
 
 
 JOBS = (
@@ -42,7 +41,7 @@ JOBS = (
     Job("move machine lines", events.tidy_narrative),
     Job("carry over late lines", events.finish_swaps),
     Job("check it", _layout_chores),
-    Job("move it", _relocate),
+    Job("move it", _move),
     Job("unpack its output", compression.unpack_output),
     Job("compress its output", compression.compress_output),
     Job("check its ignore rules", earlier_tidying.find_missing_lines),
@@ -82,14 +81,13 @@ class Pipeline:
             return
         self._record_files(may_create_manifest)
         for job in JOBS:
-            run.wrote, logged, result = False, len(run.actions), None
+            run.wrote = False
+            logged = len(run.actions)
             with run.guard(job.doing):
-                result = job.function(run, self._layout)
-            if result and result.moved_to:
-                self.follow = result.moved_to
+                job.function(run, self._layout)
+            if run.moved_to:
+                self.follow = run.moved_to
                 return
-            if result:
-                keep_result(run, result)
             if run.wrote:
                 self._rescan(only_narrative={action.job for action in run.actions[logged:]} == {"events"})
                 self._record_files(may_create_manifest)
@@ -136,14 +134,6 @@ class Pipeline:
             if path in (run.narrative_name, ".state") or self._layout.is_state(path):
                 wanted = "folder" if path == ".state" else "file"
                 run.findings.append(wrong_kind(run.folder.path_of(path), wanted).finding)
-        with run.guard("read its state"):
+        with run.guard("read its state", reading=True):
             state = read_state(run, self._layout)
             run.state, self.is_run = state or run.state, state is not None
-
-
-def keep_result(run: RunContext, result: JobResult) -> None:
-    run.made.update(result.written)
-    if result.narrative is not None:
-        run.narrative = result.narrative
-    if result.compress_at is not None:
-        run.compress_at = result.compress_at

@@ -4,18 +4,14 @@ import time
 from typing import NamedTuple
 
 from runclerk.engine.record import Record
+from runclerk.model import waits
 from runclerk.model.context import PassContext, RunContext
 from runclerk.storage.system.churn import count_entries
-
-_LONGEST_WAIT, _FILES_IN_THAT_WAIT = 5.0, 5000
-_MISSING_WAIT = 60.0
-_DELETION_QUIET = 0.5
-"""The least wait for a manifest that has vanished, however short `manifest_quiet` is."""
 
 
 def longest_wait(files: int) -> float:
     """How often a run that is never quiet gets a pass. It grows with the manifest, which each pass writes whole."""
-    return min(_MISSING_WAIT, _LONGEST_WAIT * max(1, files / _FILES_IN_THAT_WAIT))
+    return min(waits.MISSING_MANIFEST, waits.BUSY_RUN * max(1, files / waits.FILES_PER_BUSY_RUN_WAIT))
 
 
 def _latest(times_ns: list[int], now: float) -> float:
@@ -61,7 +57,7 @@ class ManifestWait(NamedTuple):
 def missing_manifest_wait(run: RunContext, previous: Record) -> ManifestWait | None:
     """A missing manifest may be yet to come in a copy, or have gone in a deletion, so it waits longer."""
     listing, now = run.listing, time.time()
-    quiet = max(run.policy.manifest_quiet, _DELETION_QUIET if run.had_manifest else 0)
+    quiet = max(run.policy.manifest_quiet, waits.DELETION if run.had_manifest else 0)
     if not (run.mode.live and quiet and run.policy.manifest and listing.files) or run.manifest_name in listing.files:
         return None
     ignored = count_entries(run.folder, listing.ignored_folders)
@@ -69,7 +65,7 @@ def missing_manifest_wait(run: RunContext, previous: Record) -> ManifestWait | N
     since, entries_before = previous.manifest_wait or (now, entries)
     churning = now - max(ignored.last_change, _latest([*listing.folders.values()], now)) < quiet
     unquiet = churning or now - _last_write(run, now) < run.policy.manifest_quiet
-    if entries < entries_before or (unquiet and now - since < _MISSING_WAIT):
+    if entries < entries_before or (unquiet and now - since < waits.MISSING_MANIFEST):
         run.wake_at(run.now + quiet)
         return ManifestWait(since, entries, churning or entries < entries_before)
     return None

@@ -43,7 +43,7 @@ def reconcile(
     except OSError as error:
         if error.errno in ABSENT:
             return Outcome(relative, None)
-        finding = finding_for(error, path, "read this run")
+        finding = finding_for(error, path, "read this run", reading=True)
     except Exception as error:
         import logging
 

@@ -58,7 +58,7 @@ def _list_runs(workspace: Workspace, context: PassContext, watch: Watch | None) 
                     return {entry.name: entry.inode() for entry in entries if entry.is_dir(follow_symlinks=False)}
         except OSError as error:
             if error.errno not in ABSENT:
-                context.fail(error, "list it", relative)
+                context.fail(error, "list it", relative, reading=True)
             return {}
 
     folders_in(".")

@@ -1,5 +1,7 @@
 """What is said of a run after its jobs have run: its summary, and whether it has gone stale."""
 
+from itertools import dropwhile
+
 from runclerk.engine.run_state import finishes_at
 from runclerk.handlers import compression
 from runclerk.layouts.base import Layout
@@ -17,10 +19,8 @@ def summarize(run: RunContext, layout: Layout, before: Summary | None) -> Summar
     title, heading = (before.title, before.heading) if before else ("", "")
     extra = dict(state.extra)
     if run.narrative is not None or state.untouched:
-        found = markdown.headings(run.narrative or b"")
-        title = found[0].text if found else ""
-        sections = [item for item in found if item.level == 2] or found[1:]
-        heading = sections[-1].text if sections else ""
+        title = markdown.title(run.narrative or b"")
+        heading = _latest_heading(run.narrative or b"", title)
     elif before:
         extra = {**before.extra, **extra}
     last_write = _last_write(run, layout)
@@ -45,6 +45,14 @@ def summarize(run: RunContext, layout: Layout, before: Summary | None) -> Summar
         stalls_at=last_write + run.policy.stall_after if _can_stall(run, layout) else None,
         denied=modes.denied_for(run.top, *(joined(run.relative, path) for path in {*run.sources, run.narrative_name})),
     )
+
+
+def _latest_heading(narrative: bytes, title: str) -> str:
+    """Return the last second-level heading, or else the last heading below the title."""
+    found = markdown.headings(narrative)
+    from_title = list(dropwhile(lambda heading: heading.text != title, found)) or found
+    sections = [heading for heading in from_title if heading.level == 2] or from_title[1:]
+    return sections[-1].text if sections else ""
 
 
 def _last_write(run: RunContext, layout: Layout) -> float:

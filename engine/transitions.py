@@ -1,8 +1,11 @@
 """Turns the results of passes into transitions, by comparing them with each run's last known place and stage."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from runclerk.engine.record import Record
+from runclerk.layouts import same_run
+from runclerk.layouts.base import Layout
+from runclerk.layouts.same_run import Sighting
 from runclerk.model.state import Summary
 from runclerk.schemas.transition import Transition, TransitionKind
 from runclerk.storage.folder import Folder
@@ -13,9 +16,12 @@ LONG_GONE = 30 * 86400
 
 
 class TransitionTracker:
-    def __init__(self, top: Folder, key_of: Callable[[str], str], store: RunStates, address: str = "") -> None:
+    def __init__(self, top: Folder, layout: Layout, store: RunStates, address: str = "") -> None:
         self._address = address or top.path
-        self._top, self._key_of, self._store = top, key_of, store
+        self._top = top
+        self._layout = layout
+        self._key_of = layout.key
+        self._store = store
         self._loaded: dict[str, KnownRun] | None = None
         self._places: dict[str, str] = {}
         """The last path that had each folder identity, and each key."""
@@ -50,14 +56,14 @@ class TransitionTracker:
         here = self._known.get(relative)
         if here and here.identity == identity:
             return relative
-        candidates = (
-            self._places.get(identity),
-            relative if here else None,
-            self._places.get(f"/{self._key_of(relative)}"),
-        )
-        return next(
-            (place for place in candidates if place == relative or (place and not self._top.has_folder(place))), None
-        )
+        places = (self._places.get(identity), relative, self._places.get(f"/{self._key_of(relative)}"))
+        candidates = [
+            Sighting(place, self._known[place].identity)
+            for place in places
+            if place in self._known and (place == relative or not self._top.has_folder(place))
+        ]
+        matches = same_run.matches(self._layout, Sighting(relative, identity), candidates)
+        return matches[0].relative if matches else None
 
     def observe(self, relative: str, record: Record | None, now: float) -> Iterator[Transition]:
         if record is None or record.summary is None:

@@ -17,7 +17,7 @@ from runclerk.handlers.overview import Overview
 from runclerk.history.run_finder import RunFinder
 from runclerk.history.store.versions import KeptWorkspace
 from runclerk.history.workspace_history import History
-from runclerk.layouts import projects, registry
+from runclerk.layouts import projects, recognition, registry
 from runclerk.schemas.errors import Finding, IgnoreLine
 from runclerk.schemas.layout_spec import JOBS
 from runclerk.storage.digests import Hasher
@@ -41,7 +41,7 @@ class Workspace:
         """`path` is an address that a search gave."""
         self.address, self.options, self.environment, self.clock = path, options, environment, environment.clock
         self.layout = registry.layouts(environment.settings.custom)[layout]()
-        self.path = registry.folder_at(self.layout, path)
+        self.path = recognition.folder_at(self.layout, path)
         self.hasher = hasher or Hasher()
         self.top = Folder.open(self.path)
         self.mount = mounts.kind_of(self.top.descriptor)
@@ -53,7 +53,7 @@ class Workspace:
         self.displaced = Displaced(self.sidecar)
         self.sidecar.assume_local_writers = self.policy.assume_local_writers
         self.ignore = Ignore(self.policy.ignore, self.layout.spec.run_files)
-        tracker = TransitionTracker(self.top, self.layout.key, environment.run_states, path)
+        tracker = TransitionTracker(self.top, self.layout, environment.run_states, path)
         self.table = RunTable(self.layout.key, tracker)
         self.overview = Overview()
         opted_in = frozenset(key for key, value in options.items() if value is True)

@@ -3,11 +3,10 @@
 import shlex
 
 from runclerk.git import check_ignore, index_file, repositories
+from runclerk.model import waits
 from runclerk.model.reader import Reader
 from runclerk.schemas.errors import Busy, Withheld
 from runclerk.storage.folder import Folder, is_within
-
-_FRESH_GIT_LOCK = 2.0
 
 
 def require_idle(reader: Reader, derived: str | None = None) -> None:
@@ -43,7 +42,9 @@ def _require_harmless(
         path = reader.folder.path_of(derived)
         if reader.mode.fix and path in index_file.conflicts(repository, reader.top.path):
             return
-        if reader.now - operation.since > _FRESH_GIT_LOCK and not index_file.tracked(repository, reader.top.path, path):
+        if reader.now - operation.since > waits.FRESH_GIT_LOCK and not index_file.tracked(
+            repository, reader.top.path, path
+        ):
             return
     raise Busy(f"git is mid-operation ({operation.marker})")
 

@@ -7,7 +7,6 @@ from functools import partial
 from runclerk.git import operations, visibility
 from runclerk.layouts.base import Layout
 from runclerk.model.context import RunContext
-from runclerk.model.job import JobResult
 from runclerk.model.manifest_format import original_of
 from runclerk.schemas import text
 from runclerk.schemas.errors import Busy, Problem, Withheld
@@ -27,21 +26,22 @@ def _outputs(run: RunContext, layout: Layout) -> Iterator[str]:
     return (path for path in files if files[path][0] >= SMALLEST and path not in spared and is_output(path))
 
 
-def compress_output(run: RunContext, layout: Layout) -> JobResult:
+def compress_output(run: RunContext, layout: Layout) -> None:
     """Every pass says when the output is due. Only one that the schedule or `sync` began compresses it."""
     life, policy = run.state.life, run.policy
     if not policy.compress or not (life == "finished" or (policy.compress_active and life != "broken")):
-        return JobResult()
+        return
     # With `compress_active` each file goes by its own quiet. Otherwise they all go by the run's.
     outputs, due_at = _outputs(run, layout), run.last_change + policy.compress_after
     if run.now < due_at and not policy.compress_active:
-        return JobResult(compress_at=due_at if any(outputs) else None)
+        run.compress_at = due_at if any(outputs) else None
+        return
     changed = {path: (policy.compress_active and run.mtime_of(path)) or run.last_change for path in outputs}
-    written: dict[str, str] = {}
     if due := sorted(path for path, when in changed.items() if run.now >= when + policy.compress_after):
         with run.guard("compress its output"):
-            written = _compress_due(run, due)
-    return JobResult(written=written, compress_at=min(changed.values()) + policy.compress_after if changed else None)
+            run.made.update(_compress_due(run, due))
+    if changed:
+        run.compress_at = min(changed.values()) + policy.compress_after
 
 
 def _compress_due(run: RunContext, due: list[str]) -> dict[str, str]:
@@ -59,7 +59,7 @@ def _compress_due(run: RunContext, due: list[str]) -> dict[str, str]:
     if run.policy.manifest and run.manifest is None and not (is_active and run.digests.keys() >= set(paths)):
         run.hold("its output is compressed once its manifest is complete")
         return {}
-    quiet = run.policy.short_wait
+    quiet = run.short_wait
     if not (is_active or run.has_waited(run.last_entry, quiet, "its output is compressed after quiet")):
         return {}
     operations.require_idle(run)  # Early as well, since packing is slow and git's answers below must hold.
@@ -81,7 +81,16 @@ def _compress_files(run: RunContext, paths: list[str]) -> dict[str, str]:
         reason = f"the file has been quiet for over {text.duration(run.policy.compress_after)}"
     if run.mode.dry_run:
         for path in paths:
-            run.perform("compress", f"compressed {path}", reason, lambda: None, path, "checked")
+            run.perform(
+                "compress",
+                f"compressed {path}",
+                reason,
+                lambda: None,
+                path,
+                "checked",
+                kind="compressed",
+                facts={"file": path},
+            )
         return {}
     staged: list[Packed] = []
     written = {}
@@ -100,7 +109,16 @@ def _compress_files(run: RunContext, paths: list[str]) -> dict[str, str]:
                 if isinstance(packed, Exception):
                     raise packed
                 detail = f"compressed {path} from {text.size(packed.file.size)} to {text.size(packed.gz_size)}"
-                run.perform("compress", detail, reason, partial(_install, run, packed), path, "checked")
+                run.perform(
+                    "compress",
+                    detail,
+                    reason,
+                    partial(_install, run, packed),
+                    path,
+                    "checked",
+                    kind="compressed",
+                    facts={"file": path},
+                )
                 written[f"{path}.gz"] = packed.file.gz_sha
     finally:
         for packed in staged:
@@ -128,10 +146,10 @@ def originals(run: RunContext) -> dict[str, tuple[str, int]]:
     return {path: facts for path, facts in found.items() if f"{path}.gz" in run.listing.files}
 
 
-def unpack_output(run: RunContext, layout: Layout) -> JobResult:
+def unpack_output(run: RunContext, layout: Layout) -> None:
     """Unpack the output of a run that is active again, once it is back in its live place."""
     if run.policy.compress_active or (layout.spec.observed and not run.policy.compress):
-        return JobResult()
+        return
     packed = originals(run)
     is_back = run.state.life != "broken" and not layout.in_completed(run.relative)
     if (
@@ -139,8 +157,7 @@ def unpack_output(run: RunContext, layout: Layout) -> JobResult:
         or not is_back
         or not (run.state.life == "active" or (run.state.life == "unknown" and run.mode.force_move))
     ):
-        return JobResult()
-    written = {}
+        return
     for path, (sha, _) in packed.items():
         with run.guard("unpack it", f"{path}.gz"):
             if (status := run.folder.stat(f"{path}.gz")) and (link := links.leading_to(run.site.sidecar, status)):
@@ -151,8 +168,7 @@ def unpack_output(run: RunContext, layout: Layout) -> JobResult:
             visibility.require_same_for_sibling(run, gz, run.folder.path_of(path), f"{path}.gz is not unpacked")
             write = partial(compressed.restore, run.site, path, sha, run.checkpoint)
             run.perform("restore", f"unpacked {path}.gz", "the run is active again", write, path, "checked")
-            written[path] = sha
-    return JobResult(written=written)
+            run.made[path] = sha
 
 
 def _reason(run: RunContext, path: str, status: os.stat_result) -> str | None:

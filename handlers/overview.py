@@ -9,7 +9,8 @@ from urllib.parse import quote
 
 from runclerk.git import check_ignore, hiding, ignore_lines, repositories
 from runclerk.git.check_ignore import Match
-from runclerk.layouts.base import Column, Layout, OverviewSpec, Phrase
+from runclerk.layouts.base import Column, Layout, OverviewSpec
+from runclerk.layouts.overview_spec import Phrase
 from runclerk.model import blank_files, generated
 from runclerk.model.context import PassContext
 from runclerk.model.markdown import split_bom

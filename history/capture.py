@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from runclerk.history.store.versions import NewVersion, Version
 from runclerk.layouts.base import Layout, any_of
+from runclerk.model import waits
 from runclerk.model.context import RunContext
 from runclerk.schemas.errors import Busy, Problem
 from runclerk.storage.digests import LARGE, settles_at
@@ -16,8 +17,6 @@ from runclerk.storage.folder import MIB, NARRATIVE_LIMIT, OPEN_SAFELY, STATE_LIM
 from runclerk.storage.listing import Listing
 
 _MARKDOWN = (".md", ".markdown", ".mdx")
-_HALF_WRITTEN = 0.1
-"""A file that was emptied less than this many seconds ago is probably being saved."""
 _GROWING_EVERY = 30
 """How often a large file that grows all the time gets a version."""
 
@@ -86,8 +85,8 @@ def _is_put_off(run: RunContext, path: str, last: Version | None) -> bool:
     size, age = stamp[0], abs(now - stamp[2] / 1e9)
     if last is None:  # An empty file may be about to be written. Its fresh stamp brings another pass anyway.
         return size == 0 and now < settles_at(stamp) < now + 5
-    if age < _HALF_WRITTEN and size < last.size / 2 and not _cleaned_to(run, path, size=size):
-        run.soon(run.now + _HALF_WRITTEN - age)
+    if age < waits.SAVE_IN_PROGRESS and size < last.size / 2 and not _cleaned_to(run, path, size=size):
+        run.soon(run.now + waits.SAVE_IN_PROGRESS - age)
         return True
     if size >= LARGE and run.hasher.is_growing(run.folder, path) and run.now < last.time + _GROWING_EVERY:
         run.wake_at(run.now + 1)
@@ -108,7 +107,7 @@ def _read_version(run: RunContext, folder: Folder, path: str, last: Version | No
     except (FileNotFoundError, PermissionError):
         return
     if content is None:
-        run.soon(run.now + _HALF_WRITTEN)
+        run.soon(run.now + waits.SAVE_IN_PROGRESS)
         return
     data, stamp, mode = content
     mode &= ~run.listing.denied_for(path)  # It may be restored without the folder that protects it now.

@@ -1,13 +1,14 @@
 """Finds a run's history, wherever the run was when that was kept."""
 
 import os
-import re
 from collections.abc import Mapping
 from sqlite3 import Connection
 
 from runclerk.history.store import versions
 from runclerk.history.store.versions import KeptRun
+from runclerk.layouts import same_run
 from runclerk.layouts.base import Layout
+from runclerk.layouts.same_run import Sighting
 from runclerk.model.run import Run
 from runclerk.storage.folder import Folder
 from runclerk.storage.system.identity import identity_of
@@ -28,26 +29,22 @@ class RunFinder:
         return KeptRun(None, self.address, run.relative, name, identity, run.state.status, run.state.title)
 
     def identify(self, database: Connection, run: Run) -> tuple[KeptRun, KeptRun | None]:
-        """The run as it is, and as the history last saw it.
-
-        It is the same folder, under any name. Failing that, it is a new folder in the place of one that has gone, as
-        after a checkout, or one that was copied to `completed/` or to its tool's archive and then deleted.
-        """
-        now, is_archived = self.describe(run), self._layout.run_places.is_archived(run.relative)
-        names = {now.name, re.sub(r"^\d{4}-\d\d-\d\d-", "", now.name)} if is_archived else {now.name}
-        like = versions.runs_like(database, now, names)
-        before = next((old for old in like if old.identity == now.identity), None)
-        for old in sorted(like, key=lambda old: old.relative != run.relative) if before is None else ():
-            is_same = old.relative == run.relative or (
-                not self._top.has_folder(old.relative)
-                and (is_archived or self._layout.key(old.relative) == self._layout.key(run.relative))
-            )
-            if is_same and self.place_of(old) is None:
-                before = old
-                break
+        """Return the run as it is, and as the history last saw it."""
+        now = self.describe(run)
+        names = {now.name, *same_run.earlier_names(self._layout, run.relative)}
+        stored = {Sighting(old.relative, old.identity): old for old in versions.runs_like(database, now, names)}
+        matches = same_run.matches(self._layout, Sighting(now.relative, now.identity), stored)
+        before = next((stored[each] for each in matches if self._may_continue(stored[each], now)), None)
         if before and run.state.life == "broken":  # Its state file is faulty, or has gone.
             now = now._replace(status=before.status, title=before.title)
         return now._replace(id=before and before.id), before
+
+    def _may_continue(self, old: KeptRun, now: KeptRun) -> bool:
+        """Return whether the old folder is this one, or has gone and left its place to this one."""
+        if old.identity == now.identity:
+            return True
+        is_vacated = old.relative == now.relative or not self._top.has_folder(old.relative)
+        return is_vacated and self.place_of(old) is None
 
     def place_of(self, old: KeptRun) -> str | None:
         """Where in this workspace that very folder is now."""

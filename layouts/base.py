@@ -3,46 +3,62 @@
 import dataclasses
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase, translate
 from functools import cache, cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from runclerk.layouts.event_log import EventLog as EventLog
-from runclerk.layouts.overview_spec import ARTIFACTS as ARTIFACTS
-from runclerk.layouts.overview_spec import CHANGED as CHANGED
-from runclerk.layouts.overview_spec import COLUMNS as COLUMNS
-from runclerk.layouts.overview_spec import LATEST as LATEST
-from runclerk.layouts.overview_spec import RUN as RUN
-from runclerk.layouts.overview_spec import STATE as STATE
-from runclerk.layouts.overview_spec import TITLE as TITLE
 from runclerk.layouts.overview_spec import Column as Column
 from runclerk.layouts.overview_spec import Groups as Groups
 from runclerk.layouts.overview_spec import OverviewSpec as OverviewSpec
-from runclerk.layouts.overview_spec import Phrase as Phrase
-from runclerk.layouts.places import Look as Look
-from runclerk.layouts.places import RunPlaces, find_workspaces
-from runclerk.layouts.places import glob_folders as glob_folders
-from runclerk.layouts.places import name_matches as name_matches
-from runclerk.layouts.state_fields import field_at as field_at
+from runclerk.layouts.places import Look, RunPlaces, find_workspaces
 from runclerk.layouts.state_fields import set_fields as set_fields
-from runclerk.layouts.statuses import is_among, is_failure
+from runclerk.layouts.statuses import FINISHED, is_among, is_failure, status_word
 from runclerk.model.context import PassContext, RunContext
 from runclerk.model.run import NARRATIVE, Run
-from runclerk.model.state import Condition, RunState, Summary
+from runclerk.model.state import Condition, Life, RunState, Summary
 from runclerk.schemas.errors import Busy, Problem, RunclerkError
 from runclerk.schemas.layout_spec import JOBS, LayoutSpec
 from runclerk.storage.folder import Folder
 
+if TYPE_CHECKING:
+    from runclerk.commands.eject.plan import Plan
+
+Value = TypeVar("Value")
+
+_OUTPUTS = ("*.log", "*.out", "*.err", "stdout", "stderr", "stdout.txt", "stderr.txt")
 _SPEC_KEYS = {
-    "name": "name",
-    "state_files": "state_files",
-    "event_logs": "event_logs",
+    **{field.name: field.name for field in dataclasses.fields(LayoutSpec) if field.name != "defaults"},
     "outputs": "output_patterns",
-    "plan_file": "plan_file",
-    "narrative": "narrative",
     "home": "workspace",
 }
+"""The key of the spec that each class attribute stands for."""
+
+
+class _FromSpec(Generic[Value]):
+    """An attribute of a layout, or of its class, that is read from the spec."""
+
+    def __init__(self, read: Callable[[LayoutSpec], Value]) -> None:
+        self._read = read
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, layout: "Layout | None", owner: "type[Layout]") -> Value:
+        if layout is None:
+            return self._read(owner.spec)
+        value = self._read(layout.spec)
+        vars(layout)[self._name] = value  # Passes ask for it once for each file.
+        return value
+
+
+def _state_files(spec: LayoutSpec) -> tuple[str, ...]:
+    return tuple(filter(None, (spec.state_file, spec.marker_file, *spec.state_files)))
+
+
+def _hidden_folder(spec: LayoutSpec) -> str | None:
+    return next((place for place in spec.places if re.fullmatch(r"\.[^*?\[]+", place)), None)
 
 
 class Prunable(NamedTuple):
@@ -53,33 +69,30 @@ class Prunable(NamedTuple):
     """Its files whose text is elsewhere too. `prune` names the others."""
 
 
-def adopt(layout: "Layout | type[Layout]", spec: LayoutSpec) -> None:
-    """Give a layout, or all of a class, the attributes that a spec stands for."""
-    layout.spec, layout.name = spec, spec.name
-    layout.narrative, layout.plan_file, layout.event_logs = spec.narrative, spec.plan_file, spec.event_logs
-    layout.state_files = tuple(filter(None, (spec.state_file, spec.marker_file, *spec.state_files)))
-    layout.outputs = spec.output_patterns or layout.outputs
-    layout.home = next((place for place in spec.places if re.fullmatch(r"\.[^*?\[]+", place)), None)
-    layout.is_single_run = "." in spec.run_globs
-
-
 class Layout:
-    """Its data comes from `spec`. A subclass may set the attributes from `name` to `home` in place of one."""
+    """How one tool arranges its runs. All of its data is in `spec`.
+
+    A subclass sets `spec`, or sets some of the spec's keys as class attributes.
+    """
 
     spec = LayoutSpec("", completed_folder="completed", not_runs=("archive",))
-    name: str
-    state_files: tuple[str, ...] = ()
+    name = _FromSpec(lambda spec: spec.name)
+    state_files = _FromSpec(_state_files)
     """Patterns. A change to these in a finished run is normal, and they are never compressed."""
-    event_logs = spec.event_logs
+    event_logs = _FromSpec(lambda spec: spec.event_logs)
     """Patterns. These do not count against quiet either."""
-    outputs: tuple[str, ...] = ("*.log", "*.out", "*.err", "stdout", "stderr", "stdout.txt", "stderr.txt")
+    outputs = _FromSpec(lambda spec: spec.output_patterns or _OUTPUTS)
     """Patterns for the names of files to compress."""
-    plan_file = spec.plan_file
-    narrative = spec.narrative
-    home: str | None = None
+    plan_file = _FromSpec(lambda spec: spec.plan_file)
+    narrative = _FromSpec(lambda spec: spec.narrative)
+    home = _FromSpec(_hidden_folder)
     """The hidden folder in a project where its workspace lives. It may appear inside another workspace."""
-    is_single_run = False
+    is_single_run = _FromSpec(lambda spec: "." in spec.run_globs)
     """Whether the workspace is itself a run."""
+    folder_words: tuple[str, ...] = ()
+    """Words in a folder's name, apart from "runs", that make the search look for a workspace in it."""
+    home_comes_first = False
+    """Whether `home` may exist before it is a workspace, so that the search has to follow its entries."""
     row_schema = "manifest"
     """The name of the JSON Schema in `schemas/` that the values which agents set on manifest rows must fit."""
     rows_have_size = True
@@ -96,11 +109,10 @@ class Layout:
     """Whether `run finish` moves a run even with relocation off."""
 
     def __init_subclass__(cls) -> None:
-        own = vars(cls)
-        if "spec" in own:
-            adopt(cls, cls.spec)
-        else:
-            given = {key: own[name] for name, key in _SPEC_KEYS.items() if name in own}
+        """Put the keys that the subclass gives as attributes into its spec."""
+        own = {name: value for name, value in vars(cls).items() if not hasattr(value, "__get__")}
+        given = {key: own[name] for name, key in _SPEC_KEYS.items() if name in own}
+        if given:
             cls.spec = dataclasses.replace(cls.spec, **given)
 
     @property
@@ -146,8 +158,8 @@ class Layout:
         return None
 
     def key(self, relative: str) -> str:
-        """A run's identity, the same before and after a move."""
-        return relative.rpartition("/")[2]
+        """Return a run's identity, which is the same before and after a move."""
+        return self.run_places.key(relative)
 
     def read(self, run: Run) -> RunState | None:
         """The run's state; None if the folder is not a run. Raises Problem for a faulty state file."""
@@ -166,7 +178,34 @@ class Layout:
             return "failed" if is_failure(status) or is_among(status, spec.failed_values) else None
         return "running" if is_among(status, spec.running_values) else None
 
+    def is_running(self, status: str, *, finished: bool) -> bool:
+        """Return whether the run says that it is running, or is active and says nothing more."""
+        if finished:
+            return False
+        return self.condition(status, finished=False) == "running" or status_word(status) == "active"
+
+    @cached_property
+    def finished_words(self) -> set[str]:
+        """The statuses that end a run, well or badly."""
+        values = (*(self.spec.finished_values or FINISHED), *self.spec.failed_values)
+        return set(map(status_word, values))
+
+    def life_of(self, status: str, *, is_marked: bool) -> tuple[str, Life]:
+        """Return the status to show, and what it comes to, from a run's status word and its marker."""
+        if status in self.finished_words:
+            return status, "finished"
+        if is_marked:
+            return "done", "finished"
+        if not status:
+            return "active", "active"
+        is_active = not self.spec.active_values or is_among(status, self.spec.active_values)
+        return status, "active" if is_active else "unknown"
+
     # Manifest and events
+
+    def looks_like_event(self, line: str) -> bool:
+        """Return whether the tool would take this line of a note for an event, whatever the grammars say."""
+        return False
 
     def default_row(self, relative: str, path: str) -> Mapping[str, Any]:
         """Values for a new manifest row, where they can be inferred."""
@@ -205,13 +244,17 @@ class Layout:
     # Relocation
 
     def in_completed(self, relative: str) -> bool:
-        return relative.split("/")[-2:-1] == ["completed"]
+        """Return whether the run lies among the finished ones, or in its tool's archive."""
+        return relative == self.completed_path(relative) or self.run_places.is_archived(relative)
 
     def completed_path(self, relative: str) -> str | None:
-        return f"completed/{self.key(relative)}"
+        """Return where the run goes when it has finished; None if this layout moves no run."""
+        folder = self.spec.completed_folder
+        return self.run_places.moved(relative, folder) if folder else None
 
     def live_path(self, relative: str) -> str:
-        return self.key(relative)
+        """Return where the run belongs while it is active."""
+        return self.run_places.moved(relative, None) if self.spec.completed_folder else relative
 
     def refuses_move(self, run: RunContext) -> str | None:
         """Why this finished run has to stay where it is for now."""
@@ -265,6 +308,16 @@ class Layout:
         """Close the run for good, and name the file that will hold its record."""
         raise RunclerkError(f"the {self.shown_name} layout has no archive step; use `runclerk run finish`")
 
+    def archive_message(self, run: Run) -> str:
+        """Return the message for the commit of the run's record."""
+        return f"Archive {run.id}"
+
+    def note_archive_commit(self, run: RunContext, commit: str | None) -> None:
+        """Write in the run which commit holds its record."""
+
+    def plan_eject(self, plan: "Plan") -> None:
+        """Add the steps that undo this layout's own writes."""
+
     def prunable(self, context: PassContext, runs: Sequence[Summary]) -> Iterator[Prunable]:
         """What `prune` may delete."""
         return iter(())
@@ -285,10 +338,15 @@ class GroupedLayout(Layout):
         return "/".join([*parts[:-2], parts[-1]])
 
     def completed_path(self, relative: str) -> str:
-        return "{0}/completed/{2}".format(*relative.rsplit("/", 2))
+        group, _, name = relative.rsplit("/", 2)
+        return f"{group}/{self.spec.completed_folder or 'completed'}/{name}"
+
+    def in_completed(self, relative: str) -> bool:
+        return relative.count("/") > 1 and relative == self.completed_path(relative)
 
     def live_path(self, relative: str) -> str:
-        return "{0}/runs/{2}".format(*relative.rsplit("/", 2))
+        group, _, name = relative.rsplit("/", 2)
+        return f"{group}/runs/{name}"
 
     def event_log(self, run: Run) -> None:
         return None

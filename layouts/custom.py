@@ -1,14 +1,13 @@
 """A layout that is all data: a `[layouts.NAME]` table of the settings, or a built-in one that needs no code."""
 
 import os
-from functools import cached_property
 from typing import Any, Literal
 
-from runclerk.layouts import base
+from runclerk.layouts import state_fields
 from runclerk.layouts.base import Layout, set_fields
 from runclerk.layouts.progress import tasks
 from runclerk.layouts.projects import project_around
-from runclerk.layouts.statuses import ACTIVE, FINISHED, status_word
+from runclerk.layouts.statuses import ACTIVE, status_word
 from runclerk.layouts.tools.plain.layout import remove_marker
 from runclerk.model.context import RunContext
 from runclerk.model.run import Run
@@ -20,22 +19,14 @@ from runclerk.storage.writes import replace
 
 
 def _field(document: Any, dotted: str | Literal[False]) -> Any:
-    return base.field_at(document, dotted.split(".")) if dotted else None
+    return state_fields.field_at(document, dotted.split(".")) if dotted else None
 
 
 class Custom(Layout):
     def __init__(self, shape: LayoutSpec | None = None) -> None:
         """`shape` becomes this instance's `spec`. A subclass that sets `spec` needs no argument."""
         if shape:
-            base.adopt(self, shape)
-
-    @cached_property
-    def _finished(self) -> set[str]:
-        return set(map(status_word, (*(self.spec.finished_values or FINISHED), *self.spec.failed_values)))
-
-    @cached_property
-    def _active(self) -> set[str]:
-        return set(map(status_word, self.spec.active_values))
+            self.spec = shape
 
     @property
     def place(self) -> str | None:
@@ -45,24 +36,6 @@ class Custom(Layout):
     def defaults(self) -> dict[str, Any]:
         # In a single-run folder the overview would be one of the run's own artifacts.
         return {"overview": not self.is_single_run, **super().defaults()}
-
-    def key(self, relative: str) -> str:
-        # Only a run that runclerk may move has two places. Elsewhere, runs with one name are unrelated.
-        movable = self.spec.completed_folder and not self.run_places.is_archived(relative)
-        return self.run_places.moved(relative, "") if movable or self._has_one_place else relative
-
-    @property
-    def _has_one_place(self) -> bool:
-        return len(self.spec.run_globs) == 1 and not self.spec.archived
-
-    def in_completed(self, relative: str) -> bool:
-        return relative == self.completed_path(relative) or self.run_places.is_archived(relative)
-
-    def completed_path(self, relative: str) -> str | None:
-        return self.run_places.moved(relative, self.spec.completed_folder) if self.spec.completed_folder else None
-
-    def live_path(self, relative: str) -> str:
-        return self.run_places.moved(relative, None) if self.spec.completed_folder else relative
 
     def is_output(self, path: str) -> bool:
         patterns = self.spec.output_patterns
@@ -84,26 +57,22 @@ class Custom(Layout):
             declared_at = declared_at or run.last_change
         else:
             progress = None
-        life: Life = "unknown"
         says_nothing = not (status or marked_at or progress)
+        is_marked = bool(marked_at) or (says_nothing and self._was_shelved(run))
+        life: Life
         if self.run_places.is_archived(run.relative):
-            status, life, says_nothing = "archived", "finished", False
-        elif status in self._finished:
-            life = "finished"
-        elif marked_at or (not status and not progress and self._was_shelved(run)):
-            status, life = "done", "finished"
-        elif not status and progress and progress[0] == progress[1]:
+            status, life = "archived", "finished"
+            says_nothing = False
+        elif not (status or is_marked) and progress and progress[0] == progress[1]:
             status, life = "complete", "finished"
-        elif not status or not self._active or status in self._active:
-            life = "active"
+        else:
+            status, life = self.life_of(status, is_marked=is_marked)
         extra = (("id", os.path.basename(run.top.path)),) if run.relative == "." else ()
         title = self.title(run, document)
         if spec.observed and not title:  # A tool's one folder is known by its project.
             folder = project_around(run.top.path, spec) if run.relative == "." else run.relative
             title = words(os.path.basename(folder))
-        return RunState(
-            status or "active", life, title, "", declared_at, extra, progress=progress, says_nothing=says_nothing
-        )
+        return RunState(status, life, title, "", declared_at, extra, progress=progress, says_nothing=says_nothing)
 
     def title(self, run: Run, document: Any) -> str:
         """`document` is what the state file holds, or None."""
@@ -116,7 +85,7 @@ class Custom(Layout):
         if spec.tasks_file:
             return tasks.count_boxes(tasks.markdown_of(run, spec.tasks_file), spec)
         if spec.tasks_field and document is not None:
-            if counts := tasks.count_items(document, spec.tasks_field, self._finished):
+            if counts := tasks.count_items(document, spec.tasks_field, self.finished_words):
                 return counts
             if not self.run_places.is_archived(run.relative):
                 raise self._bad_state(run, f"it has no list for {spec.tasks_field}", "tasks_field")
@@ -143,7 +112,7 @@ class Custom(Layout):
         if status != "completed":
             if spec.observed or not spec.state_file:
                 super().finish_as(run, status)
-            if status not in self._finished:
+            if status not in self.finished_words:
                 raise RunclerkError(f'"{status}" is not among the finished_values or failed_values of {self.name}')
         elif spec.observed:
             super().finish(run)
@@ -180,14 +149,14 @@ class Custom(Layout):
         if self.spec.observed or self.run_places.is_archived(run.relative):
             raise RunclerkError(f"in the {self.shown_name} layout only the tool that owns a run can reopen it")
         if self.spec.state_file and self._status_on_file(run):
-            status = next(iter(self.spec.active_values), min(ACTIVE - self._finished))
+            status = next(iter(self.spec.active_values), min(ACTIVE - self.finished_words))
             set_fields(run, *self._declaration(run, status))
         if self.spec.marker_file:
             remove_marker(run, self.spec.marker_file)
 
     def _status_on_file(self, run: Run) -> bool:
         document = run.load_table(self.spec.state_file or "")
-        return status_word(_field(document, self.spec.state_field)) in self._finished
+        return status_word(_field(document, self.spec.state_field)) in self.finished_words
 
     def _declaration(self, run: Run, status: str) -> tuple[str, dict[tuple[str, ...], object]]:
         """The file and the field to set. Raises if runclerk cannot edit them."""

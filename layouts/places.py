@@ -127,6 +127,7 @@ class RunPlaces:
         completed = [glob._replace(folder=spec.completed_folder) for glob in self._live if spec.completed_folder]
         self._globs = list(dict.fromkeys([*self._live, *completed, *map(_split, spec.archived)]))
         self._containers = list(dict.fromkeys(glob.container for glob in self._globs))
+        self._prefixes: dict[tuple[str, str | None], str] = {}
         self._rules: dict[str, tuple[list[str], list[str]]] = {}
 
     def containers(self, look: Look) -> list[str]:
@@ -157,7 +158,8 @@ class RunPlaces:
         return wanted or ["*"], barred  # A folder that a layout's code added holds runs of any name.
 
     def is_archived(self, relative: str) -> bool:
-        return any(path_matches(relative, pattern) for pattern in self._spec.archived)
+        patterns = self._spec.archived
+        return bool(patterns) and any(path_matches(relative, pattern) for pattern in patterns)
 
     def is_container(self, relative: str) -> bool:
         return any(path_matches(relative, pattern) for pattern in self._containers)
@@ -168,10 +170,26 @@ class RunPlaces:
         patterns = (joined(glob.container, glob.name).split("/") for glob in self._globs)
         return any(len(parts) >= len(pattern) - 1 and all(map(name_matches, parts, pattern)) for pattern in patterns)
 
+    def key(self, relative: str) -> str:
+        """Return what a run's live path and its completed path have in common."""
+        spec = self._spec
+        # Only a run that runclerk may move has two places. Elsewhere, runs with one name are unrelated.
+        is_movable = spec.completed_folder and not self.is_archived(relative)
+        has_one_place = len(spec.run_globs) == 1 and not spec.archived
+        return self.moved(relative, "") if is_movable or has_one_place else relative
+
     def moved(self, relative: str, folder: str | None) -> str:
-        """The run's path in another folder of its group; with None, in its live one."""
-        parts = relative.split("/")
-        fitting = (glob for glob in self._live if all(map(name_matches, parts, glob.group)))
+        """Return the run's path in another folder of its group; with None, in its live one."""
+        parent, _, name = relative.rpartition("/")
+        if (parent, folder) not in self._prefixes:
+            self._prefixes[parent, folder] = self._prefix(parent, folder)
+        return self._prefixes[parent, folder] + name
+
+    def _prefix(self, parent: str, folder: str | None) -> str:
+        parts = parent.split("/") if parent else []
+        fitting = (
+            glob for glob in self._live if len(parts) >= len(glob.group) and all(map(name_matches, parts, glob.group))
+        )
         glob = next(fitting, _Glob((), "", ""))
-        folder = glob.folder if folder is None else folder
-        return "/".join([*parts[: len(glob.group)], *([folder] if folder else []), parts[-1]])
+        names = [*parts[: len(glob.group)], glob.folder if folder is None else folder]
+        return "".join(f"{name}/" for name in names if name)

@@ -58,6 +58,7 @@ def shows_evidence(root: Folder) -> bool:
 class Recogniser:
     def __init__(self, every: Mapping[str, Layout], wanted: str) -> None:
         """`wanted` is a layout's name or "auto"."""
+        self.early_homes = {layout.home for layout in every.values() if layout.home and layout.home_comes_first}
         self.every, self.wanted = every, wanted
         self.candidates = {name: each for name, each in every.items() if wanted in ("auto", name, each.shown_name)}
 

@@ -1,15 +1,11 @@
 """The layouts by name."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from runclerk.layouts.base import Layout
 from runclerk.layouts.custom import Custom
-from runclerk.layouts.recognition import DEEPEST_RUN as DEEPEST_RUN
 from runclerk.layouts.recognition import Recogniser
-from runclerk.layouts.recognition import Search as Search
-from runclerk.layouts.recognition import address as address
-from runclerk.layouts.recognition import folder_at as folder_at
 from runclerk.layouts.specs import SPECS
 from runclerk.layouts.tools.conductor.layout import Conductor
 from runclerk.layouts.tools.devloop.layout import DevLoop
@@ -27,8 +23,7 @@ BUILT_IN: tuple[type[Layout], ...] = (
     Ralph, Harness, Gsd, Planning, DevLoop, Octopus, OpenSpec, Conductor, RalphLoop, PlanningRoot, Plain,
     ObservedPlain,
 )  # fmt: skip
-"""The layouts that have code, in the order in which they are tried. Any other file in `builtin/` is all data."""
-HOMES = tuple(kind.home for kind in BUILT_IN if kind.home)
+"""The layouts that have code, in the order in which they are tried. Any other folder in `tools/` is all data."""
 
 
 def layouts(custom: Sequence[LayoutSpec]) -> dict[str, Callable[[], Layout]]:
@@ -48,10 +43,3 @@ def reserved_names() -> set[str]:
 
 def recogniser(wanted: str, custom: Sequence[LayoutSpec]) -> Recogniser:
     return Recogniser({name: make() for name, make in layouts(custom).items()}, wanted)
-
-
-def search(
-    path: str, wanted: str, custom: Sequence[LayoutSpec], known: Mapping[str, str] = {}, *, thorough: bool = True
-) -> Search:
-    """The workspaces of one project or folder. `wanted` is a layout's name or "auto"; `known` is an earlier result."""
-    return recogniser(wanted, custom).search(path, known, thorough=thorough)

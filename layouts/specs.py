@@ -8,6 +8,7 @@ import tomllib
 from typing import Any
 
 from runclerk.schemas.layout_spec import LayoutSpec
+from runclerk.schemas.settings import DURATIONS
 from runclerk.schemas.text import parse_duration
 
 FOLDER = os.path.join(os.path.dirname(__file__), "tools")
@@ -21,7 +22,7 @@ def _load(path: str) -> LayoutSpec:
     with open(path, "rb") as file:
         table = tomllib.load(file)
     defaults = {
-        key: parse_duration(value) if key.endswith(("_after", "_quiet", "_every")) else _frozen(value)
+        key: parse_duration(value) if key in DURATIONS else _frozen(value)
         for key, value in table.pop("defaults", {}).items()
     }
     name = os.path.basename(path).removesuffix(".toml")

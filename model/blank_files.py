@@ -3,12 +3,12 @@
 import os
 import re
 
-from runclerk.model.reader import HALF_WRITTEN_GRACE, Reader
+from runclerk.model import waits
+from runclerk.model.reader import Reader
 from runclerk.schemas.errors import Busy
 from runclerk.storage.folder import Content, Folder, changed_at
 from runclerk.storage.system.leases import open_for_writing
 
-_GRACE_IN_SYNC = 0.5
 _HEAD = 1 << 16
 _MANIFEST = re.compile(rb'\{.*?"artifacts"\s*:\s*\[\s*\{.*?"path"', re.DOTALL)
 
@@ -17,7 +17,7 @@ def may_fill(reader: Reader, name: str, blank: Content) -> bool:
     """A power cut leaves a file blank for good, and an agent that is about to write it anew only for a moment."""
     if open_for_writing(reader.folder, [name], lease=reader.site.lease):
         raise Busy(f"{name} is empty, and a process has it open for writing")
-    grace = HALF_WRITTEN_GRACE if reader.mode.live else _GRACE_IN_SYNC
+    grace = waits.HALF_WRITTEN if reader.mode.live else waits.HALF_WRITTEN_IN_SYNC
     if reader.mode.dry_run or reader.has_waited(changed_at(blank.status), grace, f"{name} may be half written"):
         return True
     reader.soon(changed_at(blank.status) + grace)

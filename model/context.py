@@ -1,6 +1,6 @@
 """What a job may do. Every write goes through `perform`, which may refuse it, and applies the dry run and the log."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Literal, Unpack
@@ -12,7 +12,7 @@ from runclerk.schemas.metadata import Memo
 from runclerk.schemas.transition import Transition
 from runclerk.storage.digests import Hasher
 from runclerk.storage.folder import Stamp
-from runclerk.storage.state.activity import Action
+from runclerk.storage.state.activity import Action, Kind
 from runclerk.storage.system.copiers import copier_in
 from runclerk.storage.writes.journal import JournaledFolder
 from runclerk.storage.writes.recovery import folder_mtime_journalled
@@ -53,12 +53,14 @@ class PassContext(Reader):
         gate: GitGate = "idle",
         *,
         even_if_observed: bool = False,
+        kind: Kind | None = None,
+        facts: Mapping[str, str] = {},
     ) -> None:
         """Do a write and log it. A dry run comes this far too, and only notes it.
 
         `job` is its name in the log, `detail` what was done, and `reason` why. `path` is relative to this folder.
         `gate` is what the write needs of git. `even_if_observed` is for what a person asked for, and for
-        taking runclerk's own files away.
+        taking runclerk's own files away. `kind` and `facts` tell `eject` what was done.
 
         Raises Busy while git or a copy is at work. Raises Withheld in a workspace that is only observed, and
         for a write that would show in a folder that is clean in `git status`.
@@ -73,12 +75,13 @@ class PassContext(Reader):
             self.wrote = True
             with folder_mtime_journalled(self.site) if self.guards_folder_mtime else nullcontext():
                 write()
-        self.actions.append(Action(self.now, job, self.top.path, self.id, self.folder.path_of(path), detail, reason))
+        place = self.folder.path_of(path)
+        self.actions.append(Action(self.now, job, self.top.path, self.id, place, detail, reason, kind, facts))
 
     def _require_settled(self) -> None:
         if self.writes_held:
             raise Busy(self.writes_held)
-        if self.mode.live and self.policy.manifest_quiet and (name := copier_in(self.folder.path, self.top.path)):
+        if self.waits_for_quiet and (name := copier_in(self.folder.path, self.top.path)):
             raise Busy(f"{name} is at work in it")
 
     def remember(self, **changes: Unpack[Memo]) -> None:
@@ -89,7 +92,7 @@ class PassContext(Reader):
 
 @dataclass(kw_only=True)
 class RunContext(PassContext, Run):
-    """A pass over a run. The pipeline fills in what each job returns, for the jobs after it."""
+    """A pass over a run. A job leaves its results here, for the jobs after it."""
 
     site: JournaledFolder
     hasher: Hasher = field(default_factory=Hasher)
@@ -110,7 +113,9 @@ class RunContext(PassContext, Run):
     made: dict[str, str] = field(default_factory=dict)
     """Digests of files that this pass has written, which need not be read again."""
     narrative: bytes | None = None
-    """The narrative without its machine lines, if an earlier job has returned it. `text()` reads the file itself."""
+    """The narrative without its machine lines, once the events job has read it. `text()` reads the file itself."""
+    moved_to: str | None = None
+    """The run's new place. No later job runs in this pass."""
     dirty_since: float | None = None
     """Since when the narrative has had lines to move."""
     compress_at: float | None = None
@@ -122,7 +127,7 @@ class RunContext(PassContext, Run):
 
     def _require_settled(self) -> None:
         super()._require_settled()
-        if self.mode.live and self.policy.manifest_quiet and self.manifest_name not in self.listing.files:
+        if self.waits_for_quiet and self.manifest_name not in self.listing.files:
             # A deletion that began during this pass has listed the folder already, and would fail on a new entry.
             statuses = {prefix: self.folder.stat(prefix[:-1] or ".") for prefix in self.listing.folders}
             if {prefix: status and status.st_mtime_ns for prefix, status in statuses.items()} != self.listing.folders:

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from runclerk.model.markdown import split_bom
 from runclerk.storage import documents
 
 if TYPE_CHECKING:
@@ -14,7 +15,7 @@ NAME = "index.json"
 OTHER_NAME = "index.runclerk.json"
 """The manifest's name in a run where another tool has an `index.json`."""
 
-_OWN_KEYS = ("schema_version", "slug", "artifacts")
+OWN_KEYS = ("schema_version", "slug", "artifacts")
 _OWN_ROW_KEYS = frozenset({"path", "sha", "size", "original", "previous_sha"})
 _BLANK_ROW: Row = {
     "path": None,
@@ -57,7 +58,7 @@ def parse(data: bytes) -> dict[str, Any] | None:
 def parse_own(data: bytes) -> dict[str, Any] | None:
     """Return the manifest in these bytes if it has every key that runclerk writes, or else None."""
     document = parse(data)
-    return document if document and document.keys() >= set(_OWN_KEYS) else None
+    return document if document and document.keys() >= set(OWN_KEYS) else None
 
 
 def render(document: dict[str, Any]) -> bytes:
@@ -72,6 +73,22 @@ def render(document: dict[str, Any]) -> bytes:
 def was_saved_by_runclerk(data: bytes) -> bool:
     """Return whether the text is laid out as `render` does it. Other writers lay it out differently."""
     return b', "artifacts": [\n  {"' in data or b', "artifacts": []}\n' in data
+
+
+def is_as_rendered(document: dict[str, Any], data: bytes) -> bool:
+    """Return whether the text is exactly what `render` gives, apart from a BOM and line ends."""
+    return render(document) == split_bom(data)[1].replace(b"\r\n", b"\n")
+
+
+def has_own_rows(document: dict[str, Any]) -> bool:
+    """Return whether the manifest began as runclerk's, whoever saved it last."""
+    rows = document["artifacts"]
+    return any(isinstance(row, dict) and row.keys() >= {"sha", "size", "tier2_ref"} for row in rows)
+
+
+def is_tools_empty_manifest(data: bytes) -> bool:
+    """Return whether this is a manifest without rows, with which a tool began a run."""
+    return b'"path"' not in data and not was_saved_by_runclerk(data.replace(b"\r\n", b"\n"))
 
 
 def blank_row(layout: "Layout", relative: str, path: str) -> Row:
@@ -109,7 +126,7 @@ def agents_values(row: Row, layout: "Layout", relative: str) -> Row:
 
 def user_data_in(document: dict[str, Any], layout: "Layout", relative: str) -> list[Any]:
     """Return the manifest's extra keys, the values set on its rows, and its rows without a digest."""
-    found: list[Any] = [{key: value} for key, value in document.items() if key not in _OWN_KEYS]
+    found: list[Any] = [{key: value} for key, value in document.items() if key not in OWN_KEYS]
     for row in document["artifacts"]:
         if not _has_path_and_digest(row):
             found.append(row)

@@ -11,6 +11,14 @@ _FENCE = re.compile(rb"^( *+)((?:(?:[-*+]|\d{1,9}[.)]) ++)*+)(`{3,}+|~{3,}+)([^\
 # `#(?<![^\n]#)` means `^#`, and is far quicker: a search skips ahead only to a first character that it knows.
 _HEADING = re.compile(rb"(#(?<![^\n]#)#{0,5})[ \t]+([^\r\n]*)")
 HEADING_LIMIT = 100_000
+HEADING_LINE = re.compile(r" {0,3}(#{1,6})\s+(.*)")
+LINE_LIMIT = 1000
+_TITLE_LIMIT = 65536
+_FRONT_MATTER = re.compile(rb"\A---\r?\n(?:(?:#[^\n]*|\r)?\n)*+[\w-]+:.*?\n---", re.DOTALL)
+_ODD_SPACE = re.compile(r"[^\S ]")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_COMMENT = re.compile(r"(`[^`\n]*`)|^[ \t]*<!--.*?(?:-->|\Z)|<!--(?:(?!\n#|<!--).)*?-->", re.DOTALL | re.MULTILINE)
+"""A comment that begins inside a line is only text, unless it ends before the next heading."""
 
 
 def split_bom(data: bytes) -> tuple[bytes, bytes]:
@@ -54,6 +62,29 @@ def headings(data: bytes) -> list[Heading]:
         Heading(len(match[1]), match[2][:1000].decode(errors="replace").strip(), len(bom) + match.start())
         for match in [*islice(found, half), *deque(found, half)]
     ]
+
+
+def visible_lines(data: bytes) -> Iterator[str]:
+    """Yield the lines that a reader sees, without fenced code, comments and blank lines."""
+    body = split_bom(data)[1]
+    unfenced = b"".join(body[start:end] for start, end in outside_fences(body))
+    text = _COLOUR.sub("", unfenced.decode(errors="replace"))
+    if "<!--" in text:
+        text = _COMMENT.sub(r"\1", text)
+    for raw_line in text.split("\n"):
+        line = _ODD_SPACE.sub(" ", raw_line[:LINE_LIMIT].expandtabs(4)).rstrip()
+        if line:
+            yield line
+
+
+def title(data: bytes, *, top_level: bool = False) -> str:
+    """Return the first heading that a reader sees; with `top_level`, the first with a single `#`."""
+    body = _FRONT_MATTER.sub(b"", split_bom(data[:_TITLE_LIMIT])[1])
+    for line in visible_lines(body):
+        heading = HEADING_LINE.match(line)
+        if heading and (heading[1] == "#" or not top_level):
+            return heading[2]
+    return ""
 
 
 def section_span(data: bytes, found: list[Heading], index: int) -> tuple[int, int]:

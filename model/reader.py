@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
+from runclerk.model import waits
 from runclerk.model.mode import Mode
 from runclerk.schemas.errors import Busy, Finding, IgnoreLine, Problem, Withheld, finding_for
 from runclerk.schemas.settings import Policy
@@ -16,9 +17,6 @@ from runclerk.storage.writes.journal import FolderView
 
 if TYPE_CHECKING:
     from runclerk.git.checkout import Checkout
-
-HALF_WRITTEN_GRACE = 2.0
-"""How long a file that does not parse is taken for half written."""
 
 
 class Unparsed(Problem):
@@ -65,6 +63,16 @@ class Reader:
     def folder(self) -> Folder:
         return self.site.folder
 
+    @property
+    def waits_for_quiet(self) -> bool:
+        """Whether this pass holds its writes back while others write. Only the daemon's passes do."""
+        return self.mode.live and self.policy.manifest_quiet > 0
+
+    @property
+    def short_wait(self) -> float:
+        """How long to wait for a tool or a copy to end."""
+        return min(self.policy.relocate_after, waits.TOOL_FINISHES)
+
     def report(self, code: str, path: str, message: str, fix: str) -> None:
         """Raise a finding about a path in this folder, and go on."""
         self.findings.append(Finding(code, self.folder.path_of(path), message, fix))
@@ -97,14 +105,14 @@ class Reader:
 
     def may_be_a_lock(self, name: str) -> bool:
         """Whether an entry has gone, or may have lived for less than the daemon's wait. Then a new pass is due."""
-        if not (self.mode.live and self.policy.manifest_quiet):
+        if not self.waits_for_quiet:
             return False
         entry, parent = self.folder.stat(name), os.fstat(self.folder.descriptor)
         made_by = entry and min(entry.st_ctime, parent.st_ctime)  # Making it changed both.
         return not made_by or (made_by < self.now + 1 and not self.has_waited(made_by, self.policy.manifest_quiet))
 
     @contextmanager
-    def guard(self, doing: str, path: str = ".") -> Iterator[None]:
+    def guard(self, doing: str, path: str = ".", *, reading: bool = False) -> Iterator[None]:
         """Keep one job's failure from stopping the others."""
         try:
             yield
@@ -117,17 +125,17 @@ class Reader:
                 self.wake_at(self.now + withheld.recheck)
         except Unparsed as problem:
             name = os.path.basename(problem.finding.path)
-            if self.has_waited(problem.since, HALF_WRITTEN_GRACE, f"{name} may be half written"):
+            if self.has_waited(problem.since, waits.HALF_WRITTEN, f"{name} may be half written"):
                 self.findings.append(problem.finding)
         except Problem as problem:
             self.findings.append(problem.finding)
             if problem.finding.code in ("git-failed", "not-a-folder"):  # The cause may lie outside the run.
                 self.trouble = "error"
         except OSError as error:
-            self.fail(error, doing, path)
+            self.fail(error, doing, path, reading=reading)
 
-    def fail(self, error: OSError, doing: str, path: str = ".") -> None:
-        finding = finding_for(error, self.folder.path_of(path), doing)
+    def fail(self, error: OSError, doing: str, path: str = ".", *, reading: bool = False) -> None:
+        finding = finding_for(error, self.folder.path_of(path), doing, reading=reading)
         self.findings.append(finding)
         self.hold(finding.message)
         self.trouble = "error"
@@ -158,7 +166,7 @@ class Reader:
 
     def load_table(self, path: str, code: str = "bad-state") -> dict[str, Any]:
         """A side file that only decorates the overview: empty if it is absent or faulty."""
-        with self.guard("read it", path):
+        with self.guard("read it", path, reading=True):
             loaded = self.load(path, code)
             if loaded and isinstance(loaded[0], dict):
                 return loaded[0]

@@ -79,11 +79,6 @@ class Summary(NamedTuple):
         return stage if stage != "active" else "working" if now - self.last_write < WORKING_FOR else "idle"
 
     @property
-    def likeness(self) -> tuple[object, ...]:
-        """Equal for a run's copies in several worktrees. Telling them apart for certain takes reading them."""
-        return self.status, self.phase, self.title, self.progress, self.artifacts, self.size
-
-    @property
     def id(self) -> str:
         return self.extra.get("id") or self.relative.rpartition("/")[2]
 

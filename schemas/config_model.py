@@ -1,8 +1,10 @@
-"""The settings file. Keys that it leaves out are None here; `Policy` holds the defaults."""
+"""Checks the settings file. Its keys and their defaults come from `Policy` and `LayoutSpec`."""
 
+import dataclasses
 import re
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -14,6 +16,7 @@ from pydantic import (
     TypeAdapter,
     ValidationError,
     WrapValidator,
+    create_model,
     model_validator,
 )
 
@@ -34,6 +37,7 @@ from runclerk.schemas.patterns import (
     StatusPath,
     TaskPattern,
 )
+from runclerk.schemas.settings import DURATIONS, Policy
 from runclerk.schemas.text import parse_duration, suggestion
 
 GRAMMARS = ("ralph", "key-value", "session-log")
@@ -128,39 +132,33 @@ class _Table(BaseModel):
         return table
 
 
-class Options(_Table):
-    manifest_quiet: Duration | None = None
-    progress_quiet: Duration | None = None
-    relocate_after: Duration | None = None
-    relocate_failed_after: Duration | None = None
-    leave_link: bool | None = None
-    hide_from_git: bool | None = None
-    compress_after: Duration | None = None
-    compress_schedule: Annotated[str, AfterValidator(_schedule)] | None = None
-    rescan_every: Period | None = None
-    poll: bool | None = None
-    poll_every: Duration | None = None
-    stall_after: Period | None = None
-    stale_after: Period | None = None
-    finish_after: Period | None = None
-    compress_active: bool | None = None
-    output_patterns: tuple[OutputGlob, ...] | None = None
-    ignore: tuple[Annotated[str, AfterValidator(_ignore_rule)], ...] | None = None
-    language: Annotated[str, _one_of("en", "zh")] | None = None
-    event_grammars: tuple[Annotated[str, _one_of(*GRAMMARS)], ...] | None = None
-    event_patterns: tuple[EventPattern, ...] | None = None
-    lease: bool | None = None
-    assume_local_writers: bool | None = None
-    roll_stream_log: bool | None = None
-    manifest: bool | None = None
-    events: bool | None = None
-    overview: bool | None = None
-    relocate: bool | None = None
-    compress: bool | None = None
-    history: bool | None = None
-    history_keep: Duration | None = None
-    history_max: Size | None = None
+def _fields_of(source: type, checks: dict[str, Any]) -> Iterator[tuple[dataclasses.Field[Any], Any]]:
+    """Yield each field of a dataclass with the type that checks it: its own, unless `checks` has one."""
+    for field in dataclasses.fields(source):
+        yield field, checks.get(field.name, field.type)
 
+
+_SETTING_CHECKS = {
+    **dict.fromkeys(DURATIONS, Duration),
+    "rescan_every": Period,
+    "stall_after": Period,
+    "stale_after": Period,
+    "finish_after": Period,
+    "compress_schedule": Annotated[str, AfterValidator(_schedule)],
+    "output_patterns": tuple[OutputGlob, ...],
+    "ignore": tuple[Annotated[str, AfterValidator(_ignore_rule)], ...],
+    "language": Annotated[str, _one_of("en", "zh")],
+    "event_grammars": tuple[Annotated[str, _one_of(*GRAMMARS)], ...],
+    "event_patterns": tuple[EventPattern, ...],
+    "history_max": Size,
+}
+_OPTION_FIELDS: dict[str, Any] = {
+    field.name: (check | None, None) for field, check in _fields_of(Policy, _SETTING_CHECKS)
+}
+if TYPE_CHECKING:
+    Options = _Table
+else:
+    Options = create_model("Options", __base__=_Table, **_OPTION_FIELDS)
 
 OptionValues = Annotated[Options, AfterValidator(lambda options: options.model_dump(exclude_none=True))]
 
@@ -177,70 +175,83 @@ class RootEntry(RootOptions):
     layout: str = "auto"
 
 
-class LayoutEntry(_Table):
-    """Checks a layout's table. `LayoutSpec` has the same keys, and needs no pydantic."""
+_LAYOUT_CHECKS = {
+    "runs": Annotated[tuple[FolderGlob, ...], Field(min_length=1), _ONE_OR_MORE],
+    "workspace": Annotated[tuple[PlaceGlob, ...], _ONE_OR_MORE] | None,
+    "state_file": FileName | None,
+    "state_field": StatusPath,
+    "title_field": FieldPath,
+    "finished_values": Words,
+    "active_values": Words,
+    "marker_file": FileName | None,
+    "completed_folder": FileName | None,
+    "output_patterns": OutputGlobs,
+    "signs": tuple[Annotated[tuple[Sign, ...], _ONE_OR_MORE], ...],
+    "sign_fields": tuple[FieldPath, ...],
+    "precursors": tuple[FileName, ...],
+    "archived": tuple[FolderGlob, ...],
+    "not_runs": tuple[FolderGlob, ...],
+    "run_files": tuple[FileName, ...],
+    "narrative": FileName,
+    "plan_file": FileName,
+    "state_files": tuple[RelativePath, ...],
+    "event_logs": tuple[RelativePath, ...],
+    "never_compress": tuple[RelativePath, ...],
+    "keep_newest_outputs": Annotated[int, Field(ge=0)],
+    "running_values": Words,
+    "blocked_values": Words,
+    "failed_values": Words,
+    "title_file": FileName | None,
+    "tasks_file": FileName | None,
+    "task_pattern": Annotated[tuple[TaskPattern, ...], _ONE_OR_MORE],
+    "tasks_field": ListField | None,
+    "task_files": tuple[RelativePath, ...],
+    "done_files": tuple[RelativePath, ...],
+    "defaults": OptionValues,
+    "harmless": tuple[Job, ...],
+    "refusals": dict[Job, str],
+    "overview_folder": FileName,
+}
 
-    runs: Annotated[tuple[FolderGlob, ...], Field(min_length=1), _ONE_OR_MORE] = "*"  # type: ignore[assignment]
-    workspace: Annotated[tuple[PlaceGlob, ...], _ONE_OR_MORE] | None = None
-    state_file: FileName | None = None
-    state_field: StatusPath = LayoutSpec.state_field
-    title_field: FieldPath = LayoutSpec.title_field
-    finished_values: Words = ()
-    active_values: Words = ()
-    marker_file: FileName | None = None
-    completed_folder: FileName | None = None
-    output_patterns: OutputGlobs = ()
-    signs: tuple[Annotated[tuple[Sign, ...], _ONE_OR_MORE], ...] = ()
-    sign_fields: tuple[FieldPath, ...] = ()
-    precursors: tuple[FileName, ...] = ()
-    variant_of: str | None = None
-    archived: tuple[FolderGlob, ...] = ()
-    not_runs: tuple[FolderGlob, ...] = ()
-    run_files: tuple[FileName, ...] = ()
-    narrative: FileName = LayoutSpec.narrative
-    plan_file: FileName = LayoutSpec.plan_file
-    state_files: tuple[RelativePath, ...] = ()
-    event_logs: tuple[RelativePath, ...] = LayoutSpec.event_logs
-    never_compress: tuple[RelativePath, ...] = ()
-    keep_newest_outputs: Annotated[int, Field(ge=0)] = 0
-    running_values: Words = LayoutSpec.running_values
-    blocked_values: Words = LayoutSpec.blocked_values
-    failed_values: Words = ()
-    title_file: FileName | None = None
-    title_prefixes: tuple[str, ...] = ()
-    placeholder_titles: tuple[str, ...] = ()
-    tasks_file: FileName | None = None
-    task_pattern: Annotated[tuple[TaskPattern, ...], _ONE_OR_MORE] = LayoutSpec.task_pattern  # type: ignore[assignment]
-    tasks_in_fences: bool = False
-    optional_sections: tuple[str, ...] = ()
-    tasks_field: ListField | None = None
-    task_files: tuple[RelativePath, ...] = ()
-    done_files: tuple[RelativePath, ...] = ()
-    defaults: OptionValues = Field(default_factory=dict)  # type: ignore[assignment]
-    observed: bool = False
-    harmless: tuple[Job, ...] = ()
-    refusals: dict[Job, str] = {}
-    overview_folder: FileName = "."
-    archive_command: str | None = None
+
+def _default_of(field: dataclasses.Field[Any]) -> Any:
+    if field.default_factory is dataclasses.MISSING:
+        return field.default
+    return Field(default_factory=field.default_factory)
+
+
+_LAYOUT_FIELDS: dict[str, Any] = {
+    field.name: (check, _default_of(field))
+    for field, check in _fields_of(LayoutSpec, _LAYOUT_CHECKS)
+    if field.name != "name"
+}
+if TYPE_CHECKING:
+    _LayoutKeys = _Table
+else:
+    _LayoutKeys = create_model("LayoutKeys", __base__=_Table, **_LAYOUT_FIELDS)
+
+
+class LayoutEntry(_LayoutKeys):
+    """A `[layouts.NAME]` table."""
 
     @model_validator(mode="after")
     def _check_consistency(self) -> Self:
         spec = LayoutSpec("", **dict(self))
-        if self.state_file and not self.state_file.lower().endswith((".json", ".yaml", ".yml", ".toml")):
+        if spec.state_file and not spec.state_file.lower().endswith((".json", ".yaml", ".yml", ".toml")):
             raise ValueError("state_file must end in .json, .yaml, .yml or .toml")
-        if self.completed_folder and ("." in spec.run_globs or self.completed_folder == "."):
+        if spec.completed_folder and ("." in spec.run_globs or spec.completed_folder == "."):
             raise ValueError("completed_folder needs runs that are folders inside the workspace")
         for key, needed in _NEEDS:
-            if getattr(self, key) != getattr(LayoutSpec, key) and not getattr(self, needed):
+            if getattr(spec, key) != getattr(LayoutSpec, key) and not getattr(spec, needed):
                 raise ValueError(f"{key} does nothing without {needed}")
-        if sum(map(bool, (self.tasks_file, self.tasks_field, self.task_files))) > 1:
+        if sum(map(bool, (spec.tasks_file, spec.tasks_field, spec.task_files))) > 1:
             raise ValueError("progress has one source; keep one of tasks_file, tasks_field and task_files")
-        if any("/" in name for name in self.run_files):
+        if any("/" in name for name in spec.run_files):
             raise ValueError("run_files takes names of files that lie directly in the run's folder")
-        for key in ("state_file", "marker_file", "title_file", "tasks_file") if self.run_files else ():
-            if getattr(self, key) not in (None, *self.run_files):
+        for key in ("state_file", "marker_file", "title_file", "tasks_file") if spec.run_files else ():
+            if getattr(spec, key) not in (None, *spec.run_files):
                 raise ValueError(f"{key} is never seen unless run_files lists it")
-        if "." in spec.run_globs and not self.run_files and (len(spec.run_globs) > 1 or self.archived):
+        if "." in spec.run_globs and not spec.run_files and (len(spec.run_globs) > 1 or spec.archived):
             raise ValueError('the run "." would hold the other runs; name its files with run_files')
         for job in JOBS:
             if spec.defaults.get(job) and (reason := spec.refusal(job)):

@@ -33,6 +33,8 @@ class Finding(NamedTuple):
     path: str
     message: str
     fix: str
+    reading: bool = False
+    """Whether it is a failure to read or list something, so that no write was refused."""
 
 
 FAILURES = frozenset({
@@ -46,9 +48,9 @@ FAILURES = frozenset({
 class Problem(RunclerkError):
     """Stops one job on one run, and becomes a finding."""
 
-    def __init__(self, code: str, path: str, message: str, fix: str) -> None:
+    def __init__(self, code: str, path: str, message: str, fix: str, reading: bool = False) -> None:
         super().__init__(f"{path}: {message}. {fix}")
-        self.finding = Finding(code, path, message, fix)
+        self.finding = Finding(code, path, message, fix, reading)
 
 
 class Busy(RunclerkError):
@@ -93,10 +95,10 @@ _CURES = {
 }
 
 
-def finding_for(error: OSError, path: str, doing: str) -> Finding:
+def finding_for(error: OSError, path: str, doing: str, *, reading: bool = False) -> Finding:
     """Describe a failed system call, e.g. `cannot write the manifest: No space left on device`."""
     fallback = ("io-error", "Check the file and its disk; runclerk retries by itself.")
     code, fix = _CURES.get(error.errno or 0, fallback)
     if error.errno == errno.EPERM and is_protected(path):  # A file's mode would give EACCES.
         fix = privacy_cure()
-    return Finding(code, path, f"cannot {doing}: {error.strerror or error}", fix)
+    return Finding(code, path, f"cannot {doing}: {error.strerror or error}", fix, reading)

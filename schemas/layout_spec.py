@@ -1,4 +1,4 @@
-"""A layout as data. Each `layouts/builtin/*.toml` is one, and so is each `[layouts.NAME]` table of the settings."""
+"""A layout as data. Each `layouts/tools/*/*.toml` is one, and so is each `[layouts.NAME]` table of the settings."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

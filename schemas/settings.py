@@ -1,8 +1,6 @@
 """The settings in force for one workspace."""
 
-from dataclasses import dataclass
-
-from runclerk.schemas.layout_spec import LayoutSpec
+from dataclasses import dataclass, fields
 
 
 @dataclass(frozen=True)
@@ -43,10 +41,6 @@ class Policy:
     history_max: int = 500_000_000
     stall_after: float = 1200
 
-    @property
-    def short_wait(self) -> float:
-        """Return how long to wait for a tool or a copy to end, where a day would be too long."""
-        return min(self.relocate_after, 60)
 
-
-CustomShape = LayoutSpec
+DURATIONS = frozenset(field.name for field in fields(Policy) if field.type in (float, float | None))
+"""The settings that a file gives as a time, such as "14d"."""

@@ -8,7 +8,7 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import NamedTuple, Self
+from typing import Final, NamedTuple, Self
 
 from runclerk.schemas import text
 from runclerk.schemas.errors import Busy, Problem
@@ -25,7 +25,14 @@ OPEN_SAFELY = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 
 Stamp = tuple[int, int, int, int]
-"""Size, mtime, ctime and inode: what tells one version of a file from the next."""
+"""Size, mtime, ctime and inode: what tells one version of a file from the next.
+
+It is a plain tuple because marshal refuses a NamedTuple. Index it by the names below.
+"""
+SIZE: Final = 0
+MTIME_NS: Final = 1
+CTIME_NS: Final = 2
+INODE: Final = 3
 
 
 def stamp_of(status: os.stat_result) -> Stamp:

@@ -143,4 +143,4 @@ def _walk(
                 os.close(child)
         except OSError as error:
             if error.errno not in ABSENT:
-                listing.unseen[inner] = finding_for(error, top.path_of(inner[:-1]), "list this folder")
+                listing.unseen[inner] = finding_for(error, top.path_of(inner[:-1]), "list this folder", reading=True)

@@ -36,7 +36,7 @@ def verify(run: Run, layout: Layout, counted: Callable[[int], None]) -> Iterator
             if run.folder.stat(path) is None and path != run.manifest_name:
                 yield Finding("missing", where, "it is in the manifest, but not on disk", "Bring it back.")
         elif isinstance(digest, OSError):
-            yield finding_for(digest, where, "read it")
+            yield finding_for(digest, where, "read it", reading=True)
         elif digest != row.get("sha"):
             message = "its digest differs from the manifest's" if digest else "it changed while it was read"
             command = "doctor --fix" if layout.in_completed(run.relative) else "sync"

@@ -13,6 +13,7 @@ from typing import Any
 
 from runclerk.commands.eject import execution, traces
 from runclerk.commands.eject.plan import LOOK, Plan, Stage, Step
+from runclerk.commands.find_run import find_run
 from runclerk.commands.session import Session
 from runclerk.daemon.control import client
 from runclerk.engine.config import config_file
@@ -20,7 +21,7 @@ from runclerk.engine.config.exclusion import excluder
 from runclerk.engine.run_listing import survey
 from runclerk.engine.workspace import Workspace
 from runclerk.git import exclude_file, repositories
-from runclerk.layouts import projects, registry
+from runclerk.layouts import projects, recognition, registry
 from runclerk.schemas.errors import NoDaemonError, RunclerkError, UsageError
 from runclerk.storage.folder import Folder, is_within, joined
 from runclerk.storage.listing import SIDECAR
@@ -116,12 +117,12 @@ class Ejection:
         """Nearly any folder passes for a plain workspace, so a run or `completed/` would."""
         if any(each.layout.name != "plain" or each.top.has_folder(SIDECAR) for each in found) or self._progress:
             return
-        for up in range(1, registry.DEEPEST_RUN + 1):
+        for up in range(1, recognition.DEEPEST_RUN + 1):
             parent = self._path.rsplit("/", up)[0]
             if parent and os.path.isdir(f"{parent}/{SIDECAR}/journal") and not projects.is_project(self._path):
                 raise UsageError(f"{self._root} lies in the workspace {parent}; eject that")
         try:  # An observed workspace has no folder of runclerk's to tell it by.
-            workspace, run = self._session.find_run(self._path)
+            workspace, run = find_run(self._session, self._path)
         except RunclerkError:
             return
         if run != "." and workspace.layout.spec.observed and not projects.is_project(self._path):

@@ -1,19 +1,15 @@
 """What runclerk has done in a workspace, by the undo log and the activity log. The memos say the rest."""
 
 import os
-import re
 from collections.abc import Iterable
 from typing import Any
 
 from runclerk.storage.folder import Folder, is_inside
+from runclerk.storage.state.activity import Kind
 from runclerk.storage.system.identity import identity_of
 from runclerk.storage.writes import undo
 
 _CLOCK_TICK = 0.02
-_SHELVED, _ROLLED = re.compile(r"moved (.+) to (migrated/.+)"), re.compile(r"(?:rolled|renamed) \S+ to (\S+)")
-_COMPRESSED = re.compile(r"compressed (.+) from .+")
-DONE = "left the workspace"
-"""The detail of the action that ends an `eject`. What was logged before it has been undone."""
 
 
 class Evidence:
@@ -22,7 +18,7 @@ class Evidence:
         self.notes = list(undo.notes(top))
         self.actions: list[dict[str, Any]] = []
         for action in actions:
-            if (action["job"], action["detail"]) == ("eject", DONE):
+            if action["kind"] == "ejected":  # What was logged before has been undone.
                 self.actions.clear()
             else:
                 self.actions.append({**action, "path": os.path.relpath(action["path"], top.path)})
@@ -35,7 +31,7 @@ class Evidence:
         """Each file's run, at its place of that time, and its path in the run."""
         self._mtimes: dict[str, list[list[Any]]] = {}
         for action in self.actions:
-            self._read(action["job"], action["path"], action["detail"], action["time"])
+            self._read(action)
         for note in self.notes:
             if "shelved" in note:
                 self.remnants[note["shelved"]] = note["origin"], note["at"]
@@ -47,15 +43,23 @@ class Evidence:
         """The paths whose mtimes were noted."""
         return [path for path in self._mtimes if is_inside(path)]
 
-    def _read(self, job: str, path: str, detail: str, when: float) -> None:
-        if job == "relocate" and detail.startswith(start := f"moved {path} to "):
-            self.moves[detail.removeprefix(start)] = self.moves.pop(path, (path,))[0], when
-        elif job == "relocate" and (match := _SHELVED.fullmatch(detail)):
-            self.remnants[match[2]] = match[1], when
-        elif job == "compress" and (match := _COMPRESSED.fullmatch(detail)):
-            self.compressed.append((path.removesuffix(match[1]).rstrip("/") or ".", match[1]))
-        elif job == "roll" and (match := _ROLLED.fullmatch(detail)):
-            self.rolled.add(match[1])
+    def of_kind(self, *kinds: Kind) -> list[dict[str, Any]]:
+        """Return the logged actions of these kinds, oldest first."""
+        return [action for action in self.actions if action["kind"] in kinds]
+
+    def _read(self, action: dict[str, Any]) -> None:
+        facts = action["facts"]
+        match action["kind"]:
+            case "moved":
+                first_place, _ = self.moves.pop(facts["origin"], (facts["origin"], 0))
+                self.moves[facts["to"]] = first_place, action["time"]
+            case "shelved":
+                self.remnants[facts["to"]] = facts["origin"], action["time"]
+            case "compressed":
+                run = action["path"].removesuffix(facts["file"]).rstrip("/") or "."
+                self.compressed.append((run, facts["file"]))
+            case "rolled":
+                self.rolled.add(facts["to"])
 
     def mtime_without_runclerk(self, path: str, mtime_ns: int) -> int:
         """Goes back through runclerk's own changes, as far as the last that anyone else made."""

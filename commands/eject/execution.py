@@ -8,18 +8,16 @@ from functools import partial
 from itertools import groupby
 from typing import Any
 
-from runclerk.commands.eject.evidence import DONE, Evidence
+from runclerk.commands.eject.evidence import Evidence
 from runclerk.commands.eject.files import plan_files
 from runclerk.commands.eject.moves import plan_moves
 from runclerk.commands.eject.plan import ASKED, LOOK, Plan, Stage, Step
 from runclerk.commands.eject.rules import plan_rules
-from runclerk.commands.eject.tool_files import plan_tool_files
 from runclerk.engine import batch
 from runclerk.engine.outcomes import log_activity
 from runclerk.engine.run_listing import survey
 from runclerk.engine.workspace import Workspace
 from runclerk.git import operations, repositories
-from runclerk.handlers.manifest import leftover_manifests
 from runclerk.schemas.errors import Busy
 from runclerk.storage.folder import Folder, is_within, set_mtime
 from runclerk.storage.listing import SIDECAR
@@ -36,15 +34,14 @@ _JOURNAL_PATIENCE = 5.0
 def make_plan(workspace: Workspace, actions: Iterable[dict[str, Any]]) -> Plan:
     survey(workspace, LOOK)
     plan = Plan(workspace, Evidence(workspace.top, actions))
-    for planner in (plan_moves, plan_files, plan_tool_files, plan_rules):
+    for planner in (plan_moves, plan_files, workspace.layout.plan_eject, plan_rules):
         with plan.guard("."):
             planner(plan)
     for name in workspace.top.names(f"{SIDECAR}/rescued"):
         plan.leave(f"{SIDECAR}/rescued/{name}", "it may be the only copy of someone's text; merge it by hand")
-    for action in plan.evidence.actions:
-        if action["detail"].startswith("merged strays"):
-            plan.leave(action["path"], "a late writer's files were merged into this run, and stay in it")
-    had_ghosts = plan.ghosts or any(action["reason"] == leftover_manifests.REASON for action in plan.evidence.actions)
+    for action in plan.evidence.of_kind("joined"):
+        plan.leave(action["path"], "a late writer's files were merged into this run, and stay in it")
+    had_ghosts = plan.ghosts or plan.evidence.of_kind("removed")
     if had_ghosts and plan.ghosts.issuperset(plan.runs):
         plan.leave(".", "its runs have gone, and runclerk's files may be all that kept this folder; you can remove it")
     with plan.guard("."):
@@ -163,7 +160,7 @@ def carry_out(plan: Plan, folders: Sequence[str]) -> list[Step]:
         Action(now, "eject", top.path, None, top.path_of(step.path), f"{step.stage.name.lower()} {step.path}", "asked")
         for step in done
     ]
-    ending = Action(now, "eject", top.path, None, top.path, DONE, "a person asked")
+    ending = Action(now, "eject", top.path, None, top.path, "left the workspace", "a person asked", "ejected")
     log_activity(plan.workspace, [*actions, *([] if plan.is_blocked else [ending])])
     return done
 

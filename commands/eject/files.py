@@ -3,7 +3,6 @@
 import hashlib
 import os
 from collections import defaultdict
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -11,9 +10,8 @@ from runclerk.commands.eject.plan import Plan, Stage
 from runclerk.git import repositories
 from runclerk.model import generated, manifest_format
 from runclerk.model.manifest_format import agents_values, original_of
-from runclerk.model.markdown import split_bom
-from runclerk.storage import documents
 from runclerk.storage.folder import is_inside, joined
+from runclerk.storage.state import activity
 from runclerk.storage.writes import compressed, links, replace, undo
 
 _PLAIN_GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0"
@@ -34,13 +32,6 @@ def plan_files(plan: Plan) -> None:
         seen, content = plan.look(name)
         if content and generated.is_overview(content.data):
             plan.remove(seen, "an overview")
-
-
-def _manifest_in(data: bytes) -> dict[str, Any] | None:
-    with suppress(ValueError):
-        if manifest_format.is_manifest(document := documents.parse(manifest_format.NAME, data)):
-            return dict(document)
-    return None
 
 
 def _plan_folder(plan: Plan, relative: str, logged: list[str]) -> None:
@@ -96,7 +87,7 @@ def _plan_event_logs(plan: Plan, relative: str) -> None:
 
 def _values(plan: Plan, relative: str, document: dict[str, Any]) -> list[Any]:
     """What someone has set in a manifest, whether or not runclerk has filled in the rest."""
-    found: list[Any] = [item for item in document.items() if item[0] not in ("schema_version", "slug", "artifacts")]
+    found: list[Any] = [item for item in document.items() if item[0] not in manifest_format.OWN_KEYS]
     for row in document["artifacts"]:
         if not (isinstance(row, dict) and isinstance(row.get("path"), str)):
             found.append(row)
@@ -110,15 +101,15 @@ def _values(plan: Plan, relative: str, document: dict[str, Any]) -> list[Any]:
 def _plan_manifest(plan: Plan, relative: str, name: str) -> dict[str, Any] | None:
     path = joined(relative, name)
     seen, content = plan.look(path)
-    document = content and _manifest_in(content.data)
+    document = content and manifest_format.parse(content.data)
     if not (content and document):
         return None
     with plan.site(relative) as site:
         original = undo.original(site, name)
-    is_own_text = manifest_format.render(document) == split_bom(content.data)[1].replace(b"\r\n", b"\n")
-    theirs = _manifest_in(original.data) if original and original.data else None
+    is_own_text = manifest_format.is_as_rendered(document, content.data)
+    theirs = manifest_format.parse(original.data) if original and original.data else None
     is_derived = generated.is_derived(plan.layout, path, content.data)
-    is_own = _has_own_rows(theirs) if theirs else is_own_text or _has_own_rows(document)
+    is_own = manifest_format.has_own_rows(theirs) if theirs else is_own_text or manifest_format.has_own_rows(document)
     if is_derived and is_own and not _was_the_tools(plan, relative):
         plan.remove(seen, "a manifest")
         return document
@@ -133,19 +124,17 @@ def _plan_manifest(plan: Plan, relative: str, name: str) -> dict[str, Any] | Non
     return document
 
 
-def _has_own_rows(document: dict[str, Any]) -> bool:
-    """Whether a manifest that someone else saved began as runclerk's."""
-    rows = document["artifacts"]
-    return any(isinstance(row, dict) and row.keys() >= {"sha", "size", "tier2_ref"} for row in rows)
-
-
 def _was_the_tools(plan: Plan, relative: str) -> bool:
-    """Octopus writes manifests too, and the first release kept no originals. Its log says whether it found one."""
-    if plan.layout.rows_have_size:
+    """Return whether the log shows that the run had a manifest before runclerk first wrote one.
+
+    Octopus writes manifests too, and the first release kept no originals. A log that has dropped
+    lines cannot show it, since the line that says "created" may be among them.
+    """
+    if plan.layout.rows_have_size or activity.has_dropped_lines(plan.workspace.environment.places):
         return False
     run = os.path.basename(relative)
-    reasons = (each["reason"] for each in plan.evidence.actions if (each["job"], each["run"]) == ("manifest", run))
-    return next(reasons, None) == "files changed"
+    kinds = (each["kind"] for each in plan.evidence.actions if each["job"] == "manifest" and each["run"] == run)
+    return next(kinds, None) == "updated"
 
 
 def _plan_rows(plan: Plan, path: str, document: dict[str, Any]) -> None:
@@ -155,7 +144,7 @@ def _plan_rows(plan: Plan, path: str, document: dict[str, Any]) -> None:
 
 def _unpack_rows(plan: Plan, path: str) -> None:
     top, seen = plan.top, plan.top.read(path, 1 << 30)
-    if seen and (document := _manifest_in(seen.data)):
+    if seen and (document := manifest_format.parse(seen.data)):
         for row in document["artifacts"]:
             original = isinstance(row, dict) and "path" in row and original_of(row)
             if original and is_inside(row["path"]) and not top.stat(os.path.join(os.path.dirname(path), row["path"])):

@@ -12,9 +12,11 @@ from runclerk.engine.workspace import Workspace
 from runclerk.model.mode import Mode
 from runclerk.schemas.errors import RunclerkError
 from runclerk.storage.folder import Content, is_within
-from runclerk.storage.writes import deletion, replace
+from runclerk.storage.writes import deletion, replace, undo
 from runclerk.storage.writes.journal import JournaledFolder
+from runclerk.storage.writes.sidecar import fingerprint
 
+_WRITE_TAKES = 2.0
 ASKED = Mode(skip_waits=True)
 LOOK = ASKED._replace(dry_run=True, skip_hashing=True)
 
@@ -89,6 +91,36 @@ class Plan:
     def restore(self, path: str, seen: Content, data: bytes, mtime_ns: int, detail: str) -> None:
         site = self.context.site
         self.add(Stage.RESTORE, path, detail, lambda: replace.replace(site, path, seen, data, mtime_ns=mtime_ns))
+
+    def rewrite(self, path: str, detail: str, write: Callable[[], object]) -> None:
+        """Add a step that gives a file its old text."""
+        self.add(Stage.RESTORE, path, detail, write)
+
+    def unpack(self, path: str, detail: str, write: Callable[[], object]) -> None:
+        """Add a step that gives back what runclerk packed or rolled."""
+        self.add(Stage.UNPACK, path, detail, write)
+
+    def undo_write(self, path: str) -> bytes | None:
+        """Undo runclerk's write to a file of the workspace, if nobody has written since. Returns what it will hold."""
+        seen, content = self.look(path)
+        original = undo.original(self.context.site, path)
+        logged = [each for each in self.evidence.of_kind("created", "updated") if each["path"] == path]
+        if content is None or (original and original.data == content.data) or not (original or logged):
+            return content and content.data
+        if original and fingerprint(content.data) in original.written:
+            if original.data is None:
+                self.remove(seen, "runclerk made it")
+            else:
+                self.restore(path, content, original.data, original.mtime_ns, "as it was before runclerk's repair")
+            return original.data
+        if original or not 0 <= content.status.st_mtime - logged[-1]["time"] < _WRITE_TAKES:
+            self.leave(path, "runclerk wrote it, but someone has changed it since")
+        elif len(logged) == 1 and logged[0]["kind"] == "created":
+            self.remove(seen, "runclerk made it")
+            return None
+        else:
+            self.leave(path, "an earlier runclerk brought it up to date, and kept no copy")
+        return content.data
 
     def note_use(self, path: str, when: float) -> None:
         while path := os.path.dirname(path):

@@ -18,7 +18,7 @@ def _released_patterns(plan: Plan) -> set[str]:
     patterns = {f"**/{repositories.literal(os.path.basename(path))}.gz" for path in packed}
     if plan.evidence.rolled:
         patterns.add(f"{STREAM}.*")
-    if any(each["detail"].endswith("to .git/info/exclude") for each in actions):
+    if plan.evidence.of_kind("excluded"):
         names = {*MANIFESTS, *(f"{name}.gz" for name in plan.layout.outputs)}
         patterns |= {f"missions/*/{place}/*/{name}" for place in ("runs", "completed") for name in names}
         patterns |= set(OVERVIEWS)

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import Any, NamedTuple
 
-from runclerk.commands.run_names import ending_in
-from runclerk.commands.session import NoSuchRunError, Session
+from runclerk.commands.find_run import AmbiguousRunError, NoSuchRunError, ending_in, find_run
+from runclerk.commands.session import Session
 from runclerk.engine import copies
 from runclerk.engine.config.config_file import absolute
 from runclerk.engine.contexts import read_run
@@ -16,6 +16,7 @@ from runclerk.engine.workspace import Workspace
 from runclerk.history.store import texts, versions
 from runclerk.history.store.versions import KeptRun, KeptWorkspace, Version
 from runclerk.layouts import registry
+from runclerk.layouts.base import Layout
 from runclerk.model import manifest_format, markdown
 from runclerk.model.mode import QUICK_LOOK
 from runclerk.model.state import words
@@ -113,10 +114,10 @@ def _nearest(candidates: list[Located]) -> list[Located]:
     return [each for each, length in zip(candidates, shared, strict=True) if length == max(shared)]
 
 
-def find_run(session: Session, name: str) -> tuple[Workspace, str]:
-    """As `Session.find_run`, but of a deleted run it says how to get it back."""
+def find_run_or_offer_restore(session: Session, name: str) -> tuple[Workspace, str]:
+    """Call `find_run`. If the run was deleted, the error says how to get it back."""
     try:
-        return session.find_run(name)
+        return find_run(session, name)
     except NoSuchRunError as error:
         gone: list[Located] = []
         with suppress(RunclerkError):  # A store that cannot be read is not what the user asked about.
@@ -134,14 +135,13 @@ def locate(session: Session, name: str) -> Located:
     if deleted and deleted[0].path == real_path(absolute(name)):
         return deleted[0]
     try:
-        workspace, relative = session.find_run(name)
+        workspace, relative = find_run(session, name)
     except RunclerkError as error:
         if not named:
             raise
         named = _nearest(named)
         if len(named) > 1:
-            paths = ", ".join(each.path for each in named)
-            raise RunclerkError(f'"{name}" is ambiguous; give one of these paths: {paths}') from error
+            raise AmbiguousRunError(name, (each.path for each in named)) from error
         return named[0]
     with read_run(workspace, relative, QUICK_LOOK) as run:
         if not workspace.history.store.exists():
@@ -160,24 +160,25 @@ def run_that_kept(session: Session, path: str) -> Located | None:
     return None
 
 
-def _first_heading(session: Session, kept: Iterable[Version]) -> str:
-    """The title of a run whose state gives none."""
-    narrative = next((version for version in kept if version.file == "progress.md"), None)
+def _narrative_title(session: Session, layout: Layout, stored: Iterable[Version]) -> str:
+    """Return the title in the last stored version of the run's narrative."""
+    narrative = next((version for version in stored if version.file == layout.narrative), None)
     if narrative is None:
         return ""
     with session.environment.history.reading() as database:
-        found = markdown.headings(texts.read(database, narrative.sha) or b"")
-    return words(found[0].text) if found else ""
+        return words(markdown.title(texts.read(database, narrative.sha) or b""))
 
 
 def deleted_runs(session: Session, root: str | None = None) -> list[dict[str, Any]]:
     """`root` need not exist any more. A project's takes in its worktrees, wherever they were."""
     top = real_path(absolute(root)) if root else "/"
     wanted = [each for each in _all(session) if is_within(each.path, top) or is_within(each.workspace.project, top)]
+    layouts = registry.layouts(session.environment.settings.custom)
     rows = []
     for located in _deleted(session, wanted):
         last = {version.file: version for version in versions_of(session, located)}.values()
         if last:
+            layout = layouts.get(located.workspace.layout, layouts["plain"])()
             row = {
                 "id": located.run.name,
                 "path": located.path,
@@ -185,7 +186,8 @@ def deleted_runs(session: Session, root: str | None = None) -> list[dict[str, An
                 "project": located.workspace.project,
                 "layout": located.workspace.layout,
                 "status": located.run.status,
-                "title": located.run.title or _first_heading(session, last),
+                "running": layout.is_running(located.run.status, finished=False),
+                "title": located.run.title or _narrative_title(session, layout, last),
                 "files": sorted(version.file for version in last),
                 "bytes": sum(version.size for version in last),
                 "last_change": max(version.time for version in last),

@@ -33,7 +33,7 @@ def _entry(path: str, layout: str, state: str, findings: list[Finding], **counts
     }
 
 
-def _live_entry(live: LiveWorkspace, pending: int) -> dict[str, Any]:
+def _live_entry(live: LiveWorkspace, pending: int, next_compression: float | None) -> dict[str, Any]:
     workspace = live.workspace
     runs = workspace.table.summaries()
     finished = sum(run.life == "finished" for run in runs)
@@ -48,13 +48,16 @@ def _live_entry(live: LiveWorkspace, pending: int) -> dict[str, Any]:
         pending=(pending + live.hasher.backlog) or int(live.overview_behind),
         waiting=sum(record.waiting is not None for record in list(workspace.table.records.values())),
         saved_bytes=sum(run.saved for run in runs),
-        next_compression=live.compression.next if workspace.policy.compress else None,
+        next_compression=next_compression if workspace.policy.compress else None,
     )
 
 
 def status(daemon: Daemon) -> dict[str, Any]:
     backlog, kept = daemon.queue.backlog(_HORIZON), daemon.workspaces.live
-    entries = {path: _live_entry(live, backlog.get(live, 0)) for path, live in kept.items()}
+    entries = {
+        path: _live_entry(live, backlog.get(live, 0), daemon.workspaces.scheduler.next_compression(path))
+        for path, live in kept.items()
+    }
     for followed in daemon.workspaces.roots:
         path = followed.real_path
         if not (followed.present or followed.finding):

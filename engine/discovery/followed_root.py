@@ -7,7 +7,7 @@ from runclerk.engine.config.config_file import Root
 from runclerk.engine.discovery.search import RootContents, RootSearch
 from runclerk.layouts import registry
 from runclerk.schemas.errors import Finding, finding_for
-from runclerk.schemas.settings import CustomShape
+from runclerk.schemas.layout_spec import LayoutSpec
 from runclerk.storage.system import spelling
 
 
@@ -17,7 +17,7 @@ def missing_finding(path: str) -> Finding:
 
 
 class FollowedRoot:
-    def __init__(self, root: Root, custom: Sequence[CustomShape]) -> None:
+    def __init__(self, root: Root, custom: Sequence[LayoutSpec]) -> None:
         self.root, self.recogniser = root, registry.recogniser(root.layout, custom)
         self.real_path = spelling.real_path(root.path)
         self.contents = RootContents()

@@ -17,12 +17,10 @@ from runclerk.layouts.base import Layout
 from runclerk.layouts.places import glob_folders
 from runclerk.layouts.recognition import Recogniser, would_be_runs
 from runclerk.layouts.tools.plain.layout import ObservedPlain, Plain
-from runclerk.layouts.tools.planning.layout import Planning
 from runclerk.schemas.errors import Finding
 from runclerk.storage.folder import ABSENT, Folder, joined
 
 MOST_ENTRIES = 20_000
-_RUNS_LIKE = re.compile("runs|octopus", re.IGNORECASE)
 _BARE_REPOSITORY = frozenset({"HEAD", "objects", "refs"})
 _RUNS_WATCHED = 20
 _CLOCK_STEP = 0.05
@@ -74,9 +72,9 @@ class Inspection:
                 stamp = stamp[0], 0  # A second change this soon might leave the same ctime, so look again.
             self.stamps[path] = stamp, attention
 
-    def depend_on_plans(self, project: str, workspaces: Container[str]) -> None:
-        """A `.planning` that is no workspace yet becomes one by a new folder, or a plan in one that it has."""
-        if (home := f"{project}/{Planning.home}") not in workspaces:
+    def depend_on_home(self, home: str, workspaces: Container[str]) -> None:
+        """Follow a tool's folder that is no workspace yet. A new entry in it, or one level down, may make it one."""
+        if home not in workspaces:
             with suppress(OSError):
                 for path in (home, *(f"{home}/{name}" for name in os.listdir(home))):
                     self.depend_on(path, Attention.POLLED)
@@ -89,7 +87,9 @@ class Inspector:
         specs = [(layout, layout.spec) for layout in recogniser.candidates.values()]
         self._triggers = [(layout, _any_of(spec.top_names)) for layout, spec in specs if spec.top_names]
         is_trigger = _any_of([name for _, spec in specs for name in spec.top_names]).match
-        self._is_of_interest = cache(lambda name: bool(is_trigger(name) or _RUNS_LIKE.search(name)))
+        folder_words = [word for layout in recogniser.every.values() for word in layout.folder_words]
+        self._runs_like = re.compile("|".join(map(re.escape, ["runs", *folder_words])), re.IGNORECASE)
+        self._is_of_interest = cache(lambda name: bool(is_trigger(name) or self._runs_like.search(name)))
         self._known_by_content = [layout for layout, _ in specs if type(layout).find is not Layout.find]
         self._layouts_for = cache(self._layouts_for_names)
 
@@ -160,7 +160,7 @@ class Inspector:
         for entry in entries:
             if entry.is_symlink():
                 found.links += self._linked(entry.path, layouts)
-            elif entry.name not in inside and _RUNS_LIKE.search(entry.name) and entry.name in found.subfolders:
+            elif entry.name not in inside and self._runs_like.search(entry.name) and entry.name in found.subfolders:
                 if self._tracks:
                     found.depend_on(entry.path)
                 try:
@@ -174,8 +174,9 @@ class Inspector:
         owned = {place.partition("/")[0] for place in places if place.endswith("/*")}
         found.subfolders = [name for name in found.subfolders if name not in owned]
         found.workspaces = {folder.path_of(relative): name for relative, name in inside.items()}
-        if self._tracks and Planning.home in found.subfolders:
-            found.depend_on_plans(folder.path, found.workspaces)
+        if self._tracks:
+            for home in self._recogniser.early_homes.intersection(found.subfolders):
+                found.depend_on_home(folder.path_of(home), found.workspaces)
 
     def _runs_folder(self, found: Inspection, folder: Folder, name: str) -> dict[str, str]:
         """A folder whose name suggests runs is a workspace only if what it holds says so too."""
@@ -222,7 +223,7 @@ class Inspector:
         with suppress(OSError), Folder.open(os.path.realpath(link)) as target:
             behind = Folder(target.descriptor, link)
             is_workspace = any(any(each.find(behind, thorough=False)) for each in layouts if not each.spec.run_files)
-            if is_workspace or (_RUNS_LIKE.search(name) and self._runs_folder(Inspection(), target, name)):
+            if is_workspace or (self._runs_like.search(name) and self._runs_folder(Inspection(), target, name)):
                 message = f"this is a link to {target.path}, which holds runs; runclerk follows no link unasked"
                 return [Finding("linked-workspace", link, message, f"Add the link itself: `runclerk add {link}`.")]
         return []
@@ -230,7 +231,8 @@ class Inspector:
 
 def telling_names(recogniser: Recogniser) -> Callable[[str], object]:
     """A test of whether a file or link of some name may change what a search finds."""
-    paths = [*projects.PROJECT_FILES, *projects.PROJECT_HINTS, *projects.EVIDENCE, "gitdir", "meta.json"]
+    paths = [*projects.PROJECT_FILES, *projects.PROJECT_HINTS, *projects.EVIDENCE, "gitdir"]
+    paths += (name for layout in recogniser.every.values() if layout.folder_words for name in layout.state_files)
     for spec in (layout.spec for layout in recogniser.candidates.values()):
         signs = [sign for group in spec.signs for sign in ([group] if isinstance(group, str) else group)]
         paths += [*spec.places, *spec.run_files[:1], *signs]

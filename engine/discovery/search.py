@@ -64,7 +64,8 @@ class RootSearch:
             top.depend_on(path)
         own = self._search_top(known, thorough=False, fallback=False)
         if self._tracks:
-            top.depend_on_plans(path, own.workspaces)
+            for home in self._recogniser.early_homes:
+                top.depend_on_home(f"{path}/{home}", own.workspaces)
         if own.finding or path in own.workspaces:
             return self._contents(own, Walk(stamps=top.stamps), is_closed=not own.finding)
         if not any(layout.spec.places for layout in self._recogniser.candidates.values()):

@@ -33,6 +33,8 @@ class Change(NamedTuple):
     name: tuple[str, ...]
     """The same for the run's copies in other worktrees."""
     is_from_git: Callable[[], bool]
+    content_digest: Callable[[], str]
+    """Equal for equal copies of the run; empty if that is not known."""
 
     def event(self) -> str | None:
         kind, now, run = self.transition.transition, self.transition.time, self.run
@@ -53,7 +55,7 @@ class Hooks:
         wanted = {event for hook in hooks for event in hook.on}
         events = {(change.transition.path, change.event()): change for change in changes}
         news = [
-            (event, change)
+            (event, change, change.content_digest())
             for (_, event), change in events.items()
             if event and event in wanted and (event == "overwritten" or not change.is_from_git())
         ]
@@ -64,8 +66,8 @@ class Hooks:
             with hook_queue.transaction(self._places) as queue:
                 for change in outdated:
                     queue.withdraw(_hold_name(change, change.transition.transition))
-                for event, change in news:
-                    _queue_calls(queue, [hook for hook in hooks if event in hook.on], event, change)
+                for event, change, digest in news:
+                    _queue_calls(queue, [hook for hook in hooks if event in hook.on], event, change, digest)
             self._start_runner()
             self._trouble = None
         except OSError as error:
@@ -123,14 +125,14 @@ def _hold_name(change: Change, event: str) -> str:
     return ascii((change.transition.workspace, change.name, event == "overwritten"))
 
 
-def _queue_calls(queue: HookQueue, hooks: list[Hook], event: str, change: Change) -> None:
+def _queue_calls(queue: HookQueue, hooks: list[Hook], event: str, change: Change, digest: str) -> None:
     run, transition = change.run, change.transition
     assert run
-    now, likeness = transition.time, ascii(run.likeness)
+    now = transition.time
     earlier = queue.events(ascii(change.name), event, now - 86400)
-    if any(each.workspace != transition.workspace and each.likeness == likeness for each in earlier):
+    if digest and any(each.workspace != transition.workspace and each.likeness == digest for each in earlier):
         return
-    queue.note(Event(ascii(change.name), event, transition.workspace, likeness, now))
+    queue.note(Event(ascii(change.name), event, transition.workspace, digest, now))
     repeats = sum(each.workspace == transition.workspace and now - each.time < FLICKER_WINDOW for each in earlier)
     facts = {"event": event, "id": run.id, "path": transition.path, "title": run.title, "status": run.status}
     for hook in hooks:

@@ -8,9 +8,8 @@ from typing import NamedTuple
 from runclerk.git import operations
 from runclerk.handlers.events import log_access, stale_copies
 from runclerk.layouts.base import EventLog, Layout
-from runclerk.model import grammars
+from runclerk.model import grammars, waits
 from runclerk.model.context import RunContext
-from runclerk.model.job import JobResult
 from runclerk.schemas.errors import Busy
 from runclerk.schemas.text import counted
 from runclerk.storage.system.leases import open_for_writing
@@ -18,8 +17,6 @@ from runclerk.storage.writes import appends, rewrite, rewrite_by_swap, rewrite_i
 from runclerk.storage.writes.change import Change
 from runclerk.storage.writes.sidecar import fingerprint
 
-PATIENCE = 10
-"""A narrative that is never quiet is cleaned after this many times `progress_quiet`."""
 _BATCH = 1000
 
 
@@ -38,24 +35,23 @@ def is_due(run: RunContext, reason: str) -> bool:
     """Whether the narrative has been quiet long enough, or has had work waiting for too long."""
     quiet = run.policy.progress_quiet
     run.dirty_since = run.dirty_since or run.now
-    since = min(run.mtime_of(run.narrative_name) or 0, run.dirty_since + (PATIENCE - 1) * quiet)
+    since = min(run.mtime_of(run.narrative_name) or 0, run.dirty_since + (waits.BUSY_NARRATIVE_FACTOR - 1) * quiet)
     return run.has_waited(since, quiet, reason)
 
 
-def tidy_narrative(run: RunContext, layout: Layout) -> JobResult:
-    """Returns the narrative without its machine lines, whether or not they could be moved."""
+def tidy_narrative(run: RunContext, layout: Layout) -> None:
+    """Move the machine lines to the event log. Set `run.narrative`, whether or not they could be moved."""
     # A narrative that grows all the time is not even read until it would be cleaned.
     if run.hasher.is_growing(run.folder, run.narrative_name) and not is_due(run, ""):
-        return JobResult()
-    narrative = None
+        return
     with run.guard("move machine lines", run.narrative_name):
         log, data = layout.event_log(run), run.text()
         spans = _spans(run, data) if log and data else grammars.Spans()
         narrative = grammars.without(data, spans) if spans else data
+        run.narrative = narrative
         if log and data and _clean(run, layout, log, _Parsed(data, spans, narrative)):
             del data, spans  # Sorting the log holds two copies of that, so the narrative as it was has to go.
             _put_in_order(run, log)
-    return JobResult(narrative=narrative)
 
 
 def _clean(run: RunContext, layout: Layout, log: EventLog, parsed: _Parsed) -> bool:
@@ -160,7 +156,13 @@ def _move_lines(run: RunContext, layout: Layout, log: EventLog, parsed: _Parsed)
     done = [f"moved {counted(count, 'machine line')} to {log.path}"] if count else []
     done += [f"removed {counted(len(returned), 'event')} that a stale copy brought back"] if returned else []
     run.perform(
-        "events", ", ".join(done) or "updated its table", "they bury the notes", write, run.narrative_name, "checked"
+        "events",
+        ", ".join(done) or "updated its table",
+        "they bury the notes",
+        write,
+        run.narrative_name,
+        "checked",
+        kind=None if done else "updated-table",
     )
     if to_stage:
         try:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from runclerk.git import hiding
 from runclerk.handlers.manifest.rows import Rows, merge_rows
 from runclerk.layouts.base import Layout
-from runclerk.model import blank_files, manifest_format
+from runclerk.model import blank_files, manifest_format, waits
 from runclerk.model.context import RunContext
 from runclerk.model.manifest_format import (
     NAME,
@@ -29,8 +29,6 @@ from runclerk.storage.writes import manifests, undo
 from runclerk.storage.writes.manifests import Displaced
 from runclerk.storage.writes.sidecar import unique
 
-_AGENT_GRACE, _AGENT_GRACE_IN_SYNC = 5.0, 0.3
-"""How long an agent may take from reading a manifest to saving it, and still lose no row that was displaced."""
 _FIX = "Correct it, or rename it and runclerk writes a new one."
 _CONFLICT_FIX = "`runclerk doctor --fix` settles a merge conflict here, unless both sides changed one agent's value."
 
@@ -100,7 +98,7 @@ def update_manifest(
         _write(run, layout, displaced, seen, text, rows.describe(), rows.irreplaceable, is_theirs=is_theirs)
     elif seen and run.own_manifest != stamp_of(seen.status):
         run.own_manifest = None
-    grace = _AGENT_GRACE if run.mode.live else _AGENT_GRACE_IN_SYNC
+    grace = waits.AGENT_SAVES_MANIFEST if run.mode.live else waits.AGENT_SAVES_MANIFEST_IN_SYNC
     if late and not run.mode.dry_run and (left := manifests.let_go(run.site, late, grace)) is not None:
         run.soon(run.now + left + 0.01)
     return Updated(updated, rows.complete, not rows.has_findings, rows.irreplaceable)
@@ -174,7 +172,15 @@ def _write(
         if stamp := manifests.write(run.site, displaced, name, seen, data, durable=durable):
             run.listing.files[name] = run.own_manifest = stamp
 
-    run.perform("manifest", detail, "files changed" if seen else "it had no manifest", write, name, "generated")
+    run.perform(
+        "manifest",
+        detail,
+        "files changed" if seen else "it had no manifest",
+        write,
+        name,
+        "generated",
+        kind="updated" if seen else "created",
+    )
     run.wrote = wrote  # The listing is still true, so the run needs no second scan.
 
 

@@ -5,13 +5,9 @@ import posixpath
 from runclerk.git import hiding, operations
 from runclerk.handlers.relocation.occupants import process_in
 from runclerk.layouts.base import Layout
-from runclerk.model import generated
+from runclerk.model import generated, manifest_format, waits
 from runclerk.model.context import RunContext
 from runclerk.storage.writes import deletion, moves
-
-REASON = "the run's files have gone"
-_DELETION_QUIET = 0.5
-"""An `rm -r` may be on its way to the manifest, and would trip if that vanished."""
 
 
 def is_ghost(run: RunContext, layout: Layout) -> bool:
@@ -23,19 +19,13 @@ def is_ghost(run: RunContext, layout: Layout) -> bool:
         and files.keys() <= set(generated.MANIFESTS)
         and run.folder.names() == sorted(files)
         and all(generated.holds_derived(layout, run.folder, name, f"{run.relative}/{name}") for name in files)
-        and not _is_new_and_empty(run)
+        and not manifest_format.is_tools_empty_manifest(run.folder.read_bytes(min(files)))
     )
-
-
-def _is_new_and_empty(run: RunContext) -> bool:
-    """A tool may begin a run with a manifest of no rows. runclerk's own is on one line then, and ends in a newline."""
-    data = run.folder.read_bytes(min(run.listing.files))
-    return b'"path"' not in data and not data.replace(b"\r\n", b"\n").endswith(b', "artifacts": []}\n')
 
 
 def remove(run: RunContext, layout: Layout) -> None:
     seen = deletion.look(run.folder, *run.listing.files)
-    if run.mode.live and not run.has_waited(min(run.now, run.listing.folders[""] / 1e9), _DELETION_QUIET):
+    if run.mode.live and not run.has_waited(min(run.now, run.listing.folders[""] / 1e9), waits.DELETION):
         return
     if not is_ghost(run, layout):
         return
@@ -49,7 +39,15 @@ def remove(run: RunContext, layout: Layout) -> None:
             moves.remove_if_empty(run.top, run.relative)
             _remove_empty_group(run)
 
-    run.perform("manifest", f"removed {run.relative}'s manifest", REASON, write, run.manifest_name, "generated")
+    run.perform(
+        "manifest",
+        f"removed {run.relative}'s manifest",
+        "the run's files have gone",
+        write,
+        run.manifest_name,
+        "generated",
+        kind="removed",
+    )
 
 
 def _remove_empty_group(run: RunContext) -> None:

@@ -109,7 +109,7 @@ def _move_if_due(run: RunContext, layout: Layout, destination: str, *, was_asked
         run.trouble = "error"  # What is in the way may be no run, and then no event tells when it has gone.
         return None
     require_git_unchanged(run, destination, run.listing, asked=asked)  # Early too, so no futile wait is shown.
-    wait = run.policy.relocate_after if leaving and not was_asked else run.policy.short_wait
+    wait = run.policy.relocate_after if leaving and not was_asked else run.short_wait
     if has_failed(run, layout) and run.policy.relocate_failed_after is not None:
         wait = run.policy.relocate_failed_after
     listing = quiet_listing(run, wait, f"it moves to {os.path.dirname(destination) or '.'}/ once it has been quiet")
@@ -201,7 +201,15 @@ def _move(
                 visibility.stage_move(run, run.relative, destination)
 
     detail, reason = f"moved {run.relative} to {destination}", f"its status is {run.state.status}"
-    run.perform("relocate", detail, reason, write, gate="checked")
+    run.perform(
+        "relocate",
+        detail,
+        reason,
+        write,
+        gate="checked",
+        kind="moved",
+        facts={"origin": run.relative, "to": destination},
+    )
 
 
 def _pass_memo_on(run: RunContext, layout: Layout, destination: str) -> None:

@@ -21,7 +21,7 @@ def join_when_quiet(run: RunContext, layout: Layout, home: str) -> None:
     renames = new_paths(run.top, layout, run.relative, home, run.listing)
     _require_harmless(run, home, renames, run.listing)  # Early too, so no futile wait is shown.
     is_empty = not run.folder.names()
-    wait = run.policy.relocate_after if is_empty else run.policy.short_wait  # Its maker may be about to write.
+    wait = run.policy.relocate_after if is_empty else run.short_wait  # Its maker may be about to write.
     listing = quiet_listing(run, wait, f"the files written in {run.relative}/ join {home} once they have been quiet")
     if listing is None:
         return
@@ -32,7 +32,14 @@ def join_when_quiet(run: RunContext, layout: Layout, home: str) -> None:
     def write() -> None:
         join(run, run.relative, renames, listing)
 
-    run.perform("relocate", f"merged strays into {home}", "they were written at its old path", write, gate="checked")
+    run.perform(
+        "relocate",
+        f"merged late writes into {home}",
+        "they were written at its old path",
+        write,
+        gate="checked",
+        kind="joined",
+    )
 
 
 def _require_harmless(run: RunContext, home: str, renames: dict[str, str], listing: Listing) -> None:

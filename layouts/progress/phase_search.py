@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 
 from runclerk.layouts.progress import phase_marks as marks
 from runclerk.layouts.progress.plan_outline import (
-    LINE_LIMIT,
     NUMERAL,
     PHASE,
     PHASE_WORD,
@@ -13,6 +12,7 @@ from runclerk.layouts.progress.plan_outline import (
     outline,
     phases_in_unclosed_fence,
 )
+from runclerk.model.markdown import LINE_LIMIT
 
 _ITEM = re.compile(r"( *)(?:[-*+]|\d{1,9}[.)])(?: +|(?=\[.\]))(.*)")
 _PHASE_LIST = re.compile(

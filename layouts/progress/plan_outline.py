@@ -1,19 +1,12 @@
 """A Markdown plan as a reader sees it: a tree of sections, without fenced code and comments."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 
 from runclerk.model import markdown
 
-LINE_LIMIT = 1000
 _BELOW_HEADINGS = 7
-_ODD_SPACE = re.compile(r"[^\S ]")
-_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
-_COMMENT = re.compile(r"(`[^`\n]*`)|^[ \t]*<!--.*?(?:-->|\Z)|<!--(?:(?!\n#|<!--).)*?-->", re.DOTALL | re.MULTILINE)
-"""One that begins inside a line is only text, unless it ends before the next heading."""
-_HEADING = re.compile(r" {0,3}(#{1,6}) +(.*)")
 PHASE_WORD = r"(?:phase|fase|stage|阶段|階段|المرحلة)"
 NUMERAL = r"(?:\d+(?:\.\d+)*[a-z]?|[一二三四五六七八九十]+|\b(?:[ivx]+|[a-z]\d*|one|two|three|four|five|six)\b)"
 PHASE = re.compile(
@@ -37,24 +30,15 @@ class Section:
 
 
 def title(plan: bytes) -> str:
-    headings = (match[2] for line in _lines(plan[:65536]) if (match := _HEADING.match(line)))
-    return _TITLE_LABEL.sub("", next(headings, "").strip())
-
-
-def _lines(plan: bytes) -> Iterator[str]:
-    """What a reader sees, without fenced code and comments."""
-    body = markdown.split_bom(plan)[1]
-    text = b"".join(body[start:end] for start, end in markdown.outside_fences(body)).decode(errors="replace")
-    for line in _COMMENT.sub(r"\1", _COLOUR.sub("", text)).split("\n"):
-        if line := _ODD_SPACE.sub(" ", line[:LINE_LIMIT].expandtabs(4)).rstrip():
-            yield line
+    """Return the plan's title without its label."""
+    return _TITLE_LABEL.sub("", markdown.title(plan))
 
 
 def outline(plan: bytes) -> Section:
-    lines, path = list(_lines(plan)), [Section(0, "")]
-    headed = {_whole_number(heading[2]) for line in lines if (heading := _HEADING.match(line))}
+    lines, path = list(markdown.visible_lines(plan)), [Section(0, "")]
+    headed = {_whole_number(heading[2]) for line in lines if (heading := markdown.HEADING_LINE.match(line))}
     for line in lines:
-        heading = _HEADING.match(line)
+        heading = markdown.HEADING_LINE.match(line)
         section = Section(len(heading[1]), heading[2]) if heading else None
         label = _PHASE_LABEL.match(line)
         parent = _parent_of_added_phase(path, int(label[2])) if label else None

@@ -5,8 +5,8 @@ import re
 from collections.abc import Collection, Container, Iterable, Iterator
 from typing import Any
 
-from runclerk.layouts.base import field_at
 from runclerk.layouts.places import path_matches
+from runclerk.layouts.state_fields import field_at
 from runclerk.layouts.statuses import status_word
 from runclerk.model import markdown
 from runclerk.model.run import Run
@@ -16,9 +16,6 @@ from runclerk.schemas.layout_spec import LayoutSpec
 Progress = tuple[int, int]
 """Done, and total."""
 _LINE_LIMIT = 2000
-_HEADING = re.compile(r" {0,3}(#{1,6})\s+(.*)")
-_UNSHOWN = re.compile(rb"\A---\r?\n(?:#[^\n]*\n)*[\w-]+:.*?\n---|^<!--.*?(?:-->|\Z)", re.DOTALL | re.MULTILINE)
-"""Front matter and comments, where a line with `#` is no heading."""
 
 
 def markdown_of(run: Run, name: str) -> bytes:
@@ -42,8 +39,7 @@ def lines_of(data: bytes, *, fenced: bool) -> Iterator[str]:
 
 def title_in(data: bytes, spec: LayoutSpec) -> str:
     """The first top-level heading, less its label; empty if it only names the kind of document."""
-    shown = _UNSHOWN.sub(b"", markdown.split_bom(data[:65536])[1])
-    title = words(next((heading.text for heading in markdown.headings(shown) if heading.level == 1), ""))
+    title = words(markdown.title(data, top_level=True))
     title = re.sub(r"\*\*(.+?)\*\*", r"\1", title)
     prefix = next((each for each in spec.title_prefixes if title.lower().startswith(each.lower())), "")
     title = title[len(prefix) :].strip()
@@ -73,7 +69,7 @@ def _count_matches(data: bytes, task: re.Pattern[str], spec: LayoutSpec) -> tupl
             has_box = has_box or match["mark"] is not None
             done += is_done
             total += is_done or not optional_level
-        elif optional and (heading := _HEADING.match(line)) and not 0 < optional_level < len(heading[1]):
+        elif optional and (heading := markdown.HEADING_LINE.match(line)) and not 0 < optional_level < len(heading[1]):
             optional_level = len(heading[1]) if heading[2].strip().lower() in optional else 0
     return done, total, has_box
 

@@ -7,22 +7,31 @@ that are not routine pass to `activity.kept.jsonl`, which rotates in the same wa
 import json
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from runclerk.schemas.transition import Transition
+from runclerk.storage.state import old_activity
 from runclerk.storage.state.app_paths import AppPaths
 from runclerk.storage.system import locks
 
-ACTIVITY_VERSION = 1
+ACTIVITY_VERSION = 2
 FILE_LIMIT = 4 << 20
 _NAME, _KEPT_NAME = "activity.jsonl", "activity.kept.jsonl"
 ROUTINE_JOBS = frozenset({"manifest", "overview"})
 _SHORT_LIVED = ROUTINE_JOBS | {"events", "appeared"}
 
 
+Kind = Literal[
+    "created", "updated", "removed", "moved", "shelved", "joined", "compressed", "rolled", "bundled",
+    "opened-round", "updated-table", "excluded", "ejected",
+]  # fmt: skip
+
+
 class Action(NamedTuple):
+    """One write. `detail` and `reason` are for people; programs read `kind` and `facts`."""
+
     time: float
     job: str
     workspace: str
@@ -30,6 +39,13 @@ class Action(NamedTuple):
     path: str
     detail: str
     reason: str
+    kind: Kind | None = None
+    """Set on the actions that `eject` has to know about."""
+    facts: Mapping[str, str] = {}
+    """What more the kind needs, such as a move's `origin` and `to`."""
+
+
+_ACTION_KEYS = set(Action._fields) - set(Action._field_defaults)
 
 
 def record(places: AppPaths, actions: Iterable[Action | Transition]) -> None:
@@ -66,10 +82,17 @@ def _parse(lines: Iterable[bytes], transitions: bool) -> Iterator[dict[str, Any]
         with suppress(ValueError):
             # A full disk or a power cut leaves part of a line, or NULs, in front of the next entry.
             entry = json.loads(line[max(0, line.rfind(b'{"version": ')) :])
-            if isinstance(entry, dict) and (
-                entry.keys() >= set(Action._fields) or (transitions and "transition" in entry)
-            ):
+            if not isinstance(entry, dict):
+                continue
+            if entry.keys() >= _ACTION_KEYS:
+                yield entry if "kind" in entry else old_activity.upgrade(entry)
+            elif transitions and "transition" in entry:
                 yield entry
+
+
+def has_dropped_lines(places: AppPaths) -> bool:
+    """Return whether rotation has ever dropped routine lines."""
+    return any(os.path.exists(f"{places.state}/{name}") for name in (_KEPT_NAME, f"{_KEPT_NAME}.1"))
 
 
 def read(places: AppPaths, *, follow: bool = False, transitions: bool = False) -> Iterator[dict[str, Any]]:

@@ -10,6 +10,7 @@ import pytest
 from support import COMMAND, QUICK, REPOSITORY, make_run, snapshot, wait_for, write
 
 from runclerk.commands import wait
+from runclerk.commands.find_run import find_run
 from runclerk.commands.session import Session
 from runclerk.schemas.errors import RunclerkError
 
@@ -19,7 +20,7 @@ def waited(clerk, monkeypatch, run, *steps):
     left = list(steps)
     with Session(clerk.places) as session, monkeypatch.context() as patch:
         patch.setattr(wait.time, "sleep", lambda seconds: left.pop(0)())
-        ended = wait.until_ended(*session.find_run(str(run)), None)
+        ended = wait.until_ended(*find_run(session, str(run)), None)
     assert not left
     return ended.relative, ended.stage
 

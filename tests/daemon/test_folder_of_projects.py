@@ -10,6 +10,7 @@ from support import COMMAND, age, git, linux_only, make_run, manifest_matches, w
 from support.launchers import watched_inodes
 from support.layouts import plan, put
 
+from runclerk.commands.find_run import find_run
 from runclerk.commands.runs import every_run
 from runclerk.commands.session import Session
 from runclerk.daemon import arrivals
@@ -77,7 +78,7 @@ def test_a_run_is_listed_once_and_its_name_means_the_nearest(clerk, code, tmp_pa
     def found(name, here):
         monkeypatch.chdir(here)
         with Session(clerk.places) as session:
-            return session.find_run(name)[0].path.removesuffix("/.planning")
+            return find_run(session, name)[0].path.removesuffix("/.planning")
 
     monkeypatch.chdir(tmp_path)
     with Session(clerk.places) as session:
@@ -121,7 +122,7 @@ def test_a_workspace_is_not_taken_on_while_it_is_copied_or_deleted(code, monkeyp
     age(runs, 60)
     assert waits.wait_left() == 0
 
-    monkeypatch.setattr(arrivals, "_LONGEST_WAIT", 0)
+    monkeypatch.setattr(waits, "BUSY_NEW_WORKSPACE", 0)
     write(runs / "same/new")
     assert waits.wait_left() == 0
     shutil.rmtree(runs / "same")

@@ -15,8 +15,9 @@ from support.live_passes import live_passes
 
 from runclerk.engine import quiet
 from runclerk.handlers.manifest.rows import Rows
+from runclerk.model import waits
 
-SHORT_BOUNDS = patched("from runclerk.engine import quiet\nquiet._LONGEST_WAIT = 1")
+SHORT_BOUNDS = patched("from runclerk.model import waits\nwaits.BUSY_RUN = 1")
 
 
 @contextmanager
@@ -81,13 +82,13 @@ def test_a_pass_waits_for_quiet_and_sync_does_not(clerk, workspace):
 
 
 def test_a_missing_manifest_waits_while_entries_vanish_from_an_ignored_folder(clerk, workspace, monkeypatch):
-    monkeypatch.setattr(quiet, "_MISSING_WAIT", 3600)
+    monkeypatch.setattr(waits, "MISSING_MANIFEST", 3600)
     monkeypatch.setattr(quiet, "new_folder_wait", lambda run, previous: 0)
     clerk.configure(manifest_quiet="1h", progress_quiet="0s")
     run = make_run(workspace / "run", **{"progress.md": event(), **{f"node_modules/a/b/{n}": "" for n in range(3)}})
     with live_passes(clerk, workspace) as one_pass:
         assert one_pass(overdue=True).record.summary.status == "running"
-        monkeypatch.setattr(quiet, "_MISSING_WAIT", 0)  # The minute is over.
+        monkeypatch.setattr(waits, "MISSING_MANIFEST", 0)  # The minute is over.
         for number in range(3):
             (run / f"node_modules/a/b/{number}").unlink()
             assert one_pass(overdue=True).actions == ()

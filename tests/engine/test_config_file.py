@@ -11,7 +11,8 @@ from runclerk.engine.config import config_file
 from runclerk.schemas.config_model import LayoutEntry, Options
 from runclerk.schemas.cron import next_time
 from runclerk.schemas.errors import UsageError
-from runclerk.schemas.settings import CustomShape, Policy
+from runclerk.schemas.layout_spec import LayoutSpec
+from runclerk.schemas.settings import Policy
 from runclerk.storage.state.cache import Cache
 
 
@@ -50,7 +51,7 @@ def test_a_root_overrides_the_defaults(clerk):
 
 def test_every_setting_has_a_default():
     assert Options.model_fields.keys() == {field.name for field in dataclasses.fields(Policy)}
-    assert dataclasses.asdict(CustomShape("x")) == {"name": "x", **dict(LayoutEntry())}
+    assert dataclasses.asdict(LayoutSpec("x")) == {"name": "x", **dict(LayoutEntry())}
 
 
 COMMENTED = """\

@@ -55,9 +55,11 @@ def test_a_conductor_track_gets_no_other_tracks_mark_or_title():
 @pytest.mark.parametrize("sign", ["codebase/STACK.md", "PROJECT.md", "phases/01-a/01-01-PLAN.md"])
 def test_an_early_sign_of_gsd_counts_unless_there_are_other_plans(tmp_path, sign):
     project = put(tmp_path.resolve(), {"go.mod": "", f".planning/{sign}": ""})
-    assert list(registry.search(str(project), "auto", ()).workspaces.values()) == ["gsd"]
+    assert list(registry.recogniser("auto", ()).search(str(project), {}, thorough=True).workspaces.values()) == ["gsd"]
     (project / ".planning/cart").mkdir()
-    assert list(registry.search(str(project), "auto", ()).workspaces.values()) == ["planning"]
+    assert list(registry.recogniser("auto", ()).search(str(project), {}, thorough=True).workspaces.values()) == [
+        "planning"
+    ]
 
 
 @pytest.mark.parametrize("root", [".", ".planning"])
@@ -80,7 +82,7 @@ def test_a_plan_in_a_folder_with_a_name_of_gsds_is_found_and_stays_kept(clerk, t
     wait_for((project / ".planning/research/index.json").exists)
     clerk.stop()
     shutil.rmtree(project / ".planning/research")
-    assert "planning" in registry.search(str(project), "auto", ()).workspaces.values()
+    assert "planning" in registry.recogniser("auto", ()).search(str(project), {}, thorough=True).workspaces.values()
 
 
 def test_odd_projects_are_listed_and_not_written_in(clerk, tmp_path):

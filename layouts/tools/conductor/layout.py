@@ -3,8 +3,8 @@
 import re
 from typing import NamedTuple
 
-from runclerk.layouts.base import Look
 from runclerk.layouts.custom import Custom
+from runclerk.layouts.places import Look
 from runclerk.layouts.progress import tasks
 from runclerk.layouts.specs import SPECS
 from runclerk.model.context import PassContext
@@ -64,7 +64,7 @@ class Conductor(Custom):
         self._tracks: dict[str, _Track] = {}
 
     def survey(self, context: PassContext, look: Look) -> list[str]:
-        with context.guard("read it", _REGISTRY):
+        with context.guard("read it", _REGISTRY, reading=True):
             self._tracks = tracks_in(context.top.read_bytes(_REGISTRY))
         return super().survey(context, look)
 

@@ -1,10 +1,11 @@
 """DevLoop: each `data/companies/<company>/projects/<project>/` is a workspace, with runs by unit."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from runclerk.layouts import base
-from runclerk.layouts.base import GroupedLayout, Groups, Look, OverviewSpec
+from runclerk.layouts import overview_spec, places
+from runclerk.layouts.base import GroupedLayout, Groups, OverviewSpec
+from runclerk.layouts.places import Look
 from runclerk.layouts.specs import SPECS
 from runclerk.layouts.tools.devloop.project_logs import LEDGERS, STREAM, Ledgers, finish_rolling, roll_stream_log
 from runclerk.model.context import PassContext
@@ -12,9 +13,12 @@ from runclerk.model.run import Run
 from runclerk.model.state import RunState, Summary, words
 from runclerk.storage.folder import Folder, changed_at, joined
 
+if TYPE_CHECKING:
+    from runclerk.commands.eject.plan import Plan
+
 _LEVELS = SPECS["devloop"].places[0].split("/")
 _ABOVE = ("*", "*/*")
-_COLUMNS = (base.RUN, base.STATE, base.ARTIFACTS, base.CHANGED)
+_COLUMNS = (overview_spec.RUN, overview_spec.STATE, overview_spec.ARTIFACTS, overview_spec.CHANGED)
 
 
 def _level_of(path: str) -> int:
@@ -62,12 +66,12 @@ class DevLoop(GroupedLayout):
         whole = "/".join(_LEVELS)
         patterns = ["/".join(_LEVELS[level:]), whole, *(f"{above}/{whole}" for above in _ABOVE if thorough)]
         found = [
-            project for pattern in dict.fromkeys(patterns) for project in base.glob_folders(root.subfolders, pattern)
+            project for pattern in dict.fromkeys(patterns) for project in places.glob_folders(root.subfolders, pattern)
         ]
         if found or not thorough:
             return found
         # A copy or a mount of part of the tree has lost the names above it.
-        tails = (base.glob_folders(root.subfolders, "/".join(_LEVELS[start:])) for start in range(1, len(_LEVELS)))
+        tails = (places.glob_folders(root.subfolders, "/".join(_LEVELS[start:])) for start in range(1, len(_LEVELS)))
         return [project for projects in tails for project in projects if _is_project(root, project)]
 
     def expects(self, root: Folder) -> bool:
@@ -109,7 +113,7 @@ class DevLoop(GroupedLayout):
             if context.policy.roll_stream_log:
                 roll_stream_log(context)
         statuses = {}
-        with context.guard("read it", "units.json"):
+        with context.guard("read it", "units.json", reading=True):
             loaded = context.load("units.json")
             statuses = _unit_statuses(loaded and loaded[0])
         counts: dict[str, int] = {}
@@ -117,8 +121,8 @@ class DevLoop(GroupedLayout):
             group = run.relative.split("/")[-3]
             counts[group] = counts.get(group, 0) + 1
         folders = [
-            *base.glob_folders(context.top.subfolders, "units/*"),
-            *base.glob_folders(context.top.subfolders, "integration"),
+            *places.glob_folders(context.top.subfolders, "units/*"),
+            *places.glob_folders(context.top.subfolders, "integration"),
         ]
         names = [folder.rpartition("/")[2] for folder in folders]
         rows = [
@@ -139,3 +143,8 @@ class DevLoop(GroupedLayout):
             ],
             groups=Groups(("Units", "单元"), [("Unit", "单元"), ("Status", "状态"), ("Runs", "运行数")], rows),
         )
+
+    def plan_eject(self, plan: "Plan") -> None:
+        from runclerk.layouts.tools.devloop import eject
+
+        eject.add_steps(plan)

@@ -145,7 +145,16 @@ def _set_aside(context: PassContext, today: date) -> str | None:
             _rename(context, STREAM, name)
             moves.leave_empty_file(context.top, STREAM, status)
 
-    context.perform("roll", f"rolled {STREAM} to {name}", "a new day began", write, STREAM, "checked")
+    context.perform(
+        "roll",
+        f"rolled {STREAM} to {name}",
+        "a new day began",
+        write,
+        STREAM,
+        "checked",
+        kind="rolled",
+        facts={"to": name},
+    )
     return name
 
 
@@ -167,7 +176,15 @@ def _compress(context: PassContext, name: str, day: str) -> None:
     if status and _last_day(status) > day:
         later = _free_name(context, _last_day(status))
         move = partial(_rename, context, name, later)
-        context.perform("roll", f"renamed {name} to {later}", "a line arrived as it was rolled", move, name)
+        context.perform(
+            "roll",
+            f"renamed {name} to {later}",
+            "a line arrived as it was rolled",
+            move,
+            name,
+            kind="rolled",
+            facts={"to": later},
+        )
         context.soon(context.now)
         return
 

@@ -1,24 +1,33 @@
 """Ultimate Harness: runs by mission, under `.harness/missions/<mission>/runs/`."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from runclerk.layouts import base
+from runclerk.layouts import overview_spec
 from runclerk.layouts.base import Column, GroupedLayout, Groups, OverviewSpec
 from runclerk.layouts.specs import SPECS
 from runclerk.layouts.tools.harness import audit_log
 from runclerk.layouts.tools.harness.audit_log import AUDIT_LOG
 from runclerk.layouts.tools.harness.mission_files import RESULT, began_after, keep_derived_files
+from runclerk.model import waits
 from runclerk.model.context import PassContext, RunContext
-from runclerk.model.reader import HALF_WRITTEN_GRACE
 from runclerk.model.run import Run
 from runclerk.model.state import RunState, Summary, words
 from runclerk.schemas.text import timestamp
 from runclerk.storage.folder import Folder, changed_at
 from runclerk.storage.listing import IGNORED_FOLDERS
 
+if TYPE_CHECKING:
+    from runclerk.commands.eject.plan import Plan
+
 _SESSION = SPECS["harness"].state_files[0]
-_COLUMNS = (base.RUN, Column("runtime", ("Runtime", "运行时")), base.STATE, base.ARTIFACTS, base.CHANGED)
+_COLUMNS = (
+    overview_spec.RUN,
+    Column("runtime", ("Runtime", "运行时")),
+    overview_spec.STATE,
+    overview_spec.ARTIFACTS,
+    overview_spec.CHANGED,
+)
 _OUTPUTS = SPECS["harness"].output_patterns
 
 
@@ -51,7 +60,7 @@ class Harness(GroupedLayout):
             return None
         group = ("group", run.relative.split("/")[1])
         if declared_at is None:  # The tool writes the prompt before it says whether this is a dry run.
-            settled = run.listing.files and run.has_waited(run.last_change, HALF_WRITTEN_GRACE)
+            settled = run.listing.files and run.has_waited(run.last_change, waits.HALF_WRITTEN)
             return RunState("unknown", "unknown", extra=(group,)) if settled else None
         status = result.get("status", "running")  # The session calls blocked runs `succeeded`, so it never decides.
         extra = {
@@ -118,3 +127,8 @@ class Harness(GroupedLayout):
             if not (holds_runs or is_checkout or parts[-1] in IGNORED_FOLDERS):
                 yield folder
                 pending += (f"{folder}/{name}" for name in top.subfolders(folder))
+
+    def plan_eject(self, plan: "Plan") -> None:
+        from runclerk.layouts.tools.harness import eject
+
+        eject.add_steps(plan)

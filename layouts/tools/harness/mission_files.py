@@ -134,4 +134,11 @@ def keep_derived_files(context: PassContext, mission: str, members: Sequence[Sum
             data = plan(context, path, document, runs)
             if data is not None and context.has_waited(last_change, context.policy.relocate_after):
                 write = partial(audit_log.repair, context, path, seen, data, document and document.get("verdict"))
-                context.perform("repair", f"wrote {path}", "it was behind" if seen else "it was missing", write, path)
+                context.perform(
+                    "repair",
+                    f"wrote {path}",
+                    "it was behind" if seen else "it was missing",
+                    write,
+                    path,
+                    kind="updated" if seen else "created",
+                )

@@ -58,7 +58,7 @@ def write_if_due(run: RunContext, history: list[dict[str, Any]], *, has_moved: b
     if not all(run.has_waited(*wait, "its bundle is written after quiet") for wait in waits):
         return False
     if run.mode.skip_hashing:
-        run.perform("bundle", f"wrote {path}", "the run was closed", lambda: None)
+        run.perform("bundle", f"wrote {path}", "the run was closed", lambda: None, kind="bundled", facts={"to": path})
         return True
     index = run.manifest if run.policy.manifest else run.load_table("index.json", "bad-manifest")
     if not index or not isinstance(index.get("artifacts"), list):
@@ -82,7 +82,7 @@ def write_if_due(run: RunContext, history: list[dict[str, Any]], *, has_moved: b
         with undo.noting_mtimes(run.top, "archive"):
             replace.replace(site, path, seen, data, denied=modes.denied_for(run.top, *sources))
 
-    run.perform("bundle", f"wrote {path}", "the run was closed", write)
+    run.perform("bundle", f"wrote {path}", "the run was closed", write, kind="bundled", facts={"to": path})
     return True
 
 

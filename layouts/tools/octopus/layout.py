@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from runclerk.git import visibility
 from runclerk.layouts.base import Layout, OverviewSpec, Prunable, set_fields
@@ -18,20 +18,12 @@ from runclerk.schemas.text import timestamp
 from runclerk.storage.folder import Folder, changed_at, is_inside
 from runclerk.storage.writes import replace, undo
 
+if TYPE_CHECKING:
+    from runclerk.commands.eject.plan import Plan
+
 _GITIGNORE = b"/*\n!/.gitignore\n!/archive/\n"
 _WORKER_REPORT = re.compile(r"workers/([\w.-]+)-worker-\d+\.md")
 _BUNDLED = ("bundle", "current")
-
-
-def commit_message(run: Run) -> str:
-    """In the form that Octopus's commit hook accepts. Workers' reports name the chunk; nothing names the iteration."""
-    slug = dict(run.state.extra)["slug"]
-    chunks = {match[1] for path in run.listing.files if (match := _WORKER_REPORT.fullmatch(path))}
-    return f"[{chunks.pop() if len(chunks) == 1 else slug}][iter-1] chore(runs): archive {slug}"
-
-
-def record_archive_commit(run: RunContext, commit: str | None) -> None:
-    set_fields(run, META, {(COMMIT_FIELD,): commit}, keep_mtime=True)
 
 
 def _write_gitignore(context: PassContext) -> None:
@@ -48,6 +40,7 @@ class Octopus(Layout):
     spec = SPECS["octopus"]
     row_schema = "octopus-index"
     rows_have_size = False
+    folder_words = ("octopus",)
 
     def find(self, root: Folder, *, thorough: bool) -> Iterable[str]:
         return search.runs_roots(root, thorough=thorough)
@@ -85,7 +78,7 @@ class Octopus(Layout):
         types = {path: row_types.inferred(path)["type"] for path in run.listing.files}
         for path, kind in types.items():
             if run.manifest and kind == "browser-evidence":
-                with run.guard("read it", path):
+                with run.guard("read it", path, reading=True):
                     checks.check_evidence(run, path, run.digests | bundles.digests_by_path(run.manifest["artifacts"]))
         history = bundles.review_history(run, [path for path, kind in types.items() if kind == "review-status"])
         has_moved = self.in_completed(run.relative)
@@ -96,7 +89,9 @@ class Octopus(Layout):
         if context.top.stat(".gitignore") is None and not (context.top.stat(".git") or _commits_runs(context, runs)):
             with context.guard("write it", ".gitignore"):
                 write = partial(_write_gitignore, context)
-                context.perform("repair", "wrote .gitignore", "only archive/ belongs in git", write, ".gitignore")
+                context.perform(
+                    "repair", "wrote .gitignore", "only archive/ belongs in git", write, ".gitignore", kind="created"
+                )
         return OverviewSpec(
             resume=(
                 "Pick a run below. Read its `working-notes.md` first, then its `index.json` for its files.",
@@ -111,6 +106,15 @@ class Octopus(Layout):
         if run.state.life != "finished":
             self._declare(run, self.spec.finished_values[0], timestamp(run.now), commit)
         return bundles.path_of(run)
+
+    def archive_message(self, run: Run) -> str:
+        """In the form that Octopus's commit hook accepts. Workers' reports name the chunk; nothing names the iteration."""
+        slug = dict(run.state.extra)["slug"]
+        chunks = {match[1] for path in run.listing.files if (match := _WORKER_REPORT.fullmatch(path))}
+        return f"[{chunks.pop() if len(chunks) == 1 else slug}][iter-1] chore(runs): archive {slug}"
+
+    def note_archive_commit(self, run: RunContext, commit: str | None) -> None:
+        set_fields(run, META, {(COMMIT_FIELD,): commit}, keep_mtime=True)
 
     def reopen(self, run: RunContext) -> None:
         self._declare(run, "active", None, None)
@@ -129,3 +133,8 @@ class Octopus(Layout):
                         warning = "a bundle holds only digests, so all that the history lacks is gone for good"
                         reason = f"archive/{run.extra['slug']}.json matches it"
                         yield Prunable(run.relative, reason, warning, (META, row_types.NOTES, "index.json"))
+
+    def plan_eject(self, plan: "Plan") -> None:
+        from runclerk.layouts.tools.octopus import eject
+
+        eject.add_steps(plan)

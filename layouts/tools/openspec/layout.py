@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from runclerk.layouts.base import Look, field_at
 from runclerk.layouts.custom import Custom
+from runclerk.layouts.places import Look
 from runclerk.layouts.progress import tasks
 from runclerk.layouts.specs import SPECS
+from runclerk.layouts.state_fields import field_at
 from runclerk.model.context import PassContext
 from runclerk.model.run import Run
 

@@ -7,15 +7,14 @@ from itertools import islice
 from typing import Any
 
 from runclerk.git import visibility
-from runclerk.layouts.base import Layout, Look, set_fields
+from runclerk.layouts.base import Layout, set_fields
+from runclerk.layouts.places import Look
 from runclerk.layouts.projects import PROJECT_FILES, is_home
 from runclerk.layouts.specs import SPECS
-from runclerk.layouts.statuses import ACTIVE as ACTIVE
-from runclerk.layouts.statuses import FINISHED as FINISHED
-from runclerk.layouts.statuses import status_word as status_word
+from runclerk.layouts.statuses import status_word
 from runclerk.model.context import PassContext, RunContext
 from runclerk.model.run import Run
-from runclerk.model.state import Life, RunState, words
+from runclerk.model.state import RunState, words
 from runclerk.schemas.errors import Busy, Problem, RunclerkError
 from runclerk.schemas.text import timestamp
 from runclerk.storage import documents
@@ -109,15 +108,10 @@ class Plain(Layout):
             declared_at = max(declared_at or 0, changed_at(content.status))
         status = status_word(fields.get("status"))
         says_nothing = not (status or marked)
-        life: Life
-        if status in FINISHED:
-            life = "finished"
-        elif marked or (not status and self.in_completed(run.relative)):
-            status, life = "done", "finished"
-        elif status in ACTIVE or not status:
-            status, life = status or "active", "active"
-        else:
-            status, life = "unknown", "unknown"
+        is_marked = marked or (not status and self.in_completed(run.relative))
+        status, life = self.life_of(status, is_marked=is_marked)
+        if life == "unknown":
+            status = "unknown"
         return RunState(
             status, life, words(fields.get("title")), words(fields.get("phase")), declared_at, says_nothing=says_nothing
         )

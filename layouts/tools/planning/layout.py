@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
-from runclerk.layouts.base import Layout, Look, OverviewSpec
+from runclerk.layouts.base import Layout, OverviewSpec
 from runclerk.layouts.custom import Custom
+from runclerk.layouts.places import Look
 from runclerk.layouts.progress import phases
 from runclerk.layouts.specs import SPECS
 from runclerk.layouts.tools.plain.layout import remove_marker
@@ -67,6 +68,7 @@ def plan_state(plan: bytes, declared_at: float) -> RunState:
 
 class Planning(Layout):
     spec = SPECS["planning"]
+    home_comes_first = True
     guards_folder_mtime = True
     finish_moves = True
 

@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from runclerk.layouts import base
-from runclerk.layouts.base import EventLog, Layout, Look, OverviewSpec, Prunable, set_fields
+from runclerk.layouts import base, state_fields
+from runclerk.layouts.base import EventLog, Layout, OverviewSpec, Prunable, set_fields
+from runclerk.layouts.places import Look
 from runclerk.layouts.progress import rounds
 from runclerk.layouts.specs import SPECS
 from runclerk.layouts.statuses import status_word
@@ -18,6 +19,9 @@ from runclerk.model.state import RunState, Summary, words
 from runclerk.schemas.errors import RunclerkError
 from runclerk.schemas.text import timestamp
 from runclerk.storage.folder import Folder, changed_at, joined
+
+if TYPE_CHECKING:
+    from runclerk.commands.eject.plan import Plan
 
 _CONTAINERS = (".", "tasks", "completed")
 _ENDS = (*SPECS["ralph"].finished_values, *SPECS["ralph"].failed_values)
@@ -64,6 +68,9 @@ class Ralph(Layout):
 
     def context(self) -> object:
         return self._flat, self._shows_tasks
+
+    def looks_like_event(self, line: str) -> bool:
+        return past_events.looks_like_event(line)
 
     def live_path(self, relative: str) -> str:
         return joined("." if self._flat else "tasks", self.key(relative))
@@ -176,6 +183,11 @@ class Ralph(Layout):
     def prunable(self, context: PassContext, runs: Sequence[Summary]) -> Iterator[Prunable]:
         return past_events.prunable_remnants(context.top, runs)
 
+    def plan_eject(self, plan: "Plan") -> None:
+        from runclerk.layouts.tools.ralph import eject
+
+        eject.add_steps(plan)
+
 
 def _is_of_tasks_dialect(top: Folder, task: str) -> bool:
     has_text_log = task.startswith("completed/") and top.has_file(f"{task}/{EventLog.path}")
@@ -184,9 +196,9 @@ def _is_of_tasks_dialect(top: Folder, task: str) -> bool:
 
 def _awaits_finalize(run: Run, document: dict[str, Any]) -> bool:
     """jj's archive gate sets COMPLETED. Once such a run is in completed/, jj no longer asks for its `finalize`."""
-    if document["status"] != "COMPLETED" or base.field_at(document, ("gates", "archive")) != "PASS":
+    if document["status"] != "COMPLETED" or state_fields.field_at(document, ("gates", "archive")) != "PASS":
         return False
-    if archived_at := document.get("last_archived_at") or base.field_at(document, ("archive", "archived_at")):
+    if archived_at := document.get("last_archived_at") or state_fields.field_at(document, ("archive", "archived_at")):
         return past_events.gated_since(run, str(archived_at))
     return not document.get("archive_history")
 

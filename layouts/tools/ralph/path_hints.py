@@ -4,9 +4,10 @@ import re
 from functools import partial
 from typing import Any
 
-from runclerk.layouts.base import field_at, set_fields
+from runclerk.layouts.base import set_fields
+from runclerk.layouts.state_fields import field_at
+from runclerk.model import waits
 from runclerk.model.context import RunContext
-from runclerk.model.reader import HALF_WRITTEN_GRACE
 
 STATE = ".state/run.json"
 _ARCHIVE_PATH = ("last_archive_path",)
@@ -50,6 +51,6 @@ def report_or_mend(run: RunContext, fields: str) -> None:
         return
     status = run.top.stat(run.relative)
     # jj renames the folder first, and rewrites the hints a moment later.
-    if status and run.has_waited(min(status.st_ctime, run.now), HALF_WRITTEN_GRACE):
+    if status and run.has_waited(min(status.st_ctime, run.now), waits.HALF_WRITTEN):
         message = f"the run is in {run.relative}, but not according to {fields}"
         run.report("stale-path", STATE, message, "Run `runclerk doctor --fix`.")

@@ -39,4 +39,13 @@ def _move_if_due(context: PassContext, name: str, target: str, quiet_since: floa
         with undo.noting_mtimes(context.top, ".", "migrated"):
             moves.move(context.top, name, target)
 
-    context.perform("relocate", f"moved {name} to {target}", "it is a migrated remnant", write, target, "checked")
+    context.perform(
+        "relocate",
+        f"moved {name} to {target}",
+        "it is a migrated remnant",
+        write,
+        target,
+        "checked",
+        kind="shelved",
+        facts={"origin": name, "to": target},
+    )

@@ -27,7 +27,15 @@ def open_next(run: RunContext, when: float) -> None:
         write = partial(rewrite.rewrite, run.site, change)
     else:
         write = partial(appends.append_lines, run.folder, log, line)
-    run.perform("repair", f"opened round {number}", "the run was resumed", write, NARRATIVE)
+    run.perform(
+        "repair",
+        f"opened round {number}",
+        "the run was resumed",
+        write,
+        NARRATIVE,
+        kind="opened-round",
+        facts={"round": str(number)},
+    )
 
 
 def check(run: RunContext) -> None:

@@ -1,0 +1,50 @@
+"""Decides whether a folder is the run that was seen earlier, perhaps at another path."""
+
+import posixpath
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from runclerk.layouts.base import Layout
+
+_DATE_PREFIX = re.compile(r"^\d{4}-\d\d-\d\d-")
+
+
+class Sighting(NamedTuple):
+    """A run's folder as it was seen at some time."""
+
+    relative: str
+    identity: object
+    """Equal for the very same folder, under any name."""
+
+
+def earlier_names(layout: Layout, relative: str) -> set[str]:
+    """Return the names that a run may have had. Tools put a date in front as they archive one."""
+    name = posixpath.basename(relative)
+    if layout.run_places.is_archived(relative):
+        return {name, _DATE_PREFIX.sub("", name)}
+    return {name}
+
+
+def matches(layout: Layout, run: Sighting, others: Iterable[Sighting]) -> list[Sighting]:
+    """Return the sightings that may be of this run, the likeliest first.
+
+    First comes the very same folder. Then a new folder at the same path, as after a checkout.
+    Then a copy in the completed folder, and last a copy in the tool's archive.
+    """
+
+    def signs(other: Sighting) -> tuple[bool, ...]:
+        return (
+            other.identity == run.identity,
+            other.relative == run.relative,
+            layout.key(other.relative) == layout.key(run.relative),
+            _is_archive_of(layout, run, other) or _is_archive_of(layout, other, run),
+        )
+
+    return sorted((other for other in others if any(signs(other))), key=signs, reverse=True)
+
+
+def _is_archive_of(layout: Layout, archived: Sighting, original: Sighting) -> bool:
+    if not layout.run_places.is_archived(archived.relative):
+        return False
+    return posixpath.basename(original.relative) in earlier_names(layout, archived.relative)

@@ -1,0 +1,48 @@
+"""Plans how `eject` undoes what runclerk wrote in the files of Ultimate Harness."""
+
+import json
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING
+
+from runclerk.layouts.state_fields import field_at
+from runclerk.layouts.tools.harness.audit_log import AUDIT_LOG
+from runclerk.layouts.tools.harness.mission_files import RESULT
+from runclerk.storage import documents
+from runclerk.storage.writes import rewrite
+from runclerk.storage.writes.change import Change
+
+if TYPE_CHECKING:
+    from runclerk.commands.eject.plan import Plan
+
+_OWN_AUDIT_LINE = b'{"event":"runclerk.'
+
+
+def add_steps(plan: "Plan") -> None:
+    verdicts = {}
+    for mission in plan.top.subfolders("missions"):
+        for name in ("runs/index.json", "latest.json", RESULT):
+            with plan.guard(path := f"missions/{mission}/{name}"), suppress(ValueError):
+                if (data := plan.undo_write(path)) and name == RESULT:
+                    verdicts[path] = field_at(documents.parse(path, data), ["verdict"])
+
+    def is_spent(line: bytes) -> bool:
+        """A verdict is someone's words, and its line may be the only copy."""
+        with suppress(ValueError):
+            if line.startswith(_OWN_AUDIT_LINE) and "verdict" in (event := json.loads(line)):
+                return bool(json.loads(json.dumps(verdicts.get(event.get("path")), default=str)) == event["verdict"])
+            return line.startswith(_OWN_AUDIT_LINE)
+        return False
+
+    seen, log = plan.look(AUDIT_LOG)
+    rest = b"".join(line for line in log.data.splitlines(keepends=True) if not is_spent(line)) if log else b""
+    if _OWN_AUDIT_LINE in rest:
+        plan.leave(AUDIT_LOG, "a line of runclerk's in it holds the only copy of a verdict")
+    if log and rest != log.data:
+        plan.note_use(AUDIT_LOG, plan.context.now)
+        if not rest and plan.evidence.made(AUDIT_LOG, plan.context.now):
+            plan.remove(seen, "it holds only runclerk's lines")
+        else:
+            plan.mtimes[AUDIT_LOG] = plan.evidence.mtime_without_runclerk(AUDIT_LOG, log.status.st_mtime_ns)
+            write = partial(rewrite.rewrite, plan.context.site, Change(AUDIT_LOG, log.data, rest))
+            plan.rewrite(AUDIT_LOG, "without runclerk's lines", write)
