@@ -53,11 +53,21 @@ BENCHMARKS = {
 
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python benchmarks", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="name", help=f"any of {', '.join(BENCHMARKS)}; all by default")
-    parser.add_argument("--scale", type=float, default=1.0, help="share of the full size (default 1)")
-    parser.add_argument("--repeats", type=int, default=5, help="rounds behind each median (default 5)")
-    parser.add_argument("--seed", type=int, default=1, help="what the trees are generated from (default 1)")
-    parser.add_argument("--dir", type=Path, help="keep the generated trees here, and reuse them next time")
+    parser.add_argument(
+        "names", nargs="*", metavar="name", help=f"any of {', '.join(BENCHMARKS)}; all by default"
+    )
+    parser.add_argument(
+        "--scale", type=float, default=1.0, help="share of the full size (default 1)"
+    )
+    parser.add_argument(
+        "--repeats", type=int, default=5, help="rounds behind each median (default 5)"
+    )
+    parser.add_argument(
+        "--seed", type=int, default=1, help="what the trees are generated from (default 1)"
+    )
+    parser.add_argument(
+        "--dir", type=Path, help="keep the generated trees here, and reuse them next time"
+    )
     options = parser.parse_intermixed_args()
     if unknown := [name for name in options.names if name not in BENCHMARKS]:
         parser.error(f"no benchmark is named {unknown[0]}; choose from {', '.join(BENCHMARKS)}")
@@ -72,15 +82,21 @@ def parse() -> argparse.Namespace:
 
 def main() -> int:
     options, began = parse(), time.monotonic()
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # So that daemons are stopped and scratch is removed.
-    for folder in runclerk.__path__:  # As installing a wheel does. An editable install may have no bytecode.
+    signal.signal(
+        signal.SIGTERM, lambda *_: sys.exit(143)
+    )  # So that daemons are stopped and scratch is removed.
+    for (
+        folder
+    ) in runclerk.__path__:  # As installing a wheel does. An editable install may have no bytecode.
         compileall.compile_dir(folder, quiet=2)
     rows: list[report.Row] = []
     failures: list[str] = []
     with ExitStack() as stack:
         if options.dir:
             options.dir.mkdir(parents=True, exist_ok=True)
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="bench-", dir=options.dir))).resolve()
+        scratch = Path(
+            stack.enter_context(tempfile.TemporaryDirectory(prefix="bench-", dir=options.dir))
+        ).resolve()
         store = (options.dir or scratch).resolve() / "runclerk-trees"
         bench = Bench(store, scratch, options.scale, options.repeats, options.seed)
         hardware = report.hardware(scratch)
@@ -94,11 +110,20 @@ def main() -> int:
                 failures.append(f"{name}: {error}")
                 print(f"  FAILED: {error}", flush=True)
     print(f"\n{report.table(rows)}\n\n{hardware}")
-    words = ["python", "benchmarks", "--scale", f"{options.scale:g}", "--repeats", str(options.repeats)]
+    words = [
+        "python",
+        "benchmarks",
+        "--scale",
+        f"{options.scale:g}",
+        "--repeats",
+        str(options.repeats),
+    ]
     command = shlex.join([*words, "--seed", str(options.seed), *options.names])
     print(f"Command: `{command}`, in {time.monotonic() - began:.0f} s.")
     if options.scale < 1 or options.repeats < 5:
-        print("The bars are set for scale 1 and five rounds or more. At a small scale, start-up time dominates.")
+        print(
+            "The bars are set for scale 1 and five rounds or more. At a small scale, start-up time dominates."
+        )
     for failure in failures:
         print(f"FAILED {failure}")
     return 1 if failures else 0

@@ -41,7 +41,11 @@ class Bench:
     def generated(self, name: str, make: Callable[[Path, Random], None]) -> Path:
         path = self._store / f"{name}-scale{self._scale:g}-seed{self._seed}-v{_GENERATION}"
         complete = path.with_name(f"{path.name}.complete")
-        if not (path.is_dir() and complete.exists() and time.time() - complete.stat().st_mtime < _KEPT_FOR):
+        if not (
+            path.is_dir()
+            and complete.exists()
+            and time.time() - complete.stat().st_mtime < _KEPT_FOR
+        ):
             print(f"  (generating {name})", flush=True)
             complete.unlink(missing_ok=True)
             shutil.rmtree(path, ignore_errors=True)
@@ -50,9 +54,15 @@ class Bench:
             complete.touch()
         return path
 
-    def tree(self, name: str = "standard", sizes: tuple[int, int] = trees.STANDARD_SIZES, times: int = 1) -> Tree:
+    def tree(
+        self, name: str = "standard", sizes: tuple[int, int] = trees.STANDARD_SIZES, times: int = 1
+    ) -> Tree:
         runs = self.scaled(STANDARD_RUNS, 8) * times
-        return Tree(self.generated(name, lambda path, random: trees.make_workspace(path, random, runs, sizes)))
+        return Tree(
+            self.generated(
+                name, lambda path, random: trees.make_workspace(path, random, runs, sizes)
+            )
+        )
 
     def reset(self, tree: Tree) -> None:
         if clerk := self._synced.pop(tree.path, None):

@@ -17,7 +17,10 @@ MANIFEST = "index.json"
 def digests_in(run: Path) -> dict[str, str | None]:
     """By path within the run; empty while there is no whole manifest."""
     try:
-        return {row["path"]: row["sha"] for row in json.loads((run / MANIFEST).read_bytes())["artifacts"]}
+        return {
+            row["path"]: row["sha"]
+            for row in json.loads((run / MANIFEST).read_bytes())["artifacts"]
+        }
     except (FileNotFoundError, ValueError):
         return {}
 
@@ -27,7 +30,9 @@ def check_manifests(runs: list[Path], expected: dict[str, str]) -> None:
     found = {f"{run}/{path}": sha for run in runs for path, sha in digests_in(run).items()}
     if found != expected:
         wrong = {path for path, _ in found.items() ^ expected.items()}
-        raise Failed(f"{len(wrong):,} manifest rows are wrong, missing or extra, such as {min(wrong)}")
+        raise Failed(
+            f"{len(wrong):,} manifest rows are wrong, missing or extra, such as {min(wrong)}"
+        )
 
 
 class Clerk:
@@ -38,7 +43,9 @@ class Clerk:
 
     def without_wait(self, wanted: bool = True) -> "Clerk":
         """Turn the daemon's wait for quiet off, or back to its default."""
-        (self.home / "config.toml").write_text('[defaults]\nmanifest_quiet = "0s"\n' if wanted else "")
+        (self.home / "config.toml").write_text(
+            '[defaults]\nmanifest_quiet = "0s"\n' if wanted else ""
+        )
         return self
 
     def timed(self, *arguments: str | Path, output: Path | None = None) -> float:
@@ -47,16 +54,26 @@ class Clerk:
     def _is_up_to_date(self, server: Server, workspaces: int) -> bool:
         server.check_alive()
         # Asked over the socket, because a `status` process at each poll would compete with the scan.
-        status = client.status(AppPaths(f"{self.home}/config.toml", f"{self.home}/state", f"{self.home}/cache"))
+        status = client.status(
+            AppPaths(f"{self.home}/config.toml", f"{self.home}/state", f"{self.home}/cache")
+        )
         entries = status["workspaces"] if status else []
-        check(all(entry["state"] != "polling" for entry in entries), "it polls; raise fs.inotify.max_user_watches")
-        return sum(entry["state"] == "watching" and not entry["pending"] for entry in entries) == workspaces
+        check(
+            all(entry["state"] != "polling" for entry in entries),
+            "it polls; raise fs.inotify.max_user_watches",
+        )
+        return (
+            sum(entry["state"] == "watching" and not entry["pending"] for entry in entries)
+            == workspaces
+        )
 
     @contextmanager
     def watching(self, *roots: Path, workspaces: int = 0) -> Iterator[Server]:
         """A daemon that has finished its first scan, of so many `workspaces` if that is not one for each root."""
         expected = workspaces or len(roots)
         with serving([RUNCLERK, "watch", *roots], self.home / "output", self.environment) as server:
-            wait_until(lambda: self._is_up_to_date(server, expected), "the daemon's first scan", every=0.25)
+            wait_until(
+                lambda: self._is_up_to_date(server, expected), "the daemon's first scan", every=0.25
+            )
             server.wait_until_calm()
             yield server

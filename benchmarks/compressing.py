@@ -29,14 +29,22 @@ def _check_packed(original: Path, copy: Path) -> int:
     except (OSError, EOFError, zlib.error) as error:
         raise Failed(f"{packed} does not unpack: {error}") from None
     listed = digests_in(copy.parent).get(packed.name)
-    check(listed == hashlib.sha256(content).hexdigest(), f"{packed} has the wrong digest in its manifest")
+    check(
+        listed == hashlib.sha256(content).hexdigest(),
+        f"{packed} has the wrong digest in its manifest",
+    )
     return len(content)
 
 
 def _compress_copies(bench: Bench, originals: list[Path]) -> tuple[float, int]:
     workspace, clerk, then = bench.folder(), bench.clerk(), time.time() - 30 * trees.DAY
-    runs = [trees.make_run(workspace / "completed" / f"run-{number}", "completed", then) for number in range(_RUNS)]
-    copies = {original: runs[index % _RUNS] / original.name for index, original in enumerate(originals)}
+    runs = [
+        trees.make_run(workspace / "completed" / f"run-{number}", "completed", then)
+        for number in range(_RUNS)
+    ]
+    copies = {
+        original: runs[index % _RUNS] / original.name for index, original in enumerate(originals)
+    }
     for original, copy in copies.items():
         shutil.copyfile(original, copy)
         os.utime(copy, (then, then))
@@ -45,7 +53,10 @@ def _compress_copies(bench: Bench, originals: list[Path]) -> tuple[float, int]:
     settings.write_text("[defaults]\ncompress = false\n")
     clerk.timed("sync", workspace, "--now")
     settings.unlink()
-    check(all(copy.exists() for copy in copies.values()), "logs were compressed in spite of `compress = false`")
+    check(
+        all(copy.exists() for copy in copies.values()),
+        "logs were compressed in spite of `compress = false`",
+    )
     warm(workspace)
     took = clerk.timed("sync", workspace, "--now")
     packed = sum(_check_packed(original, copy) for original, copy in copies.items())
@@ -56,7 +67,9 @@ def _compress_copies(bench: Bench, originals: list[Path]) -> tuple[float, int]:
 def compress(bench: Bench) -> Iterator[Row]:
     require("gzip", "pigz")
     total = bench.scaled(10**9, 10**6)
-    folder = bench.generated("logs", lambda path, random: logs.make_logs(path, random, total, bench.folder()))
+    folder = bench.generated(
+        "logs", lambda path, random: logs.make_logs(path, random, total, bench.folder())
+    )
     originals, output = sorted(folder.glob("*.log")), bench.folder() / "peer.gz"
     ours, our_sizes, by_gzip, gzip_sizes, by_pigz = [], [], [], [], []
     for _ in bench.rounds:
@@ -69,9 +82,15 @@ def compress(bench: Bench) -> Iterator[Row]:
         ours.append(took)
         our_sizes.append(packed)
     work = f"Compressing {size(total)} of logs in {len(originals)} files, read-back included"
-    note = (
-        f"the text is from {(folder / 'sources.txt').read_text()}; gzip shrinks it {total / gzip_sizes[0]:.1f} times."
-    )
+    note = f"the text is from {(folder / 'sources.txt').read_text()}; gzip shrinks it {total / gzip_sizes[0]:.1f} times."
     yield Row(work, seconds, ours, "`gzip -6`", by_gzip, must=0.5)
     yield Row(work, seconds, ours, "`pigz -6`", by_pigz, aim=0.75)
-    yield Row("Size of the compressed logs", size, our_sizes, "`gzip -6`", gzip_sizes, must=1.05, note=note)
+    yield Row(
+        "Size of the compressed logs",
+        size,
+        our_sizes,
+        "`gzip -6`",
+        gzip_sizes,
+        must=1.05,
+        note=note,
+    )

@@ -57,8 +57,13 @@ def small_files(bench: Bench) -> Iterator[Row]:
         took = time.monotonic() - began
         _wait_until_listed(run, last)
         cpu, written = daemon.cpu() - cpu, daemon.bytes_written_to_disk() - written
-    work, final = f"{count:,} small files into one run, 20 ms apart", (run / MANIFEST).stat().st_size
-    yield Row(f"{work}: bytes written", size, [written], "the final manifest", [final], must=20, aim=5)
+    work, final = (
+        f"{count:,} small files into one run, 20 ms apart",
+        (run / MANIFEST).stat().st_size,
+    )
+    yield Row(
+        f"{work}: bytes written", size, [written], "the final manifest", [final], must=20, aim=5
+    )
     yield Row(f"{work}: share of a core", percent, [cpu / took], must=0.05, aim=0.02)
 
 

@@ -27,7 +27,9 @@ _APPENDS_PER_SECOND = 1000
 
 def _both_sizes(bench: Bench) -> tuple[Tree, Tree]:
     """Both have small files. Against the standard tree's larger ones, the ratio would flatter."""
-    return bench.tree("small-files", trees.SMALL_SIZES), bench.tree("tenfold", trees.SMALL_SIZES, times=10)
+    return bench.tree("small-files", trees.SMALL_SIZES), bench.tree(
+        "tenfold", trees.SMALL_SIZES, times=10
+    )
 
 
 def _files(tree: Tree) -> str:
@@ -41,21 +43,34 @@ def tenfold_passes(bench: Bench) -> Iterator[Row]:
     for tree, output in zip(both, outputs, strict=True):
         bench.reset(tree)
         hash_with_peer(tree, SHA256SUM, output)
-    small, large = zip(*([bench.first_sync(tree) for tree in both] for _ in bench.rounds), strict=True)
+    small, large = zip(
+        *([bench.first_sync(tree) for tree in both] for _ in bench.rounds), strict=True
+    )
     for tree, output in zip(both, outputs, strict=True):
         check_manifests(tree.runs, read_digests(output))
     yield Row(f"First `sync` of {_files(tenfold)}", seconds, large, _files(base), small, must=12)
     pairs = [(bench.synced(tree), tree) for tree in both]
-    small, large = zip(*([clerk.timed("sync", tree.path) for clerk, tree in pairs] for _ in bench.rounds), strict=True)
-    yield Row(f"Unchanged `sync` of {_files(tenfold)}", seconds, large, _files(base), small, must=12)
+    small, large = zip(
+        *([clerk.timed("sync", tree.path) for clerk, tree in pairs] for _ in bench.rounds),
+        strict=True,
+    )
+    yield Row(
+        f"Unchanged `sync` of {_files(tenfold)}", seconds, large, _files(base), small, must=12
+    )
 
 
 def tenfold_latency(bench: Bench) -> Iterator[Row]:
     base, tenfold = _both_sizes(bench)
-    base_clerk, tenfold_clerk = bench.synced(base).without_wait(), bench.synced(tenfold).without_wait()
+    base_clerk, tenfold_clerk = (
+        bench.synced(base).without_wait(),
+        bench.synced(tenfold).without_wait(),
+    )
     random = bench.random("tenfold latency")
     small, large = [], []
-    with base_clerk.watching(base.path) as base_daemon, tenfold_clerk.watching(tenfold.path) as daemon:
+    with (
+        base_clerk.watching(base.path) as base_daemon,
+        tenfold_clerk.watching(tenfold.path) as daemon,
+    ):
         before = base_daemon.cpu(), daemon.cpu()
         for _ in bench.rounds:
             daemon.wait_until_calm()
@@ -83,9 +98,14 @@ def tenfold_latency(bench: Bench) -> Iterator[Row]:
             overview = tenfold.path / "index.md"
             stale = overview.stat().st_ctime_ns
             runclerk_median([written], random, writes=1)
-            wait_until(lambda: overview.stat().st_ctime_ns != stale, "index.md to show the write", 60)
+            wait_until(
+                lambda: overview.stat().st_ctime_ns != stale, "index.md to show the write", 60
+            )
             daemon.wait_until_calm()
-        check(not opened, f"one write opened {len(opened):,} paths in other runs, such as {min(opened, default='')}")
+        check(
+            not opened,
+            f"one write opened {len(opened):,} paths in other runs, such as {min(opened, default='')}",
+        )
 
 
 def _burst_into(run: Path, contents: dict[str, bytes]) -> tuple[float, float]:
@@ -109,7 +129,10 @@ def _burst_into(run: Path, contents: dict[str, bytes]) -> tuple[float, float]:
 
 def burst(bench: Bench) -> Iterator[Row]:
     count, random = bench.scaled(50_000), bench.random("burst")
-    contents = {f"out/{n // 500}/{n}.bin": random.randbytes(random.randint(*trees.SMALL_SIZES)) for n in range(count)}
+    contents = {
+        f"out/{n // 500}/{n}.bin": random.randbytes(random.randint(*trees.SMALL_SIZES))
+        for n in range(count)
+    }
     writing, lag, cpu, memory, afterwards = [], [], [], [], []
     for _ in bench.rounds:
         workspace = bench.folder()
@@ -128,7 +151,12 @@ def burst(bench: Bench) -> Iterator[Row]:
         f"writing took {seconds(median(writing))}; the daemon used {seconds(median(cpu))} of CPU "
         f"and ended at {size(median(memory))}."
     )
-    yield Row(f"Burst of {count:,} files in one run, last close until all are listed", seconds, lag, note=note)
+    yield Row(
+        f"Burst of {count:,} files in one run, last close until all are listed",
+        seconds,
+        lag,
+        note=note,
+    )
     yield Row(f"One more write in that run of {count:,} files", seconds, afterwards)
 
 
@@ -148,11 +176,23 @@ def many_roots(bench: Bench) -> Iterator[Row]:
     began = time.monotonic()
     with clerk.watching(*(root.path for root in roots)) as daemon:
         note = f"the first scan of their {files:,} files was over within {seconds(time.monotonic() - began)}."
-        hashed = sum(bool(sha) for root in roots for run in root.runs for sha in digests_in(run).values())
+        hashed = sum(
+            bool(sha) for root in roots for run in root.runs for sha in digests_in(run).values()
+        )
         check(hashed == files, f"runclerk hashed {hashed:,} of {files:,} files")
-        yield Row(f"{_ROOTS} roots in one daemon, resident memory", size, [daemon.memory_at_rest()], note=note)
+        yield Row(
+            f"{_ROOTS} roots in one daemon, resident memory",
+            size,
+            [daemon.memory_at_rest()],
+            note=note,
+        )
         yield from idle_row(
-            bench, f"{_ROOTS} roots, idle share of a core", daemon, [folder, clerk.home], must=0.0005, aim=0.0002
+            bench,
+            f"{_ROOTS} roots, idle share of a core",
+            daemon,
+            [folder, clerk.home],
+            must=0.0005,
+            aim=0.0002,
         )
 
 
@@ -164,11 +204,20 @@ def appended_log(bench: Bench) -> Iterator[Row]:
         before, began = daemon.cpu(), time.monotonic()
         for number in range(count):
             time.sleep(max(0, began + number / _APPENDS_PER_SECOND - time.monotonic()))
-            with open(log, "ab", buffering=0) as file:  # As `>>` does. Each close is one more event.
-                file.write(f"{time.time():.6f} INFO step {number} of {count} is done, and all is well\n".encode())
+            with open(
+                log, "ab", buffering=0
+            ) as file:  # As `>>` does. Each close is one more event.
+                file.write(
+                    f"{time.time():.6f} INFO step {number} of {count} is done, and all is well\n".encode()
+                )
         ended, used = time.monotonic(), daemon.cpu() - before
         sha = hashlib.sha256(log.read_bytes()).hexdigest()
-        wait_until(lambda: digests_in(log.parent).get(log.name) == sha, "the log's last digest", 60, every=0.02)
+        wait_until(
+            lambda: digests_in(log.parent).get(log.name) == sha,
+            "the log's last digest",
+            60,
+            every=0.02,
+        )
         lag = time.monotonic() - ended
     note = f"{count / (ended - began):,.0f} appends a second; the digest was right {seconds(lag)} after the last."
     work = f"A log appended to {_APPENDS_PER_SECOND:,} times a second for {duration} s, share of a core"

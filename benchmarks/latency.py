@@ -33,7 +33,10 @@ def _write_new(run: Path, content: bytes, random: Random) -> tuple[Path, float]:
     path = run / f"{trees.ADDED}{next(_numbers)}.bin"
     with open(path, "xb", buffering=0) as file:
         file.write(content)
-        return path, time.perf_counter()  # Before the close, which may hand the core to the watcher.
+        return (
+            path,
+            time.perf_counter(),
+        )  # Before the close, which may hand the core to the watcher.
 
 
 def wait_for_digest(notifier: Notifier, run: Path, sha: str, timeout: float = 60) -> float:
@@ -58,7 +61,10 @@ def runclerk_writes(runs: list[Path], random: Random, more: Callable[[int], bool
             notifier.watch(run, PUT_IN_PLACE)
             path, closed = _write_new(run, content, random)
             latencies.append(wait_for_digest(notifier, run, sha) - closed)
-            check(digests_in(run).get(path.name) == sha, f"{path} has the wrong digest in its manifest")
+            check(
+                digests_in(run).get(path.name) == sha,
+                f"{path} has the wrong digest in its manifest",
+            )
     return latencies
 
 
@@ -91,16 +97,28 @@ def one_write(bench: Bench) -> Iterator[Row]:
             theirs.append(_watchman_median(bench, tree, random, settle=waits))
             tree.remove_added()
             with clerk.watching(tree.path):
-                ours.append(runclerk_median(tree.active, random, _WAITING_WRITES if waits else WRITES))
-        yield Row(f"File closed until its digest is in `index.json`, {label}", seconds, ours, "watchman", theirs)
+                ours.append(
+                    runclerk_median(tree.active, random, _WAITING_WRITES if waits else WRITES)
+                )
+        yield Row(
+            f"File closed until its digest is in `index.json`, {label}",
+            seconds,
+            ours,
+            "watchman",
+            theirs,
+        )
 
 
-def _writes_while_hashing(daemon: Server, tree: Tree, large: Path, sha: str, random: Random) -> list[float]:
+def _writes_while_hashing(
+    daemon: Server, tree: Tree, large: Path, sha: str, random: Random
+) -> list[float]:
     busy, *others = tree.active
     link, before = busy / f"{trees.ADDED}{next(_numbers)}.bin", daemon.bytes_read()
     os.link(large, link)  # It appears whole, with a new ctime and no write-back.
     started = before + min(1 << 20, large.stat().st_size)
-    wait_until(lambda: daemon.bytes_read() >= started, "the daemon to read the large file", 60, every=0.005)
+    wait_until(
+        lambda: daemon.bytes_read() >= started, "the daemon to read the large file", 60, every=0.005
+    )
     deadline = time.monotonic() + 600
 
     def is_hashing(_: int) -> bool:
@@ -115,11 +133,19 @@ def _writes_while_hashing(daemon: Server, tree: Tree, large: Path, sha: str, ran
 
 def one_write_under_load(bench: Bench) -> Iterator[Row]:
     require("watchman", "openssl")
-    length = bench.scaled(2 * 10**9, 2 * 10**8)  # A smaller file is hashed before a write can be timed.
-    folder = bench.generated("load", lambda path, random: trees.make_large_file(path / "data.bin", random, length))
+    length = bench.scaled(
+        2 * 10**9, 2 * 10**8
+    )  # A smaller file is hashed before a write can be timed.
+    folder = bench.generated(
+        "load", lambda path, random: trees.make_large_file(path / "data.bin", random, length)
+    )
     large, output = folder / "data.bin", bench.folder() / "digest"
     timed([*OPENSSL.split(), large], output)
-    sha, tree, random = read_digests(output)[str(large)], bench.tree(), bench.random("loaded latency")
+    sha, tree, random = (
+        read_digests(output)[str(large)],
+        bench.tree(),
+        bench.random("loaded latency"),
+    )
     clerk = bench.synced(tree).without_wait()
     ours, theirs, writes = [], [], 0
     for _ in bench.rounds:
@@ -134,4 +160,6 @@ def one_write_under_load(bench: Bench) -> Iterator[Row]:
         writes += len(latencies)
     work = f"One write with no wait, 99th percentile, while {size(length)} is hashed in another run"
     note = f"{writes:,} writes in all; the worst round's percentile was {seconds(max(ours))}."
-    yield Row(work, seconds, ours, "watchman's median, at its default", theirs, must=2, aim=1, note=note)
+    yield Row(
+        work, seconds, ours, "watchman's median, at its default", theirs, must=2, aim=1, note=note
+    )

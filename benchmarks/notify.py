@@ -11,7 +11,14 @@ from pathlib import Path
 
 from programs import Failed, check
 
-_CLOSE_WRITE, _OPEN, _MOVED_TO, _CREATE, _OVERFLOW, _IS_FOLDER = 0x8, 0x20, 0x80, 0x100, 0x4000, 0x40000000
+_CLOSE_WRITE, _OPEN, _MOVED_TO, _CREATE, _OVERFLOW, _IS_FOLDER = (
+    0x8,
+    0x20,
+    0x80,
+    0x100,
+    0x4000,
+    0x40000000,
+)
 PUT_IN_PLACE = _CLOSE_WRITE | _MOVED_TO | _CREATE
 _HEADER = struct.Struct("iIII")
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -20,7 +27,10 @@ _libc = ctypes.CDLL(None, use_errno=True)
 class Notifier:
     def __init__(self) -> None:
         self._descriptor = _libc.inotify_init1(os.O_CLOEXEC)
-        check(self._descriptor >= 0, "no inotify instance is left; raise fs.inotify.max_user_instances")
+        check(
+            self._descriptor >= 0,
+            "no inotify instance is left; raise fs.inotify.max_user_instances",
+        )
         self._folders: dict[int, str] = {}
         self.overflowed = False
 
@@ -30,7 +40,9 @@ class Notifier:
     def watch(self, folder: str | Path, mask: int) -> None:
         number = _libc.inotify_add_watch(self._descriptor, os.fsencode(folder), mask)
         if number < 0:
-            raise Failed(f"cannot watch {folder}: {os.strerror(ctypes.get_errno())}; see fs.inotify.max_user_watches")
+            raise Failed(
+                f"cannot watch {folder}: {os.strerror(ctypes.get_errno())}; see fs.inotify.max_user_watches"
+            )
         self._folders[number] = str(folder)
 
     def read(self, timeout: float) -> list[str]:
@@ -45,7 +57,9 @@ class Notifier:
             if mask & _OVERFLOW:
                 self.overflowed = True
             else:
-                paths.append(f"{self._folders[number]}/{name}{'/' if name and mask & _IS_FOLDER else ''}")
+                paths.append(
+                    f"{self._folders[number]}/{name}{'/' if name and mask & _IS_FOLDER else ''}"
+                )
         return paths
 
 

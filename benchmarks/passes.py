@@ -55,9 +55,14 @@ def unchanged_sync(bench: Bench) -> Iterator[Row]:
     for _ in bench.rounds:
         theirs.append(timed(["find", tree.path, "-printf", "%s %T@\n"]))
         ours.append(clerk.timed("sync", tree.path))
-    yield Row("`sync` with nothing changed", seconds, ours, "`find -printf`", theirs, must=3, aim=1.5)
+    yield Row(
+        "`sync` with nothing changed", seconds, ours, "`find -printf`", theirs, must=3, aim=1.5
+    )
     artifacts = [path for path in opened if not path.endswith(("/", f"/{MANIFEST}"))]
-    check(not artifacts, f"it opened {len(artifacts):,} artifacts, such as {min(artifacts, default='')}")
+    check(
+        not artifacts,
+        f"it opened {len(artifacts):,} artifacts, such as {min(artifacts, default='')}",
+    )
 
 
 def large_files(bench: Bench) -> Iterator[Row]:
@@ -78,4 +83,12 @@ def large_files(bench: Bench) -> Iterator[Row]:
         theirs.append(timed([*OPENSSL.split(), *files], output))
         ours.append(bench.first_sync(tree))
         check_manifests(tree.runs, read_digests(output))
-    yield Row(f"Hashing four files of {size(each)}", seconds, ours, "one `openssl dgst`", theirs, must=0.7, aim=0.55)
+    yield Row(
+        f"Hashing four files of {size(each)}",
+        seconds,
+        ours,
+        "one `openssl dgst`",
+        theirs,
+        must=0.7,
+        aim=0.55,
+    )

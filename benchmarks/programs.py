@@ -29,18 +29,27 @@ def check(condition: object, message: str) -> None:
 def require(*programs: str) -> None:
     missing = [program for program in programs if not shutil.which(program)]
     packages = " ".join(sorted({_PACKAGES.get(program, program) for program in missing}))
-    check(not missing, f"{', '.join(missing)} not found; install with `sudo apt-get install {packages}`")
+    check(
+        not missing,
+        f"{', '.join(missing)} not found; install with `sudo apt-get install {packages}`",
+    )
 
 
-def timed(command: Command, output: Path | None = None, environment: Mapping[str, str] | None = None) -> float:
+def timed(
+    command: Command, output: Path | None = None, environment: Mapping[str, str] | None = None
+) -> float:
     """The wall time of a whole process, which has to succeed."""
     with open(output or os.devnull, "wb") as file:
         os.sync()
         began = time.perf_counter()
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=file, stderr=subprocess.PIPE, env=environment)
+        done = subprocess.run(
+            command, stdin=subprocess.DEVNULL, stdout=file, stderr=subprocess.PIPE, env=environment
+        )
         took = time.perf_counter() - began
     complaint = done.stderr.decode(errors="replace")[-2000:]
-    check(done.returncode == 0, f"{Path(command[0]).name} exited with {done.returncode}: {complaint}")
+    check(
+        done.returncode == 0, f"{Path(command[0]).name} exited with {done.returncode}: {complaint}"
+    )
     return took
 
 
@@ -55,10 +64,15 @@ def warm(folder: Path) -> None:
         timed(["sh", "-c", 'find "$0" -type f -print0 | xargs -0 -P 4 cat', folder])
         if _read_from_disk() - before < 10**6:
             return
-    print(f"  (the page cache does not keep all of {folder.name}, so the next time includes disk reads)", flush=True)
+    print(
+        f"  (the page cache does not keep all of {folder.name}, so the next time includes disk reads)",
+        flush=True,
+    )
 
 
-def wait_until(condition: Callable[[], object], what: str, timeout: float = 900, every: float = 0.1) -> None:
+def wait_until(
+    condition: Callable[[], object], what: str, timeout: float = 900, every: float = 0.1
+) -> None:
     deadline = time.monotonic() + timeout
     while not condition():
         check(time.monotonic() < deadline, f"waited {timeout:g} s for {what}")
@@ -73,7 +87,9 @@ class Server:
 
     def check_alive(self) -> None:
         if self._process.poll() is not None:
-            raise Failed(f"the server exited with {self._process.returncode}: {self._output.read_text()[-2000:]}")
+            raise Failed(
+                f"the server exited with {self._process.returncode}: {self._output.read_text()[-2000:]}"
+            )
 
     def _total(self, measure: Callable[[psutil.Process], float]) -> float:
         self.check_alive()
@@ -87,7 +103,10 @@ class Server:
         """Seconds so far. The 10 ms ticks in /proc are too coarse for an idle process, so this reads its CPU clock."""
 
         def used(process: psutil.Process) -> float:
-            ticks, clock = process.cpu_times(), (~process.pid << 3) | 2  # As clock_getcpuclockid(3) makes it.
+            ticks, clock = (
+                process.cpu_times(),
+                (~process.pid << 3) | 2,
+            )  # As clock_getcpuclockid(3) makes it.
             return time.clock_gettime(clock) + ticks.children_user + ticks.children_system
 
         return self._total(used)
@@ -101,7 +120,11 @@ class Server:
         return self.memory()
 
     def descriptors(self) -> list[str]:
-        return [os.readlink(link) for link in Path(f"/proc/{self._process.pid}/fd").iterdir() if link.is_symlink()]
+        return [
+            os.readlink(link)
+            for link in Path(f"/proc/{self._process.pid}/fd").iterdir()
+            if link.is_symlink()
+        ]
 
     def bytes_read(self) -> float:
         return self._total(lambda process: process.io_counters().read_chars)
@@ -115,13 +138,20 @@ class Server:
         return (self.cpu() - before) / (time.monotonic() - began)
 
     def wait_until_calm(self) -> None:
-        wait_until(lambda: self.share_of_a_core(0.3) < 0.02, "the server to stop using the CPU", 120, every=0)
+        wait_until(
+            lambda: self.share_of_a_core(0.3) < 0.02,
+            "the server to stop using the CPU",
+            120,
+            every=0,
+        )
 
 
 @contextmanager
 def serving(command: Command, output: Path, environment: Mapping[str, str]) -> Iterator[Server]:
     with open(output, "ab") as file:
-        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=file, stderr=file, env=environment)
+        process = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=file, stderr=file, env=environment
+        )
     try:
         yield Server(process, output)
     finally:

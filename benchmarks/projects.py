@@ -22,10 +22,21 @@ _PLAN = "# Task Plan: Tidy\n\n### Phase 1: step\n- **Status:** in_progress\n"
 _WORKSPACES = (
     {".planning/one/task_plan.md": _PLAN, ".planning/two/task_plan.md": _PLAN},
     {"runs/one/run.json": '{"status": "running"}', "runs/two/progress.md": "# Progress\n"},
-    {"openspec/changes/one/tasks.md": "- [x] 1.1 a\n- [ ] 1.2 b\n", "openspec/changes/two/tasks.md": "- [ ] 1.1 a\n"},
-    {".kiro/specs/one/tasks.md": "- [x] 1. a\n- [ ] 2. b\n", ".kiro/specs/two/tasks.md": "- [ ] 1. a\n"},
+    {
+        "openspec/changes/one/tasks.md": "- [x] 1.1 a\n- [ ] 1.2 b\n",
+        "openspec/changes/two/tasks.md": "- [ ] 1.1 a\n",
+    },
+    {
+        ".kiro/specs/one/tasks.md": "- [x] 1. a\n- [ ] 2. b\n",
+        ".kiro/specs/two/tasks.md": "- [ ] 1. a\n",
+    },
 )
-_SOURCES = {"package.json": "{}", ".gitignore": "node_modules\n", "src/main.js": "", "scripts/build.js": ""}
+_SOURCES = {
+    "package.json": "{}",
+    ".gitignore": "node_modules\n",
+    "src/main.js": "",
+    "scripts/build.js": "",
+}
 
 
 def _make(top: Path, count: int) -> None:
@@ -38,16 +49,24 @@ def _make(top: Path, count: int) -> None:
         subprocess.run(["git", "init", "--quiet", "--template=", project], check=True)
         for package in (project / "node_modules" / f"package{index}" for index in range(_PACKAGES)):
             package.mkdir(parents=True)
-            for name in ("package.json", *(f"{index}.js" for index in range(1, _FILES_IN_A_PACKAGE))):
+            for name in (
+                "package.json",
+                *(f"{index}.js" for index in range(1, _FILES_IN_A_PACKAGE)),
+            ):
                 os.close(os.open(package / name, os.O_CREAT | os.O_WRONLY, 0o644))
 
 
 def _search(top: Path, count: int) -> float:
     """In this process, which leaves out Python's start-up. Nothing is kept from one search to the next."""
     began = time.perf_counter()
-    contents = RootSearch(Root(str(top), "auto", {}), str(top), registry.recogniser("auto", ())).run()
+    contents = RootSearch(
+        Root(str(top), "auto", {}), str(top), registry.recogniser("auto", ())
+    ).run()
     took = time.perf_counter() - began
-    check(len(contents.workspaces) == count, f"the search found {len(contents.workspaces)} of {count} workspaces")
+    check(
+        len(contents.workspaces) == count,
+        f"the search found {len(contents.workspaces)} of {count} workspaces",
+    )
     return took
 
 
@@ -60,7 +79,20 @@ def folder_of_projects(bench: Bench) -> Iterator[Row]:
 
     top, clerk, output = bench.generated("projects", make), bench.clerk(), bench.folder() / "output"
     clerk.timed("sync", top)
-    pruned = ["(", "-name", ".*", "-o", "-name", "node_modules", "-o", "-name", "src", ")", "-prune", "-print"]
+    pruned = [
+        "(",
+        "-name",
+        ".*",
+        "-o",
+        "-name",
+        "node_modules",
+        "-o",
+        "-name",
+        "src",
+        ")",
+        "-prune",
+        "-print",
+    ]
     find = ["find", str(top), "-mindepth", "1", "-maxdepth", "5", *pruned, "-o", "-print"]
     rounds = [(timed(find), _search(top, count)) for _ in bench.rounds]
     theirs, ours = zip(*rounds, strict=True)
@@ -78,4 +110,6 @@ def folder_of_projects(bench: Bench) -> Iterator[Row]:
         work = f"Idle CPU with {count} projects, share of a core"
         yield from idle_row(bench, work, daemon, [clerk.home], must=0.0005, aim=0.0002)
         note = f"One inotify instance, {len(descriptors):,} descriptors."
-        yield Row(f"Resident memory with {count} projects", size, [daemon.memory()], must=80e6, note=note)
+        yield Row(
+            f"Resident memory with {count} projects", size, [daemon.memory()], must=80e6, note=note
+        )

@@ -46,7 +46,11 @@ class Row:
 
     @property
     def ratios(self) -> list[float]:
-        return [ours / theirs for ours, theirs in zip(self.ours, self.theirs, strict=True)] if self.peer else []
+        return (
+            [ours / theirs for ours, theirs in zip(self.ours, self.theirs, strict=True)]
+            if self.peer
+            else []
+        )
 
     def _verdict(self, bar: float | None) -> str:
         if bar is None:
@@ -57,18 +61,40 @@ class Row:
     def cells(self) -> list[str]:
         peer = f"{self.peer}: {self.unit(median(self.theirs))}" if self.peer else ""
         ratio = times(median(self.ratios)) if self.peer else ""
-        return [self.work, self.unit(median(self.ours)), peer, ratio, self._verdict(self.must), self._verdict(self.aim)]
+        return [
+            self.work,
+            self.unit(median(self.ours)),
+            peer,
+            ratio,
+            self._verdict(self.must),
+            self._verdict(self.aim),
+        ]
 
     def as_text(self) -> str:
         work, ours, peer, ratio, must, aim = self.cells()
         figures, unit = (self.ratios, times) if self.peer else (self.ours, self.unit)
-        spread = f"rounds from {unit(min(figures))} to {unit(max(figures))}" if len(figures) > 1 else ""
-        parts = [f"runclerk: {ours}", peer, ratio, must and f"must {must}", aim and f"aim {aim}", spread]
-        return "\n    ".join(filter(None, [f"  {work}", " | ".join(filter(None, parts)), self.note]))
+        spread = (
+            f"rounds from {unit(min(figures))} to {unit(max(figures))}" if len(figures) > 1 else ""
+        )
+        parts = [
+            f"runclerk: {ours}",
+            peer,
+            ratio,
+            must and f"must {must}",
+            aim and f"aim {aim}",
+            spread,
+        ]
+        return "\n    ".join(
+            filter(None, [f"  {work}", " | ".join(filter(None, parts)), self.note])
+        )
 
 
 def table(rows: Sequence[Row]) -> str:
-    lines = [["Work", "runclerk", "Compared with", "Ratio", "Must", "Aim"], ["---"] * 6, *map(Row.cells, rows)]
+    lines = [
+        ["Work", "runclerk", "Compared with", "Ratio", "Must", "Aim"],
+        ["---"] * 6,
+        *map(Row.cells, rows),
+    ]
     notes = [f"- {row.work}: {row.note}" for row in rows if row.note]
     return "\n".join([*(f"| {' | '.join(cells)} |" for cells in lines), "", *notes]).rstrip()
 
@@ -85,9 +111,16 @@ def hardware(folder: Path) -> str:
     processors = Path("/proc/cpuinfo").read_text()
     model = re.search(r"^model name\s*: (.+)", processors, re.MULTILINE)
     instructions = "with" if re.search(r"\b(sha_ni|sha2)\b", processors) else "without"
-    mounts = [mount for mount in psutil.disk_partitions(all=True) if folder.is_relative_to(mount.mountpoint)]
+    mounts = [
+        mount
+        for mount in psutil.disk_partitions(all=True)
+        if folder.is_relative_to(mount.mountpoint)
+    ]
     mount = max(reversed(mounts), key=lambda mount: len(mount.mountpoint))
-    peers = [*map(_version, ("watchman", "sha256sum", "gzip", "pigz")), _version("openssl", "version")]
+    peers = [
+        *map(_version, ("watchman", "sha256sum", "gzip", "pigz")),
+        _version("openssl", "version"),
+    ]
     return (
         f"Hardware: {len(os.sched_getaffinity(0))} cores of {model[1] if model else platform.machine()} "
         f"{instructions} SHA instructions, {size(psutil.virtual_memory().total)} of memory, {mount.fstype}, "

@@ -35,7 +35,15 @@ def memory(bench: Bench) -> Iterator[Row]:
             ours.append(daemon.memory_at_rest())
             hashed = sum(bool(sha) for run in tree.runs for sha in digests_in(run).values())
             check(hashed == files, f"runclerk hashed {hashed:,} of {files:,} files")
-    yield Row(f"Resident memory after hashing {files:,} files", size, ours, "watchman", theirs, must=0.8, aim=0.5)
+    yield Row(
+        f"Resident memory after hashing {files:,} files",
+        size,
+        ours,
+        "watchman",
+        theirs,
+        must=0.8,
+        aim=0.5,
+    )
 
 
 def _change_times(*tops: Path) -> set[tuple[str, int]]:
@@ -44,7 +52,9 @@ def _change_times(*tops: Path) -> set[tuple[str, int]]:
     return {(path, os.lstat(path).st_ctime_ns) for path in paths}
 
 
-def idle_row(bench: Bench, work: str, daemon: Server, folders: list[Path], **bars: float) -> Iterator[Row]:
+def idle_row(
+    bench: Bench, work: str, daemon: Server, folders: list[Path], **bars: float
+) -> Iterator[Row]:
     time.sleep(_WINDOW)  # The first scan's last cache writes are not idle work.
     os.sync()  # A write to a page that is dirty already would not be counted.
     before, written = _change_times(*folders), daemon.bytes_written_to_disk()
@@ -52,8 +62,13 @@ def idle_row(bench: Bench, work: str, daemon: Server, folders: list[Path], **bar
     written = daemon.bytes_written_to_disk() - written
     changed = sorted({path for path, _ in before ^ _change_times(*folders)})
     # The mean, because a median would hide work that comes in only a few of the windows.
-    yield Row(work, percent, [sum(shares) / len(shares)], must=bars.get("must"), aim=bars.get("aim"))
-    check(not written and not changed, f"while idle it wrote {written:,.0f} bytes and changed {changed[:3]}")
+    yield Row(
+        work, percent, [sum(shares) / len(shares)], must=bars.get("must"), aim=bars.get("aim")
+    )
+    check(
+        not written and not changed,
+        f"while idle it wrote {written:,.0f} bytes and changed {changed[:3]}",
+    )
 
 
 def idle(bench: Bench) -> Iterator[Row]:
@@ -72,8 +87,14 @@ def status(bench: Bench) -> Iterator[Row]:
     with clerk.watching(tree.path):
         clerk.timed("status", "--json", output=output)
         (entry,) = json.loads(output.read_bytes())["workspaces"]
-        check((entry["active"], entry["finished"]) == (len(tree.active), len(tree.runs) - len(tree.active)), str(entry))
-        for _ in range(4 * len(bench.rounds)):  # Such short processes are noisy, and cheap to repeat.
+        check(
+            (entry["active"], entry["finished"])
+            == (len(tree.active), len(tree.runs) - len(tree.active)),
+            str(entry),
+        )
+        for _ in range(
+            4 * len(bench.rounds)
+        ):  # Such short processes are noisy, and cheap to repeat.
             theirs.append(timed([sys.executable, script], output))
             ours.append(clerk.timed("status", output=output))
     yield Row("`status`", seconds, ours, "an empty typer command", theirs, must=1.5, aim=1)

@@ -13,7 +13,10 @@ from programs import check, require, timed, warm
 from report import Row, seconds, size
 
 _RUNS, _NOTES = 50, 8
-_PATTERNS = {"fixed text": ("OperationalError",), "`-i` and alternatives": ("-i", "operationalerror|timed? out")}
+_PATTERNS = {
+    "fixed text": ("OperationalError",),
+    "`-i` and alternatives": ("-i", "operationalerror|timed? out"),
+}
 
 
 def grep(bench: Bench) -> Iterator[Row]:
@@ -33,7 +36,11 @@ def grep(bench: Bench) -> Iterator[Row]:
             if number % 5:
                 subprocess.run(["gzip", run / log.name], check=True)
 
-    tree, clerk, output = bench.generated("searched", make), bench.clerk(), bench.folder() / "matches"
+    tree, clerk, output = (
+        bench.generated("searched", make),
+        bench.clerk(),
+        bench.folder() / "matches",
+    )
     # zgrep refuses -r, so find does that part.
     peer = ["sh", "-c", 'find "$0" -type f -print0 | xargs -0 zgrep -nE "$@"; true', tree]
     for label, arguments in _PATTERNS.items():
@@ -43,6 +50,9 @@ def grep(bench: Bench) -> Iterator[Row]:
             theirs.append(timed([*peer, *arguments], output))
             expected = output.read_bytes().count(b"\n")
             ours.append(clerk.timed("grep", *arguments, tree, output=output))
-            check(output.read_bytes().count(b"\n") == expected >= _RUNS, "it found other lines than zgrep")
+            check(
+                output.read_bytes().count(b"\n") == expected >= _RUNS,
+                "it found other lines than zgrep",
+            )
         work = f"`grep`, {label}, in {_RUNS} runs with {size(total)} of logs, most compressed"
         yield Row(work, seconds, ours, "`find` and `xargs zgrep`", theirs, must=1)

@@ -18,7 +18,13 @@ ADDED = "added-"
 STANDARD_SIZES, SMALL_SIZES = (500, 30_000), (100, 1000)
 _SKEW = 0.77
 """Bends a log-uniform spread, so that the standard tree comes to about 840 MB."""
-_KINDS = ("plan-{}.md", "out/step-{}.log", "out/result-{}.json", "out/change-{}.diff", "notes/note-{}.md")
+_KINDS = (
+    "plan-{}.md",
+    "out/step-{}.log",
+    "out/result-{}.json",
+    "out/change-{}.diff",
+    "notes/note-{}.md",
+)
 
 
 @dataclass
@@ -57,7 +63,11 @@ def write(path: str | Path, content: bytes, mtime: float | None = None) -> None:
 
 def make_run(run: Path, status: str, mtime: float | None = None) -> Path:
     run.mkdir(parents=True)
-    write(run / "run.json", json.dumps({"status": status, "title": f"Work on {run.name}"}).encode(), mtime)
+    write(
+        run / "run.json",
+        json.dumps({"status": status, "title": f"Work on {run.name}"}).encode(),
+        mtime,
+    )
     return run
 
 

@@ -15,7 +15,16 @@ from report import Row, seconds, size
 from runclerk.history.store.database import Database
 from runclerk.storage.state.app_paths import AppPaths
 
-_GIT = ["git", "-c", "user.name=Bench", "-c", "user.email=bench@example.invalid", "-c", "gc.auto=0", "-C"]
+_GIT = [
+    "git",
+    "-c",
+    "user.name=Bench",
+    "-c",
+    "user.email=bench@example.invalid",
+    "-c",
+    "gc.auto=0",
+    "-C",
+]
 _COPIES = 20
 
 
@@ -34,7 +43,11 @@ def _notes(bench: Bench, length: int) -> bytes:
 
 def _count_versions(store: Database) -> int:
     with store.reading() as database:
-        return int(database.execute("SELECT count(*) FROM versions WHERE file = ?", (b"progress.md",)).fetchone()[0])
+        return int(
+            database.execute(
+                "SELECT count(*) FROM versions WHERE file = ?", (b"progress.md",)
+            ).fetchone()[0]
+        )
 
 
 def _append(path: Path, number: int) -> None:
@@ -52,11 +65,17 @@ def _by_daemon(bench: Bench, start: bytes, count: int) -> tuple[float, int]:
     with clerk.watching(workspace):
         for number in range(2, count + 1):
             _append(path, number)
-            wait_until(lambda number=number: _count_versions(store) >= number, "the next version", every=0.005)
+            wait_until(
+                lambda number=number: _count_versions(store) >= number,
+                "the next version",
+                every=0.005,
+            )
         stored = _size_of(Path(store.folder))
     cpu = _cpu_of_children() - before
     store.close()
-    clerk.timed("cat", path.parent, path.name, "--at", str(count), output=(output := clerk.home / "last"))
+    clerk.timed(
+        "cat", path.parent, path.name, "--at", str(count), output=(output := clerk.home / "last")
+    )
     check(output.read_bytes() == path.read_bytes(), "the last version reads back as other bytes")
     return cpu / count, stored
 
@@ -82,17 +101,35 @@ def appends(bench: Bench) -> Iterator[Row]:
     """One round, since the sizes do not vary and the times are means already."""
     require("git")
     start, count = _notes(bench, 10**6), bench.scaled(1000, 10)
-    (our_cpu, stored), (their_cpu, loose, packed) = _by_daemon(bench, start, count), _by_git(bench, start, count)
+    (our_cpu, stored), (their_cpu, loose, packed) = (
+        _by_daemon(bench, start, count),
+        _by_git(bench, start, count),
+    )
     work = f"History of {count:,} appends to a file of {size(len(start))}"
     yield Row(work, size, [stored], must=3e6)
-    yield Row(work, size, [stored], "a git commit for each", [loose], note=f"after `git gc`, git has {size(packed)}.")
-    yield Row("CPU time of the daemon's whole pass, for each", seconds, [our_cpu], "`git commit`", [their_cpu])
+    yield Row(
+        work,
+        size,
+        [stored],
+        "a git commit for each",
+        [loose],
+        note=f"after `git gc`, git has {size(packed)}.",
+    )
+    yield Row(
+        "CPU time of the daemon's whole pass, for each",
+        seconds,
+        [our_cpu],
+        "`git commit`",
+        [their_cpu],
+    )
 
 
 def _store_for(bench: Bench, copies: int) -> int:
     clerk, workspaces = bench.clerk(), [bench.folder() for _ in range(copies)]
     for workspace in workspaces:
-        trees.write(trees.make_run(workspace / "run", "running") / "task_plan.md", _notes(bench, 10**6))
+        trees.write(
+            trees.make_run(workspace / "run", "running") / "task_plan.md", _notes(bench, 10**6)
+        )
     clerk.timed("sync", *workspaces)
     return _size_of(clerk.home / "state/history")
 

@@ -51,12 +51,17 @@ class Watchman:
 def watching(root: Path, folder: Path, *, settle: bool = True) -> Iterator[Watchman]:
     """A server that has crawled `root`, with all its own files in `folder`. Without `settle`, it waits only 1 ms."""
     address, settings = folder / "sock", folder / "settings.json"
-    check(len(bytes(address)) <= _LONGEST_SOCKET_PATH, f"{address} is too long for a socket; give a shorter --dir")
+    check(
+        len(bytes(address)) <= _LONGEST_SOCKET_PATH,
+        f"{address} is too long for a socket; give a shorter --dir",
+    )
     settings.write_text(json.dumps({} if settle else {"settle": 1}))  # At 0 it spins.
     files = [f"--{kind}file={folder / kind}" for kind in ("state", "log", "pid")]
     command = ["watchman", "--foreground", f"--sockname={address}", *files]
     with (
-        serving(command, folder / "log", {**os.environ, "WATCHMAN_CONFIG_FILE": str(settings)}) as server,
+        serving(
+            command, folder / "log", {**os.environ, "WATCHMAN_CONFIG_FILE": str(settings)}
+        ) as server,
         socket.socket(socket.AF_UNIX) as connection,
     ):
 

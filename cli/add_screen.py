@@ -23,7 +23,11 @@ _DEEDS = {
 def table(candidate: Candidate) -> Iterator[str]:
     if not candidate.workspaces:
         return
-    above = real_path(candidate.root.path) if candidate.projects else os.path.dirname(real_path(candidate.root.path))
+    above = (
+        real_path(candidate.root.path)
+        if candidate.projects
+        else os.path.dirname(real_path(candidate.root.path))
+    )
     rows = [_row(listed, above) for listed in candidate.workspaces]
     head = ["<PROJECT", "<WORKSPACE", "LAYOUT", ">RUNS", "WRITES THERE"]
     yield from ("", *terminal.table(head, rows, {"yes": "yellow", "no": "green"}), "")
@@ -36,7 +40,8 @@ def table(candidate: Candidate) -> Iterator[str]:
 
 def _row(listed: Listed, above: str) -> list[str]:
     workspace = listed.workspace
-    checkout, folder = workspace.origin.checkout, workspace.link or workspace.path
+    checkout = workspace.origin.checkout
+    folder = workspace.link or workspace.path
     is_below = checkout != above and is_within(checkout, above)
     project = os.path.relpath(checkout, above) if is_below else terminal.short_path(checkout)
     return [
@@ -61,9 +66,7 @@ def withheld(reasons: list[tuple[str, str]]) -> Iterator[str]:
 
 
 def ignore_lines(workspace: str, lines: list[IgnoreLine]) -> Iterator[str]:
-    reason = (
-        f"To keep ignored files ignored, runs in {terminal.short_path(workspace)} are tidied only with these rules:"
-    )
+    reason = f"To keep ignored files ignored, runs in {terminal.short_path(workspace)} are tidied only with these rules:"
     yield from terminal.wrapped(reason, "")
     yield from (printable(f"  {terminal.short_path(line.file)}: {line.text}") for line in lines)
 
@@ -71,7 +74,9 @@ def ignore_lines(workspace: str, lines: list[IgnoreLine]) -> Iterator[str]:
 def warning(listed: Listed) -> Iterator[str]:
     """For a root that would be kept as a folder of runs without any evidence that it is one."""
     path = terminal.short_path(listed.workspace.path)
-    yield from terminal.wrapped(f"No folder in {path} has a progress.md, run.json or DONE, as a run would.", "")
+    yield from terminal.wrapped(
+        f"No folder in {path} has a progress.md, run.json or DONE, as a run would.", ""
+    )
     yield f"Kept as a plain folder of runs, with {counted(listed.runs, 'run')} now, runclerk will:"
     yield from (f"  {deed}" for job, deed in _DEEDS.items() if job in listed.jobs)
     yield "  keep its own files in .runclerk/"

@@ -16,9 +16,15 @@ OneRoot = Annotated[
 ]
 NewRoots = Annotated[
     list[str],
-    typer.Argument(metavar="ROOT...", help="A folder of projects, a project or a workspace.", show_default=False),
+    typer.Argument(
+        metavar="ROOT...",
+        help="A folder of projects, a project or a workspace.",
+        show_default=False,
+    ),
 ]
-AnyRoot = Annotated[str | None, typer.Argument(metavar="[ROOT]", help="Default: everything.", show_default=False)]
+AnyRoot = Annotated[
+    str | None, typer.Argument(metavar="[ROOT]", help="Default: everything.", show_default=False)
+]
 
 
 def _ask(command: str, path: str | None = None) -> dict[str, Any]:
@@ -26,10 +32,12 @@ def _ask(command: str, path: str | None = None) -> dict[str, Any]:
     from runclerk.storage.state.app_paths import AppPaths
     from runclerk.storage.system.spelling import real_path
 
-    return client.ask(AppPaths.find(), command, 600, path=path and real_path(os.path.expanduser(path)))
+    return client.ask(
+        AppPaths.find(), command, 600, path=path and real_path(os.path.expanduser(path))
+    )
 
 
-def _tell_if_running(command: str, path: str) -> dict[str, Any] | None:
+def _ask_if_running(command: str, path: str) -> dict[str, Any] | None:
     try:
         return _ask(command, path)
     except NoDaemonError:
@@ -42,7 +50,9 @@ def add(
     relocate: Annotated[
         bool, typer.Option("--relocate", help="Move runs that git tracks too, and stage that.")
     ] = False,
-    events: Annotated[bool, typer.Option("--events", help="Tidy notes that git tracks too, and stage that.")] = False,
+    events: Annotated[
+        bool, typer.Option("--events", help="Tidy notes that git tracks too, and stage that.")
+    ] = False,
 ) -> None:
     """Add roots to the settings, and list what they hold.
 
@@ -52,7 +62,8 @@ def add(
     from runclerk.commands import roots as command
     from runclerk.commands.session import Session
 
-    added, jobs = [], ["relocate"] * relocate + ["events"] * events
+    added = []
+    jobs = ["relocate"] * relocate + ["events"] * events
     can_ask = sys.stdin.isatty() and sys.stdout.isatty()
     with Session() as session:
         candidates = command.candidates(session, roots, layout, jobs)
@@ -64,7 +75,9 @@ def add(
                     terminal.show([printable(f"{path} was not added.")])
                     continue
             changed = command.add(session, candidate, layout, jobs)
-            terminal.show([printable(f"Added {path}." if changed else f"{path} is already a root.")])
+            terminal.show(
+                [printable(f"Added {path}." if changed else f"{path} is already a root.")]
+            )
             terminal.show(add_screen.table(candidate))
             added.append(path)
             for listed in candidate.workspaces:
@@ -73,13 +86,21 @@ def add(
                     terminal.show(add_screen.ignore_lines(listed.workspace.path, lines))
                     if typer.confirm("Add them?"):
                         actions = command.add_lines(session, listed.workspace, lines)
-                        terminal.show(f"  {terminal.action_line(action._asdict())}" for action in actions)
+                        terminal.show(
+                            f"  {terminal.action_line(action._asdict())}" for action in actions
+                        )
                 terminal.show(add_screen.withheld(command.withheld(listed.workspace)))
-        terminal.show(line for finding in session.root_findings for line in terminal.finding_lines(finding._asdict()))
+        terminal.show(
+            line
+            for finding in session.root_findings
+            for line in terminal.finding_lines(finding._asdict())
+        )
     if added:
-        running = all(_tell_if_running("add", path) for path in added)
+        running = all(_ask_if_running("add", path) for path in added)
         taken_on = f"The daemon has taken {'it' if len(added) == 1 else 'them'} on."
-        terminal.show([taken_on if running else "Start the daemon with `runclerk service install`."])
+        terminal.show(
+            [taken_on if running else "Start the daemon with `runclerk service install`."]
+        )
     if len(added) < len(candidates):
         raise typer.Exit(1)
 
@@ -98,7 +119,7 @@ def remove(root: OneRoot) -> None:
 
     path = config_file.absolute(root)
     changed = config_file.edit_roots(AppPaths.find(), path, present=False)
-    reply = _tell_if_running("remove", path)
+    reply = _ask_if_running("remove", path)
     if not changed and not (reply and reply["watched"]):
         raise UsageError(f"{path} is not a root; `runclerk status` lists them")
     project_folders.note(AppPaths.find(), real_path(path), holds_projects=False)

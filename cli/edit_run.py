@@ -20,23 +20,36 @@ app = typer.Typer(
 
 
 def _report(done: str, path: str, waiting: str | None) -> None:
-    terminal.show([printable(f"{done}: {path}"), *([printable(f"It waits: {waiting}.")] if waiting else [])])
+    terminal.show(
+        [printable(f"{done}: {path}"), *([printable(f"It waits: {waiting}.")] if waiting else [])]
+    )
 
 
 @app.command()
 def finish(
     run: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[RUN]...", help="Ids or paths; with --older-than, roots too.", show_default=False),
+        typer.Argument(
+            metavar="[RUN]...",
+            help="Ids or paths; with --older-than, roots too.",
+            show_default=False,
+        ),
     ] = None,
     status: Annotated[
         Literal["completed", "failed", "abandoned"] | None,
-        typer.Option("--status", help="Default: completed, unless it had failed before `run reopen`."),
+        typer.Option(
+            "--status", help="Default: completed, unless it had failed before `run reopen`."
+        ),
     ] = None,
     older_than: Annotated[
-        str | None, typer.Option("--older-than", metavar="AGE", help="Every unfinished run that is quiet this long.")
+        str | None,
+        typer.Option(
+            "--older-than", metavar="AGE", help="Every unfinished run that is quiet this long."
+        ),
     ] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the runs, and change nothing.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="List the runs, and change nothing.")
+    ] = False,
 ) -> None:
     """Mark runs finished, and move them now. Their age stays as it was.
 
@@ -45,12 +58,17 @@ def finish(
     from runclerk.commands import finish as command
     from runclerk.commands.session import Session
 
-    age, refused = options.seconds("--older-than", older_than), False
+    age = options.seconds("--older-than", older_than)
+    refused = False
     runs = run or []
     if not runs and age is None:
         raise UsageError("name a run, or give --older-than")
     with Session() as session:
-        chosen = {workspace: found for workspace, found in command.choose(session, runs, age).items() if found}
+        chosen = {
+            workspace: found
+            for workspace, found in command.choose(session, runs, age).items()
+            if found
+        }
         for workspace, found in chosen.items():
             for done in (
                 command.check_all(workspace, found, status)
@@ -73,7 +91,9 @@ def finish(
 @app.command()
 def reopen(
     run: options.Run,
-    reason: Annotated[str | None, typer.Option("--reason", metavar="TEXT", help="The next round's topic.")] = None,
+    reason: Annotated[
+        str | None, typer.Option("--reason", metavar="TEXT", help="The next round's topic.")
+    ] = None,
 ) -> None:
     """Mark a run active, move it back and unpack its output.
 
@@ -127,17 +147,24 @@ def note(
             help="Open a new round first, unless the last is empty.",
         ),
     ] = None,
-    failed_must: Annotated[str | None, _text("--failed-must", "A rollback: the requirement that failed.")] = None,
+    failed_must: Annotated[
+        str | None, _text("--failed-must", "A rollback: the requirement that failed.")
+    ] = None,
     evidence: Annotated[
-        Literal["diff-only", "behavior-local", "write-then-read", "cross-path", "runtime-env"] | None,
+        Literal["diff-only", "behavior-local", "write-then-read", "cross-path", "runtime-env"]
+        | None,
         typer.Option(
             "--evidence-class",
             metavar="CLASS",
             help="A rollback: diff-only, behavior-local, write-then-read, cross-path or runtime-env.",
         ),
     ] = None,
-    over_claimed: Annotated[str | None, _text("--over-claimed", "A rollback: what only seemed tested.")] = None,
-    finding: Annotated[str | None, _text("--finding", "The entry in findings.md, such as F-002.")] = None,
+    over_claimed: Annotated[
+        str | None, _text("--over-claimed", "A rollback: what only seemed tested.")
+    ] = None,
+    finding: Annotated[
+        str | None, _text("--finding", "The entry in findings.md, such as F-002.")
+    ] = None,
 ) -> None:
     """Append to the current round of a run's progress.md.
 
@@ -156,15 +183,22 @@ def note(
     if not notes and not new_round:
         raise UsageError("there is nothing to note; give some text, or an option such as --next")
     with Session() as session:
-        terminal.show([f"Noted in round {edit_run.note(session, *find_run(session, run), notes, new_round)}."])
+        terminal.show(
+            [f"Noted in round {edit_run.note(session, *find_run(session, run), notes, new_round)}."]
+        )
 
 
 @app.command()
 def archive(
     run: options.Run,
-    commit: Annotated[bool, typer.Option("--commit", help="Commit the bundle, and nothing else.")] = False,
+    commit: Annotated[
+        bool, typer.Option("--commit", help="Commit the bundle, and nothing else.")
+    ] = False,
     message: Annotated[
-        str | None, typer.Option("--message", "-m", metavar="TEXT", help="The commit's message.", show_default=False)
+        str | None,
+        typer.Option(
+            "--message", "-m", metavar="TEXT", help="The commit's message.", show_default=False
+        ),
     ] = None,
 ) -> None:
     """Close an Octopus run and write its bundle.
@@ -180,7 +214,9 @@ def archive(
     with Session() as session:
         done = edit_run.archive(session, *find_run(session, run), commit=commit, message=message)
     _report("Closed", done["path"], done["waiting"])
-    terminal.show([printable(f"{'Committed' if done['committed'] else 'Bundle'}: {done['bundle']}")])
+    terminal.show(
+        [printable(f"{'Committed' if done['committed'] else 'Bundle'}: {done['bundle']}")]
+    )
 
 
 def prune(
@@ -195,7 +231,8 @@ def prune(
     from runclerk.commands import prune as command
     from runclerk.commands.session import Session
 
-    items, refusals = [], list[str]()
+    items = []
+    refusals = list[str]()
     with Session() as session:
         for workspace in session.workspaces([root] if root else []):
             items += command.prune(session, workspace, delete=yes, refusals=refusals)
@@ -216,8 +253,13 @@ def _show_pruned(items: list[dict[str, Any]], *, deleted: bool) -> None:
             printable(f"{size(item['size']):>10}  {terminal.short_path(item['path'])}"),
             *terminal.wrapped(item["reason"], " " * 12),
         ]
-        if names := item["only_copies"]:
-            more = f" and {len(names) - _MOST_NAMES:,} more (--json lists all)" if len(names) > _MOST_NAMES else ""
+        names = item["only_copies"]
+        if names:
+            more = (
+                f" and {len(names) - _MOST_NAMES:,} more (--json lists all)"
+                if len(names) > _MOST_NAMES
+                else ""
+            )
             held = f"It {'held' if deleted else 'holds'} the only copy of {', '.join(names[:_MOST_NAMES])}{more}."
             lines += terminal.wrapped(held, " " * 12)
     lines += [
@@ -226,5 +268,9 @@ def _show_pruned(items: list[dict[str, Any]], *, deleted: bool) -> None:
         for line in terminal.wrapped(f"Warning: {warning}.", "")
     ]
     total = f"{counted(len(items), 'folder')}, {size(sum(item['size'] for item in items))}"
-    verdict = f"Deleted {total}." if deleted else f"{total}. Nothing was deleted; add --yes to delete them."
+    verdict = (
+        f"Deleted {total}."
+        if deleted
+        else f"{total}. Nothing was deleted; add --yes to delete them."
+    )
     terminal.show([*lines, verdict if items else "Nothing to prune."])

@@ -9,7 +9,10 @@ from runclerk.cli import options, terminal
 from runclerk.schemas.text import counted, printable
 
 Root = Annotated[
-    str, typer.Argument(metavar="ROOT", help="A folder of projects, a project or a workspace.", show_default=False)
+    str,
+    typer.Argument(
+        metavar="ROOT", help="A folder of projects, a project or a workspace.", show_default=False
+    ),
 ]
 
 
@@ -38,7 +41,9 @@ def eject(
 
 
 def _lines(report: dict[str, Any], yes: bool) -> Iterator[str]:
-    root, steps, left = report["root"], report["steps"], report["left"]
+    root = report["root"]
+    steps = report["steps"]
+    left = report["left"]
 
     def shown(path: str) -> str:
         return path.removeprefix(f"{root}/")
@@ -48,7 +53,8 @@ def _lines(report: dict[str, Any], yes: bool) -> Iterator[str]:
         yield f"  {change['action']:8}{what} {change['root']}"
     yield from (f"  {step['action']:8}{shown(step['path'])}: {step['detail']}" for step in steps)
     for title, blocks in (("Stays:", False), ("Cannot be undone yet:", True)):
-        if entries := [each for each in left if each["blocks"] == blocks]:
+        entries = [each for each in left if each["blocks"] == blocks]
+        if entries:
             yield title
             yield from (f"  {shown(each['path'])}: {each['reason']}" for each in entries)
     count = len(steps) + len(report["settings"])

@@ -13,10 +13,17 @@ from runclerk.schemas.text import printable
 
 
 def grep(
-    pattern: Annotated[str, typer.Argument(metavar="PATTERN", help="A Python regular expression.", show_default=False)],
+    pattern: Annotated[
+        str,
+        typer.Argument(metavar="PATTERN", help="A Python regular expression.", show_default=False),
+    ],
     root: options.Root = None,
-    ignore_case: Annotated[bool, typer.Option("--ignore-case", "-i", help="Match in any letter case.")] = False,
-    files_only: Annotated[bool, typer.Option("--files-with-matches", "-l", help="Print each file once.")] = False,
+    ignore_case: Annotated[
+        bool, typer.Option("--ignore-case", "-i", help="Match in any letter case.")
+    ] = False,
+    files_only: Annotated[
+        bool, typer.Option("--files-with-matches", "-l", help="Print each file once.")
+    ] = False,
     as_json: options.Json = False,
 ) -> None:
     """Search every run, compressed files too. ROOT may be one run.
@@ -32,8 +39,11 @@ def grep(
     try:
         search = LineSearch(pattern, ignore_case=ignore_case)
     except re.error as error:
-        raise UsageError(f'"{pattern}" is not a regular expression: {error}; put \\ before a special sign') from None
-    errors, matched = [], False
+        raise UsageError(
+            f'"{pattern}" is not a regular expression: {error}; put \\ before a special sign'
+        ) from None
+    errors = []
+    matched = False
 
     def complain(message: str) -> None:
         errors.append(message)
@@ -53,4 +63,8 @@ def grep(
 
 def _line(match: dict[str, Any], files_only: bool) -> str:
     place = f"{terminal.styled(printable(match['id']), 'bold')}:{terminal.styled(printable(match['file']), 'green')}"
-    return place if files_only else f"{place}:{match['line']}:" + "\t".join(map(printable, match["text"].split("\t")))
+    return (
+        place
+        if files_only
+        else f"{place}:{match['line']}:" + "\t".join(map(printable, match["text"].split("\t")))
+    )

@@ -15,8 +15,13 @@ from runclerk.schemas.text import counted, duration, printable, size
 if TYPE_CHECKING:
     from runclerk.commands.session import Session
 
-File = Annotated[str | None, typer.Argument(metavar="[FILE]", help="Its path in the run.", show_default=False)]
-At = Annotated[int | None, typer.Option("--at", metavar="N", help="A version, as `runclerk history` numbers them.")]
+File = Annotated[
+    str | None, typer.Argument(metavar="[FILE]", help="Its path in the run.", show_default=False)
+]
+At = Annotated[
+    int | None,
+    typer.Option("--at", metavar="N", help="A version, as `runclerk history` numbers them."),
+]
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
 
 
@@ -42,8 +47,12 @@ def history(
     if as_json:
         terminal.show_json(rows)
         return
-    cells = [[_local(row["time"]), str(row["version"]), size(row["size"]), row["file"]] for row in rows]
-    terminal.show(terminal.table(["TIME", ">VERSION", ">SIZE", "<FILE"], cells) if rows else ["No versions."])
+    cells = [
+        [_local(row["time"]), str(row["version"]), size(row["size"]), row["file"]] for row in rows
+    ]
+    terminal.show(
+        terminal.table(["TIME", ">VERSION", ">SIZE", "<FILE"], cells) if rows else ["No versions."]
+    )
 
 
 def _local(when: float) -> str:
@@ -54,14 +63,22 @@ def _show_forgotten(count: int, elsewhere: list[str], *, as_json: bool) -> None:
     if as_json:
         terminal.show_json({"forgotten": count, "also_in": elsewhere})
         return
-    terminal.show([f"Forgot {counted(count, 'version')}. What is in the files now is kept again at the next change."])
-    terminal.show(printable(f"Some of that text may still be in the history of {path}.") for path in elsewhere)
+    terminal.show(
+        [
+            f"Forgot {counted(count, 'version')}. What is in the files now is kept again at the next change."
+        ]
+    )
+    terminal.show(
+        printable(f"Some of that text may still be in the history of {path}.") for path in elsewhere
+    )
 
 
 def diff(
     run: options.Run,
     file: File = None,
-    since: Annotated[str | None, typer.Option(metavar="AGE", help="From how it was that long ago, as 2h.")] = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="AGE", help="From how it was that long ago, as 2h.")
+    ] = None,
     at: At = None,
 ) -> None:
     """Show what changed since the version before.
@@ -79,14 +96,21 @@ def diff(
         _require_file(file, at)
         for piece in command.diff(session, located, file, age, at):
             if sys.stdout.isatty():
-                lines = piece.decode(errors="surrogateescape").expandtabs().rstrip("\r\n").split("\n")
-                terminal.show(terminal.styled(printable(line), _DIFF_STYLES.get(line[:1], "")) for line in lines)
+                lines = (
+                    piece.decode(errors="surrogateescape").expandtabs().rstrip("\r\n").split("\n")
+                )
+                terminal.show(
+                    terminal.styled(printable(line), _DIFF_STYLES.get(line[:1], ""))
+                    for line in lines
+                )
             else:
                 sys.stdout.buffer.write(piece)
         sys.stdout.buffer.flush()
 
 
-def restore(run: options.Run, file: File = None, at: At = None, as_json: options.Json = False) -> None:
+def restore(
+    run: options.Run, file: File = None, at: At = None, as_json: options.Json = False
+) -> None:
     """Bring back a file's earlier version, or all that has gone.
 
     Example: runclerk restore task-login task_plan.md --at 3
@@ -104,9 +128,19 @@ def restore(run: options.Run, file: File = None, at: At = None, as_json: options
     if as_json:
         terminal.show_json(restored)
         return
-    lines = [f"Restored version {each['version']} of {terminal.short_path(each['path'])}" for each in restored]
-    nothing = f"{file} is that version already." if file else f"No file with a history has gone from {located.path}."
-    hints = [f"For the deleted run of that name: runclerk restore {shlex.quote(other.path)}" for other in others]
+    lines = [
+        f"Restored version {each['version']} of {terminal.short_path(each['path'])}"
+        for each in restored
+    ]
+    nothing = (
+        f"{file} is that version already."
+        if file
+        else f"No file with a history has gone from {located.path}."
+    )
+    hints = [
+        f"For the deleted run of that name: runclerk restore {shlex.quote(other.path)}"
+        for other in others
+    ]
     if not file and not hints:
         hints = ["To undo an overwrite, name the file: `runclerk restore RUN FILE`."]
     terminal.show(map(printable, lines or [nothing, *hints]))
@@ -125,7 +159,9 @@ def cat(session: "Session", run: str, file: str, at: int) -> Iterator[bytes]:
     yield command.cat(session, locate(session, run), file, at)
 
 
-def show_deleted(root: str | None, wanted: Callable[[dict[str, Any]], bool], *, as_json: bool) -> None:
+def show_deleted(
+    root: str | None, wanted: Callable[[dict[str, Any]], bool], *, as_json: bool
+) -> None:
     """`runs --deleted`."""
     from runclerk.commands.history.stored_runs import deleted_runs
     from runclerk.commands.session import Session
@@ -136,11 +172,18 @@ def show_deleted(root: str | None, wanted: Callable[[dict[str, Any]], bool], *, 
         terminal.show_json(rows)
         return
     cells = [
-        [terminal.short_path(row["path"]), _age(row["last_change"]), f"{len(row['files']):,}", row["title"]]
+        [
+            terminal.short_path(row["path"]),
+            _age(row["last_change"]),
+            f"{len(row['files']):,}",
+            row["title"],
+        ]
         for row in rows
     ]
     table = terminal.table(["<RUN", ">QUIET", ">FILES", "~TITLE"], cells)
-    terminal.show([*table, "`runclerk restore RUN` brings one back."] if rows else ["No deleted runs."])
+    terminal.show(
+        [*table, "`runclerk restore RUN` brings one back."] if rows else ["No deleted runs."]
+    )
 
 
 def _age(when: float) -> str:

@@ -11,21 +11,39 @@ from runclerk.schemas.text import printable, suggestion, timestamp
 
 
 def log(
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing new actions.")] = False,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Keep printing new actions.")
+    ] = False,
     run: Annotated[
         str | None,
-        typer.Option("--run", metavar="RUN", help="Only this run's, by id or path.", autocompletion=options.run_ids),
+        typer.Option(
+            "--run",
+            metavar="RUN",
+            help="Only this run's, by id or path.",
+            autocompletion=options.run_ids,
+        ),
     ] = None,
-    since: Annotated[str | None, typer.Option(metavar="AGE", help="Only those within, as 2h.")] = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="AGE", help="Only those within, as 2h.")
+    ] = None,
     as_json: Annotated[
-        bool, typer.Option("--json", help="Print every action as a JSON list; with --follow, an object a line.")
+        bool,
+        typer.Option(
+            "--json", help="Print every action as a JSON list; with --follow, an object a line."
+        ),
     ] = False,
-    project: Annotated[str | None, typer.Option(metavar="P", help="Only this project's, by name or path.")] = None,
+    project: Annotated[
+        str | None, typer.Option(metavar="P", help="Only this project's, by name or path.")
+    ] = None,
     jobs: Annotated[
-        list[str] | None, typer.Option("--job", metavar="J", help="Only this job's, such as relocate. Repeatable.")
+        list[str] | None,
+        typer.Option("--job", metavar="J", help="Only this job's, such as relocate. Repeatable."),
     ] = None,
     everything: Annotated[
-        bool, typer.Option("--all", "-a", help="Also re-indexing, overviews, and each run's changes of state.")
+        bool,
+        typer.Option(
+            "--all", "-a", help="Also re-indexing, overviews, and each run's changes of state."
+        ),
     ] = False,
 ) -> None:
     """List what runclerk did, and why.
@@ -44,7 +62,10 @@ def log(
         project=project,
         transitions=everything or command.STATE_JOB in wanted,
     )
-    collected, shown, hidden, seen = [], False, 0, set[str]()
+    collected = []
+    shown = False
+    hidden = 0
+    seen = set[str]()
     for entry in entries:
         seen.add(entry["job"])
         if wanted and entry["job"] not in wanted:
@@ -59,11 +80,17 @@ def log(
     if as_json:
         terminal.show_json(collected)
     elif hidden:
-        terminal.show([terminal.styled(f"Routine lines not shown: {hidden:,}; add --all to see them.", "dim")])
+        terminal.show(
+            [terminal.styled(f"Routine lines not shown: {hidden:,}; add --all to see them.", "dim")]
+        )
     elif not shown:
-        hints = [f'None is of the job "{job}"; {suggestion(job, seen)}' for job in sorted(wanted) if seen]
+        hints = [
+            f'None is of the job "{job}"; {suggestion(job, seen)}' for job in sorted(wanted) if seen
+        ]
         if project and not (seen or since or run):
-            hints = [f'Is "{project}" the name or path of a project? `runclerk runs --sort project` lists them.']
+            hints = [
+                f'Is "{project}" the name or path of a project? `runclerk runs --sort project` lists them.'
+            ]
         terminal.show(map(printable, ["No actions.", *hints]))
 
 

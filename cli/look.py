@@ -13,32 +13,53 @@ from runclerk.schemas.text import printable
 
 def status(
     as_json: options.Json = False,
-    watch: Annotated[bool, typer.Option("--watch", help="Keep the view up to date until q or Ctrl-C.")] = False,
-    everything: Annotated[bool, typer.Option("--all", help="Do not fit the screen: list every workspace.")] = False,
+    watch: Annotated[
+        bool, typer.Option("--watch", help="Keep the view up to date until q or Ctrl-C.")
+    ] = False,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Do not fit the screen: list every workspace.")
+    ] = False,
 ) -> None:
     """Show what needs you, is working, or has finished.
 
     Example: runclerk status --watch
     """
-    raise typer.Exit(status_view.follow(as_json) if watch else status_view.show(as_json, everything))
+    raise typer.Exit(
+        status_view.follow(as_json) if watch else status_view.show(as_json, everything)
+    )
 
 
 def runs(
     root: options.Root = None,
     state: Annotated[
-        str | None, typer.Option(metavar="S", help="active, running, finished, waiting, or a status such as BLOCKED.")
+        str | None,
+        typer.Option(
+            metavar="S", help="active, running, finished, waiting, or a status such as BLOCKED."
+        ),
     ] = None,
-    older_than: Annotated[str | None, typer.Option(metavar="AGE", help="Only runs quiet for so long, as 7d.")] = None,
-    newer_than: Annotated[str | None, typer.Option(metavar="AGE", help="Only runs changed within, as 2h.")] = None,
+    older_than: Annotated[
+        str | None, typer.Option(metavar="AGE", help="Only runs quiet for so long, as 7d.")
+    ] = None,
+    newer_than: Annotated[
+        str | None, typer.Option(metavar="AGE", help="Only runs changed within, as 2h.")
+    ] = None,
     as_json: options.Json = False,
-    deleted: Annotated[bool, typer.Option("--deleted", help="Runs that have gone and can be restored.")] = False,
+    deleted: Annotated[
+        bool, typer.Option("--deleted", help="Runs that have gone and can be restored.")
+    ] = False,
     activity: Annotated[
         list[str] | None,
-        typer.Option(metavar="A,...", help="working, idle, stalled, blocked, finished, failed or overwritten."),
+        typer.Option(
+            metavar="A,...",
+            help="working, idle, stalled, blocked, finished, failed or overwritten.",
+        ),
     ] = None,
-    project: Annotated[str | None, typer.Option(metavar="P", help="Only this project's, by name or path.")] = None,
+    project: Annotated[
+        str | None, typer.Option(metavar="P", help="Only this project's, by name or path.")
+    ] = None,
     sort: Annotated[
-        str | None, typer.Option(metavar="KEY", help="age, activity, project, id, size or progress.")
+        str | None,
+        typer.Option(metavar="KEY", help="age, activity, project, id, size or progress."),
     ] = None,
 ) -> None:
     """List runs, and why any has not moved.
@@ -59,7 +80,11 @@ def runs(
         return
     with Session() as session:
         every = command.every_run(session, session.workspaces([root] if root else []))
-        notes = [line for finding in session.root_findings for line in terminal.finding_lines(finding._asdict())]
+        notes = [
+            line
+            for finding in session.root_findings
+            for line in terminal.finding_lines(finding._asdict())
+        ]
     rows = list(filter(wanted.keeps, every))
     rows = rows if as_json and not order else run_filters.in_order(rows, order)
     notes += map(printable, wanted.hints(every))
@@ -82,7 +107,10 @@ def show(run: options.Run, as_json: options.Json = False) -> None:
 
 def cat(
     run: options.Run,
-    file: Annotated[str, typer.Argument(metavar="FILE", help="Its original path in the run.", show_default=False)],
+    file: Annotated[
+        str,
+        typer.Argument(metavar="FILE", help="Its original path in the run.", show_default=False),
+    ],
     at: history.At = None,
 ) -> None:
     """Print a run's file, even if moved or compressed.

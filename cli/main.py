@@ -7,7 +7,7 @@ import os
 import sys
 
 from runclerk.schemas.errors import RunclerkError
-from runclerk.schemas.macos_privacy import is_protected, privacy_cure
+from runclerk.schemas.macos_privacy import is_protected, privacy_fix
 from runclerk.schemas.text import printable
 
 _PLAIN_STATUS = (["status"], ["status", "--json"])
@@ -28,13 +28,17 @@ def main() -> None:
     """Turn every expected failure into one line and its exit code."""
     # A pass makes millions of small tuples and no cycles, so frequent collections would only cost time.
     gc.set_threshold(20_000)
-    if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal that cannot show a title gets it spelled out.
+    if isinstance(
+        sys.stdout, io.TextIOWrapper
+    ):  # A terminal that cannot show a title gets it spelled out.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _dispatch(sys.argv[1:])
     except KeyboardInterrupt:
         sys.exit(130)
-    except BrokenPipeError:  # The reader has seen enough. Python must not try the pipe again as it exits.
+    except (
+        BrokenPipeError
+    ):  # The reader has seen enough. Python must not try the pipe again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
     except RunclerkError as error:
@@ -43,8 +47,11 @@ def main() -> None:
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
         refused = error.errno == errno.EPERM and is_protected(str(error.filename))
-        cure = f". {privacy_cure()}" if refused else ""
-        print(f"runclerk: {printable(where + (error.strerror or str(error)) + cure)}", file=sys.stderr)
+        advice = f". {privacy_fix()}" if refused else ""
+        print(
+            f"runclerk: {printable(where + (error.strerror or str(error)) + advice)}",
+            file=sys.stderr,
+        )
         sys.exit(1)
     finally:
         gc.freeze()  # Spares the exit a last collection.

@@ -16,22 +16,33 @@ def run_ids() -> list[str]:
 
     try:
         with Session() as session:
-            return sorted(name for name in find_run.run_ids(session) if re.fullmatch(r"[\w.+@,=-]+", name))
+            return sorted(
+                name for name in find_run.run_ids(session) if re.fullmatch(r"[\w.+@,=-]+", name)
+            )
     except (RunclerkError, OSError):
         return []
 
 
 _ROOT_HELP = "A folder of projects, a project, or a workspace. Default: the configured roots."
 
-Roots = Annotated[list[str] | None, typer.Argument(metavar="[ROOT]...", help=_ROOT_HELP, show_default=False)]
+Roots = Annotated[
+    list[str] | None, typer.Argument(metavar="[ROOT]...", help=_ROOT_HELP, show_default=False)
+]
 Root = Annotated[str | None, typer.Argument(metavar="[ROOT]", help=_ROOT_HELP, show_default=False)]
 Run = Annotated[
-    str, typer.Argument(metavar="RUN", help="A run's id or path.", show_default=False, autocompletion=run_ids)
+    str,
+    typer.Argument(
+        metavar="RUN", help="A run's id or path.", show_default=False, autocompletion=run_ids
+    ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 LayoutName = Annotated[
     str | None,
-    typer.Option("--layout", metavar="L", help="plain, ralph, openspec or another built-in layout, or your own."),
+    typer.Option(
+        "--layout",
+        metavar="L",
+        help="plain, ralph, openspec or another built-in layout, or your own.",
+    ),
 ]
 
 

@@ -62,14 +62,20 @@ def _cells(rows: Sequence[Row]) -> dict[str, Callable[[Row], str]]:
 def _table(rows: Sequence[Row], headings: Sequence[str]) -> list[str]:
     """A column that is empty in every row is left out."""
     cells = _cells(rows)
-    filled = {heading: values for heading in headings if any(values := list(map(cells[heading], rows)))}
+    filled = {
+        heading: values for heading in headings if any(values := list(map(cells[heading], rows)))
+    }
     return table(list(filled), list(zip(*filled.values(), strict=True)), _STYLES, styled_column=0)
 
 
 def headline(counts: Mapping[str, int]) -> list[str]:
-    needs, working, idle = counts["needs_you"], counts["working"], counts["idle"]
+    needs = counts["needs_you"]
+    working = counts["working"]
+    idle = counts["idle"]
     parts = [
-        f"{counted(needs, 'run')} {'needs' if needs == 1 else 'need'} you" if needs else "No run needs you",
+        f"{counted(needs, 'run')} {'needs' if needs == 1 else 'need'} you"
+        if needs
+        else "No run needs you",
         f"{working:,} are working" if working > 1 else f"{working or 'none'} is working",
         *([f"{idle:,} idle"] if idle else []),
         *([f"{counts['finished']:,} finished in the last day"] if counts["finished"] else []),
@@ -93,10 +99,15 @@ def board(rows: Sequence[Row], counts: Mapping[str, int], height: int) -> list[s
             shown[name] += 1
             shown[name] -= lines_needed() > height
     chosen = [row for name, members in sections.items() for row in members[: shown[name]]]
-    head, *body = _table(chosen, ("ACTIVITY", "<PROJECT", "<RUN", "~TITLE", ">DONE", ">AGE")) if chosen else [""]
+    head, *body = (
+        _table(chosen, ("ACTIVITY", "<PROJECT", "<RUN", "~TITLE", ">DONE", ">AGE"))
+        if chosen
+        else [""]
+    )
     lines = [head] if chosen else []
     for name, options in _REST.items():
-        lines, body = lines + body[: shown[name]], body[shown[name] :]
+        lines = lines + body[: shown[name]]
+        body = body[shown[name] :]
         if is_cut(name):
             what = "more" if shown[name] else name.replace("needs_you", "for you")
             rest = f"  {counts[name] - shown[name]:,} {what}: runclerk runs {options}"
@@ -111,7 +122,17 @@ def runs(rows: list[dict[str, Any]]) -> Iterator[str]:
     if not rows:
         yield "No runs."
         return
-    headings = ["ACTIVITY", "<PROJECT", "<RUN", "STATUS", ">DONE", ">AGE", ">FILES", ">SIZE", "~TITLE"]
+    headings = [
+        "ACTIVITY",
+        "<PROJECT",
+        "<RUN",
+        "STATUS",
+        ">DONE",
+        ">AGE",
+        ">FILES",
+        ">SIZE",
+        "~TITLE",
+    ]
     left_out = ["STATUS", ">FILES"] if columns() < _WIDE else []
     if len({(row["project"], row["worktree"]) for row in rows}) == 1:
         place = printable(short_path(rows[0]["worktree"] or rows[0]["project"]))
@@ -125,9 +146,15 @@ def runs(rows: list[dict[str, Any]]) -> Iterator[str]:
         yield line
         for label in ("waiting",) if reason in shared else ("waiting", "stays"):
             if row.get(label) not in (None, RELOCATION_OFF):
-                yield from (styled(part, "dim") for part in wrapped(f"{label}: {row[label]}", "    "))
+                yield from (
+                    styled(part, "dim") for part in wrapped(f"{label}: {row[label]}", "    ")
+                )
     for reason, count in shared.items():
         if reason not in ("", RELOCATION_OFF):
-            yield from (styled(part, "dim") for part in wrapped(f"For each of {count:,} runs: {reason}.", ""))
-    if staying := sum(row.get("stays") == RELOCATION_OFF for row in rows):
+            yield from (
+                styled(part, "dim")
+                for part in wrapped(f"For each of {count:,} runs: {reason}.", "")
+            )
+    staying = sum(row.get("stays") == RELOCATION_OFF for row in rows)
+    if staying:
         yield styled(f"Relocation is off for {counted(staying, 'finished run')}.", "dim")

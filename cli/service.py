@@ -26,7 +26,9 @@ class ManagerName(StrEnum):
     launchd = "launchd"
 
 
-Choice = Annotated[ManagerName | None, typer.Option("--manager", help="Default: launchd on macOS, else systemd.")]
+Choice = Annotated[
+    ManagerName | None, typer.Option("--manager", help="Default: launchd on macOS, else systemd.")
+]
 
 
 @contextmanager
@@ -67,9 +69,14 @@ def uninstall(name: Choice = None) -> None:
 
     with _manager(name) as manager:
         removed = command.uninstall(AppPaths.find(), manager)
-    terminal.show([printable(f"Removed {manager.path}.") if removed else "The service is not installed."])
-    if running := client.status(AppPaths.find()):
-        terminal.show([f"A daemon (pid {running['pid']}) runs outside the service; `runclerk stop` ends it."])
+    terminal.show(
+        [printable(f"Removed {manager.path}.") if removed else "The service is not installed."]
+    )
+    running = client.status(AppPaths.find())
+    if running:
+        terminal.show(
+            [f"A daemon (pid {running['pid']}) runs outside the service; `runclerk stop` ends it."]
+        )
 
 
 @app.command("print")

@@ -27,7 +27,8 @@ def _state(details: dict[str, Any]) -> str:
     state = " / ".join(filter(None, (details["phase"], details["status"])))
     activity = details["activity"]
     parts = [state if activity == details["status"].lower() else f"{state} ({activity})"]
-    if progress := details["progress"]:
+    progress = details["progress"]
+    if progress:
         parts.append(f"{progress['done']} of {progress['total']} done")
     return ", ".join([*parts, f"last changed {duration(time.time() - details['last_change'])} ago"])
 
@@ -52,7 +53,10 @@ def run(details: dict[str, Any]) -> Iterator[str]:
     ):
         if lines:
             yield from _heading(title)
-            yield from (f"  {clipped(printable(line.expandtabs(4)), columns() - 2)}".rstrip() for line in lines)
+            yield from (
+                f"  {clipped(printable(line.expandtabs(4)), columns() - 2)}".rstrip()
+                for line in lines
+            )
     files = details["files"]
     yield from _heading(f"Artifacts ({len(files):,})")
     for file in files[:_MOST_FILES]:

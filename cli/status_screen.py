@@ -6,7 +6,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from runclerk.cli import run_tables
-from runclerk.cli.terminal import action_line, clipped, columns, finding_lines, short_path, styled, table, wrapped
+from runclerk.cli.terminal import (
+    action_line,
+    clipped,
+    columns,
+    finding_lines,
+    short_path,
+    styled,
+    table,
+    wrapped,
+)
 from runclerk.schemas.text import counted, duration, printable, size
 
 _STATES = {
@@ -16,11 +25,13 @@ _STATES = {
     "paused": "yellow",
     "missing": "red",
 }
-_MOST_FINDINGS, _MOST_RECENT = 5, 5
+_MOST_FINDINGS = 5
+_MOST_RECENT = 5
 
 
 def status(answer: dict[str, Any], height: int) -> list[str]:
-    rows, counts = answer["runs"], answer["run_counts"]
+    rows = answer["runs"]
+    counts = answer["run_counts"]
     top = [*run_tables.headline(counts), ""] if any(counts.values()) else []
     wanted = len(rows) + 3 if top else 0
     brief = _daemon(answer, hint=True)
@@ -42,7 +53,10 @@ def _daemon(status: dict[str, Any], *, hint: bool) -> list[str]:
         return [styled(line, "red") for line in lines] + (wrapped(roots, "") if hint else [])
     workspaces = status["workspaces"]
     states = Counter(entry["state"] for entry in workspaces if entry["state"] != "watching")
-    parts = [counted(len(workspaces), "workspace"), *(f"{count:,} {state}" for state, count in states.items())]
+    parts = [
+        counted(len(workspaces), "workspace"),
+        *(f"{count:,} {state}" for state, count in states.items()),
+    ]
     process = f"pid {status['pid']}, up {duration(status['uptime']).split()[0]}"
     rest = f"{', '.join(parts)}{'; `--all` lists them' if hint else ''}."
     line = f"runclerk is running ({process}): {rest}"
@@ -60,7 +74,8 @@ def _details(status: dict[str, Any]) -> Iterator[list[str]]:
     elif not workspaces:
         yield []
     else:
-        listed, totals = ["", *_workspaces(workspaces)], list(_totals(status))
+        listed = ["", *_workspaces(workspaces)]
+        totals = list(_totals(status))
         yield [*listed, *totals, *_recent(status["recent"])]
         yield [*listed, *totals]
         yield listed
@@ -69,22 +84,42 @@ def _details(status: dict[str, Any]) -> Iterator[list[str]]:
 def _workspaces(workspaces: list[dict[str, Any]]) -> list[str]:
     counts = ("active", "finished", "pending", "findings")
     rows = [
-        [short_path(entry["path"]), entry["layout"], entry["state"], *(f"{entry[key]:,}" for key in counts)]
+        [
+            short_path(entry["path"]),
+            entry["layout"],
+            entry["state"],
+            *(f"{entry[key]:,}" for key in counts),
+        ]
         for entry in workspaces
     ]
-    return table(["<WORKSPACE", "~LAYOUT", "STATE", ">ACTIVE", ">DONE", ">BACKLOG", ">FINDINGS"], rows, _STATES)
+    return table(
+        ["<WORKSPACE", "~LAYOUT", "STATE", ">ACTIVE", ">DONE", ">BACKLOG", ">FINDINGS"],
+        rows,
+        _STATES,
+    )
 
 
 def _totals(status: dict[str, Any]) -> Iterator[str]:
     workspaces = status["workspaces"]
-    upcoming = min((entry["next_compression"] for entry in workspaces if entry["next_compression"]), default=None)
-    when = upcoming and f"{time.strftime('%a %H:%M', time.localtime(upcoming))}, in {duration(upcoming - time.time())}"
+    upcoming = min(
+        (entry["next_compression"] for entry in workspaces if entry["next_compression"]),
+        default=None,
+    )
+    when = (
+        upcoming
+        and f"{time.strftime('%a %H:%M', time.localtime(upcoming))}, in {duration(upcoming - time.time())}"
+    )
     saved = size(sum(entry["saved_bytes"] for entry in workspaces))
     yield from wrapped(f"Space saved: {saved}. Next compression: {when or 'none'}.", "")
-    if waiting := sum(entry["waiting"] for entry in workspaces):
-        yield from wrapped(f"Waiting: {counted(waiting, 'run')}; `runclerk runs --state waiting` says why.", "")
+    waiting = sum(entry["waiting"] for entry in workspaces)
+    if waiting:
+        yield from wrapped(
+            f"Waiting: {counted(waiting, 'run')}; `runclerk runs --state waiting` says why.", ""
+        )
     if status["poll"]:
-        yield from wrapped("Polling because of --poll. Without it, the limit is fs.inotify.max_user_watches.", "")
+        yield from wrapped(
+            "Polling because of --poll. Without it, the limit is fs.inotify.max_user_watches.", ""
+        )
 
 
 def _recent(actions: list[dict[str, Any]]) -> Iterator[str]:
@@ -96,17 +131,35 @@ def _recent(actions: list[dict[str, Any]]) -> Iterator[str]:
 
 def _findings(status: dict[str, Any], height: int) -> list[str]:
     """As many as fit, one of each kind before a second of any. If none does, a line that counts them."""
-    own, workspaces = status["root_findings"], status["workspaces"]
-    told = [*own, *(found for entry in workspaces for found in entry["finding_details"])]
-    distinct = {tuple(finding.values()): finding for finding in told}.values()  # All share one history, and its faults.
-    total = len(distinct) + sum(entry["findings"] - len(entry["finding_details"]) for entry in workspaces)
+    own = status["root_findings"]
+    workspaces = status["workspaces"]
+    reported = [*own, *(found for entry in workspaces for found in entry["finding_details"])]
+    distinct = {
+        tuple(finding.values()): finding for finding in reported
+    }.values()  # All share one history, and its faults.
+    total = len(distinct) + sum(
+        entry["findings"] - len(entry["finding_details"]) for entry in workspaces
+    )
     kinds: dict[str, list[dict[str, str]]] = {}
     for finding in distinct:
         kinds.setdefault(finding["code"], []).append(finding)
-    first = [found for turn in range(_MOST_FINDINGS) for kind in kinds.values() for found in kind[turn : turn + 1]]
+    first = [
+        found
+        for turn in range(_MOST_FINDINGS)
+        for kind in kinds.values()
+        for found in kind[turn : turn + 1]
+    ]
     for count in range(min(len(first), _MOST_FINDINGS), 0, -1):
-        lines = ["", styled("Findings", "bold"), *(line for found in first[:count] for line in finding_lines(found))]
-        lines += [f"  {total - count:,} more; `runclerk doctor` lists them all."] if total > count else []
+        lines = [
+            "",
+            styled("Findings", "bold"),
+            *(line for found in first[:count] for line in finding_lines(found)),
+        ]
+        lines += (
+            [f"  {total - count:,} more; `runclerk doctor` lists them all."]
+            if total > count
+            else []
+        )
         if len(lines) <= height:
             return lines
     summary = f"{counted(total, 'finding')}; `runclerk doctor` explains: {', '.join(kinds)}"

@@ -37,13 +37,17 @@ def _status() -> dict[str, Any]:
 
 def _screen(answer: dict[str, Any], *, everything: bool = False) -> list[str]:
     fits = sys.stdout.isatty() and not everything
-    return status_screen.status(answer, shutil.get_terminal_size().lines - 1 if fits else sys.maxsize)
+    return status_screen.status(
+        answer, shutil.get_terminal_size().lines - 1 if fits else sys.maxsize
+    )
 
 
 def show(as_json: bool, everything: bool = False) -> int:
     """Returns the exit code."""
     answer = _status()
-    terminal.show([json.dumps(answer, indent=2)] if as_json else _screen(answer, everything=everything))
+    terminal.show(
+        [json.dumps(answer, indent=2)] if as_json else _screen(answer, everything=everything)
+    )
     return 0 if answer["running"] else NoDaemonError.exit_code
 
 
@@ -55,7 +59,11 @@ def follow(as_json: bool) -> int:
                 started, answer = time.process_time(), _status()
                 if live:
                     lines = _screen(answer)[: shutil.get_terminal_size().lines - 1]
-                    print("\x1b[H" + "".join(f"\x1b[K{line}\n" for line in lines) + "\x1b[J", end="", flush=True)
+                    print(
+                        "\x1b[H" + "".join(f"\x1b[K{line}\n" for line in lines) + "\x1b[J",
+                        end="",
+                        flush=True,
+                    )
                 else:
                     terminal.show([json.dumps(answer)] if as_json else [*_screen(answer), ""])
                 pause(min(10, max(1, (time.process_time() - started) / _BUSY_SHARE)))

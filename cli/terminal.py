@@ -35,7 +35,10 @@ def columns() -> int:
 def width(text: str) -> int:
     if text.isascii():
         return len(text)
-    return sum(0 if unicodedata.combining(each) else 1 + (unicodedata.east_asian_width(each) in "WF") for each in text)
+    return sum(
+        0 if unicodedata.combining(each) else 1 + (unicodedata.east_asian_width(each) in "WF")
+        for each in text
+    )
 
 
 def clipped(text: str, room: int, *, from_left: bool = False) -> str:
@@ -49,9 +52,12 @@ def clipped(text: str, room: int, *, from_left: bool = False) -> str:
 
 def wrapped(text: str, indent: str) -> list[str]:
     """Break at spaces, by the width that the text has on screen. A `command` stays whole if a line can hold it."""
-    lines, room = [""], columns() - len(indent)
+    lines = [""]
+    room = columns() - len(indent)
     pieces = re.findall(r"`[^`]*`[^ ]*|[^ ]+", printable(text))
-    for word in (word for piece in pieces for word in (piece.split(" ") if width(piece) > room else [piece])):
+    for word in (
+        word for piece in pieces for word in (piece.split(" ") if width(piece) > room else [piece])
+    ):
         if lines[-1] and width(f"{lines[-1]} {word}") > room:
             lines.append("")
         lines[-1] = f"{lines[-1]} {word}" if lines[-1] else word
@@ -64,13 +70,19 @@ def short_path(path: str) -> str:
 
 
 def table(
-    head: Sequence[str], rows: Sequence[Sequence[str]], styles: Mapping[str, str] = {}, styled_column: int | None = None
+    head: Sequence[str],
+    rows: Sequence[Sequence[str]],
+    styles: Mapping[str, str] = {},
+    styled_column: int | None = None,
 ) -> list[str]:
     """Aligned lines, the heading first. A heading's first character may be `>` to align right, `~` to let
     the column lose its end when room is short, or `<` to let it lose its start. `styles` goes by a cell's text,
     in every column or only in `styled_column`."""
     marks = [title[0] if title[:1] in (">", "~", "<") else "" for title in head]
-    cells = [[title.lstrip("<>~") for title in head], *([printable(cell) for cell in row] for row in rows)]
+    cells = [
+        [title.lstrip("<>~") for title in head],
+        *([printable(cell) for cell in row] for row in rows),
+    ]
     widths = [max(width(row[index]) for row in cells) for index in range(len(head))]
     flexible = [index for index, mark in enumerate(marks) if mark in ("~", "<")]
     for _ in range(sum(widths) + 2 * (len(head) - 1) - columns() if flexible else 0):
@@ -82,15 +94,19 @@ def table(
         for index, (cell, room, mark) in enumerate(zip(row, widths, marks, strict=True)):
             style = styles.get(cell, "") if styled_column in (None, index) else ""
             shown = clipped(cell, room, from_left=mark == "<")
-            padding, shown = " " * (room - width(shown)), styled(shown, style)
+            padding = " " * (room - width(shown))
+            shown = styled(shown, style)
             parts.append(padding + shown if mark == ">" else shown + padding)
         lines.append("  ".join(parts).rstrip())
     return [styled(lines[0], "dim"), *lines[1:]]
 
 
 def finding_lines(finding: Mapping[str, str]) -> list[str]:
-    where = clipped(printable(short_path(finding["path"])), columns() - len(finding["code"]) - 4, from_left=True)
-    message, home = finding["message"], os.path.expanduser("~")
+    where = clipped(
+        printable(short_path(finding["path"])), columns() - len(finding["code"]) - 4, from_left=True
+    )
+    message = finding["message"]
+    home = os.path.expanduser("~")
     fix = finding["fix"].replace(f" {home}/", f" {short_path(f'{home}/')}")
     return [
         f"  {styled(finding['code'], 'yellow')}  {where}",
@@ -123,7 +139,9 @@ def for_any_run(reason: str, path: str) -> str:
 
 
 def action_line(action: Mapping[str, Any]) -> str:
-    return printable(f"{action['run'] or os.path.basename(action['workspace'])}: {action['detail']}")
+    return printable(
+        f"{action['run'] or os.path.basename(action['workspace'])}: {action['detail']}"
+    )
 
 
 def show(lines: Iterable[str]) -> None:
@@ -141,7 +159,8 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int], None] | None]:
     if not _takes_escapes(sys.stderr):
         yield None
         return
-    started, drawn = time.monotonic(), 0.0
+    started = time.monotonic()
+    drawn = 0.0
     bar: Any = None
     turn = threading.Lock()  # Threads that hash large files report too.
 
@@ -166,7 +185,11 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int], None] | None]:
             )
             # No thread of its own to redraw it, since the work may fork.
             bar = progress.Progress(
-                *parts, "runs", console=console.Console(stderr=True), transient=True, auto_refresh=False
+                *parts,
+                "runs",
+                console=console.Console(stderr=True),
+                transient=True,
+                auto_refresh=False,
             )
             bar.add_task(clipped(printable(label), 30, from_left=True), total=total, completed=done)
             bar.start()

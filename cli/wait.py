@@ -10,7 +10,9 @@ from runclerk.schemas.text import printable
 
 def wait(
     run: options.Run,
-    timeout: Annotated[str | None, typer.Option(metavar="TIME", help="Give up after so long, as 2h.")] = None,
+    timeout: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Give up after so long, as 2h.")
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Wait until a run ends, wherever it moves.
@@ -31,5 +33,11 @@ def wait(
     if as_json:
         terminal.show_json(facts)
     else:
-        terminal.show([printable(f"{facts['id']} has ended ({facts['status']}): {terminal.short_path(facts['path'])}")])
+        terminal.show(
+            [
+                printable(
+                    f"{facts['id']} has ended ({facts['status']}): {terminal.short_path(facts['path'])}"
+                )
+            ]
+        )
     raise typer.Exit(0 if facts["activity"] == "finished" else 1)

@@ -17,7 +17,9 @@ _MOST_LINES = 40
 def watch(
     roots: options.Roots = None,
     layout: options.LayoutName = None,
-    poll: Annotated[bool, typer.Option("--poll", help="Scan for changes, as a network mount needs.")] = False,
+    poll: Annotated[
+        bool, typer.Option("--poll", help="Scan for changes, as a network mount needs.")
+    ] = False,
 ) -> None:
     """Run the daemon in the foreground.
 
@@ -32,8 +34,12 @@ def watch(
 def sync(
     roots: options.Roots = None,
     layout: options.LayoutName = None,
-    now: Annotated[bool, typer.Option("--now", help="Do not wait for quiet. Safety checks stay.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be done.")] = False,
+    now: Annotated[
+        bool, typer.Option("--now", help="Do not wait for quiet. Safety checks stay.")
+    ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only say what would be done.")
+    ] = False,
     as_json: options.Json = False,
 ) -> None:
     """Do all five jobs once, with or without a daemon.
@@ -45,7 +51,9 @@ def sync(
 
     with Session() as session:
         workspaces = session.workspaces(roots or [], layout)
-        report = sync_workspaces(session, workspaces, terminal.progress_bar, skip_waits=now, dry_run=dry_run)
+        report = sync_workspaces(
+            session, workspaces, terminal.progress_bar, skip_waits=now, dry_run=dry_run
+        )
     if as_json:
         terminal.show_json(report)
     elif report["workspaces"] or not report["errors"]:
@@ -56,7 +64,9 @@ def sync(
 
 
 def _sync_lines(report: dict[str, Any]) -> Iterator[str]:
-    actions, waiting, findings = report["actions"], report["waiting"], report["findings"]
+    actions = report["actions"]
+    waiting = report["waiting"]
+    findings = report["findings"]
     if report["dry_run"] and actions:
         yield "A real pass would have:"
     if len(actions) <= _MOST_LINES or report["dry_run"]:
@@ -64,7 +74,9 @@ def _sync_lines(report: dict[str, Any]) -> Iterator[str]:
     else:
         jobs = Counter(action["job"] for action in actions)
         yield (
-            "  " + ", ".join(f"{job}: {count:,}" for job, count in jobs.items()) + "; `runclerk log --all` has each."
+            "  "
+            + ", ".join(f"{job}: {count:,}" for job, count in jobs.items())
+            + "; `runclerk log --all` has each."
         )
     for item in waiting[:_MOST_LINES]:
         yield from terminal.wrapped(f"{item['id']} waits: {item['reason']}", "  ")
@@ -91,21 +103,25 @@ def verify(root: options.Root = None, as_json: options.Json = False) -> None:
         for workspace in workspaces:
             with terminal.progress_bar(workspace.path) as progress:
                 more_runs, more_files, found = command.verify(workspace, progress)
-            runs, files = runs + more_runs, files + more_files
+            runs = runs + more_runs
+            files = files + more_files
             problems += [finding._asdict() for finding in found]
     if as_json:
         terminal.show_json({"ok": not problems, "runs": runs, "files": files, "problems": problems})
     else:
         verdict = counted(len(problems), "problem") if problems else "all match"
         lines = terminal.grouped_findings(problems)
-        terminal.show([*lines, f"Checked {counted(files, 'file')} in {counted(runs, 'run')}: {verdict}."])
+        terminal.show(
+            [*lines, f"Checked {counted(files, 'file')} in {counted(runs, 'run')}: {verdict}."]
+        )
     raise typer.Exit(1 if problems else 0)
 
 
 def doctor(
     root: options.Root = None,
     fix: Annotated[
-        bool, typer.Option("--fix", help="Drop missing files' rows, accept changes, add ignore rules.")
+        bool,
+        typer.Option("--fix", help="Drop missing files' rows, accept changes, add ignore rules."),
     ] = False,
     as_json: options.Json = False,
 ) -> None:
@@ -122,13 +138,20 @@ def doctor(
         findings = [*session.root_findings, *session.environment.hooks.findings()]
         for workspace in workspaces:
             if fix:
-                lines += [f"  {terminal.action_line(action._asdict())}" for action in command.fix(session, workspace)]
+                lines += [
+                    f"  {terminal.action_line(action._asdict())}"
+                    for action in command.fix(session, workspace)
+                ]
             with terminal.progress_bar(workspace.path) as progress:
                 findings += command.examine(session, workspace, progress)
-    findings = list(dict.fromkeys(findings))  # Each workspace reports what is wrong with the one history store.
+    findings = list(
+        dict.fromkeys(findings)
+    )  # Each workspace reports what is wrong with the one history store.
     if as_json:
         terminal.show_json([finding._asdict() for finding in findings])
     else:
         lines += terminal.grouped_findings(finding._asdict() for finding in findings)
-        terminal.show([*lines, f"{counted(len(findings), 'finding')}." if findings else "No findings."])
+        terminal.show(
+            [*lines, f"{counted(len(findings), 'finding')}." if findings else "No findings."]
+        )
     raise typer.Exit(1 if findings else 0)

@@ -12,7 +12,7 @@ from runclerk.engine import batch
 from runclerk.engine.contexts import open_run
 from runclerk.engine.duplicates import late_folder_of
 from runclerk.engine.outcomes import load_records, log_activity
-from runclerk.engine.run_listing import survey
+from runclerk.engine.run_listing import list_runs
 from runclerk.engine.workspace import Workspace
 from runclerk.git import operations, repositories
 from runclerk.handlers.relocation.job import has_failed
@@ -37,12 +37,20 @@ def _require_sound(run: RunContext) -> None:
     if run.trouble == "busy" and run.waiting:
         raise Busy(run.waiting[0])
     if run.state.life == "broken" or run.state.untouched:
-        raise Problem(*run.findings[0]) if run.findings else RunclerkError(f"{run.folder.path} is not a run")
+        raise (
+            Problem(*run.findings[0])
+            if run.findings
+            else RunclerkError(f"{run.folder.path} is not a run")
+        )
 
 
-def _perform_by_hand(run: RunContext, detail: str, edit: Callable[[RunContext], object], path: str = ".") -> None:
+def _perform_by_hand(
+    run: RunContext, detail: str, edit: Callable[[RunContext], object], path: str = "."
+) -> None:
     """An observed layout refuses each edit itself, and names its tool."""
-    run.perform("by-hand", detail, "a person asked", partial(edit, run), path, "none", even_if_observed=True)
+    run.perform(
+        "by-hand", detail, "a person asked", partial(edit, run), path, "none", even_if_observed=True
+    )
 
 
 @contextmanager
@@ -50,29 +58,37 @@ def editing(session: Session, workspace: Workspace) -> Iterator[set[str]]:
     """Own the workspace for calls of `change_run`. Then tidy the runs that are not in the set, and the overview."""
     with session.owning(workspace):
         load_records(workspace)
-        survey(workspace, _NOW)
+        list_runs(workspace, _NOW)
         changed: set[str] = set()
         yield changed
-        batch.settle(workspace, workspace.table.paths() - changed, Mode())
+        batch.reconcile_runs(workspace, workspace.table.paths() - changed, Mode())
         batch.finish(workspace, Mode())
 
 
 def change_run(
-    workspace: Workspace, relative: str, detail: str, edit: Callable[[RunContext], object], mode: Mode
+    workspace: Workspace,
+    relative: str,
+    detail: str,
+    edit: Callable[[RunContext], object],
+    mode: Mode,
 ) -> str:
     """Edit a run's state and bring the run up to date. Returns its place, which may be new."""
     relative = place_now(workspace, relative)
-    if late := late_folder_of(workspace, relative):
-        batch.settle(workspace, [late], mode)
-    batch.settle(workspace, [relative], Mode())  # The edit must not meet a write that a crash cut short.
+    late = late_folder_of(workspace, relative)
+    if late:
+        batch.reconcile_runs(workspace, [late], mode)
+    batch.reconcile_runs(
+        workspace, [relative], Mode()
+    )  # The edit must not meet a write that a crash cut short.
     relative = place_now(workspace, relative)
     with open_run(workspace, relative, _NOW) as run:
         _require_sound(run)
         _perform_by_hand(run, detail, edit)
         log_activity(workspace, run.actions)
-    if record := workspace.table.records.get(relative):  # Asking may let it move, even if the edit changed no file.
+    record = workspace.table.records.get(relative)
+    if record:  # Asking may let it move, even if the edit changed no file.
         workspace.table.records[relative] = record._replace(signature=b"")
-    batch.settle(workspace, [relative], mode)
+    batch.reconcile_runs(workspace, [relative], mode)
     return place_now(workspace, relative)
 
 
@@ -99,45 +115,71 @@ def finish_mode(workspace: Workspace) -> Mode:
 def _status_to_set(run: RunContext, layout: Layout, status: str | None) -> str | None:
     """Without a status, a run that had failed before it was reopened has failed again, and any other is completed."""
     if run.state.life != "finished":
-        return status or run.site.memo.get("reopened_from") or "completed"
-    return status if status != run.state.status.lower() and (status != "completed" or has_failed(run, layout)) else None
+        return status or run.open_folder.metadata.get("reopened_from") or "completed"
+    return (
+        status
+        if status != run.state.status.lower() and (status != "completed" or has_failed(run, layout))
+        else None
+    )
 
 
 def check_finish(workspace: Workspace, relative: str, status: str | None) -> None:
     """Raise what finishing the run would, and write nothing."""
     with open_run(workspace, relative, _LOOK) as run:
         _require_sound(run)
-        if (wanted := _status_to_set(run, workspace.layout, status)) or workspace.layout.finish_moves:
+        wanted = _status_to_set(run, workspace.layout, status)
+        if wanted or workspace.layout.finish_moves:
             workspace.layout.check_finish(run, wanted or "completed")
 
 
 def mark_finished(run: RunContext, layout: Layout, status: str | None = None) -> None:
-    if wanted := _status_to_set(run, layout, status):
+    wanted = _status_to_set(run, layout, status)
+    if wanted:
         layout.finish_as(run, wanted)
     elif layout.finish_moves:
         layout.finish(run)
     for path, stamp in scan(run.folder, None).files.items():
         is_new = stamp != (run.listing.files.get(path) or run.listing.ignored.get(path))
-        if is_new and layout.is_state(path) and not layout.is_event_log(path) and path != layout.plan_file:
+        if (
+            is_new
+            and layout.is_state(path)
+            and not layout.is_event_log(path)
+            and path != layout.plan_file
+        ):
             replace.backdate(run.folder, path, run.last_change)
     run.remember(reopened_from=None)
 
 
-def reopen(session: Session, workspace: Workspace, relative: str, reason: str | None = None) -> tuple[str, str | None]:
+def reopen(
+    session: Session, workspace: Workspace, relative: str, reason: str | None = None
+) -> tuple[str, str | None]:
     def edit(run: RunContext) -> None:
         if run.state.life != "active":
-            run.remember(reopened_from=run.state.status.lower() if has_failed(run, workspace.layout) else None)
+            run.remember(
+                reopened_from=run.state.status.lower()
+                if has_failed(run, workspace.layout)
+                else None
+            )
             workspace.layout.reopen(run)
         if reason and workspace.layout.event_log(run):
             _append_notes(run, [], reason)
 
-    return _change(session, workspace, relative, "marked it active", edit, _NOW._replace(force_move=True))
+    return _change(
+        session, workspace, relative, "marked it active", edit, _NOW._replace(force_move=True)
+    )
 
 
 def archive(
-    session: Session, workspace: Workspace, relative: str, *, commit: bool, message: str | None = None
+    session: Session,
+    workspace: Workspace,
+    relative: str,
+    *,
+    commit: bool,
+    message: str | None = None,
 ) -> dict[str, Any]:
-    repository, bundles, messages = repositories.repository_of(workspace.path), [], []
+    repository = repositories.repository_of(workspace.path)
+    bundles = []
+    messages = []
     if commit and repository is None:
         raise RunclerkError(f"{workspace.path} is not in a git repository; leave out --commit")
 
@@ -146,49 +188,70 @@ def archive(
         bundles.append(workspace.layout.archive(run, repository and repository.head()))
         messages.append(message or workspace.layout.archive_message(run))
 
-    path, waiting = _change(session, workspace, relative, "closed it", edit, _NOW._replace(asked=True))
+    path, waiting = _change(
+        session, workspace, relative, "closed it", edit, _NOW._replace(asked=True)
+    )
     bundle = workspace.top.path_of(bundles[0])
     for finding in workspace.findings():
         if finding.path == bundle:
             raise Problem(*finding)
     if not workspace.top.has_file(bundles[0]):
-        raise RunclerkError(f"the run is closed, but {bundle} is not written yet; `runclerk doctor` says why")
+        raise RunclerkError(
+            f"the run is closed, but {bundle} is not written yet; `runclerk doctor` says why"
+        )
     committed = bool(commit and repository and repository.commit_alone(bundle, messages[0]))
     if committed and repository:
         record = partial(workspace.layout.note_archive_commit, commit=repository.head())
-        path, waiting = _change(session, workspace, relative, "recorded its archive commit", record, _NOW)
+        path, waiting = _change(
+            session, workspace, relative, "recorded its archive commit", record, _NOW
+        )
     return {"path": path, "waiting": waiting, "bundle": bundle, "committed": committed}
 
 
 def note(
-    session: Session, workspace: Workspace, relative: str, notes: Sequence[tuple[str, str]], topic: str | None
+    session: Session,
+    workspace: Workspace,
+    relative: str,
+    notes: Sequence[tuple[str, str]],
+    topic: str | None,
 ) -> int:
     """Append to the narrative as any agent would, and return the round's number."""
-    policy, numbers = workspace.policy, []
-    named = ("ralph", "key-value", *policy.event_grammars)
+    settings = workspace.settings
+    numbers = []
+    named = ("ralph", "key-value", *settings.event_grammars)
     for line in (line.strip() for _, given in notes for line in given.splitlines()):
         both = f"{line}\n- {line}\n".encode(errors="surrogateescape")
         refused = workspace.layout.looks_like_event(line)
-        if refused or grammars.machine_spans(both, named, policy.event_patterns, complete=True):
-            raise UsageError(f'"{line}" has the form of a machine line; say in your own words what happened')
+        if refused or grammars.machine_spans(both, named, settings.event_patterns, complete=True):
+            raise UsageError(
+                f'"{line}" has the form of a machine line; say in your own words what happened'
+            )
 
     def edit(run: RunContext) -> None:
         if workspace.layout.event_log(run) is None:
-            raise RunclerkError(f"runclerk adds no notes to runs in the {workspace.layout.shown_name} layout")
+            raise RunclerkError(
+                f"runclerk adds no notes to runs in the {workspace.layout.shown_name} layout"
+            )
         numbers.append(_append_notes(run, notes, topic))
 
     def edit_as_own_write(run: RunContext) -> None:
         edit(run)
-        run.site.remember(merged_sha=fingerprint(run.folder.read_bytes(run.narrative_name, NARRATIVE_LIMIT)))
+        run.open_folder.remember(
+            merged_sha=fingerprint(run.folder.read_bytes(run.narrative_name, NARRATIVE_LIMIT))
+        )
 
     def attempt() -> None:
         place = place_now(workspace, relative)
-        if workspace.layout.in_completed(place):  # There, anyone else's write is `changed-after-finish`.
+        if workspace.layout.in_completed(
+            place
+        ):  # There, anyone else's write is `changed-after-finish`.
             _change(session, workspace, place, "added a note", edit_as_own_write, Mode())
             return
         with open_run(workspace, place, _NOW) as run:
             _require_sound(run)
-            run.guards_folder_mtime = False  # That needs the workspace's lock, which an append does not.
+            run.guards_folder_mtime = (
+                False  # That needs the workspace's lock, which an append does not.
+            )
             _perform_by_hand(run, "added a note", edit, run.narrative_name)
             log_activity(workspace, run.actions)
 
@@ -196,7 +259,10 @@ def note(
     while not numbers:
         try:
             attempt()
-        except (Busy, FileNotFoundError):  # The daemon is rewriting the narrative, or moving the run.
+        except (
+            Busy,
+            FileNotFoundError,
+        ):  # The daemon is rewriting the narrative, or moving the run.
             if numbers or time.monotonic() > deadline:
                 raise
             time.sleep(0.02)
@@ -204,18 +270,24 @@ def note(
 
 
 def _append_notes(run: RunContext, notes: Sequence[tuple[str, str]], topic: str | None) -> int:
-    with journalled_notes.turn(run.site, _TIMEOUT) as journal:
+    with journalled_notes.turn(run.open_folder, _TIMEOUT) as journal:
         number, addition = _round_and_text(run, notes, topic)
-        journalled_notes.append(run.site, journal, run.narrative_name, addition)
+        journalled_notes.append(run.open_folder, journal, run.narrative_name, addition)
     return number
 
 
-def _round_and_text(run: RunContext, notes: Sequence[tuple[str, str]], topic: str | None) -> tuple[int, bytes]:
-    narrative, language = run.folder.read_bytes(run.narrative_name, NARRATIVE_LIMIT), run.policy.language
-    existing, opening = rounds.parse(narrative), b""
+def _round_and_text(
+    run: RunContext, notes: Sequence[tuple[str, str]], topic: str | None
+) -> tuple[int, bytes]:
+    narrative = run.folder.read_bytes(run.narrative_name, NARRATIVE_LIMIT)
+    language = run.settings.language
+    existing = rounds.parse(narrative)
+    opening = b""
     number = existing[-1].number if existing else 0
     if topic is not None or not existing:
-        number, opening = rounds.opening(narrative, topic or run.state.title or str(run.id), run.now, language)
+        number, opening = rounds.opening(
+            narrative, topic or run.state.title or str(run.id), run.now, language
+        )
     if topic and not opening:  # An empty round serves, and its heading is not rewritten.
         notes = [("goal", topic), *notes]
     addition = opening + rounds.entries(narrative + opening, notes, language)

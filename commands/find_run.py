@@ -12,7 +12,7 @@ from runclerk.engine.config.config_file import absolute
 from runclerk.engine.copies import Place
 from runclerk.engine.discovery.search import Found
 from runclerk.engine.duplicates import last_moved_from, run_meant_by
-from runclerk.engine.run_listing import survey
+from runclerk.engine.run_listing import list_runs
 from runclerk.engine.workspace import Workspace
 from runclerk.layouts import recognition, registry
 from runclerk.layouts.projects import EVIDENCE, holds_any
@@ -41,7 +41,9 @@ def find_run(session: Session, name: str) -> Place:
     if ("/" in name or os.path.isdir(name)) and (found := run_at(session, name)):
         return found
     runs = [
-        (workspace, run) for workspace in session.search_roots(session.usual_roots()) for run in _runs_of(workspace)
+        (workspace, run)
+        for workspace in session.search_roots(session.usual_roots())
+        for run in _runs_of(workspace)
     ]
     matches = ending_in(name, runs, _paths_of)
     matches = list(dict.fromkeys(_meant_by(name, *match) for match in matches))
@@ -50,10 +52,16 @@ def find_run(session: Session, name: str) -> Place:
         return matches[0]
     if matches:
         raise AmbiguousRunError(name, (workspace.top.path_of(run) for workspace, run in matches))
-    if os.path.exists(name) and ("/" in name or name in (".", "..")) and (found := _around(session, real_path(name))):
+    if (
+        os.path.exists(name)
+        and ("/" in name or name in (".", ".."))
+        and (found := _around(session, real_path(name)))
+    ):
         return found
     typed = composed(os.path.basename(os.path.normpath(name)))
-    hint = suggestion(typed, run_ids(session), "give its path, or set up its root with `runclerk add ROOT`")
+    hint = suggestion(
+        typed, run_ids(session), "give its path, or set up its root with `runclerk add ROOT`"
+    )
     raise NoSuchRunError(f'there is no run "{name}"; {hint}')
 
 
@@ -70,19 +78,32 @@ def _around(session: Session, path: str) -> Place | None:
 
 def run_ids(session: Session) -> set[str]:
     workspaces = session.search_roots(session.usual_roots())
-    return {os.path.basename(workspace.top.path_of(run)) for workspace in workspaces for run in _runs_of(workspace)}
+    return {
+        os.path.basename(workspace.top.path_of(run))
+        for workspace in workspaces
+        for run in _runs_of(workspace)
+    }
 
 
 def _recognise(session: Session, folder: str) -> dict[str, Found]:
     """The workspaces that lie in this very folder, by address."""
-    loaded = session.environment.settings
+    loaded = session.environment.config
     root = loaded.root_for(folder)
-    links = (each.path for each in loaded.roots if os.path.islink(each.path) and real_path(each.path) == folder)
-    link, recogniser = next(links, None), registry.recogniser(root.layout, loaded.custom)
+    links = (
+        each.path
+        for each in loaded.roots
+        if os.path.islink(each.path) and real_path(each.path) == folder
+    )
+    link = next(links, None)
+    recogniser = registry.recogniser(root.layout, loaded.custom)
     with suppress(OSError):
         return {
-            address: Found(name, folder, root.options, not root.exclude_base, link, root.layout != "auto")
-            for address, name in recogniser.search(folder, thorough=False, link=link).workspaces.items()
+            address: Found(
+                name, folder, root.options, not root.exclude_base, link, root.layout != "auto"
+            )
+            for address, name in recogniser.search(
+                folder, thorough=False, link=link
+            ).workspaces.items()
             if recognition.folder_at(recogniser.every[name], address) == folder
         }
     return {}
@@ -91,7 +112,11 @@ def _recognise(session: Session, folder: str) -> dict[str, Found]:
 def _by_files(session: Session, path: str) -> Place | None:
     """A run that is a few named files, by its folder or its first file."""
     folder = path if os.path.isdir(path) else os.path.dirname(path)
-    found = {key: each for key, each in _recognise(session, folder).items() if key != folder and path in (folder, key)}
+    found = {
+        key: each
+        for key, each in _recognise(session, folder).items()
+        if key != folder and path in (folder, key)
+    }
     if len(found) > 1:
         raise RunclerkError(f"{path} is ambiguous; give one of these paths: {', '.join(found)}")
     workspaces = (session.open_workspace(*item) for item in found.items())
@@ -100,37 +125,52 @@ def _by_files(session: Session, path: str) -> Place | None:
 
 def _as_its_root_finds(session: Session, found: Found) -> Found:
     """A folder of runs that its root only observes is not tidied because a command names one of its runs."""
-    base = session.environment.settings.root_for(found.folder).exclude_base
+    base = session.environment.config.root_for(found.folder).exclude_base
     if found.layout != "plain" or not base or os.path.isdir(f"{found.folder}/.runclerk"):
         return found
-    return session.contents(session.environment.settings.root_for(base)).workspaces.get(found.folder, found)
+    return session.contents(session.environment.config.root_for(base)).workspaces.get(
+        found.folder, found
+    )
 
 
 def _by_path(session: Session, path: str) -> Place | None:
-    ancestors = [path.rsplit("/", up)[0] or "/" for up in range(min(recognition.DEEPEST_RUN, path.count("/")) + 1)]
+    ancestors = [
+        path.rsplit("/", up)[0] or "/"
+        for up in range(min(recognition.DEEPEST_RUN, path.count("/")) + 1)
+    ]
     guesses: list[tuple[int, Found]] = []
     for folder in filter(os.path.isdir, ancestors):
         found = _recognise(session, folder).get(folder)
-        kept = os.path.isdir(f"{folder}/.runclerk") or session.environment.settings.root_for(folder).layout != "auto"
+        kept = (
+            os.path.isdir(f"{folder}/.runclerk")
+            or session.environment.config.root_for(folder).layout != "auto"
+        )
         # Nearly any folder passes for a plain workspace, a run too, so that guess needs a sign and comes last.
-        if found and (kept or found.layout != "plain" or (folder != path and holds_any(path, EVIDENCE))):
+        if found and (
+            kept or found.layout != "plain" or (folder != path and holds_any(path, EVIDENCE))
+        ):
             guesses.append((0 if kept else 2 if found.layout == "plain" else 1, found))
     guesses.sort(key=lambda guess: (guess[0], os.path.basename(guess[1].folder) in _CONTAINERS))
     for _, found in guesses:
-        folder, workspace = found.folder, session.open_workspace(found.folder, _as_its_root_finds(session, found))
-        relative, runs = os.path.relpath(path, folder), _runs_of(workspace)
+        folder = found.folder
+        workspace = session.open_workspace(found.folder, _as_its_root_finds(session, found))
+        relative = os.path.relpath(path, folder)
+        runs = _runs_of(workspace)
         if relative in runs:
             return _meant_by(path, workspace, relative)
         if (os.path.dirname(relative) or ".") in workspace.containers:
             key = composed(workspace.layout.key(relative))
-            if moved := next((run for run in runs if composed(workspace.layout.key(run)) == key), None):
+            moved = next((run for run in runs if composed(workspace.layout.key(run)) == key), None)
+            if moved:
                 return workspace, run_meant_by(workspace, moved)
     return _by_files(session, path)
 
 
 def _meant_by(name: str, workspace: Workspace, relative: str) -> Place:
     """A moved run's own path means that run. Its id and its old path mean the newest run that had them."""
-    by_id = ending_in(name, [workspace.top.path_of(workspace.layout.key(relative))], lambda path: [path])
+    by_id = ending_in(
+        name, [workspace.top.path_of(workspace.layout.key(relative))], lambda path: [path]
+    )
     is_exact = workspace.layout.in_completed(relative) and not by_id
     return workspace, relative if is_exact else run_meant_by(workspace, relative)
 
@@ -142,7 +182,7 @@ def _paths_of(run: Place) -> tuple[str, str]:
 
 
 def _runs_of(workspace: Workspace) -> list[str]:
-    survey(workspace, QUICK_LOOK)
+    list_runs(workspace, QUICK_LOOK)
     return sorted(workspace.table.runs)
 
 
@@ -157,7 +197,9 @@ def as_on_disk(path: str) -> str:
         return path
     parent = as_on_disk(parent)
     with suppress(OSError):
-        name = next((entry for entry in os.listdir(parent) if composed(entry) == composed(name)), name)
+        name = next(
+            (entry for entry in os.listdir(parent) if composed(entry) == composed(name)), name
+        )
     return os.path.join(parent, name)
 
 
@@ -166,14 +208,23 @@ def ending_in(
 ) -> list[Candidate]:
     """Those with a path that ends in `name`. Of two that differ only in Unicode form, the one spelled as typed."""
     ending = f"/{os.path.normpath(name).strip('/')}"
-    wanted, last = composed(ending), os.path.basename(ending)
-    matches = [each for each in candidates if any(composed(path).endswith(wanted) for path in paths_of(each))]
-    return [each for each in matches if any(path.endswith(last) for path in paths_of(each))] or matches
+    wanted = composed(ending)
+    last = os.path.basename(ending)
+    matches = [
+        each
+        for each in candidates
+        if any(composed(path).endswith(wanted) for path in paths_of(each))
+    ]
+    return [
+        each for each in matches if any(path.endswith(last) for path in paths_of(each))
+    ] or matches
 
 
 def place_now(workspace: Workspace, relative: str) -> str:
     """Return where a run is, which may have moved since it was looked up."""
     if workspace.top.has_folder(relative):
         return relative
-    survey(workspace, QUICK_LOOK)
-    return last_moved_from(workspace, relative) or next(iter(workspace.twins(relative)), relative)
+    list_runs(workspace, QUICK_LOOK)
+    return last_moved_from(workspace, relative) or next(
+        iter(workspace.duplicates(relative)), relative
+    )

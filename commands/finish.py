@@ -20,7 +20,9 @@ class Finished(NamedTuple):
     error: RunclerkError | None = None
 
 
-def choose(session: Session, names: Sequence[str], older_than: float | None) -> dict[Workspace, list[str]]:
+def choose(
+    session: Session, names: Sequence[str], older_than: float | None
+) -> dict[Workspace, list[str]]:
     """The named runs. With an age, a name may be a root too, and only unfinished runs that quiet are chosen."""
     chosen: dict[Workspace, list[str]] = {}
     roots = []
@@ -36,7 +38,11 @@ def choose(session: Session, names: Sequence[str], older_than: float | None) -> 
         return chosen
     whole = session.workspaces(roots) if roots or not names else []
     return {
-        workspace: [run for run in _quiet_runs(workspace, older_than) if workspace in whole or run in chosen[workspace]]
+        workspace: [
+            run
+            for run in _quiet_runs(workspace, older_than)
+            if workspace in whole or run in chosen[workspace]
+        ]
         for workspace in dict.fromkeys([*chosen, *whole])
     }
 
@@ -59,7 +65,11 @@ def check_all(workspace: Workspace, runs: Sequence[str], status: str | None) -> 
 
 
 def finish_all(
-    session: Session, workspace: Workspace, runs: Sequence[str], status: str | None, older_than: float | None
+    session: Session,
+    workspace: Workspace,
+    runs: Sequence[str],
+    status: str | None,
+    older_than: float | None,
 ) -> Iterator[Finished]:
     """One run's refusal does not stop the others."""
 

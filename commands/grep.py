@@ -9,7 +9,7 @@ from runclerk.commands.find_run import place_now, run_at
 from runclerk.commands.session import Session
 from runclerk.engine.contexts import read_run
 from runclerk.engine.copies import Place, same_runs
-from runclerk.engine.run_listing import survey
+from runclerk.engine.run_listing import list_runs
 from runclerk.model.line_search import LineSearch
 from runclerk.model.mode import QUICK_LOOK
 from runclerk.model.run import Run
@@ -25,12 +25,20 @@ def runs_under(session: Session, root: str | None, on_error: Callable[[str], Non
     for finding in session.root_findings if not workspaces else ():
         on_error(f"{finding.path}: {finding.message}")
     for workspace in workspaces:
-        survey(workspace, QUICK_LOOK)
-    return [(workspace, relative) for workspace in workspaces for relative in sorted(workspace.table.runs)]
+        list_runs(workspace, QUICK_LOOK)
+    return [
+        (workspace, relative)
+        for workspace in workspaces
+        for relative in sorted(workspace.table.runs)
+    ]
 
 
 def grep(
-    places: Sequence[Place], search: LineSearch, on_error: Callable[[str], None], *, first_only: bool
+    places: Sequence[Place],
+    search: LineSearch,
+    on_error: Callable[[str], None],
+    *,
+    first_only: bool,
 ) -> Iterator[dict[str, Any]]:
     """Each matching line; with `first_only`, the first of each file. Equal copies of a run are searched once."""
     for (workspace, relative), *_ in same_runs(places):
@@ -58,12 +66,18 @@ def _in_run(
         except FileNotFoundError:
             continue
         except OSError as error:
-            on_error(f"{run.folder.path_of(path)}: {finding_for(error, path, 'read it', reading=True).message}")
+            on_error(
+                f"{run.folder.path_of(path)}: {finding_for(error, path, 'read it', reading=True).message}"
+            )
         except (Problem, Busy) as error:
             on_error(str(error))
 
 
 def _chunks(run: Run, path: str) -> Iterator[bytes]:
-    if not run.folder.has_file(path):  # It has been compressed or unpacked since the run was listed.
+    if not run.folder.has_file(
+        path
+    ):  # It has been compressed or unpacked since the run was listed.
         path = path.removesuffix(".gz") if path.endswith(".gz") else f"{path}.gz"
-    return compressed.unpacked(run.folder, path) if path.endswith(".gz") else run.folder.chunks(path)
+    return (
+        compressed.unpacked(run.folder, path) if path.endswith(".gz") else run.folder.chunks(path)
+    )

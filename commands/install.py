@@ -5,7 +5,7 @@ import time
 from runclerk.daemon.control import client
 from runclerk.engine.config import config_file
 from runclerk.schemas.errors import RunclerkError
-from runclerk.schemas.macos_privacy import is_protected, privacy_cure
+from runclerk.schemas.macos_privacy import is_protected, privacy_fix
 from runclerk.storage.state.app_paths import AppPaths
 from runclerk.systemd import environment
 from runclerk.systemd.managers import Manager
@@ -16,29 +16,36 @@ _TIMEOUT = 20
 def install(places: AppPaths, manager: Manager) -> int:
     """The pid of the running service."""
     config_file.load(places)
-    if cache := environment.cache_around_interpreter():
+    cache = environment.cache_around_interpreter()
+    if cache:
         raise RunclerkError(
             f"this runclerk runs from the cache {cache}, as under `uvx` or `pipx run`, and the service would break "
             "when that is cleaned. Install runclerk with `uv tool install` or `pipx install`, and try again"
         )
     manager.require_running()
-    if (running := client.status(places)) and not manager.runs_service():
+    running = client.status(places)
+    if running and not manager.runs_service():
         raise RunclerkError(
             f"a daemon (pid {running['pid']}) is running outside the service; run `runclerk stop` first"
         )
     manager.install()
     deadline = time.monotonic() + _TIMEOUT
     while time.monotonic() < deadline:
-        if status := client.status(places):
+        status = client.status(places)
+        if status:
             return int(status["pid"])
         time.sleep(0.1)
-    raise RunclerkError(f"{manager.path} is installed, but the daemon does not answer. {manager.where_logs_are}")
+    raise RunclerkError(
+        f"{manager.path} is installed, but the daemon does not answer. {manager.where_logs_are}"
+    )
 
 
 def advice(places: AppPaths, manager: Manager) -> list[str]:
     """What the user still has to do for the installed service."""
     protected = [root.path for root in config_file.load(places).roots if is_protected(root.path)]
-    privacy = protected and f"macOS may keep the service out of {', '.join(protected)}. {privacy_cure()}"
+    privacy = (
+        protected and f"macOS may keep the service out of {', '.join(protected)}. {privacy_fix()}"
+    )
     return [text for text in (manager.advice(), privacy) if text]
 
 

@@ -16,31 +16,53 @@ STATE_JOB = "state"
 
 
 def actions(
-    run: str | None, within: float | None, *, follow: bool, project: str | None = None, transitions: bool = False
+    run: str | None,
+    within: float | None,
+    *,
+    follow: bool,
+    project: str | None = None,
+    transitions: bool = False,
 ) -> Iterator[dict[str, Any]]:
-    places, workspace = AppPaths.find(), None
+    places = AppPaths.find()
+    workspace = None
     # An id needs no run to exist any more, only to be in the log. Anything else is looked up.
-    if run and all(entry["run"] != run for entry in _entries(places)) and not (follow and "/" not in run):
+    if (
+        run
+        and all(entry["run"] != run for entry in _entries(places))
+        and not (follow and "/" not in run)
+    ):
         from runclerk.commands.find_run import find_run
         from runclerk.commands.session import Session
 
         with Session(places) as session:
             found, relative = find_run(session, run)
-            run, workspace = os.path.basename(found.top.path_of(relative)), found.path
-    oldest, in_project = 0 if within is None else time.time() - within, project and _project_test(project)
+            run = os.path.basename(found.top.path_of(relative))
+            workspace = found.path
+    oldest = 0 if within is None else time.time() - within
+    in_project = project and _project_test(project)
     for entry in _entries(places, follow=follow, transitions=transitions):
-        is_wanted = entry["time"] >= oldest and run in (None, entry["run"]) and workspace in (None, entry["workspace"])
+        is_wanted = (
+            entry["time"] >= oldest
+            and run in (None, entry["run"])
+            and workspace in (None, entry["workspace"])
+        )
         if is_wanted and (not in_project or in_project(entry["workspace"])):
             yield entry
 
 
-def _entries(places: AppPaths, *, follow: bool = False, transitions: bool = True) -> Iterator[dict[str, Any]]:
+def _entries(
+    places: AppPaths, *, follow: bool = False, transitions: bool = True
+) -> Iterator[dict[str, Any]]:
     """A transition gets the keys of an action too."""
     for entry in activity.read(places, follow=follow, transitions=transitions):
-        if kind := entry.get("transition"):
-            run, status = os.path.basename(entry["path"]), entry["status"]
+        kind = entry.get("transition")
+        if kind:
+            run = os.path.basename(entry["path"])
+            status = entry["status"]
             detail = (
-                f"moved from {os.path.relpath(entry['previous_path'], entry['workspace'])}" if kind == "moved" else kind
+                f"moved from {os.path.relpath(entry['previous_path'], entry['workspace'])}"
+                if kind == "moved"
+                else kind
             )
             entry = {
                 **entry,
@@ -64,6 +86,9 @@ def _project_test(project: str) -> Callable[[str], bool]:
     @cache
     def holds(workspace: str) -> bool:
         paths = [workspace, *(worktree_around(workspace) or ())]
-        return any(is_within(path, folder) if is_path else project.lower() in path.lower().split("/") for path in paths)
+        return any(
+            is_within(path, folder) if is_path else project.lower() in path.lower().split("/")
+            for path in paths
+        )
 
     return holds

@@ -14,7 +14,7 @@ from runclerk.engine.config.config_file import Root
 from runclerk.engine.contexts import pass_context, read_run
 from runclerk.engine.copies import same_runs
 from runclerk.engine.outcomes import log_activity
-from runclerk.engine.run_listing import survey
+from runclerk.engine.run_listing import list_runs
 from runclerk.engine.workspace import Workspace
 from runclerk.git import gitignore_edits, kept_rules, visibility
 from runclerk.layouts.recognition import shows_evidence
@@ -47,19 +47,33 @@ class Candidate(NamedTuple):
     def distinct_runs(self) -> int:
         """Equal copies in several worktrees count once, as in `runs`."""
         opened = (listed.workspace for listed in self.workspaces)
-        return len(same_runs((each, run.relative) for each in opened for run in each.table.summaries()))
+        return len(
+            same_runs((each, run.relative) for each in opened for run in each.table.summaries())
+        )
 
 
-def candidates(session: Session, paths: list[str], layout: str | None, jobs: Collection[str] = ()) -> list[Candidate]:
+def candidates(
+    session: Session, paths: list[str], layout: str | None, jobs: Collection[str] = ()
+) -> list[Candidate]:
     """Nothing is written. Raises if any of the paths is not a folder."""
-    opened, found = session.workspaces(paths, layout), []
+    opened = session.workspaces(paths, layout)
+    found = []
     for workspace in opened:
         workspace.checkout.opted_in |= set(jobs)
-    for root in session.environment.settings.given_roots(paths, layout):
-        contents, path = session.contents(root), real_path(root.path)
+    for root in session.environment.config.given_roots(paths, layout):
+        contents = session.contents(root)
+        path = real_path(root.path)
         kinds = {(each.folder, each.layout) for each in contents.workspaces.values()}
-        listed = [_listed(workspace) for workspace in opened if (workspace.path, workspace.layout.name) in kinds]
-        plain = (each for each in listed if (each.workspace.path, each.workspace.layout.name) == (path, "plain"))
+        listed = [
+            _listed(workspace)
+            for workspace in opened
+            if (workspace.path, workspace.layout.name) in kinds
+        ]
+        plain = (
+            each
+            for each in listed
+            if (each.workspace.path, each.workspace.layout.name) == (path, "plain")
+        )
         doubtful = next((each for each in plain if not shows_evidence(each.workspace.top)), None)
         found.append(Candidate(root, listed, len(contents.projects), doubtful))
     return found
@@ -67,15 +81,19 @@ def candidates(session: Session, paths: list[str], layout: str | None, jobs: Col
 
 def _listed(workspace: Workspace) -> Listed:
     look_at_runs(workspace)  # Only its state tells whether a folder is a run.
-    jobs = tuple(job for job in JOBS if getattr(workspace.policy, job))
+    jobs = tuple(job for job in JOBS if getattr(workspace.settings, job))
     return Listed(workspace, len(workspace.table.summaries()), jobs)
 
 
-def add(session: Session, candidate: Candidate, layout: str | None, jobs: Collection[str] = ()) -> bool:
+def add(
+    session: Session, candidate: Candidate, layout: str | None, jobs: Collection[str] = ()
+) -> bool:
     """Put a root in the settings, with these jobs turned on. Returns False if they had it so already."""
     if candidate.projects:
         project_folders.note(session.places, real_path(candidate.root.path), holds_projects=True)
-    return config_file.edit_roots(session.places, candidate.root.path, present=True, layout=layout, jobs=jobs)
+    return config_file.edit_roots(
+        session.places, candidate.root.path, present=True, layout=layout, jobs=jobs
+    )
 
 
 def withheld(workspace: Workspace) -> list[tuple[str, str]]:
@@ -83,23 +101,35 @@ def withheld(workspace: Workspace) -> list[tuple[str, str]]:
     if isinstance(workspace.layout, ObservedPlain):
         return [(workspace.path, ObservedPlain.explanation(workspace.path))]
     records = sorted(workspace.table.records.items())
-    return [(workspace.top.path_of(path), reason) for path, record in records for reason in record.stays]
+    return [
+        (workspace.top.path_of(path), reason) for path, record in records for reason in record.stays
+    ]
 
 
 def lines_needed(workspace: Workspace) -> list[IgnoreLine]:
     """Return what `.gitignore` needs now, and what it will need once the runs have finished and aged."""
-    lines, layout, policy = workspace.ignore_lines(), workspace.layout, workspace.policy
+    lines = workspace.ignore_lines()
+    layout = workspace.layout
+    settings = workspace.settings
     newest = sorted(workspace.table.summaries(), key=lambda run: -run.last_change)[:_RUNS_FORESEEN]
     for summary in newest:
         with suppress(FileNotFoundError), read_run(workspace, summary.relative, QUICK_LOOK) as run:
-            destination = None if layout.in_completed(run.relative) else layout.completed_path(run.relative)
-            if policy.relocate and destination:
+            destination = (
+                None if layout.in_completed(run.relative) else layout.completed_path(run.relative)
+            )
+            if settings.relocate and destination:
                 with run.guard("check it"):
                     visibility.require_untracked(
                         run, run.relative, asked=visibility.is_asked(run, "relocate"), remedy=""
                     )
-                    visibility.require_same_after_move(run, run.relative, destination, (), is_leaving=True, asked=False)
-            logs = map(run.folder.path_of, filter(layout.is_output, run.listing.files)) if policy.compress else ()
+                    visibility.require_same_after_move(
+                        run, run.relative, destination, (), is_leaving=True, asked=False
+                    )
+            logs = (
+                map(run.folder.path_of, filter(layout.is_output, run.listing.files))
+                if settings.compress
+                else ()
+            )
             for log in islice(logs, _RUNS_FORESEEN):
                 with run.guard("check it"):
                     if not visibility.tracked(run, log):
@@ -125,13 +155,15 @@ def add_lines(session: Session, workspace: Workspace, lines: list[IgnoreLine]) -
 def remove_exclude_rules(session: Session, root: str) -> None:
     """Take runclerk's exclude rules away for a root that has been removed, unless another root keeps the folder."""
     found = session.workspaces([root]) if os.path.isdir(root) else []
-    kept = {workspace.path for workspace in session.workspaces()} if session.usual_roots() else set()
+    kept = (
+        {workspace.path for workspace in session.workspaces()} if session.usual_roots() else set()
+    )
     folders = {workspace.path for workspace in found}
     logged = {action["workspace"] for action in activity.read(session.places)}
     folders |= traces.former_workspaces(real_path(root), folders, logged)
     for workspace in found:
         if workspace.path not in kept:
-            survey(workspace, QUICK_LOOK)
+            list_runs(workspace, QUICK_LOOK)
             runs = map(workspace.top.path_of, workspace.table.runs)
             folders.update(run for run in runs if os.path.lexists(f"{run}/.git"))
     for folder in sorted(folders - kept):

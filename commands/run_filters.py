@@ -24,7 +24,9 @@ ORDERS: dict[str, Callable[[Row], Any]] = {
     "project": lambda row: (os.path.basename(row["project"]).casefold(), row["project"]),
     "id": lambda row: row["id"].casefold(),
     "size": lambda row: -row["bytes"],
-    "progress": lambda row: -row["progress"]["done"] / (row["progress"]["total"] or 1) if row["progress"] else 1,
+    "progress": lambda row: (
+        -row["progress"]["done"] / (row["progress"]["total"] or 1) if row["progress"] else 1
+    ),
 }
 """Ties go to the newest."""
 
@@ -35,8 +37,13 @@ def _activities(row: Row) -> set[str]:
 
 def _states(row: Row) -> set[str]:
     """A deleted run's row has only its status."""
-    word, is_finished = status_word(row["status"]), row.get("finished")
-    states = {word, "finished" if is_finished else "active", *({row.get("activity", "")} & _OF_ACTIVE_RUNS)}
+    word = status_word(row["status"])
+    is_finished = row.get("finished")
+    states = {
+        word,
+        "finished" if is_finished else "active",
+        *({row.get("activity", "")} & _OF_ACTIVE_RUNS),
+    }
     if row["running"]:
         states.add("running")
     return states | {"waiting"} if row.get("waiting") else states
@@ -47,13 +54,16 @@ def _places(row: Row) -> list[str]:
 
 
 def one_of(option: str, word: str, choices: Collection[str]) -> str:
-    if (chosen := word.strip().lower()) not in choices:
+    chosen = word.strip().lower()
+    if chosen not in choices:
         raise UsageError(f'{option}: there is no "{word}"; {suggestion(word, choices)}')
     return chosen
 
 
 def activities(lists: Iterable[str]) -> frozenset[str]:
-    return frozenset(one_of("--activity", word, ACTIVITIES) for words in lists for word in words.split(","))
+    return frozenset(
+        one_of("--activity", word, ACTIVITIES) for words in lists for word in words.split(",")
+    )
 
 
 def in_order(rows: list[Row], order: str | None) -> list[Row]:
@@ -87,17 +97,23 @@ class Filter:
 
     def _is_in_project(self, row: Row) -> bool:
         ending = _folded(f"/{self.project}".rstrip("/"))
-        return any(path == self._project_path or _folded(path).endswith(ending) for path in _places(row))
+        return any(
+            path == self._project_path or _folded(path).endswith(ending) for path in _places(row)
+        )
 
     def hints(self, rows: list[Row]) -> Iterator[str]:
         """For a state or a project that no run has, which may be mistyped."""
         if self.state:
             usual = {"active", "running", "finished", "waiting", *_OF_ACTIVE_RUNS}
-            if status_word(self.state) not in (known := usual | {status_word(row["status"]) for row in rows}):
+            if status_word(self.state) not in (
+                known := usual | {status_word(row["status"]) for row in rows}
+            ):
                 yield f'No run has the state "{self.state}"; {suggestion(self.state, known)}'
         if self.project and not any(map(self._is_in_project, rows)):
             names = {os.path.basename(path) for row in rows for path in _places(row)}
-            hint = suggestion(self.project, names, "`runclerk runs --sort project` lists the projects")
+            hint = suggestion(
+                self.project, names, "`runclerk runs --sort project` lists the projects"
+            )
             yield f'No run is in the project "{self.project}"; {hint}'
 
 

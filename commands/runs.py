@@ -11,7 +11,7 @@ from runclerk.engine.duplicates import late_folder_of
 from runclerk.engine.outcomes import load_records
 from runclerk.engine.reconcile import reconcile
 from runclerk.engine.record import Record
-from runclerk.engine.run_listing import survey
+from runclerk.engine.run_listing import list_runs
 from runclerk.engine.workspace import Workspace, no_checkpoint
 from runclerk.layouts.tools.plain.layout import ObservedPlain
 from runclerk.model.mode import QUICK_LOOK
@@ -33,7 +33,11 @@ def _daemon_entry(session: Session, workspace: Workspace) -> dict[str, Any] | No
 def daemon_findings(session: Session, workspace: Workspace) -> list[Finding]:
     """Failures that only a real write meets, which a look at the tree cannot find."""
     entry = _daemon_entry(session, workspace)
-    return [Finding(**found) for found in entry["finding_details"] if found["code"] in FAILURES] if entry else []
+    return (
+        [Finding(**found) for found in entry["finding_details"] if found["code"] in FAILURES]
+        if entry
+        else []
+    )
 
 
 def _why_waiting(
@@ -42,15 +46,21 @@ def _why_waiting(
     if record.waiting:
         reason, until = record.waiting
         return (
-            f"{reason}: {text.duration(max(1, until - workspace.clock()))} left" if until else reason,
+            f"{reason}: {text.duration(max(1, until - workspace.clock()))} left"
+            if until
+            else reason,
             until,
         )
     if not due:
         return None, None
     job = "its move" if any(action.job == "relocate" for action in due) else "tidying"
-    entry, place = _daemon_entry(session, workspace), due[0].path
+    entry = _daemon_entry(session, workspace)
+    place = due[0].path
     folder = workspace.top.path_of(record.summary.relative) if record.summary else place
-    failure = next((found for found in daemon_findings(session, workspace) if is_within(found.path, folder)), None)
+    failure = next(
+        (found for found in daemon_findings(session, workspace) if is_within(found.path, folder)),
+        None,
+    )
     if failure:
         return failure.message, None
     if entry is None:
@@ -70,20 +80,29 @@ def _left_to_its_tool(workspace: Workspace, run: Summary) -> str | None:
     return spec.refusal("relocate") if workspace.options.get("relocate") else None
 
 
-def run_row(session: Session, workspace: Workspace, run: Summary, record: Record, due: list[Action]) -> dict[str, Any]:
-    if late := late_folder_of(workspace, run.relative):
+def run_row(
+    session: Session, workspace: Workspace, run: Summary, record: Record, due: list[Action]
+) -> dict[str, Any]:
+    late = late_folder_of(workspace, run.relative)
+    if late:
         outcome = reconcile(workspace, late, QUICK_LOOK, no_checkpoint)
-        theirs, due = outcome.record or Record(), [*due, *outcome.actions]
+        theirs = outcome.record or Record()
+        due = [*due, *outcome.actions]
         record = record._replace(stays=record.stays + theirs.stays, waiting=theirs.waiting)
     waiting, until = _why_waiting(session, workspace, record, due)
     stays = "; ".join(record.stays) or None
     if not (stays or waiting or workspace.layout.in_completed(run.relative)):
-        if workspace.layout.spec.observed and not workspace.policy.relocate:
+        if workspace.layout.spec.observed and not workspace.settings.relocate:
             stays = _left_to_its_tool(workspace, run) if run.finished else None
-        elif run.finished and not (workspace.policy.relocate and workspace.layout.completed_path(run.relative)):
+        elif run.finished and not (
+            workspace.settings.relocate and workspace.layout.completed_path(run.relative)
+        ):
             stays = RELOCATION_OFF
         elif run.finished or run.life == "unknown":
-            stays = next((found.message for found in record.findings if run.finished), "its status is unknown")
+            stays = next(
+                (found.message for found in record.findings if run.finished),
+                "its status is unknown",
+            )
     return {
         **run_facts(workspace, run, workspace.clock()),
         "finished": run.finished,
@@ -104,8 +123,8 @@ def run_row(session: Session, workspace: Workspace, run: Summary, record: Record
 def look_at_runs(workspace: Workspace) -> list[Action]:
     """Fill the run table by a dry run, and return what is due."""
     load_records(workspace)
-    survey(workspace, QUICK_LOOK)
-    return batch.settle(workspace, workspace.table.paths(), QUICK_LOOK)
+    list_runs(workspace, QUICK_LOOK)
+    return batch.reconcile_runs(workspace, workspace.table.paths(), QUICK_LOOK)
 
 
 def runs(session: Session, workspace: Workspace) -> list[dict[str, Any]]:
@@ -116,7 +135,11 @@ def runs(session: Session, workspace: Workspace) -> list[dict[str, Any]]:
     for relative, record in sorted(workspace.table.records.items()):
         if record.summary:
             folder = workspace.top.path_of(relative)
-            own = [action for action in due.get(record.summary.id, ()) if is_within(action.path, folder)]
+            own = [
+                action
+                for action in due.get(record.summary.id, ())
+                if is_within(action.path, folder)
+            ]
             rows.append(run_row(session, workspace, record.summary, record, own))
     return rows
 
@@ -128,5 +151,7 @@ def every_run(session: Session, workspaces: list[Workspace]) -> list[dict[str, A
         for workspace in workspaces
         for row in runs(session, workspace)
     }
-    others = {first: [rows[copy]["path"] for copy in rest] for first, *rest in copies.same_runs(rows)}
+    others = {
+        first: [rows[copy]["path"] for copy in rest] for first, *rest in copies.same_runs(rows)
+    }
     return [{**row, "copies": others[place]} for place, row in rows.items() if place in others]

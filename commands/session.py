@@ -10,7 +10,7 @@ from runclerk.daemon.control import client
 from runclerk.engine.config import config_file
 from runclerk.engine.config.config_file import Root
 from runclerk.engine.discovery.followed_root import missing_finding
-from runclerk.engine.discovery.search import Found, RootContents, RootSearch, unsettled
+from runclerk.engine.discovery.search import Found, RootContents, RootSearch, still_open
 from runclerk.engine.environment import Environment
 from runclerk.engine.workspace import Workspace
 from runclerk.layouts import registry
@@ -51,14 +51,21 @@ class Session:
 
     def usual_roots(self, layout: str | None = None) -> list[Root]:
         """The configured roots, and those that a running daemon was given."""
-        loaded = self.environment.settings
+        loaded = self.environment.config
         watched = self.daemon_status["roots"] if self.daemon_status else []
         roots = {root["path"]: loaded.root_for(root["path"], root["layout"]) for root in watched}
         roots = {**{root.path: root for root in loaded.roots}, **roots}
-        return [root._replace(layout=loaded.check_layout(layout)) if layout else root for root in roots.values()]
+        return [
+            root._replace(layout=loaded.check_layout(layout)) if layout else root
+            for root in roots.values()
+        ]
 
     def workspaces(self, paths: Sequence[str] = (), layout: str | None = None) -> list[Workspace]:
-        roots = self.environment.settings.given_roots(paths, layout) if paths else self.usual_roots(layout)
+        roots = (
+            self.environment.config.given_roots(paths, layout)
+            if paths
+            else self.usual_roots(layout)
+        )
         if not roots:
             raise UsageError("there are no roots; name one, or set one up with `runclerk add ROOT`")
         return self.search_roots(roots)
@@ -67,9 +74,12 @@ class Session:
         """What a root holds. Each is searched once."""
         key = root.path, root.layout
         if key not in self._contents:
-            path, recogniser = real_path(root.path), registry.recogniser(root.layout, self.environment.settings.custom)
+            path = real_path(root.path)
+            recogniser = registry.recogniser(root.layout, self.environment.config.custom)
             held_projects = path in self._folders_of_projects
-            self._contents[key] = RootSearch(root, path, recogniser).run(held_projects=held_projects)
+            self._contents[key] = RootSearch(root, path, recogniser).run(
+                held_projects=held_projects
+            )
         return self._contents[key]
 
     @cached_property
@@ -79,7 +89,9 @@ class Session:
     def search_roots(self, roots: Sequence[Root]) -> list[Workspace]:
         wanted: dict[str, Found] = {}
         findings = self.root_findings
-        for root in sorted(roots, key=lambda root: real_path(root.path)):  # The settings of an inner root win.
+        for root in sorted(
+            roots, key=lambda root: real_path(root.path)
+        ):  # The settings of an inner root win.
             try:
                 contents = self.contents(root)
             except (FileNotFoundError, NotADirectoryError):
@@ -100,32 +112,47 @@ class Session:
             except OSError as error:
                 if len(wanted) == 1:
                     raise
-                findings += [] if error.errno in ABSENT else [finding_for(error, found.folder, "open it")]
-        links = [root.path for root in self.environment.settings.roots if os.path.islink(root.path)]
-        findings[:] = unsettled(findings, [*(each.path for each in opened), *map(real_path, links)])
+                findings += (
+                    [] if error.errno in ABSENT else [finding_for(error, found.folder, "open it")]
+                )
+        links = [root.path for root in self.environment.config.roots if os.path.islink(root.path)]
+        findings[:] = still_open(
+            findings, [*(each.path for each in opened), *map(real_path, links)]
+        )
         return opened
 
     def _as_set(self, root: Root, workspaces: dict[str, Found]) -> dict[str, Found]:
         """Under a root from the command line, a workspace takes the options that the daemon would give it."""
-        loaded = self.environment.settings
+        loaded = self.environment.config
         if root in loaded.roots:
             return workspaces
-        path, workspaces = real_path(root.path), dict(workspaces)
-        inner = sorted((place, index) for index, place in enumerate(self._root_paths) if is_within(place, path))
+        path = real_path(root.path)
+        workspaces = dict(workspaces)
+        inner = sorted(
+            (place, index) for index, place in enumerate(self._root_paths) if is_within(place, path)
+        )
         for address, found in workspaces.items():
-            around = [loaded.roots[index] for place, index in inner if is_within(found.folder, place)]
+            around = [
+                loaded.roots[index] for place, index in inner if is_within(found.folder, place)
+            ]
             is_given = found.is_given and not root.exclude_base
-            workspaces[address] = found._replace(options=[root, *around][-1].options, is_given=is_given)
+            workspaces[address] = found._replace(
+                options=[root, *around][-1].options, is_given=is_given
+            )
         return workspaces
 
     @cached_property
     def _root_paths(self) -> list[str]:
-        return [real_path(root.path) for root in self.environment.settings.roots]
+        return [real_path(root.path) for root in self.environment.config.roots]
 
     def open_workspace(self, address: str, found: Found) -> Workspace:
         if address not in self._open:
-            workspace = self._open[address] = Workspace(address, found.layout, found.options, self.environment)
-            workspace.link, workspace.is_given, workspace.named = found.link, found.is_given, found.named
+            workspace = self._open[address] = Workspace(
+                address, found.layout, found.options, self.environment
+            )
+            workspace.link = found.link
+            workspace.is_given = found.is_given
+            workspace.named = found.named
         return self._open[address]
 
     @contextmanager
@@ -134,8 +161,12 @@ class Session:
         with ExitStack() as stack:
             lender = None
             with suppress(NoDaemonError):
-                connection = stack.enter_context(closing(client.Connection(self.places, timeout=3600)))
-                lender = connection if connection.ask("lend", path=workspace.address)["lent"] else None
+                connection = stack.enter_context(
+                    closing(client.Connection(self.places, timeout=3600))
+                )
+                lender = (
+                    connection if connection.ask("lend", path=workspace.address)["lent"] else None
+                )
             try:
                 try:
                     workspace.acquire(timeout=_LOCK_TIMEOUT)

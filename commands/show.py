@@ -24,7 +24,9 @@ from runclerk.storage.writes import compressed
 
 _CURRENT = re.compile(r"(?i)当前|current\b")
 _COLOUR = re.compile(rb"\x1b\[[\d;]*[mK]")
-_TAIL, _EVENTS, _LOG = 30, 10, 10
+_TAIL = 30
+_EVENTS = 10
+_LOG = 10
 
 
 def _tail(folder: Folder, path: str) -> bytes:
@@ -40,14 +42,26 @@ def _last_lines(folder: Folder, path: str, count: int) -> list[str]:
 
 def _newest_log(run: Run, layout: Layout) -> tuple[str | None, list[str]]:
     """Its name before any compression, and its last lines as a terminal would have left them."""
-    files, patterns = run.listing.files, run.policy.output_patterns or ()
+    files = run.listing.files
+    patterns = run.settings.output_patterns or ()
     names = ((path, path.removesuffix(".gz")) for path in files if files[path][0])
-    logs = [(path, name) for path, name in names if layout.is_output(name) or layout.matches_output(name, patterns)]
+    logs = [
+        (path, name)
+        for path, name in names
+        if layout.is_output(name) or layout.matches_output(name, patterns)
+    ]
     if not logs:
         return None, []
     path, name = max(logs, key=lambda log: files[log[0]][1])
-    data = _tail(run.folder, path) if path == name else b"".join(deque(compressed.unpacked(run.folder, path), 2))
-    redrawn = b"\n".join(line.rstrip(b"\r").rpartition(b"\r")[2] for line in data[-MIB:].rstrip().split(b"\n")[-_LOG:])
+    data = (
+        _tail(run.folder, path)
+        if path == name
+        else b"".join(deque(compressed.unpacked(run.folder, path), 2))
+    )
+    redrawn = b"\n".join(
+        line.rstrip(b"\r").rpartition(b"\r")[2]
+        for line in data[-MIB:].rstrip().split(b"\n")[-_LOG:]
+    )
     return name, [] if b"\0" in redrawn else _lines(_COLOUR.sub(b"", redrawn))
 
 
@@ -72,9 +86,12 @@ def _current_plan(plan: bytes, phase: str) -> list[str]:
 
 def show(session: Session, workspace: Workspace, relative: str) -> dict[str, Any]:
     outcome = reconcile(workspace, relative, QUICK_LOOK, no_checkpoint)
-    record, layout = outcome.record, workspace.layout
+    record = outcome.record
+    layout = workspace.layout
     if record is None or record.summary is None:
-        raise RunclerkError(f"{workspace.top.path_of(relative)} is not a run of the {layout.shown_name} layout")
+        raise RunclerkError(
+            f"{workspace.top.path_of(relative)} is not a run of the {layout.shown_name} layout"
+        )
     with read_run(workspace, relative, QUICK_LOOK) as run:
         details: dict[str, Any] = {"plan": [], "files": [], "log_file": None, "log": []}
         with run.guard("read it", plan_file := layout.plan_of(run), reading=True):
@@ -85,11 +102,15 @@ def show(session: Session, workspace: Workspace, relative: str) -> dict[str, Any
         logs = [path for path in sorted(run.listing.files) if layout.is_event_log(path)]
         return {
             **run_row(session, workspace, record.summary, record, list(outcome.actions)),
-            "finding_details": [finding._asdict() for finding in dict.fromkeys([*record.findings, *run.findings])],
+            "finding_details": [
+                finding._asdict() for finding in dict.fromkeys([*record.findings, *run.findings])
+            ],
             "narrative": _last_lines(run.folder, layout.narrative, _TAIL),
             "narrative_file": layout.narrative,
             "plan_file": plan_file,
-            "events": [line for path in logs for line in _last_lines(run.folder, path, _EVENTS)][-_EVENTS:],
+            "events": [line for path in logs for line in _last_lines(run.folder, path, _EVENTS)][
+                -_EVENTS:
+            ],
             **details,
         }
 
@@ -122,8 +143,12 @@ def cat(workspace: Workspace, relative: str, name: str) -> Iterator[bytes]:
             yield from run.folder.chunks(path)
         elif run.folder.has_file(f"{path}.gz"):
             yield from compressed.unpacked(run.folder, f"{path}.gz")
-        elif (late := late_folder_of(workspace, relative)) and workspace.top.has_file(f"{late}/{path}"):
+        elif (late := late_folder_of(workspace, relative)) and workspace.top.has_file(
+            f"{late}/{path}"
+        ):
             yield from workspace.top.chunks(f"{late}/{path}")
         else:
             close = text.nearest(path, (file.removesuffix(".gz") for file in run.listing.files))
-            raise RunclerkError(f'{run.id} has no file "{name}"' + (f'; did you mean "{close}"?' if close else ""))
+            raise RunclerkError(
+                f'{run.id} has no file "{name}"' + (f'; did you mean "{close}"?' if close else "")
+            )

@@ -12,8 +12,9 @@ from runclerk.storage.state.app_paths import AppPaths
 
 def without_daemon(places: AppPaths) -> dict[str, Any]:
     with Session(places) as session:
-        environment, workspaces = session.environment, []
-        roots = environment.settings.roots
+        environment = session.environment
+        workspaces = []
+        roots = environment.config.roots
         try:
             workspaces = session.workspaces() if roots else []
         except OSError as error:

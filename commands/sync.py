@@ -16,7 +16,9 @@ _REFUSALS = ("disk-full", "read-only", "permission-denied")
 def sync_workspaces(
     session: Session,
     workspaces: Sequence[Workspace],
-    progress_for: Callable[[str], AbstractContextManager[Progress | None]] = lambda path: nullcontext(),
+    progress_for: Callable[[str], AbstractContextManager[Progress | None]] = lambda path: (
+        nullcontext()
+    ),
     *,
     skip_waits: bool = False,
     dry_run: bool = False,
@@ -33,7 +35,8 @@ def sync_workspaces(
         "stays": [],
         "findings": [],
         "errors": [
-            f"{finding.path} does not exist; bring it back, or run `runclerk remove` on it" for finding in absent
+            f"{finding.path} does not exist; bring it back, or run `runclerk remove` on it"
+            for finding in absent
         ],
     }
     for workspace in workspaces:
@@ -48,17 +51,23 @@ def sync_workspaces(
             continue
         except OSError as error:
             finding = finding_for(error, workspace.path, "work here")
-            report["errors"].append(f"{finding.path}: {finding.message}. {finding.fix.partition(';')[0]}")
+            report["errors"].append(
+                f"{finding.path}: {finding.message}. {finding.fix.partition(';')[0]}"
+            )
             continue
         runs = len(workspace.table.summaries())
-        report["workspaces"].append({"path": workspace.path, "layout": workspace.layout.shown_name, "runs": runs})
+        report["workspaces"].append(
+            {"path": workspace.path, "layout": workspace.layout.shown_name, "runs": runs}
+        )
         report["actions"] += [action._asdict() for action in actions]
         findings += workspace.findings()
         report["errors"] += _failed_writes(workspace, changed=bool(actions))
-        for relative, record in [*workspace.table.records.items(), (".", workspace.chores)]:
+        for relative, record in [*workspace.table.records.items(), (".", workspace.own_record)]:
             path = workspace.top.path_of(relative)
             if record.stays:
-                report["stays"].append({"id": path.rpartition("/")[2], "path": path, "reason": "; ".join(record.stays)})
+                report["stays"].append(
+                    {"id": path.rpartition("/")[2], "path": path, "reason": "; ".join(record.stays)}
+                )
             if record.waiting:
                 reason, until = record.waiting
                 report["waiting"].append(
@@ -69,13 +78,20 @@ def sync_workspaces(
         hooks.resume()
         hooks.linger()
     # Each workspace reports what is wrong with the one history store.
-    report["findings"] = [finding._asdict() for finding in dict.fromkeys([*findings, *hooks.findings()])]
+    report["findings"] = [
+        finding._asdict() for finding in dict.fromkeys([*findings, *hooks.findings()])
+    ]
     return report
 
 
 def _failed_writes(workspace: Workspace, *, changed: bool) -> list[str]:
     """An error if the system refused a write, or let none succeed. An unreadable or faulty file is only a finding."""
     codes = _REFUSALS if changed else (*_REFUSALS, "io-error")
-    failed = [finding for finding in workspace.findings() if finding.code in codes and not finding.reading]
+    failed = [
+        finding for finding in workspace.findings() if finding.code in codes and not finding.reading
+    ]
     more = f" (and {len(failed) - 1:,} more)" if len(failed) > 1 else ""
-    return [f"{first.path}: {first.message}{more}. {first.fix.partition(';')[0]}" for first in failed[:1]]
+    return [
+        f"{first.path}: {first.message}{more}. {first.fix.partition(';')[0]}"
+        for first in failed[:1]
+    ]

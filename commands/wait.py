@@ -5,7 +5,7 @@ import time
 from contextlib import ExitStack, suppress
 
 from runclerk.engine import batch
-from runclerk.engine.run_listing import survey
+from runclerk.engine.run_listing import list_runs
 from runclerk.engine.workspace import Workspace
 from runclerk.layouts import same_run
 from runclerk.layouts.same_run import Sighting
@@ -14,7 +14,9 @@ from runclerk.model.state import Summary
 from runclerk.schemas.errors import RunclerkError
 from runclerk.schemas.text import duration
 
-_SHORTEST_PAUSE, _LONGEST_PAUSE, _BUSY_SHARE = 0.2, 2, 0.01
+_SHORTEST_PAUSE = 0.2
+_LONGEST_PAUSE = 2
+_BUSY_SHARE = 0.01
 GONE_AFTER = 3.0
 """A checkout, or a tool that archives by copying, takes a run away for a moment."""
 
@@ -27,23 +29,29 @@ class _Follower:
     """Knows where one run is."""
 
     def __init__(self, workspace: Workspace, relative: str, stack: ExitStack) -> None:
-        self._workspace, self._stack, self.relative = workspace, stack, relative
+        self._workspace = workspace
+        self._stack = stack
+        self.relative = relative
         self._inode, self._others = 0, set(workspace.table.runs)
 
     def locate(self) -> bool:
-        workspace, top = self._workspace, self._workspace.top
-        survey(workspace, QUICK_LOOK)
+        workspace = self._workspace
+        top = self._workspace.top
+        list_runs(workspace, QUICK_LOOK)
         runs = dict(workspace.table.runs)
         is_in_place = runs.get(self.relative) == self._inode and top.has_folder(self.relative)
         place = (
-            self.relative if is_in_place else self._find({path: runs[path] for path in filter(top.has_folder, runs)})
+            self.relative
+            if is_in_place
+            else self._find({path: runs[path] for path in filter(top.has_folder, runs)})
         )
         if place is None:
             return False
         if runs[place] != self._inode:
             with suppress(OSError):  # While it is open, no new folder can be given its inode.
                 self._stack.enter_context(top.child(place))
-        self.relative, self._inode = place, runs[place]
+        self.relative = place
+        self._inode = runs[place]
         return True
 
     def _find(self, runs: dict[str, int]) -> str | None:
@@ -52,7 +60,9 @@ class _Follower:
         candidates = [
             Sighting(path, inode)
             for path, inode in runs.items()
-            if path == self.relative or path not in self._others or not layout.run_places.is_archived(path)
+            if path == self.relative
+            or path not in self._others
+            or not layout.run_places.is_archived(path)
         ]
         matches = same_run.matches(layout, Sighting(self.relative, self._inode), candidates)
         return matches[0].relative if matches else None
@@ -60,17 +70,23 @@ class _Follower:
 
 def until_ended(workspace: Workspace, relative: str, timeout: float | None) -> Summary:
     deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-    run, gone_by = None, math.inf
+    run = None
+    gone_by = math.inf
     with ExitStack() as stack:
         follower = _Follower(workspace, relative, stack)
         while True:
-            started, record = time.process_time(), None
+            started = time.process_time()
+            record = None
             if follower.locate():
-                batch.settle(workspace, [follower.relative], QUICK_LOOK)
+                batch.reconcile_runs(workspace, [follower.relative], QUICK_LOOK)
                 record = workspace.table.records.get(follower.relative)
-            now, path = time.monotonic(), workspace.top.path_of(follower.relative)
-            if record and (record.summary or not run):  # Its agent may have yet to write in the folder.
-                run, gone_by = record.summary, math.inf
+            now = time.monotonic()
+            path = workspace.top.path_of(follower.relative)
+            if record and (
+                record.summary or not run
+            ):  # Its agent may have yet to write in the folder.
+                run = record.summary
+                gone_by = math.inf
             else:
                 gone_by = min(gone_by, now + GONE_AFTER)
             if run and run.finished:
@@ -80,5 +96,7 @@ def until_ended(workspace: Workspace, relative: str, timeout: float | None) -> S
             if now >= deadline:
                 state = f"still {run.status}" if run else "not a run yet"
                 raise TimedOut(f"{path} is {state} after {duration(timeout or 0)}")
-            pause = min(_LONGEST_PAUSE, max(_SHORTEST_PAUSE, (time.process_time() - started) / _BUSY_SHARE))
+            pause = min(
+                _LONGEST_PAUSE, max(_SHORTEST_PAUSE, (time.process_time() - started) / _BUSY_SHARE)
+            )
             time.sleep(min(pause, deadline - now))

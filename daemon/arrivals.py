@@ -19,10 +19,15 @@ class Arrival:
         """Seconds until it is worth asking again; 0 if the workspace may be taken on."""
         if _is_in_use(self._folder):
             return waits.NEW_WORKSPACE
-        with Folder.open(self._folder) as top:  # Last, so that a deletion has the least time to begin unseen.
+        with Folder.open(
+            self._folder
+        ) as top:  # Last, so that a deletion has the least time to begin unseen.
             entries = count_entries(top, ["."])
-        is_shrinking, self._entries = entries.total < self._entries, entries.total
-        quiet_left = min(waits.NEW_WORKSPACE, entries.last_change + waits.NEW_WORKSPACE - time.time())
+        is_shrinking = entries.total < self._entries
+        self._entries = entries.total
+        quiet_left = min(
+            waits.NEW_WORKSPACE, entries.last_change + waits.NEW_WORKSPACE - time.time()
+        )
         return (
             waits.NEW_WORKSPACE
             if is_shrinking
@@ -33,7 +38,11 @@ class Arrival:
 def _is_in_use(folder: str) -> bool:
     repository = repositories.repository_of(folder)
     # A repository may be far larger than the project, as when it is the home folder.
-    project = repository.top if repository and folder.count("/") - repository.top.count("/") <= 2 else None
+    project = (
+        repository.top
+        if repository and folder.count("/") - repository.top.count("/") <= 2
+        else None
+    )
     with suppress(OSError):
         if repository and repository.is_writing_index(lease=True):
             return True

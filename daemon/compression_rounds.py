@@ -8,7 +8,8 @@ from runclerk.engine.workspace import Workspace
 
 class CompressionRounds:
     def __init__(self, workspace: Workspace, tasks: Tasks, last: float) -> None:
-        self._workspace, self._tasks = workspace, tasks
+        self._workspace = workspace
+        self._tasks = tasks
         self.last = last
         """When the last complete round began."""
         self.is_due = False
@@ -34,18 +35,23 @@ class CompressionRounds:
     def is_only_turn(self, relative: str, lane: Lane) -> bool:
         """An active run may never be quiet, so under `compress_active` it gets one pass a round, with no wait."""
         record = self._workspace.table.records.get(relative) if lane is Lane.HEAVY else None
-        is_active = record is not None and record.summary is not None and not record.summary.finished
-        return is_active and self._workspace.policy.compress_active
+        is_active = (
+            record is not None and record.summary is not None and not record.summary.finished
+        )
+        return is_active and self._workspace.settings.compress_active
 
     def note(self, outcome: Outcome, lane: Lane) -> None:
         """A run stays in the round through a move, and until a compressing pass leaves nothing to wait for."""
         record = outcome.record
         if outcome.follow and outcome.relative in self.pending:
             self._add(outcome.follow)
-        is_done = record is None or (lane is Lane.HEAVY and (record.compress_at is None or record.wake is None))
+        is_done = record is None or (
+            lane is Lane.HEAVY and (record.compress_at is None or record.wake is None)
+        )
         if is_done or self.is_only_turn(outcome.relative, lane):
             self.pending.discard(outcome.relative)
 
     def end_if_done(self) -> None:
         if self._began and not self.pending:
-            self.last, self._began = self._began, None
+            self.last = self._began
+            self._began = None

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 from runclerk.daemon.live_hasher import LiveHasher
 from runclerk.daemon.pacing import Pacing
 from runclerk.daemon.queue import Lane
-from runclerk.daemon.tasks import CHECK_OVERVIEW, RESCAN, SURVEY, DaemonServices, Tasks
+from runclerk.daemon.tasks import CHECK_OVERVIEW, LIST_RUNS, RESCAN, DaemonServices, Tasks
 from runclerk.engine.workspace import Workspace
 from runclerk.handlers import overview
 from runclerk.schemas.errors import Finding
@@ -18,7 +18,9 @@ from runclerk.storage.listing import SIDECAR, Watch
 
 log = logging.getLogger("runclerk")
 WATCH_SYSCTL = "fs.inotify.max_user_watches"
-_PARTIAL_DELAY, _GROWING_DELAY, _STRUCTURE_DELAY = 0.01, 0.5, 0.005
+_PARTIAL_DELAY = 0.01
+_GROWING_DELAY = 0.5
+_STRUCTURE_DELAY = 0.005
 """Seconds to wait after a write to an open file, to an ignored or growing one, and to a folder outside any run."""
 
 
@@ -36,20 +38,25 @@ class EventRouter:
     ) -> None:
         self._ask_for_tick = ask_for_tick
         self.path = workspace.path
-        self._workspace, self._tasks, self._pacing = workspace, tasks, pacing
-        self._hasher, self._services = hasher, services
+        self._workspace = workspace
+        self._tasks = tasks
+        self._pacing = pacing
+        self._hasher = hasher
+        self._services = services
         self.polling = False
         self.finding: Finding | None = None
 
     def start(self) -> None:
-        watcher = None if self._workspace.policy.poll else self._services.watcher
-        self.polling, self.finding = watcher is None, None
+        watcher = None if self._workspace.settings.poll else self._services.watcher
+        self.polling = watcher is None
+        self.finding = None
         if watcher:
             watcher.add(self)
         self._tasks.put(RESCAN, Lane.SCAN)
 
     def stop(self) -> None:
-        if watcher := self._services.watcher:
+        watcher = self._services.watcher
+        if watcher:
             watcher.remove(self)
 
     def watching(self, run: str | None) -> AbstractContextManager[Watch | None]:
@@ -58,13 +65,15 @@ class EventRouter:
         return watcher.scanning(self, run) if watcher and not self.polling else nullcontext()
 
     def forget(self, run: str) -> None:
-        if watcher := self._services.watcher:
+        watcher = self._services.watcher
+        if watcher:
             watcher.forget(self, run)
 
     def on_watch_failure(self, error: OSError) -> None:
         if error.errno == errno.EACCES:
             return  # The scan reports the folder itself.
-        message, fix = f"it cannot be watched ({error.strerror}), so it is polled", "Restart runclerk to try again."
+        message = f"it cannot be watched ({error.strerror}), so it is polled"
+        fix = "Restart runclerk to try again."
         if error.errno == errno.ENOSPC:
             message = f"the limit on watched folders ({WATCH_SYSCTL}) is reached, so it is polled"
             fix = f"Raise it, as with `sudo sysctl {WATCH_SYSCTL}=524288`, then run `runclerk reload`."
@@ -72,14 +81,17 @@ class EventRouter:
         self.polling, self.finding = True, Finding("watch-limit", self.path, message, fix)
         log.warning("%s: %s", printable(self.path), message)
         self.stop()  # Other programs need watches too.
-        self._tasks.put(RESCAN, Lane.SCAN, self._workspace.policy.poll_every)
+        self._tasks.put(RESCAN, Lane.SCAN, self._workspace.settings.poll_every)
 
     def on_events_lost(self) -> None:
         log.warning("%s: events were lost, so it is scanned again", printable(self.path))
         self._tasks.put(RESCAN, Lane.SCAN)
 
-    def on_run_event(self, run: str, prefix: str, name: str, *, is_folder: bool, partial: bool) -> bool:
-        workspace, quiet = self._workspace, self._workspace.policy.manifest_quiet
+    def on_run_event(
+        self, run: str, prefix: str, name: str, *, is_folder: bool, partial: bool
+    ) -> bool:
+        workspace = self._workspace
+        quiet = self._workspace.settings.manifest_quiet
         if name and not self._is_of_run(prefix + name):
             return False
         self._pacing.note_change(run, None if is_folder else prefix + name)
@@ -92,7 +104,11 @@ class EventRouter:
             )
         )
         delay = _GROWING_DELAY if not is_news else _PARTIAL_DELAY if partial else 0.0
-        self._tasks.put(run, Lane.EVENT if is_news else Lane.TIMER, max(delay, quiet, self._pacing.rest_left(run)))
+        self._tasks.put(
+            run,
+            Lane.EVENT if is_news else Lane.TIMER,
+            max(delay, quiet, self._pacing.rest_left(run)),
+        )
         return is_news and not quiet
 
     def _is_of_run(self, path: str) -> bool:
@@ -100,21 +116,28 @@ class EventRouter:
         return not self._workspace.ignore.only or path in self._workspace.ignore.only
 
     def on_structure_event(self, folder: str, name: str, *, is_folder: bool) -> bool:
-        workspace, tasks = self._workspace, self._tasks
+        workspace = self._workspace
+        tasks = self._tasks
         self._pacing.note_event()
         if not name or (folder, name) == (".", SIDECAR):
             self._ask_for_tick(0)
-        elif is_folder and folder in workspace.containers and workspace.layout.is_run_name(folder, name):
+        elif (
+            is_folder
+            and folder in workspace.containers
+            and workspace.layout.is_run_name(folder, name)
+        ):
             workspace.table.register(run := joined(folder, name))
-            self._pacing.note_change(run, "")  # If the folder was replaced, its own watch says so too.
-            tasks.put(run, Lane.EVENT, workspace.policy.manifest_quiet)
+            self._pacing.note_change(
+                run, ""
+            )  # If the folder was replaced, its own watch says so too.
+            tasks.put(run, Lane.EVENT, workspace.settings.manifest_quiet)
         elif is_folder:
-            tasks.put(SURVEY, Lane.EVENT, _STRUCTURE_DELAY)
+            tasks.put(LIST_RUNS, Lane.EVENT, _STRUCTURE_DELAY)
         elif folder == "." and name in (overview.NAME, overview.OTHER_NAME):
-            tasks.put(CHECK_OVERVIEW, Lane.TIMER, self._pacing.chores_delay)
+            tasks.put(CHECK_OVERVIEW, Lane.TIMER, self._pacing.workspace_pass_delay)
         else:
             if workspace.layout.notices(folder, name):
-                tasks.put(SURVEY, Lane.TIMER, self._pacing.chores_delay)
+                tasks.put(LIST_RUNS, Lane.TIMER, self._pacing.workspace_pass_delay)
             return False
         return True
 
@@ -123,11 +146,15 @@ class EventRouter:
         if parts[0] == SIDECAR and len(parts) > 1:
             return
         for length in range(len(parts)):
-            if (run := "/".join(parts[:length]) or ".") in self._workspace.table.runs:
+            run = "/".join(parts[:length]) or "."
+            if run in self._workspace.table.runs:
                 if not self._is_of_run("/".join(parts[length:])):
                     continue
                 prefix = "".join(f"{part}/" for part in parts[length:-1])
                 self.on_run_event(run, prefix, parts[-1], is_folder=is_folder, partial=False)
                 return
-        if (folder := "/".join(parts[:-1]) or ".") in self._workspace.structure:
-            self.on_structure_event(folder, "" if relative == "." else parts[-1], is_folder=is_folder)
+        folder = "/".join(parts[:-1]) or "."
+        if folder in self._workspace.structure:
+            self.on_structure_event(
+                folder, "" if relative == "." else parts[-1], is_folder=is_folder
+            )

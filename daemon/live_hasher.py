@@ -8,7 +8,7 @@ from functools import partial
 
 from runclerk.daemon.hash_pool import HashPool
 from runclerk.schemas.errors import Cancelled
-from runclerk.storage.digests import LARGE, Checkpoint, Digests, Hasher, digest_below, settles_at
+from runclerk.storage.digests import LARGE, Checkpoint, Digests, Hasher, digest_below, trusted_at
 from runclerk.storage.folder import Folder, Stamp
 
 _STREAK = 4
@@ -36,8 +36,12 @@ class _Growth:
 
 
 class LiveHasher(Hasher):
-    def __init__(self, pool: HashPool, on_done: Callable[[str], None], checkpoint: Checkpoint) -> None:
-        self._pool, self._on_done, self._checkpoint = pool, on_done, checkpoint
+    def __init__(
+        self, pool: HashPool, on_done: Callable[[str], None], checkpoint: Checkpoint
+    ) -> None:
+        self._pool = pool
+        self._on_done = on_done
+        self._checkpoint = checkpoint
         self._growth: dict[str, _Growth] = {}
         self._underway: set[str] = set()
         self._results: dict[Stamp, tuple[str | OSError, float]] = {}
@@ -52,7 +56,8 @@ class LiveHasher(Hasher):
 
     def goes_on_growing(self, absolute: str) -> bool:
         """Note an event on a file. True if it was growing already, so that the event is no news."""
-        growth, now = self._growth.get(absolute), time.time()
+        growth = self._growth.get(absolute)
+        now = time.time()
         if growth is None or not growth.is_growing(now):
             return False
         growth.heard_at = now
@@ -62,10 +67,18 @@ class LiveHasher(Hasher):
         return top.path_of(path) in self._underway
 
     def hash_files(self, top: Folder, files: dict[str, Stamp], checkpoint: Checkpoint) -> Digests:
-        now, due, timed = time.time(), {}, []
+        now = time.time()
+        due = {}
+        timed = []
         for path, stamp in files.items():
-            growth = self._observe(top.path_of(path), stamp) if now - stamp[2] / 1e9 < _RECENT else None
-            if growth and growth.is_growing(now) and now < growth.hashed_at + max(1, 50 * growth.cost):
+            growth = (
+                self._observe(top.path_of(path), stamp) if now - stamp[2] / 1e9 < _RECENT else None
+            )
+            if (
+                growth
+                and growth.is_growing(now)
+                and now < growth.hashed_at + max(1, 50 * growth.cost)
+            ):
                 continue
             due[path] = stamp
             if growth and growth.streak and stamp[0] < LARGE:
@@ -83,7 +96,9 @@ class LiveHasher(Hasher):
             # A large file that changes in place, as a database does, costs as much as one that grows.
             grew = stamp[3] == before[3] and (stamp[0] > before[0] or stamp[0] >= LARGE)
             # runclerk's own rewrite shrinks a narrative, which should not make a busy one look calm.
-            growth.streak = growth.streak + 1 if steady and grew else growth.streak // 2 if steady else 0
+            growth.streak = (
+                growth.streak + 1 if steady and grew else growth.streak // 2 if steady else 0
+            )
             growth.stamp = stamp
         return growth
 
@@ -99,18 +114,23 @@ class LiveHasher(Hasher):
 
     def _hash_apart(self, run_path: str, path: str, stamp: Stamp) -> None:
         absolute = f"{run_path}/{path}"
-        time.sleep(min(2, max(0, settles_at(stamp) - time.time())))
+        time.sleep(min(2, max(0, trusted_at(stamp) - time.time())))
         started = time.time()
         try:
             # The path is only a hint: the stamp decides whether what is found there is the file meant.
-            with suppress(Cancelled, FileNotFoundError, NotADirectoryError), Folder.open(run_path) as run:
+            with (
+                suppress(Cancelled, FileNotFoundError, NotADirectoryError),
+                Folder.open(run_path) as run,
+            ):
                 self._checkpoint()
-                if digest := digest_below(run, path, stamp, self._checkpoint):
+                digest = digest_below(run, path, stamp, self._checkpoint)
+                if digest:
                     self._results[stamp] = digest, time.time()
         except OSError as error:
             self._results[stamp] = error, time.time()
         finally:
-            if growth := self._growth.get(absolute):
+            growth = self._growth.get(absolute)
+            if growth:
                 growth.hashed_at, growth.cost = time.time(), time.time() - started
             self._underway.discard(absolute)
             self._on_done(run_path)

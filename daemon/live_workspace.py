@@ -10,13 +10,20 @@ from runclerk.daemon.live_hasher import LiveHasher
 from runclerk.daemon.ownership import Ownership
 from runclerk.daemon.pacing import Pacing
 from runclerk.daemon.queue import Lane
-from runclerk.daemon.tasks import CHECK_OVERVIEW, CHORES, RESCAN, SURVEY, DaemonServices, Tasks
+from runclerk.daemon.tasks import (
+    CHECK_OVERVIEW,
+    LIST_RUNS,
+    RESCAN,
+    WORKSPACE_PASS,
+    DaemonServices,
+    Tasks,
+)
 from runclerk.engine.outcomes import apply_outcomes, load_records
 from runclerk.engine.reconcile import reconcile
 from runclerk.engine.record import Record
-from runclerk.engine.run_listing import survey
+from runclerk.engine.run_listing import list_runs
 from runclerk.engine.workspace import Workspace
-from runclerk.engine.workspace_pass import do_chores
+from runclerk.engine.workspace_pass import workspace_pass
 from runclerk.git import check_ignore, repositories
 from runclerk.handlers import overview
 from runclerk.model.mode import Mode
@@ -37,18 +44,27 @@ def _repository_stamp(path: str) -> Stamp | None:
 
 class LiveWorkspace:
     def __init__(
-        self, path: str, layout: str, options: dict[str, Any], services: DaemonServices, last_compression: float
+        self,
+        path: str,
+        layout: str,
+        options: dict[str, Any],
+        services: DaemonServices,
+        last_compression: float,
     ) -> None:
         self._services = services
         self.hasher = LiveHasher(services.pool, self._on_hashed, lambda: self._tasks.stop_if_held())
-        workspace = self.workspace = Workspace(path, layout, options, services.environment, self.hasher)
+        workspace = self.workspace = Workspace(
+            path, layout, options, services.environment, self.hasher
+        )
         self.path = workspace.path
         load_records(workspace)
         self.identity = os.fstat(workspace.top.descriptor)
         self._tasks = Tasks(services.queue, self, workspace.layout.key)
         self._pacing = Pacing(workspace)
         self.ownership = Ownership(workspace, self._tasks, self._ask_for_tick)
-        self.router = EventRouter(workspace, self._tasks, self._pacing, self.hasher, services, self._ask_for_tick)
+        self.router = EventRouter(
+            workspace, self._tasks, self._pacing, self.hasher, services, self._ask_for_tick
+        )
         self.compression = CompressionRounds(workspace, self._tasks, last_compression)
         self.overview_behind = False
         self._unscanned: set[str] | None = None
@@ -74,7 +90,10 @@ class LiveWorkspace:
             return False
 
     def findings(self) -> list[Finding]:
-        return [*filter(None, (self.ownership.finding, self.router.finding)), *self.workspace.findings()]
+        return [
+            *filter(None, (self.ownership.finding, self.router.finding)),
+            *self.workspace.findings(),
+        ]
 
     def rescan(self) -> None:
         if self.router.finding:
@@ -83,9 +102,10 @@ class LiveWorkspace:
 
     def notice_new_repository(self) -> None:
         """After a `git init` around the workspace, runclerk's files have to be hidden before the first `git add`."""
-        before, self.repository_stamp = self.repository_stamp, _repository_stamp(self.path)
+        before = self.repository_stamp
+        self.repository_stamp = _repository_stamp(self.path)
         if self.repository_stamp not in (None, before):
-            self._tasks.put(CHORES, Lane.TIMER)
+            self._tasks.put(WORKSPACE_PASS, Lane.TIMER)
 
     def on_compression_due(self) -> None:
         """Begin a round of compression, or have one begin after a scan or a pause."""
@@ -104,7 +124,9 @@ class LiveWorkspace:
     def tick(self) -> None:
         """Notice what no event tells. There is a tick after each task, and then for as long as one may find work."""
         workspace = self.workspace
-        if len(workspace.displaced) or any(finding.code == "rescued" for finding in workspace.chores.findings):
+        if len(workspace.displaced) or any(
+            finding.code == "rescued" for finding in workspace.own_record.findings
+        ):
             self._services.awake.add(self)
         self.ownership.claim()
         self.compress_if_due()
@@ -112,7 +134,7 @@ class LiveWorkspace:
         self._pacing.forget_old()
         self.hasher.forget_old()
         if self.workspace.sidecar.rescues_changed():
-            self._tasks.put(CHORES, Lane.TIMER)
+            self._tasks.put(WORKSPACE_PASS, Lane.TIMER)
         if len(self.workspace.displaced) and not self._tasks.held:
             self._sweep_displaced()
 
@@ -132,29 +154,31 @@ class LiveWorkspace:
         if not (self.is_in_place() and self.workspace.sidecar.intact()):
             self._ask_for_tick(0)  # That closes the workspace, or locks and rescans it.
             self._tasks.put(name, lane, 1)
-        elif name in (SURVEY, RESCAN):
-            self._survey(everything=name == RESCAN)
-        elif name == CHORES:
-            self._do_chores(checkpoint)
+        elif name in (LIST_RUNS, RESCAN):
+            self._list_runs(everything=name == RESCAN)
+        elif name == WORKSPACE_PASS:
+            self._workspace_pass(checkpoint)
         elif name == CHECK_OVERVIEW:
             if self._stamp_overview() != self._overview_stamps:
-                self._survey(everything=False)
+                self._list_runs(everything=False)
         elif left := self._quiet_left(name, lane):
             self._tasks.put(name, lane, left + 0.001)
         else:
             self._reconcile(name, lane, checkpoint)
 
-    def _survey(self, *, everything: bool) -> None:
+    def _list_runs(self, *, everything: bool) -> None:
         with self.router.watching(None) as watch:
-            due = survey(self.workspace, _MODE, watch)
+            due = list_runs(self.workspace, _MODE, watch)
         due |= set(self.workspace.table.runs) if everything else set()
         if self._unscanned is None:
             self._unscanned = set(due)
         if everything:
             self._recheck_withheld(with_index=True)
         for relative in sorted(due):
-            self._tasks.put(relative, Lane.SCAN if everything or len(due) > _MOST_URGENT_RUNS else Lane.EVENT)
-        self._tasks.put(CHORES, Lane.TIMER, self._pacing.chores_delay)
+            self._tasks.put(
+                relative, Lane.SCAN if everything or len(due) > _MOST_URGENT_RUNS else Lane.EVENT
+            )
+        self._tasks.put(WORKSPACE_PASS, Lane.TIMER, self._pacing.workspace_pass_delay)
         if everything and self.router.polling:
             self._tasks.put(RESCAN, Lane.SCAN, self._pacing.poll_delay(len(due)))
 
@@ -180,10 +204,15 @@ class LiveWorkspace:
         record = self.workspace.table.records.get(relative)
         if self.compression.is_only_turn(relative, lane):
             return 0
-        return 0 if lane is Lane.TIMER and record and record.has_journal else self._pacing.quiet_left(relative)
+        return (
+            0
+            if lane is Lane.TIMER and record and record.has_journal
+            else self._pacing.quiet_left(relative)
+        )
 
     def _reconcile(self, relative: str, lane: Lane, checkpoint: Checkpoint) -> None:
-        started, changes = time.monotonic(), self._pacing.take_changes(relative)
+        started = time.monotonic()
+        changes = self._pacing.take_changes(relative)
         follows_events = lane in (Lane.EVENT, Lane.TIMER)
         if not follows_events or self.router.polling:
             changes = changes._replace(paths=None)
@@ -215,7 +244,7 @@ class LiveWorkspace:
             ends_first_scan = not self._unscanned
         if applied.overview_changed or ends_first_scan:
             self.overview_behind = True
-            self._tasks.put(CHORES, Lane.TIMER, self._pacing.chores_delay)
+            self._tasks.put(WORKSPACE_PASS, Lane.TIMER, self._pacing.workspace_pass_delay)
 
     def _schedule_wake(self, relative: str, record: Record, lane: Lane) -> None:
         times = [when for when in (record.wake, record.expires) if when is not None]
@@ -225,7 +254,9 @@ class LiveWorkspace:
         awaits_compression = relative in self.compression.pending
         if awaits_compression and lane is Lane.HEAVY:
             self._tasks.put(relative, Lane.HEAVY, delay)
-        if not (awaits_compression and record.failures):  # A pass that skips compression would end the back-off.
+        if not (
+            awaits_compression and record.failures
+        ):  # A pass that skips compression would end the back-off.
             self._tasks.put(relative, Lane.TIMER, delay)
 
     def _on_hashed(self, run_path: str) -> None:
@@ -239,22 +270,26 @@ class LiveWorkspace:
         statuses = map(self.workspace.top.stat, (overview.NAME, overview.OTHER_NAME))
         return [status and stamp_of(status) for status in statuses]
 
-    def _do_chores(self, checkpoint: Checkpoint) -> None:
+    def _workspace_pass(self, checkpoint: Checkpoint) -> None:
         if self.scanning:
             return  # An overview of only some of the runs would be wrong. The end of the scan asks again.
-        if left := self._pacing.chores_quiet_left():
-            self._tasks.put(CHORES, Lane.TIMER, left + 0.001)
+        left = self._pacing.workspace_quiet_left()
+        if left:
+            self._tasks.put(WORKSPACE_PASS, Lane.TIMER, left + 0.001)
             return
-        started, self.overview_behind = time.thread_time(), False
+        started = time.thread_time()
+        self.overview_behind = False
         try:
-            context = do_chores(self.workspace, _MODE, checkpoint)
+            context = workspace_pass(self.workspace, _MODE, checkpoint)
         except Cancelled:
             return  # Work resumes with a rescan.
         self._overview_stamps = self._stamp_overview()
         if self.workspace.ignore_lines():
             self._recheck_withheld(with_index=False)
-        self._pacing.charge_chores(time.thread_time() - started)
+        self._pacing.charge_workspace_pass(time.thread_time() - started)
         self._services.on_actions(tuple(context.actions))
         if context.wake is not None:
-            self._tasks.put(CHORES, Lane.TIMER, context.wake - self.workspace.clock() + 0.001)
+            self._tasks.put(
+                WORKSPACE_PASS, Lane.TIMER, context.wake - self.workspace.clock() + 0.001
+            )
         self.compress_if_due()

@@ -17,8 +17,12 @@ _RETRY = 3.0
 
 
 class Ownership:
-    def __init__(self, workspace: Workspace, tasks: Tasks, ask_for_tick: Callable[[float], None]) -> None:
-        self._workspace, self._tasks, self._ask_for_tick = workspace, tasks, ask_for_tick
+    def __init__(
+        self, workspace: Workspace, tasks: Tasks, ask_for_tick: Callable[[float], None]
+    ) -> None:
+        self._workspace = workspace
+        self._tasks = tasks
+        self._ask_for_tick = ask_for_tick
         self.paused = False
         self.finding: Finding | None = None
         self._lock = threading.RLock()
@@ -31,7 +35,8 @@ class Ownership:
         """Lock the workspace and start work, unless it is paused or lent. Also mends a deleted `.runclerk/`."""
         if not self._lock.acquire(blocking=False):
             return
-        workspace, tasks = self._workspace, self._tasks
+        workspace = self._workspace
+        tasks = self._tasks
         try:
             if tasks.closed or self.paused or (not tasks.held and workspace.sidecar.intact()):
                 return
@@ -39,7 +44,8 @@ class Ownership:
             if not workspace.sidecar.intact():
                 # If it went in an `rm -r` of the whole workspace, a new one would make that fail.
                 left = self._deletion.wait_left(workspace.top) if workspace.sidecar.owned else 0
-                if left := left or (self.arrival.wait_left() if self.arrival else 0):
+                left = left or (self.arrival.wait_left() if self.arrival else 0)
+                if left:
                     self._ask_for_tick(left)
                     return
                 workspace.acquire(timeout=timeout, sign=True)

@@ -10,10 +10,12 @@ from runclerk.engine.workspace import Workspace
 
 _MOST_PATHS = 512
 """Past this many changed files, a whole scan is as cheap."""
-_RUN_SHARE, _RUN_BURST = 0.25, 3.0
+_RUN_SHARE = 0.25
+_RUN_BURST = 3.0
 """A run's passes may take this share of the time, after a burst of so many seconds."""
-_CHORES_SHARE = 0.04
-_SHORTEST_CHORES_DELAY, _LONGEST_CHORES_DELAY = 0.05, 5.0
+_WORKSPACE_PASS_SHARE = 0.04
+_SHORTEST_WORKSPACE_DELAY = 0.05
+_LONGEST_WORKSPACE_DELAY = 5.0
 _RUNS_POLLED_A_SECOND = 200
 
 
@@ -34,8 +36,8 @@ class Pacing:
         self._busy_until: dict[str, float] = {}
         self._lock = threading.Lock()
         self._last_event = 0.0
-        self._chores_put_off_since: float | None = None
-        self.chores_delay = _SHORTEST_CHORES_DELAY
+        self._workspace_pass_put_off_since: float | None = None
+        self.workspace_pass_delay = _SHORTEST_WORKSPACE_DELAY
 
     def note_event(self) -> None:
         self._last_event = time.monotonic()
@@ -54,11 +56,12 @@ class Pacing:
     def _overdue_at(self, run: str, pending: _Pending) -> float:
         record = self._workspace.table.records.get(run)
         wait = longest_wait(record.summary.artifacts if record and record.summary else 0)
-        return pending.first + max(wait, self._workspace.policy.manifest_quiet)
+        return pending.first + max(wait, self._workspace.settings.manifest_quiet)
 
     def quiet_left(self, run: str) -> float:
         """Seconds until the run has been quiet for long enough, or has been changing for too long."""
-        pending, quiet = self._pending.get(run), self._workspace.policy.manifest_quiet
+        pending = self._pending.get(run)
+        quiet = self._workspace.settings.manifest_quiet
         if pending is None or pending.urgent or not quiet:
             return 0
         return max(0, min(pending.last + quiet, self._overdue_at(run, pending)) - time.monotonic())
@@ -69,7 +72,9 @@ class Pacing:
             pending = self._pending.pop(run, None)
         if pending is None:
             return Changes(())
-        return Changes(pending.paths, pending.urgent or time.monotonic() >= self._overdue_at(run, pending))
+        return Changes(
+            pending.paths, pending.urgent or time.monotonic() >= self._overdue_at(run, pending)
+        )
 
     def rest_left(self, run: str) -> float:
         """Seconds until a run whose passes have used up their share may have another."""
@@ -82,19 +87,25 @@ class Pacing:
     def forget_old(self) -> None:
         horizon = time.monotonic() - _RUN_BURST / _RUN_SHARE
         if self._busy_until:
-            self._busy_until = {run: until for run, until in list(self._busy_until.items()) if until > horizon}
+            self._busy_until = {
+                run: until for run, until in list(self._busy_until.items()) if until > horizon
+            }
 
-    def chores_quiet_left(self) -> float:
+    def workspace_quiet_left(self) -> float:
         """The same as `quiet_left` for the overview, which waits for the whole workspace."""
-        now, quiet = time.monotonic(), self._workspace.policy.manifest_quiet
-        since = self._chores_put_off_since or now
+        now = time.monotonic()
+        quiet = self._workspace.settings.manifest_quiet
+        since = self._workspace_pass_put_off_since or now
         left = max(0, min(self._last_event + quiet, since + max(quiet, longest_wait(0))) - now)
-        self._chores_put_off_since = since if left else None
+        self._workspace_pass_put_off_since = since if left else None
         return left
 
-    def charge_chores(self, cpu_seconds: float) -> None:
-        self.chores_delay = min(_LONGEST_CHORES_DELAY, max(_SHORTEST_CHORES_DELAY, cpu_seconds / _CHORES_SHARE))
+    def charge_workspace_pass(self, cpu_seconds: float) -> None:
+        self.workspace_pass_delay = min(
+            _LONGEST_WORKSPACE_DELAY,
+            max(_SHORTEST_WORKSPACE_DELAY, cpu_seconds / _WORKSPACE_PASS_SHARE),
+        )
 
     def poll_delay(self, runs: int) -> float:
         """Polling may take about a tenth of the time."""
-        return max(self._workspace.policy.poll_every, runs / _RUNS_POLLED_A_SECOND)
+        return max(self._workspace.settings.poll_every, runs / _RUNS_POLLED_A_SECOND)

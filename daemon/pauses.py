@@ -15,7 +15,9 @@ class Pauses:
         return bool(around) and self._rules[max(around, key=len)]
 
     def set(self, folder: str, paused: bool) -> None:
-        self._rules = {other: value for other, value in self._rules.items() if not is_within(other, folder)}
+        self._rules = {
+            other: value for other, value in self._rules.items() if not is_within(other, folder)
+        }
         if self.is_paused(folder) != paused:
             self._rules[folder] = paused
         self.save()

@@ -39,7 +39,8 @@ class Alarm:
         self._deadline = 0.0
 
     def ring_in(self, delay: float) -> None:
-        if (deadline := time.monotonic() + max(delay, _SHORTEST_TICK)) < self._deadline:
+        deadline = time.monotonic() + max(delay, _SHORTEST_TICK)
+        if deadline < self._deadline:
             self._deadline = deadline
             with suppress(BlockingIOError):
                 os.write(self._writer, b".")
@@ -55,7 +56,9 @@ class Alarm:
 
 class _JournalFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        priority = 3 if record.levelno >= logging.ERROR else 4 if record.levelno >= logging.WARNING else 6
+        priority = (
+            3 if record.levelno >= logging.ERROR else 4 if record.levelno >= logging.WARNING else 6
+        )
         return "\n".join(f"<{priority}>{line}" for line in super().format(record).splitlines())
 
 
@@ -75,13 +78,17 @@ def _start_logging(places: AppPaths) -> None:
     log.setLevel(logging.DEBUG if sys.stderr.isatty() else logging.INFO)
     log.propagate = False
     stream = logging.StreamHandler()
-    if not _stderr_is_launchd_log():  # Nothing rotates that file, so it is kept for failures to start.
+    if (
+        not _stderr_is_launchd_log()
+    ):  # Nothing rotates that file, so it is kept for failures to start.
         log.addHandler(stream)
     if notify.stderr_is_journal():
         stream.setFormatter(_JournalFormatter())
         return
     stream.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
-    file = logging.handlers.RotatingFileHandler(places.in_state("daemon.log"), "a", LOG_LIMIT, 1, "utf-8", delay=True)
+    file = logging.handlers.RotatingFileHandler(
+        places.in_state("daemon.log"), "a", LOG_LIMIT, 1, "utf-8", delay=True
+    )
     file.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
     file.setLevel(logging.INFO)
     log.addHandler(file)
@@ -95,8 +102,11 @@ def _status_line(daemon: Daemon) -> str:
 
 def run(places: AppPaths, paths: Sequence[str], layout: str | None, **options: Any) -> None:
     """Run until stopped. `options` go to `Daemon`."""
-    alarm, signals = Alarm(), set[int]()
-    if _stderr_is_launchd_log() and os.fstat(2).st_size > LOG_LIMIT:  # launchd retries a failed start for ever.
+    alarm = Alarm()
+    signals = set[int]()
+    if (
+        _stderr_is_launchd_log() and os.fstat(2).st_size > LOG_LIMIT
+    ):  # launchd retries a failed start for ever.
         os.ftruncate(2, 0)
 
     def on_signal(number: int, _: object) -> None:
@@ -105,7 +115,9 @@ def run(places: AppPaths, paths: Sequence[str], layout: str | None, **options: A
 
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, on_signal)
-    sys.setswitchinterval(0.0005)  # An event's many short system calls each wait this long behind busy threads.
+    sys.setswitchinterval(
+        0.0005
+    )  # An event's many short system calls each wait this long behind busy threads.
     raise_limit_on_open_files()
     with ExitStack() as stack:
         daemon = Daemon(places, paths, layout, ask_for_tick=alarm.ring_in, **options)
@@ -126,7 +138,7 @@ def run(places: AppPaths, paths: Sequence[str], layout: str | None, **options: A
         endpoint.listen()
         stack.callback(endpoint.stop_listening)
         with suppress(UsageError):  # An `add` during the start found no daemon to tell.
-            if config_file.load(places) != daemon.environment.settings:
+            if config_file.load(places) != daemon.environment.config:
                 signals.add(signal.SIGHUP)
         notify.send("READY=1\nSTATUS=Scanning")
         daemon.start()
@@ -136,7 +148,9 @@ def run(places: AppPaths, paths: Sequence[str], layout: str | None, **options: A
 
 
 def _loop(daemon: Daemon, endpoint: Endpoint, alarm: Alarm, signals: set[int]) -> None:
-    watchdog, reported, trimmer = notify.watchdog_interval(), None, MemoryTrimmer()
+    watchdog = notify.watchdog_interval()
+    reported = None
+    trimmer = MemoryTrimmer()
     while True:
         alarm.set(min(TICK, watchdog / 3) if watchdog else TICK)
         if daemon.stopping or signals & {signal.SIGTERM, signal.SIGINT}:

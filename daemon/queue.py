@@ -45,7 +45,8 @@ class WorkQueue(Generic[Scope]):
             self._put(task, lane, time.monotonic() + delay)
 
     def _put(self, task: Task[Scope], lane: Lane, when: float) -> None:
-        due, heap = self._due[lane], self._heaps[lane]
+        due = self._due[lane]
+        heap = self._heaps[lane]
         if due.get(task, when + 1) <= when:
             return
         due[task] = when
@@ -57,7 +58,8 @@ class WorkQueue(Generic[Scope]):
 
     def take(self, lane: Lane) -> Task[Scope] | None:
         """Wait for a task; None once the queue is closed. Call `done` after it."""
-        due, heap = self._due[lane], self._heaps[lane]
+        due = self._due[lane]
+        heap = self._heaps[lane]
         with self._lock:
             while not self._closed:
                 wait = heap[0][0] - time.monotonic() if heap else None
@@ -75,7 +77,9 @@ class WorkQueue(Generic[Scope]):
                 else:
                     self._running[task.scope, task.group] = set()
                     if due:
-                        self._ready[lane].notify()  # Another thread takes over the wait for the next one.
+                        self._ready[
+                            lane
+                        ].notify()  # Another thread takes over the wait for the next one.
                     return task
         return None
 
@@ -103,14 +107,23 @@ class WorkQueue(Generic[Scope]):
             for lane, due in self._due.items():
                 for task in [task for task in due if task.scope is scope]:
                     del due[task]
-                self._heaps[lane][:] = sorted(entry for entry in self._heaps[lane] if entry[2].scope is not scope)
+                self._heaps[lane][:] = sorted(
+                    entry for entry in self._heaps[lane] if entry[2].scope is not scope
+                )
 
     def backlog(self, horizon: float) -> dict[Scope, int]:
         """How many tasks each scope has running, or due within `horizon` seconds."""
         with self._lock:
             limit = time.monotonic() + horizon
-            groups = {task[:2] for due in self._due.values() for task, when in due.items() if when <= limit}
-            groups.update(self._running, (task[:2] for held in self._held.values() for _, task in held))
+            groups = {
+                task[:2]
+                for due in self._due.values()
+                for task, when in due.items()
+                if when <= limit
+            }
+            groups.update(
+                self._running, (task[:2] for held in self._held.values() for _, task in held)
+            )
         counts: dict[Scope, int] = {}
         for scope, _ in groups:
             counts[scope] = counts.get(scope, 0) + 1

@@ -8,12 +8,14 @@ from functools import partial
 
 from runclerk.daemon.tasks import DaemonServices
 from runclerk.engine.discovery.followed_root import FollowedRoot
-from runclerk.engine.discovery.inspection import Attention, FolderStamp, stamp_at, telling_names
+from runclerk.engine.discovery.inspection import Attention, FolderStamp, names_that_matter, stamp_at
 from runclerk.storage.listing import SIDECAR
 
 _DELAY = 0.1
 """From an event to the search. It is shorter than the wait for quiet, so a clone is known before it is written in."""
-_SHARE, _BURST, _LONGEST_REST = 0.01, 0.3, 4.0
+_SHARE = 0.01
+_BURST = 0.3
+_LONGEST_REST = 4.0
 """Searches may take this share of the time after a burst of so many seconds, but are never put off for longer."""
 _MOST_WATCHES = 4000
 
@@ -24,11 +26,14 @@ class RootListener:
     """The watcher's `Listener`. Each watched folder stands as a run of its own, named by its path."""
 
     def __init__(self, followed: FollowedRoot, services: DaemonServices) -> None:
-        self.followed, self.path, self._services = followed, followed.real_path, services
-        self.is_stale, self.searches = True, 0
+        self.followed = followed
+        self.path = followed.real_path
+        self._services = services
+        self.is_stale = True
+        self.searches = 0
         self.checks: dict[Attention, list[Check]] = {}
         """For each path that the last search depends on, a call that notices its change without an event."""
-        self._is_telling = telling_names(followed.recogniser)
+        self._is_distinctive = names_that_matter(followed.recogniser)
         self._watched: dict[str, FolderStamp] = {}
         self._busy_until = self._searched_at = 0.0
         self._may_watch = True
@@ -37,16 +42,20 @@ class RootListener:
         return min(self._busy_until, self._searched_at + _LONGEST_REST) - time.monotonic()
 
     def search(self) -> None:
-        started, self.is_stale = time.thread_time(), False
+        started = time.thread_time()
+        self.is_stale = False
         self.followed.refresh()
         self.searches += 1
         self._follow_contents()
         self._searched_at = time.monotonic()
         since = max(self._busy_until, self._searched_at - _BURST / _SHARE)
-        self._busy_until = min(since + (time.thread_time() - started) / _SHARE, self._searched_at + _LONGEST_REST)
+        self._busy_until = min(
+            since + (time.thread_time() - started) / _SHARE, self._searched_at + _LONGEST_REST
+        )
 
     def _follow_contents(self) -> None:
-        stamps, watcher = self.followed.contents.stamps, self._services.watcher
+        stamps = self.followed.contents.stamps
+        watcher = self._services.watcher
         self.checks = {attention: [] for attention in Attention}
         self.checks[Attention.POLLED].append(self._check_root)
         watched: dict[str, FolderStamp] = {}
@@ -59,13 +68,15 @@ class RootListener:
             # A workspace's own writes change its stamp, so checking a watched one would only bring idle searches.
             if not (path in watched and self.followed.contents.is_closed):
                 self.checks[attention].append(partial(self._check, path, stamp))
-        before, self._watched = self._watched, watched
+        before = self._watched
+        self._watched = watched
         if watcher:
             for path in before.keys() - watched.keys():
                 watcher.forget(self, path)
 
     def _watch(self, path: str, stamp: tuple[int, int]) -> bool:
-        before, watcher = self._watched.get(path), self._services.watcher
+        before = self._watched.get(path)
+        watcher = self._services.watcher
         if not (watcher and self._may_watch) or self.followed.root.options.get("poll"):
             return False
         if before == stamp and stamp[1]:
@@ -77,7 +88,9 @@ class RootListener:
         return True
 
     def _check(self, path: str, stamp: FolderStamp) -> None:
-        if stamp_at(path) != stamp if stamp else os.access(path, os.F_OK):  # A stat that fails costs far more.
+        if (
+            stamp_at(path) != stamp if stamp else os.access(path, os.F_OK)
+        ):  # A stat that fails costs far more.
             self.mark_stale()
 
     def _check_root(self) -> None:
@@ -92,7 +105,9 @@ class RootListener:
     def restart(self) -> None:
         """For a new watcher, or a limit on watches that may have been raised."""
         self.stop()
-        self.is_stale, self._may_watch, self._busy_until = True, True, 0.0
+        self.is_stale = True
+        self._may_watch = True
+        self._busy_until = 0.0
 
     def give_up_watches(self) -> None:
         if self._may_watch:
@@ -102,14 +117,21 @@ class RootListener:
 
     def stop(self) -> None:
         self._watched = {}
-        if watcher := self._services.watcher:
+        watcher = self._services.watcher
+        if watcher:
             watcher.remove(self)
 
-    def on_run_event(self, run: str, prefix: str, name: str, *, is_folder: bool, partial: bool) -> bool:
+    def on_run_event(
+        self, run: str, prefix: str, name: str, *, is_folder: bool, partial: bool
+    ) -> bool:
         if not name and is_folder and run in self._watched:
-            self._watched[run] = None  # Its watch may have ended, and a new folder may get its inode.
-        may_be_anything = is_folder and (name[:1] in ("", ".") or not self.followed.contents.is_closed)
-        if name != SIDECAR and (may_be_anything or self._is_telling(name)):
+            self._watched[run] = (
+                None  # Its watch may have ended, and a new folder may get its inode.
+            )
+        may_be_anything = is_folder and (
+            name[:1] in ("", ".") or not self.followed.contents.is_closed
+        )
+        if name != SIDECAR and (may_be_anything or self._is_distinctive(name)):
             self.mark_stale()
         return False
 

@@ -11,7 +11,8 @@ from runclerk.storage.state import project_folders
 
 _TICKS_A_BATCH = 3
 """Nine seconds. A sleeping process starts with cold caches, so one batch costs less than three small ones."""
-_FEW_CHECKS, _MOST_CHECKS = 50, 3000
+_FEW_CHECKS = 50
+_MOST_CHECKS = 3000
 _BATCHES_A_ROUND = {Attention.POLLED: 1, Attention.OCCASIONAL: 13, Attention.WATCHED: 33}
 """What is watched is checked too, in case an event was lost."""
 
@@ -25,12 +26,17 @@ class _Rotation:
         self._ticks = self._position = 0
 
     def gather(self, listeners: Sequence[RootListener]) -> None:
-        self._checks = [check for listener in listeners for check in listener.checks.get(self._attention, ())]
+        self._checks = [
+            check for listener in listeners for check in listener.checks.get(self._attention, ())
+        ]
 
     def tick(self) -> None:
-        total, batches = len(self._checks), _BATCHES_A_ROUND[self._attention]
+        total = len(self._checks)
+        batches = _BATCHES_A_ROUND[self._attention]
         self._ticks += 1
-        if self._ticks % _TICKS_A_BATCH and (total > _FEW_CHECKS or self._attention is Attention.WATCHED):
+        if self._ticks % _TICKS_A_BATCH and (
+            total > _FEW_CHECKS or self._attention is Attention.WATCHED
+        ):
             return
         fewest = 0 if self._attention is Attention.WATCHED else _FEW_CHECKS
         count = min(max(total // batches + 1, fewest), _MOST_CHECKS)
@@ -42,7 +48,8 @@ class _Rotation:
 
 class RootSet:
     def __init__(self, services: DaemonServices) -> None:
-        self._services, self._environment = services, services.environment
+        self._services = services
+        self._environment = services.environment
         self.listeners: list[RootListener] = []
         """A root inside another comes later."""
         self._rotations = [_Rotation(attention) for attention in Attention]
@@ -61,10 +68,11 @@ class RootSet:
         folders_of_projects = project_folders.known(self._environment.places)
         for root in wanted:
             if all(root != listener.followed.root for listener in kept):
-                followed = FollowedRoot(root, self._environment.settings.custom)
+                followed = FollowedRoot(root, self._environment.config.custom)
                 followed.held_projects = followed.real_path in folders_of_projects
                 kept.append(RootListener(followed, self._services))
-        self.listeners, self._has_changed = sorted(kept, key=lambda each: each.followed.real_path), True
+        self.listeners = sorted(kept, key=lambda each: each.followed.real_path)
+        self._has_changed = True
 
     def restart(self) -> None:
         for listener in self.listeners:
@@ -74,15 +82,21 @@ class RootSet:
         """Search the roots that are due. False if there was none."""
         for rotation in self._rotations:
             rotation.tick()
-        changed, self._has_changed = self._has_changed, False
+        changed = self._has_changed
+        self._has_changed = False
         for listener in [listener for listener in self.listeners if listener.is_stale]:
-            if (left := listener.rest_left()) > 0:
+            left = listener.rest_left()
+            if left > 0:
                 self._services.ask_for_tick(left)
                 continue
-            followed, held_projects, changed = listener.followed, listener.followed.held_projects, True
+            followed = listener.followed
+            held_projects = listener.followed.held_projects
+            changed = True
             listener.search()
             if followed.held_projects and not held_projects:
-                project_folders.note(self._environment.places, followed.real_path, holds_projects=True)
+                project_folders.note(
+                    self._environment.places, followed.real_path, holds_projects=True
+                )
         for rotation in self._rotations if changed else ():
             rotation.gather(self.listeners)
         return changed

@@ -35,7 +35,9 @@ class _Cron(BaseTrigger):  # type: ignore[misc]
 
     def get_next_fire_time(self, previous_fire_time: datetime | None, now: datetime) -> datetime:
         if previous_fire_time:
-            self.due_at = next_time(self._expression, self._clock() + 1)  # It may have fired a moment early.
+            self.due_at = next_time(
+                self._expression, self._clock() + 1
+            )  # It may have fired a moment early.
         return self.fire_time()
 
 
@@ -48,7 +50,9 @@ class Scheduler:
         self._schedules: dict[str, _Cron] = {}
         self._scheduler = BackgroundScheduler(
             timezone=UTC,  # Left to itself it reads TZ, and fails on forms such as JST-9.
-            executors={"default": DebugExecutor()},  # Jobs only queue work, so they need no threads.
+            executors={
+                "default": DebugExecutor()
+            },  # Jobs only queue work, so they need no threads.
             job_defaults={"coalesce": True, "misfire_grace_time": None},
         )
         self._scheduler.start()
@@ -56,9 +60,13 @@ class Scheduler:
     def add_rescan(self, name: str, every: float, rescan: Callable[[], None]) -> None:
         """Call `rescan` every so many seconds; never if that is 0."""
         if every:
-            self._scheduler.add_job(rescan, IntervalTrigger(seconds=every, timezone=UTC), id=f"rescan {name}")
+            self._scheduler.add_job(
+                rescan, IntervalTrigger(seconds=every, timezone=UTC), id=f"rescan {name}"
+            )
 
-    def add_compression(self, name: str, cron: str, last: float, compress: Callable[[], None]) -> None:
+    def add_compression(
+        self, name: str, cron: str, last: float, compress: Callable[[], None]
+    ) -> None:
         """Call `compress` on the schedule. Times that were missed since `last` are made up once."""
         self._schedules[name] = _Cron(cron, self._clock, last)
         self._scheduler.add_job(compress, self._schedules[name], id=f"compress {name}")

@@ -52,7 +52,9 @@ class Daemon:
         self._make_watcher = make_watcher
         self.environment = Environment(places, loaded, Cache(places.cache), clock)
         self.queue: WorkQueue[TaskRunner] = WorkQueue()
-        self._services = DaemonServices(self.environment, self.queue, HashPool(), None, self._on_actions, ask_for_tick)
+        self._services = DaemonServices(
+            self.environment, self.queue, HashPool(), None, self._on_actions, ask_for_tick
+        )
         self.workers = Workers(self.queue)
         self.pauses = Pauses(places)
         self.workspaces = WorkspaceSet(self._services, self.pauses)
@@ -65,7 +67,7 @@ class Daemon:
     def prepare(self) -> None:
         """Find and lock the workspaces. Raises if another daemon has one of them."""
         self._set_roots()
-        self._mend_watcher()
+        self._fix_watcher()
         self.workspaces.refresh()
         for live in self.workspaces.live.values():
             try:
@@ -85,7 +87,8 @@ class Daemon:
     def close(self) -> None:
         with self._lock:
             self.queue.close()
-            if watcher := self._services.watcher:
+            watcher = self._services.watcher
+            if watcher:
                 watcher.close()
             self.workspaces.close()
             self._services.pool.close()
@@ -94,18 +97,20 @@ class Daemon:
     def tick(self) -> None:
         """Every few seconds: notice what no event tells, and save what has piled up."""
         with self._lock:
-            self._mend_watcher()
+            self._fix_watcher()
             self.workspaces.tick()
         self.environment.cache.flush()
 
     def reload(self, added: str | None = None, removed: str | None = None) -> None:
         """Take on new settings. Bad ones raise, and the old ones stay in force."""
-        with self._lock:  # Also around the read, or of two reloads at once the older settings might win.
+        with (
+            self._lock
+        ):  # Also around the read, or of two reloads at once the older settings might win.
             loaded = self._load_settings()
-            if loaded.custom != self.environment.settings.custom:
+            if loaded.custom != self.environment.config.custom:
                 self.workspaces.set_roots([])
                 self.workspaces.refresh()
-            self.environment.settings = loaded
+            self.environment.config = loaded
             self._passed_over = {path for path in self._passed_over if real_path(path) != added}
             self._given = [path for path in self._given if real_path(path) != removed]
             self._set_roots()
@@ -127,15 +132,19 @@ class Daemon:
             roots = (followed.real_path for followed in self.workspaces.roots)
             known = [*self.workspaces.live, *self.workspaces.arriving, *roots]
             if path and not any(is_within(place, path) for place in known):
-                raise UsageError(f"the daemon keeps no workspace at or under {path}; `runclerk status` lists them")
+                raise UsageError(
+                    f"the daemon keeps no workspace at or under {path}; `runclerk status` lists them"
+                )
             self.pauses.set(path or "/", paused)
-            affected = [live for live in self.workspaces.live.values() if is_within(live.path, path or "/")]
+            affected = [
+                live for live in self.workspaces.live.values() if is_within(live.path, path or "/")
+            ]
         for live in affected:
             live.ownership.set_paused(paused)
             live.ownership.claim()
         return sorted(live.path for live in affected)
 
-    def _load_settings(self) -> config_file.Settings:
+    def _load_settings(self) -> config_file.Config:
         try:
             loaded = config_file.load(self.places)
             if self._layout:
@@ -149,14 +158,16 @@ class Daemon:
         return loaded
 
     def _set_roots(self) -> None:
-        loaded = self.environment.settings
+        loaded = self.environment.config
         wanted = [loaded.root_for(path, self._layout) for path in self._given]
         for root in loaded.roots:
             if root.path not in self._passed_over and root.path not in self._given:
-                wanted.append(root._replace(layout=self._layout) if self._layout and not self._given else root)
+                wanted.append(
+                    root._replace(layout=self._layout) if self._layout and not self._given else root
+                )
         self.workspaces.set_roots(wanted)
 
-    def _mend_watcher(self) -> None:
+    def _fix_watcher(self) -> None:
         watcher = self._services.watcher
         if self.poll or (watcher and watcher.is_alive()):
             return
@@ -164,10 +175,13 @@ class Daemon:
             log.warning("the watcher has died; starting another, and scanning again")
             watcher.close()
         try:
-            self._services.watcher, self.watcher_finding = self._make_watcher(), None
+            self._services.watcher = self._make_watcher()
+            self.watcher_finding = None
         except OSError as error:
             fix = "Raise the limit, as with `sudo sysctl fs.inotify.max_user_instances=1024`."
-            self.watcher_finding = Finding("watch-limit", self.places.state, f"runclerk polls: {error.strerror}", fix)
+            self.watcher_finding = Finding(
+                "watch-limit", self.places.state, f"runclerk polls: {error.strerror}", fix
+            )
             self._services.watcher = None
         if watcher or self._services.watcher:
             self.workspaces.root_set.restart()
@@ -177,4 +191,8 @@ class Daemon:
     def _on_actions(self, actions: tuple[Action, ...]) -> None:
         self.recent.extend(action for action in actions if action.job != "overview")
         for action in actions if log.isEnabledFor(logging.DEBUG) else ():
-            log.debug("%s: %s", printable(action.run or os.path.basename(action.workspace)), printable(action.detail))
+            log.debug(
+                "%s: %s",
+                printable(action.run or os.path.basename(action.workspace)),
+                printable(action.detail),
+            )

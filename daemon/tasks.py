@@ -13,11 +13,11 @@ from runclerk.storage.digests import Checkpoint
 from runclerk.storage.state.activity import Action
 
 # A task's name is a run's relative path, or one of these, which no run has.
-SURVEY = "/survey"
+LIST_RUNS = "/survey"
 """List the runs, and pass over those that came or went."""
 RESCAN = "/rescan"
 """List the runs, and pass over all of them."""
-CHORES = "/chores"
+WORKSPACE_PASS = "/chores"
 CHECK_OVERVIEW = "/check-overview"
 """See whether a change to the overview was someone else's."""
 
@@ -44,15 +44,24 @@ class DaemonServices:
 class Tasks:
     """A workspace's tasks in the shared queue. None runs while they are held, as they are until it is locked."""
 
-    def __init__(self, queue: WorkQueue[TaskRunner], runner: TaskRunner, key_of: Callable[[str], str]) -> None:
-        self._queue, self._runner, self._key_of = queue, runner, key_of
-        self.held, self.closed = True, False
+    def __init__(
+        self, queue: WorkQueue[TaskRunner], runner: TaskRunner, key_of: Callable[[str], str]
+    ) -> None:
+        self._queue = queue
+        self._runner = runner
+        self._key_of = key_of
+        self.held = True
+        self.closed = False
         queue.hold(runner)
 
     def put(self, name: str, lane: Lane, delay: float = 0) -> None:
         """Tasks on folders with one id never run together, and neither do those on the workspace itself."""
         if not self.closed:
-            self._queue.put(Task(self._runner, "/" if name.startswith("/") else self._key_of(name), name), lane, delay)
+            self._queue.put(
+                Task(self._runner, "/" if name.startswith("/") else self._key_of(name), name),
+                lane,
+                delay,
+            )
 
     def hold(self) -> None:
         """Returns once the running tasks have stopped."""

@@ -21,7 +21,9 @@ class Workers:
     def start(self) -> None:
         for lane, count in _THREADS.items():
             for _ in range(count):
-                threading.Thread(target=self._work, args=(lane,), name=lane.value, daemon=True).start()
+                threading.Thread(
+                    target=self._work, args=(lane,), name=lane.value, daemon=True
+                ).start()
 
     def _work(self, lane: Lane) -> None:
         worker = threading.get_ident()

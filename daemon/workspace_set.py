@@ -15,7 +15,7 @@ from runclerk.daemon.scheduler import Scheduler
 from runclerk.daemon.tasks import DaemonServices
 from runclerk.engine.config.config_file import Root
 from runclerk.engine.discovery.followed_root import FollowedRoot
-from runclerk.engine.discovery.search import Found, unsettled
+from runclerk.engine.discovery.search import Found, still_open
 from runclerk.schemas.errors import Finding, finding_for
 from runclerk.schemas.text import printable
 
@@ -29,9 +29,13 @@ class WorkspaceSet:
     """Only one thread changes it at a time. Others may read its attributes, which are replaced, not edited."""
 
     def __init__(self, services: DaemonServices, pauses: Pauses) -> None:
-        self._services, self._environment, self._pauses = services, services.environment, pauses
+        self._services = services
+        self._environment = services.environment
+        self._pauses = pauses
         self.scheduler = Scheduler(self._environment.clock)
-        self._compressed: dict[str, float] = self._environment.places.read_state("compressed").get("paths", {})
+        self._compressed: dict[str, float] = self._environment.places.read_state("compressed").get(
+            "paths", {}
+        )
         self.root_set = RootSet(services)
         self.live: dict[str, LiveWorkspace] = {}
         """By address."""
@@ -54,18 +58,26 @@ class WorkspaceSet:
 
     def findings(self) -> list[Finding]:
         """Those of the roots and their searches."""
-        found = [each for root in self.roots for each in (root.finding, *root.contents.findings) if each]
-        return unsettled([*found, *self._refused.values()], [live.path for live in self.live.values()])
+        found = [
+            each for root in self.roots for each in (root.finding, *root.contents.findings) if each
+        ]
+        return still_open(
+            [*found, *self._refused.values()], [live.path for live in self.live.values()]
+        )
 
     def refresh(self) -> None:
         """Search the roots that have changed, take on the workspaces that have come, and let go of those gone."""
         for listener in self._awaited_roots:
-            listener.is_stale = True  # Half copied, a workspace may have looked like another layout.
+            listener.is_stale = (
+                True  # Half copied, a workspace may have looked like another layout.
+            )
         before = {listener: listener.searches for listener in self.root_set.listeners}
         searched = set[RootListener]()
         if self.root_set.refresh():
             self._match_roots()
-            searched = {listener for listener, count in before.items() if listener.searches != count}
+            searched = {
+                listener for listener, count in before.items() if listener.searches != count
+            }
         self._look_for_new_repositories(searched | self._just_searched)
         self._just_searched = searched
 
@@ -74,10 +86,14 @@ class WorkspaceSet:
 
         One above a root gives no event, so the workspaces that lie in no repository take turns to look.
         """
-        due = [address for listener in searched for address in listener.followed.contents.workspaces]
+        due = [
+            address for listener in searched for address in listener.followed.contents.workspaces
+        ]
         if not self._outside_git:
             self._outside_git = [
-                key for key, live in self.live.items() if live.workspace.is_given and not live.repository_stamp
+                key
+                for key, live in self.live.items()
+                if live.workspace.is_given and not live.repository_stamp
             ]
         due += (self._outside_git.pop() for _ in self._outside_git[:_REPOSITORY_CHECKS_A_TICK])
         for live in filter(None, map(self.live.get, due)):
@@ -106,26 +122,43 @@ class WorkspaceSet:
         self.scheduler.close()
         self.save_compression_times()
         self.root_set.replace([])
-        closing, self.live, self.arriving = self.live, {}, {}
+        closing = self.live
+        self.live = {}
+        self.arriving = {}
         for live in closing.values():
             live.close()
 
     def _match_roots(self) -> None:
         wanted: dict[str, tuple[Found, RootListener]] = {}
-        for listener in self.root_set.listeners:  # A root inside another comes later, so its settings win.
-            wanted.update({key: (found, listener) for key, found in listener.followed.contents.workspaces.items()})
+        for (
+            listener
+        ) in self.root_set.listeners:  # A root inside another comes later, so its settings win.
+            wanted.update(
+                {
+                    key: (found, listener)
+                    for key, found in listener.followed.contents.workspaces.items()
+                }
+            )
         replaced = {address for address, live in self.live.items() if not live.is_in_place()}
         for address in self.live:
-            if address in replaced or address not in wanted or wanted[address][0] != self._found[address]:
+            if (
+                address in replaced
+                or address not in wanted
+                or wanted[address][0] != self._found[address]
+            ):
                 self._let_go(address)
-        arriving, refused, self._awaited_roots = {}, {}, set()
+        arriving = {}
+        refused = {}
+        self._awaited_roots = set()
         for address in sorted(wanted.keys() - self.live.keys()):
             found, listener = wanted[address]
             try:
                 # What the user has just named is not waited for, nor named files, beside which nothing is written.
                 is_new_root = found.is_given and listener.searches == 1 and address not in replaced
                 is_awaited = not is_new_root and address == found.folder
-                arrival = self._arrivals.setdefault(address, Arrival(address)) if is_awaited else None
+                arrival = (
+                    self._arrivals.setdefault(address, Arrival(address)) if is_awaited else None
+                )
                 if arrival and (left := arrival.wait_left()):
                     arriving[address] = found
                     self._awaited_roots.add(listener)
@@ -136,38 +169,49 @@ class WorkspaceSet:
                 listener.mark_stale()
             except OSError as error:
                 refused[address] = finding_for(error, found.folder, "open it")
-        self.arriving, self._refused = arriving, refused
+        self.arriving = arriving
+        self._refused = refused
         self._arrivals = {address: self._arrivals[address] for address in arriving}
 
     def _take_on(self, address: str, found: Found, arrival: Arrival | None) -> None:
         last_compression = self._compressed.get(address, self._environment.clock())
         live = LiveWorkspace(address, found.layout, found.options, self._services, last_compression)
-        live.workspace.link, live.workspace.is_given = found.link, found.is_given
+        live.workspace.link = found.link
+        live.workspace.is_given = found.is_given
         live.workspace.named = found.named
         live.ownership.arrival = arrival
         live.ownership.set_paused(self._pauses.is_paused(live.path))
         live.router.start()
-        policy = live.workspace.policy
-        self.scheduler.add_rescan(address, policy.rescan_every, live.rescan)
-        self.scheduler.add_compression(address, policy.compress_schedule, last_compression, live.on_compression_due)
-        self.live, self._found[address] = {**self.live, address: live}, found
+        settings = live.workspace.settings
+        self.scheduler.add_rescan(address, settings.rescan_every, live.rescan)
+        self.scheduler.add_compression(
+            address, settings.compress_schedule, last_compression, live.on_compression_due
+        )
+        self.live = {**self.live, address: live}
+        self._found[address] = found
         self._services.awake.add(live)
         log.info("%s: keeping this %s workspace", printable(address), found.layout)
 
     def _let_go(self, address: str) -> None:
         self.save_compression_times()
-        live, found = self.live[address], self._found.pop(address)
+        live = self.live[address]
+        found = self._found.pop(address)
         self.live = {other: kept for other, kept in self.live.items() if other != address}
         self.scheduler.remove(address)
         log.info("%s: no longer kept", printable(address))
         live.close()
-        if not (found.is_given or os.path.lexists(found.folder)):  # Worktrees come and go without end.
+        if not (
+            found.is_given or os.path.lexists(found.folder)
+        ):  # Worktrees come and go without end.
             self._environment.cache.forget(live.path)
             self._compressed.pop(address, None)
             self.save_compression_times(even_unchanged=True)
 
     def save_compression_times(self, *, even_unchanged: bool = False) -> None:
-        times = {**self._compressed, **{address: live.compression.last for address, live in self.live.items()}}
+        times = {
+            **self._compressed,
+            **{address: live.compression.last for address, live in self.live.items()},
+        }
         if even_unchanged or times != self._compressed:
             self._compressed = times
             with suppress(OSError):

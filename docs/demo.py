@@ -75,7 +75,11 @@ def undo_an_overwrite() -> None:
     wait_for(lambda: "task_plan.md" in Path("login/index.json").read_text())
     shell("echo '# Plan' > login/task_plan.md")
     shell("""echo '{"status": "blocked", "title": "Export orders as CSV"}' > export/run.json""")
-    wait_for(lambda: all(word in Path("index.md").read_text() for word in ("runclerk restore", "blocked")))
+    wait_for(
+        lambda: all(
+            word in Path("index.md").read_text() for word in ("runclerk restore", "blocked")
+        )
+    )
     shell("runclerk status")
     shell("runclerk restore login task_plan.md && head -n 3 login/task_plan.md")
 
@@ -102,7 +106,10 @@ def finish_a_run() -> None:
 def main() -> None:
     with tempfile.TemporaryDirectory(prefix="runclerk-demo-") as scratch:
         home = Path(scratch).resolve()
-        for name, text in {"runclerk/config.toml": SETTINGS, **{f"code/{n}": t for n, t in PROJECTS.items()}}.items():
+        for name, text in {
+            "runclerk/config.toml": SETTINGS,
+            **{f"code/{n}": t for n, t in PROJECTS.items()},
+        }.items():
             (home / name).parent.mkdir(parents=True, exist_ok=True)
             (home / name).write_text(text)
         for project in (home / "code").iterdir():

@@ -8,9 +8,9 @@ from itertools import chain
 from runclerk.engine.outcomes import apply_outcomes, load_records
 from runclerk.engine.reconcile import reconcile
 from runclerk.engine.record import Outcome
-from runclerk.engine.run_listing import survey
+from runclerk.engine.run_listing import list_runs
 from runclerk.engine.workspace import Workspace, no_checkpoint
-from runclerk.engine.workspace_pass import do_chores
+from runclerk.engine.workspace_pass import workspace_pass
 from runclerk.history.workspace_history import RETRY_AFTER
 from runclerk.model.mode import Mode
 from runclerk.storage.digests import Checkpoint
@@ -22,7 +22,8 @@ Progress = Callable[[int, int], None]
 _ROUNDS = 20
 _LONGEST_PAUSE = 1.0
 _WORTH_FORKING = 2
-_FEW_RUNS, _FORK_AFTER = 40, 0.05
+_FEW_RUNS = 40
+_FORK_AFTER = 0.05
 _FLUSH_EVERY = 500
 
 
@@ -33,7 +34,9 @@ def _in_batches(
     groups: dict[str, list[str]] = {}  # Folders with one id must not be worked on at once.
     for relative in sorted(runs):
         groups.setdefault(workspace.layout.key(relative), []).append(relative)
-    workers = min(8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+    workers = min(
+        8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
     count = min(len(groups), 256 if len(groups) > 5000 else 64)
     ordered = list(groups.values())
     batches = [
@@ -90,14 +93,18 @@ def _save_history(workspace: Workspace, outcomes: list[Outcome]) -> list[Outcome
 
 
 def _has_output_to_compress(workspace: Workspace) -> bool:
-    now, records = workspace.clock(), workspace.table.records.values()
+    now = workspace.clock()
+    records = workspace.table.records.values()
     return any(record.compress_at is not None and record.compress_at <= now for record in records)
 
 
-def settle(workspace: Workspace, runs: Iterable[str], mode: Mode, progress: Progress | None = None) -> list[Action]:
+def reconcile_runs(
+    workspace: Workspace, runs: Iterable[str], mode: Mode, progress: Progress | None = None
+) -> list[Action]:
     """Reconcile the runs; then, round by round, their follow-ups and those that need only a moment more."""
     actions: list[Action] = []
-    due, done = set(runs), 0
+    due = set(runs)
+    done = 0
     total = len(due)
     wakes: dict[str, float] = {}
 
@@ -106,7 +113,8 @@ def settle(workspace: Workspace, runs: Iterable[str], mode: Mode, progress: Prog
             progress(min(done, total), total)
 
     for _ in range(_ROUNDS):
-        touched, follow_ups = set[str](), set[str]()
+        touched = set[str]()
+        follow_ups = set[str]()
         for count, outcomes in _in_batches(workspace, due, mode, report):
             done += count
             follow_ups |= apply_outcomes(workspace, outcomes, mode).follow_ups
@@ -122,10 +130,15 @@ def settle(workspace: Workspace, runs: Iterable[str], mode: Mode, progress: Prog
             record = workspace.table.records.get(relative) if relative in touched else None
             if record and record.again and (record.wake or now) - now < _LONGEST_PAUSE:
                 wakes[relative] = record.wake or now
-        due = {*follow_ups, *workspace.displaced.sweep(closing=True), *_with_journal(workspace, touched - wakes.keys())}
+        due = {
+            *follow_ups,
+            *workspace.displaced.sweep(closing=True),
+            *_with_journal(workspace, touched - wakes.keys()),
+        }
         if wakes and not follow_ups:  # A moved run must not wait for the link at its old path.
             time.sleep(max(0, max(wakes.values()) - now))
-            due, wakes = due | wakes.keys(), {}
+            due = due | wakes.keys()
+            wakes = {}
         if not due:
             break
     return actions
@@ -133,24 +146,28 @@ def settle(workspace: Workspace, runs: Iterable[str], mode: Mode, progress: Prog
 
 def _with_journal(workspace: Workspace, runs: set[str]) -> Iterator[str]:
     """Runs whose displaced manifest a worker found written to, after it had finished with them."""
-    inodes = {name.partition(".")[0] for name in workspace.sidecar.journal.names() if name.endswith(".manifest")}
+    inodes = {
+        name.partition(".")[0]
+        for name in workspace.sidecar.journal.names()
+        if name.endswith(".manifest")
+    }
     return (relative for relative in runs if str(workspace.table.runs.get(relative)) in inodes)
 
 
 def sweep(workspace: Workspace, mode: Mode, progress: Progress | None = None) -> list[Action]:
     """All the jobs on every run, then the workspace's chores and overview."""
     load_records(workspace)
-    survey(workspace, mode)
-    actions = settle(workspace, workspace.table.paths(), mode, progress)
+    list_runs(workspace, mode)
+    actions = reconcile_runs(workspace, workspace.table.paths(), mode, progress)
     return actions + finish(workspace, mode)
 
 
 def finish(workspace: Workspace, mode: Mode) -> list[Action]:
     actions: list[Action] = []
     for _ in range(_ROUNDS):
-        actions += do_chores(workspace, mode).actions
-        pause = (workspace.chores.wake or 0) - workspace.clock()
-        if mode.dry_run or not workspace.chores.again or pause > _LONGEST_PAUSE:
+        actions += workspace_pass(workspace, mode).actions
+        pause = (workspace.own_record.wake or 0) - workspace.clock()
+        if mode.dry_run or not workspace.own_record.again or pause > _LONGEST_PAUSE:
             break
         time.sleep(max(0, pause))
     workspace.environment.cache.flush()

@@ -11,7 +11,8 @@ from runclerk.model.state import Summary
 
 MOST_ROWS = 30
 """In each section."""
-_FINISHED_FOR, _FAILED_FOR = 86400, 3 * 86400
+_FINISHED_FOR = 86400
+_FAILED_FOR = 3 * 86400
 """For how long a run that ended is shown. Friday's failure is still there on Monday."""
 
 
@@ -49,7 +50,9 @@ def _distinct(checkouts: list[Workspace]) -> Iterator[_Entry]:
         for relative, record in list(workspace.table.records.items()):
             if record.summary is None:
                 continue
-            entry = _Entry(workspace, record.summary, bool(record.findings) and is_overwritten(record))
+            entry = _Entry(
+                workspace, record.summary, bool(record.findings) and is_overwritten(record)
+            )
             if len(checkouts) == 1 or entry.overwritten:
                 yield entry
             else:
@@ -76,7 +79,9 @@ def board(workspaces: Iterable[Workspace], now: float) -> dict[str, Any]:
     by_name: dict[Hashable, list[Workspace]] = {}
     for workspace in workspaces:
         by_name.setdefault(workspace.shared_name, []).append(workspace)
-    sections: dict[str, list[_Entry]] = {name: [] for name in ("needs_you", "working", "idle", "finished", "older")}
+    sections: dict[str, list[_Entry]] = {
+        name: [] for name in ("needs_you", "working", "idle", "finished", "older")
+    }
     for checkouts in by_name.values():
         for entry in _distinct(checkouts):
             sections[_section(entry, now)].append(entry)
@@ -87,6 +92,8 @@ def board(workspaces: Iterable[Workspace], now: float) -> dict[str, Any]:
     rows = [
         {**run_facts(workspace, run, now), "overwritten": overwritten, "section": name}
         for name, entries in sections.items()
-        for workspace, run, overwritten in heapq.nlargest(MOST_ROWS, entries, key=lambda entry: entry.run.last_write)
+        for workspace, run, overwritten in heapq.nlargest(
+            MOST_ROWS, entries, key=lambda entry: entry.run.last_write
+        )
     ]
     return {"runs": rows, "run_counts": counts}

@@ -16,19 +16,30 @@ from runclerk.storage.listing import Listing, scan
 from runclerk.storage.writes.journal import FolderView, JournaledFolder
 
 
-def pass_context(workspace: Workspace, mode: Mode, checkpoint: Checkpoint = no_checkpoint) -> PassContext:
+def pass_context(
+    workspace: Workspace, mode: Mode, checkpoint: Checkpoint = no_checkpoint
+) -> PassContext:
     fields = _reader_fields(workspace, mode, checkpoint)
-    return PassContext(site=workspace.site(workspace.top, "."), allowed_jobs=workspace.allowed_jobs, **fields)
+    return PassContext(
+        open_folder=workspace.open_folder(workspace.top, "."),
+        allowed_jobs=workspace.allowed_jobs,
+        **fields,
+    )
 
 
 def run_context(
-    workspace: Workspace, site: JournaledFolder, listing: Listing, twins: list[str], mode: Mode, checkpoint: Checkpoint
+    workspace: Workspace,
+    open_folder: JournaledFolder,
+    listing: Listing,
+    duplicates: list[str],
+    mode: Mode,
+    checkpoint: Checkpoint,
 ) -> RunContext:
     run = RunContext(
         allowed_jobs=workspace.allowed_jobs,
         guards_folder_mtime=workspace.layout.guards_folder_mtime,
         hasher=workspace.hasher,
-        **_run_fields(workspace, site, listing, twins),
+        **_run_fields(workspace, open_folder, listing, duplicates),
         **_reader_fields(workspace, mode, checkpoint),
     )
     measure_quiet(run, workspace.layout.is_event_log)
@@ -39,8 +50,11 @@ def run_context(
 def open_run(workspace: Workspace, relative: str, mode: Mode) -> Iterator[RunContext]:
     """A run with its state read, for a write that is not part of a pass."""
     with workspace.top.child(relative) as folder:
-        site, listing = workspace.site(folder, relative), scan(folder, workspace.ignore)
-        run = run_context(workspace, site, listing, workspace.twins(relative), mode, no_checkpoint)
+        open_folder = workspace.open_folder(folder, relative)
+        listing = scan(folder, workspace.ignore)
+        run = run_context(
+            workspace, open_folder, listing, workspace.duplicates(relative), mode, no_checkpoint
+        )
         _fill_in_state(workspace, run)
         yield run
 
@@ -49,10 +63,13 @@ def open_run(workspace: Workspace, relative: str, mode: Mode) -> Iterator[RunCon
 def read_run(workspace: Workspace, relative: str, mode: Mode) -> Iterator[Run]:
     """The same for a query. It has no `perform`, no journal, and a memo that can only be read."""
     with workspace.top.child(relative) as folder:
-        key, lease = workspace.memo_key(relative), workspace.policy.lease
+        key = workspace.metadata_key(relative)
+        lease = workspace.settings.lease
         view = FolderView(workspace.sidecar, folder, relative, key, lease=lease)
         run = Run(
-            **_run_fields(workspace, view, scan(folder, workspace.ignore), workspace.twins(relative)),
+            **_run_fields(
+                workspace, view, scan(folder, workspace.ignore), workspace.duplicates(relative)
+            ),
             **_reader_fields(workspace, mode._replace(dry_run=True), no_checkpoint),
         )
         measure_quiet(run, workspace.layout.is_event_log)
@@ -65,13 +82,15 @@ def _fill_in_state(workspace: Workspace, run: Run) -> None:
         run.state = read_state(run, workspace.layout) or run.state
 
 
-def _run_fields(workspace: Workspace, site: FolderView, listing: Listing, twins: list[str]) -> dict[str, Any]:
+def _run_fields(
+    workspace: Workspace, open_folder: FolderView, listing: Listing, duplicates: list[str]
+) -> dict[str, Any]:
     return {
-        "site": site,
-        "id": os.path.basename(site.folder.path),
-        "relative": site.relative,
+        "open_folder": open_folder,
+        "id": os.path.basename(open_folder.folder.path),
+        "relative": open_folder.relative,
         "listing": listing,
-        "twins": twins,
+        "duplicates": duplicates,
         "narrative_name": workspace.layout.narrative,
         "manifest_name": manifest_format.OTHER_NAME
         if manifest_format.OTHER_NAME in listing.files
@@ -82,7 +101,7 @@ def _run_fields(workspace: Workspace, site: FolderView, listing: Listing, twins:
 def _reader_fields(workspace: Workspace, mode: Mode, checkpoint: Checkpoint) -> dict[str, Any]:
     return {
         "top": workspace.top,
-        "policy": workspace.policy,
+        "settings": workspace.settings,
         "checkout": workspace.checkout,
         "mode": mode,
         "now": workspace.clock(),

@@ -30,9 +30,13 @@ def same_runs(places: Iterable[Place]) -> list[list[Place]]:
     for copies in by_name.values():
         checkouts = {workspace.origin for workspace, _ in copies}
         if len(copies) == 1 or len(checkouts) < len(copies):
-            groups += ([copy] for copy in copies)  # Two folders with one id in one checkout are no copies.
+            groups += (
+                [copy] for copy in copies
+            )  # Two folders with one id in one checkout are no copies.
         else:
-            copies.sort(key=lambda copy: (-_depth_around(copy, here), copy[0].origin.worktree or ""))
+            copies.sort(
+                key=lambda copy: (-_depth_around(copy, here), copy[0].origin.worktree or "")
+            )
             groups += _by_content(copies)
     return groups
 
@@ -70,7 +74,10 @@ def current_folder() -> str:
 def _depth_around(place: Place, here: str) -> int:
     """A worktree may lie inside its main checkout, so the deeper of two that hold the current folder is nearer."""
     origin = place[0].origin
-    return max((len(top) for top in (origin.checkout, origin.worktree) if top and is_within(here, top)), default=0)
+    return max(
+        (len(top) for top in (origin.checkout, origin.worktree) if top and is_within(here, top)),
+        default=0,
+    )
 
 
 def _files_of(workspace: Workspace, relative: str) -> list[tuple[str, Stamp]]:
@@ -109,7 +116,9 @@ def content_digest(workspace: Workspace, relative: str) -> bytes | None:
     return digest
 
 
-def _read_digest(workspace: Workspace, relative: str, files: list[tuple[str, Stamp]]) -> bytes | None:
+def _read_digest(
+    workspace: Workspace, relative: str, files: list[tuple[str, Stamp]]
+) -> bytes | None:
     digest = hashlib.sha256()
     with suppress(OSError, Problem, Busy), workspace.top.child(relative) as folder:
         for name, stamp in files:

@@ -13,12 +13,18 @@ from runclerk.schemas.errors import Withheld
 
 def find_missing_lines(run: RunContext, layout: Layout) -> None:
     repository = repositories.ignoring_repository_of(run.top.path)
-    if not (run.state.life == "finished" and repository and kept_rules.for_users_files(repository, run.top.path)):
+    if not (
+        run.state.life == "finished"
+        and repository
+        and kept_rules.for_users_files(repository, run.top.path)
+    ):
         return
     origin = relocation.origin_of(run, layout)
-    if run.site.memo.get("move", {}).get("to") == run.relative:
+    if run.open_folder.metadata.get("move", {}).get("to") == run.relative:
         with _noting_lines(run):
-            visibility.require_same_after_move(run, origin, run.relative, (), is_leaving=True, asked=True)
+            visibility.require_same_after_move(
+                run, origin, run.relative, (), is_leaving=True, asked=True
+            )
     for path in map(run.folder.path_of, compression.originals(run)):
         with _noting_lines(run):
             visibility.require_same_for_sibling(run, path, f"{path}.gz", "")

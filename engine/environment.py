@@ -5,11 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from runclerk.engine.config.config_file import Settings
+from runclerk.engine.config.config_file import Config
 from runclerk.engine.hooks.calls import Hooks
 from runclerk.engine.run_index import RunIndexes
 from runclerk.history.store.database import Database
-from runclerk.schemas.settings import Policy
+from runclerk.schemas.settings import Settings
 from runclerk.storage.state.app_paths import AppPaths
 from runclerk.storage.state.cache import Cache
 from runclerk.storage.state.run_states import RunStates
@@ -18,13 +18,13 @@ from runclerk.storage.state.run_states import RunStates
 @dataclass
 class Environment:
     places: AppPaths
-    settings: Settings
+    config: Config
     cache: Cache
     clock: Callable[[], float] = time.time
     indexes: RunIndexes = field(default_factory=RunIndexes)
 
     def __post_init__(self) -> None:
-        self.hooks = Hooks(self.places, lambda: self.settings.hooks)
+        self.hooks = Hooks(self.places, lambda: self.config.hooks)
 
     @cached_property
     def run_states(self) -> RunStates:
@@ -37,8 +37,10 @@ class Environment:
     @property
     def history_max(self) -> int:
         """The most that any root may have. One with a lower setting is held to that within it."""
-        usual = self.settings.defaults.get("history_max", Policy.history_max)
-        return int(max([usual, *(root.options.get("history_max", usual) for root in self.settings.roots)]))
+        usual = self.config.defaults.get("history_max", Settings.history_max)
+        return int(
+            max([usual, *(root.options.get("history_max", usual) for root in self.config.roots)])
+        )
 
     def close(self) -> None:
         """Save and close the databases, as is also needed before a fork. Later use reopens them."""

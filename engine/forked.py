@@ -25,10 +25,15 @@ _PIPE_SIZE = 1 << 20
 
 
 def in_processes(
-    work: Callable[[Item], Result], items: Sequence[Item], workers: int, while_waiting: Callable[[], None]
+    work: Callable[[Item], Result],
+    items: Sequence[Item],
+    workers: int,
+    while_waiting: Callable[[], None],
 ) -> Iterator[Result]:
     """Results in the order that they are ready. There may be 256 items at most: each is a one-byte ticket."""
-    if sys.platform == "darwin":  # Python loads CoreFoundation there, after which a forked child can crash.
+    if (
+        sys.platform == "darwin"
+    ):  # Python loads CoreFoundation there, after which a forked child can crash.
         yield from map(work, items)
         return
     tickets, dispenser = os.pipe()
@@ -59,11 +64,15 @@ def in_processes(
         os.close(tickets)
         for reader, pid in children.items():
             os.close(reader)
-            os.kill(pid, signal.SIGKILL)  # It has ended, unless the caller gave up. Every write survives this.
+            os.kill(
+                pid, signal.SIGKILL
+            )  # It has ended, unless the caller gave up. Every write survives this.
             os.waitpid(pid, 0)
 
 
-def _serve(work: Callable[[Item], object], items: Sequence[Item], tickets: int, output: int) -> NoReturn:
+def _serve(
+    work: Callable[[Item], object], items: Sequence[Item], tickets: int, output: int
+) -> NoReturn:
     try:
         with open(output, "wb") as pipe:
             while ticket := os.read(tickets, 1):
@@ -85,7 +94,8 @@ def _collect(readers: list[int], while_waiting: Callable[[], None]) -> Iterator[
         while selector.get_map():
             while_waiting()
             for key, _ in selector.select(0.1):
-                chunk, buffer = os.read(key.fd, _PIPE_SIZE), key.data
+                chunk = os.read(key.fd, _PIPE_SIZE)
+                buffer = key.data
                 if not chunk:
                     selector.unregister(key.fd)
                 buffer += chunk

@@ -36,7 +36,8 @@ def _environment(facts: dict[str, str]) -> dict[str, str]:
 class RunningHook:
     def __init__(self, call: Call) -> None:
         self.call, self.started = call, time.time()
-        self._deadline, self._errors = time.monotonic() + call.timeout, b""
+        self._deadline = time.monotonic() + call.timeout
+        self._errors = b""
         self._process = subprocess.Popen(
             call.command,
             bufsize=0,
@@ -71,9 +72,12 @@ class RunningHook:
 
 def _note_result(places: AppPaths, call: Call, started: float, fault: str) -> None:
     """A failure stands until a call that began after it succeeds."""
-    failed, key = hook_queue.failures(places), hook_queue.hook_key(call.command)
+    failed = hook_queue.failures(places)
+    key = hook_queue.hook_key(call.command)
     if fault:
-        message = f'on "{call.facts["event"]}" of {call.facts["id"]}, the hook {call.command[0]} {fault}'
+        message = (
+            f'on "{call.facts["event"]}" of {call.facts["id"]}, the hook {call.command[0]} {fault}'
+        )
         hook_queue.save_failures(places, {**failed, key: {"time": time.time(), "message": message}})
     elif key in failed and failed.pop(key)["time"] < started:
         hook_queue.save_failures(places, failed)
@@ -84,8 +88,12 @@ def _take_calls(places: AppPaths, running: list[RunningHook]) -> tuple[list[Call
     with suppress(OSError):
         if hook_queue.exists(places):
             with hook_queue.transaction(places) as queue:
-                commands, busy = queue.commands(), [hook.call.command for hook in running]
-                calls = [queue.take(command, time.time(), AT_ONCE - busy.count(command)) for command in commands]
+                commands = queue.commands()
+                busy = [hook.call.command for hook in running]
+                calls = [
+                    queue.take(command, time.time(), AT_ONCE - busy.count(command))
+                    for command in commands
+                ]
                 return [call for some in calls for call in some], bool(commands)
     return [], False
 
@@ -99,13 +107,16 @@ def serve(places: AppPaths, lock: int) -> None:
             try:
                 running.append(RunningHook(call))
             except (OSError, ValueError) as error:
-                _note_result(places, call, 0, f"could not start: {getattr(error, 'strerror', error)}")
+                _note_result(
+                    places, call, 0, f"could not start: {getattr(error, 'strerror', error)}"
+                )
         if running or any_queued:
             time.sleep(0.02 if running or calls else 0.25)
         elif not _relock_if_needed(places, lock):
             return
         for hook in list(running):
-            if (fault := hook.verdict()) is not None:
+            fault = hook.verdict()
+            if fault is not None:
                 running.remove(hook)
                 _note_result(places, hook.call, hook.started, fault)
 

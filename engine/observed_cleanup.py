@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from runclerk.git import repositories
 from runclerk.layouts.base import Layout
 from runclerk.model.context import PassContext
-from runclerk.model.generated import MANIFESTS, OVERVIEWS, holds_derived
+from runclerk.model.generated import MANIFESTS, OVERVIEWS, holds_generated
 from runclerk.storage.folder import Folder, is_within, joined
 from runclerk.storage.listing import SIDECAR
 from runclerk.storage.writes import deletion
@@ -16,41 +16,56 @@ from runclerk.storage.writes.sidecar import WORKSPACE_KEY, OwnedElsewhere, Sidec
 
 def clear_leftovers(context: PassContext, layout: Layout, containers: Iterable[str]) -> None:
     """The top, and each folder of runs, may once have been kept as a workspace. What holds anyone's words stays."""
-    top, policy = context.top, context.policy
+    top = context.top
+    settings = context.settings
     places = sorted({".", *containers})
     theirs = [place for place in places if place != "." and _is_named_workspace(top, place)]
     places = [place for place in places if not any(is_within(place, other) for other in theirs)]
-    in_use = "." if context.site.sidecar.top is top else None
-    sidecars = [place for place in places if place != in_use and top.has_folder(joined(place, SIDECAR))]
+    in_use = "." if context.open_folder.sidecar.top is top else None
+    sidecars = [
+        place for place in places if place != in_use and top.has_folder(joined(place, SIDECAR))
+    ]
     overviews = [
         joined(place, name)
         for place in places
         for name in OVERVIEWS
-        if not (policy.overview and place == layout.spec.overview_folder)
-        and holds_derived(layout, top, joined(place, name), name)
+        if not (settings.overview and place == layout.spec.overview_folder)
+        and holds_generated(layout, top, joined(place, name), name)
     ]
     if not (sidecars or overviews):
         return
-    folders = {".", *(joined(place, name) for place in places for name in top.subfolders(place))} - {*theirs}
-    if policy.manifest:
+    folders = {
+        ".",
+        *(joined(place, name) for place in places for name in top.subfolders(place)),
+    } - {*theirs}
+    if settings.manifest:
         folders = {path for path in folders if not _is_run(layout, containers, path)}
     manifests = (joined(folder, name) for folder in folders for name in MANIFESTS)
     seen = deletion.look(top, *overviews, *filter(top.has_file, manifests))
-    files = [path for path in sorted(seen.trees) if holds_derived(layout, top, path, path)]
-    files, sidecars = _untracked(context, files), list(_spent(context, sidecars))
+    files = [path for path in sorted(seen.trees) if holds_generated(layout, top, path, path)]
+    files = _untracked(context, files)
+    sidecars = list(_spent(context, sidecars))
     if not (files or sidecars):
         return
 
     def write() -> None:
         with ExitStack() as stack:
             locked = {place: _lock(stack, top, place) for place in {".", *sidecars} - {in_use}}
-            site = context.site if in_use else JournaledFolder(locked["."], top, ".", WORKSPACE_KEY, lease=policy.lease)
-            deletion.delete(site, seen._replace(trees={path: seen.trees[path] for path in files}))
+            open_folder = (
+                context.open_folder
+                if in_use
+                else JournaledFolder(locked["."], top, ".", WORKSPACE_KEY, lease=settings.lease)
+            )
+            deletion.delete(
+                open_folder, seen._replace(trees={path: seen.trees[path] for path in files})
+            )
             for place in _spent(context, locked):
                 deletion.delete_sidecar(locked[place])
 
     names = [*(joined(place, SIDECAR) for place in sidecars), *files]
-    detail = f"removed its own {', '.join(names[:3])}" + (f" and {len(names) - 3} more" if names[3:] else "")
+    detail = f"removed its own {', '.join(names[:3])}" + (
+        f" and {len(names) - 3} more" if names[3:] else ""
+    )
     try:
         context.perform(
             "repair",
@@ -62,7 +77,9 @@ def clear_leftovers(context: PassContext, layout: Layout, containers: Iterable[s
         )
     except OwnedElsewhere as owned:
         fix = "Stop that runclerk, which may be an older one; these files are then removed."
-        context.report("leftover", ".", f"{owned.finding.message}, so runclerk's own files stay in it", fix)
+        context.report(
+            "leftover", ".", f"{owned.finding.message}, so runclerk's own files stay in it", fix
+        )
         context.trouble = "error"  # No event tells when a lock is released.
 
 
@@ -75,17 +92,24 @@ def _is_named_workspace(top: Folder, place: str) -> bool:
     if not top.has_folder(joined(place, SIDECAR)):
         return False
     with top.child(place) as folder:
-        return bool(Sidecar(folder).memo(WORKSPACE_KEY).get("named"))
+        return bool(Sidecar(folder).metadata(WORKSPACE_KEY).get("named"))
 
 
 def _untracked(context: PassContext, paths: list[str]) -> list[str]:
     """The daemon leaves what git put there. `sync` was asked for, and takes that too."""
-    repository = repositories.repository_of(context.top.path) if paths and context.mode.live else None
+    repository = (
+        repositories.repository_of(context.top.path) if paths and context.mode.live else None
+    )
     tracked = repository.tracked_under(context.top.path) if repository else set()
     kept = [path for path in paths if context.top.path_of(path) in tracked]
     if kept:
         fix = "Run `runclerk sync` to remove such files, then commit that."
-        context.report("leftover", kept[0], "runclerk wrote this in a tool's own folder, and git tracks it", fix)
+        context.report(
+            "leftover",
+            kept[0],
+            "runclerk wrote this in a tool's own folder, and git tracks it",
+            fix,
+        )
     return [path for path in paths if path not in kept]
 
 
@@ -95,7 +119,9 @@ def _spent(context: PassContext, places: Iterable[str]) -> Iterator[str]:
         home = joined(place, SIDECAR)
         if any(context.top.names(f"{home}/{name}") for name in ("journal", "rescued")):
             fix = "Move it out of the project; its journal/ and rescued/ may hold text of yours."
-            context.report("leftover", home, "it may hold a file from a write that was cut short", fix)
+            context.report(
+                "leftover", home, "it may hold a file from a write that was cut short", fix
+            )
         else:
             yield place
 

@@ -32,26 +32,41 @@ def cached_digests(workspace: Workspace, key: str) -> dict[str, tuple[Stamp, str
 
 def apply_outcomes(workspace: Workspace, outcomes: Iterable[Outcome], mode: Mode) -> Applied:
     """A dry run's outcomes go only into the table."""
-    changed, cache = [outcome for outcome in outcomes if not outcome.unchanged], workspace.environment.cache
+    changed = [outcome for outcome in outcomes if not outcome.unchanged]
+    cache = workspace.environment.cache
     if mode.dry_run:
         return workspace.table.apply(changed, workspace.clock(), dry_run=True)
-    with workspace.table.telling():
+    with workspace.table.reporting():
         applied = workspace.table.apply(changed, workspace.clock(), dry_run=False)
-        transitions = [*applied.transitions, *(each for outcome in changed for each in outcome.transitions)]
-        log_activity(workspace, [action for outcome in changed for action in outcome.actions], transitions)
-    for outcome in changed:  # Only now, since a run whose record is cached gets no pass after a kill.
+        transitions = [
+            *applied.transitions,
+            *(each for outcome in changed for each in outcome.transitions),
+        ]
+        log_activity(
+            workspace, [action for outcome in changed for action in outcome.actions], transitions
+        )
+    for (
+        outcome
+    ) in changed:  # Only now, since a run whose record is cached gets no pass after a kill.
         key = workspace.layout.key(outcome.relative)
-        cache.put(workspace.address, CACHE_KIND, outcome.relative, outcome.record and outcome.record.pack())
+        cache.put(
+            workspace.address,
+            CACHE_KIND,
+            outcome.relative,
+            outcome.record and outcome.record.pack(),
+        )
         if outcome.digests or not workspace.table.has_key(key):
             cache.put(workspace.address, "digests", key, outcome.digests)
     return applied
 
 
-def log_activity(workspace: Workspace, actions: Sequence[Action], transitions: Sequence[Transition] = ()) -> None:
+def log_activity(
+    workspace: Workspace, actions: Sequence[Action], transitions: Sequence[Transition] = ()
+) -> None:
     """Every action and transition passes through here once, whichever process saw it."""
     environment = workspace.environment
     activity.record(environment.places, [*actions, *transitions])
-    if transitions and environment.settings.hooks:
+    if transitions and environment.config.hooks:
         environment.hooks.fire([_change(workspace, transition) for transition in transitions])
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from runclerk.engine import earlier_tidying
-from runclerk.engine.duplicates import settle_twins
+from runclerk.engine.duplicates import resolve_duplicates
 from runclerk.engine.indexing import Indexer
 from runclerk.engine.run_state import read_state
 from runclerk.engine.workspace import Workspace
@@ -27,7 +27,7 @@ class Job(NamedTuple):
     function: Callable[[RunContext, Layout], None]
 
 
-def _layout_chores(run: RunContext, layout: Layout) -> None:
+def _layouts_own_work(run: RunContext, layout: Layout) -> None:
     if run.state.life != "broken":
         layout.run_chores(run)
 
@@ -40,7 +40,7 @@ JOBS = (
     Job("finish its move", relocation.follow_up),
     Job("move machine lines", events.tidy_narrative),
     Job("carry over late lines", events.finish_swaps),
-    Job("check it", _layout_chores),
+    Job("check it", _layouts_own_work),
     Job("move it", _move),
     Job("unpack its output", compression.unpack_output),
     Job("compress its output", compression.compress_output),
@@ -52,9 +52,14 @@ JOBS = (
 class Pipeline:
     """Runs the jobs once, and shows each of them the run as the one before left it."""
 
-    def __init__(self, workspace: Workspace, run: RunContext, indexer: Indexer, watch: Watch | None) -> None:
-        self._workspace, self._layout, self._run = workspace, workspace.layout, run
-        self._indexer, self._watch = indexer, watch
+    def __init__(
+        self, workspace: Workspace, run: RunContext, indexer: Indexer, watch: Watch | None
+    ) -> None:
+        self._workspace = workspace
+        self._layout = workspace.layout
+        self._run = run
+        self._indexer = indexer
+        self._watch = watch
         self.is_run = True
         self.follow: str | None = None
         """The run that this one was moved to or merged into."""
@@ -64,14 +69,16 @@ class Pipeline:
         run = self._run
         if run.journalled and not run.mode.dry_run:
             self._recover()
-        if leftover_manifests.is_ghost(run, self._layout):
-            self._clear_ghost()
+        if leftover_manifests.is_leftover(run, self._layout):
+            self._clear_leftover()
             return
         self._read_state()
         if self._indexer.index and self._indexer.index.life != run.state.life:
             self._rescan()  # A move or a compression may follow, and needs a whole scan.
-        if home := settle_twins(self._workspace, run):
-            self.is_run, self.follow = False, home if run.wrote else None
+        home = resolve_duplicates(self._workspace, run)
+        if home:
+            self.is_run = False
+            self.follow = home if run.wrote else None
         if not self.is_run or run.state.untouched:
             self._indexer.index = None
             if self.is_run:
@@ -89,42 +96,57 @@ class Pipeline:
                 self.follow = run.moved_to
                 return
             if run.wrote:
-                self._rescan(only_narrative={action.job for action in run.actions[logged:]} == {"events"})
+                self._rescan(
+                    only_narrative={action.job for action in run.actions[logged:]} == {"events"}
+                )
                 self._record_files(may_create_manifest)
 
     def _record_files(self, may_create_manifest: bool) -> None:
         """The history goes first, so that it has an agent's version before any job changes that."""
-        run, index = self._run, self._indexer.index
+        run = self._run
+        index = self._indexer.index
         only = {*index.pending, run.narrative_name} if index else None
         is_kept = self._workspace.history.keep(run, only)
         self._indexer.update(may_create=may_create_manifest)
         if not is_kept:
             self._indexer.index = None  # The next pass has to look at every file.
 
-    def _clear_ghost(self) -> None:
+    def _clear_leftover(self) -> None:
         run = self._run
-        self.is_run, self._indexer.index, run.manifest_is_derived = False, None, True
+        self.is_run = False
+        self._indexer.index = None
+        run.manifest_is_generated = True
         with run.guard("remove it", run.manifest_name):
             leftover_manifests.remove(run, self._layout)
-        self.follow = run.twins[0] if run.twins and run.wrote else None
+        self.follow = run.duplicates[0] if run.duplicates and run.wrote else None
 
     def _rescan(self, *, only_narrative: bool = False) -> None:
-        run, index, ignore = self._run, self._indexer.index, self._workspace.ignore
-        self._indexer.scanned_at, self.rescanned = time.time(), True
+        run = self._run
+        index = self._indexer.index
+        ignore = self._workspace.ignore
+        self._indexer.scanned_at = time.time()
+        self.rescanned = True
         log = only_narrative and self._layout.event_log(run)
-        if index and log and index.refresh(run.folder, (run.narrative_name, log.path), ignore) is not None:
+        if (
+            index
+            and log
+            and index.refresh(run.folder, (run.narrative_name, log.path), ignore) is not None
+        ):
             return
-        state_before = {path: stamp for path, stamp in run.listing.files.items() if self._layout.is_state(path)}
+        state_before = {
+            path: stamp for path, stamp in run.listing.files.items() if self._layout.is_state(path)
+        }
         self._indexer.index, run.listing = None, scan(run.folder, ignore, self._watch)
         measure_quiet(run, self._layout.is_event_log)
         if any(run.listing.files.get(path) != stamp for path, stamp in state_before.items()):
             self._read_state()
 
     def _recover(self) -> None:
-        run, changed = self._run, False
-        for step in (recovery.recover, compressed.settle):
+        run = self._run
+        changed = False
+        for step in (recovery.recover, compressed.finish_interrupted):
             with run.guard("finish an interrupted write"):
-                changed |= step(run.site)
+                changed |= step(run.open_folder)
         if changed or run.trouble == "error":
             self._rescan()
 
@@ -136,4 +158,5 @@ class Pipeline:
                 run.findings.append(wrong_kind(run.folder.path_of(path), wanted).finding)
         with run.guard("read its state", reading=True):
             state = read_state(run, self._layout)
-            run.state, self.is_run = state or run.state, state is not None
+            run.state = state or run.state
+            self.is_run = state is not None

@@ -11,25 +11,39 @@ from runclerk.storage.system.churn import count_entries
 
 def longest_wait(files: int) -> float:
     """How often a run that is never quiet gets a pass. It grows with the manifest, which each pass writes whole."""
-    return min(waits.MISSING_MANIFEST, waits.BUSY_RUN * max(1, files / waits.FILES_PER_BUSY_RUN_WAIT))
+    return min(
+        waits.MISSING_MANIFEST, waits.BUSY_RUN * max(1, files / waits.FILES_PER_BUSY_RUN_WAIT)
+    )
 
 
 def _latest(times_ns: list[int], now: float) -> float:
     """A time in the future is another machine's clock, and waiting for it would never end."""
-    newest, horizon = max(times_ns, default=0), (now + 1) * 1e9
-    return (newest if newest < horizon else max((when for when in times_ns if when < horizon), default=0)) / 1e9
+    newest = max(times_ns, default=0)
+    horizon = (now + 1) * 1e9
+    return (
+        newest
+        if newest < horizon
+        else max((when for when in times_ns if when < horizon), default=0)
+    ) / 1e9
 
 
 def _last_write(run: RunContext, now: float) -> float:
     """By ctime, since `cp -a` and `rsync` give new files old mtimes."""
-    listing, own = run.listing, run.own_manifest
-    times = [stamp[2] for files in (listing.files, listing.ignored) for stamp in files.values() if stamp != own]
+    listing = run.listing
+    own = run.own_manifest
+    times = [
+        stamp[2]
+        for files in (listing.files, listing.ignored)
+        for stamp in files.values()
+        if stamp != own
+    ]
     return _latest([*times, *listing.folders.values()], now)
 
 
 def deferral(run: RunContext, deferred_since: float | None) -> float:
     """For how many seconds more the whole pass has to wait; 0 if it may go ahead."""
-    quiet, now = run.policy.manifest_quiet, time.time()
+    quiet = run.settings.manifest_quiet
+    now = time.time()
     if not (run.mode.live and quiet) or run.journalled:
         return 0
     overdue_in = (deferred_since or now) + max(quiet, longest_wait(len(run.listing.files))) - now
@@ -43,8 +57,12 @@ def new_folder_wait(run: RunContext, previous: Record) -> float:
     """
     if not run.mode.live or run.journalled or previous.summary:
         return 0
-    lived = time.time() - run.site.identity[1] / 1e9
-    return max(0, run.policy.manifest_quiet - lived) if run.policy.manifest_quiet and lived > -1 else 0
+    lived = time.time() - run.open_folder.identity[1] / 1e9
+    return (
+        max(0, run.settings.manifest_quiet - lived)
+        if run.settings.manifest_quiet and lived > -1
+        else 0
+    )
 
 
 class ManifestWait(NamedTuple):
@@ -56,15 +74,25 @@ class ManifestWait(NamedTuple):
 
 def missing_manifest_wait(run: RunContext, previous: Record) -> ManifestWait | None:
     """A missing manifest may be yet to come in a copy, or have gone in a deletion, so it waits longer."""
-    listing, now = run.listing, time.time()
-    quiet = max(run.policy.manifest_quiet, waits.DELETION if run.had_manifest else 0)
-    if not (run.mode.live and quiet and run.policy.manifest and listing.files) or run.manifest_name in listing.files:
+    listing = run.listing
+    now = time.time()
+    quiet = max(run.settings.manifest_quiet, waits.DELETION if run.had_manifest else 0)
+    if (
+        not (run.mode.live and quiet and run.settings.manifest and listing.files)
+        or run.manifest_name in listing.files
+    ):
         return None
     ignored = count_entries(run.folder, listing.ignored_folders)
-    entries = ignored.total + len(listing.files) + len(listing.folders) + len(listing.ignored) + len(listing.others)
+    entries = (
+        ignored.total
+        + len(listing.files)
+        + len(listing.folders)
+        + len(listing.ignored)
+        + len(listing.others)
+    )
     since, entries_before = previous.manifest_wait or (now, entries)
     churning = now - max(ignored.last_change, _latest([*listing.folders.values()], now)) < quiet
-    unquiet = churning or now - _last_write(run, now) < run.policy.manifest_quiet
+    unquiet = churning or now - _last_write(run, now) < run.settings.manifest_quiet
     if entries < entries_before or (unquiet and now - since < waits.MISSING_MANIFEST):
         run.wake_at(run.now + quiet)
         return ManifestWait(since, entries, churning or entries < entries_before)

@@ -33,12 +33,20 @@ def reconcile(
     changes: Changes = _WHOLE_SCAN,
 ) -> Outcome:
     """Whatever goes wrong becomes a finding on this run, and stops no other."""
-    previous, path = workspace.table.records.get(relative, Record()), workspace.top.path_of(relative)
+    previous = workspace.table.records.get(relative, Record())
+    path = workspace.top.path_of(relative)
     index = workspace.environment.indexes.take(path)
     try:
         with workspace.top.child(relative) as folder:
             return _reconcile(
-                workspace, workspace.site(folder, relative), previous, index, changes, mode, checkpoint, watch
+                workspace,
+                workspace.open_folder(folder, relative),
+                previous,
+                index,
+                changes,
+                mode,
+                checkpoint,
+                watch,
             )
     except OSError as error:
         if error.errno in ABSENT:
@@ -51,14 +59,22 @@ def reconcile(
         message = f"runclerk failed on this run: {type(error).__name__}: {error}"
         finding = Finding("internal-error", path, message, "Please report this.")
     failures = previous.failures + 1
-    waiting, wake = (finding.message, None), workspace.clock() + backoff("error", failures)
-    record = Record(previous.summary, (finding,), waiting, wake=wake, failures=failures, manifests=previous.manifests)
+    waiting = (finding.message, None)
+    wake = workspace.clock() + backoff("error", failures)
+    record = Record(
+        previous.summary,
+        (finding,),
+        waiting,
+        wake=wake,
+        failures=failures,
+        manifests=previous.manifests,
+    )
     return Outcome(relative, record)
 
 
 def _reconcile(
     workspace: Workspace,
-    site: JournaledFolder,
+    open_folder: JournaledFolder,
     previous: Record,
     index: RunIndex | None,
     changes: Changes,
@@ -66,47 +82,75 @@ def _reconcile(
     checkpoint: Checkpoint,
     watch: Watch | None,
 ) -> Outcome:
-    relative, indexes, scanned_at = site.relative, workspace.environment.indexes, time.time()
-    twins, journalled = workspace.twins(relative), bool(site.sequences())
-    if index and (twins or journalled or index.valid_for != workspace.index_tag(site)):
+    relative = open_folder.relative
+    indexes = workspace.environment.indexes
+    scanned_at = time.time()
+    duplicates = workspace.duplicates(relative)
+    journalled = bool(open_folder.sequences())
+    if index and (duplicates or journalled or index.valid_for != workspace.index_tag(open_folder)):
         index = None
     differs = None
     if index and changes.paths is not None and not mode.compress:
-        differs = index.refresh(site.folder, changes.paths, workspace.ignore)
+        differs = index.refresh(open_folder.folder, changes.paths, workspace.ignore)
     if index and differs is not None:
         listing = index.listing
     else:
-        listing = scan(site.folder, workspace.ignore, watch)
-        differs = not previous.signature or listing.signature((workspace.settings_digest, twins)) != previous.signature
+        listing = scan(open_folder.folder, workspace.ignore, watch)
+        differs = (
+            not previous.signature
+            or listing.signature((workspace.settings_digest, duplicates)) != previous.signature
+        )
         index = None if differs or mode.compress else index
         differs |= mode.live and index is None and _lacks_index(workspace, previous)
     must_recover = journalled and not (mode.live and previous.wake)
-    if not (differs or must_recover or changes.git_changed) and _has_nothing_due(previous, mode, workspace.clock()):
+    if not (differs or must_recover or changes.git_changed) and _has_nothing_due(
+        previous, mode, workspace.clock()
+    ):
         outcome = Outcome(relative, previous, unchanged=True)
     else:
-        run = run_context(workspace, site, index.listing if index else listing, twins, mode, checkpoint)
-        run.journalled, run.dirty_since = journalled, previous.dirty_since
-        run.had_manifest, run.own_manifest = previous.had_manifest, previous.own_manifest
+        run = run_context(
+            workspace,
+            open_folder,
+            index.listing if index else listing,
+            duplicates,
+            mode,
+            checkpoint,
+        )
+        run.journalled = journalled
+        run.dirty_since = previous.dirty_since
+        run.had_manifest = previous.had_manifest
+        run.own_manifest = previous.own_manifest
         if not changes.overdue and (left := quiet.deferral(run, previous.deferred_since)):
-            since, wake = previous.deferred_since or scanned_at, run.now + left
-            outcome = Outcome(relative, previous._replace(signature=b"", wake=wake, deferred_since=since))
+            since = previous.deferred_since or scanned_at
+            wake = run.now + left
+            outcome = Outcome(
+                relative, previous._replace(signature=b"", wake=wake, deferred_since=since)
+            )
         elif left := quiet.new_folder_wait(run, previous):
             outcome = Outcome(relative, Record(wake=run.now + left))
         else:
-            indexer = Indexer(workspace, run, index, scanned_at, after_failure=bool(previous.failures))
+            indexer = Indexer(
+                workspace, run, index, scanned_at, after_failure=bool(previous.failures)
+            )
             outcome = _run_jobs(workspace, run, previous, indexer, watch)
             index = indexer.index
     if index and outcome.record:
-        indexes.put(site.folder.path, index)
+        indexes.put(open_folder.folder.path, index)
     return outcome
 
 
 def _lacks_index(workspace: Workspace, previous: Record) -> bool:
     """Whether an unchanged run should get a pass all the same, so that its first write is cheap too."""
     summary = previous.summary
-    if summary is None or previous.findings or not is_worth_indexing(summary.artifacts, summary.life):
+    if (
+        summary is None
+        or previous.findings
+        or not is_worth_indexing(summary.artifacts, summary.life)
+    ):
         return False
-    return workspace.can_index(summary.relative) and workspace.environment.indexes.has_room_for(summary.artifacts + 1)
+    return workspace.can_index(summary.relative) and workspace.environment.indexes.has_room_for(
+        summary.artifacts + 1
+    )
 
 
 def _has_nothing_due(record: Record, mode: Mode, now: float) -> bool:
@@ -116,14 +160,19 @@ def _has_nothing_due(record: Record, mode: Mode, now: float) -> bool:
         or ((record.wake is not None or record.stays or record.ignore_lines) and not mode.live)
     ):
         return False
-    times = [record.expires, record.compress_at if mode.compress or mode.dry_run else None, record.wake]
+    times = [
+        record.expires,
+        record.compress_at if mode.compress or mode.dry_run else None,
+        record.wake,
+    ]
     return all(when is None or now < when for when in times)
 
 
 def _run_jobs(
     workspace: Workspace, run: RunContext, previous: Record, indexer: Indexer, watch: Watch | None
 ) -> Outcome:
-    pipeline, scanned_whole = Pipeline(workspace, run, indexer, watch), indexer.index is None
+    pipeline = Pipeline(workspace, run, indexer, watch)
+    scanned_whole = indexer.index is None
     wait = quiet.missing_manifest_wait(run, previous)
     if wait and wait.holds_every_write:
         run.writes_held = "files are still being added to it or deleted"
@@ -135,7 +184,9 @@ def _run_jobs(
     if run.actions and not run.mode.dry_run:
         with run.guard("note what was done"):
             workspace.layout.note_actions(run)
-    outcome = Outcome(run.relative, None, False, indexer.digests_to_cache(), tuple(run.actions), pipeline.follow)
+    outcome = Outcome(
+        run.relative, None, False, indexer.digests_to_cache(), tuple(run.actions), pipeline.follow
+    )
     outcome = outcome._replace(transitions=tuple(run.transitions))
     if (pipeline.follow or not pipeline.is_run) and run.top.stat(run.relative) is None:
         return outcome
@@ -144,8 +195,10 @@ def _run_jobs(
         run.hold("its state file is faulty")
     # A failed write changes the run's stamps too. More passes on that account would retry it with no back-off.
     if run.trouble is None or run.actions:
-        indexer.recheck_unsettled()
-        if pipeline.rescanned:  # The earlier jobs did not see this listing, so they need another pass.
+        indexer.recheck_recent()
+        if (
+            pipeline.rescanned
+        ):  # The earlier jobs did not see this listing, so they need another pass.
             indexer.put_off(0.025)
     failures = schedule_retry(run, previous.failures)
     saw_every_file = scanned_whole and not indexer.incomplete
@@ -153,7 +206,9 @@ def _run_jobs(
         summary=summarize(run, workspace.layout, previous.summary) if pipeline.is_run else None,
         findings=tuple(dict.fromkeys(run.findings)),
         waiting=run.waiting,
-        signature=run.listing.signature((workspace.settings_digest, run.twins)) if saw_every_file else b"",
+        signature=run.listing.signature((workspace.settings_digest, run.duplicates))
+        if saw_every_file
+        else b"",
         wake=run.wake,
         again=run.again,
         expires=expires,
@@ -162,8 +217,8 @@ def _run_jobs(
         dirty_since=run.dirty_since,
         had_manifest=previous.had_manifest or run.manifest_name in run.listing.files,
         own_manifest=run.own_manifest,
-        identity="{}.{}".format(*run.site.identity),
-        has_journal=(run.journalled or pipeline.rescanned) and bool(run.site.sequences()),
+        identity="{}.{}".format(*run.open_folder.identity),
+        has_journal=(run.journalled or pipeline.rescanned) and bool(run.open_folder.sequences()),
         manifest_wait=wait and wait[:2],
         stays=tuple(dict.fromkeys(run.stays)),
         manifests=tuple(hiding.manifest_verdicts(run).items()),

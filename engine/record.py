@@ -67,16 +67,22 @@ class Record(NamedTuple):
         """What the overview and git's exclude rules depend on. An active run's last change counts to the minute."""
         run = self.summary
         if run and not run.finished:
-            run = run._replace(last_change=run.last_change // 60, size=0, last_write=0, stalls_at=None)
+            run = run._replace(
+                last_change=run.last_change // 60, size=0, last_write=0, stalls_at=None
+            )
         return self.findings, self.manifests, self.ignore_lines, run
 
     def pack(self) -> bytes:
-        return marshal.dumps((self.summary and tuple(self.summary), tuple(map(tuple, self.findings)), *self[2:]))
+        return marshal.dumps(
+            (self.summary and tuple(self.summary), tuple(map(tuple, self.findings)), *self[2:])
+        )
 
     @classmethod
     def unpack(cls, values: tuple[Any, ...]) -> "Record":
         summary, findings, *rest = values
-        return cls(summary and Summary(*summary), tuple(Finding(*finding) for finding in findings), *rest)
+        return cls(
+            summary and Summary(*summary), tuple(Finding(*finding) for finding in findings), *rest
+        )
 
 
 CACHE_KIND = f"run {zlib.crc32(repr((Record._fields, Summary._fields)).encode()):x}"

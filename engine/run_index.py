@@ -33,12 +33,17 @@ class RunIndex:
 
     def refresh(self, folder: Folder, paths: Collection[str], ignore: Ignore) -> bool | None:
         """Look at these files again. Returns whether anything differs, or None if only a whole scan can tell."""
-        listing, folders = self.listing, set[str]()
+        listing = self.listing
+        folders = set[str]()
         for path in {*paths, *self.pending}:
-            prefix, name = path[: path.rfind("/") + 1], path.rpartition("/")[2]
+            prefix = path[: path.rfind("/") + 1]
+            name = path.rpartition("/")[2]
             if name and f"{path}/" in listing.folders:
-                prefix, name = f"{path}/", ""
-            if prefix not in listing.folders or (name and not self._refresh_file(folder, prefix, name, ignore)):
+                prefix = f"{path}/"
+                name = ""
+            if prefix not in listing.folders or (
+                name and not self._refresh_file(folder, prefix, name, ignore)
+            ):
                 return None
             folders.add(prefix)
         differs = bool(self.pending)
@@ -51,15 +56,21 @@ class RunIndex:
         return differs
 
     def _refresh_file(self, folder: Folder, prefix: str, name: str, ignore: Ignore) -> bool:
-        path, listing = prefix + name, self.listing
+        path = prefix + name
+        listing = self.listing
         try:
             status = folder.stat(path)
         except PermissionError:
             return False
         # A `.gz` takes over its original's row, which needs the run's memo and all its rows.
-        if path in listing.others or (status and not stat.S_ISREG(status.st_mode)) or path.endswith(".gz"):
+        if (
+            path in listing.others
+            or (status and not stat.S_ISREG(status.st_mode))
+            or path.endswith(".gz")
+        ):
             return False
-        files, stamp = listing.ignored if ignore.file(prefix, name) else listing.files, status and stamp_of(status)
+        files = listing.ignored if ignore.file(prefix, name) else listing.files
+        stamp = status and stamp_of(status)
         if stamp == files.get(path):
             return True
         if stamp:

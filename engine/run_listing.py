@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from functools import cache
 
-from runclerk.engine.config.effective import policy_in_force, policy_wanted, refusals
+from runclerk.engine.config.effective import refusals, settings_in_force, settings_wanted
 from runclerk.engine.contexts import pass_context
 from runclerk.engine.outcomes import apply_outcomes
 from runclerk.engine.record import Outcome
@@ -20,23 +20,32 @@ from runclerk.storage.writes.journal import rebind_journal
 from runclerk.storage.writes.sidecar import fingerprint
 
 
-def survey(workspace: Workspace, mode: Mode, watch: Watch | None = None) -> set[str]:
+def list_runs(workspace: Workspace, mode: Mode, watch: Watch | None = None) -> set[str]:
     """List the runs. Returns those that are new, replaced or gone; all, if the settings changed."""
-    context, layout, table = pass_context(workspace, mode), workspace.layout, workspace.table
+    context = pass_context(workspace, mode)
+    layout = workspace.layout
+    table = workspace.table
     found = _list_runs(workspace, context, watch)
     with context.guard("use it", ".runclerk"):
         if workspace.newly_locked and workspace.sidecar.owned:
             _take_over(workspace, context, found.values())
         if workspace.sidecar.owned and not (mode.dry_run or context.findings):
-            _forget_gone_runs(context, (key for path in found for key in (layout.key(path), f"{path}/")))
-    workspace.survey_findings = (*context.findings, *_renew_policy(workspace))
+            _forget_gone_runs(
+                context, (key for path in found for key in (layout.key(path), f"{path}/"))
+            )
+    workspace.listing_findings = (*context.findings, *_renew_settings(workspace))
     workspace.checkout.count_runs(found, layout.in_completed)
     digest = _settings_digest(workspace, context)
-    all_due, workspace.settings_digest = digest != workspace.settings_digest, digest
+    all_due = digest != workspace.settings_digest
+    workspace.settings_digest = digest
     if all_due:
         with context.guard("survey it"):
             _drop_former_runs(workspace, table.records.keys() - found.keys(), mode)
-    due = {relative for relative, inode in found.items() if all_due or table.runs.get(relative) != inode}
+    due = {
+        relative
+        for relative, inode in found.items()
+        if all_due or table.runs.get(relative) != inode
+    }
     for relative in due:
         table.register(relative, found[relative])
     return due | (table.paths() - found.keys())
@@ -44,7 +53,8 @@ def survey(workspace: Workspace, mode: Mode, watch: Watch | None = None) -> set[
 
 def _list_runs(workspace: Workspace, context: PassContext, watch: Watch | None) -> dict[str, int]:
     """Inodes by relative path. The containers of the last survey serve if the layout fails to name them."""
-    layout, containers = workspace.layout, list(workspace.containers)
+    layout = workspace.layout
+    containers = list(workspace.containers)
     structure: set[str] = set()
 
     @cache
@@ -55,7 +65,11 @@ def _list_runs(workspace: Workspace, context: PassContext, watch: Watch | None) 
                 if watch:
                     watch(folder.descriptor, relative)
                 with os.scandir(folder.descriptor) as entries:
-                    return {entry.name: entry.inode() for entry in entries if entry.is_dir(follow_symlinks=False)}
+                    return {
+                        entry.name: entry.inode()
+                        for entry in entries
+                        if entry.is_dir(follow_symlinks=False)
+                    }
         except OSError as error:
             if error.errno not in ABSENT:
                 context.fail(error, "list it", relative, reading=True)
@@ -71,33 +85,41 @@ def _list_runs(workspace: Workspace, context: PassContext, watch: Watch | None) 
         if layout.is_run_name(container, name)
     }
     if layout.is_single_run:
-        runs["."] = context.site.inode
-    workspace.containers, workspace.structure = frozenset(containers), structure
+        runs["."] = context.open_folder.inode
+    workspace.containers = frozenset(containers)
+    workspace.structure = structure
     return runs
 
 
 def _take_over(workspace: Workspace, context: PassContext, inodes: Iterable[int]) -> None:
     """What a new owner does once: adopt the journal, and note the layout."""
-    rebind_journal(workspace.sidecar, {context.site.inode, *inodes})
-    memo, name = context.site.memo, workspace.layout.name
-    is_named = workspace.named or (memo.get("layout") == name and memo.get("named"))
+    rebind_journal(workspace.sidecar, {context.open_folder.inode, *inodes})
+    metadata = context.open_folder.metadata
+    name = workspace.layout.name
+    is_named = workspace.named or (metadata.get("layout") == name and metadata.get("named"))
     context.remember(layout=name, named=is_named or None)
     workspace.newly_locked = False
 
 
-def _renew_policy(workspace: Workspace) -> list[Finding]:
+def _renew_settings(workspace: Workspace) -> list[Finding]:
     """A layout's defaults may depend on what the survey found. Returns a finding for each setting that is not met."""
-    layout, options, mount = workspace.layout, workspace.options, workspace.mount
-    findings = list(refusals(layout, workspace.path, options, workspace.environment.settings.defaults))
-    workspace.policy = policy_in_force(layout, options, mount)
-    if workspace.policy != policy_wanted(layout, options, mount):
+    layout = workspace.layout
+    options = workspace.options
+    mount = workspace.mount
+    findings = list(
+        refusals(layout, workspace.path, options, workspace.environment.config.defaults)
+    )
+    workspace.settings = settings_in_force(layout, options, mount)
+    if workspace.settings != settings_wanted(layout, options, mount):
         findings.append(mounts.unseen_writers(workspace.path, mount))
     return findings
 
 
 def _settings_digest(workspace: Workspace, context: PassContext) -> str:
-    layout, environment, opted_in = workspace.layout, workspace.environment, sorted(workspace.checkout.opted_in)
-    inputs = layout.name, layout.context(), workspace.policy, opted_in, environment.settings.custom
+    layout = workspace.layout
+    environment = workspace.environment
+    opted_in = sorted(workspace.checkout.opted_in)
+    inputs = layout.name, layout.context(), workspace.settings, opted_in, environment.config.custom
     token = workspace.history.register(context, environment.history_max)
     return fingerprint(ascii((inputs, token)).encode())[:16]
 
@@ -105,7 +127,8 @@ def _settings_digest(workspace: Workspace, context: PassContext) -> str:
 def _drop_former_runs(workspace: Workspace, paths: set[str], mode: Mode) -> None:
     """Folders that were runs by an earlier layout, and are still there, must get no pass by this one."""
     for relative in paths:
-        container, name = os.path.dirname(relative) or ".", os.path.basename(relative)
+        container = os.path.dirname(relative) or "."
+        name = os.path.basename(relative)
         is_run = container in workspace.containers and workspace.layout.is_run_name(container, name)
         if not is_run and workspace.top.has_folder(relative):
             apply_outcomes(workspace, [Outcome(relative, None)], mode)
@@ -113,8 +136,9 @@ def _drop_former_runs(workspace: Workspace, paths: set[str], mode: Mode) -> None
 
 def _forget_gone_runs(context: PassContext, keys: Iterable[str]) -> None:
     """Remove each memo that has had no run for `LONG_GONE`; under `doctor --fix`, at once."""
-    sidecar, noted = context.site.sidecar, context.site.memo.get("gone") or {}
-    gone = {name: noted.get(name, context.now) for name in sidecar.memos_apart_from(keys)}
+    sidecar = context.open_folder.sidecar
+    noted = context.open_folder.metadata.get("gone") or {}
+    gone = {name: noted.get(name, context.now) for name in sidecar.metadata_apart_from(keys)}
     for name, since in list(gone.items()):
         if context.mode.fix or context.now - since > LONG_GONE:
             sidecar.forget_named(name)

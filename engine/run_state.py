@@ -10,22 +10,22 @@ def _is_silent(state: RunState) -> bool:
 
 
 def _was_moved_here(run: Run) -> bool:
-    return run.site.memo.get("move", {}).get("to") == run.relative
+    return run.open_folder.metadata.get("move", {}).get("to") == run.relative
 
 
 def read_state(run: Run, layout: Layout) -> RunState | None:
     state = layout.read(run)
-    if state is None or not run.policy.finish_after or not _is_silent(state) or state.untouched:
+    if state is None or not run.settings.finish_after or not _is_silent(state) or state.untouched:
         return state
     # A run that a person or its tool put among the finished ones stays finished, whatever is written to it.
     if state.life != "active" and not (state.life == "finished" and _was_moved_here(run)):
         return state
-    if run.now >= run.last_change + run.policy.finish_after:
+    if run.now >= run.last_change + run.settings.finish_after:
         return state._replace(status="quiet", life="finished")
     return state if state.life == "active" else state._replace(status="active", life="active")
 
 
 def finishes_at(run: Run) -> float | None:
     """When quiet alone will have finished this run."""
-    is_waiting = run.policy.finish_after and run.state.life == "active" and _is_silent(run.state)
-    return run.last_change + run.policy.finish_after if is_waiting else None
+    is_waiting = run.settings.finish_after and run.state.life == "active" and _is_silent(run.state)
+    return run.last_change + run.settings.finish_after if is_waiting else None

@@ -20,12 +20,13 @@ class Applied(NamedTuple):
 
 class RunTable:
     def __init__(self, key_of: Callable[[str], str], tracker: TransitionTracker) -> None:
-        self._key_of, self._tracker = key_of, tracker
+        self._key_of = key_of
+        self._tracker = tracker
         self.runs: dict[str, int] = {}
         """The inode of each folder that may be a run, by relative path."""
         self.records: dict[str, Record] = {}
         self._by_key: dict[str, tuple[str, ...]] = {}
-        self._lock, self._telling_lock = threading.RLock(), threading.Lock()
+        self._lock, self._reporting_lock = threading.RLock(), threading.Lock()
 
     def load(self, records: dict[str, Record]) -> None:
         with self._lock:
@@ -49,14 +50,17 @@ class RunTable:
     def _remove(self, relative: str) -> None:
         self.runs.pop(relative, None)
         self.records.pop(relative, None)
-        if others := self.namesakes(relative):
+        others = self.namesakes(relative)
+        if others:
             self._by_key[self._key_of(relative)] = tuple(others)
         else:
             self._by_key.pop(self._key_of(relative), None)
 
     def namesakes(self, relative: str) -> list[str]:
         """Other known folders with this run's key. Some may have gone since."""
-        return [other for other in self._by_key.get(self._key_of(relative), ()) if other != relative]
+        return [
+            other for other in self._by_key.get(self._key_of(relative), ()) if other != relative
+        ]
 
     def summaries(self) -> list[Summary]:
         return [record.summary for record in list(self.records.values()) if record.summary]
@@ -68,7 +72,9 @@ class RunTable:
         changed = False
         with self._lock:
             for outcome in outcomes:
-                relative, record, before = outcome.relative, outcome.record, self.records.get(outcome.relative)
+                relative = outcome.relative
+                record = outcome.record
+                before = self.records.get(outcome.relative)
                 if record is None or before is None:
                     follow_ups.update(self.namesakes(relative))
                 if outcome.follow:
@@ -91,14 +97,17 @@ class RunTable:
         """
         with self._lock:
             unread = (self.records.get(relative) for relative in self.runs)
-            if any(record is None or (record.deferred_since and not record.summary) for record in unread):
+            if any(
+                record is None or (record.deferred_since and not record.summary)
+                for record in unread
+            ):
                 return set(), []
             return set(self._tracker.vanished), list(self._tracker.conclude(now))
 
     @contextmanager
-    def telling(self) -> Iterator[None]:
+    def reporting(self) -> Iterator[None]:
         """Find and tell transitions in here. They are saved last, so that after a kill they are found again."""
-        with self._telling_lock:
+        with self._reporting_lock:
             yield
             with self._lock:
                 self._tracker.save()

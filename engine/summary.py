@@ -15,7 +15,8 @@ from runclerk.storage.folder import joined
 
 def summarize(run: RunContext, layout: Layout, before: Summary | None) -> Summary:
     """What comes from the narrative is taken from `before` if this pass did not read it."""
-    state, files = run.state, run.listing.files
+    state = run.state
+    files = run.listing.files
     title, heading = (before.title, before.heading) if before else ("", "")
     extra = dict(state.extra)
     if run.narrative is not None or state.untouched:
@@ -42,8 +43,10 @@ def summarize(run: RunContext, layout: Layout, before: Summary | None) -> Summar
         condition=layout.condition(state.status, finished=state.life == "finished"),
         size=sum(stamp[0] for stamp in files.values()) - files.get(run.manifest_name, (0,))[0],
         last_write=last_write,
-        stalls_at=last_write + run.policy.stall_after if _can_stall(run, layout) else None,
-        denied=modes.denied_for(run.top, *(joined(run.relative, path) for path in {*run.sources, run.narrative_name})),
+        stalls_at=last_write + run.settings.stall_after if _can_stall(run, layout) else None,
+        denied=modes.denied_for(
+            run.top, *(joined(run.relative, path) for path in {*run.sources, run.narrative_name})
+        ),
     )
 
 
@@ -57,31 +60,40 @@ def _latest_heading(narrative: bytes, title: str) -> str:
 
 def _last_write(run: RunContext, layout: Layout) -> float:
     """Some tools write nothing but events for long. Beside a narrative, though, runclerk may have written them."""
-    if run.state.life == "finished" or (run.policy.events and run.narrative_name in run.listing.files):
+    if run.state.life == "finished" or (
+        run.settings.events and run.narrative_name in run.listing.files
+    ):
         return run.last_change
     return max([run.last_change, *(run.mtime_of(path) or 0 for path in layout.spec.event_logs)])
 
 
 def _can_stall(run: RunContext, layout: Layout) -> bool:
-    is_live = run.state.life == "active" and run.policy.stall_after and not layout.in_completed(run.relative)
+    is_live = (
+        run.state.life == "active"
+        and run.settings.stall_after
+        and not layout.in_completed(run.relative)
+    )
     return bool(is_live) and layout.condition(run.state.status, finished=False) == "running"
 
 
 def check_stale(run: RunContext, layout: Layout) -> float | None:
     """Report an unfinished run that has been quiet for too long. Return when quiet will next change it."""
-    stalls = _can_stall(run, layout) and _last_write(run, layout) + run.policy.stall_after
-    return min(filter(None, (stalls > run.now and stalls, _report_stale(run, layout))), default=None)
+    stalls = _can_stall(run, layout) and _last_write(run, layout) + run.settings.stall_after
+    return min(
+        filter(None, (stalls > run.now and stalls, _report_stale(run, layout))), default=None
+    )
 
 
 def _report_stale(run: RunContext, layout: Layout) -> float | None:
-    if ends := finishes_at(run):
+    ends = finishes_at(run)
+    if ends:
         return ends
     is_live = run.state.life in ("active", "unknown") and not run.state.untouched
-    if not (is_live and run.policy.stale_after) or layout.in_completed(run.relative):
+    if not (is_live and run.settings.stale_after) or layout.in_completed(run.relative):
         return None
-    expires = run.last_change + run.policy.stale_after
+    expires = run.last_change + run.settings.stale_after
     if run.now < expires:
         return expires
-    message = f"it is still {run.state.status}, but has been quiet for over {text.duration(run.policy.stale_after)}"
+    message = f"it is still {run.state.status}, but has been quiet for over {text.duration(run.settings.stale_after)}"
     run.report("stale", ".", message, "Resume it, or finish it if it was killed or abandoned.")
     return None

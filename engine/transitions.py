@@ -36,14 +36,16 @@ class TransitionTracker:
     @property
     def _known(self) -> dict[str, KnownRun]:
         if self._loaded is None:
-            self._loaded, self._places = self._store.load(self._address), {}
+            self._loaded = self._store.load(self._address)
+            self._places = {}
             for relative, run in self._loaded.items():
                 self._places[run.identity] = self._places[f"/{self._key_of(relative)}"] = relative
         return self._loaded
 
     def _set(self, relative: str, run: KnownRun | None) -> None:
         self._unsaved[relative] = run
-        if old := self._known.pop(relative, None):
+        old = self._known.pop(relative, None)
+        if old:
             for name in (old.identity, f"/{self._key_of(relative)}"):
                 if self._places.get(name) == relative:
                     del self._places[name]
@@ -56,7 +58,11 @@ class TransitionTracker:
         here = self._known.get(relative)
         if here and here.identity == identity:
             return relative
-        places = (self._places.get(identity), relative, self._places.get(f"/{self._key_of(relative)}"))
+        places = (
+            self._places.get(identity),
+            relative,
+            self._places.get(f"/{self._key_of(relative)}"),
+        )
         candidates = [
             Sighting(place, self._known[place].identity)
             for place in places
@@ -83,15 +89,19 @@ class TransitionTracker:
         if origin and origin != relative:
             self._set(origin, None)
             moved = self._transition("moved", relative, now, summary)
-            yield moved._replace(previous_key=self._key_of(origin), previous_path=self._top.path_of(origin))
+            yield moved._replace(
+                previous_key=self._key_of(origin), previous_path=self._top.path_of(origin)
+            )
         if self._known.get(relative) != (run := KnownRun(record.identity, stage)):
             self._set(relative, run)
 
     def conclude(self, now: float) -> Iterator[Transition]:
         """Once every folder has had its pass, the runs that did not turn up elsewhere have gone."""
-        vanished, self.vanished = self.vanished, set()
+        vanished = self.vanished
+        self.vanished = set()
         for relative in sorted(vanished):
-            if (run := self._known.get(relative)) and not run.gone_at:
+            run = self._known.get(relative)
+            if run and not run.gone_at:
                 self._set(relative, run._replace(gone_at=now))
                 yield self._transition("gone", relative, now)
         for relative, run in list(self._known.items()) if vanished else ():
@@ -100,9 +110,14 @@ class TransitionTracker:
 
     def save(self) -> None:
         if self._unsaved:
-            changes, self._unsaved = self._unsaved, {}
+            changes = self._unsaved
+            self._unsaved = {}
             self._store.save(self._address, changes)
 
-    def _transition(self, kind: TransitionKind, relative: str, now: float, run: Summary | None = None) -> Transition:
+    def _transition(
+        self, kind: TransitionKind, relative: str, now: float, run: Summary | None = None
+    ) -> Transition:
         shown = (run.status, run.title) if run else ("", "")
-        return Transition(now, kind, self._top.path, self._key_of(relative), self._top.path_of(relative), *shown)
+        return Transition(
+            now, kind, self._top.path, self._key_of(relative), self._top.path_of(relative), *shown
+        )

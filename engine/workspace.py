@@ -6,7 +6,7 @@ What is done with one is in survey.py, contexts.py and outcomes.py.
 from functools import cached_property
 from typing import Any
 
-from runclerk.engine.config.effective import allowed_jobs, policy_in_force
+from runclerk.engine.config.effective import allowed_jobs, settings_in_force
 from runclerk.engine.environment import Environment
 from runclerk.engine.record import Record
 from runclerk.engine.run_table import RunTable
@@ -15,7 +15,7 @@ from runclerk.git import gitignore_edits
 from runclerk.git.checkout import Checkout
 from runclerk.handlers.overview import Overview
 from runclerk.history.run_finder import RunFinder
-from runclerk.history.store.versions import KeptWorkspace
+from runclerk.history.store.versions import StoredWorkspace
 from runclerk.history.workspace_history import History
 from runclerk.layouts import projects, recognition, registry
 from runclerk.schemas.errors import Finding, IgnoreLine
@@ -36,36 +36,48 @@ def no_checkpoint() -> None:
 
 class Workspace:
     def __init__(
-        self, path: str, layout: str, options: dict[str, Any], environment: Environment, hasher: Hasher | None = None
+        self,
+        path: str,
+        layout: str,
+        options: dict[str, Any],
+        environment: Environment,
+        hasher: Hasher | None = None,
     ) -> None:
         """`path` is an address that a search gave."""
-        self.address, self.options, self.environment, self.clock = path, options, environment, environment.clock
-        self.layout = registry.layouts(environment.settings.custom)[layout]()
+        self.address = path
+        self.options = options
+        self.environment = environment
+        self.clock = environment.clock
+        self.layout = registry.layouts(environment.config.custom)[layout]()
         self.path = recognition.folder_at(self.layout, path)
         self.hasher = hasher or Hasher()
         self.top = Folder.open(self.path)
         self.mount = mounts.kind_of(self.top.descriptor)
-        self.policy = policy_in_force(self.layout, self.options, self.mount)
-        self.writes = not self.layout.spec.observed or any(getattr(self.policy, job) for job in JOBS)
+        self.settings = settings_in_force(self.layout, self.options, self.mount)
+        self.writes = not self.layout.spec.observed or any(
+            getattr(self.settings, job) for job in JOBS
+        )
         """Whether runclerk may put anything there. A job that does needs `.runclerk/` on the same file system."""
         self.allowed_jobs = allowed_jobs(self.layout, writes=self.writes)
-        self.sidecar = Sidecar(self.top) if self.writes else OutsideSidecar(environment.places, path)
+        self.sidecar = (
+            Sidecar(self.top) if self.writes else OutsideSidecar(environment.places, path)
+        )
         self.displaced = Displaced(self.sidecar)
-        self.sidecar.assume_local_writers = self.policy.assume_local_writers
-        self.ignore = Ignore(self.policy.ignore, self.layout.spec.run_files)
+        self.sidecar.assume_local_writers = self.settings.assume_local_writers
+        self.ignore = Ignore(self.settings.ignore, self.layout.spec.run_files)
         tracker = TransitionTracker(self.top, self.layout, environment.run_states, path)
         self.table = RunTable(self.layout.key, tracker)
         self.overview = Overview()
         opted_in = frozenset(key for key, value in options.items() if value is True)
         self.checkout = Checkout(opted_in)
-        self.chores = Record()
+        self.own_record = Record()
         """The findings and waits of the workspace itself."""
         self.settings_digest = ""
         """Stands for everything outside a run that its record depends on."""
         self.containers: frozenset[str] = frozenset()
         self.structure: set[str] = set()
         """The folders outside any run that bear on which runs there are."""
-        self.survey_findings: tuple[Finding, ...] = ()
+        self.listing_findings: tuple[Finding, ...] = ()
         self.newly_locked = False
         """Whether the next survey is the first since it was acquired."""
         self.link: str | None = None
@@ -86,14 +98,25 @@ class Workspace:
 
     @cached_property
     def history(self) -> History:
-        entry = KeptWorkspace(self.address, self.path, self.project, self.layout.name, self.policy.history_keep, None)
+        entry = StoredWorkspace(
+            self.address,
+            self.path,
+            self.project,
+            self.layout.name,
+            self.settings.history_keep,
+            None,
+        )
         finder = RunFinder(self.address, self.top, self.layout, self.table.runs)
         return History(self.environment.history, entry, finder, self.layout)
 
     @cached_property
     def shared_name(self) -> tuple[str, str, str]:
         """The same for this workspace in each of its project's worktrees."""
-        return self.project, (self.link or self.top.path).removeprefix(self.origin.checkout), self.layout.name
+        return (
+            self.project,
+            (self.link or self.top.path).removeprefix(self.origin.checkout),
+            self.layout.name,
+        )
 
     def close(self) -> None:
         self.release()
@@ -111,36 +134,48 @@ class Workspace:
         finally:
             self.sidecar.release()
 
-    def twins(self, relative: str) -> list[str]:
+    def duplicates(self, relative: str) -> list[str]:
         """Other folders that have this run's id."""
-        return sorted(other for other in self.table.namesakes(relative) if self.top.has_folder(other))
+        return sorted(
+            other for other in self.table.namesakes(relative) if self.top.has_folder(other)
+        )
 
     def ignore_lines(self) -> list[IgnoreLine]:
         """Return the lines that `.gitignore` needs for the jobs that wait."""
-        records = (self.chores, *list(self.table.records.values()))
-        return list(dict.fromkeys(IgnoreLine(*line) for record in records for line in record.ignore_lines))
+        records = (self.own_record, *list(self.table.records.values()))
+        return list(
+            dict.fromkeys(IgnoreLine(*line) for record in records for line in record.ignore_lines)
+        )
 
     def findings(self) -> list[Finding]:
-        records = (self.chores, *list(self.table.records.values()))
-        found = {*self.survey_findings, *(finding for record in records for finding in record.findings)}
-        if lines := self.ignore_lines():
+        records = (self.own_record, *list(self.table.records.values()))
+        found = {
+            *self.listing_findings,
+            *(finding for record in records for finding in record.findings),
+        }
+        lines = self.ignore_lines()
+        if lines:
             found.add(gitignore_edits.finding(self.path, lines))
         return sorted(found)
 
-    def memo_key(self, relative: str) -> str:
+    def metadata_key(self, relative: str) -> str:
         """Return the key of a run's memo. While two folders have one id, that id's memo is the moved run's."""
-        if not self.layout.in_completed(relative) and self.twins(relative):
+        if not self.layout.in_completed(relative) and self.duplicates(relative):
             return f"{relative}/"
         return self.layout.key(relative)
 
-    def site(self, folder: Folder, relative: str) -> JournaledFolder:
-        key = WORKSPACE_KEY if folder is self.top else self.memo_key(relative)
-        return JournaledFolder(self.sidecar, folder, relative, key, lease=self.policy.lease)
+    def open_folder(self, folder: Folder, relative: str) -> JournaledFolder:
+        key = WORKSPACE_KEY if folder is self.top else self.metadata_key(relative)
+        return JournaledFolder(self.sidecar, folder, relative, key, lease=self.settings.lease)
 
     def can_index(self, relative: str) -> bool:
         """Whether a run here may be kept in memory. Not with strict rows, whose checks read the whole manifest."""
-        return self.policy.manifest and self.layout.rows_have_size and not self.layout.in_completed(relative)
+        return (
+            self.settings.manifest
+            and self.layout.rows_have_size
+            and not self.layout.in_completed(relative)
+        )
 
-    def index_tag(self, site: FolderView) -> object:
+    def index_tag(self, open_folder: FolderView) -> object:
         """A run's index holds only while this stays the same."""
-        return site.inode, self.settings_digest
+        return open_folder.inode, self.settings_digest

@@ -30,41 +30,56 @@ _GITIGNORE_RECHECK = 15.0
 """No event tells of an edit outside the workspace."""
 
 
-def do_chores(workspace: Workspace, mode: Mode, checkpoint: Checkpoint = no_checkpoint) -> PassContext:
-    context, runs, spec = pass_context(workspace, mode, checkpoint), workspace.table.summaries(), None
+def workspace_pass(
+    workspace: Workspace, mode: Mode, checkpoint: Checkpoint = no_checkpoint
+) -> PassContext:
+    context = pass_context(workspace, mode, checkpoint)
+    runs = workspace.table.summaries()
+    spec = None
     with context.guard("tend it"):
         spec = workspace.layout.workspace_chores(context, runs)
         context.findings += workspace.sidecar.rescue_findings()
     with context.guard("remove a link to a run that has gone"):
-        relocation.remove_dead_links(context, workspace.layout, workspace.containers, workspace.table.records)
+        relocation.remove_dead_links(
+            context, workspace.layout, workspace.containers, workspace.table.records
+        )
     may_write_overview = mode.skip_hashing or _refresh_exclude_rules(workspace, context)
     if workspace.layout.spec.observed and not mode.skip_hashing:
         with context.guard("clear it of runclerk's files"):
             if not workspace.layout.spec.run_files:
                 clear_leftovers(context, workspace.layout, workspace.containers)
             _clear_former_guess(workspace, context)
-    with workspace.table.telling():
+    with workspace.table.reporting():
         vacated, gone = (set[str](), []) if mode.dry_run else workspace.table.conclude(context.now)
         log_activity(workspace, [], gone)
     tidy_history(workspace.history, context, vacated)
     with context.guard("check its ignore rules"):
         kept_rules.drop_covered(context)
     ignore_lines = tuple(context.ignore_lines)
-    workspace.chores = workspace.chores._replace(findings=tuple(context.findings), ignore_lines=ignore_lines)
+    workspace.own_record = workspace.own_record._replace(
+        findings=tuple(context.findings), ignore_lines=ignore_lines
+    )
     if workspace.ignore_lines():
         context.wake_at(context.now + _GITIGNORE_RECHECK)
-    if spec and workspace.policy.overview and may_write_overview and not mode.skip_hashing:
+    if spec and workspace.settings.overview and may_write_overview and not mode.skip_hashing:
         with context.guard("write the overview"), _at_overview(workspace, context) as there:
             if there:
                 if there is not context:
-                    runs = [run._replace(relative=posixpath.relpath(run.relative, there.site.relative)) for run in runs]
+                    runs = [
+                        run._replace(
+                            relative=posixpath.relpath(run.relative, there.open_folder.relative)
+                        )
+                        for run in runs
+                    ]
                 runs += spec.neighbours
                 denied = modes.denied_for(workspace.top, *context.sources)
                 for run in runs:
                     denied |= run.denied
-                workspace.overview.update(there, workspace.layout, spec, runs, workspace.findings(), denied)
-    failures = schedule_retry(context, workspace.chores.failures)
-    workspace.chores = Record(
+                workspace.overview.update(
+                    there, workspace.layout, spec, runs, workspace.findings(), denied
+                )
+    failures = schedule_retry(context, workspace.own_record.failures)
+    workspace.own_record = Record(
         findings=tuple(context.findings),
         waiting=context.waiting,
         wake=context.wake,
@@ -80,29 +95,43 @@ def do_chores(workspace: Workspace, mode: Mode, checkpoint: Checkpoint = no_chec
 
 def _clear_former_guess(workspace: Workspace, context: PassContext) -> None:
     """The project itself may have been taken for a plain workspace, before its tool was known or had begun."""
-    settings, path = workspace.environment.settings, workspace.origin.checkout
-    if not os.access(f"{path}/{SIDECAR}", os.F_OK) or settings.root_for(path).layout != "auto":
+    config = workspace.environment.config
+    path = workspace.origin.checkout
+    if not os.access(f"{path}/{SIDECAR}", os.F_OK) or config.root_for(path).layout != "auto":
         return
     with Folder.open(path) as project:
-        was_plain = Sidecar(project).memo(WORKSPACE_KEY).get("layout") == Plain.name
-        recogniser = registry.recogniser("auto", settings.custom)
-        if was_plain and path not in recogniser.search(path, thorough=False, fallback=False).workspaces:
-            policy = dataclasses.replace(context.policy, manifest=False, overview=False)
-            there = dataclasses.replace(context, top=project, site=workspace.site(project, "."), policy=policy)
+        was_plain = Sidecar(project).metadata(WORKSPACE_KEY).get("layout") == Plain.name
+        recogniser = registry.recogniser("auto", config.custom)
+        if (
+            was_plain
+            and path not in recogniser.search(path, thorough=False, fallback=False).workspaces
+        ):
+            settings = dataclasses.replace(context.settings, manifest=False, overview=False)
+            there = dataclasses.replace(
+                context,
+                top=project,
+                open_folder=workspace.open_folder(project, "."),
+                settings=settings,
+            )
             clear_leftovers(there, workspace.layout, ())
             context.trouble = context.trouble or there.trouble
 
 
 def _refresh_exclude_rules(workspace: Workspace, context: PassContext) -> bool:
     """False if an overview that has yet to be written could not be hidden first."""
-    if not (workspace.policy.manifest or workspace.policy.overview):
+    if not (workspace.settings.manifest or workspace.settings.overview):
         return True
-    table, top = workspace.table, workspace.top
-    folders = dict.fromkeys(list(table.runs), ()) | {path: each.manifests for path, each in list(table.records.items())}
+    table = workspace.table
+    top = workspace.top
+    folders = dict.fromkeys(list(table.runs), ()) | {
+        path: each.manifests for path, each in list(table.records.items())
+    }
     with context.guard("hide runclerk's files from git"):
         with _at_overview(workspace, context) as there:
             verdicts = hiding.overview_verdicts(there) if there else {}
-        overviews = {joined(workspace.layout.spec.overview_folder, name): verdicts[name] for name in verdicts}
+        overviews = {
+            joined(workspace.layout.spec.overview_folder, name): verdicts[name] for name in verdicts
+        }
         folders["."] = (*folders.get(".", ()), *overviews.items())
         try:
             hiding.refresh(context, workspace.layout, folders, workspace.containers)
@@ -111,7 +140,7 @@ def _refresh_exclude_rules(workspace: Workspace, context: PassContext) -> bool:
             finding = finding_for(error, top.path, "write git's info/exclude")
         except Problem as problem:
             finding = problem.finding
-        raise Problem("git-failed", finding.path, finding.message, hiding.CURE)
+        raise Problem("git-failed", finding.path, finding.message, hiding.FIX)
     return any(map(top.has_file, hiding.overview_verdicts(context)))
 
 
@@ -123,5 +152,9 @@ def _at_overview(workspace: Workspace, context: PassContext) -> Iterator[PassCon
         yield context if place == "." else None
         return
     with context.top.child(place) as folder:
-        yield (there := dataclasses.replace(context, top=folder, site=workspace.site(folder, place)))
+        yield (
+            there := dataclasses.replace(
+                context, top=folder, open_folder=workspace.open_folder(folder, place)
+            )
+        )
         context.wake = there.wake

@@ -20,10 +20,14 @@ def run_written_by_git(run: Run) -> float | None:
     index = repository and repository.index_stamp
     if not index or run.last_change > index[1] / 1e9 + 1e-6:
         return None
-    files, name = run.listing.files, run.manifest_name
-    if when := _written_by_git(run, files, whole=True):
+    files = run.listing.files
+    name = run.manifest_name
+    when = _written_by_git(run, files, whole=True)
+    if when:
         return when
-    others = {path: stamp for path, stamp in files.items() if path != name}  # runclerk writes that one itself.
+    others = {
+        path: stamp for path, stamp in files.items() if path != name
+    }  # runclerk writes that one itself.
     return _written_by_git(run, others, whole=True) if name in files else None
 
 
@@ -42,9 +46,14 @@ def _written_by_git(reader: Reader, files: Mapping[str, Stamp], *, whole: bool) 
     index = index_file.index_of(repository, reader.top.path)
     tracked = index.under(folder.path) if index and whole else {}
     for path, each in newest.items():
-        entry = index and (tracked.get(path) if whole else index.under(folder.path_of(path)).get(""))
+        entry = index and (
+            tracked.get(path) if whole else index.under(folder.path_of(path)).get("")
+        )
         if not (index and entry and index.was_written_by_git(folder.path_of(path), entry, each)):
             return None
-    if any(path and not (entry.is_sparse or path in files or folder.stat(path)) for path, entry in tracked.items()):
+    if any(
+        path and not (entry.is_sparse or path in files or folder.stat(path))
+        for path, entry in tracked.items()
+    ):
         return None
     return max(each[1] for each in newest.values()) / 1e9

@@ -51,10 +51,14 @@ class _Checker:
         self._exclude_file = f"{repository.common_folder}/info/exclude"
         self._users_lines = set(exclude_lines(repository))
         self._old_rules = old_rules(repository)
-        command = repository.command("check-ignore", "-z", "--stdin", "--no-index", "--verbose", "--non-matching")
+        command = repository.command(
+            "check-ignore", "-z", "--stdin", "--no-index", "--verbose", "--non-matching"
+        )
         pipe = subprocess.PIPE
         try:
-            self._git = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, env=environment(), bufsize=0)
+            self._git = subprocess.Popen(
+                command, stdin=pipe, stdout=pipe, stderr=pipe, env=environment(), bufsize=0
+            )
         except OSError as error:
             raise repository.failure("check-ignore", str(error)) from None
 
@@ -67,18 +71,23 @@ class _Checker:
         batch = b"./.gitignore\0"  # This takes git out of the folders that it was last in.
         for path in paths:
             name = b"./" + os.fsencode(self._repository.relative(path)) + b"\0"
-            if batch and len(batch + name) > _PIPE_HOLDS:  # Neither side may wait for the other to read.
-                matches, batch = matches + self._answers(batch), b""
+            if (
+                batch and len(batch + name) > _PIPE_HOLDS
+            ):  # Neither side may wait for the other to read.
+                matches = matches + self._answers(batch)
+                batch = b""
             batch += name
         return (matches + self._answers(batch))[1:]
 
     def _answers(self, batch: bytes) -> list[Match]:
-        git, output = self._git, b""
+        git = self._git
+        output = b""
         assert git.stdin and git.stdout and git.stderr
         with suppress(BrokenPipeError):
             git.stdin.write(batch)
         while output.count(b"\0") < 4 * batch.count(b"\0"):
-            if not (more := git.stdout.read(1 << 16)):
+            more = git.stdout.read(1 << 16)
+            if not more:
                 raise self._repository.failure("check-ignore", os.fsdecode(git.stderr.read()))
             output += more
         fields = os.fsdecode(output).split("\0")
@@ -137,7 +146,9 @@ def old_rules(repository: Repository) -> frozenset[str]:
     """Return the `kept` rules of every workspace in the repository."""
     if os.path.islink(f"{repository.common_folder}/info/exclude"):
         return frozenset()
-    return frozenset().union(*(rules.kept for rules in exclude_file.all_rules(repository.common_folder)))
+    return frozenset().union(
+        *(rules.kept for rules in exclude_file.all_rules(repository.common_folder))
+    )
 
 
 def global_file(repository: Repository) -> str:
@@ -188,5 +199,7 @@ def remembered_matches(repository: Repository, *paths: str) -> list[Match]:
 
 
 @lru_cache(maxsize=256)
-def _remembered_matches(repository: Repository, paths: tuple[str, ...], version: object) -> list[Match]:
+def _remembered_matches(
+    repository: Repository, paths: tuple[str, ...], version: object
+) -> list[Match]:
     return matches(repository, paths)

@@ -26,7 +26,9 @@ class Checkout:
 
     def count_runs(self, paths: Collection[str], in_completed: Callable[[str], bool]) -> None:
         self.many_runs = len(paths) > MANY_RUNS
-        self.many_live_runs = self.many_runs and len(paths) - sum(map(in_completed, paths)) > MANY_RUNS
+        self.many_live_runs = (
+            self.many_runs and len(paths) - sum(map(in_completed, paths)) > MANY_RUNS
+        )
 
     def require(self, reader: Reader, gate: GitGate, path: str) -> None:
         """Raise Busy or Withheld unless git allows a write to the path now."""
@@ -40,6 +42,8 @@ def shared_pattern(relative: str) -> str:
     """A gitignore pattern for a run and its like: `missions/*/runs/*` for `missions/a/runs/b`."""
     parts = relative.split("/")
     return "/".join(
-        repositories.literal(part) if index in (0, len(parts) - 2) and index < len(parts) - 1 else "*"
+        repositories.literal(part)
+        if index in (0, len(parts) - 2) and index < len(parts) - 1
+        else "*"
         for index, part in enumerate(parts)
     )

@@ -15,7 +15,9 @@ from runclerk.storage.writes import replace
 if TYPE_CHECKING:
     from runclerk.layouts.base import Layout
 
-_BASE, _OURS, _THEIRS = 1, 2, 3
+_BASE = 1
+_OURS = 2
+_THEIRS = 3
 _MARKER = re.compile(rb"^(?:<{7}|={7}|>{7}|\|{7})(?: .*)?\r?$", re.MULTILINE)
 _ABSENT = object()
 
@@ -26,17 +28,26 @@ class _Clash(Exception):
 
 def _conflicted(context: PassContext) -> dict[str, dict[int, bytes]]:
     """The versions of each unmerged file of runclerk's, by its path in the workspace."""
-    repository, found = repositories.repository_of(context.top.path), {}
-    for path, blobs in index_file.conflicts(repository, context.top.path).items() if repository else ():
+    repository = repositories.repository_of(context.top.path)
+    found = {}
+    for path, blobs in (
+        index_file.conflicts(repository, context.top.path).items() if repository else ()
+    ):
         if repository and (name := os.path.basename(path)) in generated.NAMES:
-            versions = dict(zip(blobs, index_file.read_blobs(repository, list(blobs.values())), strict=True))
-            is_ours = generated.is_overview if name in generated.OVERVIEWS else manifest_format.parse_own
+            versions = dict(
+                zip(blobs, index_file.read_blobs(repository, list(blobs.values())), strict=True)
+            )
+            is_ours = (
+                generated.is_overview if name in generated.OVERVIEWS else manifest_format.parse_own
+            )
             if all(map(is_ours, versions.values())):
                 found[os.path.relpath(path, context.top.path)] = versions
     return found
 
 
-def _three_way(base: dict[str, Any], ours: dict[str, Any], theirs: dict[str, Any]) -> dict[str, Any]:
+def _three_way(
+    base: dict[str, Any], ours: dict[str, Any], theirs: dict[str, Any]
+) -> dict[str, Any]:
     merged = {}
     for key in {**ours, **theirs}:
         old, one, other = (side.get(key, _ABSENT) for side in (base, ours, theirs))
@@ -51,16 +62,29 @@ def _three_way(base: dict[str, Any], ours: dict[str, Any], theirs: dict[str, Any
 
 def _merged(layout: "Layout", relative: str, versions: dict[int, bytes]) -> dict[str, Any]:
     """Both sides' rows with all that agents set. Digests are left to the pass that follows."""
-    sides = [manifest_format.parse_own(versions.get(stage, b"")) or {} for stage in (_BASE, _OURS, _THEIRS)]
+    sides = [
+        manifest_format.parse_own(versions.get(stage, b"")) or {}
+        for stage in (_BASE, _OURS, _THEIRS)
+    ]
     listed = [side.pop("artifacts", []) for side in sides]
     by_path = [
-        {row["path"]: row for row in rows if isinstance(row, dict) and isinstance(row.get("path"), str)}
+        {
+            row["path"]: row
+            for row in rows
+            if isinstance(row, dict) and isinstance(row.get("path"), str)
+        }
         for rows in listed
     ]
     rows = []
     for path, row in {**by_path[2], **by_path[1]}.items():
-        values = [agents_values(side[path], layout, relative) if path in side else {} for side in by_path]
-        own = {key: value for key, value in row.items() if key not in agents_values(row, layout, relative)}
+        values = [
+            agents_values(side[path], layout, relative) if path in side else {} for side in by_path
+        ]
+        own = {
+            key: value
+            for key, value in row.items()
+            if key not in agents_values(row, layout, relative)
+        }
         rows.append({**own, **_three_way(*values)})
     pathless = [row for side in (1, 2) for row in listed[side] if row not in by_path[side].values()]
     rows += [row for position, row in enumerate(pathless) if row not in pathless[:position]]
@@ -82,20 +106,40 @@ def merge_manifests(context: PassContext, layout: "Layout") -> None:
         except _Clash:
             continue
         with context.guard("settle its conflict", path):
-            write = partial(replace.replace, context.site, path, seen, data)
-            context.perform("repair", f"merged both sides of {path}", "it had a conflict", write, path, "generated")
+            write = partial(replace.replace, context.open_folder, path, seen, data)
+            context.perform(
+                "repair",
+                f"merged both sides of {path}",
+                "it had a conflict",
+                write,
+                path,
+                "generated",
+            )
 
 
-def mark_settled(context: PassContext, layout: "Layout") -> None:
+def mark_resolved(context: PassContext, layout: "Layout") -> None:
     """After the pass: tell git of each such file that is whole again, or has gone with its run."""
     repository = repositories.repository_of(context.top.path)
     for path, versions in _conflicted(context).items():
         seen = context.top.read(path, NARRATIVE_LIMIT)
         if seen is None:
-            is_settled = all(generated.is_derived(layout, path, data) for data in versions.values())
+            is_settled = all(
+                generated.is_generated(layout, path, data) for data in versions.values()
+            )
         else:
-            is_whole = generated.is_overview(seen.data) or manifest_format.parse_own(seen.data) is not None
+            is_whole = (
+                generated.is_overview(seen.data) or manifest_format.parse_own(seen.data) is not None
+            )
             is_settled = is_whole and not _MARKER.search(seen.data)
         if repository and is_settled:
-            write = partial(index_file.stage, repository, context.top.path_of(path), seen and seen.data)
-            context.perform("repair", f"marked {path} as settled in git", "it was made again", write, path, "generated")
+            write = partial(
+                index_file.stage, repository, context.top.path_of(path), seen and seen.data
+            )
+            context.perform(
+                "repair",
+                f"marked {path} as settled in git",
+                "it was made again",
+                write,
+                path,
+                "generated",
+            )

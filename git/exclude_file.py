@@ -16,22 +16,35 @@ from typing import NamedTuple
 
 from runclerk.schemas.errors import Busy, Problem
 from runclerk.storage.flush import flush
-from runclerk.storage.folder import OPEN_SAFELY, Content, Folder, Stamp, read_all, stamp_of, write_all
+from runclerk.storage.folder import (
+    OPEN_SAFELY,
+    Content,
+    Folder,
+    Stamp,
+    read_all,
+    stamp_of,
+    write_all,
+)
 from runclerk.storage.system import locks
 from runclerk.storage.system.leases import has_writer
 from runclerk.storage.writes import appends
-from runclerk.storage.writes.renames import exchange, mend_exchanges, rename, rename_new
+from runclerk.storage.writes.renames import exchange, fix_exchanges, rename, rename_new
 
 BLOCK_VERSION = 1
-_NAME, _DRAFT, _ASIDE = "exclude", "exclude.runclerk-draft", "exclude.runclerk-aside"
+_NAME = "exclude"
+_DRAFT = "exclude.runclerk-draft"
+_ASIDE = "exclude.runclerk-aside"
 """A draft is only ever runclerk's, and may be half written. The file aside is whole, and may hold anyone's lines."""
 _BEGIN, _END = "# >>> runclerk, format {}: edits in this block are overwritten{}", "# <<< runclerk"
-_NEW_FILE, _NEW_LINE = " (it began this file)", " (it ended the line above)"
+_NEW_FILE = " (it began this file)"
+_NEW_LINE = " (it ended the line above)"
 _BLOCK = re.compile(
-    rb"^# >>> runclerk, format (\d+):([^\r\n]*)\r?\n((?:(?!# >>> runclerk).*\n)*?)# <<< runclerk\r?$\n?", re.MULTILINE
+    rb"^# >>> runclerk, format (\d+):([^\r\n]*)\r?\n((?:(?!# >>> runclerk).*\n)*?)# <<< runclerk\r?$\n?",
+    re.MULTILINE,
 )
 _HEADING = re.compile(r'# (hidden|shown|kept) in ("(?:[^"\\]|\\.)*")(?: of worktree (".*"))?')
-_LOCK_TIMEOUT, _WRITER_TIMEOUT = 10.0, 1.0
+_LOCK_TIMEOUT = 10.0
+_WRITER_TIMEOUT = 1.0
 
 
 class Owner(NamedTuple):
@@ -71,24 +84,35 @@ def _parse(data: bytes | None, path: str) -> _File:
         note = _NEW_FILE if data is None else _NEW_LINE if data and not data.endswith(b"\n") else ""
         return _File((data or b"") + b"\n" * (note == _NEW_LINE), {}, b"", note)
     if int(block[1]) != BLOCK_VERSION:
-        raise Problem("git-failed", path, "a newer runclerk wrote the rules here", "Upgrade runclerk.")
+        raise Problem(
+            "git-failed", path, "a newer runclerk wrote the rules here", "Upgrade runclerk."
+        )
     found: dict[tuple[str, str], dict[str, set[str]]] = {}
-    kind, rules = "", set[str]()
+    kind = ""
+    rules = set[str]()
     for line in map(os.fsdecode, block[3].splitlines()):
-        if heading := _HEADING.fullmatch(line):
-            kind, owner = heading[1], (json.loads(heading[3] or '""'), json.loads(heading[2]))
+        heading = _HEADING.fullmatch(line)
+        if heading:
+            kind = heading[1]
+            owner = (json.loads(heading[3] or '""'), json.loads(heading[2]))
             rules = found.setdefault(owner, {}).setdefault(kind, set())
         elif line.lstrip("#!").startswith("/"):
             rules.add(line if kind == "kept" else line.lstrip("#!"))
-    sections = {owner: Rules(**{kind: frozenset(kinds[kind]) for kind in kinds}) for owner, kinds in found.items()}
+    sections = {
+        owner: Rules(**{kind: frozenset(kinds[kind]) for kind in kinds})
+        for owner, kinds in found.items()
+    }
     note = next((note for note in (_NEW_FILE, _NEW_LINE) if block[2].endswith(note.encode())), "")
     return _File(block.string[: block.start()], sections, block.string[block.end() :], note)
 
 
 def covers(rule: str, path_rule: str) -> bool:
     """Whether a rule of `Rules.hidden` matches the one path that another rule names."""
-    parts, names = rule.split("/"), path_rule.split("/")
-    return len(parts) == len(names) and all(part in ("*", name) for part, name in zip(parts, names, strict=True))
+    parts = rule.split("/")
+    names = path_rule.split("/")
+    return len(parts) == len(names) and all(
+        part in ("*", name) for part, name in zip(parts, names, strict=True)
+    )
 
 
 def _lines(sections: Sections) -> Iterator[str]:
@@ -102,9 +126,16 @@ def _lines(sections: Sections) -> Iterator[str]:
     }
     for kind, prefix in prefixes.items():
         for (worktree, workspace), section in sorted(sections.items()):
-            if rules := getattr(section, kind):
-                yield f"# {kind} in {json.dumps(workspace)}" + f" of worktree {json.dumps(worktree)}" * bool(worktree)
-                yield from (prefix(rule) + rule for rule in sorted(rules, key=lambda rule: (rule[0] == "!", rule)))
+            rules = getattr(section, kind)
+            if rules:
+                yield (
+                    f"# {kind} in {json.dumps(workspace)}"
+                    + f" of worktree {json.dumps(worktree)}" * bool(worktree)
+                )
+                yield from (
+                    prefix(rule) + rule
+                    for rule in sorted(rules, key=lambda rule: (rule[0] == "!", rule))
+                )
 
 
 def _render(file: _File) -> bytes | None:
@@ -156,7 +187,9 @@ def users_text(common_folder: str) -> bytes:
 def is_unfinished(common_folder: str) -> bool:
     """Whether a write was cut short. The next `update` completes it."""
     with suppress(OSError):
-        return any(name.startswith((_DRAFT, _ASIDE)) for name in os.listdir(f"{common_folder}/info"))
+        return any(
+            name.startswith((_DRAFT, _ASIDE)) for name in os.listdir(f"{common_folder}/info")
+        )
     return False
 
 
@@ -164,7 +197,11 @@ def add(owner: Owner, new: Rules) -> None:
     """Add rules. A path is either hidden or shown, and the new word on it counts."""
 
     def change(old: Rules) -> Rules:
-        return Rules(old.hidden - new.shown | new.hidden, old.shown - new.hidden | new.shown, old.kept | new.kept)
+        return Rules(
+            old.hidden - new.shown | new.hidden,
+            old.shown - new.hidden | new.shown,
+            old.kept | new.kept,
+        )
 
     update(owner, change)
 
@@ -174,31 +211,45 @@ def remove(owner: Owner) -> None:
     update(owner, lambda old: Rules())
 
 
-def update(owner: Owner, change: Callable[[Rules], Rules], old_lines: Collection[bytes] = ()) -> None:
+def update(
+    owner: Owner, change: Callable[[Rules], Rules], old_lines: Collection[bytes] = ()
+) -> None:
     """Change one workspace's rules, and drop those of worktrees that have gone. Writes only if it has to.
 
     `old_lines` are taken out from around the block: the first release wrote its rules there.
     """
 
     def without_old_lines(text: bytes) -> bytes:
-        return b"".join(line for line in text.splitlines(keepends=True) if line.rstrip(b"\r\n") not in old_lines)
+        return b"".join(
+            line for line in text.splitlines(keepends=True) if line.rstrip(b"\r\n") not in old_lines
+        )
 
     def changed(file: _File) -> _File:
         if old_lines:
-            file = file._replace(before=without_old_lines(file.before), after=without_old_lines(file.after))
+            file = file._replace(
+                before=without_old_lines(file.before), after=without_old_lines(file.after)
+            )
         sections = {**file.sections, owner[1:]: change(file.sections.get(owner[1:], Rules()))}
         folder = f"{owner.common_folder}/worktrees"
-        alive = {key: rules for key, rules in sections.items() if not key[0] or os.path.isdir(f"{folder}/{key[0]}")}
+        alive = {
+            key: rules
+            for key, rules in sections.items()
+            if not key[0] or os.path.isdir(f"{folder}/{key[0]}")
+        }
         is_needed = any(rules.hidden or rules.kept for rules in alive.values())
-        return file._replace(sections={key: rules for key, rules in alive.items() if any(rules) and is_needed})
+        return file._replace(
+            sections={key: rules for key, rules in alive.items() if any(rules) and is_needed}
+        )
 
-    if changed(file := _current(owner.common_folder)) == file and not is_unfinished(owner.common_folder):
+    if changed(file := _current(owner.common_folder)) == file and not is_unfinished(
+        owner.common_folder
+    ):
         return
     with Folder.open(owner.common_folder) as common, common.child("info", create=True) as info:
         if not locks.take(info.descriptor, _LOCK_TIMEOUT):
             raise Busy("another runclerk is writing git's exclude file")
         info.remove(_DRAFT)
-        mend_exchanges(info, _ASIDE)
+        fix_exchanges(info, _ASIDE)
         if info.stat(_ASIDE):
             _merge_aside(info)
         for _ in range(5):
@@ -211,7 +262,9 @@ def update(owner: Owner, change: Callable[[Rules], Rules], old_lines: Collection
 
 def _replace(info: Folder, seen: Content | None, data: bytes | None) -> bool:
     """False if someone rewrote the file meanwhile, or holds it open. Lines that were only appended are carried over."""
-    draft = os.open(_DRAFT, os.O_WRONLY | os.O_CREAT | os.O_EXCL | OPEN_SAFELY, 0o666, dir_fd=info.descriptor)
+    draft = os.open(
+        _DRAFT, os.O_WRONLY | os.O_CREAT | os.O_EXCL | OPEN_SAFELY, 0o666, dir_fd=info.descriptor
+    )
     try:
         write_all(draft, data or b"")
         info.hand_to_owner(_DRAFT)
@@ -237,7 +290,8 @@ def _replace(info: Folder, seen: Content | None, data: bytes | None) -> bool:
         exchange(info, _ASIDE, info, _NAME)
         _merge_aside(info, data or b"")
         return False
-    if appended := displaced[len(seen.data) :]:
+    appended = displaced[len(seen.data) :]
+    if appended:
         appends.append_lines(info, _NAME, appended)
     elif data is None and not appends.end_of(info, _NAME):
         info.remove(_NAME)
@@ -250,8 +304,12 @@ def _merge_aside(info: Folder, written: bytes = b"") -> None:
     data = _once_closed(info, _ASIDE)
     if data is None:
         raise Busy("git's exclude file is being written by someone else")
-    file, known = _parse(data, info.path_of(_ASIDE)), {*info.read_bytes(_NAME).splitlines(), *written.splitlines()}
-    if missing := [line + b"\n" for line in (file.before + file.after).splitlines() if line not in known]:
+    file = _parse(data, info.path_of(_ASIDE))
+    known = {*info.read_bytes(_NAME).splitlines(), *written.splitlines()}
+    missing = [
+        line + b"\n" for line in (file.before + file.after).splitlines() if line not in known
+    ]
+    if missing:
         appends.append_lines(info, _NAME, b"".join(missing))
     info.remove(_ASIDE)
 
@@ -260,7 +318,9 @@ def _once_closed(folder: Folder, name: str) -> bytes | None:
     """The file's content; None if a writer keeps it open."""
     with folder.open_file(name) as descriptor:
         deadline = time.monotonic() + _WRITER_TIMEOUT
-        time.sleep(0.002)  # An open() that found the file under its old name may still be under way.
+        time.sleep(
+            0.002
+        )  # An open() that found the file under its old name may still be under way.
         while has_writer(descriptor):
             if time.monotonic() > deadline:
                 return None

@@ -21,22 +21,35 @@ def finding(workspace: str, lines: Sequence[IgnoreLine]) -> Finding:
     file = min(line.file for line in lines)
     shown = []
     for line in sorted(lines, key=lambda line: line.file)[:_MOST_SHOWN]:
-        place = "" if line.file == file else f" in {os.path.relpath(line.file, os.path.dirname(file))}"
+        place = (
+            "" if line.file == file else f" in {os.path.relpath(line.file, os.path.dirname(file))}"
+        )
         shown.append(f'"{line.text}"{place}')
     if len(lines) > _MOST_SHOWN:
         shown.append(f"and {len(lines) - _MOST_SHOWN:,} more")
-    message = f"its rules do not cover files that are moved or compressed, so it needs {', '.join(shown)}"
+    message = (
+        f"its rules do not cover files that are moved or compressed, so it needs {', '.join(shown)}"
+    )
     remedy = visibility.command("doctor", "--fix", workspace)
     return Finding(
-        "ignore-rules", file, message, f"{remedy} adds each line below the rule that it repeats. Then commit it."
+        "ignore-rules",
+        file,
+        message,
+        f"{remedy} adds each line below the rule that it repeats. Then commit it.",
     )
 
 
-def add_all(context: PassContext, lines: list[IgnoreLine], next_lines: Callable[[], list[IgnoreLine]]) -> None:
+def add_all(
+    context: PassContext, lines: list[IgnoreLine], next_lines: Callable[[], list[IgnoreLine]]
+) -> None:
     """Add lines until no more are needed. One for a `.gz` may need another, which covers the completed folder."""
     for _ in range(_MOST_ROUNDS):
         files = dict.fromkeys(line.file for line in lines)
-        changed = [file for file in files if _add(context, file, [line for line in lines if line.file == file])]
+        changed = [
+            file
+            for file in files
+            if _add(context, file, [line for line in lines if line.file == file])
+        ]
         if not changed:
             return
         lines = next_lines()
@@ -49,24 +62,37 @@ def _add(context: PassContext, file: str, lines: Sequence[IgnoreLine]) -> bool:
         old = seen.data if seen else b""
         new = _with_lines(old, lines)
         if new != old:
-            site = JournaledFolder(context.site.sidecar, folder, ".", context.site.key, lease=context.site.lease)
-            write = partial(replace.replace, site, ".gitignore", seen, new)
+            open_folder = JournaledFolder(
+                context.open_folder.sidecar,
+                folder,
+                ".",
+                context.open_folder.key,
+                lease=context.open_folder.lease,
+            )
+            write = partial(replace.replace, open_folder, ".gitignore", seen, new)
             count = len(check_ignore.patterns_in(new)) - len(check_ignore.patterns_in(old))
             context.perform(
-                "by-hand", f"added {counted(count, 'line')} to {file}", "a person asked", write, gate="none"
+                "by-hand",
+                f"added {counted(count, 'line')} to {file}",
+                "a person asked",
+                write,
+                gate="none",
             )
     return new != old
 
 
 def _with_lines(data: bytes, lines: Sequence[IgnoreLine]) -> bytes:
-    line_end, rows = markdown.line_end(data), data.splitlines(keepends=True)
+    line_end = markdown.line_end(data)
+    rows = data.splitlines(keepends=True)
     patterns = [check_ignore.patterns_in(row) for row in rows]
     added: dict[int, list[bytes]] = {}
     for line in lines:
         anchors = [index for index, pattern in enumerate(patterns) if pattern == [line.below]]
         anchor = anchors[-1] if anchors else -1
         if [line.text] not in patterns[anchor + 1 :]:
-            added.setdefault(anchor + 1 if anchors else len(rows), []).append(os.fsencode(line.text) + line_end)
+            added.setdefault(anchor + 1 if anchors else len(rows), []).append(
+                os.fsencode(line.text) + line_end
+            )
     for position in sorted(added, reverse=True):
         if position and not rows[position - 1].endswith(b"\n"):
             rows[position - 1] += line_end

@@ -58,7 +58,9 @@ class Reach(NamedTuple):
 
 def rule_of(repository: Repository, match: Match) -> Rule:
     folder = os.path.dirname(match.source)
-    is_in_tree = os.path.basename(match.source) == ".gitignore" and is_within(folder, repository.top)
+    is_in_tree = os.path.basename(match.source) == ".gitignore" and is_within(
+        folder, repository.top
+    )
     return Rule(match.source, match.pattern, folder if is_in_tree else repository.top)
 
 
@@ -88,7 +90,9 @@ def _may_match(name: str, glob: str) -> bool:
     return fnmatchcase(name, glob) or fnmatchcase(name.lower(), glob.lower())
 
 
-def _follow(parts: Sequence[str], names: Sequence[str]) -> Iterator[tuple[tuple[str | None, ...], Sequence[str]]]:
+def _follow(
+    parts: Sequence[str], names: Sequence[str]
+) -> Iterator[tuple[tuple[str | None, ...], Sequence[str]]]:
     """Match a rule's first parts with a folder's names in every way. Yield the globs used, and the parts left."""
     if not names:
         yield (), parts
@@ -117,9 +121,12 @@ def _ignores_folder_above(rule: Rule, folder: str) -> bool:
 
 
 def _rules_above(repository: Repository, folder: str) -> list[Rule]:
-    global_file, exclude_file = check_ignore.global_file(repository), f"{repository.common_folder}/info/exclude"
+    global_file = check_ignore.global_file(repository)
+    exclude_file = f"{repository.common_folder}/info/exclude"
     rules = [Rule(global_file, line, repository.top) for line in check_ignore.lines_of(global_file)]
-    rules += [Rule(exclude_file, line, repository.top) for line in check_ignore.exclude_lines(repository)]
+    rules += [
+        Rule(exclude_file, line, repository.top) for line in check_ignore.exclude_lines(repository)
+    ]
     for file in check_ignore.gitignores_above(repository, folder):
         base = os.path.dirname(file)
         rules += [Rule(file, line, base) for line in check_ignore.lines_of(file)]
@@ -129,7 +136,9 @@ def _rules_above(repository: Repository, folder: str) -> list[Rule]:
 def may_ignore(repository: Repository, workspace: str, paths: Sequence[str]) -> bool:
     """Return False if it is plain that no `.gitignore` tells these files from the rest of their workspace."""
     names = {name for path in paths for name in os.path.relpath(path, workspace).split("/")}
-    for file in {file for path in paths for file in check_ignore.gitignores_above(repository, path)}:
+    for file in {
+        file for path in paths for file in check_ignore.gitignores_above(repository, path)
+    }:
         for line in check_ignore.lines_of(file):
             last_part = line.rstrip("/").rpartition("/")[2]
             if any(_may_match(name, last_part) for name in names):
@@ -141,7 +150,9 @@ class MoveRules:
     """The rules that tell a folder's old place from its new one. Most, such as `*.log`, hold in both."""
 
     def __init__(self, repository: Repository, old: str, new: str) -> None:
-        self._repository, self._old, self._new = repository, old, new
+        self._repository = repository
+        self._old = old
+        self._new = new
         self._rules = _rules_above(repository, old)
         self._at_old = self._local_reaches(self._rules, old, new)
         self._at_new = self._local_reaches(_rules_above(repository, new), new, old)
@@ -167,14 +178,18 @@ class MoveRules:
         rests = {reach.rest for reach in reaches(rule, self._old)}
         return bool(rests) and rests <= covered
 
-    def lines(self, escapes: Sequence[tuple[Match, Match]], hides_by: Match | None, name: str) -> list[IgnoreLine]:
+    def lines(
+        self, escapes: Sequence[tuple[Match, Match]], hides_by: Match | None, name: str
+    ) -> list[IgnoreLine]:
         """Return lines that repeat the old place's rules for the new one.
 
         `escapes` has the old and new match of each file that would escape. `hides_by` is a rule that would hide one.
         `name` is the glob for the folder's name where the user's rule has none.
         """
         there = {(reach.rule.is_exception, reach.rest) for reach in self._at_new}
-        wanted = [reach for reach in self._at_old if (reach.rule.is_exception, reach.rest) not in there]
+        wanted = [
+            reach for reach in self._at_old if (reach.rule.is_exception, reach.rest) not in there
+        ]
         lines = [self._repeat(reach, name) for reach in wanted]
         for before, after in escapes:
             rule = rule_of(self._repository, before)
@@ -183,7 +198,9 @@ class MoveRules:
                 if not found or _ignores_folder_above(rule, self._old):
                     found = [Reach(rule, (), "")]
                 for reach in found:
-                    lines.append(below_exception(self._repository, self._repeat(reach, name), after))
+                    lines.append(
+                        below_exception(self._repository, self._repeat(reach, name), after)
+                    )
         if hides_by and any(reach.rule.is_exception for reach in wanted):
             # `runs/*/*` is meant for the files of a run, and takes all of `runs/completed/a` for one.
             rule = rule_of(self._repository, hides_by)
@@ -201,18 +218,29 @@ class MoveRules:
         base = rule.base if is_own_file else self._repository.top
         old, new = (os.path.relpath(place, base).split("/") for place in (self._old, self._new))
         globs = [None] * (len(old) - len(reach.globs)) + list(reach.globs)
-        shared = len(list(takewhile(lambda pair: pair[0] == pair[1], zip(old[:-1], new[:-1], strict=False))))
-        parts = [(index < shared and globs[index]) or repositories.literal(part) for index, part in enumerate(new[:-1])]
+        shared = len(
+            list(takewhile(lambda pair: pair[0] == pair[1], zip(old[:-1], new[:-1], strict=False)))
+        )
+        parts = [
+            (index < shared and globs[index]) or repositories.literal(part)
+            for index, part in enumerate(new[:-1])
+        ]
         name = globs[-1] or name
         parts.append(name if _may_match(new[-1], name) else repositories.literal(new[-1]))
         text = "!" * rule.is_exception + "/".join(["", *parts, reach.rest])
-        return IgnoreLine(os.path.join(base, ".gitignore"), text, rule.pattern if is_own_file else "")
+        return IgnoreLine(
+            os.path.join(base, ".gitignore"), text, rule.pattern if is_own_file else ""
+        )
 
 
 def below_exception(repository: Repository, line: IgnoreLine, after: Match) -> IgnoreLine:
     """Place a line below the exception that would otherwise undo it."""
     rule = rule_of(repository, after)
-    if not (after.is_exception and rule.is_in_gitignore and is_within(rule.base, os.path.dirname(line.file))):
+    if not (
+        after.is_exception
+        and rule.is_in_gitignore
+        and is_within(rule.base, os.path.dirname(line.file))
+    ):
         return line
     depth = rule.source.count("/") - line.file.count("/")
     parts = line.text.split("/")
@@ -220,7 +248,9 @@ def below_exception(repository: Repository, line: IgnoreLine, after: Match) -> I
     return IgnoreLine(rule.source, "/".join(parts), rule.pattern)
 
 
-def line_for_sibling(repository: Repository, workspace: str, match: Match, old: str, new: str) -> IgnoreLine:
+def line_for_sibling(
+    repository: Repository, workspace: str, match: Match, old: str, new: str
+) -> IgnoreLine:
     """Return the line that ignores the file `new` wherever a rule ignores `old`, which it is made from."""
     rule = rule_of(repository, match)
     sign = "!" * rule.is_exception
@@ -234,8 +264,10 @@ def line_for_sibling(repository: Repository, workspace: str, match: Match, old: 
     if rule.is_anchored and rule.base == base:
         parts = rule.parts[:-1]
     else:
-        parts = [repositories.literal(part) for part in os.path.relpath(workspace, base).split("/") if part != "."] + [
-            "**"
-        ]
+        parts = [
+            repositories.literal(part)
+            for part in os.path.relpath(workspace, base).split("/")
+            if part != "."
+        ] + ["**"]
     text = sign + "/".join(["", *parts, name])
     return IgnoreLine(os.path.join(base, ".gitignore"), text, rule.pattern if is_own_file else "")

@@ -18,11 +18,14 @@ from runclerk.schemas.errors import Busy, Problem
 from runclerk.storage.folder import NARRATIVE_LIMIT, Folder, Stamp, is_within
 from runclerk.storage.system.short_lived import ShortLived
 
-_ENTRY = re.compile(rb"(\d{6}) (\w+) \d\t([^\0]*)\0[^\0]*?mtime: (\d+):(\d+)\n[^\0]*?size: (\d+)\tflags: (\w+)\n")
+_ENTRY = re.compile(
+    rb"(\d{6}) (\w+) \d\t([^\0]*)\0[^\0]*?mtime: (\d+):(\d+)\n[^\0]*?size: (\d+)\tflags: (\w+)\n"
+)
 _SKIP_WORKTREE = 1 << 30
 _INTENT_TO_ADD = 1 << 29
 _STEP = re.compile(rb"^(\w+) \S*@\{(\d+)\} (\w*)", re.MULTILINE)
-_MOST_COMMITS, _MOST_STEPS = 1000, 20
+_MOST_COMMITS = 1000
+_MOST_STEPS = 20
 
 
 class Entry(NamedTuple):
@@ -59,14 +62,17 @@ class Index:
     def __init__(self, repository: Repository, workspace: str) -> None:
         self._repository, self._pathspec = repository, repository.pathspec(workspace)
         relative = repository.relative(workspace)
-        spellings = {f":(literal,icase){name}" for name in (relative, unicodedata.normalize("NFC", relative))}
+        spellings = {
+            f":(literal,icase){name}" for name in (relative, unicodedata.normalize("NFC", relative))
+        }
         listed = repository.run("ls-files", "-z", "--stage", "--debug", "--", *spellings)
         self._rows = sorted((_folded(os.fsdecode(row[2])), row) for row in _ENTRY.findall(listed))
 
     def under(self, path: str) -> dict[str, Entry]:
         """The tracked files at or below an absolute path, by their path relative to it ("" for itself)."""
         name = self._repository.relative(path)
-        key, depth = _folded(name), 0 if name == "." else name.count("/") + 1
+        key = _folded(name)
+        depth = 0 if name == "." else name.count("/") + 1
         spans = [(key, f"{key}\0"), (f"{key}/", f"{key}0")] if depth else [("", "\U0010ffff")]
         found = {}
         for span in spans:
@@ -77,7 +83,14 @@ class Index:
                 if spelled != name and _is_another_file(path, f"{self._repository.top}/{spelled}"):
                     continue
                 mtime_ns = int(seconds) * 10**9 + int(nanoseconds)
-                entry = Entry(os.fsdecode(file), mode.decode(), blob.decode(), mtime_ns, int(size), int(flags, 16))
+                entry = Entry(
+                    os.fsdecode(file),
+                    mode.decode(),
+                    blob.decode(),
+                    mtime_ns,
+                    int(size),
+                    int(flags, 16),
+                )
                 found["/".join(parts[depth:])] = entry
         return found
 
@@ -111,7 +124,9 @@ class Index:
     def _packed_at(self) -> int:
         """Staging content that is in a pack already touches that pack."""
         names = os.listdir(folder) if os.path.isdir(folder := f"{self._objects}/pack") else []
-        return max((stamp[1] for name in names if (stamp := stamp_at(f"{folder}/{name}"))), default=0)
+        return max(
+            (stamp[1] for name in names if (stamp := stamp_at(f"{folder}/{name}"))), default=0
+        )
 
     @cached_property
     def _staged(self) -> set[str]:
@@ -122,8 +137,23 @@ class Index:
     def _commits(self) -> dict[str, tuple[str, int]]:
         """For each file, the name and date of the last `git commit` in this checkout that changed it."""
         output = self._repository.run(
-            *("log", "--walk-reflogs", "--grep-reflog=^commit", f"--max-count={_MOST_COMMITS}", "--format=%x00%H %ct"),
-            *("--name-only", "--root", "--no-renames", "--no-follow", "-z", "HEAD", "--", self._pathspec),
+            *(
+                "log",
+                "--walk-reflogs",
+                "--grep-reflog=^commit",
+                f"--max-count={_MOST_COMMITS}",
+                "--format=%x00%H %ct",
+            ),
+            *(
+                "--name-only",
+                "--root",
+                "--no-renames",
+                "--no-follow",
+                "-z",
+                "HEAD",
+                "--",
+                self._pathspec,
+            ),
             accept=(0, 128),  # There may be no commit yet.
         )
         commits: dict[str, tuple[str, int]] = {}
@@ -140,7 +170,8 @@ _indexes = ShortLived[Index](30)
 
 def index_of(repository: Repository, workspace: str) -> Index | None:
     """None if nothing has ever been staged. `workspace` may also lie above the repository."""
-    if (stamp := repository.index_stamp) is None:
+    stamp = repository.index_stamp
+    if stamp is None:
         return None
     folder = max(workspace, repository.top, key=len)
     with _indexes.use((repository, folder), stamp, lambda: Index(repository, folder)) as index:
@@ -166,7 +197,10 @@ def is_modified(repository: Repository, entry: Entry) -> bool:
         data = top.read_bytes(entry.path, NARRATIVE_LIMIT)
     algorithm = "sha1" if len(entry.blob) == 40 else "sha256"
     stored_forms = {data, data.replace(b"\r\n", b"\n")}
-    blobs = {hashlib.new(algorithm, b"blob %d\0%s" % (len(form), form)).hexdigest() for form in stored_forms}
+    blobs = {
+        hashlib.new(algorithm, b"blob %d\0%s" % (len(form), form)).hexdigest()
+        for form in stored_forms
+    }
     return entry.blob not in blobs
 
 
@@ -178,7 +212,9 @@ def is_committed(repository: Repository, workspace: str, folder: str) -> bool:
         return False
     if any(is_modified(repository, entry) for entry in entries) or index.has_staged_changes(folder):
         return False
-    return not repository.run("ls-files", "--others", "--exclude-standard", "--", repository.pathspec(folder))
+    return not repository.run(
+        "ls-files", "--others", "--exclude-standard", "--", repository.pathspec(folder)
+    )
 
 
 def conflicts(repository: Repository, workspace: str) -> dict[str, dict[int, str]]:
@@ -192,26 +228,40 @@ def _conflicts(repository: Repository, folder: str, stamp: Stamp) -> dict[str, d
     found: dict[str, dict[int, str]] = {}
     listed = repository.run("ls-files", "-z", "--unmerged", "--", repository.pathspec(folder))
     for blob, stage, name in re.findall(rb"\d{6} (\w+) (\d)\t([^\0]*)\0", listed):
-        found.setdefault(os.path.join(repository.top, os.fsdecode(name)), {})[int(stage)] = blob.decode()
+        found.setdefault(os.path.join(repository.top, os.fsdecode(name)), {})[int(stage)] = (
+            blob.decode()
+        )
     return found
 
 
 def blobs_named(repository: Repository, workspace: str, names: tuple[str, ...]) -> dict[str, str]:
     """The tracked files of these names anywhere in the workspace, with their blobs."""
     stamp = repository.index_stamp
-    return _blobs_named(repository, max(workspace, repository.top, key=len), names, stamp) if stamp else {}
+    return (
+        _blobs_named(repository, max(workspace, repository.top, key=len), names, stamp)
+        if stamp
+        else {}
+    )
 
 
 @lru_cache(maxsize=16)
-def _blobs_named(repository: Repository, folder: str, names: tuple[str, ...], stamp: Stamp) -> dict[str, str]:
+def _blobs_named(
+    repository: Repository, folder: str, names: tuple[str, ...], stamp: Stamp
+) -> dict[str, str]:
     pathspecs = (f":(glob){repository.rule_for(folder, f'**/{name}')[1:]}" for name in names)
-    rows = re.findall(rb"\d{6} (\w+) \d\t([^\0]*)\0", repository.run("ls-files", "-z", "--stage", "--", *pathspecs))
+    rows = re.findall(
+        rb"\d{6} (\w+) \d\t([^\0]*)\0",
+        repository.run("ls-files", "-z", "--stage", "--", *pathspecs),
+    )
     return {os.path.join(repository.top, os.fsdecode(name)): blob.decode() for blob, name in rows}
 
 
 def read_blobs(repository: Repository, blobs: list[str]) -> list[bytes]:
-    output = repository.run("cat-file", "--batch", feed="".join(f"{blob}\n" for blob in blobs).encode())
-    contents, offset = [], 0
+    output = repository.run(
+        "cat-file", "--batch", feed="".join(f"{blob}\n" for blob in blobs).encode()
+    )
+    contents = []
+    offset = 0
     for _ in blobs:
         start = output.index(b"\n", offset) + 1
         size = output[offset:start].split()[2:]  # A missing object has none.
@@ -225,16 +275,25 @@ def taken_away(repository: Repository, paths: list[str], since: float) -> set[st
 
     A file that HEAD still has, or that a `git commit` here dropped, was deleted by someone.
     """
-    arguments = ("log", "--walk-reflogs", f"--max-count={_MOST_STEPS}", "--date=unix", "--format=%H %gd %gs", "HEAD")
+    arguments = (
+        "log",
+        "--walk-reflogs",
+        f"--max-count={_MOST_STEPS}",
+        "--date=unix",
+        "--format=%H %gd %gs",
+        "HEAD",
+    )
     steps = _STEP.findall(repository.run(*arguments, "--", accept=(0, 128)))
-    taken, left = set(), {repository.relative(path): path for path in paths}
+    taken = set()
+    left = {repository.relative(path): path for path in paths}
     for (after, when, command), (before, _, _) in pairwise(steps):
         if int(when) + 1 < since or not left:
             break
         arguments = ("diff-tree", "-r", "-z", "--name-status", "--no-renames", "--diff-filter=AD")
         changes = repository.run(*arguments, before.decode(), after.decode()).split(b"\0")
         for change, name in zip(changes[::2], changes[1::2], strict=False):
-            if (path := left.pop(os.fsdecode(name), None)) and change == b"D" and command != b"commit":
+            path = left.pop(os.fsdecode(name), None)
+            if path and change == b"D" and command != b"commit":
                 taken.add(path)
     return taken
 
@@ -243,14 +302,19 @@ def stage(repository: Repository, path: str, data: bytes | None) -> None:
     """Mark a conflict as settled, with this content or as deleted. Unlike `git add`, it starts no filter."""
     change: tuple[str, ...] = ("--force-remove", "--", repository.relative(path))
     if data is not None:
-        blob = repository.run("hash-object", "-w", "--no-filters", "--stdin", feed=data).decode().strip()
+        blob = (
+            repository.run("hash-object", "-w", "--no-filters", "--stdin", feed=data)
+            .decode()
+            .strip()
+        )
         change = ("--add", "--cacheinfo", f"100644,{blob},{repository.relative(path)}")
     repository.run("update-index", *change, hooks=False)
 
 
 def stage_move(repository: Repository, workspace: str, source: str, destination: str) -> None:
     """Give a folder's tracked files their new paths in the index, as `git mv` does. Edits stay unstaged."""
-    lines, intended = [], []
+    lines = []
+    intended = []
     for name, entry in tracked(repository, workspace, source).items():
         new_path = os.path.normpath(f"{destination}/{name}")
         lines.append(f"0 {'0' * len(entry.blob)}\t{entry.path}\0")
@@ -259,7 +323,9 @@ def stage_move(repository: Repository, workspace: str, source: str, destination:
         elif os.path.lexists(new_path):
             intended.append(repository.pathspec(new_path))
     if lines:
-        _change_index(repository, "update-index", "-z", "--index-info", feed=os.fsencode("".join(lines)))
+        _change_index(
+            repository, "update-index", "-z", "--index-info", feed=os.fsencode("".join(lines))
+        )
     if intended:
         _change_index(repository, "add", "--intent-to-add", "--force", "--", *intended)
 
@@ -267,7 +333,9 @@ def stage_move(repository: Repository, workspace: str, source: str, destination:
 def filters(repository: Repository, paths: list[str]) -> list[str]:
     """Return the name of the filter that git passes each file through, as for git-crypt or LFS; empty for none."""
     feed = b"".join(os.fsencode(repository.relative(path)) + b"\0" for path in paths)
-    answers = os.fsdecode(repository.run("check-attr", "-z", "--stdin", "filter", feed=feed)).split("\0")[2::3]
+    answers = os.fsdecode(repository.run("check-attr", "-z", "--stdin", "filter", feed=feed)).split(
+        "\0"
+    )[2::3]
     return ["" if name in ("unspecified", "unset") else name for name in answers]
 
 

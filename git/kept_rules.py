@@ -15,7 +15,8 @@ from runclerk.model.context import PassContext
 
 def hide_link(context: PassContext, relative: str) -> None:
     """Hide the link that is about to take a run's path, but not a folder that may later take the link's."""
-    top, repository = context.top, repositories.ignoring_repository_of(context.top.path)
+    top = context.top
+    repository = repositories.ignoring_repository_of(context.top.path)
     if repository is None:
         return
     rule = repository.rule_for(top.path, repositories.literal(relative))
@@ -25,7 +26,8 @@ def hide_link(context: PassContext, relative: str) -> None:
 
 
 def forget_link(context: PassContext, relative: str) -> None:
-    if repository := repositories.ignoring_repository_of(context.top.path):
+    repository = repositories.ignoring_repository_of(context.top.path)
+    if repository:
         rule = repository.rule_for(context.top.path, repositories.literal(relative))
         owner = repository.owner(context.top.path)
         exclude_file.update(owner, lambda old: old._replace(kept=old.kept - {rule, f"!{rule}/"}))
@@ -37,24 +39,34 @@ def for_users_files(repository: Repository, workspace: str) -> frozenset[str]:
         return frozenset()
     kept = exclude_file.rules_of(repository.owner(workspace)).kept
     links = {
-        rule for rule in kept if f"!{rule}/" in kept or os.path.islink(repository.top + repositories.unescaped(rule))
+        rule
+        for rule in kept
+        if f"!{rule}/" in kept or os.path.islink(repository.top + repositories.unescaped(rule))
     }
     return kept - links - {f"!{rule}/" for rule in links}
 
 
 def drop_covered(context: PassContext) -> None:
     """Take out the old rules whose files the user's own rules now ignore."""
-    top, repository = context.top, repositories.ignoring_repository_of(context.top.path)
+    top = context.top
+    repository = repositories.ignoring_repository_of(context.top.path)
     if repository is None or context.mode.dry_run:
         return
-    version = check_ignore.version(repository, top.path_of(ignore_lines.ANY_FILE)), repository.index_stamp
+    version = (
+        check_ignore.version(repository, top.path_of(ignore_lines.ANY_FILE)),
+        repository.index_stamp,
+    )
     if version == context.checkout.old_rules_checked:
         return
     rules = for_users_files(repository, top.path)
-    needed = {rule for rule in rules if not rule.startswith("!") and not _is_covered(repository, rule)}
+    needed = {
+        rule for rule in rules if not rule.startswith("!") and not _is_covered(repository, rule)
+    }
     spent = {rule for rule in rules - needed if not (needed and rule.startswith("!"))}
     if spent:
-        exclude_file.update(repository.owner(top.path), lambda old: old._replace(kept=old.kept - spent))
+        exclude_file.update(
+            repository.owner(top.path), lambda old: old._replace(kept=old.kept - spent)
+        )
     context.checkout.old_rules_checked = version
 
 
@@ -72,6 +84,7 @@ def _is_covered(repository: Repository, rule: str) -> bool:
 
 def remove_own(workspace: str) -> None:
     """Take out the rules for runclerk's own files in a workspace, or in a run that is a repository."""
-    if repository := repositories.ignoring_repository_of(workspace):
+    repository = repositories.ignoring_repository_of(workspace)
+    if repository:
         staying = Rules(kept=for_users_files(repository, workspace))
         exclude_file.update(repository.owner(workspace), lambda old: staying)

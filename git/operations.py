@@ -9,7 +9,7 @@ from runclerk.schemas.errors import Busy, Withheld
 from runclerk.storage.folder import Folder, is_within
 
 
-def require_idle(reader: Reader, derived: str | None = None) -> None:
+def require_idle(reader: Reader, generated_file: str | None = None) -> None:
     """Raise Busy while git is mid-operation.
 
     A derived file that git does not track waits only for a lock that is fresh or in use, so that a long
@@ -18,12 +18,17 @@ def require_idle(reader: Reader, derived: str | None = None) -> None:
     repository = repositories.repository_of(reader.folder.path)
     if repository is None:
         return
-    if derived is None:
+    if generated_file is None:
         _require_no_conflict(reader, repository)
-    if operation := repository.operation():
-        _require_harmless(reader, repository, operation, derived)
-    is_inner = derived is None and repository.top == reader.folder.path != reader.top.path
-    if is_inner and (outer := repositories.repository_of(reader.top.path)) and (operation := outer.operation()):
+    operation = repository.operation()
+    if operation:
+        _require_harmless(reader, repository, operation, generated_file)
+    is_inner = generated_file is None and repository.top == reader.folder.path != reader.top.path
+    if (
+        is_inner
+        and (outer := repositories.repository_of(reader.top.path))
+        and (operation := outer.operation())
+    ):
         _require_harmless(reader, outer, operation, None)
 
 
@@ -36,10 +41,13 @@ def _require_no_conflict(reader: Reader, repository: repositories.Repository) ->
 
 
 def _require_harmless(
-    reader: Reader, repository: repositories.Repository, operation: repositories.Operation, derived: str | None
+    reader: Reader,
+    repository: repositories.Repository,
+    operation: repositories.Operation,
+    generated_file: str | None,
 ) -> None:
-    if derived and not repository.is_writing_index(lease=reader.policy.lease):
-        path = reader.folder.path_of(derived)
+    if generated_file and not repository.is_writing_index(lease=reader.settings.lease):
+        path = reader.folder.path_of(generated_file)
         if reader.mode.fix and path in index_file.conflicts(repository, reader.top.path):
             return
         if reader.now - operation.since > waits.FRESH_GIT_LOCK and not index_file.tracked(
@@ -63,4 +71,6 @@ def require_uncommitted(reader: Reader, folder: Folder, path: str) -> None:
     ):
         command = shlex.join(["runclerk", "doctor", "--fix", reader.top.path])
         what = "it" if path == "." else path
-        raise Withheld(f"{what} is not brought up to date, since all here is committed; `{command}` does that")
+        raise Withheld(
+            f"{what} is not brought up to date, since all here is committed; `{command}` does that"
+        )

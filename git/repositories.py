@@ -12,7 +12,15 @@ from runclerk.storage.system.leases import open_for_writing
 
 _LOCK = "index.lock"
 _PSEUDO_REFS = ("CHERRY_PICK_HEAD", "REVERT_HEAD")
-_MARKERS = (_LOCK, "MERGE_HEAD", "rebase-merge", "rebase-apply", *_PSEUDO_REFS, "sequencer/todo", "BISECT_START")
+_MARKERS = (
+    _LOCK,
+    "MERGE_HEAD",
+    "rebase-merge",
+    "rebase-apply",
+    *_PSEUDO_REFS,
+    "sequencer/todo",
+    "BISECT_START",
+)
 _JUJUTSU_STORE = ".jj/repo/store/git"
 _LINE_BREAKS = {"\n": "[!\x01-\t\x0b-\udcff]", "\r": "[!\x01-\x0c\x0e-\udcff]"}
 """A pattern cannot hold a line break, so each is written as "no other byte"."""
@@ -32,7 +40,9 @@ class Repository(NamedTuple):
     @property
     def common_folder(self) -> str:
         """The git folder that all of the repository's worktrees share."""
-        return os.path.realpath(os.path.join(self.git_folder, first_line(f"{self.git_folder}/commondir")))
+        return os.path.realpath(
+            os.path.join(self.git_folder, first_line(f"{self.git_folder}/commondir"))
+        )
 
     @property
     def worktree(self) -> str:
@@ -46,7 +56,11 @@ class Repository(NamedTuple):
         with Folder.open(common) as folder:
             linked = [f"{common}/worktrees/{name}" for name in folder.subfolders("worktrees")]
         markers = [common, *(os.path.join(each, first_line(f"{each}/gitdir")) for each in linked)]
-        tops = {os.path.realpath(os.path.dirname(marker)) for marker in markers if marker.endswith("/.git")}
+        tops = {
+            os.path.realpath(os.path.dirname(marker))
+            for marker in markers
+            if marker.endswith("/.git")
+        }
         return sorted(tops - {self.top})
 
     @property
@@ -59,7 +73,9 @@ class Repository(NamedTuple):
         for marker in _MARKERS:
             if _exists(path := f"{self.git_folder}/{marker}") and (stamp := stamp_at(path)):
                 return Operation(marker, stamp[1] / 1e9)
-        tables = stamp_at(path) if _exists(path := f"{self.git_folder}/reftable/tables.list") else None
+        tables = (
+            stamp_at(path) if _exists(path := f"{self.git_folder}/reftable/tables.list") else None
+        )
         return tables and _operation_in_reftable(self, tables)
 
     def is_writing_index(self, *, lease: bool) -> bool:
@@ -73,15 +89,25 @@ class Repository(NamedTuple):
         return ["git", "--no-optional-locks", *_NO_PROGRAMS, "-C", self.top, *place, *arguments]
 
     def failure(self, subcommand: str, output: str) -> Problem:
-        message = f"git {subcommand} failed: {(output.strip() or 'it said nothing').splitlines()[0]}"
-        return Problem("git-failed", self.top, message, "Make `git status` work there for this user.")
+        message = (
+            f"git {subcommand} failed: {(output.strip() or 'it said nothing').splitlines()[0]}"
+        )
+        return Problem(
+            "git-failed", self.top, message, "Make `git status` work there for this user."
+        )
 
-    def run(self, *arguments: str, feed: bytes = b"", accept: tuple[int, ...] = (0,), hooks: bool = True) -> bytes:
+    def run(
+        self, *arguments: str, feed: bytes = b"", accept: tuple[int, ...] = (0,), hooks: bool = True
+    ) -> bytes:
         import subprocess
 
-        command = self.command(*(() if hooks else ("-c", f"core.hooksPath={os.devnull}")), *arguments)
+        command = self.command(
+            *(() if hooks else ("-c", f"core.hooksPath={os.devnull}")), *arguments
+        )
         try:
-            done = subprocess.run(command, input=feed, capture_output=True, env=environment(), timeout=120)
+            done = subprocess.run(
+                command, input=feed, capture_output=True, env=environment(), timeout=120
+            )
         except (OSError, subprocess.TimeoutExpired) as error:
             raise self.failure(arguments[0], str(error)) from None
         if done.returncode not in accept:
@@ -96,7 +122,11 @@ class Repository(NamedTuple):
 
     def paths(self, output: bytes) -> set[str]:
         """Absolute paths from the output of a command that was given `-z`."""
-        return {os.path.normpath(os.path.join(self.top, os.fsdecode(name))) for name in output.split(b"\0") if name}
+        return {
+            os.path.normpath(os.path.join(self.top, os.fsdecode(name)))
+            for name in output.split(b"\0")
+            if name
+        }
 
     def tracked_under(self, path: str) -> set[str]:
         return self.paths(self.run("ls-files", "-z", "--", self.pathspec(path)))
@@ -108,10 +138,15 @@ class Repository(NamedTuple):
 
     def owner(self, workspace: str) -> exclude_file.Owner:
         """A workspace's part of the exclude file."""
-        return exclude_file.Owner(self.common_folder, self.worktree, self.relative(max(workspace, self.top, key=len)))
+        return exclude_file.Owner(
+            self.common_folder, self.worktree, self.relative(max(workspace, self.top, key=len))
+        )
 
     def head(self) -> str | None:
-        return self.run("rev-parse", "--verify", "--quiet", "HEAD", accept=(0, 1)).decode().strip() or None
+        return (
+            self.run("rev-parse", "--verify", "--quiet", "HEAD", accept=(0, 1)).decode().strip()
+            or None
+        )
 
     def commit_alone(self, path: str, message: str) -> bool:
         """Commit one file, leaving whatever else is staged. False if it had no change."""
@@ -128,14 +163,29 @@ def _operation_in_reftable(repository: Repository, tables: Stamp) -> Operation |
     """A reftable repository keeps these marks among its refs, so git is asked, once for each change of those."""
     feed = "".join(f"{name}\n" for name in _PSEUDO_REFS).encode()
     answers = repository.run("cat-file", "--batch-check", feed=feed).splitlines()
-    found = (name for name, answer in zip(_PSEUDO_REFS, answers, strict=True) if not answer.endswith(b" missing"))
+    found = (
+        name
+        for name, answer in zip(_PSEUDO_REFS, answers, strict=True)
+        if not answer.endswith(b" missing")
+    )
     return next((Operation(name, tables[1] / 1e9) for name in found), None)
 
 
 def environment() -> dict[str, str]:
     """Git sets these for its hooks. Inherited, they would point every call at the hook's repository."""
-    redirecting = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX", "GIT_COMMON_DIR", "GIT_FLUSH")
-    return {name: value for name, value in os.environ.items() if name not in redirecting and "_PATHSPECS" not in name}
+    redirecting = (
+        "GIT_DIR",
+        "GIT_WORK_TREE",
+        "GIT_INDEX_FILE",
+        "GIT_PREFIX",
+        "GIT_COMMON_DIR",
+        "GIT_FLUSH",
+    )
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name not in redirecting and "_PATHSPECS" not in name
+    }
 
 
 def _exists(path: str) -> bool:
@@ -180,8 +230,12 @@ def repository_of(folder: str) -> Repository | None:
         if os.access(marker, os.F_OK):
             if all(_exists(f"{marker}/{name}") for name in ("HEAD", "objects", "refs")):
                 return Repository(folder, marker)
-            if os.path.isfile(marker) and not os.path.islink(marker):  # A linked worktree or a submodule.
-                return Repository(folder, os.path.join(folder, first_line(marker).removeprefix("gitdir:").strip()))
+            if os.path.isfile(marker) and not os.path.islink(
+                marker
+            ):  # A linked worktree or a submodule.
+                return Repository(
+                    folder, os.path.join(folder, first_line(marker).removeprefix("gitdir:").strip())
+                )
         parent = os.path.dirname(folder)
         if parent == folder:
             return None

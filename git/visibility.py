@@ -44,11 +44,15 @@ def require_untracked(reader: Reader, source: str, *, asked: bool, remedy: str) 
     path = reader.top.path_of(source)
     entries = tracked(reader, path).values()
     if any(entry.is_sparse for entry in entries):
-        raise Withheld("it does not move, since git is set to skip some of its files, as in a sparse checkout")
+        raise Withheld(
+            "it does not move, since git is set to skip some of its files, as in a sparse checkout"
+        )
     if asked:
         return
     if entries:
-        raise Withheld(f"it does not move, since git tracks its files; {remedy} moves it and stages the move")
+        raise Withheld(
+            f"it does not move, since git tracks its files; {remedy} moves it and stages the move"
+        )
     if is_in_jujutsu(path):
         raise Withheld(f"it does not move, since Jujutsu tracks its files; {remedy} moves it")
 
@@ -56,7 +60,8 @@ def require_untracked(reader: Reader, source: str, *, asked: bool, remedy: str) 
 def stage_move(reader: Reader, source: str, destination: str) -> None:
     """Stage the move of a folder of the workspace, if git tracks anything under its old path."""
     top = reader.top
-    if repository := repositories.repository_of(top.path):
+    repository = repositories.repository_of(top.path)
+    if repository:
         index_file.stage_move(repository, top.path, top.path_of(source), top.path_of(destination))
 
 
@@ -77,13 +82,18 @@ def require_same_after_move(
     repository = repositories.ignoring_repository_of(reader.top.path)
     if repository is None:
         return
-    old, new = reader.top.path_of(source), reader.top.path_of(destination)
+    old = reader.top.path_of(source)
+    new = reader.top.path_of(destination)
     rules = ignore_lines.MoveRules(repository, old, new)
     is_linked = os.path.islink(new)  # Git does not look beyond the link that was left there.
     stand_in = f"{new}-" if is_linked else new
     possible = [name for name in rules.names_to_try() if check_ignore.can_ask(f"{old}/{name}")]
     possible = [name for name in possible if check_ignore.can_ask(f"{stand_in}/{name}")]
-    pairs = {f"{old}/{name}": f"{stand_in}/{name}" for name in (*names, *possible) if "/.git/" not in f"/{name}/"}
+    pairs = {
+        f"{old}/{name}": f"{stand_in}/{name}"
+        for name in (*names, *possible)
+        if "/.git/" not in f"/{name}/"
+    }
     escapes: dict[tuple[Match, Match], None] = {}
     hides_by = None
     for path, before, after in _changes(repository, pairs, old):
@@ -101,7 +111,9 @@ def require_same_after_move(
     if escapes:
         (before, _), *_ = escapes
         raise _needs(
-            reader, f'it does not move, since the ignore rule "{before.pattern}" does not cover {place}', lines
+            reader,
+            f'it does not move, since the ignore rule "{before.pattern}" does not cover {place}',
+            lines,
         )
     if hides_by and (lines or not asked):
         reason = f'it does not move, since git would ignore its files in {place} by the rule "{hides_by.pattern}"'
@@ -113,27 +125,45 @@ def require_same_after_move(
 def _require_same_filters(repository: Repository, folder: str, pairs: Mapping[str, str]) -> None:
     """A rule in `.gitattributes` may have git encrypt a file, and may be left behind as an ignore rule is."""
     files = [
-        file.replace("/.gitignore", "/.gitattributes") for file in check_ignore.gitignores_above(repository, folder)
+        file.replace("/.gitignore", "/.gitattributes")
+        for file in check_ignore.gitignores_above(repository, folder)
     ]
     files.append(f"{repository.common_folder}/info/attributes")
     if not any("filter=" in line for file in files for line in check_ignore.lines_of(file)):
         return
-    before, after = index_file.filters(repository, list(pairs)), index_file.filters(repository, list(pairs.values()))
+    before = index_file.filters(repository, list(pairs))
+    after = index_file.filters(repository, list(pairs.values()))
     for path, old, new in zip(pairs, before, after, strict=True):
-        if old and old != new and os.path.lexists(path) and not os.path.exists(f"{folder}/.gitattributes"):
+        if (
+            old
+            and old != new
+            and os.path.lexists(path)
+            and not os.path.exists(f"{folder}/.gitattributes")
+        ):
             reason = f'it does not move, since git would no longer pass {os.path.relpath(path, folder)} through "{old}"'
             raise Withheld(f"{reason}; repeat that rule of .gitattributes for the new place")
 
 
 def require_same_after_renames(reader: Reader, source: str, renames: Mapping[str, str]) -> None:
     """Check the same for files of one folder that go to other paths. All paths are relative to the workspace."""
-    top, repository = reader.top, repositories.ignoring_repository_of(reader.top.path)
+    top = reader.top
+    repository = repositories.ignoring_repository_of(reader.top.path)
     if repository is None:
         return
     for old, new in renames.items():
-        if os.path.basename(old) == ".gitignore" and old != new and top.has_folder(os.path.dirname(new)):
-            raise Withheld(f"{old} stays, since its rules would change what git ignores in the run; move it by hand")
-    pairs = {top.path_of(old): top.path_of(new) for old, new in renames.items() if not top.has_folder(old)}
+        if (
+            os.path.basename(old) == ".gitignore"
+            and old != new
+            and top.has_folder(os.path.dirname(new))
+        ):
+            raise Withheld(
+                f"{old} stays, since its rules would change what git ignores in the run; move it by hand"
+            )
+    pairs = {
+        top.path_of(old): top.path_of(new)
+        for old, new in renames.items()
+        if not top.has_folder(old)
+    }
     for path, before, after in _changes(repository, pairs, top.path_of(source)):
         change = "no longer ignore" if after.cover < before.cover else "ignore"
         old, new = (os.path.relpath(each, top.path) for each in (path, pairs[path]))
@@ -147,7 +177,11 @@ def require_same_for_sibling(reader: Reader, old: str, new: str, refusal: str) -
         return
     for _, before, after in _changes(repository, {old: new}):
         name = os.path.relpath(new, os.path.dirname(old))
-        line = ignore_lines.line_for_sibling(repository, reader.top.path, before, old, new) if before.pattern else None
+        line = (
+            ignore_lines.line_for_sibling(repository, reader.top.path, before, old, new)
+            if before.pattern
+            else None
+        )
         if line and after.cover < before.cover:
             reason = f'{refusal}, since the ignore rule "{before.pattern}" does not cover {name}'
             raise _needs(reader, reason, [ignore_lines.below_exception(repository, line, after)])
@@ -155,7 +189,9 @@ def require_same_for_sibling(reader: Reader, old: str, new: str, refusal: str) -
         raise _needs(reader, reason, [line] if line and line.below else [])
 
 
-def _changes(repository: Repository, pairs: Mapping[str, str], moving: str = "") -> list[tuple[str, Match, Match]]:
+def _changes(
+    repository: Repository, pairs: Mapping[str, str], moving: str = ""
+) -> list[tuple[str, Match, Match]]:
     """Return each old path that is ignored otherwise than its new one, with the two deciding rules."""
     found = check_ignore.matches(repository, [*pairs, *pairs.values()])
     changes = []
@@ -163,7 +199,9 @@ def _changes(repository: Repository, pairs: Mapping[str, str], moving: str = "")
         if moving and before.source and is_within(before.source, moving):
             continue  # The folder's own `.gitignore` moves with it.
         is_hidden_by_runclerk = before.pattern and not (before.cover or before.is_exception)
-        if after.cover < before.cover or (after.cover and not before.cover and not is_hidden_by_runclerk):
+        if after.cover < before.cover or (
+            after.cover and not before.cover and not is_hidden_by_runclerk
+        ):
             changes.append((path, before, after))
     return changes
 

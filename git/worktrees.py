@@ -24,16 +24,24 @@ def main_checkout(top: str) -> str | None:
     """If this is the top of a linked worktree, its repository's own folder."""
     git_folder = None if os.path.isdir(f"{top}/.git") else _path_in(top, ".git")
     common = git_folder and _path_in(git_folder, "commondir")
-    return os.path.dirname(common) if common and os.path.basename(common).startswith(".") else common
+    return (
+        os.path.dirname(common) if common and os.path.basename(common).startswith(".") else common
+    )
 
 
 def listed(git_folder: str) -> dict[str, str | None]:
     """Each entry of the list, with its worktree's top; None if that is yet to be written."""
     try:
-        entries = [f"{git_folder}/worktrees/{name}" for name in sorted(os.listdir(f"{git_folder}/worktrees"))]
+        entries = [
+            f"{git_folder}/worktrees/{name}"
+            for name in sorted(os.listdir(f"{git_folder}/worktrees"))
+        ]
     except OSError:
         return {}
-    return {entry: (marker := _path_in(entry, "gitdir")) and os.path.dirname(marker) for entry in entries}
+    return {
+        entry: (marker := _path_in(entry, "gitdir")) and os.path.dirname(marker)
+        for entry in entries
+    }
 
 
 def belongs_to(top: str, entry: str) -> bool:

@@ -19,34 +19,57 @@ SMALLEST = 1024
 
 
 def _outputs(run: RunContext, layout: Layout) -> Iterator[str]:
-    files, patterns, spared = run.listing.files, run.policy.output_patterns, {run.manifest_name}
-    if count := layout.spec.keep_newest_outputs:
-        spared.update(sorted(filter(layout.is_output, files), key=lambda path: (files[path][1], path))[-count:])
+    files = run.listing.files
+    patterns = run.settings.output_patterns
+    spared = {run.manifest_name}
+    count = layout.spec.keep_newest_outputs
+    if count:
+        spared.update(
+            sorted(filter(layout.is_output, files), key=lambda path: (files[path][1], path))[
+                -count:
+            ]
+        )
     is_output = partial(layout.matches_output, patterns=patterns) if patterns else layout.is_output
-    return (path for path in files if files[path][0] >= SMALLEST and path not in spared and is_output(path))
+    return (
+        path
+        for path in files
+        if files[path][0] >= SMALLEST and path not in spared and is_output(path)
+    )
 
 
 def compress_output(run: RunContext, layout: Layout) -> None:
     """Every pass says when the output is due. Only one that the schedule or `sync` began compresses it."""
-    life, policy = run.state.life, run.policy
-    if not policy.compress or not (life == "finished" or (policy.compress_active and life != "broken")):
+    life = run.state.life
+    settings = run.settings
+    if not settings.compress or not (
+        life == "finished" or (settings.compress_active and life != "broken")
+    ):
         return
     # With `compress_active` each file goes by its own quiet. Otherwise they all go by the run's.
-    outputs, due_at = _outputs(run, layout), run.last_change + policy.compress_after
-    if run.now < due_at and not policy.compress_active:
+    outputs = _outputs(run, layout)
+    due_at = run.last_change + settings.compress_after
+    if run.now < due_at and not settings.compress_active:
         run.compress_at = due_at if any(outputs) else None
         return
-    changed = {path: (policy.compress_active and run.mtime_of(path)) or run.last_change for path in outputs}
-    if due := sorted(path for path, when in changed.items() if run.now >= when + policy.compress_after):
+    changed = {
+        path: (settings.compress_active and run.mtime_of(path)) or run.last_change
+        for path in outputs
+    }
+    due = sorted(
+        path for path, when in changed.items() if run.now >= when + settings.compress_after
+    )
+    if due:
         with run.guard("compress its output"):
             run.made.update(_compress_due(run, due))
     if changed:
-        run.compress_at = min(changed.values()) + policy.compress_after
+        run.compress_at = min(changed.values()) + settings.compress_after
 
 
 def _compress_due(run: RunContext, due: list[str]) -> dict[str, str]:
     paths = free_to_compress(run, due)
-    for path in [path for path in paths if run.folder.stat(f"{path}.gz") and not run.mode.skip_hashing]:
+    for path in [
+        path for path in paths if run.folder.stat(f"{path}.gz") and not run.mode.skip_hashing
+    ]:
         try:
             compressed.refuse_other_gz(run.folder, path, run.checkpoint)
         except Problem as problem:
@@ -56,15 +79,23 @@ def _compress_due(run: RunContext, due: list[str]) -> dict[str, str]:
         return {}
     # An active run may never be quiet, nor have every digest, so there only the due files need theirs.
     is_active = run.state.life != "finished"
-    if run.policy.manifest and run.manifest is None and not (is_active and run.digests.keys() >= set(paths)):
+    if (
+        run.settings.manifest
+        and run.manifest is None
+        and not (is_active and run.digests.keys() >= set(paths))
+    ):
         run.hold("its output is compressed once its manifest is complete")
         return {}
     quiet = run.short_wait
-    if not (is_active or run.has_waited(run.last_entry, quiet, "its output is compressed after quiet")):
+    if not (
+        is_active or run.has_waited(run.last_entry, quiet, "its output is compressed after quiet")
+    ):
         return {}
-    operations.require_idle(run)  # Early as well, since packing is slow and git's answers below must hold.
+    operations.require_idle(
+        run
+    )  # Early as well, since packing is slow and git's answers below must hold.
     paths = free_to_compress(run, paths)
-    held = open_for_writing(run.folder, paths, lease=run.site.lease)
+    held = open_for_writing(run.folder, paths, lease=run.open_folder.lease)
     free = [path for path in paths if path not in held]
     written = _compress_files(run, free) if free else {}
     if held:
@@ -77,8 +108,8 @@ def _compress_files(run: RunContext, paths: list[str]) -> dict[str, str]:
     from runclerk.storage.system.threads import in_threads
 
     reason = f"the run has been finished and quiet for {text.duration(run.now - run.last_change)}"
-    if run.policy.compress_active:
-        reason = f"the file has been quiet for over {text.duration(run.policy.compress_after)}"
+    if run.settings.compress_active:
+        reason = f"the file has been quiet for over {text.duration(run.settings.compress_after)}"
     if run.mode.dry_run:
         for path in paths:
             run.perform(
@@ -97,7 +128,9 @@ def _compress_files(run: RunContext, paths: list[str]) -> dict[str, str]:
 
     def pack(path: str, checkpoint: Checkpoint) -> Packed | Exception:
         try:
-            packed = compressed.pack(run.site, path, run.listing.files[path], run.digests.get(path), checkpoint)
+            packed = compressed.pack(
+                run.open_folder, path, run.listing.files[path], run.digests.get(path), checkpoint
+            )
         except (OSError, Problem, Busy) as error:
             return error
         staged.append(packed)
@@ -122,33 +155,40 @@ def _compress_files(run: RunContext, paths: list[str]) -> dict[str, str]:
                 written[f"{path}.gz"] = packed.file.gz_sha
     finally:
         for packed in staged:
-            compressed.discard(run.site, packed)
+            compressed.discard(run.open_folder, packed)
     return written
 
 
 def _install(run: RunContext, packed: Packed) -> None:
     path, *facts = packed.file
-    run.site.remember(compressed={**run.site.memo.get("compressed", {}), path: facts})
-    compressed.install(run.site, packed)
+    run.open_folder.remember(
+        compressed={**run.open_folder.metadata.get("compressed", {}), path: facts}
+    )
+    compressed.install(run.open_folder, packed)
 
 
 def originals(run: RunContext) -> dict[str, tuple[str, int]]:
     """The digest and size of each original whose `.gz` runclerk made and is still there."""
-    noted = run.site.memo.get("compressed", {})
+    noted = run.open_folder.metadata.get("compressed", {})
     found = {
         path: (sha, size)
         for path, (sha, size, gz_sha) in noted.items()
         if run.digests.get(f"{path}.gz", gz_sha) == gz_sha
     }
     for row in run.manifest["artifacts"] if run.manifest else ():
-        if isinstance(row, dict) and "original" in row and "path" in row and (original := original_of(row)):
+        if (
+            isinstance(row, dict)
+            and "original" in row
+            and "path" in row
+            and (original := original_of(row))
+        ):
             found[original["path"]] = original["sha"], original["size"]
     return {path: facts for path, facts in found.items() if f"{path}.gz" in run.listing.files}
 
 
 def unpack_output(run: RunContext, layout: Layout) -> None:
     """Unpack the output of a run that is active again, once it is back in its live place."""
-    if run.policy.compress_active or (layout.spec.observed and not run.policy.compress):
+    if run.settings.compress_active or (layout.spec.observed and not run.settings.compress):
         return
     packed = originals(run)
     is_back = run.state.life != "broken" and not layout.in_completed(run.relative)
@@ -160,27 +200,34 @@ def unpack_output(run: RunContext, layout: Layout) -> None:
         return
     for path, (sha, _) in packed.items():
         with run.guard("unpack it", f"{path}.gz"):
-            if (status := run.folder.stat(f"{path}.gz")) and (link := links.leading_to(run.site.sidecar, status)):
+            status = run.folder.stat(f"{path}.gz")
+            if status and (link := links.leading_to(run.open_folder.sidecar, status)):
                 raise Withheld(f"{path}.gz is not unpacked: the link {link} leads to it")
             gz = run.folder.path_of(f"{path}.gz")
             if visibility.tracked(run, gz):
                 raise Withheld(f"{path}.gz is not unpacked: git tracks it")
-            visibility.require_same_for_sibling(run, gz, run.folder.path_of(path), f"{path}.gz is not unpacked")
-            write = partial(compressed.restore, run.site, path, sha, run.checkpoint)
-            run.perform("restore", f"unpacked {path}.gz", "the run is active again", write, path, "checked")
+            visibility.require_same_for_sibling(
+                run, gz, run.folder.path_of(path), f"{path}.gz is not unpacked"
+            )
+            write = partial(compressed.restore, run.open_folder, path, sha, run.checkpoint)
+            run.perform(
+                "restore", f"unpacked {path}.gz", "the run is active again", write, path, "checked"
+            )
             run.made[path] = sha
 
 
 def _reason(run: RunContext, path: str, status: os.stat_result) -> str | None:
-    if status.st_mode & 0o111 and not run.site.sidecar.invents_modes():
+    if status.st_mode & 0o111 and not run.open_folder.sidecar.invents_modes():
         return "it is executable"
     if status.st_nlink > 1:
         return "it has another hard link"
     if visibility.tracked(run, run.folder.path_of(path)):
         return "git tracks it"
-    if "compress" not in run.checkout.opted_in and visibility.is_in_jujutsu(run.folder.path_of(path)):
+    if "compress" not in run.checkout.opted_in and visibility.is_in_jujutsu(
+        run.folder.path_of(path)
+    ):
         return "Jujutsu may track it; set compress = true to allow that"
-    link = links.leading_to(run.site.sidecar, status)
+    link = links.leading_to(run.open_folder.sidecar, status)
     return link and f"the link {link} leads to it"
 
 
@@ -188,12 +235,17 @@ def free_to_compress(run: RunContext, paths: list[str]) -> list[str]:
     """Return the files that may be compressed, and note in `run.stays` why the others may not."""
     by_reason: dict[str | None, list[str]] = {}
     for path in paths:
-        if status := run.folder.stat(path):
+        status = run.folder.stat(path)
+        if status:
             by_reason.setdefault(_reason(run, path, status), []).append(path)
     candidates = by_reason.pop(None, [])
     for reason, (first, *others) in by_reason.items():
-        run.stays.append(f"{first} is not compressed: {reason}" + f" (and so for {len(others):,} more)" * bool(others))
-    free, refusals = [], []
+        run.stays.append(
+            f"{first} is not compressed: {reason}"
+            + f" (and so for {len(others):,} more)" * bool(others)
+        )
+    free = []
+    refusals = []
     for path in candidates:
         log = run.folder.path_of(path)
         try:

@@ -22,7 +22,8 @@ from runclerk.storage.folder import NARRATIVE_LIMIT, Content
 from runclerk.storage.system.churn import DeletionProbe
 from runclerk.storage.writes import deletion, replace
 
-NAME, OTHER_NAME = "index.md", "index.runclerk.md"
+NAME = "index.md"
+OTHER_NAME = "index.runclerk.md"
 FIRST_LINE = generated.OVERVIEW_MARK
 MOST_FINISHED = 200
 _MOST_FINDINGS = 50
@@ -36,7 +37,10 @@ _WORDS: dict[str, Phrase] = {
     "newest": ("The newest {} of {}.", "最新 {} 个，共 {} 个。"),
     "none": ("None.", "无。"),
     "attention": ("Needs attention", "需要处理"),
-    "more": ("{} more; `runclerk doctor` lists them all.", "另有 {} 项；`runclerk doctor` 可全部列出。"),
+    "more": (
+        "{} more; `runclerk doctor` lists them all.",
+        "另有 {} 项；`runclerk doctor` 可全部列出。",
+    ),
     "pointers": ("Pointers", "指针"),
     "show": (
         "`runclerk show RUN`: all that is needed to pick up a run",
@@ -59,7 +63,11 @@ def _text(value: str) -> str:
 
 
 def _link(label: str, relative: str) -> str:
-    target = relative.replace(" ", "%20") if _HARMLESS.fullmatch(relative) else quote(os.fsencode(relative))
+    target = (
+        relative.replace(" ", "%20")
+        if _HARMLESS.fullmatch(relative)
+        else quote(os.fsencode(relative))
+    )
     return f"[{_text(label)}]({target})"
 
 
@@ -93,7 +101,9 @@ class Overview:
         """For one version of the ignore rules: whether each run's narrative is better ignored than the overview."""
         self._deletion = DeletionProbe()
 
-    def _table(self, runs: Sequence[Summary], columns: Sequence[Column], tongue: int) -> Iterator[str]:
+    def _table(
+        self, runs: Sequence[Summary], columns: Sequence[Column], tongue: int
+    ) -> Iterator[str]:
         groups: dict[str, list[Summary]] = {}
         for run in runs:
             groups.setdefault(run.extra.get("group", ""), []).append(run)
@@ -112,14 +122,20 @@ class Overview:
         yield from [] if runs else [_WORDS["none"][tongue], ""]
 
     def render(
-        self, context: PassContext, outline: OverviewSpec, runs: Sequence[Summary], findings: Sequence[Finding]
+        self,
+        context: PassContext,
+        outline: OverviewSpec,
+        runs: Sequence[Summary],
+        findings: Sequence[Finding],
     ) -> bytes:
-        tongue = int(context.policy.language == "zh")
+        tongue = int(context.settings.language == "zh")
         words = {key: phrase[tongue] for key, phrase in _WORDS.items()}
         if len(self._rows) > 2 * len(runs):
             self._rows.clear()
         active = sorted((run for run in runs if not run.finished), key=lambda run: run.relative)
-        finished = sorted((run for run in runs if run.finished), key=lambda run: (-run.last_change, run.relative))
+        finished = sorted(
+            (run for run in runs if run.finished), key=lambda run: (-run.last_change, run.relative)
+        )
         lines = [
             FIRST_LINE,
             f"# {words['title']}" + (f" · {_text(outline.project)}" if outline.project else ""),
@@ -129,13 +145,21 @@ class Overview:
             outline.resume[tongue],
             "",
         ]
-        if groups := outline.groups:
+        groups = outline.groups
+        if groups:
             lines += [f"## {groups.title[tongue]}", "", *_head(groups.headings, tongue)]
             lines += [
-                *(_row([_link(name, f"{path}/"), *map(_text, cells)]) for name, path, cells in groups.rows),
+                *(
+                    _row([_link(name, f"{path}/"), *map(_text, cells)])
+                    for name, path, cells in groups.rows
+                ),
                 "",
             ]
-        lines += [f"## {words['active']} ({len(active)})", "", *self._table(active, outline.active, tongue)]
+        lines += [
+            f"## {words['active']} ({len(active)})",
+            "",
+            *self._table(active, outline.active, tongue),
+        ]
         lines += [f"## {words['finished']} ({len(finished)})", ""]
         if len(finished) > MOST_FINISHED:
             lines += [words["newest"].format(MOST_FINISHED, len(finished)), ""]
@@ -143,15 +167,29 @@ class Overview:
         lines += [f"## {words['attention']}", ""]
         blocked = [run for run in active if run.stage == "blocked"]
         for run in blocked:
-            lines.append(f"- **blocked** {_cell(run, 'run')}" + (f": {_cell(run, 'title')}" if run.title else ""))
+            lines.append(
+                f"- **blocked** {_cell(run, 'run')}"
+                + (f": {_cell(run, 'title')}" if run.title else "")
+            )
         for finding in sorted(findings)[:_MOST_FINDINGS]:
             where = os.path.relpath(finding.path, context.top.path)
             # The overview may be committed, so it names no path of this machine.
-            fix = finding.fix.replace("`", "").replace(f"{context.top.path}/", "").replace(context.top.path, ".")
-            lines.append(f"- **{finding.code}** {_text(where)}: {_text(finding.message)}. {_text(fix)}")
+            fix = (
+                finding.fix.replace("`", "")
+                .replace(f"{context.top.path}/", "")
+                .replace(context.top.path, ".")
+            )
+            lines.append(
+                f"- **{finding.code}** {_text(where)}: {_text(finding.message)}. {_text(fix)}"
+            )
         if len(findings) > _MOST_FINDINGS:
             lines.append("- " + words["more"].format(len(findings) - _MOST_FINDINGS))
-        lines += [*([] if findings or blocked else [words["none"]]), "", f"## {words['pointers']}", ""]
+        lines += [
+            *([] if findings or blocked else [words["none"]]),
+            "",
+            f"## {words['pointers']}",
+            "",
+        ]
         lines += [f"- `{path}`: {phrase[tongue]}" for path, phrase in outline.outside]
         for path, phrase in outline.pointers:
             if context.top.has_file(path) or context.top.has_folder(path):
@@ -159,7 +197,9 @@ class Overview:
                 lines.append(f"- {_link(shown, shown)}: {phrase[tongue]}")
         return "\n".join([*lines, f"- {words['show']}", ""]).encode()
 
-    def _without_ignored_text(self, context: PassContext, name: str, runs: Sequence[Summary]) -> Sequence[Summary]:
+    def _without_ignored_text(
+        self, context: PassContext, name: str, runs: Sequence[Summary]
+    ) -> Sequence[Summary]:
         """Leave out what runs that git ignores say. `npm pack` would ship it in an overview that is only hidden."""
         repository = repositories.ignoring_repository_of(context.top.path)
         if repository is None:
@@ -167,12 +207,23 @@ class Overview:
         try:
             version = check_ignore.version(repository, context.top.path_of(name))
             known = self._is_ignored[1] if version == self._is_ignored[0] else {}
-            if unknown := [run for run in runs if run.relative not in known]:
-                paths = [os.path.normpath(f"{context.top.path}/{run.relative}/{run.narrative}") for run in unknown]
+            unknown = [run for run in runs if run.relative not in known]
+            if unknown:
+                paths = [
+                    os.path.normpath(f"{context.top.path}/{run.relative}/{run.narrative}")
+                    for run in unknown
+                ]
                 own, *theirs = [Match()] * (1 + len(paths))
-                if len(paths) > _WORTH_ASKING_GIT or ignore_lines.may_ignore(repository, context.top.path, paths):
-                    own, *theirs = check_ignore.matches(repository, [context.top.path_of(name), *paths])
-                known |= {run.relative: match.cover > own.cover for run, match in zip(unknown, theirs, strict=True)}
+                if len(paths) > _WORTH_ASKING_GIT or ignore_lines.may_ignore(
+                    repository, context.top.path, paths
+                ):
+                    own, *theirs = check_ignore.matches(
+                        repository, [context.top.path_of(name), *paths]
+                    )
+                known |= {
+                    run.relative: match.cover > own.cover
+                    for run, match in zip(unknown, theirs, strict=True)
+                }
         except Problem:  # Where git cannot be asked, the overview is still kept.
             return runs
         self._is_ignored = version, {run.relative: known[run.relative] for run in runs}
@@ -193,31 +244,52 @@ class Overview:
             name, (seen, ours) = OTHER_NAME, _read(context, OTHER_NAME)
         if not ours:
             message = f"both this and {NAME} are someone else's, so there is no overview"
-            raise Problem("foreign-overview", context.top.path_of(name), message, "Rename one of them.")
+            raise Problem(
+                "foreign-overview", context.top.path_of(name), message, "Rename one of them."
+            )
         # It may have gone in an `rm -r` of the workspace, which a new one would make fail.
-        if seen is None and self._existed and context.mode.live and (left := self._deletion.wait_left(context.top)):
+        if (
+            seen is None
+            and self._existed
+            and context.mode.live
+            and (left := self._deletion.wait_left(context.top))
+        ):
             context.wake_at(context.now + left)
             return
         if seen and is_blank(seen.data) and not blank_files.may_fill(context, name, seen):
             return
-        data = self.render(context, outline, self._without_ignored_text(context, name, runs), findings)
+        data = self.render(
+            context, outline, self._without_ignored_text(context, name, runs), findings
+        )
         is_too_open = seen and seen.status.st_mode & denied
         if (
             seen is None
             or is_too_open
             or _must_change(context, name, split_bom(seen.data)[1].replace(b"\r\n", b"\n"), data)
         ):
-            hiding.require_change_allowed(context, layout, name, is_derived=True)
-            write = partial(replace.replace, context.site, name, seen, data, durable=False, denied=denied)
+            hiding.require_change_allowed(context, layout, name, is_generated=True)
+            write = partial(
+                replace.replace, context.open_folder, name, seen, data, durable=False, denied=denied
+            )
             context.perform(
-                "overview", f"wrote {name}", "runs changed" if seen else "there was none", write, name, "generated"
+                "overview",
+                f"wrote {name}",
+                "runs changed" if seen else "there was none",
+                write,
+                name,
+                "generated",
             )
         self._existed = True
         spare = deletion.look(context.top, OTHER_NAME) if context.top.has_file(OTHER_NAME) else None
         if name == NAME and spare and all(_read(context, OTHER_NAME)):
-            remove = partial(deletion.delete, context.site, spare)
+            remove = partial(deletion.delete, context.open_folder, spare)
             context.perform(
-                "overview", f"removed {OTHER_NAME}", f"{NAME} is free again", remove, OTHER_NAME, "generated"
+                "overview",
+                f"removed {OTHER_NAME}",
+                f"{NAME} is free again",
+                remove,
+                OTHER_NAME,
+                "generated",
             )
 
 

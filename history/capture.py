@@ -12,8 +12,17 @@ from runclerk.layouts.base import Layout, any_of
 from runclerk.model import waits
 from runclerk.model.context import RunContext
 from runclerk.schemas.errors import Busy, Problem
-from runclerk.storage.digests import LARGE, settles_at
-from runclerk.storage.folder import MIB, NARRATIVE_LIMIT, OPEN_SAFELY, STATE_LIMIT, Folder, Stamp, read_all, stamp_of
+from runclerk.storage.digests import LARGE, trusted_at
+from runclerk.storage.folder import (
+    MIB,
+    NARRATIVE_LIMIT,
+    OPEN_SAFELY,
+    STATE_LIMIT,
+    Folder,
+    Stamp,
+    read_all,
+    stamp_of,
+)
 from runclerk.storage.listing import Listing
 
 _MARKDOWN = (".md", ".markdown", ".mdx")
@@ -21,11 +30,16 @@ _GROWING_EVERY = 30
 """How often a large file that grows all the time gets a version."""
 
 
-class KeptFiles:
+class StoredFiles:
     """Which files of a layout's runs have a history."""
 
     def __init__(self, layout: Layout) -> None:
-        prose = layout.narrative, layout.plan_file, layout.spec.tasks_file or layout.plan_file, *layout.spec.task_files
+        prose = (
+            layout.narrative,
+            layout.plan_file,
+            layout.spec.tasks_file or layout.plan_file,
+            *layout.spec.task_files,
+        )
         self.is_narrative_or_plan = any_of(prose).match
         # The logs that runclerk moves lines to hold what was once in the narrative.
         logs = (path for path in layout.event_logs if path.startswith(".state/"))
@@ -57,7 +71,12 @@ def changed(files: Mapping[str, Stamp], last: Mapping[str, Version], listing: Li
 
     def has_changed(path: str) -> bool:
         old = last.get(path)
-        return bool(not old or old.ended or old.stamp != _mark(files[path]) or old.mode & listing.denied_for(path))
+        return bool(
+            not old
+            or old.ended
+            or old.stamp != _mark(files[path])
+            or old.mode & listing.denied_for(path)
+        )
 
     return list(filter(has_changed, files))
 
@@ -81,14 +100,26 @@ def read_versions(run: RunContext, paths: Collection[str], last: Mapping[str, Ve
 
 
 def _is_put_off(run: RunContext, path: str, last: Version | None) -> bool:
-    stamp, now = run.listing.files[path], time.time()
-    size, age = stamp[0], abs(now - stamp[2] / 1e9)
-    if last is None:  # An empty file may be about to be written. Its fresh stamp brings another pass anyway.
-        return size == 0 and now < settles_at(stamp) < now + 5
-    if age < waits.SAVE_IN_PROGRESS and size < last.size / 2 and not _cleaned_to(run, path, size=size):
+    stamp = run.listing.files[path]
+    now = time.time()
+    size = stamp[0]
+    age = abs(now - stamp[2] / 1e9)
+    if (
+        last is None
+    ):  # An empty file may be about to be written. Its fresh stamp brings another pass anyway.
+        return size == 0 and now < trusted_at(stamp) < now + 5
+    if (
+        age < waits.SAVE_IN_PROGRESS
+        and size < last.size / 2
+        and not _cleaned_to(run, path, size=size)
+    ):
         run.soon(run.now + waits.SAVE_IN_PROGRESS - age)
         return True
-    if size >= LARGE and run.hasher.is_growing(run.folder, path) and run.now < last.time + _GROWING_EVERY:
+    if (
+        size >= LARGE
+        and run.hasher.is_growing(run.folder, path)
+        and run.now < last.time + _GROWING_EVERY
+    ):
         run.wake_at(run.now + 1)
         return True
     return False
@@ -96,11 +127,17 @@ def _is_put_off(run: RunContext, path: str, last: Version | None) -> bool:
 
 def _cleaned_to(run: RunContext, path: str, **facts: object) -> bool:
     """Whether runclerk's own last rewrite left the narrative so."""
-    left = run.site.memo.get("written", {}).get(path, {}) if path == run.narrative_name else {}
+    left = (
+        run.open_folder.metadata.get("written", {}).get(path, {})
+        if path == run.narrative_name
+        else {}
+    )
     return not left.get("foreign") and facts.items() <= left.items()
 
 
-def _read_version(run: RunContext, folder: Folder, path: str, last: Version | None, found: Found) -> None:
+def _read_version(
+    run: RunContext, folder: Folder, path: str, last: Version | None, found: Found
+) -> None:
     now = time.time()
     try:
         content = _read_steadily(folder, path.rpartition("/")[2])
@@ -110,9 +147,13 @@ def _read_version(run: RunContext, folder: Folder, path: str, last: Version | No
         run.soon(run.now + waits.SAVE_IN_PROGRESS)
         return
     data, stamp, mode = content
-    mode &= ~run.listing.denied_for(path)  # It may be restored without the folder that protects it now.
+    mode &= ~run.listing.denied_for(
+        path
+    )  # It may be restored without the folder that protects it now.
     sha = hashlib.sha256(data).digest()
-    mark = "" if now < settles_at(stamp) < now + 5 else _mark(stamp)  # A second write may yet get the same stamp.
+    mark = (
+        "" if now < trusted_at(stamp) < now + 5 else _mark(stamp)
+    )  # A second write may yet get the same stamp.
     run.hashed[path] = stamp, sha.hex()
     if last is None:
         version = Version(path, 1, min(stamp[1] / 1e9, now), len(data), sha, mode, mark)
@@ -135,9 +176,13 @@ def _read_steadily(folder: Folder, name: str) -> tuple[bytes, Stamp, int] | None
         return None
     try:
         status = os.fstat(descriptor)
-        for _ in range(3 if stat.S_ISREG(status.st_mode) and status.st_size <= NARRATIVE_LIMIT else 0):
+        for _ in range(
+            3 if stat.S_ISREG(status.st_mode) and status.st_size <= NARRATIVE_LIMIT else 0
+        ):
             stamp, data = stamp_of(status), os.pread(descriptor, status.st_size, 0)
-            data = data if len(data) == stamp[0] else read_all(descriptor)  # Some file systems return less.
+            data = (
+                data if len(data) == stamp[0] else read_all(descriptor)
+            )  # Some file systems return less.
             status = os.fstat(descriptor)
             if stamp_of(status) == stamp:
                 return data, stamp, stat.S_IMODE(status.st_mode)

@@ -24,9 +24,18 @@ class Overwrites:
     """For one pass over one run."""
 
     def __init__(
-        self, run: RunContext, store: Database, run_id: int, layout: Layout, is_guarded: Callable[[str], object]
+        self,
+        run: RunContext,
+        store: Database,
+        run_id: int,
+        layout: Layout,
+        is_guarded: Callable[[str], object],
     ) -> None:
-        self._run, self._store, self._run_id, self._layout, self._is_guarded = run, store, run_id, layout, is_guarded
+        self._run = run
+        self._store = store
+        self._run_id = run_id
+        self._layout = layout
+        self._is_guarded = is_guarded
         self.count = 0
         """How many this pass has found."""
 
@@ -35,20 +44,24 @@ class Overwrites:
         judged = []
         for new in added:
             try:
-                judged.append(new._replace(version=self._judge(new, partial(self._elsewhere, new, added))))
+                judged.append(
+                    new._replace(version=self._judge(new, partial(self._elsewhere, new, added)))
+                )
             except Busy:
                 self._run.soon(self._run.now + 0.2)
         return judged
 
     def _elsewhere(self, moved: NewVersion, added: list[NewVersion]) -> Iterator[bytes]:
         """Where a file's text may have been moved: to a file written with it, or to its tool's archive."""
-        version, since = moved.version, moved.before.time if moved.before else 0
+        version = moved.version
+        since = moved.before.time if moved.before else 0
         yield from (new.data for new in added if new.version.file != version.file)
         top = self._run.top
         for pattern in self._layout.spec.archived if self._run.relative == "." else ():
             for folder in glob_folders(top.subfolders, pattern):
                 with suppress(OSError, Problem, Busy):
-                    if (copy := top.read(f"{folder}/{version.file}")) and copy.status.st_ctime > since:
+                    copy = top.read(f"{folder}/{version.file}")
+                    if copy and copy.status.st_ctime > since:
                         yield copy.data
 
     def _judge(self, new: NewVersion, others: Callable[[], Iterable[bytes]]) -> Version:
@@ -78,9 +91,16 @@ class Overwrites:
         if lost is None or run.mode.fix or version.ended or run.now >= version.overwrote_at + LASTS:
             return version._replace(overwrote=None, overwrote_at=None)
         file = f"./{version.file}" if version.file.startswith("-") else version.file
-        command = shlex.join(["runclerk", "restore", run.folder.path, file, "--at", str(lost.number)])
+        command = shlex.join(
+            ["runclerk", "restore", run.folder.path, file, "--at", str(lost.number)]
+        )
         fix = f"`{command}` brings it back; `runclerk doctor --fix` accepts the change."
-        run.report("overwritten", version.file, f"most of the text of its version {lost.number} has gone", fix)
+        run.report(
+            "overwritten",
+            version.file,
+            f"most of the text of its version {lost.number} has gone",
+            fix,
+        )
         run.wake_at(version.overwrote_at + LASTS)
         return version
 
@@ -88,7 +108,9 @@ class Overwrites:
         with self._store.reading(renew=not self._run.mode.dry_run) as database:
             return versions.version_of(database, self._run_id, file, number)
 
-    def _has_lost(self, version: Version, data: bytes, others: Callable[[], Iterable[bytes]]) -> bool:
+    def _has_lost(
+        self, version: Version, data: bytes, others: Callable[[], Iterable[bytes]]
+    ) -> bool:
         if texts.is_extended(version.sha, version.size, data):
             return False
         with self._store.reading(renew=not self._run.mode.dry_run) as database:
@@ -96,8 +118,10 @@ class Overwrites:
         if sum(texts.common_ends(old, data)) >= len(old) * 0.8:
             return False
         if version.file == self._run.narrative_name:  # Machine lines are meant to leave.
-            policy = self._run.policy
-            spans = grammars.find_spans(old, policy.event_grammars, policy.event_patterns, complete=True)
+            settings = self._run.settings
+            spans = grammars.find_spans(
+                old, settings.event_grammars, settings.event_patterns, complete=True
+            )
             old = grammars.without(old, spans)
         return has_lost_most(old, data, others())
 
@@ -106,11 +130,13 @@ class Overwrites:
         repository = repositories.repository_of(run.folder.path)
         if repository is None:
             return False
-        if repository.is_writing_index(lease=run.policy.lease):
+        if repository.is_writing_index(lease=run.settings.lease):
             raise Busy("git is at work")
         if authorship.file_written_by_git(run, version.file):
             return True
         # `stash pop` leaves a modified file, like anyone's edit. It brings back the version before git's last.
         stashed = self._version(version.file, before.number - 1) if before.author == "git" else None
         is_popped = stashed is not None and stashed.sha == version.sha
-        return is_popped or run.folder.path_of(version.file) in index_file.conflicts(repository, run.top.path)
+        return is_popped or run.folder.path_of(version.file) in index_file.conflicts(
+            repository, run.top.path
+        )

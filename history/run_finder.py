@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from sqlite3 import Connection
 
 from runclerk.history.store import versions
-from runclerk.history.store.versions import KeptRun
+from runclerk.history.store.versions import StoredRun
 from runclerk.layouts import same_run
 from runclerk.layouts.base import Layout
 from runclerk.layouts.same_run import Sighting
@@ -15,41 +15,56 @@ from runclerk.storage.system.identity import identity_of
 
 
 class RunFinder:
-    def __init__(self, address: str, top: Folder, layout: Layout, inodes: Mapping[str, int]) -> None:
+    def __init__(
+        self, address: str, top: Folder, layout: Layout, inodes: Mapping[str, int]
+    ) -> None:
         """`inodes` has those of the workspace's runs, by relative path."""
-        self.address, self._top, self._layout, self._inodes = address, top, layout, inodes
+        self.address = address
+        self._top = top
+        self._layout = layout
+        self._inodes = inodes
 
     def _identity(self, folder: Folder) -> str:
         """Two layouts may each have some files of one folder."""
         inode, born = identity_of(folder.descriptor)
         return f"{inode} {born or self.address} {self._layout.name if self._layout.spec.run_files else ''}"
 
-    def describe(self, run: Run) -> KeptRun:
-        name, identity = os.path.basename(run.folder.path), self._identity(run.folder)
-        return KeptRun(None, self.address, run.relative, name, identity, run.state.status, run.state.title)
+    def describe(self, run: Run) -> StoredRun:
+        name = os.path.basename(run.folder.path)
+        identity = self._identity(run.folder)
+        return StoredRun(
+            None, self.address, run.relative, name, identity, run.state.status, run.state.title
+        )
 
-    def identify(self, database: Connection, run: Run) -> tuple[KeptRun, KeptRun | None]:
+    def identify(self, database: Connection, run: Run) -> tuple[StoredRun, StoredRun | None]:
         """Return the run as it is, and as the history last saw it."""
         now = self.describe(run)
         names = {now.name, *same_run.earlier_names(self._layout, run.relative)}
-        stored = {Sighting(old.relative, old.identity): old for old in versions.runs_like(database, now, names)}
+        stored = {
+            Sighting(old.relative, old.identity): old
+            for old in versions.runs_like(database, now, names)
+        }
         matches = same_run.matches(self._layout, Sighting(now.relative, now.identity), stored)
-        before = next((stored[each] for each in matches if self._may_continue(stored[each], now)), None)
+        before = next(
+            (stored[each] for each in matches if self._may_continue(stored[each], now)), None
+        )
         if before and run.state.life == "broken":  # Its state file is faulty, or has gone.
             now = now._replace(status=before.status, title=before.title)
         return now._replace(id=before and before.id), before
 
-    def _may_continue(self, old: KeptRun, now: KeptRun) -> bool:
+    def _may_continue(self, old: StoredRun, now: StoredRun) -> bool:
         """Return whether the old folder is this one, or has gone and left its place to this one."""
         if old.identity == now.identity:
             return True
         is_vacated = old.relative == now.relative or not self._top.has_folder(old.relative)
         return is_vacated and self.place_of(old) is None
 
-    def place_of(self, old: KeptRun) -> str | None:
+    def place_of(self, old: StoredRun) -> str | None:
         """Where in this workspace that very folder is now."""
         inode = int(old.identity.partition(" ")[0])
-        for relative in [relative for relative, other in list(self._inodes.items()) if other == inode]:
+        for relative in [
+            relative for relative, other in list(self._inodes.items()) if other == inode
+        ]:
             if self._top.has_folder(relative):
                 with self._top.child(relative) as folder:
                     if self._identity(folder) == old.identity:

@@ -46,14 +46,17 @@ def _is_template(old: str, new: str) -> bool:
 def _prose(data: bytes) -> str:
     """Without comments. Plans often keep their template's, which can be longer than all that was written."""
     text = io.TextIOWrapper(io.BytesIO(data[:_COMPARED]), "utf-8-sig", "replace").read()
-    return re.sub(r"(?s)<!--.{0,2000}?-->", "", text.replace("\0", ""))  # In UTF-16, a NUL follows each Latin letter.
+    return re.sub(
+        r"(?s)<!--.{0,2000}?-->", "", text.replace("\0", "")
+    )  # In UTF-16, a NUL follows each Latin letter.
 
 
 def has_lost_most(old: bytes, new: bytes, elsewhere: Iterable[bytes] = ()) -> bool:
     """What is found `elsewhere` has only moved. A stub or a template has nothing to lose."""
     if len(old) > _COMPARED or len(new) > _COMPARED:
         return len(new) + sum(map(len, elsewhere)) < (1 - _MOST) * len(old)
-    before, after = _prose(old), _prose(new)
+    before = _prose(old)
+    after = _prose(new)
     if _count_words(re.sub(_FRAME, "", before)) < _FEWEST_WORDS or _is_template(before, after):
         return False
     pairs = _pairs(before)

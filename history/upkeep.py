@@ -14,21 +14,23 @@ from runclerk.storage.folder import joined
 
 def tidy_history(history: History, context: PassContext, vacated: Iterable[str]) -> None:
     """`vacated` has the paths that no longer hold a run. With nothing to do, this is a few reads of indexes."""
-    store, policy, now = history.store, context.policy, context.now
+    store = history.store
+    settings = context.settings
+    now = context.now
     findings = [store.damage_finding()]
     try:
         if store.exists() and not context.mode.dry_run:
             _end_what_has_gone(history, context, vacated)
             trimming.expire(store, now)
             trimming.shrink(store, history.store_limit, now)
-            if policy.history_max < history.store_limit:
-                trimming.shrink(store, policy.history_max, now, history.entry.address)
+            if settings.history_max < history.store_limit:
+                trimming.shrink(store, settings.history_max, now, history.entry.address)
             trimming.compact_if_due(store)
-        if store.exists() and policy.history:
+        if store.exists() and settings.history:
             _report_overflow(history, context)
     except Problem as problem:
         findings.append(problem.finding)
-    context.findings += filter(None, findings if policy.history else ())
+    context.findings += filter(None, findings if settings.history else ())
 
 
 def _end_what_has_gone(history: History, context: PassContext, vacated: Iterable[str]) -> None:
@@ -36,11 +38,13 @@ def _end_what_has_gone(history: History, context: PassContext, vacated: Iterable
     own = history.entry.address
     with history.store.reading(renew=True) as database:
         kept = [entry for entry in versions.workspaces(database) if entry.token]
-        present = {relative: versions.present_files(database, own, relative) for relative in vacated}
+        present = {
+            relative: versions.present_files(database, own, relative) for relative in vacated
+        }
     ended = [
         entry.address
         for entry in kept
-        if not os.path.isdir(entry.path) or (entry.address == own and not context.policy.history)
+        if not os.path.isdir(entry.path) or (entry.address == own and not context.settings.history)
     ]
     # A folder that is no longer a run may still have most of its files, and their versions must not expire.
     gone = [
@@ -59,7 +63,7 @@ def _end_what_has_gone(history: History, context: PassContext, vacated: Iterable
 def _report_overflow(history: History, context: PassContext) -> None:
     with history.store.reading() as database:
         entry = next(iter(versions.workspaces(database, history.entry.address)), history.entry)
-    limits = history.store_limit, context.policy.history_max
+    limits = history.store_limit, context.settings.history_max
     if not (entry.overflowed_at and entry.overflowed_max and entry.overflowed_max in limits):
         return
     if context.mode.fix:
@@ -67,4 +71,6 @@ def _report_overflow(history: History, context: PassContext) -> None:
             versions.save_workspace(database, entry._replace(overflowed_at=None))
     elif context.now < entry.overflowed_at + LASTS:
         message = f"the history is at its limit of {text.size(entry.overflowed_max)}, so some files have no version"
-        context.report("history-full", ".", message, "Raise history_max; `runclerk doctor --fix` accepts it.")
+        context.report(
+            "history-full", ".", message, "Raise history_max; `runclerk doctor --fix` accepts it."
+        )

@@ -14,11 +14,11 @@ from runclerk.history.overwrites import Overwrites
 from runclerk.history.run_finder import RunFinder
 from runclerk.history.store import trimming, versions
 from runclerk.history.store.database import Database
-from runclerk.history.store.versions import KeptRun, KeptWorkspace, Update, Version
+from runclerk.history.store.versions import StoredRun, StoredWorkspace, Update, Version
 from runclerk.layouts.base import Layout
 from runclerk.model.context import PassContext, RunContext
 from runclerk.schemas.errors import Finding, Problem
-from runclerk.schemas.settings import Policy
+from runclerk.schemas.settings import Settings
 from runclerk.schemas.transition import Transition
 from runclerk.storage.folder import MIB
 
@@ -27,17 +27,22 @@ _MOST_UNSAVED = 8 * MIB
 
 
 class _Known(NamedTuple):
-    now: KeptRun
-    before: KeptRun | None
+    now: StoredRun
+    before: StoredRun | None
     last: dict[str, Version]
 
 
 class History:
     """Whatever goes wrong here becomes a finding, and stops no other job."""
 
-    def __init__(self, store: Database, entry: KeptWorkspace, finder: RunFinder, layout: Layout) -> None:
-        self.store, self.entry, self.finder, self._layout = store, entry, finder, layout
-        self.store_limit = Policy.history_max
+    def __init__(
+        self, store: Database, entry: StoredWorkspace, finder: RunFinder, layout: Layout
+    ) -> None:
+        self.store = store
+        self.entry = entry
+        self.finder = finder
+        self._layout = layout
+        self.store_limit = Settings.history_max
         """For the whole store. A root's own `history_max` can only be a smaller share of it."""
         self._unsaved: dict[str, Update] = {}
         """First versions, which `sync` saves for many runs at once."""
@@ -45,18 +50,24 @@ class History:
         self._failed: dict[str, Finding] = {}
 
     @cached_property
-    def files(self) -> capture.KeptFiles:
-        return capture.KeptFiles(self._layout)
+    def files(self) -> capture.StoredFiles:
+        return capture.StoredFiles(self._layout)
 
     def register(self, context: PassContext, store_limit: int) -> str | None:
         """Returns a token that changes when the store has lost track of the workspace, so every run needs a pass."""
         self.store_limit = store_limit
-        may_write = context.site.sidecar.owned and not context.mode.dry_run
-        for _ in range(2 if context.policy.history and (may_write or self.store.exists()) else 0):
-            with suppress(Problem):  # The second try is on a new store. `tidy_history` reports what is wrong.
+        may_write = context.open_folder.sidecar.owned and not context.mode.dry_run
+        for _ in range(2 if context.settings.history and (may_write or self.store.exists()) else 0):
+            with suppress(
+                Problem
+            ):  # The second try is on a new store. `tidy_history` reports what is wrong.
                 with self.store.reading(renew=may_write) as database:
-                    stored = next(iter(versions.workspaces(database, self.entry.address)), self.entry)
-                entry = stored._replace(project=self.entry.project, layout=self.entry.layout, keep=self.entry.keep)
+                    stored = next(
+                        iter(versions.workspaces(database, self.entry.address)), self.entry
+                    )
+                entry = stored._replace(
+                    project=self.entry.project, layout=self.entry.layout, keep=self.entry.keep
+                )
                 entry = entry._replace(token=stored.token or os.urandom(8).hex())
                 if may_write and entry != stored:
                     with self.store.writing() as database:
@@ -66,7 +77,7 @@ class History:
 
     def keep(self, run: RunContext, only: Collection[str] | None = None) -> bool:
         """Give each changed file a version; with `only`, each of these. False if some have to be tried again."""
-        if not run.policy.history or (run.mode.dry_run and not self.store.exists()):
+        if not run.settings.history or (run.mode.dry_run and not self.store.exists()):
             return True
         try:
             rest, is_whole = self._keep_some(run, only)
@@ -82,25 +93,35 @@ class History:
     def keep_if_known(self, run: RunContext) -> None:
         """For a folder that is no run. If it was one until its plan or state file went, its other files go on."""
         with suppress(Problem):  # `tidy_history` reports what is wrong.
-            if run.policy.history and self.store.exists() and self._look_up(run, ()).before:
+            if run.settings.history and self.store.exists() and self._look_up(run, ()).before:
                 self.keep(run)
 
     def _keep_some(self, run: RunContext, only: Collection[str] | None) -> tuple[set[str], bool]:
         """As many files as fit in memory at once. Returns the rest, and whether those could all be read."""
         listed = run.listing.files
-        files = self.files.among(listed if only is None else {path: listed[path] for path in only if path in listed})
+        files = self.files.among(
+            listed if only is None else {path: listed[path] for path in only if path in listed}
+        )
         known = self._look_up(run, only)
         paths = capture.changed(files, known.last, run.listing)
         if run.mode.dry_run:  # It needs only the findings.
-            paths = [path for path in paths if path in known.last and self.files.is_narrative_or_plan(path)]
+            paths = [
+                path
+                for path in paths
+                if path in known.last and self.files.is_narrative_or_plan(path)
+            ]
         count = max(1, bisect(list(accumulate(files[path][0] for path in paths)), _MOST_UNSAVED))
         found = capture.read_versions(run, paths[:count], known.last)
         for path in known.last.keys() - files.keys():
-            was_looked_for = (only is None or path in only) and not path.startswith(tuple(run.listing.unseen))
+            was_looked_for = (only is None or path in only) and not path.startswith(
+                tuple(run.listing.unseen)
+            )
             if was_looked_for and not known.last[path].ended:
                 found.revised[path] = known.last[path]._replace(ended=run.now)
         self._submit(run, known, found)
-        return set(paths[count:]), all(path in run.hashed or path == run.narrative_name for path in paths[:count])
+        return set(paths[count:]), all(
+            path in run.hashed or path == run.narrative_name for path in paths[:count]
+        )
 
     def keep_file(self, run: RunContext, path: str, restored: bytes = b"") -> str | None:
         """For `restore`: a version of this file now, whatever its size and the settings. Returns its digest."""
@@ -118,17 +139,24 @@ class History:
             self.save()
         with self.store.reading(renew=not run.mode.dry_run) as database:
             now, before = self.finder.identify(database, run)
-            return _Known(now, before, versions.last_versions(database, now.id, only) if now.id else {})
+            return _Known(
+                now, before, versions.last_versions(database, now.id, only) if now.id else {}
+            )
 
     def _submit(self, run: RunContext, known: _Known, found: capture.Found) -> None:
         (now, before, last), (added, revised), overwritten = known, found, 0
         if before and now.id:
-            overwrites = Overwrites(run, self.store, now.id, self._layout, self.files.is_narrative_or_plan)
-            if before.identity == now.identity:  # A new folder in an old one's place has overwritten nothing.
+            overwrites = Overwrites(
+                run, self.store, now.id, self._layout, self.files.is_narrative_or_plan
+            )
+            if (
+                before.identity == now.identity
+            ):  # A new folder in an old one's place has overwritten nothing.
                 added = overwrites.judge(added)
             added = [new._replace(version=overwrites.report(new.version)) for new in added]
             for path in last.keys() - {new.version.file for new in added}:
-                if (version := overwrites.report(revised.get(path, last[path]))) != last[path]:
+                version = overwrites.report(revised.get(path, last[path]))
+                if version != last[path]:
                     revised[path] = version
             overwritten = overwrites.count
         if run.mode.dry_run or not (added or revised or (before and now != before)):
@@ -137,7 +165,9 @@ class History:
         if before or run.mode.live or run.mode.asked:
             self._write([update])
             place = self.entry.path, self._layout.key(run.relative), run.folder.path
-            run.transitions += [Transition(run.now, "overwritten", *place, now.status, now.title)] * overwritten
+            run.transitions += [
+                Transition(run.now, "overwritten", *place, now.status, now.title)
+            ] * overwritten
             return
         self._unsaved[run.relative], run.before_change = update, self.save
         self._unsaved_size += sum(new.version.size for new in added)
@@ -151,7 +181,9 @@ class History:
         trimming.shrink(self.store, self.store_limit, time.time())
 
     def save(self) -> None:
-        updates, self._unsaved, self._unsaved_size = list(self._unsaved.values()), {}, 0
+        updates = list(self._unsaved.values())
+        self._unsaved = {}
+        self._unsaved_size = 0
         try:
             if updates:
                 self._write(updates)

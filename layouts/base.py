@@ -29,7 +29,11 @@ Value = TypeVar("Value")
 
 _OUTPUTS = ("*.log", "*.out", "*.err", "stdout", "stderr", "stdout.txt", "stderr.txt")
 _SPEC_KEYS = {
-    **{field.name: field.name for field in dataclasses.fields(LayoutSpec) if field.name != "defaults"},
+    **{
+        field.name: field.name
+        for field in dataclasses.fields(LayoutSpec)
+        if field.name != "defaults"
+    },
     "outputs": "output_patterns",
     "home": "workspace",
 }
@@ -135,7 +139,9 @@ class Layout:
 
     def expects(self, root: Folder) -> bool:
         """Whether the root looks as if such a workspace is on its way."""
-        return any(root.path.endswith(f"/{name}") or root.has_folder(name) for name in self.spec.precursors)
+        return any(
+            root.path.endswith(f"/{name}") or root.has_folder(name) for name in self.spec.precursors
+        )
 
     def survey(self, context: PassContext, look: Look) -> list[str]:
         """The folders that hold runs. Called again whenever the workspace's structure changes."""
@@ -182,7 +188,9 @@ class Layout:
         """Return whether the run says that it is running, or is active and says nothing more."""
         if finished:
             return False
-        return self.condition(status, finished=False) == "running" or status_word(status) == "active"
+        return (
+            self.condition(status, finished=False) == "running" or status_word(status) == "active"
+        )
 
     @cached_property
     def finished_words(self) -> set[str]:
@@ -239,7 +247,12 @@ class Layout:
 
     def _is_spared(self, path: str) -> bool:
         is_text = path in (self.narrative, self.plan_file)
-        return is_text or path.startswith(".state/") or self.is_state(path) or _matches(path, self.spec.never_compress)
+        return (
+            is_text
+            or path.startswith(".state/")
+            or self.is_state(path)
+            or _matches(path, self.spec.never_compress)
+        )
 
     # Relocation
 
@@ -270,7 +283,9 @@ class Layout:
 
     def workspace_chores(self, context: PassContext, runs: Sequence[Summary]) -> OverviewSpec:
         """The layout's own checks and writes for the workspace."""
-        english, chinese = (phrase.replace(NARRATIVE, self.narrative) for phrase in OverviewSpec().resume)
+        english, chinese = (
+            phrase.replace(NARRATIVE, self.narrative) for phrase in OverviewSpec().resume
+        )
         return OverviewSpec(resume=(english, chinese))
 
     def note_actions(self, context: PassContext) -> None:
@@ -286,7 +301,9 @@ class Layout:
     # Commands that a person gives: `run finish`, `run reopen`, `run archive` and `prune`
 
     def finish(self, run: RunContext) -> None:
-        raise RunclerkError(f"in the {self.shown_name} layout only the tool that owns a run can finish it")
+        raise RunclerkError(
+            f"in the {self.shown_name} layout only the tool that owns a run can finish it"
+        )
 
     def finish_as(self, run: RunContext, status: str) -> None:
         """`status` is completed, failed, abandoned, or the word by which this run once said that it had failed."""
@@ -302,11 +319,15 @@ class Layout:
             self.finish(run)
 
     def reopen(self, run: RunContext) -> None:
-        raise RunclerkError(f"in the {self.shown_name} layout a finished run cannot be reopened; start a new one")
+        raise RunclerkError(
+            f"in the {self.shown_name} layout a finished run cannot be reopened; start a new one"
+        )
 
     def archive(self, run: RunContext, commit: str | None) -> str:
         """Close the run for good, and name the file that will hold its record."""
-        raise RunclerkError(f"the {self.shown_name} layout has no archive step; use `runclerk run finish`")
+        raise RunclerkError(
+            f"the {self.shown_name} layout has no archive step; use `runclerk run finish`"
+        )
 
     def archive_message(self, run: Run) -> str:
         """Return the message for the commit of the run's record."""
@@ -360,7 +381,8 @@ def _matches(path: str, patterns: tuple[str, ...]) -> bool:
 def any_of(patterns: tuple[str, ...]) -> re.Pattern[str]:
     """Only a pattern with a `*` is a glob."""
     return re.compile(
-        "|".join(translate(each) if "*" in each else rf"{re.escape(each)}\Z" for each in patterns) or "(?!)"
+        "|".join(translate(each) if "*" in each else rf"{re.escape(each)}\Z" for each in patterns)
+        or "(?!)"
     )
 
 

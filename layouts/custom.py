@@ -42,17 +42,21 @@ class Custom(Layout):
         return self.matches_output(path, patterns) if patterns else super().is_output(path)
 
     def read(self, run: Run) -> RunState | None:
-        spec, document = self.spec, None
+        spec = self.spec
+        document = None
         if spec.run_files and run.mtime_of(spec.run_files[0]) is None:
             return None
         declared_at = marked_at = run.mtime_of(spec.marker_file) if spec.marker_file else None
         if spec.state_file and (loaded := run.load(spec.state_file)):
             document = loaded[0]
-            if not isinstance(document, dict) or isinstance(_field(document, spec.state_field), dict | list):
+            if not isinstance(document, dict) or isinstance(
+                _field(document, spec.state_field), dict | list
+            ):
                 message = f"field {spec.state_field}: it should be a word in a table of fields"
                 raise self._bad_state(run, message, "state_field")
             declared_at = max(declared_at or 0, changed_at(loaded[1].status))
-        status, progress = status_word(_field(document, spec.state_field)), self.progress(run, document)
+        status = status_word(_field(document, spec.state_field))
+        progress = self.progress(run, document)
         if progress and progress[1]:
             declared_at = declared_at or run.last_change
         else:
@@ -61,10 +65,12 @@ class Custom(Layout):
         is_marked = bool(marked_at) or (says_nothing and self._was_shelved(run))
         life: Life
         if self.run_places.is_archived(run.relative):
-            status, life = "archived", "finished"
+            status = "archived"
+            life = "finished"
             says_nothing = False
         elif not (status or is_marked) and progress and progress[0] == progress[1]:
-            status, life = "complete", "finished"
+            status = "complete"
+            life = "finished"
         else:
             status, life = self.life_of(status, is_marked=is_marked)
         extra = (("id", os.path.basename(run.top.path)),) if run.relative == "." else ()
@@ -72,12 +78,23 @@ class Custom(Layout):
         if spec.observed and not title:  # A tool's one folder is known by its project.
             folder = project_around(run.top.path, spec) if run.relative == "." else run.relative
             title = words(os.path.basename(folder))
-        return RunState(status, life, title, "", declared_at, extra, progress=progress, says_nothing=says_nothing)
+        return RunState(
+            status,
+            life,
+            title,
+            "",
+            declared_at,
+            extra,
+            progress=progress,
+            says_nothing=says_nothing,
+        )
 
     def title(self, run: Run, document: Any) -> str:
         """`document` is what the state file holds, or None."""
         spec = self.spec
-        heading = tasks.title_in(tasks.markdown_of(run, spec.title_file), spec) if spec.title_file else ""
+        heading = (
+            tasks.title_in(tasks.markdown_of(run, spec.title_file), spec) if spec.title_file else ""
+        )
         return heading or words(_field(document, spec.title_field))
 
     def progress(self, run: Run, document: Any) -> tasks.Progress | None:
@@ -85,12 +102,15 @@ class Custom(Layout):
         if spec.tasks_file:
             return tasks.count_boxes(tasks.markdown_of(run, spec.tasks_file), spec)
         if spec.tasks_field and document is not None:
-            if counts := tasks.count_items(document, spec.tasks_field, self.finished_words):
+            counts = tasks.count_items(document, spec.tasks_field, self.finished_words)
+            if counts:
                 return counts
             if not self.run_places.is_archived(run.relative):
                 raise self._bad_state(run, f"it has no list for {spec.tasks_field}", "tasks_field")
         if spec.task_files:
-            return tasks.count_pairs(*(found.values() for found in tasks.task_files(run.listing.files, spec)))
+            return tasks.count_pairs(
+                *(found.values() for found in tasks.task_files(run.listing.files, spec))
+            )
         return None
 
     def plan_of(self, run: Run) -> str:
@@ -104,7 +124,10 @@ class Custom(Layout):
 
     def _was_shelved(self, run: Run) -> bool:
         """Whether a run that says nothing of itself is finished by its place. One that lost its marker is not."""
-        lost_marker = self.spec.marker_file and run.site.memo.get("move", {}).get("to") == run.relative
+        lost_marker = (
+            self.spec.marker_file
+            and run.open_folder.metadata.get("move", {}).get("to") == run.relative
+        )
         return self.in_completed(run.relative) and not (lost_marker or run.mode.force_move)
 
     def check_finish(self, run: RunContext, status: str) -> None:
@@ -113,13 +136,17 @@ class Custom(Layout):
             if spec.observed or not spec.state_file:
                 super().finish_as(run, status)
             if status not in self.finished_words:
-                raise RunclerkError(f'"{status}" is not among the finished_values or failed_values of {self.name}')
+                raise RunclerkError(
+                    f'"{status}" is not among the finished_values or failed_values of {self.name}'
+                )
         elif spec.observed:
             super().finish(run)
         elif spec.marker_file and not (spec.state_file and run.state.life == "finished"):
             return
         elif not spec.state_file:
-            raise RunclerkError(f"the {self.name} layout has no state_file or marker_file in which to mark it finished")
+            raise RunclerkError(
+                f"the {self.name} layout has no state_file or marker_file in which to mark it finished"
+            )
         self._declaration(run, self._spelling(status))
 
     def finish(self, run: RunContext) -> None:
@@ -127,7 +154,7 @@ class Custom(Layout):
             return
         self.check_finish(run, "completed")
         if self.spec.marker_file:
-            replace.create(run.site, self.spec.marker_file, b"")
+            replace.create(run.open_folder, self.spec.marker_file, b"")
         else:
             set_fields(run, *self._declaration(run, self._spelling("completed")))
 
@@ -147,7 +174,9 @@ class Custom(Layout):
 
     def reopen(self, run: RunContext) -> None:
         if self.spec.observed or self.run_places.is_archived(run.relative):
-            raise RunclerkError(f"in the {self.shown_name} layout only the tool that owns a run can reopen it")
+            raise RunclerkError(
+                f"in the {self.shown_name} layout only the tool that owns a run can reopen it"
+            )
         if self.spec.state_file and self._status_on_file(run):
             status = next(iter(self.spec.active_values), min(ACTIVE - self.finished_words))
             set_fields(run, *self._declaration(run, status))
@@ -160,7 +189,8 @@ class Custom(Layout):
 
     def _declaration(self, run: Run, status: str) -> tuple[str, dict[tuple[str, ...], object]]:
         """The file and the field to set. Raises if runclerk cannot edit them."""
-        path, dotted = self.spec.state_file, self.spec.state_field
+        path = self.spec.state_file
+        dotted = self.spec.state_field
         current = _field(run.load_table(path), dotted) if path else None
         if not path or not dotted or not path.lower().endswith(".json") or current is None:
             where = f"{dotted} in {path}" if path else "its state"

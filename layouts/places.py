@@ -20,7 +20,8 @@ def name_matches(name: str, pattern: str) -> bool:
 
 def path_matches(path: str, pattern: str) -> bool:
     """With one `*` for each level."""
-    parts, wanted = path.split("/"), pattern.split("/")
+    parts = path.split("/")
+    wanted = pattern.split("/")
     return len(parts) == len(wanted) and all(map(name_matches, parts, wanted))
 
 
@@ -28,7 +29,12 @@ def glob_folders(subfolders: Look, pattern: str) -> list[str]:
     """The folders that match a pattern with one `*` for each level. As in a shell, `*` skips hidden names."""
     found = ["."]
     for part in pattern.split("/") if pattern != "." else ():
-        found = [joined(parent, name) for parent in found for name in subfolders(parent) if name_matches(name, part)]
+        found = [
+            joined(parent, name)
+            for parent in found
+            for name in subfolders(parent)
+            if name_matches(name, part)
+        ]
     return found
 
 
@@ -51,14 +57,16 @@ def find_workspaces(root: Folder, spec: LayoutSpec) -> list[str]:
     for place in spec.places:
         parts = place.split("/")
         for count in range(len(parts) + 1):
-            passed, rest = "/".join(parts[:count]), "/".join(parts[count:]) or "."
+            passed = "/".join(parts[:count])
+            rest = "/".join(parts[count:]) or "."
             if passed and not is_at(root.path, passed):
                 continue
             if _is_glob(rest):
                 folders = glob_folders(root.subfolders, rest)
             else:
                 folders = [rest] if _has_folder(root, rest) else []
-            if signed := [folder for folder in folders if has_signs(root, folder, spec)]:
+            signed = [folder for folder in folders if has_signs(root, folder, spec)]
+            if signed:
                 found += signed
                 break
     return list(dict.fromkeys(found))
@@ -75,7 +83,11 @@ def has_signs(root: Folder, folder: str, spec: LayoutSpec) -> bool:
     """Whether a folder in the right place is such a workspace. Only `sign_fields` makes it read a file."""
     groups = [(sign,) if isinstance(sign, str) else sign for sign in spec.signs] or [()]
     try:
-        if spec.run_files and "." in spec.run_globs and not root.has_file(joined(folder, spec.run_files[0])):
+        if (
+            spec.run_files
+            and "." in spec.run_globs
+            and not root.has_file(joined(folder, spec.run_files[0]))
+        ):
             return False
         if spec.run_files and _is_archived_run(root, folder, spec):
             return False
@@ -88,14 +100,21 @@ def has_signs(root: Folder, folder: str, spec: LayoutSpec) -> bool:
         return False
     try:
         document = documents.parse(spec.state_file, data)
-    except (ValueError, Problem):  # A run whose agent broke the file must raise a finding, and not vanish.
+    except (
+        ValueError,
+        Problem,
+    ):  # A run whose agent broke the file must raise a finding, and not vanish.
         return all(name.encode() in data for name in spec.sign_fields)
     return isinstance(document, dict) and all(name in document for name in spec.sign_fields)
 
 
 def _is_archived_run(root: Folder, folder: str, spec: LayoutSpec) -> bool:
     """Such a run has the same files as the workspace that it lies in."""
-    depths = (pattern.count("/") + 1 for pattern in spec.archived if _ends_in(root.path_of(folder), pattern))
+    depths = (
+        pattern.count("/") + 1
+        for pattern in spec.archived
+        if _ends_in(root.path_of(folder), pattern)
+    )
     return any(root.has_file(joined(folder, "../" * depth + spec.run_files[0])) for depth in depths)
 
 
@@ -123,8 +142,14 @@ class RunPlaces:
 
     def __init__(self, spec: LayoutSpec, *, grouped: bool = False) -> None:
         self._spec = spec
-        self._live = [_split(pattern, grouped=grouped) for pattern in spec.run_globs if pattern != "."]
-        completed = [glob._replace(folder=spec.completed_folder) for glob in self._live if spec.completed_folder]
+        self._live = [
+            _split(pattern, grouped=grouped) for pattern in spec.run_globs if pattern != "."
+        ]
+        completed = [
+            glob._replace(folder=spec.completed_folder)
+            for glob in self._live
+            if spec.completed_folder
+        ]
         self._globs = list(dict.fromkeys([*self._live, *completed, *map(_split, spec.archived)]))
         self._containers = list(dict.fromkeys(glob.container for glob in self._globs))
         self._prefixes: dict[tuple[str, str | None], str] = {}
@@ -133,7 +158,9 @@ class RunPlaces:
     def containers(self, look: Look) -> list[str]:
         """One that the spec names outright counts while it is absent too, since a run may have come from there."""
         found = [(pattern, glob_folders(look, pattern)) for pattern in self._containers]
-        return [path for pattern, paths in found for path in (paths if _is_glob(pattern) else [pattern])]
+        return [
+            path for pattern, paths in found for path in (paths if _is_glob(pattern) else [pattern])
+        ]
 
     def is_run_name(self, container: str, name: str) -> bool:
         if container not in self._rules:
@@ -149,13 +176,18 @@ class RunPlaces:
         """Patterns for the names of runs there, and for those of folders that lead to other runs or are none."""
         above = [] if container == "." else container.split("/")
         wanted = [glob.name for glob in self._globs if path_matches(container, glob.container)]
-        others = [*(pattern for pattern in self._containers if pattern != "."), *self._spec.not_runs]
+        others = [
+            *(pattern for pattern in self._containers if pattern != "."),
+            *self._spec.not_runs,
+        ]
         barred = [
             parts[len(above)]
             for parts in (pattern.split("/") for pattern in others)
             if len(parts) > len(above) and all(map(name_matches, above, parts))
         ]
-        return wanted or ["*"], barred  # A folder that a layout's code added holds runs of any name.
+        return wanted or [
+            "*"
+        ], barred  # A folder that a layout's code added holds runs of any name.
 
     def is_archived(self, relative: str) -> bool:
         patterns = self._spec.archived
@@ -168,7 +200,10 @@ class RunPlaces:
         """Whether this folder is a run, lies in one, or holds some."""
         parts = relative.split("/")
         patterns = (joined(glob.container, glob.name).split("/") for glob in self._globs)
-        return any(len(parts) >= len(pattern) - 1 and all(map(name_matches, parts, pattern)) for pattern in patterns)
+        return any(
+            len(parts) >= len(pattern) - 1 and all(map(name_matches, parts, pattern))
+            for pattern in patterns
+        )
 
     def key(self, relative: str) -> str:
         """Return what a run's live path and its completed path have in common."""
@@ -188,7 +223,9 @@ class RunPlaces:
     def _prefix(self, parent: str, folder: str | None) -> str:
         parts = parent.split("/") if parent else []
         fitting = (
-            glob for glob in self._live if len(parts) >= len(glob.group) and all(map(name_matches, parts, glob.group))
+            glob
+            for glob in self._live
+            if len(parts) >= len(glob.group) and all(map(name_matches, parts, glob.group))
         )
         glob = next(fitting, _Glob((), "", ""))
         names = [*parts[: len(glob.group)], glob.folder if folder is None else folder]

@@ -53,7 +53,8 @@ class Origin(NamedTuple):
 def origin_of(folder: str, spec: LayoutSpec) -> Origin:
     """The project of the workspace in `folder`."""
     checkout = project_around(folder, spec)
-    if worktree := worktree_around(checkout):
+    worktree = worktree_around(checkout)
+    if worktree:
         top, main = worktree
         return Origin(main + checkout.removeprefix(top), checkout, top)
     return Origin(checkout, checkout, None)
@@ -67,15 +68,21 @@ def worktree_around(folder: str) -> tuple[str, str] | None:
 
 
 def project_around(folder: str, spec: LayoutSpec) -> str:
-    if "." in spec.places and os.access(f"{folder}/.git", os.F_OK):  # A repository may be named as a workspace is.
+    if "." in spec.places and os.access(
+        f"{folder}/.git", os.F_OK
+    ):  # A repository may be named as a workspace is.
         return folder
     for place in spec.places:
         if is_at(folder, place):
             return folder.rsplit("/", place.count("/") + 1)[0] or "/"
     if "." in spec.places:
         return folder
-    nearest = next((path for path in _upwards(folder) if is_project(path) and not is_home(path)), None)
-    return nearest or (os.path.dirname(folder) if os.path.basename(folder) in RUNS_FOLDERS else folder)
+    nearest = next(
+        (path for path in _upwards(folder) if is_project(path) and not is_home(path)), None
+    )
+    return nearest or (
+        os.path.dirname(folder) if os.path.basename(folder) in RUNS_FOLDERS else folder
+    )
 
 
 def _upwards(path: str) -> list[str]:

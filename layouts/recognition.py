@@ -36,7 +36,9 @@ def address(layout: Layout, folder: str) -> str:
 
 
 def folder_at(layout: Layout, address: str) -> str:
-    return address.removesuffix(f"/{layout.spec.run_files[0]}") if layout.spec.run_files else address
+    return (
+        address.removesuffix(f"/{layout.spec.run_files[0]}") if layout.spec.run_files else address
+    )
 
 
 def would_be_runs(root: Folder) -> Iterator[str]:
@@ -50,7 +52,11 @@ def shows_evidence(root: Folder) -> bool:
     for run in would_be_runs(root):
         if projects.holds_any(run, projects.STATE_EVIDENCE) and not run.endswith("/src"):
             return True
-        if not has_source and projects.holds_any(run, projects.EVIDENCE) and not projects.is_project(run):
+        if (
+            not has_source
+            and projects.holds_any(run, projects.EVIDENCE)
+            and not projects.is_project(run)
+        ):
             return True
     return False
 
@@ -58,9 +64,14 @@ def shows_evidence(root: Folder) -> bool:
 class Recogniser:
     def __init__(self, every: Mapping[str, Layout], wanted: str) -> None:
         """`wanted` is a layout's name or "auto"."""
-        self.early_homes = {layout.home for layout in every.values() if layout.home and layout.home_comes_first}
-        self.every, self.wanted = every, wanted
-        self.candidates = {name: each for name, each in every.items() if wanted in ("auto", name, each.shown_name)}
+        self.early_homes = {
+            layout.home for layout in every.values() if layout.home and layout.home_comes_first
+        }
+        self.every = every
+        self.wanted = wanted
+        self.candidates = {
+            name: each for name, each in every.items() if wanted in ("auto", name, each.shown_name)
+        }
 
     def search(
         self,
@@ -76,17 +87,28 @@ class Recogniser:
         Without `fallback`, the root itself is not taken for a workspace merely because nothing else fits.
         """
         with Folder.open(path) as root:
-            kept = self.kept_layout(root, known.get(path))
-            is_bare_guess = not fallback and self.wanted == "auto" and kept == Plain.name and not shows_evidence(root)
+            kept = self.stored_layout(root, known.get(path))
+            is_bare_guess = (
+                not fallback
+                and self.wanted == "auto"
+                and kept == Plain.name
+                and not shows_evidence(root)
+            )
             found: dict[str, str] = {}
-            if link:  # Its name says which layout this is, and the name of the folder behind it may not.
+            if (
+                link
+            ):  # Its name says which layout this is, and the name of the folder behind it may not.
                 self.add_workspaces(Folder(root.descriptor, link), self.candidates.values(), found)
             if kept and (not is_bare_guess or _was_named(root)):
                 found.setdefault(".", kept)
             self.add_workspaces(root, self.candidates.values(), found, thorough=thorough)
             is_here = any(address(self.every[name], ".") == place for place, name in found.items())
             may_be_a_part = self.wanted == "auto" and not kept and not (link and found)
-            if may_be_a_part and (is_here or not (found or known)) and (part := self._as_a_part(path)):
+            if (
+                may_be_a_part
+                and (is_here or not (found or known))
+                and (part := self._as_a_part(path))
+            ):
                 return part
             if found or known or not fallback:
                 return Search({root.path_of(relative): name for relative, name in found.items()})
@@ -96,7 +118,12 @@ class Recogniser:
         return Search({}, none_yet(path, objection))
 
     def add_workspaces(
-        self, root: Folder, layouts: Iterable[Layout], found: dict[str, str], *, thorough: bool = False
+        self,
+        root: Folder,
+        layouts: Iterable[Layout],
+        found: dict[str, str],
+        *,
+        thorough: bool = False,
     ) -> None:
         """Add to `found`, which has layout names by address relative to the root. The first layout to fit wins."""
         for layout in layouts:
@@ -104,22 +131,33 @@ class Recogniser:
             if "." in found and not (layout.home and root.has_folder(layout.home)):
                 continue
             for relative in _readable(layout, root, thorough=thorough):
-                if ("." in found and relative != layout.home) or any(is_within(relative, other) for other in found):
+                if ("." in found and relative != layout.home) or any(
+                    is_within(relative, other) for other in found
+                ):
                     continue
                 kept = None
-                if not layout.spec.run_files and os.access(f"{root.path_of(relative)}/{SIDECAR}", os.F_OK):
+                if not layout.spec.run_files and os.access(
+                    f"{root.path_of(relative)}/{SIDECAR}", os.F_OK
+                ):
                     with root.child(relative) as folder:
-                        kept = self.kept_layout(folder, fitting=layout.name)
-                if kept or self.wanted != "auto" or layout.name != Planning.name or not may_be_gsds(root, relative):
+                        kept = self.stored_layout(folder, fitting=layout.name)
+                if (
+                    kept
+                    or self.wanted != "auto"
+                    or layout.name != Planning.name
+                    or not may_be_gsds(root, relative)
+                ):
                     found.setdefault(address(layout, relative), kept or layout.name)
 
-    def kept_layout(self, folder: Folder, known: str | None = None, *, fitting: str | None = None) -> str | None:
+    def stored_layout(
+        self, folder: Folder, known: str | None = None, *, fitting: str | None = None
+    ) -> str | None:
         """The layout that a workspace was first found to have, unless that was a guess which has proved wrong."""
-        memo = Sidecar(folder).memo(WORKSPACE_KEY)
-        name = known or memo.get("layout")
+        metadata = Sidecar(folder).metadata(WORKSPACE_KEY)
+        name = known or metadata.get("layout")
         if not isinstance(name, str) or name not in self.candidates:
             return None
-        is_guess = self.wanted == "auto" and not memo.get("named") and name != fitting
+        is_guess = self.wanted == "auto" and not metadata.get("named") and name != fitting
         return None if is_guess and self._gives_way(name, folder) else name
 
     def _gives_way(self, name: str, folder: Folder) -> bool:
@@ -131,30 +169,51 @@ class Recogniser:
         plain = _PLAIN
         if name != plain.name or plain.has_own_marks(folder):
             return False
-        if (part := self._as_a_part(folder.path)) and part.workspaces:
+        part = self._as_a_part(folder.path)
+        if part and part.workspaces:
             return True
-        places = [address(layout, place) for layout in others for place in layout.find(folder, thorough=False)]
-        if any(place == "." or (not place.startswith(".") and folder.has_folder(place)) for place in places):
+        places = [
+            address(layout, place)
+            for layout in others
+            for place in layout.find(folder, thorough=False)
+        ]
+        if any(
+            place == "." or (not place.startswith(".") and folder.has_folder(place))
+            for place in places
+        ):
             return True
         # A hidden workspace or a named file can lie beside plain runs, so there must be a second reason.
         return bool(places) and not (any(plain.runs_in(folder)) and plain.objection(folder) is None)
 
     def _as_a_part(self, path: str) -> Search | None:
         """The answer for a folder that lies inside a workspace."""
-        if not (around := _workspace_around(path, self.every)):
+        around = _workspace_around(path, self.every)
+        if not around:
             return None
         whole, owner = around
-        if owner and owner.spec.observed and owner.run_places.is_container(os.path.relpath(path, whole)):
+        if (
+            owner
+            and owner.spec.observed
+            and owner.run_places.is_container(os.path.relpath(path, whole))
+        ):
             return Search({address(owner, whole): owner.name})  # Such as openspec/changes.
         fix = "Give that folder instead. To keep this one by itself, name its layout, as with --layout plain."
-        return Search({}, Finding("no-workspace", path, f"this is only a part of the workspace {whole}", fix))
+        return Search(
+            {}, Finding("no-workspace", path, f"this is only a part of the workspace {whole}", fix)
+        )
 
     def _objection(self, root: Folder) -> str | None:
         """Why the root itself cannot serve as the workspace."""
         if any(layout.expects(root) for layout in self.candidates.values()):
             return "its folders suggest that one is on its way"
-        if self.wanted != "auto" and isinstance(layout := next(iter(self.candidates.values())), Custom):
-            return f"the {self.wanted} layout has its workspace in {layout.place}" if layout.place else None
+        if self.wanted != "auto" and isinstance(
+            layout := next(iter(self.candidates.values())), Custom
+        ):
+            return (
+                f"the {self.wanted} layout has its workspace in {layout.place}"
+                if layout.place
+                else None
+            )
         return None if self.wanted == Plain.name else _PLAIN.objection(root)
 
 
@@ -170,7 +229,7 @@ def none_yet(path: str, reason: str) -> Finding:
 
 
 def _was_named(folder: Folder) -> bool:
-    return bool(Sidecar(folder).memo(WORKSPACE_KEY).get("named"))
+    return bool(Sidecar(folder).metadata(WORKSPACE_KEY).get("named"))
 
 
 def _workspace_around(path: str, every: Mapping[str, Layout]) -> tuple[str, Layout | None] | None:
@@ -189,9 +248,10 @@ def _workspace_around(path: str, every: Mapping[str, Layout]) -> tuple[str, Layo
             break
         with suppress(OSError), Folder.open(parent) as folder:
             below = os.path.relpath(path, parent)
-            if layout := next((each for each in every.values() if _encloses(each, folder, below)), None):
+            layout = next((each for each in every.values() if _encloses(each, folder, below)), None)
+            if layout:
                 return parent, layout
-            if Sidecar(folder).memo(WORKSPACE_KEY).get("layout") in tuple(every):
+            if Sidecar(folder).metadata(WORKSPACE_KEY).get("layout") in tuple(every):
                 return parent, None
         parent, name = os.path.split(parent)
     return None
@@ -200,8 +260,12 @@ def _workspace_around(path: str, every: Mapping[str, Layout]) -> tuple[str, Layo
 def _encloses(layout: Layout, folder: Folder, below: str) -> bool:
     """Whether a folder is this layout's workspace by its spec, and the path below it is part of that."""
     spec = layout.spec
-    if not any(is_at(folder.path, place) or (place == "." and spec.run_files) for place in spec.places):
+    if not any(
+        is_at(folder.path, place) or (place == "." and spec.run_files) for place in spec.places
+    ):
         return False
     # A bare name such as `work` is weak evidence, and a project's top holds much else.
     is_certain = (layout.home or spec.signs) and not spec.run_files
-    return bool(is_certain or layout.run_places.leads_to_runs(below)) and has_signs(folder, ".", spec)
+    return bool(is_certain or layout.run_places.leads_to_runs(below)) and has_signs(
+        folder, ".", spec
+    )

@@ -26,7 +26,9 @@ def _load(path: str) -> LayoutSpec:
         for key, value in table.pop("defaults", {}).items()
     }
     name = os.path.basename(path).removesuffix(".toml")
-    return LayoutSpec(name, **{key: _frozen(value) for key, value in table.items()}, defaults=defaults)
+    return LayoutSpec(
+        name, **{key: _frozen(value) for key, value in table.items()}, defaults=defaults
+    )
 
 
 def _spec_files() -> list[str]:

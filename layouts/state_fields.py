@@ -25,10 +25,11 @@ def set_fields(
     undoable: bool = False,
 ) -> None:
     """Change values in a JSON state file, and nothing else in it. `eject` takes back a change that is `undoable`."""
-    if seen := run.folder.read(path):
+    seen = run.folder.read(path)
+    if seen:
         if not isinstance(run.parse(path, seen), dict):  # Its owner may be rewriting it in place.
             raise Busy(f"{path} is being written by someone else")
         data = documents.edit_json(seen.data, values)
         if undoable:
-            undo.keep_original(run.site, path, seen, data)
-        replace.replace(run.site, path, seen, data, keep_mtime=keep_mtime)
+            undo.keep_original(run.open_folder, path, seen, data)
+        replace.replace(run.open_folder, path, seen, data, keep_mtime=keep_mtime)

@@ -15,10 +15,12 @@ _MANIFEST = re.compile(rb'\{.*?"artifacts"\s*:\s*\[\s*\{.*?"path"', re.DOTALL)
 
 def may_fill(reader: Reader, name: str, blank: Content) -> bool:
     """A power cut leaves a file blank for good, and an agent that is about to write it anew only for a moment."""
-    if open_for_writing(reader.folder, [name], lease=reader.site.lease):
+    if open_for_writing(reader.folder, [name], lease=reader.open_folder.lease):
         raise Busy(f"{name} is empty, and a process has it open for writing")
     grace = waits.HALF_WRITTEN if reader.mode.live else waits.HALF_WRITTEN_IN_SYNC
-    if reader.mode.dry_run or reader.has_waited(changed_at(blank.status), grace, f"{name} may be half written"):
+    if reader.mode.dry_run or reader.has_waited(
+        changed_at(blank.status), grace, f"{name} may be half written"
+    ):
         return True
     reader.soon(changed_at(blank.status) + grace)
     return False
@@ -27,5 +29,9 @@ def may_fill(reader: Reader, name: str, blank: Content) -> bool:
 def is_other_json(folder: Folder, name: str) -> bool:
     """For a file past the limits of parsing: whether it begins like JSON, but not like a manifest."""
     with folder.open_file(name) as descriptor:
-        head = os.pread(descriptor, _HEAD, 0).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
+        head = (
+            os.pread(descriptor, _HEAD, 0)
+            .replace(b"\0", b"")
+            .lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
+        )
     return head.startswith((b"[", b"{")) and not _MANIFEST.match(head)

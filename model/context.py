@@ -8,7 +8,7 @@ from typing import Any, Literal, Unpack
 from runclerk.model.reader import Reader
 from runclerk.model.run import Run
 from runclerk.schemas.errors import Busy, Withheld
-from runclerk.schemas.metadata import Memo
+from runclerk.schemas.metadata import Metadata
 from runclerk.schemas.transition import Transition
 from runclerk.storage.digests import Hasher
 from runclerk.storage.folder import Stamp
@@ -30,7 +30,7 @@ GitGate = Literal["idle", "checked", "generated", "none"]
 class PassContext(Reader):
     """One pass over a workspace or a run."""
 
-    site: JournaledFolder
+    open_folder: JournaledFolder
     guards_folder_mtime: bool = False
     """Whether each write journals the folder's mtime, so that it can be put back after a crash."""
     allowed_jobs: frozenset[str] | None = None
@@ -68,33 +68,39 @@ class PassContext(Reader):
         if not (self.allowed_jobs is None or job in self.allowed_jobs or even_if_observed):
             raise Withheld(f"{job} writes nothing here, as the tool keeps these folders itself")
         self.checkout.require(self, gate, path)
-        self._require_settled()
+        self._require_quiet()
         if not self.mode.dry_run:
             if self.before_change and gate != "generated":
                 self.before_change()
             self.wrote = True
-            with folder_mtime_journalled(self.site) if self.guards_folder_mtime else nullcontext():
+            with (
+                folder_mtime_journalled(self.open_folder)
+                if self.guards_folder_mtime
+                else nullcontext()
+            ):
                 write()
         place = self.folder.path_of(path)
-        self.actions.append(Action(self.now, job, self.top.path, self.id, place, detail, reason, kind, facts))
+        self.actions.append(
+            Action(self.now, job, self.top.path, self.id, place, detail, reason, kind, facts)
+        )
 
-    def _require_settled(self) -> None:
+    def _require_quiet(self) -> None:
         if self.writes_held:
             raise Busy(self.writes_held)
         if self.waits_for_quiet and (name := copier_in(self.folder.path, self.top.path)):
             raise Busy(f"{name} is at work in it")
 
-    def remember(self, **changes: Unpack[Memo]) -> None:
+    def remember(self, **changes: Unpack[Metadata]) -> None:
         """Save values in this folder's memo, for later passes."""
         if not self.mode.dry_run:
-            self.site.remember(**changes)
+            self.open_folder.remember(**changes)
 
 
 @dataclass(kw_only=True)
 class RunContext(PassContext, Run):
     """A pass over a run. A job leaves its results here, for the jobs after it."""
 
-    site: JournaledFolder
+    open_folder: JournaledFolder
     hasher: Hasher = field(default_factory=Hasher)
     journalled: bool = False
     """Whether the journal held anything for this run when the pass began."""
@@ -122,13 +128,17 @@ class RunContext(PassContext, Run):
     """From when the run has output to compress."""
     collides: bool = False
     """Whether another folder with its id keeps it from moving."""
-    manifest_is_derived: bool = False
+    manifest_is_generated: bool = False
     """Whether runclerk could make its manifest again: it is known to hold nobody's words."""
 
-    def _require_settled(self) -> None:
-        super()._require_settled()
+    def _require_quiet(self) -> None:
+        super()._require_quiet()
         if self.waits_for_quiet and self.manifest_name not in self.listing.files:
             # A deletion that began during this pass has listed the folder already, and would fail on a new entry.
-            statuses = {prefix: self.folder.stat(prefix[:-1] or ".") for prefix in self.listing.folders}
-            if {prefix: status and status.st_mtime_ns for prefix, status in statuses.items()} != self.listing.folders:
+            statuses = {
+                prefix: self.folder.stat(prefix[:-1] or ".") for prefix in self.listing.folders
+            }
+            if {
+                prefix: status and status.st_mtime_ns for prefix, status in statuses.items()
+            } != self.listing.folders:
                 raise Busy("it has just changed")

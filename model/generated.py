@@ -21,17 +21,19 @@ def is_overview(data: bytes) -> bool:
     return split_bom(data)[1].partition(b"\n")[0].rstrip() == OVERVIEW_MARK.encode()
 
 
-def is_derived(layout: "Layout", path: str, data: bytes) -> bool:
+def is_generated(layout: "Layout", path: str, data: bytes) -> bool:
     """Whether runclerk wrote this, and nobody has added to it. `path` is relative to the workspace."""
     if path.endswith(".md"):
         return is_overview(data)
     document = manifest_format.parse_own(data)
-    return document is not None and not manifest_format.user_data_in(document, layout, os.path.dirname(path) or ".")
+    return document is not None and not manifest_format.user_data_in(
+        document, layout, os.path.dirname(path) or "."
+    )
 
 
-def holds_derived(layout: "Layout", folder: Folder, name: str, path: str) -> bool:
+def holds_generated(layout: "Layout", folder: Folder, name: str, path: str) -> bool:
     """The same for the file `name` in a folder. One that cannot be read counts as someone's."""
     try:
-        return is_derived(layout, path, folder.read_bytes(name, NARRATIVE_LIMIT))
+        return is_generated(layout, path, folder.read_bytes(name, NARRATIVE_LIMIT))
     except (OSError, Problem, Busy):
         return False

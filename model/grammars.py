@@ -85,13 +85,18 @@ class Spans(Sequence[Span]):
         return self.starts[index], self.ends[index]
 
 
-def find_spans(data: bytes, grammars: tuple[str, ...], patterns: tuple[str, ...], *, complete: bool) -> Spans:
+def find_spans(
+    data: bytes, grammars: tuple[str, ...], patterns: tuple[str, ...], *, complete: bool
+) -> Spans:
     """Where the machine records are, in order. Unless the file is `complete`, an unterminated last one stays."""
     bom, body = markdown.split_bom(data)
     found: Iterator[Span] = (match.span() for match in markdown.search(_compiled(grammars), body))
     if patterns:
-        found = iter(heapq.merge(found, _by_user(body, patterns), key=lambda span: (span[0], -span[1])))
-    spans, reached = Spans(), 0
+        found = iter(
+            heapq.merge(found, _by_user(body, patterns), key=lambda span: (span[0], -span[1]))
+        )
+    spans = Spans()
+    reached = 0
     for start, end in found:
         if start >= reached:
             spans.starts.append(start + len(bom))
@@ -102,13 +107,17 @@ def find_spans(data: bytes, grammars: tuple[str, ...], patterns: tuple[str, ...]
     return spans
 
 
-def machine_spans(data: bytes, grammars: tuple[str, ...], patterns: tuple[str, ...], *, complete: bool) -> list[Span]:
+def machine_spans(
+    data: bytes, grammars: tuple[str, ...], patterns: tuple[str, ...], *, complete: bool
+) -> list[Span]:
     """The same as a list."""
     return list(find_spans(data, grammars, patterns, complete=complete))
 
 
 def without(data: bytes, spans: Iterable[Span]) -> bytes:
-    rest, view, position = io.BytesIO(), memoryview(data), 0
+    rest = io.BytesIO()
+    view = memoryview(data)
+    position = 0
     for start, end in spans:
         rest.write(view[position:start])
         position = end

@@ -22,13 +22,15 @@ class LineSearch:
 
     def matches(self, chunks: Iterable[bytes]) -> Iterator[tuple[int, str]]:
         """Each matching line with its number. It stops at a NUL byte, which marks a binary file."""
-        number, rest = 1, b""
+        number = 1
+        rest = b""
         for chunk in chunks:
             if b"\0" in chunk:
                 return
             data = rest + chunk
             end = data.rfind(b"\n") + 1 or (len(data) if len(data) > _LONGEST_LINE else 0)
-            lines, rest = data[:end], data[end:]
+            lines = data[:end]
+            rest = data[end:]
             yield from self._in_lines(lines, number)
             number += lines.count(b"\n")
         yield from self._in_lines(rest, number)
@@ -39,13 +41,16 @@ class LineSearch:
         else:
             candidates = enumerate(data.removesuffix(b"\n").split(b"\n") if data else (), number)
         for number, raw in candidates:
-            line = raw.decode("utf-8-sig" if number == 1 else "utf-8", "surrogateescape").removesuffix("\r")
+            line = raw.decode(
+                "utf-8-sig" if number == 1 else "utf-8", "surrogateescape"
+            ).removesuffix("\r")
             if self._regex.search(line):
                 yield number, line
 
     def _with_a_needle(self, data: bytes, number: int) -> Iterator[tuple[int, bytes]]:
         """Looking for fixed text is many times faster than trying the expression on each line."""
-        haystack, spans = data.lower() if self._folds_case else data, {}
+        haystack = data.lower() if self._folds_case else data
+        spans = {}
         for needle in self._needles:
             end = 0
             while (found := haystack.find(needle, end)) >= 0:
@@ -53,7 +58,8 @@ class LineSearch:
                 spans[haystack.rfind(b"\n", 0, found) + 1] = end
         counted = 0
         for start in sorted(spans):
-            number, counted = number + data.count(b"\n", counted, start), start
+            number = number + data.count(b"\n", counted, start)
+            counted = start
             yield number, data[start : spans[start]].removesuffix(b"\n")
 
 

@@ -114,7 +114,9 @@ def values_beyond(row: Row, blank: Row) -> Row:
     return {
         key: value
         for key, value in row.items()
-        if key not in _OWN_ROW_KEYS and blank.get(key, _ABSENT) != value and (value is not None or key not in blank)
+        if key not in _OWN_ROW_KEYS
+        and blank.get(key, _ABSENT) != value
+        and (value is not None or key not in blank)
     }
 
 

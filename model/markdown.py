@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
-_FENCE = re.compile(rb"^( *+)((?:(?:[-*+]|\d{1,9}[.)]) ++)*+)(`{3,}+|~{3,}+)([^\n]*)\n?", re.MULTILINE)
+_FENCE = re.compile(
+    rb"^( *+)((?:(?:[-*+]|\d{1,9}[.)]) ++)*+)(`{3,}+|~{3,}+)([^\n]*)\n?", re.MULTILINE
+)
 # `#(?<![^\n]#)` means `^#`, and is far quicker: a search skips ahead only to a first character that it knows.
 _HEADING = re.compile(rb"(#(?<![^\n]#)#{0,5})[ \t]+([^\r\n]*)")
 HEADING_LIMIT = 100_000
@@ -17,7 +19,9 @@ _TITLE_LIMIT = 65536
 _FRONT_MATTER = re.compile(rb"\A---\r?\n(?:(?:#[^\n]*|\r)?\n)*+[\w-]+:.*?\n---", re.DOTALL)
 _ODD_SPACE = re.compile(r"[^\S ]")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
-_COMMENT = re.compile(r"(`[^`\n]*`)|^[ \t]*<!--.*?(?:-->|\Z)|<!--(?:(?!\n#|<!--).)*?-->", re.DOTALL | re.MULTILINE)
+_COMMENT = re.compile(
+    r"(`[^`\n]*`)|^[ \t]*<!--.*?(?:-->|\Z)|<!--(?:(?!\n#|<!--).)*?-->", re.DOTALL | re.MULTILINE
+)
 """A comment that begins inside a line is only text, unless it ends before the next heading."""
 
 
@@ -28,7 +32,9 @@ def split_bom(data: bytes) -> tuple[bytes, bytes]:
 
 def outside_fences(body: bytes) -> Iterator[tuple[int, int]]:
     """The spans of whole lines that are not fenced code. An unclosed fence runs to the end."""
-    start, opening, margin = 0, b"", 0
+    start = 0
+    opening = b""
+    margin = 0
     for fence in _FENCE.finditer(body) if b"```" in body or b"~~~" in body else ():
         indent, bullets, marks, rest = fence.groups()
         if len(indent) > margin + 3:
@@ -36,9 +42,12 @@ def outside_fences(body: bytes) -> Iterator[tuple[int, int]]:
         if not opening and not (marks[:1] == b"`" and b"`" in rest):
             yield start, fence.start()
             # One that opens behind a list marker closes as far in. Missing that would turn later ones inside out.
-            opening, margin = marks, len(indent + bullets) if bullets else 0
+            opening = marks
+            margin = len(indent + bullets) if bullets else 0
         elif opening and marks.startswith(opening) and not bullets and not rest.strip():
-            start, opening, margin = fence.end(), b"", 0
+            start = fence.end()
+            opening = b""
+            margin = 0
     if not opening:
         yield start, len(body)
 
@@ -57,9 +66,14 @@ class Heading(NamedTuple):
 def headings(data: bytes) -> list[Heading]:
     """Past the limit, those in the middle are left out: a heading takes fifty times its bytes in memory."""
     bom, body = split_bom(data)
-    found, half = search(_HEADING, body), HEADING_LIMIT // 2
+    found = search(_HEADING, body)
+    half = HEADING_LIMIT // 2
     return [
-        Heading(len(match[1]), match[2][:1000].decode(errors="replace").strip(), len(bom) + match.start())
+        Heading(
+            len(match[1]),
+            match[2][:1000].decode(errors="replace").strip(),
+            len(bom) + match.start(),
+        )
         for match in [*islice(found, half), *deque(found, half)]
     ]
 
@@ -88,7 +102,11 @@ def title(data: bytes, *, top_level: bool = False) -> str:
 
 
 def section_span(data: bytes, found: list[Heading], index: int) -> tuple[int, int]:
-    ends = (found[later].start for later in range(index + 1, len(found)) if found[later].level <= found[index].level)
+    ends = (
+        found[later].start
+        for later in range(index + 1, len(found))
+        if found[later].level <= found[index].level
+    )
     return found[index].start, next(ends, len(data))
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from runclerk.model import waits
 from runclerk.model.mode import Mode
 from runclerk.schemas.errors import Busy, Finding, IgnoreLine, Problem, Withheld, finding_for
-from runclerk.schemas.settings import Policy
+from runclerk.schemas.settings import Settings
 from runclerk.schemas.validation import first_violation
 from runclerk.storage import documents
 from runclerk.storage.folder import Content, Folder, changed_at
@@ -33,9 +33,9 @@ class Reader:
 
     top: Folder
     """The workspace."""
-    site: FolderView
+    open_folder: FolderView
     """The folder being read, which is a run or the workspace, with its memo."""
-    policy: Policy
+    settings: Settings
     mode: Mode
     now: float
     checkpoint: Callable[[], None]
@@ -61,17 +61,17 @@ class Reader:
 
     @property
     def folder(self) -> Folder:
-        return self.site.folder
+        return self.open_folder.folder
 
     @property
     def waits_for_quiet(self) -> bool:
         """Whether this pass holds its writes back while others write. Only the daemon's passes do."""
-        return self.mode.live and self.policy.manifest_quiet > 0
+        return self.mode.live and self.settings.manifest_quiet > 0
 
     @property
     def short_wait(self) -> float:
         """How long to wait for a tool or a copy to end."""
-        return min(self.policy.relocate_after, waits.TOOL_FINISHES)
+        return min(self.settings.relocate_after, waits.TOOL_FINISHES)
 
     def report(self, code: str, path: str, message: str, fix: str) -> None:
         """Raise a finding about a path in this folder, and go on."""
@@ -107,9 +107,12 @@ class Reader:
         """Whether an entry has gone, or may have lived for less than the daemon's wait. Then a new pass is due."""
         if not self.waits_for_quiet:
             return False
-        entry, parent = self.folder.stat(name), os.fstat(self.folder.descriptor)
+        entry = self.folder.stat(name)
+        parent = os.fstat(self.folder.descriptor)
         made_by = entry and min(entry.st_ctime, parent.st_ctime)  # Making it changed both.
-        return not made_by or (made_by < self.now + 1 and not self.has_waited(made_by, self.policy.manifest_quiet))
+        return not made_by or (
+            made_by < self.now + 1 and not self.has_waited(made_by, self.settings.manifest_quiet)
+        )
 
     @contextmanager
     def guard(self, doing: str, path: str = ".", *, reading: bool = False) -> Iterator[None]:
@@ -129,7 +132,10 @@ class Reader:
                 self.findings.append(problem.finding)
         except Problem as problem:
             self.findings.append(problem.finding)
-            if problem.finding.code in ("git-failed", "not-a-folder"):  # The cause may lie outside the run.
+            if problem.finding.code in (
+                "git-failed",
+                "not-a-folder",
+            ):  # The cause may lie outside the run.
                 self.trouble = "error"
         except OSError as error:
             self.fail(error, doing, path, reading=reading)
@@ -145,18 +151,23 @@ class Reader:
             document = documents.parse(path, content.data)
         except ValueError as error:
             cause = str(error) if content.data.strip() else "it is empty"
-            cure = fix or "Correct it; runclerk leaves it alone until then."
-            finding = Finding(code, self.folder.path_of(path), f"it does not parse: {cause}", cure)
+            advice = fix or "Correct it; runclerk leaves it alone until then."
+            finding = Finding(
+                code, self.folder.path_of(path), f"it does not parse: {cause}", advice
+            )
             raise Unparsed(finding, changed_at(content.status)) from None
         return document
 
-    def check(self, path: str, document: Any, schema: str, code: str = "bad-state", fix: str = "") -> None:
-        if violation := first_violation(schema, document):
+    def check(
+        self, path: str, document: Any, schema: str, code: str = "bad-state", fix: str = ""
+    ) -> None:
+        violation = first_violation(schema, document)
+        if violation:
             where = f"field {violation[0]}: " if violation[0] else ""
-            cure = "Correct it; runclerk leaves it alone until then."
+            advice = "Correct it; runclerk leaves it alone until then."
             if violation[0] == "schema_version":
-                cure = "Upgrade runclerk if a newer tool wrote it; otherwise correct the version."
-            raise Problem(code, self.folder.path_of(path), where + violation[1], fix or cure)
+                advice = "Upgrade runclerk if a newer tool wrote it; otherwise correct the version."
+            raise Problem(code, self.folder.path_of(path), where + violation[1], fix or advice)
 
     def load(self, path: str, code: str = "bad-state") -> tuple[Any, Content] | None:
         """A JSON, YAML or TOML file, parsed and as read; None if it is absent. Raises Unparsed, a finding of `code`."""

@@ -19,7 +19,7 @@ class Run(Reader):
     """Its path from the workspace, such as `completed/login`."""
     listing: Listing
     """Its entries as last scanned, by their paths from the run."""
-    twins: list[str]
+    duplicates: list[str]
     """Other folders of the workspace that have this run's id."""
     state: RunState = field(default=RunState("unreadable", "broken"))
     manifest_name: str = "index.json"
@@ -54,7 +54,11 @@ def measure_quiet(run: Run, is_event_log: Callable[[str], bool]) -> None:
     """Set `last_change` and `last_entry` from the listing."""
     newest = None
     for path, stamp in run.listing.files.items():
-        if (newest is None or stamp[1] > newest[1]) and path != run.manifest_name and not is_event_log(path):
+        if (
+            (newest is None or stamp[1] > newest[1])
+            and path != run.manifest_name
+            and not is_event_log(path)
+        ):
             newest = stamp
     run.last_change = (min(newest[1], newest[2]) if newest else run.listing.folders[""]) / 1e9
     entries = (mtime / 1e9 for mtime in run.listing.folders.values())

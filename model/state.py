@@ -76,7 +76,13 @@ class Summary(NamedTuple):
 
     def activity(self, now: float) -> Activity:
         stage = self.stage_at(now)
-        return stage if stage != "active" else "working" if now - self.last_write < WORKING_FOR else "idle"
+        return (
+            stage
+            if stage != "active"
+            else "working"
+            if now - self.last_write < WORKING_FOR
+            else "idle"
+        )
 
     @property
     def id(self) -> str:

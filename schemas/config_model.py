@@ -37,7 +37,7 @@ from runclerk.schemas.patterns import (
     StatusPath,
     TaskPattern,
 )
-from runclerk.schemas.settings import DURATIONS, Policy
+from runclerk.schemas.settings import DURATIONS, Settings
 from runclerk.schemas.text import parse_duration, suggestion
 
 GRAMMARS = ("ralph", "key-value", "session-log")
@@ -54,7 +54,9 @@ def _seconds_or_off(value: object) -> float:
 def _bytes(value: object) -> int:
     with suppress(ValidationError):
         size = TypeAdapter(ByteSize).validate_python(str(value))
-        if 0 < size < 1 << 62 and re.fullmatch(r"[\d.]+ *[a-zA-Z]*", str(value)):  # It would read "1,5GB" as 1.
+        if 0 < size < 1 << 62 and re.fullmatch(
+            r"[\d.]+ *[a-zA-Z]*", str(value)
+        ):  # It would read "1,5GB" as 1.
             return int(size)
     raise ValueError(f'{value!r} is not a size; write one such as "500MB" or "2GiB"')
 
@@ -82,9 +84,13 @@ def _ignore_rule(value: str) -> str:
 
 
 def _command(value: object) -> object:
-    words = value if isinstance(value, list) and all(isinstance(word, str) for word in value) else []
+    words = (
+        value if isinstance(value, list) and all(isinstance(word, str) for word in value) else []
+    )
     if not (words and words[0]) or "\0" in "".join(words):
-        raise ValueError('it takes a program and its arguments, as in ["notify-send", "Done"]; no shell reads it')
+        raise ValueError(
+            'it takes a program and its arguments, as in ["notify-send", "Done"]; no shell reads it'
+        )
     return value
 
 
@@ -98,7 +104,8 @@ _ONE_OR_MORE = WrapValidator(
     json_schema_input_type=str | list[str],
 )
 _ONE_OR_LIST = BeforeValidator(
-    lambda value: [value] if isinstance(value, str) else value, json_schema_input_type=str | list[str]
+    lambda value: [value] if isinstance(value, str) else value,
+    json_schema_input_type=str | list[str],
 )
 _NEEDS = (
     ("sign_fields", "state_file"),
@@ -132,7 +139,9 @@ class _Table(BaseModel):
         return table
 
 
-def _fields_of(source: type, checks: dict[str, Any]) -> Iterator[tuple[dataclasses.Field[Any], Any]]:
+def _fields_of(
+    source: type, checks: dict[str, Any]
+) -> Iterator[tuple[dataclasses.Field[Any], Any]]:
     """Yield each field of a dataclass with the type that checks it: its own, unless `checks` has one."""
     for field in dataclasses.fields(source):
         yield field, checks.get(field.name, field.type)
@@ -153,14 +162,16 @@ _SETTING_CHECKS = {
     "history_max": Size,
 }
 _OPTION_FIELDS: dict[str, Any] = {
-    field.name: (check | None, None) for field, check in _fields_of(Policy, _SETTING_CHECKS)
+    field.name: (check | None, None) for field, check in _fields_of(Settings, _SETTING_CHECKS)
 }
 if TYPE_CHECKING:
     Options = _Table
 else:
     Options = create_model("Options", __base__=_Table, **_OPTION_FIELDS)
 
-OptionValues = Annotated[Options, AfterValidator(lambda options: options.model_dump(exclude_none=True))]
+OptionValues = Annotated[
+    Options, AfterValidator(lambda options: options.model_dump(exclude_none=True))
+]
 
 
 class RootOptions(Options):
@@ -237,7 +248,9 @@ class LayoutEntry(_LayoutKeys):
     @model_validator(mode="after")
     def _check_consistency(self) -> Self:
         spec = LayoutSpec("", **dict(self))
-        if spec.state_file and not spec.state_file.lower().endswith((".json", ".yaml", ".yml", ".toml")):
+        if spec.state_file and not spec.state_file.lower().endswith(
+            (".json", ".yaml", ".yml", ".toml")
+        ):
             raise ValueError("state_file must end in .json, .yaml, .yml or .toml")
         if spec.completed_folder and ("." in spec.run_globs or spec.completed_folder == "."):
             raise ValueError("completed_folder needs runs that are folders inside the workspace")
@@ -245,13 +258,21 @@ class LayoutEntry(_LayoutKeys):
             if getattr(spec, key) != getattr(LayoutSpec, key) and not getattr(spec, needed):
                 raise ValueError(f"{key} does nothing without {needed}")
         if sum(map(bool, (spec.tasks_file, spec.tasks_field, spec.task_files))) > 1:
-            raise ValueError("progress has one source; keep one of tasks_file, tasks_field and task_files")
+            raise ValueError(
+                "progress has one source; keep one of tasks_file, tasks_field and task_files"
+            )
         if any("/" in name for name in spec.run_files):
             raise ValueError("run_files takes names of files that lie directly in the run's folder")
-        for key in ("state_file", "marker_file", "title_file", "tasks_file") if spec.run_files else ():
+        for key in (
+            ("state_file", "marker_file", "title_file", "tasks_file") if spec.run_files else ()
+        ):
             if getattr(spec, key) not in (None, *spec.run_files):
                 raise ValueError(f"{key} is never seen unless run_files lists it")
-        if "." in spec.run_globs and not spec.run_files and (len(spec.run_globs) > 1 or spec.archived):
+        if (
+            "." in spec.run_globs
+            and not spec.run_files
+            and (len(spec.run_globs) > 1 or spec.archived)
+        ):
             raise ValueError('the run "." would hold the other runs; name its files with run_files')
         for job in JOBS:
             if spec.defaults.get(job) and (reason := spec.refusal(job)):
@@ -260,7 +281,9 @@ class LayoutEntry(_LayoutKeys):
 
 
 class HookEntry(_Table):
-    on: Annotated[tuple[Annotated[str, _one_of(*EVENTS)], ...], Field(min_length=1), _ONE_OR_LIST] = EVENTS
+    on: Annotated[
+        tuple[Annotated[str, _one_of(*EVENTS)], ...], Field(min_length=1), _ONE_OR_LIST
+    ] = EVENTS
     run: Annotated[tuple[str, ...], BeforeValidator(_command)]
     timeout: Annotated[Duration, Field(gt=0)] = Field(default_factory=lambda: TIME_LIMIT)
 

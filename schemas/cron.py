@@ -24,4 +24,6 @@ def next_time(expression: str, after: float) -> float:
         return next(moment for moment in moments if moment > after)
     except (CronSimError, StopIteration) as error:
         cause = str(error).lower() or "it never comes"
-        raise ValueError(f'{expression!r} is not a cron schedule ({cause}); write one such as "17 3 * * *"') from None
+        raise ValueError(
+            f'{expression!r} is not a cron schedule ({cause}); write one such as "17 3 * * *"'
+        ) from None

@@ -8,7 +8,9 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
-Timestamp = Annotated[str, Field(pattern=r"^\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d:\d\d(\.\d+)?([Zz]|[+-]\d\d:\d\d)$")]
+Timestamp = Annotated[
+    str, Field(pattern=r"^\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d:\d\d(\.\d+)?([Zz]|[+-]\d\d:\d\d)$")
+]
 Count = Annotated[int, Field(ge=0)]
 
 
@@ -59,7 +61,9 @@ class RalphRun(_Open):
     """The fields of Ralph's .state/run.json that runclerk reads."""
 
     schema_version: Annotated[str, Field(pattern=r"^jj-flow/ralph-run/1\.\d+$")] | None = None
-    status: Literal["IN_PROGRESS", "READY_FOR_USER_TEST", "BLOCKED", "PAUSED", "COMPLETED", "ABANDONED"]
+    status: Literal[
+        "IN_PROGRESS", "READY_FOR_USER_TEST", "BLOCKED", "PAUSED", "COMPLETED", "ABANDONED"
+    ]
     title: str | None = None
     phase: str | None = None
     gate_set: str | None = None

@@ -4,7 +4,7 @@ import errno
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from runclerk.schemas.macos_privacy import is_protected, privacy_cure
+from runclerk.schemas.macos_privacy import is_protected, privacy_fix
 
 
 class RunclerkError(Exception):
@@ -23,7 +23,9 @@ class NoDaemonError(RunclerkError):
     exit_code = 3
 
     def __init__(self) -> None:
-        super().__init__("no daemon is running; start one with `runclerk watch` or `runclerk service install`")
+        super().__init__(
+            "no daemon is running; start one with `runclerk watch` or `runclerk service install`"
+        )
 
 
 class Finding(NamedTuple):
@@ -69,7 +71,9 @@ class IgnoreLine(NamedTuple):
 class Withheld(RunclerkError):
     """A job would do harm here, and is left undone for as long as the cause lasts."""
 
-    def __init__(self, reason: str, recheck: float | None = None, lines: Sequence[IgnoreLine] = ()) -> None:
+    def __init__(
+        self, reason: str, recheck: float | None = None, lines: Sequence[IgnoreLine] = ()
+    ) -> None:
         super().__init__(reason)
         self.lines = lines
         self.recheck = recheck
@@ -85,7 +89,7 @@ _NO_ACCESS = (
     "permission-denied",
     "Give the user that runs runclerk access to it; runclerk retries by itself.",
 )
-_CURES = {
+_FIXES = {
     errno.ENOSPC: _NO_SPACE,
     errno.EDQUOT: _NO_SPACE,
     errno.EACCES: _NO_ACCESS,
@@ -98,7 +102,7 @@ _CURES = {
 def finding_for(error: OSError, path: str, doing: str, *, reading: bool = False) -> Finding:
     """Describe a failed system call, e.g. `cannot write the manifest: No space left on device`."""
     fallback = ("io-error", "Check the file and its disk; runclerk retries by itself.")
-    code, fix = _CURES.get(error.errno or 0, fallback)
+    code, fix = _FIXES.get(error.errno or 0, fallback)
     if error.errno == errno.EPERM and is_protected(path):  # A file's mode would give EACCES.
-        fix = privacy_cure()
+        fix = privacy_fix()
     return Finding(code, path, f"cannot {doing}: {error.strerror or error}", fix, reading)

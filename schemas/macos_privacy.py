@@ -17,10 +17,12 @@ def is_protected(path: str) -> bool:
     if sys.platform != "darwin":
         return False
     folders = (os.path.realpath(os.path.expanduser(folder)) for folder in _PROTECTED)
-    return f"{os.path.realpath(path)}/".casefold().startswith(tuple(f"{folder}/".casefold() for folder in folders))
+    return f"{os.path.realpath(path)}/".casefold().startswith(
+        tuple(f"{folder}/".casefold() for folder in folders)
+    )
 
 
-def privacy_cure() -> str:
+def privacy_fix() -> str:
     # The grant goes to the program that really runs, and a virtual environment holds only a link to it.
     return (
         f"In System Settings > Privacy & Security, give Full Disk Access to {os.path.realpath(sys.executable)} "

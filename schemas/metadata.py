@@ -3,7 +3,9 @@
 from typing import Any, TypedDict
 
 Move = TypedDict(
-    "Move", {"from": str, "to": str, "home": str, "at": float, "done": bool, "links": list[list[str]]}, total=False
+    "Move",
+    {"from": str, "to": str, "home": str, "at": float, "done": bool, "links": list[list[str]]},
+    total=False,
 )
 """A run's last move. It is `done` once the follow-up at the new place has been made.
 
@@ -12,7 +14,7 @@ Move = TypedDict(
 """
 
 
-class Memo(TypedDict, total=False):
+class Metadata(TypedDict, total=False):
     """Stored as JSON under these names. A key that is set to None is removed."""
 
     # Of a run

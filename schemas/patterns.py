@@ -37,27 +37,35 @@ def _file_name(value: str) -> str:
 
 def _place_glob(value: str) -> str:
     if "**" in value:
-        raise ValueError('it takes one * for each level, as in "jobs/*/runs/*"; ** is not supported')
+        raise ValueError(
+            'it takes one * for each level, as in "jobs/*/runs/*"; ** is not supported'
+        )
     return _inside(value)
 
 
 def _folder_glob(value: str) -> str:
-    if (name := _inside(value).rpartition("/")[2]) in (".git", "node_modules", "__pycache__", ".venv", ".runclerk"):
+    name = _inside(value).rpartition("/")[2]
+    if name in (".git", "node_modules", "__pycache__", ".venv", ".runclerk"):
         raise ValueError(f"{value!r} would match nothing: {name} is never a run")
     return _place_glob(value)
 
 
 def _output_glob(value: str) -> str:
     if value.endswith((".md", ".gz")) or value.startswith(".state/"):
-        raise ValueError(f"{value!r} would match nothing: Markdown, .gz files and .state/ are never compressed")
+        raise ValueError(
+            f"{value!r} would match nothing: Markdown, .gz files and .state/ are never compressed"
+        )
     if value.endswith("/"):
-        raise ValueError(f'{value!r} would match nothing, since only files are matched; write "{value}*"')
+        raise ValueError(
+            f'{value!r} would match nothing, since only files are matched; write "{value}*"'
+        )
     return _inside(value)
 
 
 def _some_output_globs(values: tuple[str, ...]) -> tuple[str, ...]:
     """A layout's list is refused only if none of it can match, so settings that did their job keep opening."""
-    usable, refusals = [], []
+    usable = []
+    refusals = []
     for value in values:
         try:
             usable.append(_output_glob(value))
@@ -75,20 +83,24 @@ def _sign(value: str) -> str:
 
 def _field_path(value: str) -> str:
     if re.search(r"\*|\[\d*\]", value) or "" in value.split("."):
-        cure = 'name one field, as in "result.state", or count a list with tasks_field = "stories.*.done"'
-        raise ValueError(f"{value!r} would match nothing; {cure}")
+        advice = 'name one field, as in "result.state", or count a list with tasks_field = "stories.*.done"'
+        raise ValueError(f"{value!r} would match nothing; {advice}")
     return value
 
 
 def _list_field(value: str) -> str:
     if not re.fullmatch(r"([^.*\[\]]+\.)*\*(\.[^.*\[\]]+)+", value):
-        raise ValueError(f'{value!r} would match nothing; write a list, a * and a field, as in "stories.*.done"')
+        raise ValueError(
+            f'{value!r} would match nothing; write a list, a * and a field, as in "stories.*.done"'
+        )
     return value
 
 
 def _task_pattern(value: str) -> str:
     if "mark" not in re.compile(_pattern(value)).groupindex:
-        raise ValueError(f"{value!r} would find no task done: it needs a group (?P<mark>...) for what is in the box")
+        raise ValueError(
+            f"{value!r} would find no task done: it needs a group (?P<mark>...) for what is in the box"
+        )
     return value
 
 
@@ -103,4 +115,6 @@ ListField = Annotated[str, AfterValidator(_list_field)]
 TaskPattern = Annotated[str, AfterValidator(_task_pattern)]
 Sign = Annotated[str, AfterValidator(_sign)]
 FieldPath = Annotated[str, AfterValidator(_field_path)]
-StatusPath = Annotated[str | Literal[False], AfterValidator(lambda path: path is not False and _field_path(path))]
+StatusPath = Annotated[
+    str | Literal[False], AfterValidator(lambda path: path is not False and _field_path(path))
+]

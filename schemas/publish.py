@@ -25,7 +25,10 @@ MODELS: dict[str, type[BaseModel]] = {
 
 
 def render(name: str) -> str:
-    schema = {"$schema": "https://json-schema.org/draft/2020-12/schema", **MODELS[name].model_json_schema()}
+    schema = {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        **MODELS[name].model_json_schema(),
+    }
     return json.dumps(schema, indent=2) + "\n"
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields
 
 
 @dataclass(frozen=True)
-class Policy:
+class Settings:
     """These defaults, overlaid by the layout's, then `[defaults]`, then the root's. Durations are seconds."""
 
     progress_quiet: float = 10
@@ -42,5 +42,7 @@ class Policy:
     stall_after: float = 1200
 
 
-DURATIONS = frozenset(field.name for field in fields(Policy) if field.type in (float, float | None))
+DURATIONS = frozenset(
+    field.name for field in fields(Settings) if field.type in (float, float | None)
+)
 """The settings that a file gives as a time, such as "14d"."""

@@ -26,7 +26,8 @@ def nearest(word: str, choices: Iterable[str]) -> str:
     """The choice most like a mistyped word, or else the shortest that holds it; empty if none is much like it."""
     from difflib import get_close_matches
 
-    word, by_lower = word.lower(), {choice.lower(): choice for choice in choices}
+    word = word.lower()
+    by_lower = {choice.lower(): choice for choice in choices}
     close = get_close_matches(word, by_lower, n=1, cutoff=0.65 if len(word) > 2 else 0.5)
     holding = sorted((choice for choice in by_lower if word in choice and len(word) > 2), key=len)
     return next((by_lower[choice] for choice in (*close, *holding)), "")
@@ -36,14 +37,20 @@ def suggestion(word: str, choices: Iterable[str], otherwise: str = "") -> str:
     """A hint for a mistyped word. Where no choice is like it, `otherwise`, or else the list of them."""
     choices = list(choices)
     close = nearest(word, choices)
-    return f'did you mean "{close}"?' if close else otherwise or f"choose from {', '.join(sorted(choices))}"
+    return (
+        f'did you mean "{close}"?'
+        if close
+        else otherwise or f"choose from {', '.join(sorted(choices))}"
+    )
 
 
 def parse_duration(text: str) -> float:
     """Seconds in `200ms`, `10s`, `14d` or `1h30m`."""
     spelled = text.strip().lower()
     if spelled != "0" and not re.fullmatch(f"(?:{_AMOUNT})+", spelled):
-        raise ValueError(f'{text!r} is not a duration; write one such as "200ms", "10s", "5m", "2h" or "14d"')
+        raise ValueError(
+            f'{text!r} is not a duration; write one such as "200ms", "10s", "5m", "2h" or "14d"'
+        )
     seconds = sum(float(amount) * _UNITS[unit] for amount, unit in re.findall(_AMOUNT, spelled))
     if seconds > _MOST_DAYS * _UNITS["d"]:
         raise ValueError(f'{text!r} is too long; the most is "{_MOST_DAYS}d"')
@@ -75,4 +82,7 @@ def counted(count: int, noun: str) -> str:
 
 def timestamp(seconds: float) -> str:
     """RFC 3339 in UTC, with milliseconds."""
-    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds)) + f".{int(seconds % 1 * 1000):03d}Z"
+    return (
+        time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
+        + f".{int(seconds % 1 * 1000):03d}Z"
+    )

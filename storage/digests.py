@@ -13,7 +13,7 @@ Checkpoint = Callable[[], None]
 """Called between chunks of long work. It shows that the work is alive, and may raise Cancelled."""
 
 
-def settles_at(stamp: Stamp) -> float:
+def trusted_at(stamp: Stamp) -> float:
     """From when a stamp can be trusted. Until the kernel's clock ticks, a second write may get the same one."""
     ctime = stamp[2]
     return ctime / 1e9 + (0.02 if ctime % 1_000_000_000 else 2.0)
@@ -34,7 +34,9 @@ def digest_of(folder: Folder, name: str, stamp: Stamp, checkpoint: Checkpoint) -
                 return None
             if len(data) == stamp[0]:
                 return hashlib.sha256(data).hexdigest()
-            os.lseek(descriptor, 0, os.SEEK_SET)  # Some file systems return less than was asked for.
+            os.lseek(
+                descriptor, 0, os.SEEK_SET
+            )  # Some file systems return less than was asked for.
         digest, buffer = hashlib.sha256(), memoryview(bytearray(MIB))
         while count := os.readv(descriptor, [buffer]):
             digest.update(buffer[:count])
@@ -84,7 +86,9 @@ class Hasher:
                         except OSError as error:
                             digests[path] = error
             except OSError as error:
-                digests.update({path: None if error.errno in ABSENT else error for path, _, _ in members})
+                digests.update(
+                    {path: None if error.errno in ABSENT else error for path, _, _ in members}
+                )
         if large:
             digests.update(self.hash_large(top, large, checkpoint))
         return digests

@@ -19,7 +19,9 @@ YAML_NODE_LIMIT = 100_000
 _CONTAINERS = frozenset({dict, list})
 _SPACE = re.compile(r"[\s,:]*")
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[{,]', re.DOTALL)
-_DEEP_TOML_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{NESTING_LIMIT}}}""")
+_DEEP_TOML_KEY = re.compile(
+    rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{NESTING_LIMIT}}}"""
+)
 _LONG_NUMBER = re.compile(r"[-+]?\d[\da-fA-Fx:._]{1000}")
 _ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False)
 
@@ -47,7 +49,8 @@ def parse(name: str, data: bytes) -> Any:
 def _parse_json(data: bytes) -> Any:
     """The limits grow with a file past the size of a state file, which only a manifest may be."""
     text = data.decode(json.detect_encoding(data), "surrogatepass")
-    containers, values = max(CONTAINER_LIMIT, len(data) // 64), max(VALUE_LIMIT, len(data) // 16)
+    containers = max(CONTAINER_LIMIT, len(data) // 64)
+    values = max(VALUE_LIMIT, len(data) // 16)
     if text.count("[") + text.count("{") > containers or text.count(",") > values:
         # Those may be inside strings. A document within the limits has fewer tokens than are looked at here.
         tokens = islice(_JSON_TOKEN.finditer(text), 5 * values)
@@ -65,7 +68,9 @@ def _parse_toml(data: bytes) -> Any:
     if len(data) > TOML_LIMIT:
         raise ValueError(f"it holds over {TOML_LIMIT >> 10} KiB, the limit for TOML")
     text = data.decode("utf-8-sig")
-    if _DEEP_TOML_KEY.search(text):  # The parser's cost grows with the square of a dotted key's length.
+    if _DEEP_TOML_KEY.search(
+        text
+    ):  # The parser's cost grows with the square of a dotted key's length.
         raise RecursionError
     return tomllib.loads(text)
 
@@ -88,7 +93,9 @@ def _yaml_loader() -> Any:
         pass
 
     # Times stay the strings that were written, since other tools compare them as such.
-    Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: loader.construct_scalar(node))
+    Loader.add_constructor(
+        "tag:yaml.org,2002:timestamp", lambda loader, node: loader.construct_scalar(node)
+    )
     return Loader
 
 
@@ -108,7 +115,9 @@ def _parse_yaml(data: bytes) -> Any:
                 nodes += 1
                 sizes[event.anchor] = 1
                 if (event.tag or not event.style) and _LONG_NUMBER.match(event.value):
-                    raise ValueError("it has a number of over 1,000 digits")  # Base 60 takes quadratic time.
+                    raise ValueError(
+                        "it has a number of over 1,000 digits"
+                    )  # Base 60 takes quadratic time.
             elif isinstance(event, yaml.CollectionStartEvent):
                 opened.append((event.anchor, nodes))
                 nodes += 1
@@ -123,8 +132,14 @@ def _parse_yaml(data: bytes) -> Any:
                 )
         return yaml.load(data, _yaml_loader())
     except yaml.YAMLError as error:
-        raise ValueError(" ".join(str(error).replace('in "<byte string>", ', "at ").split())) from None
-    except (LookupError, TypeError, OverflowError):  # What PyYAML raises for the likes of `!!bool perhaps`.
+        raise ValueError(
+            " ".join(str(error).replace('in "<byte string>", ', "at ").split())
+        ) from None
+    except (
+        LookupError,
+        TypeError,
+        OverflowError,
+    ):  # What PyYAML raises for the likes of `!!bool perhaps`.
         raise ValueError("a value does not fit its type") from None
 
 
@@ -163,7 +178,9 @@ def _member(text: str, opening: int, key: str) -> tuple[int, int, bool]:
         space = _SPACE.match(text, position)
         return space.end() if space else position
 
-    decoder, end, span = json.JSONDecoder(), opening + 1, None
+    decoder = json.JSONDecoder()
+    end = opening + 1
+    span = None
     while text[skip(end)] != "}":
         name, after_name = decoder.raw_decode(text, skip(end))
         start = skip(after_name)

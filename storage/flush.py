@@ -13,14 +13,17 @@ _BLANK = re.compile(rb"\0*+")
 
 def flush(descriptor: int) -> None:
     """Put a file's content, or a folder's entries, on the disk."""
-    if full := getattr(fcntl, "F_FULLFSYNC", None):  # On macOS, fsync leaves the data in the drive's cache.
+    full = getattr(fcntl, "F_FULLFSYNC", None)
+    if full:  # On macOS, fsync leaves the data in the drive's cache.
         with suppress(OSError):  # Network shares do not know it.
             fcntl.fcntl(descriptor, full)
             return
     try:
         os.fsync(descriptor)
     except OSError as error:  # Some shares cannot sync a folder.
-        if error.errno not in (errno.EINVAL, errno.ENOTSUP) or not stat.S_ISDIR(os.fstat(descriptor).st_mode):
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP) or not stat.S_ISDIR(
+            os.fstat(descriptor).st_mode
+        ):
             raise
 
 

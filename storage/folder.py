@@ -70,7 +70,8 @@ def wrong_kind(path: str, wanted: str) -> Problem:
 
 
 def read_all(descriptor: int, offset: int = 0) -> bytes:
-    chunks, wanted = [], max(0, os.fstat(descriptor).st_size - offset) + 1
+    chunks = []
+    wanted = max(0, os.fstat(descriptor).st_size - offset) + 1
     while chunk := os.pread(descriptor, wanted, offset):
         chunks.append(chunk)
         offset += len(chunk)
@@ -149,7 +150,9 @@ class Folder:
                         dir_fd=self.descriptor,
                         follow_symlinks=False,
                     )
-                flush(self.descriptor)  # What is synced inside it is safe only once the folder itself is.
+                flush(
+                    self.descriptor
+                )  # What is synced inside it is safe only once the folder itself is.
             elif not stat.S_ISDIR(status.st_mode):
                 raise wrong_kind(self.path_of(name), "folder")
         return Folder(os.open(name, OPEN_FOLDER, dir_fd=self.descriptor), self.path_of(name))
@@ -158,7 +161,13 @@ class Folder:
         """What root creates in another user's folder must stay writable for that user's tools."""
         if os.geteuid() == 0 and (status := os.fstat(self.descriptor)).st_uid != 0:
             with suppress(OSError):
-                os.chown(name, status.st_uid, status.st_gid, dir_fd=self.descriptor, follow_symlinks=False)
+                os.chown(
+                    name,
+                    status.st_uid,
+                    status.st_gid,
+                    dir_fd=self.descriptor,
+                    follow_symlinks=False,
+                )
 
     @contextmanager
     def parent_of(self, relative: str, *, create: bool = False) -> Iterator[tuple["Folder", str]]:
@@ -204,7 +213,9 @@ class Folder:
         """The real folders in a folder, sorted; none if it is absent or closed to this user."""
         try:
             with self.child(relative) as folder, os.scandir(folder.descriptor) as entries:
-                return sorted(entry.name for entry in entries if entry.is_dir(follow_symlinks=False))
+                return sorted(
+                    entry.name for entry in entries if entry.is_dir(follow_symlinks=False)
+                )
         except OSError as error:
             if error.errno in (*ABSENT, errno.EACCES):
                 return []
@@ -220,10 +231,14 @@ class Folder:
             try:
                 if status is None and flags & os.O_CREAT:
                     with folder.keeping_mtime():
-                        descriptor = os.open(name, flags | OPEN_SAFELY, 0o666, dir_fd=folder.descriptor)
+                        descriptor = os.open(
+                            name, flags | OPEN_SAFELY, 0o666, dir_fd=folder.descriptor
+                        )
                         folder.hand_to_owner(name)
                 else:
-                    descriptor = os.open(name, flags & ~os.O_CREAT | OPEN_SAFELY, dir_fd=folder.descriptor)
+                    descriptor = os.open(
+                        name, flags & ~os.O_CREAT | OPEN_SAFELY, dir_fd=folder.descriptor
+                    )
             except BlockingIOError:
                 raise Busy(f"another process holds a lease on {relative}") from None
         try:
@@ -240,7 +255,12 @@ class Folder:
                 status = os.fstat(descriptor)
                 if status.st_size > limit:
                     message = f"it holds {text.size(status.st_size)}, over the limit of {text.size(limit)}"
-                    raise Problem("too-large", self.path_of(relative), message, "Move a part of it to another file.")
+                    raise Problem(
+                        "too-large",
+                        self.path_of(relative),
+                        message,
+                        "Move a part of it to another file.",
+                    )
                 return Content(read_all(descriptor), status)
         except OSError as error:
             if error.errno in ABSENT:

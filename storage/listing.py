@@ -23,7 +23,9 @@ Watch = Callable[[int, str], None]
 
 
 def _is_scratch(name: str) -> bool:
-    return name.endswith(_IGNORED_ENDINGS) or (name[0] == "." and (name in _IGNORED_FILES or name[1:2] == "#"))
+    return name.endswith(_IGNORED_ENDINGS) or (
+        name[0] == "." and (name in _IGNORED_FILES or name[1:2] == "#")
+    )
 
 
 class Ignore:
@@ -42,7 +44,9 @@ class Ignore:
         return _is_scratch(name) or (self.by_user is not None and self.by_user(prefix + name))
 
     def folder(self, prefix: str, name: str) -> bool:
-        return name in IGNORED_FOLDERS or (self.by_user is not None and self.by_user(f"{prefix}{name}/"))
+        return name in IGNORED_FOLDERS or (
+            self.by_user is not None and self.by_user(f"{prefix}{name}/")
+        )
 
 
 @dataclass(slots=True)
@@ -70,7 +74,12 @@ class Listing:
     def signature(self, context: object) -> bytes:
         """One value that changes whenever anything here, or the context, does."""
         tables = self.files, self.folders, self.ignored, self.private
-        parts = context, [sorted(table.items()) for table in tables], sorted(self.unseen), sorted(self.others)
+        parts = (
+            context,
+            [sorted(table.items()) for table in tables],
+            sorted(self.unseen),
+            sorted(self.others),
+        )
         # Version 2 is the last in which equal values always give equal bytes.
         data = marshal.dumps(parts, 2)  # type: ignore[arg-type]
         return hashlib.blake2b(data, digest_size=16).digest()
@@ -90,7 +99,8 @@ def _stamp_named(folder: Folder, names: Sequence[str], watch: Watch | None) -> L
         watch(folder.descriptor, "")
     listing = Listing(folders={"": 0})  # The folder's own time tells of other files.
     for name in names:
-        if (status := folder.stat(name)) and stat.S_ISREG(status.st_mode):
+        status = folder.stat(name)
+        if status and stat.S_ISREG(status.st_mode):
             listing.files[name] = stamp_of(status)
         elif status:
             listing.others.append(name)
@@ -98,15 +108,25 @@ def _stamp_named(folder: Folder, names: Sequence[str], watch: Watch | None) -> L
 
 
 def _walk(
-    top: Folder, descriptor: int, prefix: str, listing: Listing, ignore: Ignore | None, watch: Watch | None
+    top: Folder,
+    descriptor: int,
+    prefix: str,
+    listing: Listing,
+    ignore: Ignore | None,
+    watch: Watch | None,
 ) -> None:
     if watch:
-        watch(descriptor, prefix)  # First: what comes later is an event, what came earlier is listed.
+        watch(
+            descriptor, prefix
+        )  # First: what comes later is an event, what came earlier is listed.
     status = os.fstat(descriptor)
     listing.folders[prefix] = status.st_mtime_ns
-    if denied := denied_by_mode(status.st_mode):
+    denied = denied_by_mode(status.st_mode)
+    if denied:
         listing.private[prefix] = denied
-    files, below, by_user = listing.files, [], ignore and ignore.by_user
+    files = listing.files
+    below = []
+    by_user = ignore and ignore.by_user
     with os.scandir(descriptor) as entries:
         for entry in entries:
             name = entry.name
@@ -118,7 +138,11 @@ def _walk(
             if kind == stat.S_IFREG:
                 stamp = status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
                 # The letters rule out most names without a call, which would be a good part of a scan's time.
-                if (by_user or name[0] == "." or name[-1] in _LAST_LETTERS) and ignore and ignore.file(prefix, name):
+                if (
+                    (by_user or name[0] == "." or name[-1] in _LAST_LETTERS)
+                    and ignore
+                    and ignore.file(prefix, name)
+                ):
                     listing.ignored[prefix + name] = stamp
                 else:
                     files[prefix + name] = stamp
@@ -143,4 +167,6 @@ def _walk(
                 os.close(child)
         except OSError as error:
             if error.errno not in ABSENT:
-                listing.unseen[inner] = finding_for(error, top.path_of(inner[:-1]), "list this folder", reading=True)
+                listing.unseen[inner] = finding_for(
+                    error, top.path_of(inner[:-1]), "list this folder", reading=True
+                )

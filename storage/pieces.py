@@ -12,7 +12,8 @@ class Pieces:
     """They can be gone through more than once."""
 
     def __init__(self, size: int, each: Callable[[], Iterator[bytes | memoryview]]) -> None:
-        self._size, self.each = size, each
+        self._size = size
+        self.each = each
 
     def __len__(self) -> int:
         return self._size
@@ -32,7 +33,11 @@ def concatenated(*parts: Data) -> Data:
 
 
 def spaces(count: int) -> Data:
-    return concatenated(*[b" " * PIECE] * (count // PIECE), b" " * (count % PIECE)) if count > PIECE else b" " * count
+    return (
+        concatenated(*[b" " * PIECE] * (count // PIECE), b" " * (count % PIECE))
+        if count > PIECE
+        else b" " * count
+    )
 
 
 def lines_in(descriptor: int, size: int) -> Pieces:

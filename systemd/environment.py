@@ -25,11 +25,23 @@ def variables() -> dict[str, str]:
 
 def cache_around_interpreter() -> Path | None:
     """The cache that this installation lies in, as under `uvx` or `pipx run`. Cleaning it would break the service."""
-    named = [os.environ.get("UV_CACHE_DIR"), os.environ.get("XDG_CACHE_HOME"), "~/.cache", "~/Library/Caches"]
+    named = [
+        os.environ.get("UV_CACHE_DIR"),
+        os.environ.get("XDG_CACHE_HOME"),
+        "~/.cache",
+        "~/Library/Caches",
+    ]
     caches = {Path(name).expanduser().resolve() for name in named if name}
     installation = Path(sys.executable).parent.parent.resolve()
     # Only the folders above it count: uv and virtualenv tag every environment itself as a cache.
-    return next((above for above in installation.parents if above in caches or (above / "CACHEDIR.TAG").exists()), None)
+    return next(
+        (
+            above
+            for above in installation.parents
+            if above in caches or (above / "CACHEDIR.TAG").exists()
+        ),
+        None,
+    )
 
 
 def launchd_log() -> Path:

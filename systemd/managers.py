@@ -37,7 +37,9 @@ def _runtime_folder() -> dict[str, str]:
 def _run(*command: str) -> subprocess.CompletedProcess[str]:
     variables = {**os.environ, **_runtime_folder()}
     try:
-        return subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=120, env=variables)
+        return subprocess.run(
+            command, capture_output=True, text=True, errors="replace", timeout=120, env=variables
+        )
     except (OSError, subprocess.TimeoutExpired) as error:
         return subprocess.CompletedProcess(command, 127, "", str(error))
 
@@ -101,7 +103,13 @@ class Manager:
 def _unit_word(word: str) -> str:
     """One quoted word of a unit file, in which nothing expands."""
     escaped = re.sub(r'[\\"]', r"\\\g<0>", word).replace("%", "%%")
-    return '"' + re.sub("[\x00-\x1f\x7f\udc80-\udcff]", lambda match: f"\\x{ord(match[0]) & 0xFF:02x}", escaped) + '"'
+    return (
+        '"'
+        + re.sub(
+            "[\x00-\x1f\x7f\udc80-\udcff]", lambda match: f"\\x{ord(match[0]) & 0xFF:02x}", escaped
+        )
+        + '"'
+    )
 
 
 class Systemd(Manager):
@@ -116,10 +124,16 @@ class Systemd(Manager):
     @cached_property
     def _folder(self) -> Path:
         """The manager is asked, since its XDG_CONFIG_HOME need not be this shell's."""
-        searched = shlex.split(_run("systemctl", "--user", "show", "--property=UnitPath", "--value").stdout)
+        searched = shlex.split(
+            _run("systemctl", "--user", "show", "--property=UnitPath", "--value").stdout
+        )
         # The first `user.control` lies beside the folder for the user's own units.
         beside = next((path for path in searched if path.endswith("/user.control")), None)
-        return Path(beside).with_name("user") if beside else Path.home() / ".config" / "systemd" / "user"
+        return (
+            Path(beside).with_name("user")
+            if beside
+            else Path.home() / ".config" / "systemd" / "user"
+        )
 
     def render(self) -> str:
         program, *arguments = environment.command()
@@ -128,12 +142,18 @@ class Systemd(Manager):
             program, arguments = "/bin/sh", ["-c", 'exec "$0" "$@"', program, *arguments]
         words = [_unit_word(program), *(_unit_word(word.replace("$", "$$")) for word in arguments)]
         inherited = environment.variables()
-        variables = "".join(f"Environment={_unit_word(f'{name}={value}')}\n" for name, value in inherited.items())
+        variables = "".join(
+            f"Environment={_unit_word(f'{name}={value}')}\n" for name, value in inherited.items()
+        )
         # The manager may have a variable that this shell lacks, and the daemon would then be out of its reach.
         variables += "".join(
-            f"UnsetEnvironment={name}\n" for name in environment.FOLDER_VARIABLES if name not in inherited
+            f"UnsetEnvironment={name}\n"
+            for name in environment.FOLDER_VARIABLES
+            if name not in inherited
         )
-        return _template("runclerk.service.in").substitute(command=" ".join(words), environment=variables)
+        return _template("runclerk.service.in").substitute(
+            command=" ".join(words), environment=variables
+        )
 
     def _systemctl(self, *arguments: str) -> None:
         _require("systemctl", "--user", *arguments, hint=self.where_logs_are)
@@ -186,9 +206,12 @@ class Launchd(Manager):
         return _template("runclerk.plist.in").substitute(
             label=self._LABEL,
             log=escape(str(environment.launchd_log())),
-            command="\n".join(f"    <string>{escape(word)}</string>" for word in environment.command()),
+            command="\n".join(
+                f"    <string>{escape(word)}</string>" for word in environment.command()
+            ),
             environment="\n".join(
-                f"    <key>{name}</key><string>{escape(value)}</string>" for name, value in variables
+                f"    <key>{name}</key><string>{escape(value)}</string>"
+                for name, value in variables
             ),
         )
 
@@ -217,4 +240,8 @@ class Launchd(Manager):
 
 
 def manager(name: str | None) -> Manager:
-    return Launchd() if (name or ("launchd" if sys.platform == "darwin" else "systemd")) == "launchd" else Systemd()
+    return (
+        Launchd()
+        if (name or ("launchd" if sys.platform == "darwin" else "systemd")) == "launchd"
+        else Systemd()
+    )

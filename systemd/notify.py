@@ -10,15 +10,19 @@ def is_wanted() -> bool:
 
 
 def send(message: str) -> None:
-    if address := os.environ.get("NOTIFY_SOCKET"):
+    address = os.environ.get("NOTIFY_SOCKET")
+    if address:
         with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
             channel.settimeout(1)
-            channel.sendto(message.encode(), "\0" + address[1:] if address.startswith("@") else address)
+            channel.sendto(
+                message.encode(), "\0" + address[1:] if address.startswith("@") else address
+            )
 
 
 def watchdog_interval() -> float | None:
     """Seconds within which the manager expects each ping, if it expects any from this process."""
-    microseconds, pid = os.environ.get("WATCHDOG_USEC", ""), os.environ.get("WATCHDOG_PID")
+    microseconds = os.environ.get("WATCHDOG_USEC", "")
+    pid = os.environ.get("WATCHDOG_PID")
     if not microseconds.isdigit() or pid not in (None, str(os.getpid())):
         return None
     return int(microseconds) / 1e6 or None

@@ -35,14 +35,18 @@ class Trials:
     def __init__(self, outside, ignored_folders=150):
         self.outside, self.source, self.bulk = outside, fill(outside / "source"), outside / "bulk"
         row = {**AGENTS_ROW, "sha": sha(self.source / "out/0")}
-        write(self.source / "index.json", {"schema_version": 1, "slug": "source", "artifacts": [row]})
+        write(
+            self.source / "index.json", {"schema_version": 1, "slug": "source", "artifacts": [row]}
+        )
         for number in range(ignored_folders * 100):
             write(self.bulk / f"{number // 100}/{number}")
 
     def _copied(self, run, *command):
         tool(*command)
         rows = json.loads((run / "index.json").read_text())["artifacts"]
-        assert any(AGENTS_ROW.items() <= row.items() for row in rows), "the agent's value was not copied"
+        assert any(AGENTS_ROW.items() <= row.items() for row in rows), (
+            "the agent's value was not copied"
+        )
 
     def cp_r(self, run, pause):
         self._copied(run, "cp", "-r", self.source, run)
@@ -114,14 +118,22 @@ def failures(trials, name, workspace, pauses):
 
 def all_failures(trials, names, workspace, pauses):
     with ThreadPoolExecutor(3) as pool:
-        return dict(zip(names, pool.map(lambda name: failures(trials, name, workspace, pauses), names), strict=True))
+        return dict(
+            zip(
+                names,
+                pool.map(lambda name: failures(trials, name, workspace, pauses), names),
+                strict=True,
+            )
+        )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=NAMES, help=f"any of {', '.join(NAMES)}")
     parser.add_argument("--tries", type=int, default=100)
-    parser.add_argument("--pause", type=float, default=0.3, help="the longest pause before the tool, in seconds")
+    parser.add_argument(
+        "--pause", type=float, default=0.3, help="the longest pause before the tool, in seconds"
+    )
     parser.add_argument("--quiet", help="a manifest_quiet other than the default")
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()

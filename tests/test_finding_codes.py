@@ -18,7 +18,10 @@ def _codes_at(node):
     match node:
         case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name), args=[first, _, _, *_]):
             given = [first] if _MAKES_A_FINDING.fullmatch(name) else []
-        case ast.keyword(arg="code", value=value) | ast.Assign(targets=[ast.Name(id="code")], value=value):
+        case (
+            ast.keyword(arg="code", value=value)
+            | ast.Assign(targets=[ast.Name(id="code")], value=value)
+        ):
             given = [value]
         case _:
             given = []
@@ -31,13 +34,17 @@ def _codes_at(node):
 @cache
 def source():
     packages = re.search(r"(?m)^SOURCE := (.*)", (REPOSITORY / "Makefile").read_text())[1].split()
-    return [path.read_text() for package in packages for path in (REPOSITORY / package).rglob("*.py")]
+    return [
+        path.read_text() for package in packages for path in (REPOSITORY / package).rglob("*.py")
+    ]
 
 
 @cache
 def in_source():
     texts = (text for text in source() if re.search(r"Finding|Problem|report|code", text))
-    return FAILURES | {code for text in texts for node in ast.walk(ast.parse(text)) for code in _codes_at(node)}
+    return FAILURES | {
+        code for text in texts for node in ast.walk(ast.parse(text)) for code in _codes_at(node)
+    }
 
 
 @cache
@@ -46,7 +53,9 @@ def in_manual():
     docs = REPOSITORY / "docs"
     text = "\n".join(path.read_text() for path in [docs / "findings.md", *docs.glob("layout*.md")])
     tables = re.findall(r"(?m)^\| (?:Code|Finding) \|.*\n((?:\|.*\n)+)", text)
-    cells = re.findall(r"(?m)^\|([^|]*)", "".join(tables)) + re.findall(r"codes of its own: (.*)", text)
+    cells = re.findall(r"(?m)^\|([^|]*)", "".join(tables)) + re.findall(
+        r"codes of its own: (.*)", text
+    )
     return set(re.findall(r"`([^`]+)`", "".join(cells)))
 
 
@@ -56,12 +65,18 @@ def test_every_code_is_in_the_manual():
 
 
 def test_the_manual_has_no_code_that_is_never_raised():
-    assert not {code for code in in_manual() - in_source() if not any(f'"{code}"' in text for text in source())}
+    assert not {
+        code
+        for code in in_manual() - in_source()
+        if not any(f'"{code}"' in text for text in source())
+    }
 
 
 def test_every_code_has_a_test():
     tests = "".join(
-        path.read_text() for path in (REPOSITORY / "tests").rglob("test_*.py") if not path.samefile(__file__)
+        path.read_text()
+        for path in (REPOSITORY / "tests").rglob("test_*.py")
+        if not path.samefile(__file__)
     )
     assert not {code for code in in_source() | in_manual() if f'"{code}"' not in tests}
 

@@ -17,12 +17,18 @@ def test_no_handler_names_a_layout():
     names = "|".join(kind.name for kind in registry.BUILT_IN if kind.name != "plain")
     files = list((REPOSITORY / "handlers").rglob("*.py"))
     assert files
-    assert [file.name for file in files if re.search(rf"(?i)\b({names})\b|layouts\.tools", file.read_text())] == []
+    assert [
+        file.name
+        for file in files
+        if re.search(rf"(?i)\b({names})\b|layouts\.tools", file.read_text())
+    ] == []
 
 
 @pytest.mark.parametrize("name", publish.MODELS)
 def test_the_published_schemas_match_the_models(name):
-    assert (REPOSITORY / f"schemas/{name}.schema.json").read_text() == publish.render(name), "run `make schemas`"
+    assert (REPOSITORY / f"schemas/{name}.schema.json").read_text() == publish.render(name), (
+        "run `make schemas`"
+    )
 
 
 def test_the_version_is_stated_once():
@@ -34,20 +40,28 @@ def test_a_wheel_built_from_a_git_url_works_outside_the_checkout(tmp_path, works
     if not git(REPOSITORY, "rev-parse", "HEAD", check=False):
         pytest.skip("this is not a git checkout")
     pip = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
-    subprocess.run([*pip, "wheel", "--no-deps", "-w", tmp_path, f"git+file://{REPOSITORY}"], check=True)
+    subprocess.run(
+        [*pip, "wheel", "--no-deps", "-w", tmp_path, f"git+file://{REPOSITORY}"], check=True
+    )
     (wheel,) = tmp_path.glob("*.whl")
     assert {name.split("/")[0] for name in zipfile.ZipFile(wheel).namelist()} == {
         "runclerk",
         f"runclerk-{VERSION}.dist-info",
     }
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
-    subprocess.run([*pip, "--python", tmp_path / "venv/bin/python", "install", "--no-compile", wheel], check=True)
+    subprocess.run(
+        [*pip, "--python", tmp_path / "venv/bin/python", "install", "--no-compile", wheel],
+        check=True,
+    )
     clerk, command = Clerk(tmp_path / "home"), [tmp_path / "venv/bin/runclerk"]
     run = make_run(workspace / "a")
     try:
         clerk.start(workspace, command=command)
         assert manifest_matches(run)
-        assert "Type=notify" in clerk.run("service", "print", "--manager", "systemd", command=command).stdout
+        assert (
+            "Type=notify"
+            in clerk.run("service", "print", "--manager", "systemd", command=command).stdout
+        )
     finally:
         clerk.close()
 
@@ -56,5 +70,11 @@ def test_the_demo_tells_the_whole_story():
     output = subprocess.check_output([sys.executable, REPOSITORY / "docs/demo.py"], text=True)
     steps = "Projects Manifest Events Overview History Relocation Compression Eject"
     assert re.findall(r"^\d\. (\w+):", output, re.MULTILINE) == steps.split()
-    for text in ("openspec", "- [ ] Send reminder 1", "finished: Login reminder", "out/test.log:5000", "all match"):
+    for text in (
+        "openspec",
+        "- [ ] Send reminder 1",
+        "finished: Login reminder",
+        "out/test.log:5000",
+        "all match",
+    ):
         assert text in output

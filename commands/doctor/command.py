@@ -11,7 +11,7 @@ from runclerk.commands.session import Session
 from runclerk.engine import batch
 from runclerk.engine.contexts import pass_context, read_run
 from runclerk.engine.outcomes import log_activity
-from runclerk.engine.run_listing import survey
+from runclerk.engine.run_listing import list_runs
 from runclerk.engine.workspace import Workspace
 from runclerk.git import conflicts, gitignore_edits
 from runclerk.model.mode import Mode
@@ -23,7 +23,7 @@ _EXAMINE = Mode(dry_run=True, skip_waits=True)
 
 
 def _each_run(workspace: Workspace, progress: batch.Progress | None) -> Iterator[Run]:
-    survey(workspace, _EXAMINE)
+    list_runs(workspace, _EXAMINE)
     for done, relative in enumerate(sorted(workspace.table.runs), 1):
         with (
             suppress(FileNotFoundError),
@@ -36,11 +36,13 @@ def _each_run(workspace: Workspace, progress: batch.Progress | None) -> Iterator
             progress(done, len(workspace.table.runs))
 
 
-def verify(workspace: Workspace, progress: batch.Progress | None = None) -> tuple[int, int, list[Finding]]:
+def verify(
+    workspace: Workspace, progress: batch.Progress | None = None
+) -> tuple[int, int, list[Finding]]:
     """How many runs and files were checked, and what is wrong."""
     counts: list[int] = []
     problems: list[Finding] = []
-    for run in _each_run(workspace, progress) if workspace.policy.manifest else ():
+    for run in _each_run(workspace, progress) if workspace.settings.manifest else ():
         if (run.state.life != "broken" or run.findings) and not run.state.untouched:
             run.findings.clear()
             with run.guard("verify it"):
@@ -49,7 +51,9 @@ def verify(workspace: Workspace, progress: batch.Progress | None = None) -> tupl
     return len(counts), sum(counts), problems
 
 
-def examine(session: Session, workspace: Workspace, progress: batch.Progress | None = None) -> list[Finding]:
+def examine(
+    session: Session, workspace: Workspace, progress: batch.Progress | None = None
+) -> list[Finding]:
     """Every finding: those of a pass, those that only the daemon has met, and the slow checks of `doctor`."""
     batch.sweep(workspace, _EXAMINE)
     context = pass_context(workspace, _EXAMINE)
@@ -60,7 +64,10 @@ def examine(session: Session, workspace: Workspace, progress: batch.Progress | N
     for run in _each_run(workspace, progress):
         for path in run.listing.files:
             context.findings += secrets.search(run.folder, path)
-    for folder in {*workspace.structure, *workspace.layout.side_folders(workspace.top)} - workspace.table.runs.keys():
+    for folder in {
+        *workspace.structure,
+        *workspace.layout.side_folders(workspace.top),
+    } - workspace.table.runs.keys():
         for name in workspace.top.names(folder):
             if workspace.top.has_file(path := os.path.normpath(f"{folder}/{name}")):
                 context.findings += secrets.search(workspace.top, path)
@@ -84,7 +91,7 @@ def fix(session: Session, workspace: Workspace) -> list[Action]:
 
         gitignore_edits.add_all(context, workspace.ignore_lines(), next_lines)
         with context.guard("settle its conflicts"):
-            conflicts.mark_settled(context, workspace.layout)
+            conflicts.mark_resolved(context, workspace.layout)
         with context.guard("mend it"):
             workspace.layout.doctor_checks(context)
         log_activity(workspace, context.actions)

@@ -26,13 +26,18 @@ _MOST_PER_FILE = 10
 
 def search(folder: Folder, path: str) -> list[Finding]:
     hits: dict[tuple[int, str], None] = {}
-    line, carried = 1, b""
+    line = 1
+    carried = b""
     try:
-        for chunk in compressed.unpacked(folder, path) if path.endswith(".gz") else folder.chunks(path):
+        for chunk in (
+            compressed.unpacked(folder, path) if path.endswith(".gz") else folder.chunks(path)
+        ):
             text = carried + chunk
             for kind, shape in _SHAPES.items():
                 for match in re.finditer(shape, text):
-                    inside_word = text[match.start() - 1 : match.start()].isalnum() and not kind.endswith("private key")
+                    inside_word = text[
+                        match.start() - 1 : match.start()
+                    ].isalnum() and not kind.endswith("private key")
                     escaped_break = text[max(0, match.start() - 2) : match.start()] == rb"\n"
                     if (not inside_word or escaped_break) and len(hits) < _MOST_PER_FILE:
                         hits[line + text.count(b"\n", 0, match.start()), kind] = None

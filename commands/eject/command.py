@@ -18,7 +18,7 @@ from runclerk.commands.session import Session
 from runclerk.daemon.control import client
 from runclerk.engine.config import config_file
 from runclerk.engine.config.exclusion import excluder
-from runclerk.engine.run_listing import survey
+from runclerk.engine.run_listing import list_runs
 from runclerk.engine.workspace import Workspace
 from runclerk.git import exclude_file, repositories
 from runclerk.layouts import projects, recognition, registry
@@ -37,12 +37,19 @@ _LOCK_TIMEOUT = 5.0
 
 class Ejection:
     def __init__(self, session: Session, root: str) -> None:
-        self._session, self._places = session, session.places
+        self._session = session
+        self._places = session.places
         self._root, self._path = config_file.absolute(root), real_path(config_file.absolute(root))
         self._name = f"ejecting-{fingerprint(os.fsencode(self._path))[:16]}"
         self._progress: dict[str, Any] = self._places.read_state(self._name).get("workspaces", {})
         self._actions: dict[str, list[dict[str, Any]]] = defaultdict(list)
-        self.report: dict[str, Any] = {"root": self._root, "done": False, "settings": [], "steps": [], "left": []}
+        self.report: dict[str, Any] = {
+            "root": self._root,
+            "done": False,
+            "settings": [],
+            "steps": [],
+            "left": [],
+        }
 
     def run(self, *, carry_out: bool) -> dict[str, Any]:
         self._progress = {**dict(self._find()), **self._progress}
@@ -61,11 +68,15 @@ class Ejection:
                     with closing(self._open(address, entry)) as workspace:
                         self._eject(workspace, entry) if carry_out else self._preview(workspace)
             except (RunclerkError, OSError) as error:
-                self.report["left"].append({"path": entry["folder"], "reason": str(error), "blocks": True})
+                self.report["left"].append(
+                    {"path": entry["folder"], "reason": str(error), "blocks": True}
+                )
         self.report["done"] = carry_out and not any(each["blocks"] for each in self.report["left"])
         if self.report["done"]:
             self._places.remove_state(self._name)
-        elif carry_out:  # The next attempt may be days later, and has to take the times as they are then.
+        elif (
+            carry_out
+        ):  # The next attempt may be days later, and has to take the times as they are then.
             for entry in self._progress.values():
                 entry.pop("mtimes", None)
                 entry.pop("began", None)
@@ -83,14 +94,24 @@ class Ejection:
         self._require_whole(found)
         former = {self._path}
         for workspace in found:
-            survey(workspace, LOOK)
-            former |= {workspace.top.path_of(each) for each in workspace.containers if workspace.layout.spec.observed}
-            yield from self._entry(workspace.address, workspace.path, workspace.layout.name, workspace.options)
+            list_runs(workspace, LOOK)
+            former |= {
+                workspace.top.path_of(each)
+                for each in workspace.containers
+                if workspace.layout.spec.observed
+            }
+            yield from self._entry(
+                workspace.address, workspace.path, workspace.layout.name, workspace.options
+            )
         former = {folder for folder in former if os.path.isdir(joined(folder, SIDECAR))}
         logged = {action["workspace"] for action in activity.read(self._places)}
-        former |= traces.former_workspaces(self._path, {workspace.path for workspace in found}, logged)
+        former |= traces.former_workspaces(
+            self._path, {workspace.path for workspace in found}, logged
+        )
         for folder in former - {workspace.address for workspace in found}:
-            yield from self._entry(folder, folder, "plain", session.environment.settings.root_for(folder).options)
+            yield from self._entry(
+                folder, folder, "plain", session.environment.config.root_for(folder).options
+            )
 
     def _entry(
         self, address: str, folder: str, layout: str, options: dict[str, Any]
@@ -98,28 +119,39 @@ class Ejection:
         """With the layout that it was kept in. None if that is unknown, since as `plain` its moves would be missed."""
         kept = None
         with suppress(OSError), Folder.open(folder) as top:
-            kept = Sidecar(top).memo(WORKSPACE_KEY).get("layout") if address == folder else None
-        if kept in registry.layouts(self._session.environment.settings.custom):
+            kept = Sidecar(top).metadata(WORKSPACE_KEY).get("layout") if address == folder else None
+        if kept in registry.layouts(self._session.environment.config.custom):
             layout = kept
         elif kept and layout == "plain":
             reason = f'it was kept with the layout "{kept}"; put that back in the settings, or delete its {SIDECAR}/'
             self.report["left"].append({"path": folder, "reason": reason, "blocks": True})
             return
-        simple = {key: value for key, value in options.items() if isinstance(value, int | float | str)}
+        simple = {
+            key: value for key, value in options.items() if isinstance(value, int | float | str)
+        }
         yield address, {"folder": folder, "layout": layout, "options": simple}
 
     def _takes_in(self, root: str) -> bool:
         """Whether a root lies in the one that is ejected, if only by a link, or in one of its worktrees."""
         main = (projects.worktree_around(real_path(root)) or ("", real_path(root)))[1]
-        return is_within(root, self._root) or any(is_within(each, self._path) for each in (real_path(root), main))
+        return is_within(root, self._root) or any(
+            is_within(each, self._path) for each in (real_path(root), main)
+        )
 
     def _require_whole(self, found: list[Workspace]) -> None:
         """Nearly any folder passes for a plain workspace, so a run or `completed/` would."""
-        if any(each.layout.name != "plain" or each.top.has_folder(SIDECAR) for each in found) or self._progress:
+        if (
+            any(each.layout.name != "plain" or each.top.has_folder(SIDECAR) for each in found)
+            or self._progress
+        ):
             return
         for up in range(1, recognition.DEEPEST_RUN + 1):
             parent = self._path.rsplit("/", up)[0]
-            if parent and os.path.isdir(f"{parent}/{SIDECAR}/journal") and not projects.is_project(self._path):
+            if (
+                parent
+                and os.path.isdir(f"{parent}/{SIDECAR}/journal")
+                and not projects.is_project(self._path)
+            ):
                 raise UsageError(f"{self._root} lies in the workspace {parent}; eject that")
         try:  # An observed workspace has no folder of runclerk's to tell it by.
             workspace, run = find_run(self._session, self._path)
@@ -129,15 +161,21 @@ class Ejection:
             raise UsageError(f"{self._root} lies in the workspace {workspace.path}; eject that")
 
     def _leave_settings(self, carry_out: bool) -> None:
-        places, path, changes = self._places, self._path, self.report["settings"]
-        configured = {root.path for root in self._session.environment.settings.roots}
-        main, gone, only_watched = (projects.worktree_around(path) or ("", path))[1], [], False
+        places = self._places
+        path = self._path
+        changes = self.report["settings"]
+        configured = {root.path for root in self._session.environment.config.roots}
+        main = (projects.worktree_around(path) or ("", path))[1]
+        gone = []
+        only_watched = False
         for root in self._session.usual_roots():
             base = real_path(root.path)
             if self._takes_in(root.path):
                 gone.append(root.path)
                 changes.append({"action": "remove", "root": root.path})
-            elif (is_within(path, base) or is_within(main, base)) and not excluder(base, root.exclude)(path):
+            elif (is_within(path, base) or is_within(main, base)) and not excluder(
+                base, root.exclude
+            )(path):
                 only_watched |= root.path not in configured
                 changes.append({"action": "exclude", "root": root.path})
         if not carry_out:
@@ -154,7 +192,9 @@ class Ejection:
     def _open(self, address: str, entry: dict[str, Any]) -> Workspace:
         options = entry["options"] | _JOBS_OFF
         workspace = Workspace(address, entry["layout"], options, self._session.environment)
-        if not workspace.writes:  # An earlier layout or setting may have written there all the same.
+        if (
+            not workspace.writes
+        ):  # An earlier layout or setting may have written there all the same.
             workspace.sidecar = Sidecar(workspace.top)
         return workspace
 
@@ -171,16 +211,21 @@ class Ejection:
     def _preview(self, workspace: Workspace) -> None:
         plan = execution.make_plan(workspace, self._actions[workspace.path])
         execution.is_git_idle(plan)
-        going, empty = {*plan.homes, *plan.removals}, []
+        going = {*plan.homes, *plan.removals}
+        empty = []
         for path in reversed(execution.made_folders(plan)):
             if all(f"{path}/{name}" in going for name in plan.top.names(path)):
                 going.add(path)
                 empty.append(path)
         empty += [SIDECAR] if plan.top.has_folder(SIDECAR) else []
-        self._add_to_report(plan, [*plan.steps, *(Step(Stage.CLEAR, path, "", None) for path in empty)])
+        self._add_to_report(
+            plan, [*plan.steps, *(Step(Stage.CLEAR, path, "", None) for path in empty)]
+        )
 
     def _eject(self, workspace: Workspace, entry: dict[str, Any]) -> None:
-        top, actions, done = workspace.top, self._actions[workspace.path], []
+        top = workspace.top
+        actions = self._actions[workspace.path]
+        done = []
         plan = None if top.has_folder(SIDECAR) else execution.make_plan(workspace, actions)
         if plan is None or plan.steps:
             workspace.acquire(timeout=_LOCK_TIMEOUT)
@@ -206,9 +251,15 @@ class Ejection:
             return os.path.normpath(plan.top.path_of(path))
 
         for step in steps:
-            action = {Stage.CLEAR: "remove", Stage.UNHIDE: "restore"}.get(step.stage, step.stage.name.lower())
+            action = {Stage.CLEAR: "remove", Stage.UNHIDE: "restore"}.get(
+                step.stage, step.stage.name.lower()
+            )
             detail = step.detail or "runclerk's own folder"
-            self.report["steps"].append({"action": action, "path": whole(step.path), "detail": detail})
+            self.report["steps"].append(
+                {"action": action, "path": whole(step.path), "detail": detail}
+            )
         for left in dict.fromkeys(plan.left):
             path = left.path if left.blocks else plan.home_of(left.path)
-            self.report["left"].append({"path": whole(path), "reason": left.reason, "blocks": left.blocks})
+            self.report["left"].append(
+                {"path": whole(path), "reason": left.reason, "blocks": left.blocks}
+            )

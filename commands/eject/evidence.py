@@ -65,7 +65,9 @@ class Evidence:
         """Goes back through runclerk's own changes, as far as the last that anyone else made."""
         pairs = (pair for pair in self._mtimes.get(path, ()) if None not in pair)
         for before, after in sorted(pairs, key=lambda pair: pair[::-1], reverse=True):
-            if mtime_ns == after or before < mtime_ns < after:  # Runs move several at a time, so these overlap.
+            if (
+                mtime_ns == after or before < mtime_ns < after
+            ):  # Runs move several at a time, so these overlap.
                 mtime_ns = before
         return mtime_ns
 
@@ -80,5 +82,7 @@ class Evidence:
         pairs = self._mtimes.get(path, [])
         if any(before is None for before, _ in pairs):
             return True
-        is_new = self.born_after(path, first_use - _CLOCK_TICK) if self._top.has_folder(path) else False
+        is_new = (
+            self.born_after(path, first_use - _CLOCK_TICK) if self._top.has_folder(path) else False
+        )
         return not pairs if is_new is None else is_new

@@ -15,7 +15,7 @@ from runclerk.commands.eject.plan import ASKED, LOOK, Plan, Stage, Step
 from runclerk.commands.eject.rules import plan_rules
 from runclerk.engine import batch
 from runclerk.engine.outcomes import log_activity
-from runclerk.engine.run_listing import survey
+from runclerk.engine.run_listing import list_runs
 from runclerk.engine.workspace import Workspace
 from runclerk.git import operations, repositories
 from runclerk.schemas.errors import Busy
@@ -32,18 +32,26 @@ _JOURNAL_PATIENCE = 5.0
 
 
 def make_plan(workspace: Workspace, actions: Iterable[dict[str, Any]]) -> Plan:
-    survey(workspace, LOOK)
+    list_runs(workspace, LOOK)
     plan = Plan(workspace, Evidence(workspace.top, actions))
     for planner in (plan_moves, plan_files, workspace.layout.plan_eject, plan_rules):
         with plan.guard("."):
             planner(plan)
     for name in workspace.top.names(f"{SIDECAR}/rescued"):
-        plan.leave(f"{SIDECAR}/rescued/{name}", "it may be the only copy of someone's text; merge it by hand")
+        plan.leave(
+            f"{SIDECAR}/rescued/{name}",
+            "it may be the only copy of someone's text; merge it by hand",
+        )
     for action in plan.evidence.of_kind("joined"):
-        plan.leave(action["path"], "a late writer's files were merged into this run, and stay in it")
-    had_ghosts = plan.ghosts or plan.evidence.of_kind("removed")
-    if had_ghosts and plan.ghosts.issuperset(plan.runs):
-        plan.leave(".", "its runs have gone, and runclerk's files may be all that kept this folder; you can remove it")
+        plan.leave(
+            action["path"], "a late writer's files were merged into this run, and stay in it"
+        )
+    had_leftovers = plan.leftovers or plan.evidence.of_kind("removed")
+    if had_leftovers and plan.leftovers.issuperset(plan.runs):
+        plan.leave(
+            ".",
+            "its runs have gone, and runclerk's files may be all that kept this folder; you can remove it",
+        )
     with plan.guard("."):
         _mark_tracked(plan)
     plan.steps.sort(key=lambda step: step.stage)
@@ -55,7 +63,9 @@ def _mark_tracked(plan: Plan) -> None:
     tracked = repository.tracked_under(plan.top.path) if repository else set()
     for index, step in enumerate(plan.steps):
         if step.stage is Stage.REMOVE and plan.top.path_of(step.path) in tracked:
-            plan.steps[index] = step._replace(detail=f"{step.detail}, which git tracks: commit its removal")
+            plan.steps[index] = step._replace(
+                detail=f"{step.detail}, which git tracks: commit its removal"
+            )
 
 
 def is_git_idle(plan: Plan) -> bool:
@@ -69,23 +79,29 @@ def is_git_idle(plan: Plan) -> bool:
 
 def finish_journal(workspace: Workspace) -> None:
     """Complete the writes that a crash cut short. The workspace's jobs are off, so no new one begins."""
-    sidecar, deadline = workspace.sidecar, time.monotonic() + _JOURNAL_PATIENCE
+    sidecar = workspace.sidecar
+    deadline = time.monotonic() + _JOURNAL_PATIENCE
     while sidecar.journal.names() and time.monotonic() < deadline:
-        survey(workspace, LOOK)
-        site, runs = workspace.site(workspace.top, "."), workspace.table.runs
-        rebind_journal(sidecar, {site.inode, *runs.values()})
+        list_runs(workspace, LOOK)
+        open_folder = workspace.open_folder(workspace.top, ".")
+        runs = workspace.table.runs
+        rebind_journal(sidecar, {open_folder.inode, *runs.values()})
         inodes = {name.partition(".")[0] for name in sidecar.journal.names()}
-        owners = {str(inode) for inode in (site.inode, *runs.values())}
+        owners = {str(inode) for inode in (open_folder.inode, *runs.values())}
         for name in sidecar.journal.names():
-            if name.partition(".")[0] not in owners:  # Its run has gone, and it may hold a text of that run's.
+            if (
+                name.partition(".")[0] not in owners
+            ):  # Its run has gone, and it may hold a text of that run's.
                 sidecar.rescue(sidecar.journal, name, name)
         with suppress(Busy):
-            recovery.recover(site)
-            compressed.settle(site)
-            if not rewrite_by_swap.grace_left(site):
-                for path, source in rewrite_by_swap.late_arrivals(site).items():
-                    rewrite_by_swap.carry_over(site, path, source)
-        batch.settle(workspace, [run for run, inode in runs.items() if str(inode) in inodes], ASKED)
+            recovery.recover(open_folder)
+            compressed.finish_interrupted(open_folder)
+            if not rewrite_by_swap.grace_left(open_folder):
+                for path, source in rewrite_by_swap.late_arrivals(open_folder).items():
+                    rewrite_by_swap.carry_over(open_folder, path, source)
+        batch.reconcile_runs(
+            workspace, [run for run, inode in runs.items() if str(inode) in inodes], ASKED
+        )
         workspace.displaced.sweep(closing=True)
         time.sleep(0.02)
 
@@ -93,12 +109,24 @@ def finish_journal(workspace: Workspace) -> None:
 def wanted_mtimes(plan: Plan) -> Mtimes:
     """Of each folder that the plan touches or a move has."""
     paths = [*(step.path for step in plan.steps), *plan.homes.values()]
-    folders = {".", *plan.workspace.containers, *plan.homes, *(os.path.dirname(path) or "." for path in paths)}
+    folders = {
+        ".",
+        *plan.workspace.containers,
+        *plan.homes,
+        *(os.path.dirname(path) or "." for path in paths),
+    }
     folders |= {os.path.dirname(folder) or "." for folder in plan.first_uses}
     wanted: Mtimes = {path: [path, mtime] for path, mtime in plan.mtimes.items()}
     for path in folders:
-        if not path.startswith("..") and plan.top.has_folder(path) and (status := plan.top.stat(path)):
-            wanted[plan.home_of(path)] = [path, plan.evidence.mtime_without_runclerk(path, status.st_mtime_ns)]
+        if (
+            not path.startswith("..")
+            and plan.top.has_folder(path)
+            and (status := plan.top.stat(path))
+        ):
+            wanted[plan.home_of(path)] = [
+                path,
+                plan.evidence.mtime_without_runclerk(path, status.st_mtime_ns),
+            ]
     return wanted
 
 
@@ -108,7 +136,8 @@ def restore_mtimes(top: Folder, wanted: Mtimes, began_ns: int) -> None:
         place, mtime_ns = wanted[home]
         path = place if top.has_folder(place) else home
         with suppress(OSError):  # Only the owner may set it.
-            if (status := top.stat(path)) is None or status.st_mtime_ns == mtime_ns:
+            status = top.stat(path)
+            if status is None or status.st_mtime_ns == mtime_ns:
                 continue
             if top.has_file(path):
                 with top.open_file(path) as descriptor:
@@ -123,8 +152,12 @@ def restore_mtimes(top: Folder, wanted: Mtimes, began_ns: int) -> None:
 def made_folders(plan: Plan) -> list[str]:
     """Those that runclerk made or kept in being, and that go if they end up empty."""
     uses = dict.fromkeys(plan.evidence.folders, plan.context.now) | plan.first_uses
-    made = {path for path, when in uses.items() if plan.top.has_folder(path) and plan.evidence.made(path, when)}
-    return sorted(made | plan.ghosts)
+    made = {
+        path
+        for path, when in uses.items()
+        if plan.top.has_folder(path) and plan.evidence.made(path, when)
+    }
+    return sorted(made | plan.leftovers)
 
 
 def carry_out(plan: Plan, folders: Sequence[str]) -> list[Step]:
@@ -146,30 +179,52 @@ def carry_out(plan: Plan, folders: Sequence[str]) -> list[Step]:
         ready = [step for step in steps if not _is_held_back(plan, step)]
         if stage is Stage.REMOVE and ready:
             seen = deletion.Seen(plan.top, {step.path: plan.removals[step.path] for step in ready})
-            attempt(ready, partial(deletion.delete, plan.context.site, seen))
+            attempt(ready, partial(deletion.delete, plan.context.open_folder, seen))
         for step in ready:
             if step.write and not _is_held_back(plan, step):
                 attempt([step], step.write)
     for path in sorted(folders, reverse=True):
-        if plan.top.has_folder(path) and (seen := deletion.look(plan.top, path)) and len(seen.trees[path]) == 1:
-            attempt([Step(Stage.CLEAR, path, "", None)], partial(deletion.delete, plan.context.site, seen, grace=0.01))
+        if (
+            plan.top.has_folder(path)
+            and (seen := deletion.look(plan.top, path))
+            and len(seen.trees[path]) == 1
+        ):
+            attempt(
+                [Step(Stage.CLEAR, path, "", None)],
+                partial(deletion.delete, plan.context.open_folder, seen, grace=0.01),
+            )
     if plan.workspace.sidecar.journal.names():
         finish_journal(plan.workspace)
-    now, top = time.time(), plan.top
+    now = time.time()
+    top = plan.top
     actions = [
-        Action(now, "eject", top.path, None, top.path_of(step.path), f"{step.stage.name.lower()} {step.path}", "asked")
+        Action(
+            now,
+            "eject",
+            top.path,
+            None,
+            top.path_of(step.path),
+            f"{step.stage.name.lower()} {step.path}",
+            "asked",
+        )
         for step in done
     ]
-    ending = Action(now, "eject", top.path, None, top.path, "left the workspace", "a person asked", "ejected")
+    ending = Action(
+        now, "eject", top.path, None, top.path, "left the workspace", "a person asked", "ejected"
+    )
     log_activity(plan.workspace, [*actions, *([] if plan.is_blocked else [ending])])
     return done
 
 
 def _is_held_back(plan: Plan, step: Step) -> bool:
     if step.stage is Stage.UNHIDE:
-        return plan.is_blocked  # The rules may be all that keeps an ignored file of a moved run out of commits.
+        return (
+            plan.is_blocked
+        )  # The rules may be all that keeps an ignored file of a moved run out of commits.
     if step.stage is Stage.MOVE:
         return plan.has_trouble_in(step.path)
     # A manifest may be the only record of what a `.gz` beside it came from.
     failed = (each.path for each in plan.left if each.blocks and each.path.endswith(".gz"))
-    return step.stage is not Stage.UNPACK and any(is_within(path, os.path.dirname(step.path)) for path in failed)
+    return step.stage is not Stage.UNPACK and any(
+        is_within(path, os.path.dirname(step.path)) for path in failed
+    )

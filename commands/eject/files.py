@@ -19,15 +19,24 @@ _PLAIN_GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0"
 
 
 def plan_files(plan: Plan) -> None:
-    top, logged = plan.top, defaultdict[str, list[str]](list)
+    top = plan.top
+    logged = defaultdict[str, list[str]](list)
     for run, path in plan.evidence.compressed:
         logged[plan.layout.key(run)].append(path)
     # A folder that is no run today may have been one under another layout.
-    others = (joined(place, name) for place in {".", *plan.workspace.containers} for name in top.subfolders(place))
+    others = (
+        joined(place, name)
+        for place in {".", *plan.workspace.containers}
+        for name in top.subfolders(place)
+    )
     for relative in sorted({".", *plan.runs, *others}):
         with plan.guard(relative):
             if relative in plan.runs or os.access(top.path_of(relative), os.R_OK | os.X_OK):
-                _plan_folder(plan, relative, logged[plan.layout.key(relative)] if relative in plan.runs else [])
+                _plan_folder(
+                    plan,
+                    relative,
+                    logged[plan.layout.key(relative)] if relative in plan.runs else [],
+                )
     for name in generated.OVERVIEWS:
         seen, content = plan.look(name)
         if content and generated.is_overview(content.data):
@@ -38,12 +47,19 @@ def _plan_folder(plan: Plan, relative: str, logged: list[str]) -> None:
     """`logged` are the files that the activity log says were compressed, which outlasts `git clean -x`."""
     packed = dict.fromkeys(logged, "")
     if relative in plan.runs:
-        with plan.site(relative) as site:
-            packed |= {path: facts[0] for path, facts in site.memo.get("compressed", {}).items()}
+        with plan.open_folder(relative) as open_folder:
+            packed |= {
+                path: facts[0] for path, facts in open_folder.metadata.get("compressed", {}).items()
+            }
         _plan_event_logs(plan, relative)
     for name in generated.MANIFESTS:
-        if document := _plan_manifest(plan, relative, name):
-            originals = (original_of(row) for row in document["artifacts"] if isinstance(row, dict) and "path" in row)
+        document = _plan_manifest(plan, relative, name)
+        if document:
+            originals = (
+                original_of(row)
+                for row in document["artifacts"]
+                if isinstance(row, dict) and "path" in row
+            )
             packed |= {original["path"]: original["sha"] for original in originals if original}
     for path, sha in sorted(packed.items()):
         place = os.path.normpath(f"{relative}/{path}")
@@ -53,9 +69,11 @@ def _plan_folder(plan: Plan, relative: str, logged: list[str]) -> None:
 
 
 def _plan_unpacking(plan: Plan, path: str, sha: str) -> None:
-    top, gz = plan.top, f"{path}.gz"
+    top = plan.top
+    gz = f"{path}.gz"
     with top.open_file(gz) as descriptor:
-        is_own, status = os.read(descriptor, len(_PLAIN_GZIP_HEADER)) == _PLAIN_GZIP_HEADER, os.fstat(descriptor)
+        is_own = os.read(descriptor, len(_PLAIN_GZIP_HEADER)) == _PLAIN_GZIP_HEADER
+        status = os.fstat(descriptor)
     if not sha:
         if not is_own:
             return
@@ -68,13 +86,22 @@ def _plan_unpacking(plan: Plan, path: str, sha: str) -> None:
         plan.leave(gz, f"the link {link} leads to it")
     keep = bool(link) or not is_own
     if not (keep and top.stat(path)):
-        write = partial(compressed.restore, plan.context.site, path, sha, plan.context.checkpoint, keep_gz=keep)
+        write = partial(
+            compressed.restore,
+            plan.context.open_folder,
+            path,
+            sha,
+            plan.context.checkpoint,
+            keep_gz=keep,
+        )
         plan.add(Stage.UNPACK, gz, f"to {os.path.basename(path)}", write)
 
 
 def _plan_event_logs(plan: Plan, relative: str) -> None:
-    with plan.site(relative) as site:
-        has_moved_lines = "lines_moved_at" in site.memo or "moved" in site.memo
+    with plan.open_folder(relative) as open_folder:
+        has_moved_lines = (
+            "lines_moved_at" in open_folder.metadata or "moved" in open_folder.metadata
+        )
     for log in plan.layout.event_logs if has_moved_lines else ():
         if plan.top.has_file(path := joined(relative, log)):
             plan.leave(path, f"it holds the lines that were moved from {plan.layout.narrative}")
@@ -87,14 +114,20 @@ def _plan_event_logs(plan: Plan, relative: str) -> None:
 
 def _values(plan: Plan, relative: str, document: dict[str, Any]) -> list[Any]:
     """What someone has set in a manifest, whether or not runclerk has filled in the rest."""
-    found: list[Any] = [item for item in document.items() if item[0] not in manifest_format.OWN_KEYS]
+    found: list[Any] = [
+        item for item in document.items() if item[0] not in manifest_format.OWN_KEYS
+    ]
     for row in document["artifacts"]:
         if not (isinstance(row, dict) and isinstance(row.get("path"), str)):
             found.append(row)
             continue
         path = (original_of(row) or row)["path"].removeprefix("./")
         found += [(path, *item) for item in agents_values(row, plan.layout, relative).items()]
-        found += [] if isinstance(row.get("sha"), str) and plan.top.stat(joined(relative, row["path"])) else [path]
+        found += (
+            []
+            if isinstance(row.get("sha"), str) and plan.top.stat(joined(relative, row["path"]))
+            else [path]
+        )
     return found
 
 
@@ -104,22 +137,33 @@ def _plan_manifest(plan: Plan, relative: str, name: str) -> dict[str, Any] | Non
     document = content and manifest_format.parse(content.data)
     if not (content and document):
         return None
-    with plan.site(relative) as site:
-        original = undo.original(site, name)
+    with plan.open_folder(relative) as open_folder:
+        original = undo.original(open_folder, name)
     is_own_text = manifest_format.is_as_rendered(document, content.data)
     theirs = manifest_format.parse(original.data) if original and original.data else None
-    is_derived = generated.is_derived(plan.layout, path, content.data)
-    is_own = manifest_format.has_own_rows(theirs) if theirs else is_own_text or manifest_format.has_own_rows(document)
-    if is_derived and is_own and not _was_the_tools(plan, relative):
+    is_generated = generated.is_generated(plan.layout, path, content.data)
+    is_own = (
+        manifest_format.has_own_rows(theirs)
+        if theirs
+        else is_own_text or manifest_format.has_own_rows(document)
+    )
+    if is_generated and is_own and not _was_the_tools(plan, relative):
         plan.remove(seen, "a manifest")
         return document
     is_restored = bool(original and original.data == content.data)
     if original and original.data and theirs and is_own_text and not is_restored:
-        known = _values(plan, relative, theirs) + [row.get("path") for row in theirs["artifacts"] if type(row) is dict]
-        if is_restored := all(value in known for value in _values(plan, relative, document)):
-            plan.restore(path, content, original.data, original.mtime_ns, "as its writer last saved it")
+        known = _values(plan, relative, theirs) + [
+            row.get("path") for row in theirs["artifacts"] if type(row) is dict
+        ]
+        is_restored = all(value in known for value in _values(plan, relative, document))
+        if is_restored:
+            plan.restore(
+                path, content, original.data, original.mtime_ns, "as its writer last saved it"
+            )
     if is_own or (theirs and not is_restored):
-        plan.leave(path, "someone else began it" if is_derived else "it holds values that an agent set")
+        plan.leave(
+            path, "someone else began it" if is_generated else "it holds values that an agent set"
+        )
     _plan_rows(plan, path, theirs if theirs and is_restored else document)
     return document
 
@@ -133,21 +177,40 @@ def _was_the_tools(plan: Plan, relative: str) -> bool:
     if plan.layout.rows_have_size or activity.has_dropped_lines(plan.workspace.environment.places):
         return False
     run = os.path.basename(relative)
-    kinds = (each["kind"] for each in plan.evidence.actions if each["job"] == "manifest" and each["run"] == run)
+    kinds = (
+        each["kind"]
+        for each in plan.evidence.actions
+        if each["job"] == "manifest" and each["run"] == run
+    )
     return next(kinds, None) == "updated"
 
 
 def _plan_rows(plan: Plan, path: str, document: dict[str, Any]) -> None:
-    if any(isinstance(row, dict) and "path" in row and original_of(row) for row in document["artifacts"]):
-        plan.add(Stage.RESTORE, path, "its rows name the unpacked files", partial(_unpack_rows, plan, path))
+    if any(
+        isinstance(row, dict) and "path" in row and original_of(row)
+        for row in document["artifacts"]
+    ):
+        plan.add(
+            Stage.RESTORE,
+            path,
+            "its rows name the unpacked files",
+            partial(_unpack_rows, plan, path),
+        )
 
 
 def _unpack_rows(plan: Plan, path: str) -> None:
-    top, seen = plan.top, plan.top.read(path, 1 << 30)
+    top = plan.top
+    seen = plan.top.read(path, 1 << 30)
     if seen and (document := manifest_format.parse(seen.data)):
         for row in document["artifacts"]:
             original = isinstance(row, dict) and "path" in row and original_of(row)
-            if original and is_inside(row["path"]) and not top.stat(os.path.join(os.path.dirname(path), row["path"])):
+            if (
+                original
+                and is_inside(row["path"])
+                and not top.stat(os.path.join(os.path.dirname(path), row["path"]))
+            ):
                 del row["original"]
                 row.update({key: original[key] for key in ("path", "sha", "size") if key in row})
-        replace.replace(plan.context.site, path, seen, manifest_format.render(document), keep_mtime=True)
+        replace.replace(
+            plan.context.open_folder, path, seen, manifest_format.render(document), keep_mtime=True
+        )

@@ -24,10 +24,13 @@ _CLOCK_TICK = 0.02
 
 def _last_move(plan: Plan, relative: str) -> tuple[str, float] | None:
     """Where a run would be without runclerk, and when runclerk last moved it."""
-    layout, logged = plan.layout, plan.evidence.moves.get(relative)
-    with plan.site(relative) as site:
-        move = site.memo.get("move", {})
-    if move.get("from") == relative and not move.get("done") and "home" in move:  # That move never took place.
+    layout = plan.layout
+    logged = plan.evidence.moves.get(relative)
+    with plan.open_folder(relative) as open_folder:
+        move = open_folder.metadata.get("move", {})
+    if (
+        move.get("from") == relative and not move.get("done") and "home" in move
+    ):  # That move never took place.
         return move["home"], move["at"]
     if move.get("to") == relative and "home" in move:
         return move["home"], move["at"]
@@ -39,26 +42,35 @@ def _last_move(plan: Plan, relative: str) -> tuple[str, float] | None:
     return logged
 
 
-def _is_ghost(plan: Plan, relative: str) -> bool:
+def _is_leftover(plan: Plan, relative: str) -> bool:
     """Whether only its manifest has kept the folder, after git or someone else took the run's files."""
     if relative == "." or not set(plan.top.names(relative)) <= set(generated.MANIFESTS):
         return False
-    with plan.site(relative) as site:
-        run = run_context(plan.workspace, site, scan(site.folder, None), [], ASKED, plan.context.checkpoint)
-        return leftover_manifests.is_ghost(run, plan.layout) and b'"path"' in site.folder.read_bytes(
-            min(run.listing.files)
+    with plan.open_folder(relative) as open_folder:
+        run = run_context(
+            plan.workspace,
+            open_folder,
+            scan(open_folder.folder, None),
+            [],
+            ASKED,
+            plan.context.checkpoint,
         )
+        return leftover_manifests.is_leftover(
+            run, plan.layout
+        ) and b'"path"' in open_folder.folder.read_bytes(min(run.listing.files))
 
 
 def plan_moves(plan: Plan) -> None:
-    top, layout, unknown = plan.top, plan.layout, dict[str, int]()
+    top = plan.top
+    layout = plan.layout
+    unknown = dict[str, int]()
     late = _late_writes(plan)
     due = []
     for relative in plan.runs:
         with plan.guard(relative):
             move = _last_move(plan, relative)
-            if _is_ghost(plan, relative):
-                plan.ghosts.add(relative)
+            if _is_leftover(plan, relative):
+                plan.leftovers.add(relative)
             elif (
                 move
                 and is_inside(move[0])
@@ -67,7 +79,9 @@ def plan_moves(plan: Plan) -> None:
                 due.append((move[1], relative, move[0]))
             elif layout.in_completed(relative) and not layout.spec.observed:
                 unknown[os.path.dirname(relative)] = unknown.get(os.path.dirname(relative), 0) + 1
-    for when, relative, home in sorted(due, reverse=True):  # Of runs that had one id, the last gets it back.
+    for when, relative, home in sorted(
+        due, reverse=True
+    ):  # Of runs that had one id, the last gets it back.
         with plan.guard(relative):
             _plan_move(plan, relative, home, when, has_late_write=late.get(home) == relative)
     for relative, move in plan.evidence.remnants.items():
@@ -75,7 +89,9 @@ def plan_moves(plan: Plan) -> None:
             with plan.guard(relative):
                 _plan_move(plan, relative, *move)
     for folder, count in unknown.items():
-        plan.leave(folder, f"it holds {counted(count, 'run')} that runclerk has no record of moving")
+        plan.leave(
+            folder, f"it holds {counted(count, 'run')} that runclerk has no record of moving"
+        )
     for destination, (_, when) in plan.evidence.moves.items():
         plan.note_use(destination, when)
     notes = plan.evidence.notes
@@ -91,7 +107,8 @@ def _late_writes(plan: Plan) -> dict[str, str]:
         with plan.guard(relative):
             if duplicates.last_moved_from(plan.workspace, relative):
                 with read_run(plan.workspace, relative, ASKED) as run:
-                    if home := duplicates.late_write_to(plan.workspace, run):
+                    home = duplicates.late_write_to(plan.workspace, run)
+                    if home:
                         found[relative] = home
     return found
 
@@ -106,7 +123,9 @@ def _join_late_write(plan: Plan, source: str, run: str) -> None:
     late_writes.join(plan.context, source, renames, listing)
 
 
-def _plan_move(plan: Plan, relative: str, home: str, when: float, *, has_late_write: bool = False) -> None:
+def _plan_move(
+    plan: Plan, relative: str, home: str, when: float, *, has_late_write: bool = False
+) -> None:
     top = plan.top
     if home == relative:
         return
@@ -115,7 +134,12 @@ def _plan_move(plan: Plan, relative: str, home: str, when: float, *, has_late_wr
         return
     plan.note_use(relative, when)
     if has_late_write:
-        plan.add(Stage.MOVE, home, f"into {relative}, its run", partial(_join_late_write, plan, home, relative))
+        plan.add(
+            Stage.MOVE,
+            home,
+            f"into {relative}, its run",
+            partial(_join_late_write, plan, home, relative),
+        )
     elif plan.layout.reuses_ids and (home in plan.runs or home in plan.homes.values()):
         plan.leave(relative, f"a later run has its old path, {home}")
         return
@@ -128,12 +152,15 @@ def _plan_move(plan: Plan, relative: str, home: str, when: float, *, has_late_wr
 
 def _require_free(plan: Plan, relative: str) -> list[str]:
     """Returns the links and special files in the folder."""
-    with plan.site(relative) as site:
-        listing = scan(site.folder, None)
-        run = run_context(plan.workspace, site, listing, [], ASKED, plan.context.checkpoint)
-        if held := open_for_writing(site.folder, listing.files, lease=site.lease, moving=True):
+    with plan.open_folder(relative) as open_folder:
+        listing = scan(open_folder.folder, None)
+        run = run_context(plan.workspace, open_folder, listing, [], ASKED, plan.context.checkpoint)
+        held = open_for_writing(
+            open_folder.folder, listing.files, lease=open_folder.lease, moving=True
+        )
+        if held:
             raise Busy(f"a process has {min(held)} open for writing")
-        if site.folder.stat(".git"):
+        if open_folder.folder.stat(".git"):
             operations.require_idle(run)
         occupants.require_no_process(run, listing)
         occupants.require_no_checkout(run, listing)
@@ -141,8 +168,12 @@ def _require_free(plan: Plan, relative: str) -> list[str]:
 
 
 def _move_back(plan: Plan, relative: str, home: str) -> None:
-    top, sidecar, notes = plan.top, plan.workspace.sidecar, plan.evidence.notes
-    found = links.read_all(top, _require_free(plan, relative)) + links.leading_into(sidecar, relative)
+    top = plan.top
+    sidecar = plan.workspace.sidecar
+    notes = plan.evidence.notes
+    found = links.read_all(top, _require_free(plan, relative)) + links.leading_into(
+        sidecar, relative
+    )
     # The first release changed no link, so one that leads nowhere now may be right again after the move.
     own_texts = {note["new"] for note in notes if "link" in note} if found else set()
     changes = [
@@ -155,10 +186,12 @@ def _move_back(plan: Plan, relative: str, home: str) -> None:
         undo.note(top, relinked=changes, origin=relative)
     old_link = deletion.look(top, *([home] if moves.is_link_to(top, home, relative) else []))
     if moves.is_link_to(top, home, relative):
-        deletion.delete(plan.context.site, old_link, grace=0)
+        deletion.delete(plan.context.open_folder, old_link, grace=0)
     if top.stat(home):
         raise Busy(f"{home} is taken; rename that, and eject again")
-    visibility.stage_move(plan.context, relative, home)  # First, since nothing would tell of it after a crash.
+    visibility.stage_move(
+        plan.context, relative, home
+    )  # First, since nothing would tell of it after a crash.
     moves.move(top, relative, home)
     for change in changes:
         notes.append({"link": change.path, "new": change.new})
@@ -169,25 +202,48 @@ def _move_back(plan: Plan, relative: str, home: str) -> None:
 
 def _restore_links(plan: Plan) -> None:
     """Finish what an interruption left. Then spell each link as its maker did, if that leads to the same place."""
-    top, sidecar, notes = plan.top, plan.workspace.sidecar, list(undo.notes(plan.top))
+    top = plan.top
+    sidecar = plan.workspace.sidecar
+    notes = list(undo.notes(plan.top))
     for note in notes:
-        for change in note["relinked"] if "relinked" in note and not top.stat(note["origin"]) else ():
+        for change in (
+            note["relinked"] if "relinked" in note and not top.stat(note["origin"]) else ()
+        ):
             if is_inside(change[0]):
                 links.apply(sidecar, links.Retarget(*change))
     for note in reversed(notes):
-        if "link" in note and is_inside(path := plan.home_of(note["link"])) and (text := links.text_of(top, path)):
+        if (
+            "link" in note
+            and is_inside(path := plan.home_of(note["link"]))
+            and (text := links.text_of(top, path))
+        ):
             folder = os.path.dirname(top.path_of(path))
             if (
                 text != note["old"]
-                and len({os.path.normpath(os.path.join(folder, t)) for t in (text, note["old"])}) == 1
+                and len({os.path.normpath(os.path.join(folder, t)) for t in (text, note["old"])})
+                == 1
             ):
                 links.apply(sidecar, links.Retarget(path, text, note["old"]))
 
 
 def _plan_dead_links(plan: Plan) -> None:
-    top, layout = plan.top, plan.layout
-    for container in plan.workspace.containers if layout.leaves_link or plan.workspace.policy.leave_link else ():
-        for path in (joined(container, name) for name in set(top.names(container)) - set(top.subfolders(container))):
+    top = plan.top
+    layout = plan.layout
+    for container in (
+        plan.workspace.containers
+        if layout.leaves_link or plan.workspace.settings.leave_link
+        else ()
+    ):
+        for path in (
+            joined(container, name)
+            for name in set(top.names(container)) - set(top.subfolders(container))
+        ):
             target = None if layout.in_completed(path) else layout.completed_path(path)
-            if target and (target in plan.ghosts or not top.stat(target)) and moves.is_link_to(top, path, target):
-                plan.remove(deletion.look(top, path), "a link that was left for a run that has gone")
+            if (
+                target
+                and (target in plan.leftovers or not top.stat(target))
+                and moves.is_link_to(top, path, target)
+            ):
+                plan.remove(
+                    deletion.look(top, path), "a link that was left for a run that has gone"
+                )

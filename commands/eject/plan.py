@@ -51,14 +51,17 @@ class Left(NamedTuple):
 
 class Plan:
     def __init__(self, workspace: Workspace, evidence: Evidence) -> None:
-        self.workspace, self.top, self.layout, self.evidence = workspace, workspace.top, workspace.layout, evidence
+        self.workspace = workspace
+        self.top = workspace.top
+        self.layout = workspace.layout
+        self.evidence = evidence
         self.context = pass_context(workspace, ASKED)
         self.runs = sorted(workspace.table.runs)
         self.steps: list[Step] = []
         self.left: list[Left] = []
         self.homes: dict[str, str] = {}
         """Where each folder that moves is going."""
-        self.ghosts: set[str] = set()
+        self.leftovers: set[str] = set()
         """The folders that hold nothing but the manifest of a run that has gone."""
         self.removals: dict[str, deletion.Tree] = {}
         self.mtimes: dict[str, int] = {}
@@ -89,8 +92,13 @@ class Plan:
         self.steps += [Step(Stage.REMOVE, path, what, None) for path in seen.trees]
 
     def restore(self, path: str, seen: Content, data: bytes, mtime_ns: int, detail: str) -> None:
-        site = self.context.site
-        self.add(Stage.RESTORE, path, detail, lambda: replace.replace(site, path, seen, data, mtime_ns=mtime_ns))
+        open_folder = self.context.open_folder
+        self.add(
+            Stage.RESTORE,
+            path,
+            detail,
+            lambda: replace.replace(open_folder, path, seen, data, mtime_ns=mtime_ns),
+        )
 
     def rewrite(self, path: str, detail: str, write: Callable[[], object]) -> None:
         """Add a step that gives a file its old text."""
@@ -103,15 +111,27 @@ class Plan:
     def undo_write(self, path: str) -> bytes | None:
         """Undo runclerk's write to a file of the workspace, if nobody has written since. Returns what it will hold."""
         seen, content = self.look(path)
-        original = undo.original(self.context.site, path)
-        logged = [each for each in self.evidence.of_kind("created", "updated") if each["path"] == path]
-        if content is None or (original and original.data == content.data) or not (original or logged):
+        original = undo.original(self.context.open_folder, path)
+        logged = [
+            each for each in self.evidence.of_kind("created", "updated") if each["path"] == path
+        ]
+        if (
+            content is None
+            or (original and original.data == content.data)
+            or not (original or logged)
+        ):
             return content and content.data
         if original and fingerprint(content.data) in original.written:
             if original.data is None:
                 self.remove(seen, "runclerk made it")
             else:
-                self.restore(path, content, original.data, original.mtime_ns, "as it was before runclerk's repair")
+                self.restore(
+                    path,
+                    content,
+                    original.data,
+                    original.mtime_ns,
+                    "as it was before runclerk's repair",
+                )
             return original.data
         if original or not 0 <= content.status.st_mtime - logged[-1]["time"] < _WRITE_TAKES:
             self.leave(path, "runclerk wrote it, but someone has changed it since")
@@ -137,9 +157,9 @@ class Plan:
         return any(each.blocks and is_within(each.path, folder) for each in self.left)
 
     @contextmanager
-    def site(self, relative: str) -> Iterator[JournaledFolder]:
+    def open_folder(self, relative: str) -> Iterator[JournaledFolder]:
         with self.top.child(relative) as folder:
-            yield self.workspace.site(folder, relative)
+            yield self.workspace.open_folder(folder, relative)
 
     @contextmanager
     def guard(self, path: str) -> Iterator[None]:

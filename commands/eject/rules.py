@@ -20,7 +20,9 @@ def _released_patterns(plan: Plan) -> set[str]:
         patterns.add(f"{STREAM}.*")
     if plan.evidence.of_kind("excluded"):
         names = {*MANIFESTS, *(f"{name}.gz" for name in plan.layout.outputs)}
-        patterns |= {f"missions/*/{place}/*/{name}" for place in ("runs", "completed") for name in names}
+        patterns |= {
+            f"missions/*/{place}/*/{name}" for place in ("runs", "completed") for name in names
+        }
         patterns |= set(OVERVIEWS)
     return patterns
 
@@ -28,20 +30,41 @@ def _released_patterns(plan: Plan) -> set[str]:
 def plan_rules(plan: Plan) -> None:
     top = plan.top
     inner = {*plan.runs, *(os.path.dirname(path) or "." for path in plan.packed)}
-    folders = {top.path, *(top.path_of(each) for each in inner if plan.packed or top.stat(f"{each}/.git"))}
-    for repository in {found for folder in folders if (found := repositories.ignoring_repository_of(folder))}:
+    folders = {
+        top.path,
+        *(top.path_of(each) for each in inner if plan.packed or top.stat(f"{each}/.git")),
+    }
+    for repository in {
+        found for folder in folders if (found := repositories.ignoring_repository_of(folder))
+    }:
         with plan.guard("."):
             _plan_repository(plan, repository)
 
 
 def _plan_repository(plan: Plan, repository: Repository) -> None:
-    top, owner = plan.top, repository.owner(plan.top.path)
-    rules, base = exclude_file.rules_of(owner), max(top.path, repository.top, key=len)
-    lines = {os.fsencode(rule) for each in _released_patterns(plan) if (rule := repository.rule_for(base, each))}
-    lines -= set(map(os.fsencode, rules.kept))  # Today's rule is in the block, so the same one outside is the user's.
+    top = plan.top
+    owner = repository.owner(plan.top.path)
+    rules = exclude_file.rules_of(owner)
+    base = max(top.path, repository.top, key=len)
+    lines = {
+        os.fsencode(rule)
+        for each in _released_patterns(plan)
+        if (rule := repository.rule_for(base, each))
+    }
+    lines -= set(
+        map(os.fsencode, rules.kept)
+    )  # Today's rule is in the block, so the same one outside is the user's.
     has_lines = not lines.isdisjoint(exclude_file.users_text(owner.common_folder).splitlines())
-    staying = [run for run in set(plan.runs) - plan.ghosts if plan.layout.in_completed(run) and run not in plan.homes]
-    places = [repository.rule_for(top.path, repositories.literal(run)) for run in staying if base == top.path]
+    staying = [
+        run
+        for run in set(plan.runs) - plan.leftovers
+        if plan.layout.in_completed(run) and run not in plan.homes
+    ]
+    places = [
+        repository.rule_for(top.path, repositories.literal(run))
+        for run in staying
+        if base == top.path
+    ]
 
     def guards_a_run_that_stays(rule: str) -> bool:
         starts = (("/".join(rule.split("/")[: place.count("/") + 1]), place) for place in places)
@@ -50,8 +73,16 @@ def _plan_repository(plan: Plan, repository: Repository) -> None:
     needed = Rules(kept=frozenset(filter(guards_a_run_that_stays, rules.kept)))
     path = os.path.relpath(f"{owner.common_folder}/info/exclude", top.path)
     if needed.kept and not plan.is_blocked:
-        plan.leave(path, "some of runclerk's rules in it keep ignored files of runs that stay out of commits")
+        plan.leave(
+            path,
+            "some of runclerk's rules in it keep ignored files of runs that stay out of commits",
+        )
     if has_lines or rules != needed or exclude_file.is_unfinished(owner.common_folder):
         # A repository inside a run is about to move.
         stage = Stage.UNHIDE if base == top.path else Stage.RESTORE
-        plan.add(stage, path, "without runclerk's rules", partial(exclude_file.update, owner, lambda _: needed, lines))
+        plan.add(
+            stage,
+            path,
+            "without runclerk's rules",
+            partial(exclude_file.update, owner, lambda _: needed, lines),
+        )

@@ -13,7 +13,8 @@ from runclerk.storage.listing import SIDECAR
 def former_workspaces(root: str, found: Collection[str], logged: Collection[str]) -> set[str]:
     """The folders, in the root and its worktrees, that still have a `.runclerk/` or exclude rules."""
     folders = {root, *found, *(folder for folder in logged if is_within(folder, root))}
-    tops, with_rules = {root}, set[str]()
+    tops = {root}
+    with_rules = set[str]()
     for repository in set(filter(None, map(repositories.ignoring_repository_of, folders))):
         with suppress(OSError, RunclerkError):  # A workspace's own plan names that trouble.
             is_main = is_within(repository.top, root) and not repository.worktree

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from runclerk.commands.history.stored_runs import Located, locate, run_that_kept, versions_of
+from runclerk.commands.history.stored_runs import Located, locate, run_with_versions_of, versions_of
 from runclerk.commands.session import Session
 from runclerk.engine.config.config_file import absolute
 from runclerk.history.store import texts, trimming, versions
@@ -29,7 +29,7 @@ def file_in(located: Located, name: str) -> str:
 def run_and_file(session: Session, run: str, file: str | None) -> tuple[Located, str | None]:
     """Without FILE, RUN may be the path of a file, also of one that has gone."""
     path = real_path(absolute(run))
-    if file is None and (owner := run_that_kept(session, path)):
+    if file is None and (owner := run_with_versions_of(session, path)):
         return owner, path
     located = locate(session, run)
     is_file = file is None and "/" in run and os.path.isfile(path) and is_within(path, located.path)
@@ -43,9 +43,14 @@ def by_file(session: Session, located: Located, name: str | None) -> dict[str, l
         files.setdefault(version.file, []).append(version)
     if name is None:
         return files
-    if (path := file_in(located, name)) in files:
+    path = file_in(located, name)
+    if path in files:
         return {path: files[path]}
-    otherwise = "`runclerk history RUN` lists its files" if files else "`runclerk sync` or a daemon makes the first"
+    otherwise = (
+        "`runclerk history RUN` lists its files"
+        if files
+        else "`runclerk sync` or a daemon makes the first"
+    )
     hint = text.suggestion(path, files, otherwise)
     if files and os.path.lexists(f"{located.path}/{path}"):
         hint = "only Markdown and state files get them, from `runclerk sync` or a daemon"
@@ -53,9 +58,11 @@ def by_file(session: Session, located: Located, name: str | None) -> dict[str, l
 
 
 def numbered(kept: Sequence[Version], number: int) -> Version:
-    if found := next((version for version in kept if version.number == number), None):
+    found = next((version for version in kept if version.number == number), None)
+    if found:
         return found
-    first, last = kept[0].number, kept[-1].number
+    first = kept[0].number
+    last = kept[-1].number
     have = f"only version {last}" if first == last else f"versions {first} to {last}"
     raise RunclerkError(f"there is no version {number} of {kept[0].file}; the history has {have}")
 
@@ -72,7 +79,9 @@ def content_of(session: Session, version: Version) -> bytes:
     with session.environment.history.reading() as database:
         data = texts.read(database, version.sha)
     if data is None:
-        raise RunclerkError(f"version {version.number} of {version.file} is damaged in the history; try another")
+        raise RunclerkError(
+            f"version {version.number} of {version.file} is damaged in the history; try another"
+        )
     return data
 
 
@@ -92,7 +101,13 @@ def rows(session: Session, located: Located, name: str | None) -> list[dict[str,
     if path and not os.path.lexists(f"{located.path}/{path}"):
         by_file(session, located, name)  # It says what is wrong with the name.
     return [
-        {"file": each.file, "version": each.number, "time": each.time, "size": each.size, "sha": each.sha.hex()}
+        {
+            "file": each.file,
+            "version": each.number,
+            "time": each.time,
+            "size": each.size,
+            "sha": each.sha.hex(),
+        }
         for each in versions_of(session, located)
         if path in (None, each.file)
     ]
@@ -105,7 +120,8 @@ def cat(session: Session, located: Located, name: str, number: int) -> bytes:
 
 def forget(session: Session, located: Located, name: str | None) -> tuple[int, list[str]]:
     """How many versions were dropped, and the places where some of their text is still kept."""
-    store, dropped = session.environment.history, by_file(session, located, name)
+    store = session.environment.history
+    dropped = by_file(session, located, name)
     elsewhere = [store.set_aside] if store.damage_finding() else []
     if located.run.id is None:
         return 0, elsewhere
@@ -129,8 +145,15 @@ def diff(
             continue
         names = f"a/{file}" if old else "/dev/null", "/dev/null" if current is None else f"b/{file}"
         notes = f"version {old.number}" if old else "", "" if current is None else "now"
-        before, after = (io.BytesIO(data or b"").readlines() for data in (old and content_of(session, old), current))
-        for line in difflib.diff_bytes(difflib.unified_diff, before, after, *map(os.fsencode, (*names, *notes))):  # type: ignore[arg-type]
+        before, after = (
+            io.BytesIO(data or b"").readlines()
+            for data in (old and content_of(session, old), current)
+        )
+        old_name, new_name = map(os.fsencode, names)
+        old_note, new_note = map(os.fsencode, notes)
+        for line in difflib.diff_bytes(
+            difflib.unified_diff, before, after, old_name, new_name, old_note, new_note
+        ):
             yield line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
 
 

@@ -28,26 +28,38 @@ from runclerk.storage.writes.sidecar import fingerprint
 _BY_HAND = Mode(asked=True)
 
 
-def restore(session: Session, located: Located, name: str | None, number: int | None) -> list[dict[str, Any]]:
+def restore(
+    session: Session, located: Located, name: str | None, number: int | None
+) -> list[dict[str, Any]]:
     """One file's version, or the last version of each file that has gone. Returns what was written."""
     wanted = [
-        (version, file_versions.content_of(session, version)) for version in _choose(session, located, name, number)
+        (version, file_versions.content_of(session, version))
+        for version in _choose(session, located, name, number)
     ]
     if not wanted:
         return []
     top = located.workspace.path
     if real_path(top) != top:
-        raise RunclerkError(f"{top} now lies behind a link; use `runclerk cat RUN FILE --at N` to get each file")
+        raise RunclerkError(
+            f"{top} now lies behind a link; use `runclerk cat RUN FILE --at N` to get each file"
+        )
     os.makedirs(top, exist_ok=True)
     restored = []
     with opened(session, located.workspace) as workspace, session.owning(workspace):
         _make_folder(workspace, located.run.relative, file_versions.by_file(session, located, None))
-        with open_run(workspace, located.run.relative, _BY_HAND) as run, _writable(workspace, run) as site:
+        with (
+            open_run(workspace, located.run.relative, _BY_HAND) as run,
+            _writable(workspace, run) as open_folder,
+        ):
             try:
                 for version, data in wanted:
-                    if _put_back(workspace, run, site, version, data, may_replace=name is not None):
+                    if _put_back(
+                        workspace, run, open_folder, version, data, may_replace=name is not None
+                    ):
                         path = run.folder.path_of(version.file)
-                        restored.append({"file": version.file, "version": version.number, "path": path})
+                        restored.append(
+                            {"file": version.file, "version": version.number, "path": path}
+                        )
             finally:
                 log_activity(workspace, run.actions, run.transitions)
     return restored
@@ -64,14 +76,21 @@ def _make_folder(workspace: Workspace, relative: str, files: dict[str, list[Vers
         modes.restrict(folder.descriptor, denied, workspace.top)
 
 
-def _choose(session: Session, located: Located, name: str | None, number: int | None) -> list[Version]:
+def _choose(
+    session: Session, located: Located, name: str | None, number: int | None
+) -> list[Version]:
     files = file_versions.by_file(session, located, name)
     if name is None:
-        return [kept[-1] for file, kept in sorted(files.items()) if not os.path.lexists(f"{located.path}/{file}")]
+        return [
+            kept[-1]
+            for file, kept in sorted(files.items())
+            if not os.path.lexists(f"{located.path}/{file}")
+        ]
     ((file, kept),) = files.items()
     if number is not None:
         return [file_versions.numbered(kept, number)]
-    if before := file_versions.version_before(kept, file_versions.on_disk(located, file)):
+    before = file_versions.version_before(kept, file_versions.on_disk(located, file))
+    if before:
         return [before]
     raise RunclerkError(f"{file} has no version before the one that is there")
 
@@ -80,43 +99,58 @@ def _choose(session: Session, located: Located, name: str | None, number: int | 
 def _writable(workspace: Workspace, run: RunContext) -> Iterator[JournaledFolder]:
     """A file is staged on its own file system, so an observed workspace gets a `.runclerk/` for the moment."""
     if workspace.writes:
-        yield run.site
+        yield run.open_folder
         return
     with passing_sidecar(workspace.top) as sidecar:
-        yield JournaledFolder(sidecar, run.folder, run.relative, run.site.key, lease=run.site.lease)
+        yield JournaledFolder(
+            sidecar, run.folder, run.relative, run.open_folder.key, lease=run.open_folder.lease
+        )
 
 
 def _keep_safe(workspace: Workspace, run: RunContext, file: str, data: bytes) -> None:
     """What is about to be replaced has to be in the history, and on the disk."""
-    store, path, sha = workspace.history.store, run.folder.path_of(file), fingerprint(data)
+    store = workspace.history.store
+    path = run.folder.path_of(file)
+    sha = fingerprint(data)
     if workspace.history.keep_file(run, file) != sha:
         raise Busy(f"{path} is being written by someone else; try again in a moment")
     trimming.compact(store)
     with store.reading() as database:
         if texts.read(database, bytes.fromhex(sha)) is None:
-            raise RunclerkError(f"the history cannot hold what is in {path} now; move it aside, or raise history_max")
+            raise RunclerkError(
+                f"the history cannot hold what is in {path} now; move it aside, or raise history_max"
+            )
 
 
 def _put_back(
-    workspace: Workspace, run: RunContext, site: JournaledFolder, version: Version, data: bytes, *, may_replace: bool
+    workspace: Workspace,
+    run: RunContext,
+    open_folder: JournaledFolder,
+    version: Version,
+    data: bytes,
+    *,
+    may_replace: bool,
 ) -> bool:
     file = version.file
-    seen, path = run.folder.read(file, NARRATIVE_LIMIT), run.folder.path_of(file)
+    seen = run.folder.read(file, NARRATIVE_LIMIT)
+    path = run.folder.path_of(file)
     if seen and (seen.data == data or not may_replace):
         return False
     if seen:
-        if rewrite.is_unfinished(run.site, file):
+        if rewrite.is_unfinished(run.open_folder, file):
             raise Busy(f"{path} is in the middle of a rewrite; run `runclerk sync`, then try again")
-        site.require_visible_writers()
-        if open_for_writing(run.folder, [file], lease=site.lease):
-            raise Busy(f"another process has {path} open for writing; try again once it has closed it")
+        open_folder.require_visible_writers()
+        if open_for_writing(run.folder, [file], lease=open_folder.lease):
+            raise Busy(
+                f"another process has {path} open for writing; try again once it has closed it"
+            )
         _keep_safe(workspace, run, file, seen.data)
 
     def write() -> None:
         if seen:
-            replace.replace(site, file, seen, data)
+            replace.replace(open_folder, file, seen, data)
         else:
-            replace.create(site, file, data, mode=version.mode)
+            replace.create(open_folder, file, data, mode=version.mode)
 
     run.perform(
         "restore",

@@ -11,10 +11,10 @@ from runclerk.commands.session import Session
 from runclerk.engine import copies
 from runclerk.engine.config.config_file import absolute
 from runclerk.engine.contexts import read_run
-from runclerk.engine.run_listing import survey
+from runclerk.engine.run_listing import list_runs
 from runclerk.engine.workspace import Workspace
 from runclerk.history.store import texts, versions
-from runclerk.history.store.versions import KeptRun, KeptWorkspace, Version
+from runclerk.history.store.versions import StoredRun, StoredWorkspace, Version
 from runclerk.layouts import registry
 from runclerk.layouts.base import Layout
 from runclerk.model import manifest_format, markdown
@@ -29,9 +29,9 @@ _OWN_ENTRIES = {manifest_format.NAME, manifest_format.OTHER_NAME, SIDECAR}
 
 
 class Located(NamedTuple):
-    run: KeptRun
+    run: StoredRun
     """Its `id` is None if it has no history."""
-    workspace: KeptWorkspace
+    workspace: StoredWorkspace
 
     @property
     def path(self) -> str:
@@ -46,13 +46,15 @@ def versions_of(session: Session, located: Located) -> list[Version]:
 
 
 @contextmanager
-def opened(session: Session, kept: KeptWorkspace) -> Iterator[Workspace]:
+def opened(session: Session, kept: StoredWorkspace) -> Iterator[Workspace]:
     """It need not be under a root, nor still have the signs of its layout."""
-    settings = session.environment.settings
-    layout = kept.layout if kept.layout in registry.layouts(settings.custom) else "plain"
+    config = session.environment.config
+    layout = kept.layout if kept.layout in registry.layouts(config.custom) else "plain"
     address = kept.address if layout == kept.layout else kept.path
-    with closing(Workspace(address, layout, settings.root_for(kept.path).options, session.environment)) as workspace:
-        survey(workspace, QUICK_LOOK)
+    with closing(
+        Workspace(address, layout, config.root_for(kept.path).options, session.environment)
+    ) as workspace:
+        list_runs(workspace, QUICK_LOOK)
         yield workspace
 
 
@@ -74,8 +76,8 @@ def _is_empty(located: Located, run_files: tuple[str, ...]) -> bool:
 
 def _deleted(session: Session, candidates: list[Located]) -> list[Located]:
     """The disk says which have gone. One that was renamed since the last pass has not."""
-    layouts = registry.layouts(session.environment.settings.custom)
-    by_workspace: dict[KeptWorkspace, list[Located]] = {}
+    layouts = registry.layouts(session.environment.config.custom)
+    by_workspace: dict[StoredWorkspace, list[Located]] = {}
     for located in candidates:
         by_workspace.setdefault(located.workspace, []).append(located)
     found: list[Located] = []
@@ -85,15 +87,22 @@ def _deleted(session: Session, candidates: list[Located]) -> list[Located]:
         if empty:
             with suppress(OSError), opened(session, kept) as workspace:
                 place_of = workspace.history.finder.place_of
-                empty = [located for located in empty if place_of(located.run) in (None, located.run.relative)]
+                empty = [
+                    located
+                    for located in empty
+                    if place_of(located.run) in (None, located.run.relative)
+                ]
         found += empty
     return found
 
 
 def _named(session: Session, name: str) -> list[Located]:
     """By its path, or else by the end of that or of its key, as for a run that is there."""
-    every, path = _all(session), real_path(absolute(name))
-    layouts = {name: make() for name, make in registry.layouts(session.environment.settings.custom).items()}
+    every = _all(session)
+    path = real_path(absolute(name))
+    layouts = {
+        name: make() for name, make in registry.layouts(session.environment.config.custom).items()
+    }
 
     def paths_of(each: Located) -> tuple[str, str]:
         layout = layouts.get(each.workspace.layout)
@@ -120,7 +129,9 @@ def find_run_or_offer_restore(session: Session, name: str) -> tuple[Workspace, s
         return find_run(session, name)
     except NoSuchRunError as error:
         gone: list[Located] = []
-        with suppress(RunclerkError):  # A store that cannot be read is not what the user asked about.
+        with suppress(
+            RunclerkError
+        ):  # A store that cannot be read is not what the user asked about.
             gone = [each for each in deleted_namesakes(session, name) if versions_of(session, each)]
         if not gone:
             raise
@@ -147,16 +158,28 @@ def locate(session: Session, name: str) -> Located:
         if not workspace.history.store.exists():
             return Located(workspace.history.finder.describe(run), workspace.history.entry)
         with workspace.history.store.reading() as database:
-            return Located(workspace.history.finder.identify(database, run)[0], workspace.history.entry)
+            return Located(
+                workspace.history.finder.identify(database, run)[0], workspace.history.entry
+            )
 
 
-def run_that_kept(session: Session, path: str) -> Located | None:
+def run_with_versions_of(session: Session, path: str) -> Located | None:
     """The innermost run that has versions of the file at this path."""
     around = [each for each in _all(session) if is_within(os.path.dirname(path), each.path)]
-    for each in sorted(around, key=lambda each: len(each.path), reverse=True) if not os.path.isdir(path) else ():
-        if os.path.relpath(path, each.path) in {version.file for version in versions_of(session, each)}:
+    for each in (
+        sorted(around, key=lambda each: len(each.path), reverse=True)
+        if not os.path.isdir(path)
+        else ()
+    ):
+        if os.path.relpath(path, each.path) in {
+            version.file for version in versions_of(session, each)
+        }:
             # A run of a few files may share its folder with another, so that path would not name it.
-            return each if each.workspace.address != each.workspace.path else locate(session, each.path)
+            return (
+                each
+                if each.workspace.address != each.workspace.path
+                else locate(session, each.path)
+            )
     return None
 
 
@@ -172,8 +195,12 @@ def _narrative_title(session: Session, layout: Layout, stored: Iterable[Version]
 def deleted_runs(session: Session, root: str | None = None) -> list[dict[str, Any]]:
     """`root` need not exist any more. A project's takes in its worktrees, wherever they were."""
     top = real_path(absolute(root)) if root else "/"
-    wanted = [each for each in _all(session) if is_within(each.path, top) or is_within(each.workspace.project, top)]
-    layouts = registry.layouts(session.environment.settings.custom)
+    wanted = [
+        each
+        for each in _all(session)
+        if is_within(each.path, top) or is_within(each.workspace.project, top)
+    ]
+    layouts = registry.layouts(session.environment.config.custom)
     rows = []
     for located in _deleted(session, wanted):
         last = {version.file: version for version in versions_of(session, located)}.values()

@@ -10,7 +10,8 @@ from typing import Any
 from runclerk.schemas.errors import NoDaemonError, RunclerkError, UsageError
 from runclerk.storage.state.app_paths import AppPaths
 
-SOCKET_NAME, LOCK_NAME = "control.sock", "daemon.lock"
+SOCKET_NAME = "control.sock"
+LOCK_NAME = "daemon.lock"
 _LONGEST_SOCKET_PATH = 100
 
 
@@ -50,14 +51,18 @@ class Connection:
             self._socket.sendall(json.dumps({"command": command, **arguments}).encode() + b"\n")
             line = self._replies.readline()
         except TimeoutError:
-            raise RunclerkError("the daemon does not answer; it may be stopped or hung, so restart it") from None
+            raise RunclerkError(
+                "the daemon does not answer; it may be stopped or hung, so restart it"
+            ) from None
         except ConnectionError:
             line = b""
         if not line.endswith(b"\n"):
             raise NoDaemonError
         reply: dict[str, Any] = json.loads(line)
         if "error" in reply:
-            raise (UsageError if reply.get("exit_code") == UsageError.exit_code else RunclerkError)(reply["error"])
+            raise (UsageError if reply.get("exit_code") == UsageError.exit_code else RunclerkError)(
+                reply["error"]
+            )
         return reply
 
     def close(self) -> None:
@@ -88,5 +93,7 @@ def stop(places: AppPaths, timeout: float = 60) -> int:
     pid = int(ask(places, "stop")["pid"])
     with open(places.in_state(LOCK_NAME), "ab") as lock:
         if not locks.take(lock.fileno(), timeout):
-            raise RunclerkError(f"the daemon (pid {pid}) has not stopped after {timeout:.0f} seconds")
+            raise RunclerkError(
+                f"the daemon (pid {pid}) has not stopped after {timeout:.0f} seconds"
+            )
     return pid

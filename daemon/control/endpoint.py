@@ -15,7 +15,8 @@ log = logging.getLogger("runclerk")
 
 class Endpoint:
     def __init__(self, places: AppPaths, handler: Handler) -> None:
-        self._places, self._handler = places, handler
+        self._places = places
+        self._handler = handler
         self._lock: int | None = None
         self._server: ControlServer | None = None
 
@@ -57,7 +58,8 @@ class Endpoint:
 
     def restore(self) -> bool:
         """True if something had been deleted and is back. Raises if another daemon has taken this one's place."""
-        locked, listening = self._holds_lock(), bool(self._server and self._server.is_reachable())
+        locked = self._holds_lock()
+        listening = bool(self._server and self._server.is_reachable())
         if locked and listening:
             return False
         try:

@@ -15,7 +15,9 @@ _MOST_FINDINGS = 50
 _HORIZON = 1.0
 
 
-def _entry(path: str, layout: str, state: str, findings: list[Finding], **counts: Any) -> dict[str, Any]:
+def _entry(
+    path: str, layout: str, state: str, findings: list[Finding], **counts: Any
+) -> dict[str, Any]:
     first = sorted(findings, key=lambda finding: finding.code not in FAILURES)[:_MOST_FINDINGS]
     return {
         "path": path,
@@ -33,7 +35,9 @@ def _entry(path: str, layout: str, state: str, findings: list[Finding], **counts
     }
 
 
-def _live_entry(live: LiveWorkspace, pending: int, next_compression: float | None) -> dict[str, Any]:
+def _live_entry(
+    live: LiveWorkspace, pending: int, next_compression: float | None
+) -> dict[str, Any]:
     workspace = live.workspace
     runs = workspace.table.summaries()
     finished = sum(run.life == "finished" for run in runs)
@@ -46,16 +50,21 @@ def _live_entry(live: LiveWorkspace, pending: int, next_compression: float | Non
         active=len(runs) - finished,
         finished=finished,
         pending=(pending + live.hasher.backlog) or int(live.overview_behind),
-        waiting=sum(record.waiting is not None for record in list(workspace.table.records.values())),
+        waiting=sum(
+            record.waiting is not None for record in list(workspace.table.records.values())
+        ),
         saved_bytes=sum(run.saved for run in runs),
-        next_compression=next_compression if workspace.policy.compress else None,
+        next_compression=next_compression if workspace.settings.compress else None,
     )
 
 
 def status(daemon: Daemon) -> dict[str, Any]:
-    backlog, kept = daemon.queue.backlog(_HORIZON), daemon.workspaces.live
+    backlog = daemon.queue.backlog(_HORIZON)
+    kept = daemon.workspaces.live
     entries = {
-        path: _live_entry(live, backlog.get(live, 0), daemon.workspaces.scheduler.next_compression(path))
+        path: _live_entry(
+            live, backlog.get(live, 0), daemon.workspaces.scheduler.next_compression(path)
+        )
         for path, live in kept.items()
     }
     for followed in daemon.workspaces.roots:
@@ -73,7 +82,10 @@ def status(daemon: Daemon) -> dict[str, Any]:
         "version": VERSION,
         "uptime": daemon.environment.clock() - daemon.started,
         "poll": daemon.poll,
-        "roots": [{"path": followed.root.path, "layout": followed.root.layout} for followed in daemon.workspaces.roots],
+        "roots": [
+            {"path": followed.root.path, "layout": followed.root.layout}
+            for followed in daemon.workspaces.roots
+        ],
         "workspaces": [entries[path] for path in sorted(entries)],
         "root_findings": [finding._asdict() for finding in findings if finding],
         "recent": [action._asdict() for action in list(daemon.recent)],
@@ -81,11 +93,14 @@ def status(daemon: Daemon) -> dict[str, Any]:
 
 
 def answer(daemon: Daemon, request: dict[str, Any], loans: ExitStack) -> dict[str, Any]:
-    command, path = request.get("command"), request.get("path")
+    command = request.get("command")
+    path = request.get("path")
     match command:
         case "status":
             kept = (live.workspace for live in list(daemon.workspaces.live.values()))
-            return status(daemon) | (board(kept, daemon.environment.clock()) if request.get("with_runs") else {})
+            return status(daemon) | (
+                board(kept, daemon.environment.clock()) if request.get("with_runs") else {}
+            )
         case "pause" | "resume":
             return {"workspaces": daemon.set_paused(path, command == "pause")}
         case "reload" | "add" | "remove":

@@ -59,9 +59,13 @@ class ControlServer:
         while not self._closed:
             try:
                 client, _ = self._socket.accept()
-                threading.Thread(target=self._serve, args=(client,), name="client", daemon=True).start()
+                threading.Thread(
+                    target=self._serve, args=(client,), name="client", daemon=True
+                ).start()
             except (OSError, RuntimeError):
-                time.sleep(0.1)  # Out of descriptors or threads; stalled clients time out and free them.
+                time.sleep(
+                    0.1
+                )  # Out of descriptors or threads; stalled clients time out and free them.
 
     def _serve(self, client: socket.socket) -> None:
         with suppress(OSError), client, client.makefile("rb") as requests:

@@ -10,7 +10,8 @@ from runclerk.daemon.watch.protocol import Listener
 from runclerk.storage.folder import Stamp, is_within, stamp_of
 from runclerk.storage.system import processes
 
-_CHECK_EVERY, _SEARCH_EVERY = 1.0, 10.0
+_CHECK_EVERY = 1.0
+_SEARCH_EVERY = 10.0
 _REST_FACTOR = 1000
 """The pause after a search is at least this many times its CPU time."""
 
@@ -31,22 +32,33 @@ class HeldFiles:
 
     def _run(self) -> None:
         search_at = 0.0
-        while not self._stopped.wait(_CHECK_EVERY if self._stamps else max(_CHECK_EVERY, search_at - time.monotonic())):
+        while not self._stopped.wait(
+            _CHECK_EVERY if self._stamps else max(_CHECK_EVERY, search_at - time.monotonic())
+        ):
             if time.monotonic() >= search_at:
                 began = time.thread_time()
                 with suppress(OSError):
                     self.search()
-                search_at = time.monotonic() + max(_SEARCH_EVERY, _REST_FACTOR * (time.thread_time() - began))
+                search_at = time.monotonic() + max(
+                    _SEARCH_EVERY, _REST_FACTOR * (time.thread_time() - began)
+                )
             self.check()
 
     def search(self) -> None:
-        paths, listeners = processes.written_paths(), list(self._listeners())
-        found = ((listener, path) for listener in listeners for path in paths if is_within(path, listener.path))
+        paths = processes.written_paths()
+        listeners = list(self._listeners())
+        found = (
+            (listener, path)
+            for listener in listeners
+            for path in paths
+            if is_within(path, listener.path)
+        )
         self._stamps = {key: self._stamps.get(key) for key in found}
 
     def check(self) -> None:
         for (listener, path), before in self._stamps.items():
             with suppress(OSError):  # A rename or a deletion has an event of its own.
-                if (stamp := stamp_of(os.lstat(path))) != before and listener in self._listeners():
+                stamp = stamp_of(os.lstat(path))
+                if stamp != before and listener in self._listeners():
                     self._stamps[listener, path] = stamp
                     listener.on_path_event(os.path.relpath(path, listener.path), is_folder=False)

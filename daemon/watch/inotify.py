@@ -31,7 +31,8 @@ _ENTRIES = (
     Flags.IN_CREATE | Flags.IN_MOVE | Flags.IN_DELETE | Flags.IN_DELETE_SELF | Flags.IN_MOVE_SELF | Flags.IN_ONLYDIR
     | _MASK_ADD  # The folder may be a workspace's too, whose watch must stay as wide.
 )  # fmt: skip
-_REPEATS_BEFORE_NAP, _NAP = 20, 0.02
+_REPEATS_BEFORE_NAP = 20
+_NAP = 0.02
 
 Owner = tuple[Listener, str | None]
 
@@ -65,7 +66,9 @@ class InotifyWatcher(InotifyFD):
             with self._watches_lock:
                 if self._closed or listener not in self._listeners:
                     return
-                number = inotify_c.inotify_add_watch(self._inotify_fd, b"/proc/self/fd/%d" % descriptor, _MASK)
+                number = inotify_c.inotify_add_watch(
+                    self._inotify_fd, b"/proc/self/fd/%d" % descriptor, _MASK
+                )
                 code = ctypes.get_errno()
                 if number >= 0:
                     self._owners.setdefault(number, {})[owner] = prefix
@@ -84,7 +87,11 @@ class InotifyWatcher(InotifyFD):
 
     def watch_entries(self, listener: Listener, path: str) -> bool:
         with self._watches_lock:
-            number = -1 if self._closed else inotify_c.inotify_add_watch(self._inotify_fd, os.fsencode(path), _ENTRIES)
+            number = (
+                -1
+                if self._closed
+                else inotify_c.inotify_add_watch(self._inotify_fd, os.fsencode(path), _ENTRIES)
+            )
             code = ctypes.get_errno()
             if number >= 0:
                 self._listeners.add(listener)
@@ -101,7 +108,12 @@ class InotifyWatcher(InotifyFD):
     def _keep_only(self, owner: Owner, wanted: dict[int, None]) -> None:
         for number in self._watches.pop(owner, ()):
             owners = self._owners.get(number)
-            if number not in wanted and owners and owners.pop(owner, None) is not None and not owners:
+            if (
+                number not in wanted
+                and owners
+                and owners.pop(owner, None) is not None
+                and not owners
+            ):
                 del self._owners[number]
                 if not self._closed:
                     inotify_c.inotify_rm_watch(self._inotify_fd, WatchDescriptor(number))
@@ -116,7 +128,10 @@ class InotifyWatcher(InotifyFD):
             events: dict[tuple[int, bytes], int] = {}
             for number, mask, _, name in self._parse_event_buffer(buffer):
                 events[number, name] = events.get((number, name), 0) | mask
-            mattered = [self._deliver(number, os.fsdecode(name), mask) for (number, name), mask in events.items()]
+            mattered = [
+                self._deliver(number, os.fsdecode(name), mask)
+                for (number, name), mask in events.items()
+            ]
             # A busy log would wake this thread for every line. Letting its events pile up costs far less.
             repeats = 0 if any(mattered) else repeats + 1
             if repeats >= _REPEATS_BEFORE_NAP:
@@ -131,13 +146,18 @@ class InotifyWatcher(InotifyFD):
             owners = list(self._owners.get(number, {}).items())
             if mask & Flags.IN_IGNORED:
                 self._owners.pop(number, None)
-        is_folder, mattered = bool(mask & Flags.IN_ISDIR), False
+        is_folder = bool(mask & Flags.IN_ISDIR)
+        mattered = False
         for (listener, run), prefix in owners:
             if run is not None:
                 partial = not mask & ~_WRITING
                 # A folder's times change with each of runclerk's own writes, which must not cost a whole scan.
-                came_or_went = (is_folder or not name) and bool(mask & ~(Flags.IN_ATTRIB | Flags.IN_ISDIR))
-                mattered |= listener.on_run_event(run, prefix, name, is_folder=came_or_went, partial=partial)
+                came_or_went = (is_folder or not name) and bool(
+                    mask & ~(Flags.IN_ATTRIB | Flags.IN_ISDIR)
+                )
+                mattered |= listener.on_run_event(
+                    run, prefix, name, is_folder=came_or_went, partial=partial
+                )
             elif name or mask & _ITSELF:
                 mattered |= listener.on_structure_event(prefix, name, is_folder=is_folder)
         return mattered

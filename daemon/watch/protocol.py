@@ -12,7 +12,9 @@ class Listener(Protocol):
 
     path: str
 
-    def on_run_event(self, run: str, prefix: str, name: str, *, is_folder: bool, partial: bool) -> bool:
+    def on_run_event(
+        self, run: str, prefix: str, name: str, *, is_folder: bool, partial: bool
+    ) -> bool:
         """`partial` means that the file is still being written. False if the event is not urgent."""
 
     def on_structure_event(self, folder: str, name: str, *, is_folder: bool) -> bool:

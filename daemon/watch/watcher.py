@@ -38,7 +38,11 @@ class TreeWatcher:
 
         # Named one by one, which keeps runclerk's own reads out, and keeps the notice of lost events in.
         changes = ("Created", "Deleted", "Moved", "Attrib")
-        wanted = [getattr(events, f"{kind}{change}Event") for kind in ("File", "Dir") for change in changes]
+        wanted = [
+            getattr(events, f"{kind}{change}Event")
+            for kind in ("File", "Dir")
+            for change in changes
+        ]
         wanted += [events.FileModifiedEvent, events.EventsLostEvent]
         try:
             self._watches[listener] = self._observer.schedule(
@@ -62,7 +66,9 @@ class TreeWatcher:
         """The one watch covers whatever is there."""
 
     def is_alive(self) -> bool:
-        return self._observer.is_alive() and all(emitter.is_alive() for emitter in list(self._observer.emitters))
+        return self._observer.is_alive() and all(
+            emitter.is_alive() for emitter in list(self._observer.emitters)
+        )
 
     def close(self) -> None:
         self._held.stop()

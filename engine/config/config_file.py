@@ -43,7 +43,7 @@ def _root(path: str, layout: str, *tables: dict[str, Any]) -> Root:
     return Root(path, layout, options, exclude, options.pop("worktrees", True))
 
 
-class Settings(NamedTuple):
+class Config(NamedTuple):
     defaults: dict[str, Any]
     roots: tuple[Root, ...] = ()
     custom: tuple[LayoutSpec, ...] = ()
@@ -59,8 +59,12 @@ class Settings(NamedTuple):
     def root_for(self, path: str, layout: str | None = None) -> Root:
         """A root that was not read from the settings. It takes the options of a configured one around it."""
         real = real_path(path)
-        around = [(place, root) for root in self.roots if is_within(real, place := real_path(root.path))]
-        place, root = max(around, key=lambda pair: len(pair[0]), default=("", _root("", "auto", self.defaults)))
+        around = [
+            (place, root) for root in self.roots if is_within(real, place := real_path(root.path))
+        ]
+        place, root = max(
+            around, key=lambda pair: len(pair[0]), default=("", _root("", "auto", self.defaults))
+        )
         chosen = self.check_layout(layout) if layout else root.layout if place == real else "auto"
         return root._replace(path=path, layout=chosen, exclude_base="" if place == real else place)
 
@@ -69,7 +73,9 @@ class Settings(NamedTuple):
         for path in map(absolute, paths):
             if not os.path.isdir(path):
                 cause = "is not a folder" if os.path.exists(path) else "does not exist"
-                raise UsageError(f"{path} {cause}; give a workspace, or a project folder that holds one")
+                raise UsageError(
+                    f"{path} {cause}; give a workspace, or a project folder that holds one"
+                )
         return [self.root_for(absolute(path), layout) for path in paths]
 
 
@@ -83,26 +89,28 @@ def _read(places: AppPaths) -> bytes:
         raise UsageError(f"{places.settings}: cannot read the settings: {error.strerror}") from None
 
 
-def load(places: AppPaths, cache: Cache | None = None) -> Settings:
+def load(places: AppPaths, cache: Cache | None = None) -> Config:
     """Validating costs a third of a second in imports, so a cache may vouch for a file that it has seen."""
     data = _read(places)
     if cache is None or not data:
         return _parse(places.settings, data)
-    source = data, os.path.expanduser("~"), Settings._fields
+    source = data, os.path.expanduser("~"), Config._fields
     cached = cache.get("", "settings", "")
     if cached and cached[0] == source:
         _, defaults, roots, custom, hooks = cached
         layouts = tuple(LayoutSpec(*shape) for shape in custom)
-        return Settings(defaults, tuple(Root(*root) for root in roots), layouts, tuple(map(Hook._make, hooks)))
-    settings = _parse(places.settings, data)
-    plain = source, settings.defaults, [*map(tuple, settings.roots)], [*map(astuple, settings.custom)]
-    cache.put("", "settings", "", marshal.dumps((*plain, [*map(tuple, settings.hooks)])))
-    return settings
+        return Config(
+            defaults, tuple(Root(*root) for root in roots), layouts, tuple(map(Hook._make, hooks))
+        )
+    config = _parse(places.settings, data)
+    plain = source, config.defaults, [*map(tuple, config.roots)], [*map(astuple, config.custom)]
+    cache.put("", "settings", "", marshal.dumps((*plain, [*map(tuple, config.hooks)])))
+    return config
 
 
-def _parse(path: str, data: bytes) -> Settings:
+def _parse(path: str, data: bytes) -> Config:
     if not data.strip():
-        return Settings({})
+        return Config({})
     from pydantic import ValidationError
 
     from runclerk.schemas.config_model import SettingsFile
@@ -111,33 +119,49 @@ def _parse(path: str, data: bytes) -> Settings:
         model = SettingsFile.model_validate(documents.parse("settings.toml", data))
     except ValidationError as error:
         first = error.errors()[0]
-        key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in first["loc"]).lstrip(".")
+        key = "".join(
+            f"[{part}]" if isinstance(part, int) else f".{part}" for part in first["loc"]
+        ).lstrip(".")
         message = first["msg"].removeprefix("Value error, ").replace("a valid tuple", "a list")
         raise UsageError(f"{path}: {f'{key}: ' if key else ''}{message}") from None
     except UnicodeDecodeError:
-        raise UsageError(f"{path}: this is not UTF-8, which TOML requires; save it as UTF-8") from None
+        raise UsageError(
+            f"{path}: this is not UTF-8, which TOML requires; save it as UTF-8"
+        ) from None
     except ValueError as error:
         raise UsageError(f"{path}: this is not valid TOML: {error}") from None
     for name in model.layouts.keys() & registry.reserved_names():
         raise UsageError(f'{path}: layouts.{name}: "{name}" is built in; choose another name')
     defaults = model.defaults.model_dump(exclude_none=True) if model.defaults else {}
-    settings = Settings(defaults, (), tuple(LayoutSpec(name, **dict(entry)) for name, entry in model.layouts.items()))
+    config = Config(
+        defaults,
+        (),
+        tuple(LayoutSpec(name, **dict(entry)) for name, entry in model.layouts.items()),
+    )
     roots = []
     for index, entry in enumerate(model.roots):
         if not os.path.isabs(os.path.expanduser(entry.path)) or "\0" in entry.path:
             raise UsageError(f'{path}: roots[{index}].path: "{entry.path}" must begin with / or ~')
         try:
-            layout = settings.check_layout(entry.layout)
+            layout = config.check_layout(entry.layout)
         except UsageError as error:
             raise UsageError(f"{path}: roots[{index}].layout: {error}") from None
         options = entry.model_dump(exclude_none=True, exclude={"path", "layout"})
         roots.append(_root(absolute(entry.path), layout, defaults, options))
-    hooks = (Hook(hook.on, (os.path.expanduser(hook.run[0]), *hook.run[1:]), hook.timeout) for hook in model.hooks)
-    return settings._replace(roots=tuple(roots), hooks=tuple(hooks))
+    hooks = (
+        Hook(hook.on, (os.path.expanduser(hook.run[0]), *hook.run[1:]), hook.timeout)
+        for hook in model.hooks
+    )
+    return config._replace(roots=tuple(roots), hooks=tuple(hooks))
 
 
 def edit_roots(
-    places: AppPaths, path: str, *, present: bool, layout: str | None = None, jobs: Collection[str] = ()
+    places: AppPaths,
+    path: str,
+    *,
+    present: bool,
+    layout: str | None = None,
+    jobs: Collection[str] = (),
 ) -> bool:
     """Add or remove a root, keeping comments, and turn `jobs` on for it. False if the file was already so."""
     with locks.exclusive(os.path.dirname(os.path.realpath(places.settings))):
@@ -152,11 +176,15 @@ def exclude_project(places: AppPaths, project: str, *, everywhere: bool = False)
     import tomlkit
 
     with locks.exclusive(os.path.dirname(os.path.realpath(places.settings))):
-        data, project = _read(places), real_path(project)
-        source, changed = data.decode("utf-8-sig"), []
+        data = _read(places)
+        project = real_path(project)
+        source = data.decode("utf-8-sig")
+        changed = []
         roots = _parse(places.settings, data).roots
         document: Any = tomlkit.parse(source.replace("\r\n", "\n"))
-        main = (projects.worktree_around(project) or ("", project))[1]  # A worktree may lie outside the root.
+        main = (projects.worktree_around(project) or ("", project))[
+            1
+        ]  # A worktree may lie outside the root.
         for root, entry in zip(roots, document.get("roots", ()), strict=True):
             base = real_path(root.path)
             reaches = base != project and (is_within(project, base) or is_within(main, base))
@@ -164,22 +192,30 @@ def exclude_project(places: AppPaths, project: str, *, everywhere: bool = False)
                 entry.setdefault("exclude", []).append(pattern_for(project, base))
                 changed.append(root.path)
         if everywhere:
-            whole = pattern_for(project, f"{project}/none")  # Seen from elsewhere, the pattern is its whole path.
+            whole = pattern_for(
+                project, f"{project}/none"
+            )  # Seen from elsewhere, the pattern is its whole path.
             document.setdefault("defaults", tomlkit.table()).setdefault("exclude", []).append(whole)
         if changed or everywhere:
             _save(places, source, tomlkit.dumps(document))
         return changed
 
 
-def _edit_roots(places: AppPaths, path: str, present: bool, layout: str | None, jobs: Collection[str]) -> bool:
+def _edit_roots(
+    places: AppPaths, path: str, present: bool, layout: str | None, jobs: Collection[str]
+) -> bool:
     import tomlkit
 
     data = _read(places)
-    settings = _parse(places.settings, data)
-    layout = layout and settings.check_layout(layout)
+    config = _parse(places.settings, data)
+    layout = layout and config.check_layout(layout)
     if any("\ud800" <= character <= "\udfff" for character in path):
-        raise UsageError(f"{path} is not valid UTF-8, so the settings cannot hold it; add a link to it instead")
-    matches = [index for index, root in enumerate(settings.roots) if real_path(root.path) == real_path(path)]
+        raise UsageError(
+            f"{path} is not valid UTF-8, so the settings cannot hold it; add a link to it instead"
+        )
+    matches = [
+        index for index, root in enumerate(config.roots) if real_path(root.path) == real_path(path)
+    ]
     source = data.decode("utf-8-sig")
     document: Any = tomlkit.parse(source.replace("\r\n", "\n"))
     comments: list[str] = []
@@ -190,12 +226,14 @@ def _edit_roots(places: AppPaths, path: str, present: bool, layout: str | None, 
             comments[:0] = [line for line in lines if line.lstrip().startswith("#")]
             del document["roots"][index]
         if matches and not document["roots"]:
-            del document["roots"]  # Left as `roots = []`, it would clash with a [[roots]] added by hand.
+            del document[
+                "roots"
+            ]  # Left as `roots = []`, it would clash with a [[roots]] added by hand.
     elif not matches:
         inline = isinstance(document.get("roots"), tomlkit.items.Array)
         entry = tomlkit.inline_table() if inline else tomlkit.table()
         entry.update({"path": path, **({"layout": layout} if layout else {})})
-        entry.update(_options_around(settings, document, path) | dict.fromkeys(jobs, True))
+        entry.update(_options_around(config, document, path) | dict.fromkeys(jobs, True))
         document.setdefault("roots", tomlkit.aot()).append(entry)
     else:
         document["roots"][matches[0]].update({"layout": layout} if layout else {})
@@ -203,18 +241,24 @@ def _edit_roots(places: AppPaths, path: str, present: bool, layout: str | None, 
     text = tomlkit.dumps(document)
     if comments:
         pairs = zip(text.splitlines(keepends=True), source.splitlines(), strict=False)
-        cut = sum(len(new) for new, _ in takewhile(lambda pair: pair[0].rstrip("\n") == pair[1], pairs))
+        cut = sum(
+            len(new) for new, _ in takewhile(lambda pair: pair[0].rstrip("\n") == pair[1], pairs)
+        )
         cut -= len("[[roots]]\n") if text[:cut].endswith("[[roots]]\n") else 0
         text = text[:cut] + "".join(line.rstrip("\n") + "\n" for line in comments) + text[cut:]
     return _save(places, source, text)
 
 
-def _options_around(settings: Settings, document: Any, path: str) -> dict[str, Any]:
+def _options_around(config: Config, document: Any, path: str) -> dict[str, Any]:
     """Return the options of the root around a new one. An inner root's settings win, so it starts with those."""
-    around = settings.root_for(path).exclude_base
-    for root, entry in zip(settings.roots, document.get("roots", ()), strict=True):
+    around = config.root_for(path).exclude_base
+    for root, entry in zip(config.roots, document.get("roots", ()), strict=True):
         if real_path(root.path) == around:
-            return {key: value for key, value in entry.unwrap().items() if key not in ("path", "layout", "exclude")}
+            return {
+                key: value
+                for key, value in entry.unwrap().items()
+                if key not in ("path", "layout", "exclude")
+            }
     return {}
 
 

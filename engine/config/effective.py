@@ -7,7 +7,7 @@ from typing import Any
 from runclerk.layouts.base import Layout
 from runclerk.schemas.errors import Finding
 from runclerk.schemas.layout_spec import JOBS
-from runclerk.schemas.settings import Policy
+from runclerk.schemas.settings import Settings
 from runclerk.storage.system import mounts
 
 
@@ -17,7 +17,7 @@ def _asked_for(layout: Layout, options: Mapping[str, Any]) -> dict[str, Any]:
     return {**implied, **options}
 
 
-def policy_for(layout: Layout, options: Mapping[str, Any], base: Policy) -> Policy:
+def settings_for(layout: Layout, options: Mapping[str, Any], base: Settings) -> Settings:
     values = {**layout.defaults(), **_asked_for(layout, options)}
     values.update({job: False for job in JOBS if layout.spec.refusal(job)})
     if layout.spec.observed:  # A quiet run there is idle, and only its tool can finish it.
@@ -25,16 +25,16 @@ def policy_for(layout: Layout, options: Mapping[str, Any], base: Policy) -> Poli
     return replace(base, **values)
 
 
-def policy_wanted(layout: Layout, options: Mapping[str, Any], mount: str) -> Policy:
-    return policy_for(layout, options, Policy(lease=mounts.has_true_leases(mount)))
+def settings_wanted(layout: Layout, options: Mapping[str, Any], mount: str) -> Settings:
+    return settings_for(layout, options, Settings(lease=mounts.has_true_leases(mount)))
 
 
-def policy_in_force(layout: Layout, options: Mapping[str, Any], mount: str) -> Policy:
+def settings_in_force(layout: Layout, options: Mapping[str, Any], mount: str) -> Settings:
     """What the settings ask for, less the jobs that could lose the lines of a writer that this mount hides."""
-    policy = policy_wanted(layout, options, mount)
-    if policy.assume_local_writers or not mounts.hides_writers(mount):
-        return policy
-    return replace(policy, events=False, relocate=False, compress=False, roll_stream_log=False)
+    settings = settings_wanted(layout, options, mount)
+    if settings.assume_local_writers or not mounts.hides_writers(mount):
+        return settings
+    return replace(settings, events=False, relocate=False, compress=False, roll_stream_log=False)
 
 
 def allowed_jobs(layout: Layout, *, writes: bool) -> frozenset[str] | None:
@@ -45,9 +45,12 @@ def allowed_jobs(layout: Layout, *, writes: bool) -> frozenset[str] | None:
     return frozenset((*layout.spec.harmless, "restore", "repair") if writes else ())
 
 
-def refusals(layout: Layout, path: str, options: Mapping[str, Any], defaults: Mapping[str, Any]) -> Iterator[Finding]:
+def refusals(
+    layout: Layout, path: str, options: Mapping[str, Any], defaults: Mapping[str, Any]
+) -> Iterator[Finding]:
     """What `[defaults]` turns on is for wherever it can be had, so only a root's own setting is a finding."""
-    asked, everywhere = _asked_for(layout, options), _asked_for(layout, defaults)
+    asked = _asked_for(layout, options)
+    everywhere = _asked_for(layout, defaults)
     for job in JOBS:
         if asked.get(job) and not everywhere.get(job) and (reason := layout.spec.refusal(job)):
             message = f"{job} stays off in this {layout.shown_name} workspace: {reason}"

@@ -12,7 +12,9 @@ from runclerk.storage.system import spelling
 
 
 def missing_finding(path: str) -> Finding:
-    fix = "runclerk picks it up when it returns. If it is gone for good, run `runclerk remove` on it."
+    fix = (
+        "runclerk picks it up when it returns. If it is gone for good, run `runclerk remove` on it."
+    )
     return Finding("missing-root", path, "this folder is not there", fix)
 
 
@@ -49,16 +51,30 @@ class FollowedRoot:
             if identity != self._identity or self._search is None:
                 self._identity, real_path = identity, spelling.real_path(self.root.path)
                 if identity and real_path != self.real_path:
-                    self.real_path, self.workspaces, self.held_projects = real_path, {}, False
+                    self.real_path = real_path
+                    self.workspaces = {}
+                    self.held_projects = False
                 self._search = RootSearch(self.root, self.real_path, self.recogniser, tracks=True)
-            self.workspaces = {path: name for path, name in self.workspaces.items() if path == self.real_path}
+            self.workspaces = {
+                path: name for path, name in self.workspaces.items() if path == self.real_path
+            }
             self.contents = self._search.run(self.workspaces, held_projects=self.held_projects)
         except (FileNotFoundError, NotADirectoryError):
-            self.present, self.finding, self.contents, self._identity = False, None, RootContents(), None
+            self.present, self.finding, self.contents, self._identity = (
+                False,
+                None,
+                RootContents(),
+                None,
+            )
             return
         except OSError as error:
-            self.finding, self._identity = finding_for(error, self.root.path, "search it"), None
+            self.finding = finding_for(error, self.root.path, "search it")
+            self._identity = None
             return
         self.present, self.held_projects = True, self.held_projects or bool(self.contents.projects)
-        self.workspaces = {address: found.layout for address, found in self.contents.workspaces.items()}
-        self.finding = next((each for each in self.contents.findings if each.code == "no-workspace"), None)
+        self.workspaces = {
+            address: found.layout for address, found in self.contents.workspaces.items()
+        }
+        self.finding = next(
+            (each for each in self.contents.findings if each.code == "no-workspace"), None
+        )

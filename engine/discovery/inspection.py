@@ -69,7 +69,10 @@ class Inspection:
         if path not in self.stamps:
             stamp = stamp_at(path)
             if stamp and abs(time.time() - stamp[1] / 1e9) < _CLOCK_STEP:
-                stamp = stamp[0], 0  # A second change this soon might leave the same ctime, so look again.
+                stamp = (
+                    stamp[0],
+                    0,
+                )  # A second change this soon might leave the same ctime, so look again.
             self.stamps[path] = stamp, attention
 
     def depend_on_home(self, home: str, workspaces: Container[str]) -> None:
@@ -83,14 +86,26 @@ class Inspection:
 class Inspector:
     def __init__(self, recogniser: Recogniser, *, follows_worktrees: bool, tracks: bool) -> None:
         """With `tracks`, each inspection says what it depends on."""
-        self._recogniser, self._follows_worktrees, self._tracks = recogniser, follows_worktrees, tracks
+        self._recogniser = recogniser
+        self._follows_worktrees = follows_worktrees
+        self._tracks = tracks
         specs = [(layout, layout.spec) for layout in recogniser.candidates.values()]
-        self._triggers = [(layout, _any_of(spec.top_names)) for layout, spec in specs if spec.top_names]
+        self._triggers = [
+            (layout, _any_of(spec.top_names)) for layout, spec in specs if spec.top_names
+        ]
         is_trigger = _any_of([name for _, spec in specs for name in spec.top_names]).match
-        folder_words = [word for layout in recogniser.every.values() for word in layout.folder_words]
-        self._runs_like = re.compile("|".join(map(re.escape, ["runs", *folder_words])), re.IGNORECASE)
-        self._is_of_interest = cache(lambda name: bool(is_trigger(name) or self._runs_like.search(name)))
-        self._known_by_content = [layout for layout, _ in specs if type(layout).find is not Layout.find]
+        folder_words = [
+            word for layout in recogniser.every.values() for word in layout.folder_words
+        ]
+        self._runs_like = re.compile(
+            "|".join(map(re.escape, ["runs", *folder_words])), re.IGNORECASE
+        )
+        self._is_of_interest = cache(
+            lambda name: bool(is_trigger(name) or self._runs_like.search(name))
+        )
+        self._known_by_content = [
+            layout for layout, _ in specs if type(layout).find is not Layout.find
+        ]
         self._layouts_for = cache(self._layouts_for_names)
 
     def inspect(self, path: str) -> Inspection:
@@ -101,7 +116,9 @@ class Inspector:
             with os.scandir(path) as listing:
                 entries = list(islice(listing, MOST_ENTRIES))
             names = {entry.name for entry in entries}
-            found.subfolders = sorted(entry.name for entry in entries if entry.is_dir(follow_symlinks=False))
+            found.subfolders = sorted(
+                entry.name for entry in entries if entry.is_dir(follow_symlinks=False)
+            )
             is_bare = names >= _BARE_REPOSITORY
             found.is_project = is_bare or not names.isdisjoint(projects.PROJECT_FILES)
             found.has_hints = not names.isdisjoint(projects.PROJECT_HINTS)
@@ -113,10 +130,10 @@ class Inspector:
                 self._add_worktrees(found, path)
             elif ".git" in names:
                 self._add_repository(found, path)
-            telling = [entry for entry in entries if self._is_of_interest(entry.name)]
-            if telling:
+            of_interest = [entry for entry in entries if self._is_of_interest(entry.name)]
+            if of_interest:
                 with Folder.open(path) as folder:
-                    self._add_workspaces(found, folder, telling)
+                    self._add_workspaces(found, folder, of_interest)
         except OSError as error:
             if error.errno not in ABSENT:
                 found.trouble = f"it cannot be searched: {error.strerror}"
@@ -148,9 +165,11 @@ class Inspector:
     def _layouts_for_names(self, names: frozenset[str], is_project: bool) -> list[Layout]:
         """Those that a folder with such entries may hold. A bare name such as `work` says little outside a project."""
         matching = (layout for layout, trigger in self._triggers if any(map(trigger.match, names)))
-        return [layout for layout in matching if is_project or _is_telling(layout)]
+        return [layout for layout in matching if is_project or _is_distinctive(layout)]
 
-    def _add_workspaces(self, found: Inspection, folder: Folder, entries: list[os.DirEntry[str]]) -> None:
+    def _add_workspaces(
+        self, found: Inspection, folder: Folder, entries: list[os.DirEntry[str]]
+    ) -> None:
         layouts = self._layouts_for(frozenset(entry.name for entry in entries), found.is_project)
         for layout in layouts if self._tracks else ():
             _depend_on_places(found, folder, layout)
@@ -160,7 +179,11 @@ class Inspector:
         for entry in entries:
             if entry.is_symlink():
                 found.links += self._linked(entry.path, layouts)
-            elif entry.name not in inside and self._runs_like.search(entry.name) and entry.name in found.subfolders:
+            elif (
+                entry.name not in inside
+                and self._runs_like.search(entry.name)
+                and entry.name in found.subfolders
+            ):
                 if self._tracks:
                     found.depend_on(entry.path)
                 try:
@@ -170,7 +193,12 @@ class Inspector:
                 except PermissionError as error:
                     found.trouble = f"its folder {entry.name} cannot be searched: {error.strerror}"
         # A tool that has a workspace for each of its projects, as DevLoop does, owns the whole tree above them.
-        places = (place for layout in layouts if layout.name in inside.values() for place in layout.spec.places)
+        places = (
+            place
+            for layout in layouts
+            if layout.name in inside.values()
+            for place in layout.spec.places
+        )
         owned = {place.partition("/")[0] for place in places if place.endswith("/*")}
         found.subfolders = [name for name in found.subfolders if name not in owned]
         found.workspaces = {folder.path_of(relative): name for relative, name in inside.items()}
@@ -181,9 +209,10 @@ class Inspector:
     def _runs_folder(self, found: Inspection, folder: Folder, name: str) -> dict[str, str]:
         """A folder whose name suggests runs is a workspace only if what it holds says so too."""
         may_be_plain = name in projects.RUNS_FOLDERS and Plain.name in self._recogniser.candidates
-        kept = self._recogniser.kept_layout(folder)
+        kept = self._recogniser.stored_layout(folder)
         if kept and (
-            kept != Plain.name or (may_be_plain and self._has_evidence(found, folder, projects.EVIDENCE, or_none=True))
+            kept != Plain.name
+            or (may_be_plain and self._has_evidence(found, folder, projects.EVIDENCE, or_none=True))
         ):
             return {".": kept}
         inside = {
@@ -222,19 +251,39 @@ class Inspector:
         name = os.path.basename(link)
         with suppress(OSError), Folder.open(os.path.realpath(link)) as target:
             behind = Folder(target.descriptor, link)
-            is_workspace = any(any(each.find(behind, thorough=False)) for each in layouts if not each.spec.run_files)
-            if is_workspace or (self._runs_like.search(name) and self._runs_folder(Inspection(), target, name)):
+            is_workspace = any(
+                any(each.find(behind, thorough=False))
+                for each in layouts
+                if not each.spec.run_files
+            )
+            if is_workspace or (
+                self._runs_like.search(name) and self._runs_folder(Inspection(), target, name)
+            ):
                 message = f"this is a link to {target.path}, which holds runs; runclerk follows no link unasked"
-                return [Finding("linked-workspace", link, message, f"Add the link itself: `runclerk add {link}`.")]
+                return [
+                    Finding(
+                        "linked-workspace",
+                        link,
+                        message,
+                        f"Add the link itself: `runclerk add {link}`.",
+                    )
+                ]
         return []
 
 
-def telling_names(recogniser: Recogniser) -> Callable[[str], object]:
+def names_that_matter(recogniser: Recogniser) -> Callable[[str], object]:
     """A test of whether a file or link of some name may change what a search finds."""
     paths = [*projects.PROJECT_FILES, *projects.PROJECT_HINTS, *projects.EVIDENCE, "gitdir"]
-    paths += (name for layout in recogniser.every.values() if layout.folder_words for name in layout.state_files)
+    paths += (
+        name
+        for layout in recogniser.every.values()
+        if layout.folder_words
+        for name in layout.state_files
+    )
     for spec in (layout.spec for layout in recogniser.candidates.values()):
-        signs = [sign for group in spec.signs for sign in ([group] if isinstance(group, str) else group)]
+        signs = [
+            sign for group in spec.signs for sign in ([group] if isinstance(group, str) else group)
+        ]
         paths += [*spec.places, *spec.run_files[:1], *signs]
     return _any_of(sorted({name for path in paths for name in path.split("/")} - {"*"})).match
 
@@ -243,9 +292,11 @@ def _any_of(globs: Iterable[str]) -> re.Pattern[str]:
     return re.compile("|".join(map(translate, dict.fromkeys(globs))) or "(?!)")
 
 
-def _is_telling(layout: Layout) -> bool:
+def _is_distinctive(layout: Layout) -> bool:
     spec = layout.spec
-    return bool(layout.home or spec.signs or spec.run_files) or all("/" in place for place in spec.places)
+    return bool(layout.home or spec.signs or spec.run_files) or all(
+        "/" in place for place in spec.places
+    )
 
 
 def _depend_on_places(found: Inspection, folder: Folder, layout: Layout) -> None:

@@ -47,19 +47,29 @@ class RootContents:
 class RootSearch:
     """With `tracks`, a later search lists only the folders that have changed."""
 
-    def __init__(self, root: Root, path: str, recogniser: Recogniser, *, tracks: bool = False) -> None:
+    def __init__(
+        self, root: Root, path: str, recogniser: Recogniser, *, tracks: bool = False
+    ) -> None:
         """`path` is the root's real path."""
-        self._root, self._path, self._recogniser, self._tracks = root, path, recogniser, tracks
+        self._root = root
+        self._path = path
+        self._recogniser = recogniser
+        self._tracks = tracks
         parent, name = os.path.split(root.path)
         self._link = os.path.join(real_path(parent), name) if os.path.islink(root.path) else None
-        self._is_excluded = excluder(real_path(root.exclude_base) if root.exclude_base else path, root.exclude)
-        if self._is_excluded(path):  # Named outright, it is searched in spite of the root around it.
+        self._is_excluded = excluder(
+            real_path(root.exclude_base) if root.exclude_base else path, root.exclude
+        )
+        if self._is_excluded(
+            path
+        ):  # Named outright, it is searched in spite of the root around it.
             self._is_excluded = excluder(path, ())
         self._inspected: dict[str, Inspection] = {}
 
     def run(self, known: Mapping[str, str] = {}, *, held_projects: bool = False) -> RootContents:
         """`known` may give the root's own layout. One that has `held_projects` is not guessed to be plain later."""
-        path, top = self._path, Inspection()
+        path = self._path
+        top = Inspection()
         if self._tracks:
             top.depend_on(path)
         own = self._search_top(known, thorough=False, fallback=False)
@@ -69,7 +79,9 @@ class RootSearch:
         if own.finding or path in own.workspaces:
             return self._contents(own, Walk(stamps=top.stamps), is_closed=not own.finding)
         if not any(layout.spec.places for layout in self._recogniser.candidates.values()):
-            own = self._search_top(known)  # A named layout with no place in a project, such as plain.
+            own = self._search_top(
+                known
+            )  # A named layout with no place in a project, such as plain.
             return self._contents(own, Walk(stamps=top.stamps), is_closed=path in own.workspaces)
         below = self._walk(closed=own.workspaces)
         is_project = below.folders[path].is_project
@@ -81,19 +93,33 @@ class RootSearch:
         if path in own.workspaces:
             stamps = top.stamps if has_evidence else below.stamps
             return self._contents(own, Walk(stamps=stamps), is_closed=has_evidence)
-        if own.workspaces or below.workspaces or any(each.code == "linked-workspace" for each in below.findings):
+        if (
+            own.workspaces
+            or below.workspaces
+            or any(each.code == "linked-workspace" for each in below.findings)
+        ):
             return self._contents(Search(own.workspaces), below)
         is_emptied = below.has_excluded or (held_projects and not below.projects)
-        return self._contents(own if own.finding or is_emptied else Search({}, self._none_yet(below)), below)
+        return self._contents(
+            own if own.finding or is_emptied else Search({}, self._none_yet(below)), below
+        )
 
     def _walk(self, closed: Iterable[str]) -> Walk:
-        inspector = Inspector(self._recogniser, follows_worktrees=self._root.worktrees, tracks=self._tracks)
+        inspector = Inspector(
+            self._recogniser, follows_worktrees=self._root.worktrees, tracks=self._tracks
+        )
 
         def inspect(folder: str) -> Inspection:
             earlier = self._inspected.get(folder)
             return earlier if earlier and earlier.is_current() else inspector.inspect(folder)
 
-        below = walk(self._path, inspect, self._is_excluded, closed=closed, follows_worktrees=self._root.worktrees)
+        below = walk(
+            self._path,
+            inspect,
+            self._is_excluded,
+            closed=closed,
+            follows_worktrees=self._root.worktrees,
+        )
         self._inspected = below.folders if self._tracks else {}
         return below
 
@@ -103,44 +129,63 @@ class RootSearch:
             return False
         if self._recogniser.wanted != "auto":
             return not below.workspaces
-        is_source = below.folders[self._path].is_project or below.has_hints or self._path.endswith("/src")
+        is_source = (
+            below.folders[self._path].is_project or below.has_hints or self._path.endswith("/src")
+        )
         return not (is_source or held_projects or below.has_excluded)
 
     def _none_yet(self, below: Walk) -> Finding:
         top = below.folders[self._path]
-        reason = f"none in its {counted(len(below.projects), 'project')}" if below.projects else None
+        reason = (
+            f"none in its {counted(len(below.projects), 'project')}" if below.projects else None
+        )
         finding = none_yet(self._path, reason or "it seems to hold source code, not runs")
         if os.path.isdir(f"{self._path}/{SIDECAR}") and not (top.is_project or top.has_hints):
             # It was kept as a folder of runs, so what looks like a project may be an agent's output.
-            return finding._replace(fix="If every folder in it is a run, add it with --layout plain.")
+            return finding._replace(
+                fix="If every folder in it is a run, add it with --layout plain."
+            )
         return finding
 
-    def _search_top(self, known: Mapping[str, str], *, thorough: bool = True, fallback: bool = True) -> Search:
-        return self._recogniser.search(self._path, known, thorough=thorough, fallback=fallback, link=self._link)
+    def _search_top(
+        self, known: Mapping[str, str], *, thorough: bool = True, fallback: bool = True
+    ) -> Search:
+        return self._recogniser.search(
+            self._path, known, thorough=thorough, fallback=fallback, link=self._link
+        )
 
     def _contents(self, own: Search, below: Walk, *, is_closed: bool = False) -> RootContents:
         if is_closed:  # No later search goes into its runs.
             self._inspected = {}
-        path, top = self._path, below.folders.get(self._path)
+        path = self._path
+        top = below.folders.get(self._path)
         given = {*own.workspaces, *(top.workspaces if top else ())}
         if projects.worktree_around(path):
             given = set()
         workspaces = {}
         for address, name in {**below.workspaces, **own.workspaces}.items():
             folder = folder_at(self._recogniser.every[name], address)
-            link = self._link + folder[len(path) :] if self._link and is_within(folder, path) else None
+            link = (
+                self._link + folder[len(path) :] if self._link and is_within(folder, path) else None
+            )
             if not self._is_excluded(folder):
                 named = self._root.layout != "auto"
-                workspaces[address] = Found(name, folder, self._root.options, address in given, link, named)
+                workspaces[address] = Found(
+                    name, folder, self._root.options, address in given, link, named
+                )
         findings = [*filter(None, [own.finding]), *below.findings]
         return RootContents(workspaces, findings, below.projects, below.stamps, is_closed)
 
 
-def unsettled(findings: Iterable[Finding], kept: Sequence[str]) -> list[Finding]:
+def still_open(findings: Iterable[Finding], kept: Sequence[str]) -> list[Finding]:
     """The findings, less those about a link that leads to one of the `kept` workspaces."""
 
     def is_kept(link: str) -> bool:
         target = real_path(link)
         return any(is_within(folder, target) for folder in kept)
 
-    return [each for each in dict.fromkeys(findings) if each.code != "linked-workspace" or not is_kept(each.path)]
+    return [
+        each
+        for each in dict.fromkeys(findings)
+        if each.code != "linked-workspace" or not is_kept(each.path)
+    ]

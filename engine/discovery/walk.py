@@ -13,9 +13,12 @@ from runclerk.storage.folder import is_within
 
 DEPTH = 4
 MOST_FOLDERS = 20_000
-_MOST_IN_A_PROJECT, _MOST_IN_A_NAMED_PROJECT = 200, 2000
+_MOST_IN_A_PROJECT = 200
+_MOST_IN_A_NAMED_PROJECT = 2000
 """How many of a project's own folders are searched for other projects, such as a monorepo's packages."""
-_NEVER = frozenset({"node_modules", "bower_components", "site-packages", "__pycache__", "lost+found"})
+_NEVER = frozenset(
+    {"node_modules", "bower_components", "site-packages", "__pycache__", "lost+found"}
+)
 _NOT_ENTERED = frozenset({
     "vendor", "third_party", "third-party", "deps", "Pods", "venv", "env", "target", "build", "dist", "out", "Library",
 })  # fmt: skip
@@ -57,7 +60,9 @@ def walk(
     follows_worktrees: bool,
 ) -> Walk:
     """Breadth first, so that a limit costs the deepest folders. `closed` are workspaces that are known already."""
-    result, closed, is_cut_short = Walk(), set(closed), False
+    result = Walk()
+    closed = set(closed)
+    is_cut_short = False
     steps = deque([_Step(root, 0, None)])
     room: dict[str | None, int] = {None: MOST_FOLDERS}
     while steps:
@@ -68,26 +73,48 @@ def walk(
             result.has_excluded = True
             continue
         folder = result.folders[path] = inspect(path)
-        if depth and folder.main_checkout and (not follows_worktrees or is_excluded(folder.main_checkout)):
+        if (
+            depth
+            and folder.main_checkout
+            and (not follows_worktrees or is_excluded(folder.main_checkout))
+        ):
             result.has_excluded = True
             continue
-        is_dead_end = depth > 0 and not folder.is_project and (folder.is_run or path.rpartition("/")[2] in _NOT_ENTERED)
-        _note_stamps(result, path, folder, is_minor=is_dead_end or (project is not None and not folder.is_project))
+        is_dead_end = (
+            depth > 0
+            and not folder.is_project
+            and (folder.is_run or path.rpartition("/")[2] in _NOT_ENTERED)
+        )
+        _note_stamps(
+            result,
+            path,
+            folder,
+            is_minor=is_dead_end or (project is not None and not folder.is_project),
+        )
         if is_dead_end:
             continue
         _collect(result, _Step(path, depth, project), folder)
         closed.update(folder.workspaces)
-        outside_runs = (top for top in folder.worktrees if not any(is_within(top, other) for other in closed))
+        outside_runs = (
+            top for top in folder.worktrees if not any(is_within(top, other) for other in closed)
+        )
         steps.extend(_Step(top, max(depth, 1), None) for top in outside_runs)
         if folder.is_project and (depth or not projects.is_home(path)):
-            project, room[path] = path, _MOST_IN_A_PROJECT if depth else _MOST_IN_A_NAMED_PROJECT
+            project = path
+            room[path] = _MOST_IN_A_PROJECT if depth else _MOST_IN_A_NAMED_PROJECT
         barred = _NOT_IN_A_PROJECT if project else ()
-        names = [name for name in folder.subfolders if not (name[0] == "." or name in _NEVER or name in barred)]
+        names = [
+            name
+            for name in folder.subfolders
+            if not (name[0] == "." or name in _NEVER or name in barred)
+        ]
         if depth < DEPTH and len(names) <= room[project]:
             room[project] -= len(names)
             steps.extend(_Step(os.path.join(path, name), depth + 1, project) for name in names)
         elif depth < DEPTH and not (project or folder.trouble or is_cut_short):
-            result.findings.append(_unsearched(path, f"the search ends after {MOST_FOLDERS:,} folders"))
+            result.findings.append(
+                _unsearched(path, f"the search ends after {MOST_FOLDERS:,} folders")
+            )
             is_cut_short = True
     return result
 
@@ -98,11 +125,14 @@ def _collect(result: Walk, step: _Step, folder: Inspection) -> None:
     # A run may have a `runs/` or a `task_plan.md` of its own. A tool's own folder marks a project.
     if depth and (folder.is_project or any(map(os.path.isdir, placed))):
         result.projects.append(path)
-        if (parent := os.path.dirname(path)) in result.stamps:  # Where there is one project, more may come.
+        parent = os.path.dirname(path)
+        if parent in result.stamps:  # Where there is one project, more may come.
             result.stamps[parent] = result.stamps[parent][0], Attention.WATCHED
     result.has_hints |= folder.has_hints and depth <= 2
     if project and not folder.is_project:
-        result.workspaces.update({address: folder.workspaces[address] for address in filter(os.path.isdir, placed)})
+        result.workspaces.update(
+            {address: folder.workspaces[address] for address in filter(os.path.isdir, placed)}
+        )
     else:
         result.workspaces.update(folder.workspaces)
     result.findings += folder.links
@@ -113,9 +143,18 @@ def _collect(result: Walk, step: _Step, folder: Inspection) -> None:
 def _note_stamps(result: Walk, path: str, folder: Inspection, *, is_minor: bool) -> None:
     """A project's own folders are many and busy, and seldom come to hold a workspace."""
     for each, (stamp, attention) in folder.stamps.items():
-        attention = Attention.OCCASIONAL if is_minor and each == path and not folder.workspaces else attention
+        attention = (
+            Attention.OCCASIONAL
+            if is_minor and each == path and not folder.workspaces
+            else attention
+        )
         result.stamps[each] = stamp, max(attention, result.stamps.get(each, (None, attention))[1])
 
 
 def _unsearched(path: str, reason: str) -> Finding:
-    return Finding("unsearched", path, reason, "Add any project in it by itself, or put it in the root's `exclude`.")
+    return Finding(
+        "unsearched",
+        path,
+        reason,
+        "Add any project in it by itself, or put it in the root's `exclude`.",
+    )

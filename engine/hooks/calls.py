@@ -17,11 +17,15 @@ from runclerk.schemas.transition import Transition
 from runclerk.storage.state.app_paths import AppPaths
 from runclerk.storage.system import locks
 
-FLICKER_COUNT, FLICKER_WINDOW, FLICKER_HOLD = 3, 600, 60
+FLICKER_COUNT = 3
+FLICKER_WINDOW = 600
+FLICKER_HOLD = 60
 """After so many of one event within the window, the next is told only if the run stays so for the hold."""
 _FAILURE_LASTS = 3 * 86400
 _GRACE = 1.0
-_CURE = "Mend the hook or its entry. This goes when the hook next succeeds; the call is not repeated."
+_FIX = (
+    "Mend the hook or its entry. This goes when the hook next succeeds; the call is not repeated."
+)
 
 
 class Change(NamedTuple):
@@ -37,8 +41,12 @@ class Change(NamedTuple):
     """Equal for equal copies of the run; empty if that is not known."""
 
     def event(self) -> str | None:
-        kind, now, run = self.transition.transition, self.transition.time, self.run
-        if kind == "appeared" and run and not run.finished:  # It may need the user from its first moment.
+        kind = self.transition.transition
+        now = self.transition.time
+        run = self.run
+        if (
+            kind == "appeared" and run and not run.finished
+        ):  # It may need the user from its first moment.
             since = run.last_write if run.stage == "blocked" else run.stalls_at or 0
             return run.stage_at(now) if 0 <= now - since < WORKING_FOR else None
         return kind if kind in EVENTS and run else None
@@ -46,7 +54,8 @@ class Change(NamedTuple):
 
 class Hooks:
     def __init__(self, places: AppPaths, configured: Callable[[], Sequence[Hook]]) -> None:
-        self._places, self._configured = places, configured
+        self._places = places
+        self._configured = configured
         self._reaper: threading.Thread | None = None
         self._trouble: Finding | None = None
 
@@ -59,7 +68,11 @@ class Hooks:
             for (_, event), change in events.items()
             if event and event in wanted and (event == "overwritten" or not change.is_from_git())
         ]
-        outdated = [change for change in changes if change.transition.transition not in ("appeared", "moved")]
+        outdated = [
+            change
+            for change in changes
+            if change.transition.transition not in ("appeared", "moved")
+        ]
         if not (news or (outdated and hook_queue.exists(self._places))):
             return
         try:
@@ -67,11 +80,15 @@ class Hooks:
                 for change in outdated:
                     queue.withdraw(_hold_name(change, change.transition.transition))
                 for event, change, digest in news:
-                    _queue_calls(queue, [hook for hook in hooks if event in hook.on], event, change, digest)
+                    _queue_calls(
+                        queue, [hook for hook in hooks if event in hook.on], event, change, digest
+                    )
             self._start_runner()
             self._trouble = None
         except OSError as error:
-            self._trouble = finding_for(error, self._places.state, "call the hooks")._replace(code="hook-failed")
+            self._trouble = finding_for(error, self._places.state, "call the hooks")._replace(
+                code="hook-failed"
+            )
 
     def resume(self) -> None:
         """Make the calls that a shutdown left in the queue."""
@@ -81,7 +98,8 @@ class Hooks:
 
     def linger(self) -> None:
         """Before a command ends, so that a quick hook has run even where the end of a CI job kills what is left."""
-        if reaper := self._reaper:
+        reaper = self._reaper
+        if reaper:
             self._reaper = None
             reaper.join(_GRACE)
 
@@ -91,7 +109,9 @@ class Hooks:
         for command in dict.fromkeys(hook.run for hook in self._configured()) if failed else ():
             failure = failed.get(hook_queue.hook_key(command))
             if failure and time.time() - failure["time"] < _FAILURE_LASTS:
-                found.append(Finding("hook-failed", self._places.settings, failure["message"], _CURE))
+                found.append(
+                    Finding("hook-failed", self._places.settings, failure["message"], _FIX)
+                )
         return found
 
     def _start_runner(self) -> None:
@@ -108,11 +128,20 @@ class Hooks:
                     return
             home = os.path.expanduser("~")
             runner = subprocess.Popen(
-                [sys.executable, "-P", "-m", "runclerk.engine.hook_runner", self._places.state, str(lock.fileno())],
+                [
+                    sys.executable,
+                    "-P",
+                    "-m",
+                    "runclerk.engine.hook_runner",
+                    self._places.state,
+                    str(lock.fileno()),
+                ],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
-                cwd=home if os.path.isdir(home) else "/",  # Never in a run, which would keep that from moving.
+                cwd=home
+                if os.path.isdir(home)
+                else "/",  # Never in a run, which would keep that from moving.
                 pass_fds=[lock.fileno()],
                 start_new_session=True,
             )
@@ -125,16 +154,30 @@ def _hold_name(change: Change, event: str) -> str:
     return ascii((change.transition.workspace, change.name, event == "overwritten"))
 
 
-def _queue_calls(queue: HookQueue, hooks: list[Hook], event: str, change: Change, digest: str) -> None:
-    run, transition = change.run, change.transition
+def _queue_calls(
+    queue: HookQueue, hooks: list[Hook], event: str, change: Change, digest: str
+) -> None:
+    run = change.run
+    transition = change.transition
     assert run
     now = transition.time
     earlier = queue.events(ascii(change.name), event, now - 86400)
-    if digest and any(each.workspace != transition.workspace and each.likeness == digest for each in earlier):
+    if digest and any(
+        each.workspace != transition.workspace and each.likeness == digest for each in earlier
+    ):
         return
     queue.note(Event(ascii(change.name), event, transition.workspace, digest, now))
-    repeats = sum(each.workspace == transition.workspace and now - each.time < FLICKER_WINDOW for each in earlier)
-    facts = {"event": event, "id": run.id, "path": transition.path, "title": run.title, "status": run.status}
+    repeats = sum(
+        each.workspace == transition.workspace and now - each.time < FLICKER_WINDOW
+        for each in earlier
+    )
+    facts = {
+        "event": event,
+        "id": run.id,
+        "path": transition.path,
+        "title": run.title,
+        "status": run.status,
+    }
     for hook in hooks:
         call = Call(hook.run, hook.timeout, {**facts, "project": change.project})
         if repeats < FLICKER_COUNT:

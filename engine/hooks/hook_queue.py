@@ -50,7 +50,9 @@ class HookQueue:
         self._database = database
 
     def events(self, run: str, event: str, since: float = 0) -> list[Event]:
-        query = "SELECT workspace, likeness, time FROM events WHERE run = ? AND event = ? AND time > ?"
+        query = (
+            "SELECT workspace, likeness, time FROM events WHERE run = ? AND event = ? AND time > ?"
+        )
         rows = self._database.execute(query, (run, event, since))
         return [Event(run, event, os.fsdecode(workspace), *rest) for workspace, *rest in rows]
 
@@ -69,7 +71,10 @@ class HookQueue:
 
     def commands(self) -> list[tuple[str, ...]]:
         """Of the calls that wait."""
-        return [tuple(json.loads(text)) for (text,) in self._database.execute("SELECT DISTINCT command FROM calls")]
+        return [
+            tuple(json.loads(text))
+            for (text,) in self._database.execute("SELECT DISTINCT command FROM calls")
+        ]
 
     def keep_only(self, commands: Collection[tuple[str, ...]]) -> None:
         for command in set(self.commands()) - set(commands):
@@ -92,7 +97,10 @@ def transaction(places: AppPaths) -> Iterator[HookQueue]:
     """Raises OSError, whatever goes wrong. A damaged file is replaced."""
     try:
         with closing(Store(f"{places.state}/{_NAME}", _SETUP)) as store:
-            with suppress(sqlite3.DatabaseError), store.transaction():  # Opening a damaged file deletes it.
+            with (
+                suppress(sqlite3.DatabaseError),
+                store.transaction(),
+            ):  # Opening a damaged file deletes it.
                 pass
             with store.transaction() as database:
                 database.execute("BEGIN IMMEDIATE")

@@ -27,15 +27,21 @@ class _Parsed(NamedTuple):
 
 
 def _spans(run: RunContext, data: bytes) -> grammars.Spans:
-    policy, finished = run.policy, run.state.life == "finished"
-    return grammars.find_spans(data, policy.event_grammars, policy.event_patterns, complete=finished)
+    settings = run.settings
+    finished = run.state.life == "finished"
+    return grammars.find_spans(
+        data, settings.event_grammars, settings.event_patterns, complete=finished
+    )
 
 
 def is_due(run: RunContext, reason: str) -> bool:
     """Whether the narrative has been quiet long enough, or has had work waiting for too long."""
-    quiet = run.policy.progress_quiet
+    quiet = run.settings.progress_quiet
     run.dirty_since = run.dirty_since or run.now
-    since = min(run.mtime_of(run.narrative_name) or 0, run.dirty_since + (waits.BUSY_NARRATIVE_FACTOR - 1) * quiet)
+    since = min(
+        run.mtime_of(run.narrative_name) or 0,
+        run.dirty_since + (waits.BUSY_NARRATIVE_FACTOR - 1) * quiet,
+    )
     return run.has_waited(since, quiet, reason)
 
 
@@ -50,34 +56,44 @@ def tidy_narrative(run: RunContext, layout: Layout) -> None:
         narrative = grammars.without(data, spans) if spans else data
         run.narrative = narrative
         if log and data and _clean(run, layout, log, _Parsed(data, spans, narrative)):
-            del data, spans  # Sorting the log holds two copies of that, so the narrative as it was has to go.
+            del (
+                data,
+                spans,
+            )  # Sorting the log holds two copies of that, so the narrative as it was has to go.
             _put_in_order(run, log)
 
 
 def _clean(run: RunContext, layout: Layout, log: EventLog, parsed: _Parsed) -> bool:
     """False if the narrative and its log have to be left alone for now."""
     data, spans, _ = parsed
-    if not run.policy.events or run.state.life == "broken":
+    if not run.settings.events or run.state.life == "broken":
         return False
-    rewrite_in_place.require_whole(run.site, run.narrative_name, data)
+    rewrite_in_place.require_whole(run.open_folder, run.narrative_name, data)
     if run.journalled and _waits_for_late_writers(run):
         return False
-    if "written" in run.site.memo:
+    if "written" in run.open_folder.metadata:
         log_access.keep_private(run, log.path)
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         run.report(
-            "bad-encoding", run.narrative_name, "it is in UTF-16, so its machine lines stay", "Save it as UTF-8."
+            "bad-encoding",
+            run.narrative_name,
+            "it is in UTF-16, so its machine lines stay",
+            "Save it as UTF-8.",
         )
     elif b"\r" in data and b"\n" not in data and _spans(run, data.replace(b"\r", b"\n")):
         message = "its lines end in CR alone, so its machine lines stay"
-        run.report("bad-encoding", run.narrative_name, message, "Save it with LF or CRLF line ends.")
+        run.report(
+            "bad-encoding", run.narrative_name, message, "Save it with LF or CRLF line ends."
+        )
     elif not spans and layout.update_generated_parts(run, data) == data:
         run.dirty_since = None
     else:
         # Early as well, so that no wait is shown that would lead nowhere.
         log_access.require_same_in_git(run, log.path, has_lines=bool(spans))
         if is_due(run, f"{run.narrative_name} is tidied once it has been quiet"):
-            if run.mode.dry_run and open_for_writing(run.folder, [run.narrative_name], lease=run.site.lease):
+            if run.mode.dry_run and open_for_writing(
+                run.folder, [run.narrative_name], lease=run.open_folder.lease
+            ):
                 raise Busy(
                     f"another process has {run.narrative_name} open"
                 )  # A real pass learns this from the rewrite.
@@ -88,14 +104,17 @@ def _clean(run: RunContext, layout: Layout, log: EventLog, parsed: _Parsed) -> b
 
 
 def _waits_for_late_writers(run: RunContext) -> bool:
-    if left := rewrite_by_swap.grace_left(run.site):
+    left = rewrite_by_swap.grace_left(run.open_folder)
+    if left:
         run.hold(f"{run.narrative_name} was just rewritten, and late writers get a moment")
         run.soon(run.now + left + 0.01)
     return bool(left)
 
 
 def finish_swaps(run: RunContext, layout: Layout) -> None:
-    if (run.journalled or any(action.job != "manifest" for action in run.actions)) and not run.mode.dry_run:
+    if (
+        run.journalled or any(action.job != "manifest" for action in run.actions)
+    ) and not run.mode.dry_run:
         with run.guard("carry over late lines", run.narrative_name):
             carry_over(run)
 
@@ -104,17 +123,25 @@ def carry_over(run: RunContext) -> None:
     """Where there are no leases, bring home what writers have added to a file that was swapped out."""
     if _waits_for_late_writers(run):
         return
-    for path, source in rewrite_by_swap.late_arrivals(run.site).items():
-        write = partial(rewrite_by_swap.carry_over, run.site, path, source)
+    for path, source in rewrite_by_swap.late_arrivals(run.open_folder).items():
+        write = partial(rewrite_by_swap.carry_over, run.open_folder, path, source)
         run.perform(
-            "events", f"carried late lines over to {path}", "a writer had the old file open", write, path, "checked"
+            "events",
+            f"carried late lines over to {path}",
+            "a writer had the old file open",
+            write,
+            path,
+            "checked",
         )
-    if not _waits_for_late_writers(run) and run.site.sequences(rewrite_by_swap.KIND):
+    if not _waits_for_late_writers(run) and run.open_folder.sequences(rewrite_by_swap.KIND):
         raise Busy("a writer still holds an earlier version of a rewritten file")
 
 
 def _with_late_lines(run: RunContext, parsed: _Parsed) -> _Parsed:
-    if not run.site.sequences() or (whole := rewrite.read_whole(run.site, run.narrative_name)) == parsed.data:
+    if (
+        not run.open_folder.sequences()
+        or (whole := rewrite.read_whole(run.open_folder, run.narrative_name)) == parsed.data
+    ):
         return parsed
     spans = _spans(run, whole)
     return _Parsed(whole, spans, grammars.without(whole, spans))
@@ -124,7 +151,10 @@ def _batches(parsed: _Parsed, returned: set[int]) -> Iterator[bytes]:
     """The records to log, a few at a time: all their rows can be three times the size of the narrative."""
     for first in range(0, len(parsed.spans), _BATCH):
         numbered = enumerate(parsed.spans[first : first + _BATCH], first)
-        if records := b"".join(parsed.data[start:end] for index, (start, end) in numbered if index not in returned):
+        records = b"".join(
+            parsed.data[start:end] for index, (start, end) in numbered if index not in returned
+        )
+        if records:
             yield records
 
 
@@ -136,25 +166,49 @@ def _move_lines(run: RunContext, layout: Layout, log: EventLog, parsed: _Parsed)
         appends.require_place(run.folder, log.path)
         log_access.prepare(run, log.path)
     to_stage = log_access.files_to_stage(run, log.path)
-    returned, memo = stale_copies.find_returned(run, log, data, spans)
+    returned, metadata = stale_copies.find_returned(run, log, data, spans)
     count = sum(len(stale_copies.lines_of(records)) for records in _batches(parsed, returned))
     if log.ordered and count:  # Even if the log is empty now: its tool may write a newer row first.
-        run.remember(unordered_from=run.site.memo.get("unordered_from", appends.end_of(run.folder, log.path)))
+        run.remember(
+            unordered_from=run.open_folder.metadata.get(
+                "unordered_from", appends.end_of(run.folder, log.path)
+            )
+        )
     cleaned = layout.update_generated_parts(run, prose)
-    if run.state.life == "finished" and run.manifest is not None and layout.in_completed(run.relative):
+    if (
+        run.state.life == "finished"
+        and run.manifest is not None
+        and layout.in_completed(run.relative)
+    ):
         # The rewrite goes on even if its own memo cannot be written, and would then pass for tampering.
         run.remember(merged_sha=fingerprint(cleaned))
     took_open_line = bool(spans) and spans[-1][1] == len(data) and not data.endswith(b"\n")
 
     def write() -> None:
-        encoded = (b"".join(log.encode(stale_copies.lines_of(records))) for records in _batches(parsed, returned))
-        with run.site.sidecar.spooled(encoded) as rows:
+        encoded = (
+            b"".join(log.encode(stale_copies.lines_of(records)))
+            for records in _batches(parsed, returned)
+        )
+        with run.open_folder.sidecar.spooled(encoded) as rows:
             rewrite.rewrite(
-                run.site, Change(run.narrative_name, data, cleaned, log.path, rows, dict(memo), whole=took_open_line)
+                run.open_folder,
+                Change(
+                    run.narrative_name,
+                    data,
+                    cleaned,
+                    log.path,
+                    rows,
+                    dict(metadata),
+                    whole=took_open_line,
+                ),
             )
 
     done = [f"moved {counted(count, 'machine line')} to {log.path}"] if count else []
-    done += [f"removed {counted(len(returned), 'event')} that a stale copy brought back"] if returned else []
+    done += (
+        [f"removed {counted(len(returned), 'event')} that a stale copy brought back"]
+        if returned
+        else []
+    )
     run.perform(
         "events",
         ", ".join(done) or "updated its table",
@@ -172,21 +226,30 @@ def _move_lines(run: RunContext, layout: Layout, log: EventLog, parsed: _Parsed)
 
 
 def _put_in_order(run: RunContext, log: EventLog) -> None:
-    offset = run.site.memo.get("unordered_from") if log.ordered else None
+    offset = run.open_folder.metadata.get("unordered_from") if log.ordered else None
     if offset is None or run.mode.dry_run or _waits_for_late_writers(run):
         return
     if not _is_in_order(run, log, offset):
-        rows = rewrite.read_whole(run.site, log.path)
-        if (ordered := log.merge(rows, offset)) != rows:
-            write = partial(rewrite.rewrite, run.site, Change(log.path, rows, ordered))
+        rows = rewrite.read_whole(run.open_folder, log.path)
+        ordered = log.merge(rows, offset)
+        if ordered != rows:
+            write = partial(rewrite.rewrite, run.open_folder, Change(log.path, rows, ordered))
             run.perform(
-                "events", f"put older rows first in {log.path}", "its readers go by order", write, log.path, "checked"
+                "events",
+                f"put older rows first in {log.path}",
+                "its readers go by order",
+                write,
+                log.path,
+                "checked",
             )
     run.remember(unordered_from=None)
 
 
 def _is_in_order(run: RunContext, log: EventLog, offset: int) -> bool:
-    if rewrite.is_unfinished(run.site, log.path) or not run.folder.has_file(log.path):
+    if rewrite.is_unfinished(run.open_folder, log.path) or not run.folder.has_file(log.path):
         return False
-    with run.folder.open_file(log.path) as descriptor, open(descriptor, "rb", closefd=False) as file:
+    with (
+        run.folder.open_file(log.path) as descriptor,
+        open(descriptor, "rb", closefd=False) as file,
+    ):
         return log.is_in_order(file, offset)

@@ -16,17 +16,24 @@ def require_same_in_git(run: RunContext, log: str, *, has_lines: bool) -> None:
     repository = repositories.ignoring_repository_of(run.folder.path)
     if repository is None:
         return
-    narrative_path, log_path = run.folder.path_of(run.narrative_name), run.folder.path_of(log)
+    narrative_path = run.folder.path_of(run.narrative_name)
+    log_path = run.folder.path_of(log)
     entry = index_file.tracked(repository, run.top.path, narrative_path).get("")
     is_log_tracked = bool(index_file.tracked(repository, run.top.path, log_path))
-    stay = f"its machine lines stay in {run.narrative_name}" if has_lines else f"{run.narrative_name} is not updated"
+    stay = (
+        f"its machine lines stay in {run.narrative_name}"
+        if has_lines
+        else f"{run.narrative_name} is not updated"
+    )
     if not visibility.is_asked(run, "events"):
         is_alike = not has_lines or is_log_tracked == bool(entry)
         if not is_alike or (entry and not index_file.is_modified(repository, entry)):
             remedy = visibility.command("add", run.top.path, "--events")
             if run.state.life == "finished":
                 remedy = visibility.command("run", "finish", run.folder.path)
-            raise Withheld(f"{stay}, since git tracks {'it' if entry else log}; {remedy} tidies it and stages that")
+            raise Withheld(
+                f"{stay}, since git tracks {'it' if entry else log}; {remedy} tidies it and stages that"
+            )
     elif entry and any(index_file.filters(repository, [narrative_path, log_path])):
         raise Withheld(f"{stay}, since git passes it through a filter, which runclerk does not run")
     if not has_lines or (entry and is_log_tracked):
@@ -41,7 +48,9 @@ def require_same_in_git(run: RunContext, log: str, *, has_lines: bool) -> None:
         # A log that runclerk begins is its own file, so it may be made visible. One that is there may be a tool's.
         can_show = entry or not (marker.cover or "/" not in log or run.folder.stat(_marker(log)))
         if run.folder.stat(log) or not can_show:
-            raise Withheld(f'{stay}, since git would ignore them in {log} by the rule "{in_log.pattern}"')
+            raise Withheld(
+                f'{stay}, since git would ignore them in {log} by the rule "{in_log.pattern}"'
+            )
 
 
 def _marker(log: str) -> str:
@@ -51,7 +60,8 @@ def _marker(log: str) -> str:
 def prepare(run: RunContext, log: str) -> None:
     """Make the log as private as the narrative, and as tracked or as visible."""
     repository = repositories.ignoring_repository_of(run.folder.path)
-    narrative_path, log_path = run.folder.path_of(run.narrative_name), run.folder.path_of(log)
+    narrative_path = run.folder.path_of(run.narrative_name)
+    log_path = run.folder.path_of(log)
     must_stage = False
     if repository and not index_file.tracked(repository, run.top.path, log_path):
         must_stage = bool(index_file.tracked(repository, run.top.path, narrative_path))
@@ -61,7 +71,7 @@ def prepare(run: RunContext, log: str) -> None:
     if run.mode.dry_run:
         return
     if (must_stage or _denied(run)) and not run.folder.stat(log):
-        replace.create(run.site, log, b"", denied=_denied(run))
+        replace.create(run.open_folder, log, b"", denied=_denied(run))
     keep_private(run, log)
     if repository and must_stage:  # First, so that no line is ever in an untracked file alone.
         index_file.stage_files(repository, log_path)
@@ -71,7 +81,7 @@ def _show_log(run: RunContext, log: str) -> None:
     """A rule such as `*.log` can be undone only by a `.gitignore` nearer to the file."""
     rule = f"!/{repositories.literal(os.path.basename(log))}\n".encode()
     old_time = int(run.last_change - 1) * 10**9  # So that no wait begins anew.
-    write = partial(replace.create, run.site, _marker(log), rule, mtime_ns=old_time)
+    write = partial(replace.create, run.open_folder, _marker(log), rule, mtime_ns=old_time)
     reason = f"git would ignore {log}, but not {run.narrative_name}"
     run.perform("repair", f"wrote {_marker(log)}", reason, write, _marker(log), "checked")
 
@@ -94,7 +104,9 @@ def files_to_stage(run: RunContext, log: str) -> list[str]:
     repository = repositories.repository_of(run.folder.path)
     if repository is None or not visibility.is_asked(run, "events"):
         return []
-    paths = [run.folder.path_of(name) for name in (run.narrative_name, log) if run.folder.stat(name)]
+    paths = [
+        run.folder.path_of(name) for name in (run.narrative_name, log) if run.folder.stat(name)
+    ]
     entries = [index_file.tracked(repository, run.top.path, path).get("") for path in paths]
     is_clean = all(entry and not index_file.is_modified(repository, entry) for entry in entries)
     return paths if is_clean else []

@@ -13,7 +13,7 @@ from datetime import datetime
 from runclerk.layouts.base import EventLog
 from runclerk.model.context import RunContext
 from runclerk.model.grammars import Span
-from runclerk.schemas.metadata import Memo
+from runclerk.schemas.metadata import Metadata
 from runclerk.storage.system.identity import identity_of
 from runclerk.storage.writes.sidecar import fingerprint
 
@@ -37,18 +37,22 @@ def _mark(record: bytes) -> str:
     return fingerprint(record.strip().splitlines()[0])[:12]
 
 
-def find_returned(run: RunContext, log: EventLog, data: bytes, spans: Sequence[Span]) -> tuple[set[int], Memo]:
+def find_returned(
+    run: RunContext, log: EventLog, data: bytes, spans: Sequence[Span]
+) -> tuple[set[int], Metadata]:
     """Return the positions in `spans` of the records that have come back, and what to remember of this move."""
     records = _timed_records(data, spans)
-    memo: Memo = {"lines_moved_at": run.now} if spans else {}
+    metadata: Metadata = {"lines_moved_at": run.now} if spans else {}
     if not records:
-        return set(), memo
+        return set(), metadata
     first = next(iter(records.values()))
-    earlier = [mark for mark in run.site.memo.get("first_lines", []) if mark != _mark(first)]
-    memo["first_lines"] = [*earlier, _mark(first)][-_MOVES_REMEMBERED:]
+    earlier = [
+        mark for mark in run.open_folder.metadata.get("first_lines", []) if mark != _mark(first)
+    ]
+    metadata["first_lines"] = [*earlier, _mark(first)][-_MOVES_REMEMBERED:]
     if not run.folder.has_file(log.path) or _is_plain_append(run, first):
-        return set(), memo
-    return _logged(run, log, records), memo
+        return set(), metadata
+    return _logged(run, log, records), metadata
 
 
 def _is_plain_append(run: RunContext, first: bytes) -> bool:
@@ -57,16 +61,20 @@ def _is_plain_append(run: RunContext, first: bytes) -> bool:
     A stale copy that is saved in place can look so too, but then begins with the record that an earlier move began
     with. That is still taken for a new event if it comes all alone, or in the very second of the last move.
     """
-    memo, text = run.site.memo, run.text()
-    left = memo.get("written", {}).get(run.narrative_name)
-    if not (left and "first_lines" in memo) or fingerprint(memoryview(text)[: left["size"]]) != left["sha"]:
+    metadata = run.open_folder.metadata
+    text = run.text()
+    left = metadata.get("written", {}).get(run.narrative_name)
+    if (
+        not (left and "first_lines" in metadata)
+        or fingerprint(memoryview(text)[: left["size"]]) != left["sha"]
+    ):
         return False
     with suppress(FileNotFoundError), run.folder.open_file(run.narrative_name) as descriptor:
         if identity_of(descriptor) != left["identity"]:
             return False
-    if _mark(first) not in memo["first_lines"] or not text[left["size"] :].replace(first, b""):
+    if _mark(first) not in metadata["first_lines"] or not text[left["size"] :].replace(first, b""):
         return True
-    return abs(_time_of(first) - memo["lines_moved_at"]) < _SAME_MOMENT
+    return abs(_time_of(first) - metadata["lines_moved_at"]) < _SAME_MOMENT
 
 
 def _time_of(record: bytes) -> float:
@@ -80,13 +88,20 @@ def _logged(run: RunContext, log: EventLog, records: dict[int, bytes]) -> set[in
     """Match the records with rows of the log, from the top down. Each row stands for one record only."""
     wanted = {index: _rows(log, record) for index, record in records.items()}
     places: dict[bytes, list[int]] = {row: [] for rows in wanted.values() for row in rows}
-    with run.folder.open_file(log.path) as descriptor, open(descriptor, "rb", closefd=False) as file:
+    with (
+        run.folder.open_file(log.path) as descriptor,
+        open(descriptor, "rb", closefd=False) as file,
+    ):
         for number, line in enumerate(file):
-            if (row := line.rstrip(b"\r\n")) in places:
+            row = line.rstrip(b"\r\n")
+            if row in places:
                 places[row].append(number)
-    logged, reached = set(), -1
+    logged = set()
+    reached = -1
     for index, rows in wanted.items():
-        place = -1 if log.ordered else reached  # Such a log is sorted by time, whatever the narrative's order was.
+        place = (
+            -1 if log.ordered else reached
+        )  # Such a log is sorted by time, whatever the narrative's order was.
         for row in rows:
             position = bisect_right(places[row], place)
             if position == len(places[row]):

@@ -46,8 +46,14 @@ def load(run: Run) -> tuple[dict[str, Any] | None, Content | None]:
         fix = _CONFLICT_FIX if b"\n<<<<<<< " in b"\n" + seen.data else _FIX
         document = run.parse(run.manifest_name, seen, "bad-manifest", fix)
     except Problem as problem:
-        is_over_limit = problem.finding.code == "too-large" or isinstance(problem.__context__, documents.OverLimit)
-        if not (is_over_limit and run.manifest_name == NAME and blank_files.is_other_json(run.folder, NAME)):
+        is_over_limit = problem.finding.code == "too-large" or isinstance(
+            problem.__context__, documents.OverLimit
+        )
+        if not (
+            is_over_limit
+            and run.manifest_name == NAME
+            and blank_files.is_other_json(run.folder, NAME)
+        ):
             raise
         document = seen = None
     path = run.folder.path_of(run.manifest_name)
@@ -57,7 +63,9 @@ def load(run: Run) -> tuple[dict[str, Any] | None, Content | None]:
             return load(run)
         raise Problem("bad-manifest", path, "field artifacts: it should be a list of rows", _FIX)
     if version_of(document) != str(VERSION):
-        message = f"field schema_version: {document['schema_version']} is not known to this runclerk"
+        message = (
+            f"field schema_version: {document['schema_version']} is not known to this runclerk"
+        )
         raise Problem("bad-manifest", path, message, "Upgrade runclerk.")
     return document, seen
 
@@ -80,26 +88,47 @@ def update_manifest(
 ) -> Updated:
     """Write the manifest if it differs from what `run.digests` and the listing say."""
     document, seen = loaded
-    late = manifests.late_versions(run.site, limit_for(len(run.listing.files))) if run.journalled else {}
+    late = (
+        manifests.late_versions(run.open_folder, limit_for(len(run.listing.files)))
+        if run.journalled
+        else {}
+    )
     old_rows = document["artifacts"] if document else []
     rows = Rows(run, layout, known)
-    rows.build(merge_rows(run, layout, old_rows, [row for data in late.values() for row in _rows_in(data)]))
+    rows.build(
+        merge_rows(run, layout, old_rows, [row for data in late.values() for row in _rows_in(data)])
+    )
     slug = dict(run.state.extra).get("slug") or run.id
     updated = {"schema_version": VERSION, "slug": slug, **(document or {}), "artifacts": rows.rows}
     rows.irreplaceable |= len(updated) > 3  # An agent's own keys beside runclerk's three.
     if seen and document is None and not blank_files.may_fill(run, run.manifest_name, seen):
         return Updated(updated, False, False, rows.irreplaceable)
-    run.manifest_is_derived = not (rows.irreplaceable and manifest_format.user_data_in(updated, layout, run.relative))
+    run.manifest_is_generated = not (
+        rows.irreplaceable and manifest_format.user_data_in(updated, layout, run.relative)
+    )
     if seen or rows.rows:
         hiding.before_manifest(run, layout, is_new=seen is None)
     if updated != document and (seen or rows.rows):
         is_theirs = bool(seen and document and not was_saved_by_runclerk(seen.data))
         text = partial(render, updated)
-        _write(run, layout, displaced, seen, text, rows.describe(), rows.irreplaceable, is_theirs=is_theirs)
+        _write(
+            run,
+            layout,
+            displaced,
+            seen,
+            text,
+            rows.describe(),
+            rows.irreplaceable,
+            is_theirs=is_theirs,
+        )
     elif seen and run.own_manifest != stamp_of(seen.status):
         run.own_manifest = None
     grace = waits.AGENT_SAVES_MANIFEST if run.mode.live else waits.AGENT_SAVES_MANIFEST_IN_SYNC
-    if late and not run.mode.dry_run and (left := manifests.let_go(run.site, late, grace)) is not None:
+    if (
+        late
+        and not run.mode.dry_run
+        and (left := manifests.let_go(run.open_folder, late, grace)) is not None
+    ):
         run.soon(run.now + left + 0.01)
     return Updated(updated, rows.complete, not rows.has_findings, rows.irreplaceable)
 
@@ -107,8 +136,12 @@ def update_manifest(
 class RenderedManifest:
     """A manifest as text, row by row, so that a change to a few files renders only their rows."""
 
-    def __init__(self, name: str, document: dict[str, Any], irreplaceable: bool, is_derived: bool) -> None:
-        self.name, self.irreplaceable, self.is_derived = name, irreplaceable, is_derived
+    def __init__(
+        self, name: str, document: dict[str, Any], irreplaceable: bool, is_generated: bool
+    ) -> None:
+        self.name = name
+        self.irreplaceable = irreplaceable
+        self.is_generated = is_generated
         self.rows = {row["path"]: _render_row(row) for row in document["artifacts"]}
         self._paths = list(self.rows)
         mark = unique()
@@ -140,14 +173,22 @@ def update_rows(
     rows = Rows(run, layout, known)
     rows.build(({path: json.loads(text) for path, text in old.items()}, []), only=paths)
     new = {row["path"]: _render_row(row) for row in rows.rows}
-    run.manifest_is_derived = manifest.is_derived
+    run.manifest_is_generated = manifest.is_generated
     if new != old:
         seen = run.folder.read(manifest.name, limit_for(len(run.listing.files)))
         if seen is None or stamp_of(seen.status) != run.listing.files[manifest.name]:
             raise Busy(f"{manifest.name} is being written by someone else")
         manifest.replace(old, new)
         manifest.irreplaceable |= rows.irreplaceable
-        _write(run, layout, displaced, seen, manifest.render, rows.describe(), durable=manifest.irreplaceable)
+        _write(
+            run,
+            layout,
+            displaced,
+            seen,
+            manifest.render,
+            rows.describe(),
+            durable=manifest.irreplaceable,
+        )
     return not rows.has_findings
 
 
@@ -162,14 +203,16 @@ def _write(
     *,
     is_theirs: bool = False,
 ) -> None:
-    name, wrote = run.manifest_name, run.wrote
-    hiding.require_change_allowed(run, layout, name, is_derived=run.manifest_is_derived)
+    name = run.manifest_name
+    wrote = run.wrote
+    hiding.require_change_allowed(run, layout, name, is_generated=run.manifest_is_generated)
 
     def write() -> None:
         data = text()
         if is_theirs:
-            undo.keep_original(run.site, name, seen, data)
-        if stamp := manifests.write(run.site, displaced, name, seen, data, durable=durable):
+            undo.keep_original(run.open_folder, name, seen, data)
+        stamp = manifests.write(run.open_folder, displaced, name, seen, data, durable=durable)
+        if stamp:
             run.listing.files[name] = run.own_manifest = stamp
 
     run.perform(

@@ -10,31 +10,36 @@ from runclerk.model.context import RunContext
 from runclerk.storage.writes import deletion, moves
 
 
-def is_ghost(run: RunContext, layout: Layout) -> bool:
+def is_leftover(run: RunContext, layout: Layout) -> bool:
     """Whether the folder holds nothing but manifests that runclerk can make again."""
     files = run.listing.files
     return (
         0 < len(files) <= len(generated.MANIFESTS)
-        and run.policy.manifest
+        and run.settings.manifest
         and files.keys() <= set(generated.MANIFESTS)
         and run.folder.names() == sorted(files)
-        and all(generated.holds_derived(layout, run.folder, name, f"{run.relative}/{name}") for name in files)
+        and all(
+            generated.holds_generated(layout, run.folder, name, f"{run.relative}/{name}")
+            for name in files
+        )
         and not manifest_format.is_tools_empty_manifest(run.folder.read_bytes(min(files)))
     )
 
 
 def remove(run: RunContext, layout: Layout) -> None:
     seen = deletion.look(run.folder, *run.listing.files)
-    if run.mode.live and not run.has_waited(min(run.now, run.listing.folders[""] / 1e9), waits.DELETION):
+    if run.mode.live and not run.has_waited(
+        min(run.now, run.listing.folders[""] / 1e9), waits.DELETION
+    ):
         return
-    if not is_ghost(run, layout):
+    if not is_leftover(run, layout):
         return
     if hiding.is_tracked(run, run.manifest_name):
         operations.require_idle(run, run.manifest_name)
         operations.require_uncommitted(run, run.folder, run.manifest_name)
 
     def write() -> None:
-        deletion.delete(run.site, seen, grace=0.002)
+        deletion.delete(run.open_folder, seen, grace=0.002)
         if not process_in(run.folder, [""]):
             moves.remove_if_empty(run.top, run.relative)
             _remove_empty_group(run)

@@ -26,10 +26,13 @@ def _path_of(row: Any) -> str | None:
     return path.removeprefix("./") if isinstance(path, str) else None
 
 
-def merge_rows(run: Run, layout: Layout, rows: list[Any], late: list[Any]) -> tuple[dict[str, Row], list[Any]]:
+def merge_rows(
+    run: Run, layout: Layout, rows: list[Any], late: list[Any]
+) -> tuple[dict[str, Row], list[Any]]:
     """Rows by path, and the rows that have no usable path. `late` rows are from a displaced manifest."""
     by_path: dict[str, Row] = {}
-    unusable, files = [], run.listing.files
+    unusable = []
+    files = run.listing.files
     for row in rows:
         path = _path_of(row)
         if path is None or (path not in files and not is_inside(path)):
@@ -53,8 +56,12 @@ def merge_rows(run: Run, layout: Layout, rows: list[Any], late: list[Any]) -> tu
 
 
 class Rows:
-    def __init__(self, run: RunContext, layout: Layout, known: dict[str, tuple[Stamp, str]]) -> None:
-        self._run, self._layout, self._known = run, layout, known
+    def __init__(
+        self, run: RunContext, layout: Layout, known: dict[str, tuple[Stamp, str]]
+    ) -> None:
+        self._run = run
+        self._layout = layout
+        self._known = known
         self._finished = run.state.life == "finished" or (
             run.state.life != "active" and layout.in_completed(run.relative)
         )
@@ -71,18 +78,23 @@ class Rows:
     def has_findings(self) -> bool:
         return bool(self._reported)
 
-    def build(self, old_rows: tuple[dict[str, Row], list[Any]], only: set[str] | None = None) -> None:
+    def build(
+        self, old_rows: tuple[dict[str, Row], list[Any]], only: set[str] | None = None
+    ) -> None:
         """With `only`, just the rows of those paths."""
         run, (old, unusable) = self._run, old_rows
         listed = run.listing.files
-        files = (listed.keys() if only is None else {path for path in only if path in listed}) - {run.manifest_name}
-        files = {path for path in files if not is_secret(path, run.policy.ignore)}
+        files = (listed.keys() if only is None else {path for path in only if path in listed}) - {
+            run.manifest_name
+        }
+        files = {path for path in files if not is_secret(path, run.settings.ignore)}
         gone = {path: row for path, row in old.items() if path not in files}
         if any(path[-3:] == ".gz" for path in (*files, *gone)):
             self._follow_compression(old, gone)
         if gone:
             self._follow_renames(old, gone, files)
-        rows, covered = {}, self._layout.files_without_rows(run)
+        rows = {}
+        covered = self._layout.files_without_rows(run)
         for path in files:
             if path in covered and path in run.digests and not self._keeps_row(path, old.get(path)):
                 self._changes["unindexed"] += [path] if path in old else []
@@ -94,24 +106,34 @@ class Rows:
                     rows[path] = old[path]
         taken = self._taken_by_git(gone) if gone and self._finished else set()
         for path, row in sorted(gone.items()):
-            if kept := self._absent(path, row, by_git=path in taken):
+            kept = self._absent(path, row, by_git=path in taken)
+            if kept:
                 rows[path] = kept
             else:
                 self._changes["unindexed"].append(path)
         for row in unusable:
             message = f"a row has no usable path ({str(_path_of(row) or row)[:80]}); it is kept, and nothing is read"
-            self._report("bad-row", run.manifest_name, message, "Give it a path inside the run, or remove it.")
+            self._report(
+                "bad-row",
+                run.manifest_name,
+                message,
+                "Give it a path inside the run, or remove it.",
+            )
         self.irreplaceable |= bool(unusable)
         self.rows = [*(rows[path] for path in sorted(rows)), *unusable]
         for code, count in self._reported.items():
             if count > _MOST_FINDINGS:
                 message = f"{count - _MOST_FINDINGS} more rows have this finding"
-                run.report(code, run.manifest_name, message, "Run `runclerk verify` to see them all.")
+                run.report(
+                    code, run.manifest_name, message, "Run `runclerk verify` to see them all."
+                )
 
     def _keeps_row(self, path: str, row: Row | None) -> bool:
         """Whether a file that needs no row keeps the one it has. A finished run's rows are its record."""
         blank = _blank(self._run, self._layout, path)
-        return row is not None and (self._finished or "original" in row or bool(values_beyond(row, blank)))
+        return row is not None and (
+            self._finished or "original" in row or bool(values_beyond(row, blank))
+        )
 
     def _report(self, code: str, path: str, message: str, fix: str) -> None:
         self._reported[code] = self._reported.get(code, 0) + 1
@@ -126,10 +148,12 @@ class Rows:
             if original and original["path"] in run.digests:
                 plain = {key: value for key, value in gone.pop(path).items() if key != "original"}
                 # After a crash both files may have been listed, and the original given a blank row.
-                newer = values_beyond(old.get(original["path"], {}), _blank(run, self._layout, original["path"]))
+                newer = values_beyond(
+                    old.get(original["path"], {}), _blank(run, self._layout, original["path"])
+                )
                 old[original["path"]] = {**plain, **newer, "sha": original["sha"]}
                 self._changes["re-indexed"].append(original["path"])
-        for path, (sha, size, gz_sha) in run.site.memo.get("compressed", {}).items():
+        for path, (sha, size, gz_sha) in run.open_folder.metadata.get("compressed", {}).items():
             gz = f"{path}.gz"
             if run.digests.get(gz) == gz_sha and (
                 path not in run.listing.files or (gz in old and "original" in old[gz])
@@ -156,7 +180,9 @@ class Rows:
                 name = path.rpartition("/")[2]
                 alike = [other for other in candidates if other.rpartition("/")[2] == name]
                 # All empty files are equal, so for them a digest proves nothing.
-                sure = path not in old and (alike or (len(candidates) == 1 and run.listing.files[path][0]))
+                sure = path not in old and (
+                    alike or (len(candidates) == 1 and run.listing.files[path][0])
+                )
                 source = (alike or candidates)[0] if sure else None
             if source:
                 candidates.remove(source)
@@ -171,7 +197,8 @@ class Rows:
                 self._changes["re-indexed"].append(path)
 
     def _present(self, path: str, old: Row | None) -> Row:
-        run, layout = self._run, self._layout
+        run = self._run
+        layout = self._layout
         blank = _blank(run, layout, path)
         sha = blank["sha"] = run.digests[path]
         if layout.rows_have_size:
@@ -197,10 +224,12 @@ class Rows:
         return row
 
     def _check_agents_values(self, path: str, row: Row, blank: Row) -> None:
-        if theirs := values_beyond(row, blank):
+        theirs = values_beyond(row, blank)
+        if theirs:
             self.irreplaceable = True
             document = {"schema_version": 1, "slug": "", "artifacts": [{**blank, **theirs}]}
-            if violation := first_violation(self._layout.row_schema, document):
+            violation = first_violation(self._layout.row_schema, document)
+            if violation:
                 field = violation[0].removeprefix("artifacts.0").lstrip(".")
                 message = f"the row for {path}: {f'field {field}: ' if field else ''}{violation[1]}"
                 self._report(
@@ -211,12 +240,16 @@ class Rows:
                 )
 
     def _is_tampering(self, path: str, sha: str) -> bool:
-        run, memo = self._run, self._run.site.memo
-        version = memo.get("written", {}).get(path, {})
-        own = not version.get("foreign") and version.get("sha"), path == run.narrative_name and memo.get("merged_sha")
+        run = self._run
+        metadata = self._run.open_folder.metadata
+        version = metadata.get("written", {}).get(path, {})
+        own = (
+            not version.get("foreign") and version.get("sha"),
+            path == run.narrative_name and metadata.get("merged_sha"),
+        )
         # A change from before the finish may be seen only now, if the tool moved the run while nobody watched.
         after_finish = run.listing.files[path][2] / 1e9 >= (run.state.declared_at or 0)
-        half_rewritten = path == run.narrative_name and run.site.sequences(
+        half_rewritten = path == run.narrative_name and run.open_folder.sequences(
             rewrite_in_place.KIND
         )  # After a failed write.
         is_exempt = sha in own or half_rewritten or self._layout.is_state(path)
@@ -244,22 +277,29 @@ class Rows:
     def _taken_by_git(self, gone: dict[str, Row]) -> set[str]:
         """A checkout that only deletes files leaves no newer one, by which `_is_checked_out` could tell."""
         run = self._run
-        repository, manifest = repositories.repository_of(run.folder.path), run.listing.files.get(run.manifest_name)
+        repository = repositories.repository_of(run.folder.path)
+        manifest = run.listing.files.get(run.manifest_name)
         if not (repository and repository.index_stamp and manifest):
             return set()
         operations.require_idle(run, run.manifest_name)
         paths = {run.folder.path_of(path): path for path in gone}
-        return {paths[path] for path in index_file.taken_away(repository, list(paths), manifest[1] / 1e9)}
+        return {
+            paths[path]
+            for path in index_file.taken_away(repository, list(paths), manifest[1] / 1e9)
+        }
 
     def _absent(self, path: str, old: Row, *, by_git: bool) -> Row | None:
         """The row to keep for a path that is not a listed file, if any."""
-        run, layout = self._run, self._layout
+        run = self._run
+        layout = self._layout
         if self._unseen(path):
             return old
         blank = _blank(run, layout, path)
         appeared = isinstance(old.get("sha"), str) and ("size" in old or not layout.rows_have_size)
-        exists = run.folder.stat(path) is not None  # The manifest itself, an ignored file, a link or a folder.
-        exists = exists or is_secret(path, run.policy.ignore)
+        exists = (
+            run.folder.stat(path) is not None
+        )  # The manifest itself, an ignored file, a link or a folder.
+        exists = exists or is_secret(path, run.settings.ignore)
         is_plain = appeared and not values_beyond(old, blank) and path != run.manifest_name
         if is_plain and (exists or not self._finished or by_git or self._is_checked_out):
             return None
@@ -275,8 +315,17 @@ class Rows:
             return row
         if run.mode.fix:
             return None
-        message = "it is in the manifest, but has gone" if appeared else "it is in the manifest, but has never appeared"
-        self._report("missing", path, message, "Bring the file back, or drop its row with `runclerk doctor --fix`.")
+        message = (
+            "it is in the manifest, but has gone"
+            if appeared
+            else "it is in the manifest, but has never appeared"
+        )
+        self._report(
+            "missing",
+            path,
+            message,
+            "Bring the file back, or drop its row with `runclerk doctor --fix`.",
+        )
         return row
 
     def describe(self) -> str:

@@ -13,7 +13,19 @@ _SECRET = re.compile(
       | \.(?:ssh|aws|gnupg)/.*
     )\Z"""
 )
-_SECRET_ENDINGS = (".env", ".pem", ".key", ".p8", ".p12", ".pfx", ".ppk", ".jks", ".keystore", ".kdbx", ".tfvars")
+_SECRET_ENDINGS = (
+    ".env",
+    ".pem",
+    ".key",
+    ".p8",
+    ".p12",
+    ".pfx",
+    ".ppk",
+    ".jks",
+    ".keystore",
+    ".kdbx",
+    ".tfvars",
+)
 
 
 def is_secret(path: str, ignore: tuple[str, ...]) -> bool:
@@ -27,4 +39,6 @@ def is_secret(path: str, ignore: tuple[str, ...]) -> bool:
 def _exceptions(ignore: tuple[str, ...]) -> Callable[[str], bool]:
     from pathspec import GitIgnoreSpec
 
-    return GitIgnoreSpec.from_lines(pattern[1:] for pattern in ignore if pattern.startswith("!")).match_file
+    return GitIgnoreSpec.from_lines(
+        pattern[1:] for pattern in ignore if pattern.startswith("!")
+    ).match_file

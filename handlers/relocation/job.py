@@ -23,26 +23,36 @@ _RECHECK = 30.0
 
 def origin_of(run: RunContext, layout: Layout) -> str:
     """Where a run in the completed folder came from."""
-    move = run.site.memo.get("move", {})
+    move = run.open_folder.metadata.get("move", {})
     origin = move.get("from") if move.get("to") == run.relative else None
-    if isinstance(origin, str) and is_inside(origin) and layout.key(origin) == layout.key(run.relative):
+    if (
+        isinstance(origin, str)
+        and is_inside(origin)
+        and layout.key(origin) == layout.key(run.relative)
+    ):
         return origin
     return layout.live_path(run.relative)
 
 
 def _home(run: RunContext) -> str:
     """Where the run would be without runclerk."""
-    move = run.site.memo.get("move", {})
+    move = run.open_folder.metadata.get("move", {})
     if move.get("to") == run.relative:
         return move.get("home", move["from"])
-    return move.get("home", run.relative) if move.get("from") == run.relative and not move.get("done") else run.relative
+    return (
+        move.get("home", run.relative)
+        if move.get("from") == run.relative and not move.get("done")
+        else run.relative
+    )
 
 
 def _destination(run: RunContext, layout: Layout) -> str | None:
     completed = layout.in_completed(run.relative)
     if run.state.life == "finished" and not completed:
         return layout.completed_path(run.relative)
-    if completed and (run.state.life == "active" or (run.mode.force_move and run.state.life == "unknown")):
+    if completed and (
+        run.state.life == "active" or (run.mode.force_move and run.state.life == "unknown")
+    ):
         return origin_of(run, layout)
     return None
 
@@ -50,7 +60,9 @@ def _destination(run: RunContext, layout: Layout) -> str | None:
 def _free_name(run: RunContext, layout: Layout, destination: str) -> str:
     """Return the destination with the first number that no run has, as in `completed/login.2`."""
     names = (f"{destination}.{number}" for number in count(2))
-    return next(name for name in names if not (run.top.stat(name) or run.top.stat(layout.live_path(name))))
+    return next(
+        name for name in names if not (run.top.stat(name) or run.top.stat(layout.live_path(name)))
+    )
 
 
 def has_failed(run: Run, layout: Layout) -> bool:
@@ -61,18 +73,25 @@ def quiet_listing(run: RunContext, seconds: float, reason: str) -> Listing | Non
     """Every file, ignored ones too, once all have been quiet and the run is still as this pass saw it."""
     if not run.has_waited(run.last_entry, seconds, reason):
         return None
-    occupants.require_no_process(run, run.listing)  # Early as well, since this is asked again every few seconds.
+    occupants.require_no_process(
+        run, run.listing
+    )  # Early as well, since this is asked again every few seconds.
     listing = scan(run.folder, None)
     own = {run.manifest_name}
     stamps = (stamp for path, stamp in listing.files.items() if path not in run.listing.files)
     newest = max((min(stamp[1], stamp[2]) / 1e9 for stamp in stamps), default=0)
     if not run.has_waited(newest, seconds, reason):
         return None
-    if held := open_for_writing(run.folder, listing.files, lease=run.site.lease, moving=True):
+    held = open_for_writing(run.folder, listing.files, lease=run.open_folder.lease, moving=True)
+    if held:
         raise Busy(f"a process has {min(held)} open for writing")
-    if any(listing.files.get(path) != stamp for path, stamp in run.listing.files.items() if path not in own):
+    if any(
+        listing.files.get(path) != stamp
+        for path, stamp in run.listing.files.items()
+        if path not in own
+    ):
         raise Busy("it has just changed")
-    if run.site.sequences():
+    if run.open_folder.sequences():
         raise Busy("an earlier write to it is still being finished")
     if listing.folders.keys() != run.listing.folders.keys():
         occupants.require_no_process(run, listing)
@@ -83,36 +102,52 @@ def quiet_listing(run: RunContext, seconds: float, reason: str) -> Listing | Non
 def relocate(run: RunContext, layout: Layout) -> str | None:
     """Move the run if it is due, and return its new place."""
     destination = _destination(run, layout)
-    was_asked = "move_asked_for" in run.site.memo and run.site.memo["move_asked_for"] == run.site.identity
+    was_asked = (
+        "move_asked_for" in run.open_folder.metadata
+        and run.open_folder.metadata["move_asked_for"] == run.open_folder.identity
+    )
     if destination is None and was_asked:
         run.remember(move_asked_for=None)
-    if run.collides or destination is None or not (run.policy.relocate or run.mode.force_move or was_asked):
+    if (
+        run.collides
+        or destination is None
+        or not (run.settings.relocate or run.mode.force_move or was_asked)
+    ):
         return None
     try:
         return _move_if_due(run, layout, destination, was_asked=was_asked)
     except (Withheld, Busy):
         if run.mode.names_run:  # The move goes on by itself once the cause has gone.
-            run.remember(move_asked_for=run.site.identity)
+            run.remember(move_asked_for=run.open_folder.identity)
         raise
 
 
-def _move_if_due(run: RunContext, layout: Layout, destination: str, *, was_asked: bool) -> str | None:
-    leaving, asked = run.state.life == "finished", was_asked or visibility.is_asked(run, "relocate")
+def _move_if_due(
+    run: RunContext, layout: Layout, destination: str, *, was_asked: bool
+) -> str | None:
+    leaving = run.state.life == "finished"
+    asked = was_asked or visibility.is_asked(run, "relocate")
     if leaving and (refusal := layout.refuses_move(run)):
         run.hold(refusal)
         return None
-    if leaving and destination in run.twins:
+    if leaving and destination in run.duplicates:
         destination = _free_name(run, layout, destination)
     linked = not leaving and moves.is_link_to(run.top, destination, run.relative)
     if run.top.stat(destination) and not linked:
         collisions.report(run, destination)
-        run.trouble = "error"  # What is in the way may be no run, and then no event tells when it has gone.
+        run.trouble = (
+            "error"  # What is in the way may be no run, and then no event tells when it has gone.
+        )
         return None
-    require_git_unchanged(run, destination, run.listing, asked=asked)  # Early too, so no futile wait is shown.
-    wait = run.policy.relocate_after if leaving and not was_asked else run.short_wait
-    if has_failed(run, layout) and run.policy.relocate_failed_after is not None:
-        wait = run.policy.relocate_failed_after
-    listing = quiet_listing(run, wait, f"it moves to {os.path.dirname(destination) or '.'}/ once it has been quiet")
+    require_git_unchanged(
+        run, destination, run.listing, asked=asked
+    )  # Early too, so no futile wait is shown.
+    wait = run.settings.relocate_after if leaving and not was_asked else run.short_wait
+    if has_failed(run, layout) and run.settings.relocate_failed_after is not None:
+        wait = run.settings.relocate_failed_after
+    listing = quiet_listing(
+        run, wait, f"it moves to {os.path.dirname(destination) or '.'}/ once it has been quiet"
+    )
     if listing is None:
         return None
     _move(run, layout, destination, listing, asked=asked, replaces_link=linked)
@@ -120,7 +155,9 @@ def _move_if_due(run: RunContext, layout: Layout, destination: str, *, was_asked
 
 
 def _remedy(run: Run) -> str:
-    return visibility.command("run", "finish" if run.state.life == "finished" else "reopen", run.folder.path)
+    return visibility.command(
+        "run", "finish" if run.state.life == "finished" else "reopen", run.folder.path
+    )
 
 
 def require_git_unchanged(run: Run, destination: str, listing: Listing, *, asked: bool) -> None:
@@ -129,12 +166,18 @@ def require_git_unchanged(run: Run, destination: str, listing: Listing, *, asked
     names = [*listing.files, *listing.ignored, *listing.others]
     is_leaving = run.state.life == "finished"
     visibility.require_same_after_move(
-        run, run.relative, destination, names, is_leaving=is_leaving, asked=asked, remedy=_remedy(run)
+        run,
+        run.relative,
+        destination,
+        names,
+        is_leaving=is_leaving,
+        asked=asked,
+        remedy=_remedy(run),
     )
 
 
 def _leaves_link(run: RunContext, layout: Layout) -> bool:
-    return layout.leaves_link or run.policy.leave_link
+    return layout.leaves_link or run.settings.leave_link
 
 
 def _links_to_change(
@@ -142,28 +185,43 @@ def _links_to_change(
 ) -> tuple[list[links.Link], list[links.Retarget]]:
     """The links in the run or into it that the move would break, and what each must say afterwards."""
     found = links.read_all(run.top, (f"{run.relative}/{path}" for path in listing.others))
-    found += [] if leaves_link else links.leading_into(run.site.sidecar, run.relative)
+    found += [] if leaves_link else links.leading_into(run.open_folder.sidecar, run.relative)
     pairs = [
         (link, change)
         for link in found
-        if link.path != destination and (change := links.retarget(run.top, link, run.relative, destination))
+        if link.path != destination
+        and (change := links.retarget(run.top, link, run.relative, destination))
     ]
     for link, _ in pairs:
         if not os.access(os.path.dirname(link.path) or ".", os.W_OK, dir_fd=run.top.descriptor):
-            raise Withheld(f"a move would break the link {link.path}, whose folder is read-only", _RECHECK)
+            raise Withheld(
+                f"a move would break the link {link.path}, whose folder is read-only", _RECHECK
+            )
         if not asked and visibility.tracked(run, run.top.path_of(link.path)):
-            raise Withheld(f"it does not move, since git tracks the link {link.path} to it; {_remedy(run)} moves it")
+            raise Withheld(
+                f"it does not move, since git tracks the link {link.path} to it; {_remedy(run)} moves it"
+            )
     return [link for link, _ in pairs], [change for _, change in pairs]
 
 
 def _move(
-    run: RunContext, layout: Layout, destination: str, listing: Listing, *, asked: bool, replaces_link: bool
+    run: RunContext,
+    layout: Layout,
+    destination: str,
+    listing: Listing,
+    *,
+    asked: bool,
+    replaces_link: bool,
 ) -> None:
-    top, sidecar, leaving = run.top, run.site.sidecar, run.state.life == "finished"
+    top = run.top
+    sidecar = run.open_folder.sidecar
+    leaving = run.state.life == "finished"
     leaves_link = leaving and _leaves_link(run, layout)
     operations.require_idle(run)  # Early as well, since git's answers below must hold.
     require_git_unchanged(run, destination, listing, asked=asked)
-    affected, changes = _links_to_change(run, destination, listing, asked=asked, leaves_link=leaves_link)
+    affected, changes = _links_to_change(
+        run, destination, listing, asked=asked, leaves_link=leaves_link
+    )
     old_link = deletion.look(top, *([destination] if replaces_link else []))
 
     folders = [os.path.dirname(path) or "." for path in (run.relative, destination)]
@@ -174,7 +232,7 @@ def _move(
 
     def move_with_links() -> None:
         top.child(folders[1], create=True).close()
-        if leaving and run.policy.leave_link:
+        if leaving and run.settings.leave_link:
             kept_rules.hide_link(run, run.relative)
         hiding.before_move(run, layout, destination)
         with links.one_at_a_time(sidecar) if changes else nullcontext():
@@ -186,11 +244,11 @@ def _move(
                 undo.note(top, link=link.path, old=change.old, new=change.new)
             if changes:
                 move["links"] = [list(change) for change in changes]
-            run.site.remember(move=move, move_asked_for=None)
-            _pass_memo_on(run, layout, destination)
+            run.open_folder.remember(move=move, move_asked_for=None)
+            _pass_metadata_on(run, layout, destination)
             if replaces_link and moves.is_link_to(top, destination, run.relative):
                 _remove_link(run, destination, old_link)
-            moves.move(top, run.relative, destination, run.site.inode)
+            moves.move(top, run.relative, destination, run.open_folder.inode)
             with suppress(OSError):  # `follow_up` tries again, and reports it.
                 if leaves_link:
                     moves.leave_link(top, run.relative, destination)
@@ -200,7 +258,8 @@ def _move(
             with suppress(Busy, Problem):  # The same.
                 visibility.stage_move(run, run.relative, destination)
 
-    detail, reason = f"moved {run.relative} to {destination}", f"its status is {run.state.status}"
+    detail = f"moved {run.relative} to {destination}"
+    reason = f"its status is {run.state.status}"
     run.perform(
         "relocate",
         detail,
@@ -212,27 +271,40 @@ def _move(
     )
 
 
-def _pass_memo_on(run: RunContext, layout: Layout, destination: str) -> None:
+def _pass_metadata_on(run: RunContext, layout: Layout, destination: str) -> None:
     """A run that takes a new name takes its memo along. The old name's memo says where it went."""
-    sidecar, old_key, new_key = run.site.sidecar, layout.key(run.relative), layout.key(destination)
+    sidecar = run.open_folder.sidecar
+    old_key = layout.key(run.relative)
+    new_key = layout.key(destination)
     if new_key != old_key:
-        sidecar.write_memo(new_key, dict(run.site.memo))
-        sidecar.write_memo(old_key, {**sidecar.memo(old_key), "successor": destination})
-        sidecar.forget(run.site.key)
+        sidecar.write_metadata(new_key, dict(run.open_folder.metadata))
+        sidecar.write_metadata(old_key, {**sidecar.metadata(old_key), "successor": destination})
+        sidecar.forget(run.open_folder.key)
 
 
 def follow_up(run: RunContext, layout: Layout) -> None:
     """Finish a move at the run's new place, also after a crash."""
-    move = run.site.memo.get("move", {})
-    if move.get("done") and move["to"] not in (run.relative, move.get("home")) and not run.top.stat(move["to"]):
-        run.remember(move={**move, "home": move["to"]})  # Someone took it from there, and may put it back themselves.
-    if move.get("to") != run.relative or move.get("done") or run.mode.dry_run or run.state.life == "broken":
+    move = run.open_folder.metadata.get("move", {})
+    if (
+        move.get("done")
+        and move["to"] not in (run.relative, move.get("home"))
+        and not run.top.stat(move["to"])
+    ):
+        run.remember(
+            move={**move, "home": move["to"]}
+        )  # Someone took it from there, and may put it back themselves.
+    if (
+        move.get("to") != run.relative
+        or move.get("done")
+        or run.mode.dry_run
+        or run.state.life == "broken"
+    ):
         return
     if _leaves_link(run, layout) and layout.in_completed(run.relative):
         moves.leave_link(run.top, origin_of(run, layout), run.relative)
     for change in (links.Retarget(*change) for change in move.get("links", ())):
         if is_inside(change.path):
-            links.apply(run.site.sidecar, change)
+            links.apply(run.open_folder.sidecar, change)
     if not run.top.has_folder(move["from"]):
         visibility.stage_move(run, move["from"], run.relative)
     layout.after_move(run, move["from"], move["at"])
@@ -241,17 +313,29 @@ def follow_up(run: RunContext, layout: Layout) -> None:
     run.remember(move=finished)
 
 
-def remove_dead_links(context: PassContext, layout: Layout, containers: Iterable[str], runs: Container[str]) -> None:
+def remove_dead_links(
+    context: PassContext, layout: Layout, containers: Iterable[str], runs: Container[str]
+) -> None:
     """A link that was left for a run that has gone would make `mkdir` of that name fail, and git does not show it."""
     top = context.top
-    for container in containers if context.policy.leave_link else ():
-        for path in (joined(container, name) for name in set(top.names(container)) - set(top.subfolders(container))):
+    for container in containers if context.settings.leave_link else ():
+        for path in (
+            joined(container, name)
+            for name in set(top.names(container)) - set(top.subfolders(container))
+        ):
             home = None if layout.in_completed(path) else layout.completed_path(path)
-            if home and home not in runs and not top.stat(home) and moves.is_link_to(top, path, home):
+            if (
+                home
+                and home not in runs
+                and not top.stat(home)
+                and moves.is_link_to(top, path, home)
+            ):
                 write = partial(_remove_link, context, path, deletion.look(top, path))
-                context.perform("repair", f"removed the link {path}", f"{home} has gone", write, path)
+                context.perform(
+                    "repair", f"removed the link {path}", f"{home} has gone", write, path
+                )
 
 
 def _remove_link(context: PassContext, path: str, seen: deletion.Seen) -> None:
-    deletion.delete(context.site, seen, grace=0)
+    deletion.delete(context.open_folder, seen, grace=0)
     kept_rules.forget_link(context, path)

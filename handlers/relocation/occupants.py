@@ -13,7 +13,8 @@ from runclerk.storage.system import processes
 
 _REUSE_FOR = 10
 """A look at all processes is reused for this many times as long as it took."""
-_PROCESS_RECHECK, _CHECKOUT_RECHECK = 2.0, 30.0
+_PROCESS_RECHECK = 2.0
+_CHECKOUT_RECHECK = 30.0
 
 _working: tuple[float, dict[processes.FileId, int]] = 0, {}
 
@@ -21,16 +22,22 @@ _working: tuple[float, dict[processes.FileId, int]] = 0, {}
 def process_in(folder: Folder, prefixes: Iterable[str]) -> int | None:
     """A process whose working directory is one of these folders."""
     global _working
-    if (began := time.monotonic()) >= _working[0]:
+    began = time.monotonic()
+    if began >= _working[0]:
         found = processes.working_folders()
         _working = time.monotonic() + _REUSE_FOR * (time.monotonic() - began), found
     statuses = (folder.stat(prefix[:-1] or ".") for prefix in prefixes)
-    return next(filter(None, (_working[1].get(processes.file_id(status)) for status in statuses if status)), None)
+    return next(
+        filter(None, (_working[1].get(processes.file_id(status)) for status in statuses if status)),
+        None,
+    )
 
 
 def require_no_process(run: RunContext, listing: Listing) -> None:
     if not run.mode.names_run and (pid := process_in(run.folder, listing.folders)):
-        hint = "; `runclerk run finish` moves it all the same" if run.state.life == "finished" else ""
+        hint = (
+            "; `runclerk run finish` moves it all the same" if run.state.life == "finished" else ""
+        )
         raise Withheld(f"process {pid} has its working directory in it{hint}", _PROCESS_RECHECK)
 
 
@@ -41,7 +48,9 @@ def require_no_checkout(run: RunContext, listing: Listing) -> None:
         if name == ".git" or f"/{path}".endswith("/.jj/repo"):
             raise _holds("a git worktree or submodule", folder.removesuffix(".jj").rstrip("/"))
         if name == "gitdir" and folder.split("/")[-2:-1] == ["worktrees"]:
-            raise _holds("a git repository that has worktrees", folder.rpartition("worktrees")[0].rstrip("/"))
+            raise _holds(
+                "a git repository that has worktrees", folder.rpartition("worktrees")[0].rstrip("/")
+            )
     repository = repositories.repository_of(run.top.path)
     # A submodule that is not checked out is an empty folder, so only a run with folders can hold one.
     if repository and len(listing.folders) > 1:
@@ -51,4 +60,7 @@ def require_no_checkout(run: RunContext, listing: Listing) -> None:
 
 
 def _holds(what: str, path: str) -> Withheld:
-    return Withheld(f"it holds {what}{f' ({path})' if path else ''}, which a move would break", _CHECKOUT_RECHECK)
+    return Withheld(
+        f"it holds {what}{f' ({path})' if path else ''}, which a move would break",
+        _CHECKOUT_RECHECK,
+    )

@@ -18,7 +18,9 @@ _BUFFER = 1 << 18
 
 
 def _folder_of(database: Connection) -> str:
-    (path,) = database.execute("SELECT CAST(file AS BLOB) FROM pragma_database_list WHERE name = 'main'").fetchone()
+    (path,) = database.execute(
+        "SELECT CAST(file AS BLOB) FROM pragma_database_list WHERE name = 'main'"
+    ).fetchone()
     return os.path.dirname(os.fsdecode(path))
 
 
@@ -32,10 +34,15 @@ def writing(database: Connection, texts: Sequence[bytes]) -> Iterator[int]:
 
     Needs the write lock, or `unlisted` could take the file for a leftover.
     """
-    number = int.from_bytes(os.urandom(7))  # Never used again, so deleting a leftover needs no lock.
-    path, size = _path_of(database, number), sum(map(len, texts))
+    number = int.from_bytes(
+        os.urandom(7)
+    )  # Never used again, so deleting a leftover needs no lock.
+    path = _path_of(database, number)
+    size = sum(map(len, texts))
     try:
-        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb", _BUFFER) as file:
+        with open(
+            os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb", _BUFFER
+        ) as file:
             file.writelines(texts)
             file.flush()
             begin_flush(file.fileno())
@@ -58,14 +65,18 @@ def read(database: Connection, number: int, start: int = 0, size: int = -1) -> b
 
 
 def with_dropped_texts(database: Connection) -> list[int]:
-    return [number for (number,) in database.execute("SELECT number FROM bulk_files WHERE used < size")]
+    return [
+        number for (number,) in database.execute("SELECT number FROM bulk_files WHERE used < size")
+    ]
 
 
 def unlisted(database: Connection) -> list[str]:
     """The paths of those that were emptied, or whose writer was stopped before its commit."""
     folder = _folder_of(database)
     names = {name for name in os.listdir(folder) if name.endswith(_ENDING)}
-    names -= {f"{number}{_ENDING}" for (number,) in database.execute("SELECT number FROM bulk_files")}
+    names -= {
+        f"{number}{_ENDING}" for (number,) in database.execute("SELECT number FROM bulk_files")
+    }
     return [f"{folder}/{name}" for name in names]
 
 
@@ -79,6 +90,7 @@ def first_damaged(database: Connection) -> str | None:
     """The name of one that has gone, or was cut short."""
     with Folder.open(_folder_of(database)) as folder:
         for number, size in database.execute("SELECT number, size FROM bulk_files").fetchall():
-            if not (status := folder.stat(name := f"{number}{_ENDING}")) or status.st_size != size:
+            status = folder.stat(name := f"{number}{_ENDING}")
+            if not status or status.st_size != size:
                 return name
     return None

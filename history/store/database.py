@@ -16,7 +16,8 @@ from runclerk.storage.system import locks
 HISTORY_VERSION = 2
 PAGE = 16384
 """Copying a new workspace in takes about half the system time that it does with SQLite's usual 4 KiB."""
-LOG_PAGES, BULK_LOG_PAGES = 32, 1024
+LOG_PAGES = 32
+BULK_LOG_PAGES = 1024
 """How long the write-ahead log may grow. Emptying it is the only time that the store waits for the disk."""
 _LOCK_TIMEOUT = 10.0
 _SETUP = """
@@ -73,7 +74,8 @@ class Database:
         self.path = f"{self.folder}/history.sqlite3"
         self.set_aside = f"{self.folder}.damaged"
         self._connection: sqlite3.Connection | None = None
-        self._inode, self._is_sound = 0, False
+        self._inode = 0
+        self._is_sound = False
         self._lock = threading.RLock()
         self._locked_out: tuple[float, Finding] | None = None
         """Until when not to wait for another process's lock again, so that it holds up one pass and not each."""
@@ -147,7 +149,9 @@ class Database:
             with suppress(FileExistsError):  # SQLite gives its other files the same mode.
                 os.close(os.open(self.path, os.O_CREAT | os.O_EXCL, 0o600))
         self._inode = self._current_inode()
-        connection = sqlite3.connect(self.path, _LOCK_TIMEOUT, isolation_level=None, check_same_thread=False)
+        connection = sqlite3.connect(
+            self.path, _LOCK_TIMEOUT, isolation_level=None, check_same_thread=False
+        )
         self._connection = connection
         connection.executescript(_SETUP)
         if _version_of(connection) < HISTORY_VERSION:
@@ -162,15 +166,24 @@ class Database:
 
     def _finding_for(self, error: Exception, renew: bool) -> Finding:
         name = getattr(error, "sqlite_errorname", "")
-        if name.startswith(_DAMAGE) or isinstance(error, UnicodeDecodeError) or str(error).startswith("no such"):
+        if (
+            name.startswith(_DAMAGE)
+            or isinstance(error, UnicodeDecodeError)
+            or str(error).startswith("no such")
+        ):
             with suppress(OSError):
                 if renew:
                     self._set_aside()
             return (renew and self.damage_finding()) or self.damaged(str(error))
         cause = getattr(error, "strerror", None) or error
-        if name in ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE") or getattr(error, "errno", 0) == errno.ENOSPC:
+        if (
+            name in ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE")
+            or getattr(error, "errno", 0) == errno.ENOSPC
+        ):
             fix = "Free some space there, or lower history_max; runclerk retries by itself."
-            return Finding("history-full", self.folder, "no versions are being kept: the disk is full", fix)
+            return Finding(
+                "history-full", self.folder, "no versions are being kept: the disk is full", fix
+            )
         fix = "Check this folder and its disk; runclerk retries by itself."
         finding = Finding("history-failed", self.folder, f"cannot use the history: {cause}", fix)
         if name.startswith("SQLITE_BUSY"):
@@ -185,7 +198,12 @@ class Database:
         if not os.path.isdir(self.set_aside):
             return None
         fix = "Move this folder elsewhere; sqlite3's .recover may save versions from it."
-        return Finding("history-damaged", self.set_aside, "the history was damaged, so a new one was begun", fix)
+        return Finding(
+            "history-damaged",
+            self.set_aside,
+            "the history was damaged, so a new one was begun",
+            fix,
+        )
 
     def _set_aside(self) -> None:
         """Only the last damaged one is kept, since each may be as large as `history_max`."""

@@ -38,7 +38,9 @@ def read(database: Connection, sha: bytes) -> bytes | None:
     """None if it is absent or damaged. SQLite does not notice damage inside a value."""
     text = bytearray()
     try:
-        for head, tail, packed, stored, *place in reversed(database.execute(_CHAIN, (sha,)).fetchall()):
+        for head, tail, packed, stored, *place in reversed(
+            database.execute(_CHAIN, (sha,)).fetchall()
+        ):
             data = bulk_files.read(database, *place) if stored is None else stored
             text[head : len(text) - tail] = zlib.decompress(data) if packed else data
     except (zlib.error, TypeError, ValueError):
@@ -55,13 +57,18 @@ def adding_first(database: Connection, texts: Mapping[bytes, bytes]) -> Iterator
     new = _absent(database, sorted(texts))  # In order, each page of the index is visited once.
     small = [sha for sha in new if len(texts[sha]) <= MIB]
     sizes = [len(texts[sha]) for sha in small]
-    database.executemany(_INSERT, ((sha, None, 0, 0, 0, *_packed(texts[sha])) for sha in new if len(texts[sha]) > MIB))
+    database.executemany(
+        _INSERT,
+        ((sha, None, 0, 0, 0, *_packed(texts[sha])) for sha in new if len(texts[sha]) > MIB),
+    )
     if sum(sizes) < _WORTH_A_BULK_FILE:
         database.executemany(_INSERT, ((sha, None, 0, 0, 0, False, texts[sha]) for sha in small))
         yield
         return
     with bulk_files.writing(database, [texts[sha] for sha in small]) as number:
-        database.executemany(_INSERT_IN_BULK, zip(small, repeat(number), accumulate(sizes, initial=0), sizes))
+        database.executemany(
+            _INSERT_IN_BULK, zip(small, repeat(number), accumulate(sizes, initial=0), sizes)
+        )
         yield
 
 
@@ -78,12 +85,15 @@ def add(database: Connection, sha: bytes, data: bytes, base: bytes, base_size: i
     """A later version, as a change to the one before if that is short and keeps the chain quick to read."""
     if _chain_of(database, sha) is not None:
         return
-    if (chain := _chain_of(database, base)) is not None:
+    chain = _chain_of(database, base)
+    if chain is not None:
         head, tail = _shared_with(database, data, base, base_size)
         added = len(data) - head - tail
         chain += added + _LINK_COST + tail // 64
         if added < len(data) / 2 and chain <= max(len(data), 16 * _LINK_COST):
-            database.execute(_INSERT, (sha, base, head, tail, chain, *_packed(data[head : head + added])))
+            database.execute(
+                _INSERT, (sha, base, head, tail, chain, *_packed(data[head : head + added]))
+            )
             return
     database.execute(_INSERT, (sha, None, 0, 0, 0, *_packed(data)))
 
@@ -92,7 +102,9 @@ def drop_unused(database: Connection) -> None:
     """Drop the texts that no version has. Those that were changes to it are stored whole first."""
     unused = database.execute("SELECT sha FROM texts EXCEPT SELECT sha FROM versions").fetchall()
     doomed = {sha for (sha,) in unused}
-    for sha, base in database.execute("SELECT sha, base FROM texts WHERE base IS NOT NULL").fetchall():
+    for sha, base in database.execute(
+        "SELECT sha, base FROM texts WHERE base IS NOT NULL"
+    ).fetchall():
         if base in doomed and sha not in doomed and (data := read(database, sha)) is not None:
             whole = "UPDATE texts SET base = NULL, head = 0, tail = 0, chain = 0, packed = ?, data = ? WHERE sha = ?"
             database.execute(whole, (*_packed(data), sha))
@@ -106,9 +118,13 @@ def drop_unused(database: Connection) -> None:
 def empty_bulk_file(database: Connection, number: int) -> None:
     """Move the texts that it still holds into the database."""
     content = bulk_files.read(database, number)
-    places = database.execute("SELECT sha, bulk_start, bulk_size FROM texts WHERE bulk_file = ?", (number,)).fetchall()
+    places = database.execute(
+        "SELECT sha, bulk_start, bulk_size FROM texts WHERE bulk_file = ?", (number,)
+    ).fetchall()
     moved = "UPDATE texts SET packed = ?, data = ?, bulk_file = NULL, bulk_start = NULL, bulk_size = NULL WHERE sha = ?"
-    database.executemany(moved, ((*_packed(content[start : start + size]), sha) for sha, start, size in places))
+    database.executemany(
+        moved, ((*_packed(content[start : start + size]), sha) for sha, start, size in places)
+    )
     database.execute("DELETE FROM bulk_files WHERE number = ?", (number,))
 
 
@@ -119,15 +135,18 @@ def is_extended(sha: bytes, size: int, data: bytes) -> bool:
 
 def common_ends(old: bytes, new: bytes) -> tuple[int, int]:
     """How many bytes two texts share at their start, and how many more at their end."""
-    view, shortest = memoryview(old), min(len(old), len(new))
+    view = memoryview(old)
+    shortest = min(len(old), len(new))
     head = _longest(shortest, lambda low, high: new.startswith(view[low:high], low))
     return head, _longest(
-        shortest - head, lambda low, high: new.endswith(view[len(old) - high : len(old) - low], 0, len(new) - low)
+        shortest - head,
+        lambda low, high: new.endswith(view[len(old) - high : len(old) - low], 0, len(new) - low),
     )
 
 
 def _longest(most: int, is_same: Callable[[int, int], bool]) -> int:
-    low, high = 0, most
+    low = 0
+    high = most
     while low < high:
         middle = (low + high + 1) // 2
         low, high = (middle, high) if is_same(low, middle) else (low, middle - 1)

@@ -53,12 +53,15 @@ def _drop_oldest(store: Database, limit: int, now: float, address: str | None) -
         rows = deque(database.execute(oldest_first, (address and os.fsencode(address),)))
         count = len(rows)
         while rows and (excess := _used(database, address) - limit * _TRIM_TO) > 0:
-            lot, is_last = [], rows[0][1]
+            lot = []
+            is_last = rows[0][1]
             while rows and excess > 0 and rows[0][1] == is_last:
                 lot.append(rows.popleft())
                 excess -= (lot[-1][5] or 0) + _ROW_SIZE
             _drop(database, [row[:4] for row in lot])
-            overflowed = "UPDATE workspaces SET overflowed_at = ?, overflowed_max = ? WHERE address = ?"
+            overflowed = (
+                "UPDATE workspaces SET overflowed_at = ?, overflowed_max = ? WHERE address = ?"
+            )
             database.executemany(overflowed, {(now, limit, row[4]) for row in lot if row[1]})
     return len(rows) < count
 
@@ -68,10 +71,14 @@ def forget(store: Database, run: int, file: str | None) -> int:
     query = "SELECT run, is_last, file, number FROM versions WHERE run = ?1 AND (?2 IS NULL OR file = ?2)"
     _compact_fully(store)  # Before anything is dropped, so that a refused command can be repeated.
     with store.writing() as database:
-        _drop(database, keys := database.execute(query, (run, file and os.fsencode(file))).fetchall())
+        _drop(
+            database, keys := database.execute(query, (run, file and os.fsencode(file))).fetchall()
+        )
     _empty_bulk_files(store)
     with store.connected() as database:
-        database.execute("VACUUM")  # Rows that once moved between pages may have left copies behind.
+        database.execute(
+            "VACUUM"
+        )  # Rows that once moved between pages may have left copies behind.
     _compact_fully(store)
     return len(keys)
 
@@ -95,7 +102,9 @@ def compact_if_due(store: Database) -> None:
     """The first versions of many runs leave a long log, and a stopped process may have left a bulk file."""
     with store.reading(renew=True) as database:
         is_log_long = os.path.getsize(f"{store.path}-wal") > 4 * LOG_PAGES * PAGE
-        is_due = is_log_long or bulk_files.with_dropped_texts(database) or bulk_files.unlisted(database)
+        is_due = (
+            is_log_long or bulk_files.with_dropped_texts(database) or bulk_files.unlisted(database)
+        )
     if is_due:
         compact(store)
 
@@ -122,9 +131,13 @@ def _delete_unlisted(store: Database) -> bool:
 
 
 def _drop(database: Connection, keys: Sequence[Sequence[object]]) -> None:
-    database.executemany("DELETE FROM versions WHERE run = ? AND is_last = ? AND file = ? AND number = ?", keys)
+    database.executemany(
+        "DELETE FROM versions WHERE run = ? AND is_last = ? AND file = ? AND number = ?", keys
+    )
     database.execute("DELETE FROM runs WHERE NOT EXISTS (SELECT 1 FROM versions WHERE run = id)")
-    database.execute("DELETE FROM workspaces WHERE token IS NULL AND address NOT IN (SELECT address FROM runs)")
+    database.execute(
+        "DELETE FROM workspaces WHERE token IS NULL AND address NOT IN (SELECT address FROM runs)"
+    )
     texts.drop_unused(database)
 
 

@@ -28,7 +28,7 @@ class Version(NamedTuple):
     overwrote_at: float | None = None
 
 
-class KeptRun(NamedTuple):
+class StoredRun(NamedTuple):
     id: int | None
     address: str
     """Of its workspace: the path, with the layout's name where two layouts may share a folder."""
@@ -48,7 +48,7 @@ class NewVersion(NamedTuple):
 class Update(NamedTuple):
     """What one pass has for the history of one run."""
 
-    run: KeptRun
+    run: StoredRun
     added: Sequence[NewVersion] = ()
     revised: Sequence[Version] = ()
     """Last versions with the same bytes as before, and a new stamp, mode, end or finding."""
@@ -58,7 +58,9 @@ _MOST_NAMED = 500
 _VERSIONS = f"SELECT {', '.join(Version._fields)} FROM versions"
 _PRESENT = "is_last = 1 AND ended IS NULL"
 _END = f"UPDATE versions SET ended = ?, overwrote = NULL WHERE {_PRESENT}"
-_PUT_LAST = f"INSERT OR REPLACE INTO versions VALUES (?, 1, {', '.join('?' * len(Version._fields))})"
+_PUT_LAST = (
+    f"INSERT OR REPLACE INTO versions VALUES (?, 1, {', '.join('?' * len(Version._fields))})"
+)
 
 
 def _bytes(text: str) -> bytes:
@@ -75,11 +77,15 @@ def _versions(database: Connection, where: str, *values: object) -> list[Version
     return [Version(os.fsdecode(row[0]), *row[1:]) for row in rows]
 
 
-def last_versions(database: Connection, run: int, files: Collection[str] | None = None) -> dict[str, Version]:
+def last_versions(
+    database: Connection, run: int, files: Collection[str] | None = None
+) -> dict[str, Version]:
     """Of every file; or at least of these, and of those that have a finding."""
     files = files if files is None or len(files) < _MOST_NAMED else None
     some = "" if files is None else f" AND (overwrote OR file IN ({', '.join('?' * len(files))}))"
-    found = _versions(database, f"run = ? AND is_last = 1{some}", run, *map(os.fsencode, files or ()))
+    found = _versions(
+        database, f"run = ? AND is_last = 1{some}", run, *map(os.fsencode, files or ())
+    )
     return {version.file: version for version in found}
 
 
@@ -93,11 +99,11 @@ def version_of(database: Connection, run: int, file: str, number: int) -> Versio
     return next(iter(_versions(database, where, run, os.fsencode(file), number)), None)
 
 
-def _run(row: Sequence[Any]) -> KeptRun:
-    return KeptRun._make((row[0], *map(os.fsdecode, row[1:4]), *map(_text, row[4:])))
+def _run(row: Sequence[Any]) -> StoredRun:
+    return StoredRun._make((row[0], *map(os.fsdecode, row[1:4]), *map(_text, row[4:])))
 
 
-def runs_like(database: Connection, run: KeptRun, names: Collection[str]) -> list[KeptRun]:
+def runs_like(database: Connection, run: StoredRun, names: Collection[str]) -> list[StoredRun]:
     """Those with this run's folder, anywhere; and in its workspace, those at its place or with one of these names."""
     query = f"""
         SELECT * FROM runs WHERE identity = ?1
@@ -107,7 +113,7 @@ def runs_like(database: Connection, run: KeptRun, names: Collection[str]) -> lis
     return [_run(row) for row in database.execute(query, values)]
 
 
-def all_runs(database: Connection) -> list[KeptRun]:
+def all_runs(database: Connection) -> list[StoredRun]:
     query = "SELECT runs.* FROM runs JOIN workspaces USING (address) ORDER BY address, relative"
     return [_run(row) for row in database.execute(query)]
 
@@ -115,12 +121,21 @@ def all_runs(database: Connection) -> list[KeptRun]:
 def runs_with(database: Connection, shas: Collection[bytes]) -> list[str]:
     """The paths of the runs that have a version with one of these digests."""
     query = "SELECT sha, path, relative FROM versions JOIN runs ON id = run JOIN workspaces USING (address)"
-    found = {os.path.join(path, relative) for sha, path, relative in database.execute(query) if sha in shas}
+    found = {
+        os.path.join(path, relative)
+        for sha, path, relative in database.execute(query)
+        if sha in shas
+    }
     return sorted(os.fsdecode(os.path.normpath(path)) for path in found)
 
 
 def save(database: Connection, updates: Sequence[Update]) -> None:
-    first = {version.sha: data for update in updates for version, data, before in update.added if before is None}
+    first = {
+        version.sha: data
+        for update in updates
+        for version, data, before in update.added
+        if before is None
+    }
     with texts.adding_first(database, first):
         for update in updates:
             _save_rows(database, update)
@@ -137,14 +152,16 @@ def _save_rows(database: Connection, update: Update) -> None:
             database.execute(replaced, (before.ended, run, os.fsencode(version.file)))
     rows = ((run, os.fsencode(new.version.file), *new.version[1:]) for new in update.added)
     database.executemany(_PUT_LAST, rows)
-    for version in update.revised:  # An update, since another process may have trimmed the row and its text.
+    for (
+        version
+    ) in update.revised:  # An update, since another process may have trimmed the row and its text.
         revised = """
             UPDATE versions SET mode = ?, stamp = ?, author = ?, ended = ?, overwrote = ?, overwrote_at = ?
             WHERE run = ? AND is_last = 1 AND file = ?"""
         database.execute(revised, (*version[5:], run, os.fsencode(version.file)))
 
 
-def _save_run(database: Connection, run: KeptRun) -> int:
+def _save_run(database: Connection, run: StoredRun) -> int:
     address, relative, name = map(os.fsencode, run[1:4])
     # A deleted run whose place this one has taken can still be restored, beside it.
     make_way = """
@@ -152,7 +169,10 @@ def _save_run(database: Connection, run: KeptRun) -> int:
         WHERE address = ? AND relative = ? AND id IS NOT ?"""
     database.execute(make_way, (address, relative, run.id))
     row = run.id, address, relative, name, *map(_bytes, run[4:])
-    return database.execute("INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?)", row).lastrowid or 0
+    return (
+        database.execute("INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?)", row).lastrowid
+        or 0
+    )
 
 
 def present_files(database: Connection, address: str, relative: str) -> list[tuple[int, str]]:
@@ -163,15 +183,21 @@ def present_files(database: Connection, address: str, relative: str) -> list[tup
 
 
 def end_files(database: Connection, files: Iterable[tuple[int, str]], now: float) -> None:
-    database.executemany(f"{_END} AND run = ? AND file = ?", ((now, run, os.fsencode(file)) for run, file in files))
+    database.executemany(
+        f"{_END} AND run = ? AND file = ?", ((now, run, os.fsencode(file)) for run, file in files)
+    )
 
 
 def end_workspace(database: Connection, address: str, now: float) -> None:
-    database.execute(f"{_END} AND run IN (SELECT id FROM runs WHERE address = ?)", (now, os.fsencode(address)))
-    database.execute("UPDATE workspaces SET token = NULL WHERE address = ?", (os.fsencode(address),))
+    database.execute(
+        f"{_END} AND run IN (SELECT id FROM runs WHERE address = ?)", (now, os.fsencode(address))
+    )
+    database.execute(
+        "UPDATE workspaces SET token = NULL WHERE address = ?", (os.fsencode(address),)
+    )
 
 
-class KeptWorkspace(NamedTuple):
+class StoredWorkspace(NamedTuple):
     address: str
     path: str
     project: str
@@ -184,14 +210,17 @@ class KeptWorkspace(NamedTuple):
     overflowed_max: int | None = None
 
 
-def workspaces(database: Connection, address: str | None = None) -> list[KeptWorkspace]:
+def workspaces(database: Connection, address: str | None = None) -> list[StoredWorkspace]:
     where, values = ("", ()) if address is None else (" WHERE address = ?", (os.fsencode(address),))
     rows = database.execute(f"SELECT * FROM workspaces{where}", values)
-    return [KeptWorkspace._make((*map(os.fsdecode, row[:3]), *row[3:])) for row in rows]
+    return [StoredWorkspace._make((*map(os.fsdecode, row[:3]), *row[3:])) for row in rows]
 
 
-def save_workspace(database: Connection, workspace: KeptWorkspace, *, if_absent: bool = False) -> None:
+def save_workspace(
+    database: Connection, workspace: StoredWorkspace, *, if_absent: bool = False
+) -> None:
     row = *map(os.fsencode, workspace[:3]), *workspace[3:]
     database.execute(
-        f"INSERT OR {'IGNORE' if if_absent else 'REPLACE'} INTO workspaces VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row
+        f"INSERT OR {'IGNORE' if if_absent else 'REPLACE'} INTO workspaces VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+        row,
     )

@@ -14,27 +14,36 @@ _OPEN = (
     r"|ausstehend|offen|in (?:bearbeitung|arbeit)|pendiente|en (?:progreso|curso)"
     r"|[进進]行中|未[开開]始|未完成|部分完成|阻塞|待\w{1,4}|قيد \w+"
 )
-_TICKS, _UNTICKED = "✅✔✓☑⏭", "⏳🔄🚧⬜☐❌⏸🟡🔲"
+_TICKS = "✅✔✓☑⏭"
+_UNTICKED = "⏳🔄🚧⬜☐❌⏸🟡🔲"
 _END = r"(?!-[^\W\d])\s*(?:$|[^\w\s?？/→]|\d{4}|(?:on|in|at|by|as|am|el)\b)"
 """What may follow a status word. It keeps "Complete the form", "Done-state" and "done 3/5" from counting."""
-_SAYS_CLOSED = re.compile(rf"(?:all |fully )?(?:{_CLOSED}){_END}|[{_TICKS}]\W*(?:$|\d{{4}})|x\]", re.IGNORECASE)
+_SAYS_CLOSED = re.compile(
+    rf"(?:all |fully )?(?:{_CLOSED}){_END}|[{_TICKS}]\W*(?:$|\d{{4}})|x\]", re.IGNORECASE
+)
 _SAYS_OPEN = re.compile(rf"(?:{_OPEN}){_END}", re.IGNORECASE)
 _TAKES_BACK = (
     r"except|but|still|remain\w*|not yet|(?:not |un)(?:verified|tested|reviewed|merged)|needs(?! no)"
     r"|teilweise|außer|aber|noch nicht|faltan?|parcial(?:mente)?|excepto|pero|除了|尚未|未(?:验证|驗證|测试|測試)"
 )
 _RESERVATION = re.compile(
-    rf"(?<![a-z])(?<!\bno )(?<!\b0 )(?:{_OPEN}|{_TAKES_BACK})(?![a-z])|\b\d\d?%\W*$|[{_UNTICKED}]", re.IGNORECASE
+    rf"(?<![a-z])(?<!\bno )(?<!\b0 )(?:{_OPEN}|{_TAKES_BACK})(?![a-z])|\b\d\d?%\W*$|[{_UNTICKED}]",
+    re.IGNORECASE,
 )
-_MAYBE_A_NAME = re.compile(rf"[a-z] (?:COMPLETED?|DONE|SKIPPED)$|(?i:→ *(?:{_CLOSED})|(?:{_CLOSED}), *[^\W\d])")
+_MAYBE_A_NAME = re.compile(
+    rf"[a-z] (?:COMPLETED?|DONE|SKIPPED)$|(?i:→ *(?:{_CLOSED})|(?:{_CLOSED}), *[^\W\d])"
+)
 _MAYBE_A_FORECAST = re.compile(
-    r"(?:complete|done)\W+(?:by|once|when|after|if)\b|(?<![\d/])(\d+)(?:/| of )(?!\1\b)\d+(?![\d/])|\b\d\d?%", re.I
+    r"(?:complete|done)\W+(?:by|once|when|after|if)\b|(?<![\d/])(\d+)(?:/| of )(?!\1\b)\d+(?![\d/])|\b\d\d?%",
+    re.I,
 )
 _DECORATION = re.compile(rf"^[^\w{_TICKS}{_UNTICKED}]*(?:[{_TICKS}]\W*(?=[^\W\d]))?")
 _STATUS_LABEL = r"(?:(?:phase )?status|state|estado|状态|狀態|الحالة)[*_ ]*[:：]"
 _STATUS_LINE = re.compile(rf"(?:[-+>*_{_TICKS}\ufe0f ])*{_STATUS_LABEL}(.*)", re.IGNORECASE)
 _STATUS_INSIDE = re.compile(rf"[-—–|(（\[*,.;，。] *{_STATUS_LABEL}(.*)", re.IGNORECASE)
-_LOOSE_OPEN_STATUS = re.compile(rf"\W*(?:current |overall )?status\W+(?:{_OPEN}){_END}", re.IGNORECASE)
+_LOOSE_OPEN_STATUS = re.compile(
+    rf"\W*(?:current |overall )?status\W+(?:{_OPEN}){_END}", re.IGNORECASE
+)
 _BOX = re.compile(r"\[([^\]]{0,20})\](?![(\[])")
 _CODE = re.compile(r"`[^`]*`")
 _SEPARATOR = re.compile(rf"\s-+\s|[—–→|(（\[]|\*\*|(?=[{_TICKS}{_UNTICKED}])")
@@ -49,7 +58,8 @@ def of_value(value: str) -> bool:
 
 def of_status_line(line: str) -> bool | None:
     """A line such as `- **Status:** complete`. A looser form, such as `Status - blocked`, can only keep it open."""
-    if match := _STATUS_LINE.match(line.strip()):
+    match = _STATUS_LINE.match(line.strip())
+    if match:
         return of_value(match[1])
     return False if _LOOSE_OPEN_STATUS.match(line) else None
 
@@ -65,24 +75,34 @@ def is_firm(heading: str, lines: list[str]) -> bool:
 def of_box(text: str) -> bool | None:
     """What stands at the start of a list item: `[x]`, `[ ]`, `[completed]` or a tick."""
     text = text.lstrip("* ")
-    if box := _BOX.match(text):
+    box = _BOX.match(text)
+    if box:
         mark = box[1].strip()
         return mark in ("x", "X", *_TICKS) or (False if len(mark) < 2 else _of_word(mark))
-    return True if text.startswith(tuple(_TICKS)) else False if text.startswith(tuple(_UNTICKED)) else None
+    return (
+        True
+        if text.startswith(tuple(_TICKS))
+        else False
+        if text.startswith(tuple(_UNTICKED))
+        else None
+    )
 
 
 def of_label(text: str) -> bool | None:
     """A heading or list item that carries its own mark, as in `Phase 2: Plant — done`."""
-    if (box := of_box(text)) is False:
+    box = of_box(text)
+    if box is False:
         return False
     text = re.sub(rf"(?i)`(completed?|{_OPEN})`\s*$", r"(\1)", text)
     text = _CODE.sub("code", text)
-    if status := _STATUS_INSIDE.search(text):
+    status = _STATUS_INSIDE.search(text)
+    if status:
         return of_value(status[1])
     text = re.sub(r"\s(COMPLETED?|DONE|SKIPPED)$", r" (\1)", text) if not text.isupper() else text
     text = re.sub(rf"(?i)(?<=[^\d\s])[:：]\s*({_CLOSED}|{_OPEN})\W*$", r" (\1)", text)
     for separator in islice(_SEPARATOR.finditer(text, 3), 20):
-        if (mark := _of_word(text[separator.end() :])) is not None:
+        mark = _of_word(text[separator.end() :])
+        if mark is not None:
             return mark
     return box
 

@@ -18,10 +18,16 @@ _ITEM = re.compile(r"( *)(?:[-*+]|\d{1,9}[.)])(?: +|(?=\[.\]))(.*)")
 _PHASE_LIST = re.compile(
     r"(?!.*(?:current|当前|目前))(?:.*\b(?:phases|phasen|fases|stages|المراحل)|.*[阶階]段)\b", re.I
 )
-_STEP_LIST = re.compile(r"\W*(?:steps|tasks|plan|milestones|checklist|(?:执行|实施)?(?:步骤|计划|任务))\W*$", re.I)
+_STEP_LIST = re.compile(
+    r"\W*(?:steps|tasks|plan|milestones|checklist|(?:执行|实施)?(?:步骤|计划|任务))\W*$", re.I
+)
 _STEP = re.compile(rf"\W*(?:\d|(?:step|task|{PHASE_WORD}|步骤|任务) *{NUMERAL})", re.IGNORECASE)
-_WORK_LEFT = re.compile(r"\W*(?:remaining|outstanding|unfinished|to[ -]?do|待办|待辦|剩余|剩餘)", re.I)
-_ASIDE = re.compile(r"future|later|follow|backlog|optional|question|note|idea|后续|未来|可选|问题|备注", re.I)
+_WORK_LEFT = re.compile(
+    r"\W*(?:remaining|outstanding|unfinished|to[ -]?do|待办|待辦|剩余|剩餘)", re.I
+)
+_ASIDE = re.compile(
+    r"future|later|follow|backlog|optional|question|note|idea|后续|未来|可选|问题|备注", re.I
+)
 
 
 _Found = tuple[str, bool | None]
@@ -36,7 +42,8 @@ def phases_in(plan: bytes) -> list[_Found]:
     # A plan may have a checklist of its phases as well as a section for each. Neither overrules an open mark.
     places = {_number(name): place for place, (name, _) in enumerate(headed)}
     for name, closed in listed:
-        if (number := _number(name)) and (place := places.get(number)) is not None:
+        number = _number(name)
+        if number and (place := places.get(number)) is not None:
             headed[place] = headed[place][0], _all_of([headed[place][1], closed])
         elif closed is not None or not places or number:
             headed.append((name, closed))
@@ -55,15 +62,23 @@ def _search(section: Section, list_heading: re.Pattern[str]) -> tuple[list[_Foun
     """The phases in and under a section: those with headings, and those in lists and tables."""
     is_list = section.level > 1 and bool(list_heading.match(section.heading))
     headed: list[_Found] = []
-    listed = [item for item in _items(section.lines) if is_list or (PHASE.match(item[0]) and item[1] is not None)]
+    listed = [
+        item
+        for item in _items(section.lines)
+        if is_list or (PHASE.match(item[0]) and item[1] is not None)
+    ]
     listed += _rows(section.lines, is_list=is_list)
     if all(closed is None for _, closed in listed):
         listed = []
     for child in section.children:
         inner = _search(child, list_heading)
-        named = PHASE.match(child.heading) or (child.level == 3 and re.match(r"(?i)phase\b", child.heading))
+        named = PHASE.match(child.heading) or (
+            child.level == 3 and re.match(r"(?i)phase\b", child.heading)
+        )
         is_title = child.level == 1 and any(inner)
-        unnamed = is_list and not any(inner) and (_STEP.match(child.heading) or _judge(child) is not None)
+        unnamed = (
+            is_list and not any(inner) and (_STEP.match(child.heading) or _judge(child) is not None)
+        )
         if (named and not is_title) or unnamed:
             headed.append((child.heading, _judge(child)))
         else:
@@ -77,7 +92,9 @@ def _half_done(section: Section, phases: set[str]) -> Iterator[str]:
     for child in section.children:
         if child.heading not in phases and (child.level == 1 or not _ASIDE.search(child.heading)):
             items = [item for item in _items(child.lines) if marks.of_box(item[0]) is not None]
-            others = {closed for name, closed in items if name not in phases and not PHASE.match(name)}
+            others = {
+                closed for name, closed in items if name not in phases and not PHASE.match(name)
+            }
             is_open = False in others and (True in others or _WORK_LEFT.match(child.heading))
             if is_open and not _PHASE_LIST.match(child.heading):
                 yield child.heading
@@ -102,7 +119,8 @@ def _is_status(section: Section) -> bool:
 
 def _judge(section: Section) -> bool | None:
     """A firm status outweighs boxes, which are often left unticked, but not a step that is declared open."""
-    declared, steps = _declared(section), [_declared(child) for child in section.children]
+    declared = _declared(section)
+    steps = [_declared(child) for child in section.children]
     if False in (declared, *steps, *map(marks.of_status_line, section.lines)):
         return False
     if declared:
@@ -121,9 +139,13 @@ def _judge(section: Section) -> bool | None:
 def _boxes(lines: list[str]) -> bool | None:
     """Beside boxes, a bare item is a note. Beside items that are ticked without a box, it is yet to be done."""
     outer = [
-        item[2] for line in lines if (item := _ITEM.match(line)) and not item[1] and not marks.of_status_line(line)
+        item[2]
+        for line in lines
+        if (item := _ITEM.match(line)) and not item[1] and not marks.of_status_line(line)
     ]
-    if {marks.of_box(text) for text in outer} == {True, None} and not any(text.startswith("[") for text in outer):
+    if {marks.of_box(text) for text in outer} == {True, None} and not any(
+        text.startswith("[") for text in outer
+    ):
         return False
     return _all_of(marks.of_box(item[2] if (item := _ITEM.match(line)) else line) for line in lines)
 
@@ -149,14 +171,20 @@ def _items(lines: list[str]) -> Iterator[_Found]:
 
 def _rows(lines: list[str], *, is_list: bool) -> Iterator[_Found]:
     """The rows of tables that have a status column and are about phases."""
-    column, about_phases = None, False
+    column = None
+    about_phases = False
     for line in lines:
         cells = [cell.strip() for cell in line.strip().strip("|").split("|")]
         if not line.lstrip().startswith("|"):
             column = None
         elif column is None:
-            column = next((place for place, cell in enumerate(cells) if marks.STATUS_HEADING.fullmatch(cell)), -1)
-            about_phases = is_list or any(re.fullmatch(rf"(?i)\W*{PHASE_WORD}\W*", cell) for cell in cells[:2])
+            column = next(
+                (place for place, cell in enumerate(cells) if marks.STATUS_HEADING.fullmatch(cell)),
+                -1,
+            )
+            about_phases = is_list or any(
+                re.fullmatch(rf"(?i)\W*{PHASE_WORD}\W*", cell) for cell in cells[:2]
+            )
         elif column >= 0 and line.strip("|-: ") and (about_phases or PHASE.match(cells[0])):
             name = " ".join(cell for place, cell in enumerate(cells[:3]) if place != column)
             yield name, column < len(cells) and marks.of_value(cells[column])

@@ -10,9 +10,12 @@ _BELOW_HEADINGS = 7
 PHASE_WORD = r"(?:phase|fase|stage|阶段|階段|المرحلة)"
 NUMERAL = r"(?:\d+(?:\.\d+)*[a-z]?|[一二三四五六七八九十]+|\b(?:[ivx]+|[a-z]\d*|one|two|three|four|five|six)\b)"
 PHASE = re.compile(
-    rf"(?:\[[^\]]{{0,20}}\]|[\W\d_])*(?:{PHASE_WORD}[ -]*({NUMERAL})|第 *({NUMERAL}) *{PHASE_WORD})", re.IGNORECASE
+    rf"(?:\[[^\]]{{0,20}}\]|[\W\d_])*(?:{PHASE_WORD}[ -]*({NUMERAL})|第 *({NUMERAL}) *{PHASE_WORD})",
+    re.IGNORECASE,
 )
-_TITLE_LABEL = re.compile(r"^(?:task plan|aufgabenplan|plan de tareas|任务计划|任務計畫|خطة المهمة) *[:：] *", re.I)
+_TITLE_LABEL = re.compile(
+    r"^(?:task plan|aufgabenplan|plan de tareas|任务计划|任務計畫|خطة المهمة) *[:：] *", re.I
+)
 _PHASE_LABEL = re.compile(
     rf"(?:#+ *|\*\*|(?:<details>)?<summary>(?:<\w+>)?)?({PHASE_WORD} *(\d{{1,9}})\** *(?:[:：—–]|- |$).*)",
     re.IGNORECASE,
@@ -35,8 +38,13 @@ def title(plan: bytes) -> str:
 
 
 def outline(plan: bytes) -> Section:
-    lines, path = list(markdown.visible_lines(plan)), [Section(0, "")]
-    headed = {_whole_number(heading[2]) for line in lines if (heading := markdown.HEADING_LINE.match(line))}
+    lines = list(markdown.visible_lines(plan))
+    path = [Section(0, "")]
+    headed = {
+        _whole_number(heading[2])
+        for line in lines
+        if (heading := markdown.HEADING_LINE.match(line))
+    }
     for line in lines:
         heading = markdown.HEADING_LINE.match(line)
         section = Section(len(heading[1]), heading[2]) if heading else None
@@ -73,4 +81,6 @@ def phases_in_unclosed_fence(plan: bytes) -> list[str]:
     """A fence that someone forgot to close hides the rest of the plan."""
     body = markdown.split_bom(plan)[1]
     end = max(end for _, end in markdown.outside_fences(body))
-    return [line.strip("# \r") for line in _PHASE_HEADING.findall(body[end:].decode(errors="replace"))]
+    return [
+        line.strip("# \r") for line in _PHASE_HEADING.findall(body[end:].decode(errors="replace"))
+    ]

@@ -39,9 +39,18 @@ def _section_of(heading: str) -> str | None:
 
 def _has_moved_past(kind: str, lines: list[str]) -> bool:
     """Whether a section holds what comes after this kind of note, so that the note begins the next one."""
-    section, order = _KINDS[kind][0], list(_KINDS)
-    later = order[order.index(kind) + (kind == "verify") :]  # One iteration may have several checks.
-    labels = [label for other in later if _KINDS[other][0] == section for label in _KINDS[other][1:] if label]
+    section = _KINDS[kind][0]
+    order = list(_KINDS)
+    later = order[
+        order.index(kind) + (kind == "verify") :
+    ]  # One iteration may have several checks.
+    labels = [
+        label
+        for other in later
+        if _KINDS[other][0] == section
+        for label in _KINDS[other][1:]
+        if label
+    ]
     return any(line.startswith(f"- {label}") for line in lines for label in labels)
 
 
@@ -53,15 +62,22 @@ def lines_for(round_text: bytes, notes: Sequence[tuple[str, str]], tongue: int) 
     written = round_text[found[-1].start if found else 0 :].decode(errors="replace").splitlines()
     is_lone_remark = not found and all(kind == "note" for kind, _ in notes)
     for kind, text in notes:
-        section, label = _KINDS[kind][0], _KINDS[kind][1 + tongue]
+        section = _KINDS[kind][0]
+        label = _KINDS[kind][1 + tongue]
         if section == "iteration" and (current == "result" or is_lone_remark):
             section = None  # A remark on the result, or in a round that is kept without sections.
         if section and (section != current or _has_moved_past(kind, written)):
             heading = _SECTIONS[section][tongue]
             if section in ("iteration", "rollback"):
-                earlier = [re.search(r"\d{1,9}", text) for text in headings if _section_of(text) == section]
-                heading += f" {max([len(earlier), *(int(number[0]) for number in earlier if number)]) + 1}"
-            current, written, headings = section, [], [*headings, heading]
+                earlier = [
+                    re.search(r"\d{1,9}", text) for text in headings if _section_of(text) == section
+                ]
+                heading += (
+                    f" {max([len(earlier), *(int(number[0]) for number in earlier if number)]) + 1}"
+                )
+            current = section
+            written = []
+            headings = [*headings, heading]
             yield from ("", f"### {heading}")
         first, *more = text.strip().splitlines() or [""]
         if first:

@@ -12,9 +12,12 @@ from runclerk.model import markdown
 from runclerk.schemas.text import printable
 
 _HEADING = re.compile(
-    r"(轮次|Round)\s*(\d{1,9})\b\s*(?:·\s*(\d{4}[-/.]\d\d?[-/.]\d\d?)\s*)?(?:·\s*)?(.*)", re.IGNORECASE
+    r"(轮次|Round)\s*(\d{1,9})\b\s*(?:·\s*(\d{4}[-/.]\d\d?[-/.]\d\d?)\s*)?(?:·\s*)?(.*)",
+    re.IGNORECASE,
 )
-_TABLE = re.compile(rb"^<!-- rounds:begin[^\n]*-->[ \t]*(\r?\n)(.*?)^<!-- rounds:end -->", re.MULTILINE | re.DOTALL)
+_TABLE = re.compile(
+    rb"^<!-- rounds:begin[^\n]*-->[ \t]*(\r?\n)(.*?)^<!-- rounds:end -->", re.MULTILINE | re.DOTALL
+)
 _ROWS = re.compile(rb"(?:^\|[^\n]*\n)+", re.MULTILINE)
 _RESULT_HEADING = re.compile(r"(?:本轮结果|(?:round )?results?)\s*(?:[:：（(].*)?", re.IGNORECASE)
 _FINDING = re.compile(rb"\bF-\d+")
@@ -23,7 +26,10 @@ _PIECE = 1 << 16
 _STATUS_WORD = re.compile(r"\W*([A-Za-z_]{4,})")
 _WORDS = {
     "round": ("Round", "轮次"),
-    "columns": ("| Round | Date | Topic | Result | Findings |", "| 轮次 | 日期 | 主题 | 结果 | 认知 |"),
+    "columns": (
+        "| Round | Date | Topic | Result | Findings |",
+        "| 轮次 | 日期 | 主题 | 结果 | 认知 |",
+    ),
 }
 
 
@@ -42,9 +48,13 @@ class Round(NamedTuple):
 
     def digest(self, end: int | None = None, limit: int = sys.maxsize) -> tuple[int, str]:
         """The size and sha256 of its text up to `end`, without white space, and cut at `limit` bytes."""
-        view, digest, size = memoryview(self.text)[:end], hashlib.sha256(), 0
+        view = memoryview(self.text)[:end]
+        digest = hashlib.sha256()
+        size = 0
         for start in range(0, len(view), _PIECE):
-            piece = bytes(view[start : start + _PIECE]).translate(None, b" \t\n\r\v\f")[: limit - size]
+            piece = bytes(view[start : start + _PIECE]).translate(None, b" \t\n\r\v\f")[
+                : limit - size
+            ]
             digest.update(piece)
             size += len(piece)
         return size, digest.hexdigest()
@@ -56,10 +66,15 @@ def _block(body: bytes) -> re.Match[bytes] | None:
 
 def _without_table(body: bytes, block: re.Match[bytes] | None, start: int, end: int) -> bytes:
     """The table and its markers are no part of the round that they may stand in."""
-    parts, view = [], memoryview(body)
+    parts = []
+    view = memoryview(body)
     if block:
         table = _ROWS.search(body, *block.span(2))
-        cuts = [(block.start(), block.start(2)), *([table.span()] if table else []), (block.end(2), block.end())]
+        cuts = [
+            (block.start(), block.start(2)),
+            *([table.span()] if table else []),
+            (block.end(2), block.end()),
+        ]
         for first, last in cuts:
             if start <= first < end:
                 parts.append(view[start:first])
@@ -69,13 +84,16 @@ def _without_table(body: bytes, block: re.Match[bytes] | None, start: int, end: 
 
 def parse(narrative: bytes) -> list[Round]:
     narrative = markdown.split_bom(narrative)[1]
-    block, found = _block(narrative), markdown.headings(narrative)
+    block = _block(narrative)
+    found = markdown.headings(narrative)
     rounds = []
     for index, heading in enumerate(found):
         if heading.level == 2 and (match := _HEADING.fullmatch(heading.text)):
             text = _without_table(narrative, block, *markdown.section_span(narrative, found, index))
             topic = re.sub(r"\s*[（(](?:init|resume)\b.*[）)]$", "", match[4])
-            rounds.append(Round(int(match[2]), match[3] or "", topic, heading.text, text, _result(text)))
+            rounds.append(
+                Round(int(match[2]), match[3] or "", topic, heading.text, text, _result(text))
+            )
     return rounds
 
 
@@ -86,7 +104,8 @@ def _result(text: bytes) -> str | None:
         if _RESULT_HEADING.fullmatch(heading.text):
             start, end = markdown.section_span(text, found, index)
             lines = text[start : min(end, start + _PIECE)].decode(errors="replace").splitlines()[1:]
-            if first := next((line for line in lines if line.strip()), None):
+            first = next((line for line in lines if line.strip()), None)
+            if first:
                 return re.sub(r"(?i)^\s*[-*]?\s*(?:(?:状态|status)\s*[:：]\s*)?", "", first).strip()
     return None
 
@@ -105,12 +124,13 @@ def _cell(text: str, limit: int) -> str:
     return re.sub(r"\\?\|", r"\\|", text).replace("<", "&lt;")
 
 
-def _fuller_result(written: str, derived: str) -> str:
+def _fuller_result(written: str, generated_file: str) -> str:
     """A cell that someone wrote stays while it agrees with the round's result, since it may say more."""
-    ours, theirs = _STATUS_WORD.match(derived), _STATUS_WORD.match(written)
+    ours = _STATUS_WORD.match(generated_file)
+    theirs = _STATUS_WORD.match(written)
     same_status = ours and theirs and theirs[1] == ours[1].upper()
-    agrees = same_status or written.casefold().startswith(derived.casefold())
-    return written if agrees and not derived.startswith(written) else derived
+    agrees = same_status or written.casefold().startswith(generated_file.casefold())
+    return written if agrees and not generated_file.startswith(written) else generated_file
 
 
 def with_table(narrative: bytes, language: str) -> bytes:
@@ -121,13 +141,18 @@ def with_table(narrative: bytes, language: str) -> bytes:
         return narrative
     table = _ROWS.search(body, *block.span(2))  # Whatever else was put between the markers stays.
     start, end = table.span() if table else (block.start(2), block.start(2))
-    old_rows = (re.split(r"(?<!\\)\|", row.decode(errors="surrogateescape")) for row in body[start:end].splitlines())
+    old_rows = (
+        re.split(r"(?<!\\)\|", row.decode(errors="surrogateescape"))
+        for row in body[start:end].splitlines()
+    )
     old = {cells[1].strip(): (cells[4].strip(), cells[5]) for cells in old_rows if len(cells) > 5}
 
     def row_of(item: Round) -> bytes:
         result, noted = old.get(str(item.number), ("", ""))
         result = _fuller_result(result, _cell(item.result or "", 80))
-        findings = _FINDING.findall(item.text) or _FINDING.findall(noted.encode(errors="surrogateescape"))
+        findings = _FINDING.findall(item.text) or _FINDING.findall(
+            noted.encode(errors="surrogateescape")
+        )
         cells = (
             str(item.number),
             item.date,
@@ -144,7 +169,8 @@ def with_table(narrative: bytes, language: str) -> bytes:
             _WORDS["columns"][_language(narrative, language)].encode() + block[1],
             b"| --- " * 5 + b"|" + block[1],
         ]
-    if (updated := b"".join([*head, *rows])) == body[start:end]:
+    updated = b"".join([*head, *rows])
+    if updated == body[start:end]:
         return narrative
     return b"".join([bom, memoryview(body)[:start], updated, memoryview(body)[end:]])
 
@@ -163,15 +189,17 @@ def opening(narrative: bytes, topic: str, when: float, language: str) -> tuple[i
     if rounds and rounds[-1].is_empty:
         return rounds[-1].number, b""
     number = max((item.number for item in rounds), default=0) + 1
-    word, date = (
-        _WORDS["round"][_language(narrative, language)],
-        time.strftime("%Y-%m-%d", time.localtime(when)),
+    word = _WORDS["round"][_language(narrative, language)]
+    date = time.strftime("%Y-%m-%d", time.localtime(when))
+    return number, _addition(
+        narrative, ["", f"## {word} {number} · {date} · {printable(' '.join(topic.split()))}"]
     )
-    return number, _addition(narrative, ["", f"## {word} {number} · {date} · {printable(' '.join(topic.split()))}"])
 
 
 def entries(narrative: bytes, notes: Sequence[tuple[str, str]], language: str) -> bytes:
     """What to append to the last round for notes, each a kind and a text."""
     rounds = parse(narrative)
-    lines = round_notes.lines_for(rounds[-1].text if rounds else narrative, notes, _language(narrative, language))
+    lines = round_notes.lines_for(
+        rounds[-1].text if rounds else narrative, notes, _language(narrative, language)
+    )
     return _addition(narrative, list(lines))

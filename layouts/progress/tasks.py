@@ -21,17 +21,26 @@ _LINE_LIMIT = 2000
 def markdown_of(run: Run, name: str) -> bytes:
     """The file under any letter case, as a Mac would find it."""
     if name not in run.listing.files:
-        name = next((path for path in sorted(run.listing.files) if path.lower() == name.lower()), name)
+        name = next(
+            (path for path in sorted(run.listing.files) if path.lower() == name.lower()), name
+        )
     data = run.text(name)
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        run.report("bad-encoding", name, "it is in UTF-16, so its title and tasks are not read", "Save it as UTF-8.")
+        run.report(
+            "bad-encoding",
+            name,
+            "it is in UTF-16, so its title and tasks are not read",
+            "Save it as UTF-8.",
+        )
     return data
 
 
 def lines_of(data: bytes, *, fenced: bool) -> Iterator[str]:
     body = markdown.split_bom(data)[1]
     spans = [(0, len(body))] if fenced else list(markdown.outside_fences(body))
-    spans.append((spans[-1][1], len(body)))  # A fence that is never closed must not hide the open tasks below it.
+    spans.append(
+        (spans[-1][1], len(body))
+    )  # A fence that is never closed must not hide the open tasks below it.
     for start, end in spans:
         for line in body[start:end].splitlines():
             yield line[:_LINE_LIMIT].decode(errors="replace")
@@ -41,7 +50,9 @@ def title_in(data: bytes, spec: LayoutSpec) -> str:
     """The first top-level heading, less its label; empty if it only names the kind of document."""
     title = words(markdown.title(data, top_level=True))
     title = re.sub(r"\*\*(.+?)\*\*", r"\1", title)
-    prefix = next((each for each in spec.title_prefixes if title.lower().startswith(each.lower())), "")
+    prefix = next(
+        (each for each in spec.title_prefixes if title.lower().startswith(each.lower())), ""
+    )
     title = title[len(prefix) :].strip()
     return "" if title.lower() in map(str.lower, spec.placeholder_titles) else title
 
@@ -64,12 +75,17 @@ def _count_matches(data: bytes, task: re.Pattern[str], spec: LayoutSpec) -> tupl
     done = total = optional_level = 0
     has_box = False
     for line in lines_of(data, fenced=spec.tasks_in_fences):
-        if match := task.match(line):
+        match = task.match(line)
+        if match:
             is_done = match["mark"] in ("x", "X")
             has_box = has_box or match["mark"] is not None
             done += is_done
             total += is_done or not optional_level
-        elif optional and (heading := markdown.HEADING_LINE.match(line)) and not 0 < optional_level < len(heading[1]):
+        elif (
+            optional
+            and (heading := markdown.HEADING_LINE.match(line))
+            and not 0 < optional_level < len(heading[1])
+        ):
             optional_level = len(heading[1]) if heading[2].strip().lower() in optional else 0
     return done, total, has_box
 
@@ -80,18 +96,25 @@ def count_items(document: Any, tasks_field: str, finished: Container[str]) -> Pr
     items = field_at(document, above.split(".")[:-1])
     if not isinstance(items, list | dict):
         return None
-    values = [field_at(item, below.split(".")) for item in (items.values() if isinstance(items, dict) else items)]
+    values = [
+        field_at(item, below.split("."))
+        for item in (items.values() if isinstance(items, dict) else items)
+    ]
     return sum(value is True or status_word(value) in finished for value in values), len(values)
 
 
 def task_files(paths: Iterable[str], spec: LayoutSpec) -> tuple[dict[str, str], dict[str, str]]:
     """The files that are tasks and those that end one, each with what its pattern's `*` stood for."""
-    tasks, ends = dict[str, str](), dict[str, str]()
+    tasks = dict[str, str]()
+    ends = dict[str, str]()
     for path in paths:
         for found, patterns in ((ends, spec.done_files), (tasks, spec.task_files)):
-            if pattern := next((each for each in patterns if path_matches(path, each)), None):
+            pattern = next((each for each in patterns if path_matches(path, each)), None)
+            if pattern:
                 fixed = set(re.split(r"[-_./*]", pattern))
-                found[path] = " ".join(part for part in re.split(r"[-_./]", path) if part not in fixed)
+                found[path] = " ".join(
+                    part for part in re.split(r"[-_./]", path) if part not in fixed
+                )
                 break
     return tasks, ends
 

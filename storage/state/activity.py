@@ -18,7 +18,8 @@ from runclerk.storage.system import locks
 
 ACTIVITY_VERSION = 2
 FILE_LIMIT = 4 << 20
-_NAME, _KEPT_NAME = "activity.jsonl", "activity.kept.jsonl"
+_NAME = "activity.jsonl"
+_KEPT_NAME = "activity.kept.jsonl"
 ROUTINE_JOBS = frozenset({"manifest", "overview"})
 _SHORT_LIVED = ROUTINE_JOBS | {"events", "appeared"}
 
@@ -49,12 +50,16 @@ _ACTION_KEYS = set(Action._fields) - set(Action._field_defaults)
 
 
 def record(places: AppPaths, actions: Iterable[Action | Transition]) -> None:
-    lines = "".join(json.dumps({"version": ACTIVITY_VERSION, **action._asdict()}) + "\n" for action in actions)
+    lines = "".join(
+        json.dumps({"version": ACTIVITY_VERSION, **action._asdict()}) + "\n" for action in actions
+    )
     if not lines:
         return
     with suppress(OSError):  # A full disk is reported by the jobs, and must not stop them here.
         path = f"{places.state}/{_NAME}"
-        with open(path if os.path.exists(path) else places.in_state(_NAME), "ab", buffering=0) as file:
+        with open(
+            path if os.path.exists(path) else places.in_state(_NAME), "ab", buffering=0
+        ) as file:
             file.write(lines.encode())
             if file.tell() > FILE_LIMIT:
                 _rotate(path, file.fileno())
@@ -71,7 +76,11 @@ def _rotate(path: str, descriptor: int) -> None:
 def _keep_notable(path: str) -> None:
     kept = f"{os.path.dirname(path)}/{_KEPT_NAME}"
     with open(path, "rb") as older, open(kept, "a") as file:
-        notable = (each for each in _parse(older, True) if each.get("job", each.get("transition")) not in _SHORT_LIVED)
+        notable = (
+            each
+            for each in _parse(older, True)
+            if each.get("job", each.get("transition")) not in _SHORT_LIVED
+        )
         file.writelines(json.dumps(entry) + "\n" for entry in notable)
         if file.tell() > FILE_LIMIT:
             os.replace(kept, f"{kept}.1")
@@ -95,7 +104,9 @@ def has_dropped_lines(places: AppPaths) -> bool:
     return any(os.path.exists(f"{places.state}/{name}") for name in (_KEPT_NAME, f"{_KEPT_NAME}.1"))
 
 
-def read(places: AppPaths, *, follow: bool = False, transitions: bool = False) -> Iterator[dict[str, Any]]:
+def read(
+    places: AppPaths, *, follow: bool = False, transitions: bool = False
+) -> Iterator[dict[str, Any]]:
     """Every action, oldest first. With `follow`, it then waits for new ones, across rotations."""
     path = f"{places.state}/{_NAME}"
     for name in (f"{_KEPT_NAME}.1", _KEPT_NAME, f"{_NAME}.1"):
@@ -103,9 +114,12 @@ def read(places: AppPaths, *, follow: bool = False, transitions: bool = False) -
             yield from _parse(older, transitions)
     while True:
         with suppress(FileNotFoundError), open(path, "rb") as file:
-            partial, rotated = b"", False
+            partial = b""
+            rotated = False
             while not rotated:
-                rotated = not os.path.exists(path) or not os.path.samestat(os.stat(path), os.fstat(file.fileno()))
+                rotated = not os.path.exists(path) or not os.path.samestat(
+                    os.stat(path), os.fstat(file.fileno())
+                )
                 *lines, partial = (partial + file.read()).split(b"\n")
                 yield from _parse(lines, transitions)
                 if not follow:

@@ -15,13 +15,16 @@ class AppPaths(NamedTuple):
 
     @classmethod
     def find(cls) -> "AppPaths":
-        if home := os.environ.get("RUNCLERK_HOME"):
+        home = os.environ.get("RUNCLERK_HOME")
+        if home:
             home = os.path.abspath(os.path.expanduser(home))
             return cls(f"{home}/config.toml", f"{home}/state", f"{home}/cache")
         from platformdirs import PlatformDirs
 
         folders = PlatformDirs("runclerk", appauthor=False)
-        return cls(f"{folders.user_config_dir}/config.toml", folders.user_state_dir, folders.user_cache_dir)
+        return cls(
+            f"{folders.user_config_dir}/config.toml", folders.user_state_dir, folders.user_cache_dir
+        )
 
     def in_state(self, name: str) -> str:
         os.makedirs(self.state, mode=0o700, exist_ok=True)
@@ -36,7 +39,9 @@ class AppPaths(NamedTuple):
         return state if isinstance(state, dict) else {}
 
     def write_state(self, name: str, state: dict[str, Any]) -> None:
-        write_own_file(self.in_state(f"{name}.json"), json.dumps({**state, "version": STATE_VERSION}).encode())
+        write_own_file(
+            self.in_state(f"{name}.json"), json.dumps({**state, "version": STATE_VERSION}).encode()
+        )
 
     def remove_state(self, name: str) -> None:
         with suppress(FileNotFoundError):

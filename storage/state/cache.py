@@ -39,7 +39,9 @@ class Cache(Store):
             if (workspace, kind, name) in self._pending:
                 value = self._pending[workspace, kind, name]
                 return value and marshal.loads(value)
-            query = "SELECT checksum, value FROM entries WHERE workspace = ? AND kind = ? AND name = ?"
+            query = (
+                "SELECT checksum, value FROM entries WHERE workspace = ? AND kind = ? AND name = ?"
+            )
             rows = self._rows(query, os.fsencode(workspace), kind, os.fsencode(name))
         return _unpack(*rows[0]) if rows else None
 
@@ -49,7 +51,11 @@ class Cache(Store):
             self.flush()
             rows = self._rows(query, os.fsencode(workspace), kind)
         values = ((name, _unpack(checksum, value)) for name, checksum, value in rows)
-        return {os.fsdecode(name): value for name, value in values if value is not None and isinstance(name, bytes)}
+        return {
+            os.fsdecode(name): value
+            for name, value in values
+            if value is not None and isinstance(name, bytes)
+        }
 
     def put(self, workspace: str, kind: str, name: str, packed: bytes | None) -> None:
         """Store a marshalled value; None deletes it."""
@@ -73,10 +79,14 @@ class Cache(Store):
                 for (workspace, kind, name), value in self._pending.items():
                     key = os.fsencode(workspace), kind, os.fsencode(name)
                     if value is None:
-                        database.execute("DELETE FROM entries WHERE workspace = ? AND kind = ? AND name = ?", key)
+                        database.execute(
+                            "DELETE FROM entries WHERE workspace = ? AND kind = ? AND name = ?", key
+                        )
                     else:
                         row = *key, zlib.crc32(value, _SALT), value
-                        database.execute("INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?, ?)", row)
+                        database.execute(
+                            "INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?, ?)", row
+                        )
             return True
         return False
 
@@ -91,4 +101,8 @@ class Cache(Store):
 
 def _unpack(checksum: object, value: object) -> Any:
     """SQLite does not notice damage inside a value, and a wrong digest must never come out of here."""
-    return marshal.loads(value) if isinstance(value, bytes) and zlib.crc32(value, _SALT) == checksum else None
+    return (
+        marshal.loads(value)
+        if isinstance(value, bytes) and zlib.crc32(value, _SALT) == checksum
+        else None
+    )

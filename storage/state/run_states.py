@@ -52,4 +52,6 @@ class RunStates(Store):
         dropped = [(place, os.fsencode(relative)) for relative, run in changes.items() if not run]
         with suppress(*ERRORS), self.transaction() as database:
             database.executemany(f"INSERT OR REPLACE INTO {_TABLE} VALUES (?, ?, ?, ?, ?)", kept)
-            database.executemany(f"DELETE FROM {_TABLE} WHERE workspace = ? AND relative = ?", dropped)
+            database.executemany(
+                f"DELETE FROM {_TABLE} WHERE workspace = ? AND relative = ?", dropped
+            )

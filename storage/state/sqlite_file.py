@@ -13,7 +13,9 @@ class Store:
     """Threads share one connection."""
 
     def __init__(self, path: str, setup: str, timeout: float = 5) -> None:
-        self._path, self._setup, self._timeout = path, setup, timeout
+        self._path = path
+        self._setup = setup
+        self._timeout = timeout
         self._connection: sqlite3.Connection | None = None
         self._lock = threading.RLock()
 
@@ -33,7 +35,9 @@ class Store:
                 if self._connection is None or not os.path.exists(self._path):
                     self.close()
                     os.makedirs(os.path.dirname(self._path), mode=0o700, exist_ok=True)
-                    self._connection = sqlite3.connect(self._path, self._timeout, check_same_thread=False)
+                    self._connection = sqlite3.connect(
+                        self._path, self._timeout, check_same_thread=False
+                    )
                     self._connection.executescript(self._setup)
                 with self._connection:
                     yield self._connection

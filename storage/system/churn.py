@@ -20,7 +20,9 @@ class Entries(NamedTuple):
 
 def count_entries(top: Folder, folders: Iterable[str]) -> Entries:
     """Everything at and below the folders, without reading any file's status."""
-    total, newest, horizon = 0, 0.0, time.time() + 3600
+    total = 0
+    newest = 0.0
+    horizon = time.time() + 3600
 
     def walk(parent: Folder, relative: str, depth: int) -> None:
         nonlocal total, newest
@@ -32,7 +34,8 @@ def count_entries(top: Folder, folders: Iterable[str]) -> Entries:
                 if is_folder:
                     walk(folder, name, depth + 1)
             # Last, so that a subfolder which vanished during the walk shows here.
-            if (mtime := os.fstat(folder.descriptor).st_mtime) < horizon:
+            mtime = os.fstat(folder.descriptor).st_mtime
+            if mtime < horizon:
                 newest = max(newest, mtime)
 
     for relative in folders:

@@ -32,11 +32,16 @@ def copier_in(folder: str, workspace: str) -> str | None:
         if time.monotonic() - _looked_at > _FRESH:
             _open_paths[:] = _look()
             _looked_at = time.monotonic()
-        return next((name for name, path in _open_paths if path == workspace or is_within(path, folder)), None)
+        return next(
+            (name for name, path in _open_paths if path == workspace or is_within(path, folder)),
+            None,
+        )
 
 
 def _look() -> list[tuple[str, str]]:
-    now, before, found = time.monotonic(), _programs.copy(), list[tuple[str, str]]()
+    now = time.monotonic()
+    before = _programs.copy()
+    found = list[tuple[str, str]]()
     _programs.clear()
     for pid in filter(str.isdigit, os.listdir("/proc") if os.path.isdir("/proc/self/fd") else ()):
         with suppress(OSError):

@@ -8,8 +8,10 @@ from functools import cache
 from runclerk.schemas.errors import RunclerkError
 from runclerk.storage.folder import Folder
 
-_AT_EMPTY_PATH, _STATX_BTIME = 0x1000, 0x800
-_STATX_SIZE, _BTIME_OFFSET = 256, 80
+_AT_EMPTY_PATH = 0x1000
+_STATX_BTIME = 0x800
+_STATX_SIZE = 256
+_BTIME_OFFSET = 80
 
 Identity = list[int]
 """The inode number and the time of birth. A list, so that it compares equal after a trip through JSON."""
@@ -27,7 +29,11 @@ def _birth_reader() -> Callable[[int], int]:
         if statx is None or statx(descriptor, b"", _AT_EMPTY_PATH, _STATX_BTIME, result):
             return 0
         seconds, nanoseconds = struct.unpack_from("qI", result, _BTIME_OFFSET)
-        return int(seconds * 10**9 + nanoseconds) if struct.unpack_from("I", result)[0] & _STATX_BTIME else 0
+        return (
+            int(seconds * 10**9 + nanoseconds)
+            if struct.unpack_from("I", result)[0] & _STATX_BTIME
+            else 0
+        )
 
     return birth
 
@@ -40,6 +46,9 @@ def born_at(folder: Folder, path: str) -> float:
     """When a file was made; 0 where that is not known."""
     try:
         with folder.open_file(path) as descriptor:
-            return getattr(os.fstat(descriptor), "st_birthtime", 0) or _birth_reader()(descriptor) / 1e9
+            return (
+                getattr(os.fstat(descriptor), "st_birthtime", 0)
+                or _birth_reader()(descriptor) / 1e9
+            )
     except (OSError, RunclerkError):
         return 0

@@ -67,7 +67,8 @@ def open_for_writing(
     `fresh` is for files whose own ctime does not show that they were set aside. `moving` overlooks a virtual
     machine's hold on a file that has been quiet for an hour: it never lets go, and a descriptor survives a move.
     """
-    held, unknown = set(), {}
+    held = set()
+    unknown = {}
     for path in paths:
         answer = None
         try:
@@ -84,7 +85,8 @@ def open_for_writing(
             held.add(path)
     writers = processes.writers(unknown.values(), fresh=fresh) if unknown else {}
     for path, status in unknown.items():
-        if pids := writers.get(processes.file_id(status)):
+        pids = writers.get(processes.file_id(status))
+        if pids:
             is_idle = moving and time.time() - changed_at(status) > _IDLE_IN_GUEST
             if not (is_idle and all(map(processes.is_virtual_machine, pids))):
                 held.add(path)

@@ -13,7 +13,8 @@ _FUSE = ("fuse", "macfuse", "osxfuse")
 _LOCAL_FUSE = ("fuseblk", "fuse.fuse-overlayfs")
 """A disk's driver and a container's root, whose writers all come through the mount."""
 _FAT = ("vfat", "msdos", "exfat")
-_STATFS_SIZE, _TYPE_NAME = 2168, slice(72, 88)
+_STATFS_SIZE = 2168
+_TYPE_NAME = slice(72, 88)
 
 
 def kind_of(descriptor: int) -> str:
@@ -32,8 +33,11 @@ def kind_of(descriptor: int) -> str:
 def _kind_on_macos(descriptor: int) -> str:
     import ctypes
 
-    library, answer = ctypes.CDLL(None), ctypes.create_string_buffer(_STATFS_SIZE)
-    (getattr(library, "fstatfs$INODE64", None) or library.fstatfs)(descriptor, answer)  # The first is Intel's name.
+    library = ctypes.CDLL(None)
+    answer = ctypes.create_string_buffer(_STATFS_SIZE)
+    (getattr(library, "fstatfs$INODE64", None) or library.fstatfs)(
+        descriptor, answer
+    )  # The first is Intel's name.
     return os.fsdecode(answer.raw[_TYPE_NAME].partition(b"\0")[0]).lower()
 
 

@@ -11,5 +11,7 @@ def raise_limit_on_open_files() -> None:
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     for wanted in _WANTED:
         with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if most < 0 else min(most, wanted), most))
+            resource.setrlimit(
+                resource.RLIMIT_NOFILE, (wanted if most < 0 else min(most, wanted), most)
+            )
             return

@@ -20,7 +20,13 @@ _MANY_DESCRIPTORS = 2000
 _REUSE_FOR = 10
 """A listing of many descriptors is reused for this many times as long as it took, and for a second at most."""
 _OPEN_UNDER_WAY = 0.5
-_VIRTUAL_MACHINES = (b"com.apple.Virtualization", b"com.docker.", b"OrbStack", b"qemu-system", b"virtiofsd")
+_VIRTUAL_MACHINES = (
+    b"com.apple.Virtualization",
+    b"com.docker.",
+    b"OrbStack",
+    b"qemu-system",
+    b"virtiofsd",
+)
 
 
 def file_id(status: os.stat_result) -> FileId:
@@ -41,7 +47,9 @@ class _Procfs:
                 try:  # The link's own mode is the mode that the file was opened in.
                     writes = os.lstat(name, dir_fd=folder).st_mode & stat.S_IWUSR
                     yield int(name), file_id(os.stat(name, dir_fd=folder)) if writes else None
-                except OSError:  # Closed since, or on a dead mount. The process's other files still count.
+                except (
+                    OSError
+                ):  # Closed since, or on a dead mount. The process's other files still count.
                     continue
         finally:
             os.close(folder)
@@ -59,9 +67,14 @@ class _Procfs:
 class Libproc:
     """macOS. The numbers and offsets are those of <sys/proc_info.h>."""
 
-    _LIST_FDS, _VNODE_PATHS, _FD_VNODE_INFO, _FD_VNODE_PATH = 1, 9, 1, 2
-    _VNODE, _FWRITE = 1, 2
-    _VNODE_FDINFO_SIZE, _VNODE_PATHS_SIZE = 176, 2352
+    _LIST_FDS = 1
+    _VNODE_PATHS = 9
+    _FD_VNODE_INFO = 1
+    _FD_VNODE_PATH = 2
+    _VNODE = 1
+    _FWRITE = 2
+    _VNODE_FDINFO_SIZE = 176
+    _VNODE_PATHS_SIZE = 2352
 
     def __init__(self, library: Any) -> None:
         self._library = library
@@ -81,7 +94,9 @@ class Libproc:
         return self._ask("proc_pidinfo", size, pid, flavor, ctypes.c_uint64(0))
 
     def pids(self) -> set[int]:
-        return {pid for (pid,) in struct.iter_unpack("i", self._ask("proc_listpids", 4 * 100_000, 1, 0))}
+        return {
+            pid for (pid,) in struct.iter_unpack("i", self._ask("proc_listpids", 4 * 100_000, 1, 0))
+        }
 
     def descriptors(self, pid: int) -> Iterator[tuple[int, FileId | None]]:
         size = 4096
@@ -90,16 +105,26 @@ class Libproc:
         for descriptor, kind in struct.iter_unpack("iI", table):
             if kind == self._VNODE:
                 with suppress(OSError):
-                    info = self._ask("proc_pidfdinfo", self._VNODE_FDINFO_SIZE, pid, descriptor, self._FD_VNODE_INFO)
+                    info = self._ask(
+                        "proc_pidfdinfo",
+                        self._VNODE_FDINFO_SIZE,
+                        pid,
+                        descriptor,
+                        self._FD_VNODE_INFO,
+                    )
                     flags, device, inode = struct.unpack_from("I20xi4xQ", info)
                     yield descriptor, (device, inode) if flags & self._FWRITE else None
 
     def path(self, pid: int, descriptor: int) -> str:
-        info = self._ask("proc_pidfdinfo", self._VNODE_FDINFO_SIZE + 1024, pid, descriptor, self._FD_VNODE_PATH)
+        info = self._ask(
+            "proc_pidfdinfo", self._VNODE_FDINFO_SIZE + 1024, pid, descriptor, self._FD_VNODE_PATH
+        )
         return os.fsdecode(info[self._VNODE_FDINFO_SIZE :].partition(b"\0")[0])
 
     def working_folder(self, pid: int) -> FileId:
-        device, inode = struct.unpack_from("i4xQ", self._about(pid, self._VNODE_PATHS, self._VNODE_PATHS_SIZE))
+        device, inode = struct.unpack_from(
+            "i4xQ", self._about(pid, self._VNODE_PATHS, self._VNODE_PATHS_SIZE)
+        )
         return device, inode
 
     def name(self, pid: int) -> bytes:
@@ -117,7 +142,9 @@ def _system() -> _Procfs | Libproc:
 
 def _each_process(visit: Callable[[int], None]) -> None:
     seen = {os.getpid()}
-    for _ in range(3):  # A process may hand a descriptor to a new child, and end before its own turn.
+    for _ in range(
+        3
+    ):  # A process may hand a descriptor to a new child, and end before its own turn.
         for pid in (new := _system().pids() - seen):
             with suppress(OSError):
                 visit(pid)
@@ -137,7 +164,9 @@ class _Listing(NamedTuple):
         Nobody can open a file that has been set aside, so for such a file an older listing is still exact.
         FAT, known by its coarse times, does not stamp a rename.
         """
-        return status.st_ctime + _OPEN_UNDER_WAY < self.began and status.st_ctime_ns % 10_000_000 != 0
+        return (
+            status.st_ctime + _OPEN_UNDER_WAY < self.began and status.st_ctime_ns % 10_000_000 != 0
+        )
 
 
 _latest = _Listing({}, 0, 0)
@@ -145,7 +174,9 @@ _latest = _Listing({}, 0, 0)
 
 def _list_writers() -> _Listing:
     found: dict[FileId, set[int]] = {}
-    began, start, count = time.time(), time.monotonic(), 0
+    began = time.time()
+    start = time.monotonic()
+    count = 0
 
     def visit(pid: int) -> None:
         nonlocal count
@@ -156,7 +187,9 @@ def _list_writers() -> _Listing:
 
     _each_process(visit)
     end = time.monotonic()
-    return _Listing(found, began, end + min(1, _REUSE_FOR * (end - start)) if count > _MANY_DESCRIPTORS else 0)
+    return _Listing(
+        found, began, end + min(1, _REUSE_FOR * (end - start)) if count > _MANY_DESCRIPTORS else 0
+    )
 
 
 def writers(files: Collection[os.stat_result], *, fresh: bool = False) -> dict[FileId, set[int]]:

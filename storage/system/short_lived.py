@@ -11,9 +11,12 @@ Value = TypeVar("Value")
 
 class ShortLived(Generic[Value]):
     def __init__(self, seconds: float, close: Callable[[Value], None] = lambda value: None) -> None:
-        self._seconds, self._close = seconds, close
+        self._seconds = seconds
+        self._close = close
         self._reset()
-        os.register_at_fork(after_in_child=self._reset)  # A forked worker has neither the timers nor the children.
+        os.register_at_fork(
+            after_in_child=self._reset
+        )  # A forked worker has neither the timers nor the children.
 
     def _reset(self) -> None:
         self._lock = threading.RLock()
@@ -37,6 +40,7 @@ class ShortLived(Generic[Value]):
 
     def drop(self, key: Hashable) -> None:
         with self._lock:
-            if entry := self._entries.pop(key, None):
+            entry = self._entries.pop(key, None)
+            if entry:
                 entry[2].cancel()
                 self._close(entry[1])

@@ -23,7 +23,11 @@ def _folded(name: str) -> str:
 
 def _stored_name(folder: str, name: str) -> str:
     # Listing a folder can be slow, so that is done only where another spelling finds something too.
-    others = {name.swapcase(), unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)} - {name}
+    others = {
+        name.swapcase(),
+        unicodedata.normalize("NFC", name),
+        unicodedata.normalize("NFD", name),
+    } - {name}
     if any(os.path.lexists(os.path.join(folder, other)) for other in others):
         with suppress(OSError):
             os.lstat(os.path.join(folder, name))

@@ -13,7 +13,9 @@ Result = TypeVar("Result")
 
 
 def in_threads(
-    work: Callable[[Item, Callable[[], None]], Result], items: Sequence[Item], checkpoint: Callable[[], None]
+    work: Callable[[Item, Callable[[], None]], Result],
+    items: Sequence[Item],
+    checkpoint: Callable[[], None],
 ) -> Iterator[Result]:
     """Results in order. When the caller stops, as on Ctrl-C, the threads stop at their next checkpoint."""
     abandoned = threading.Event()

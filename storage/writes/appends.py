@@ -22,7 +22,8 @@ def require_place(folder: Folder, path: str) -> None:
     """Raise, before anything is written, if something of the wrong kind stands in the file's way."""
     parts = path.split("/")
     for length in range(1, len(parts) + 1):
-        way, is_last = "/".join(parts[:length]), length == len(parts)
+        way = "/".join(parts[:length])
+        is_last = length == len(parts)
         status = folder.stat(way)
         if status and not (stat.S_ISREG if is_last else stat.S_ISDIR)(status.st_mode):
             raise wrong_kind(folder.path_of(way), "file" if is_last else "folder")
@@ -71,14 +72,19 @@ def _is_torn(found: bytes, lines: bytes) -> bool:
     """Whether it is these lines and nobody else's, with NULs for the parts that a power cut took."""
     written = list(re.finditer(rb"[^\0]+", found))
     return any(
-        len(found) <= len(whole) and all(whole.startswith(part[0], part.start()) for part in written)
+        len(found) <= len(whole)
+        and all(whole.startswith(part[0], part.start()) for part in written)
         for whole in (lines, b"\n" + lines)
     )
 
 
 def _after_line_end(descriptor: int, lines: Data) -> Data:
     size = os.fstat(descriptor).st_size
-    return concatenated(b"\n", lines) if lines and size and os.pread(descriptor, 1, size - 1) != b"\n" else lines
+    return (
+        concatenated(b"\n", lines)
+        if lines and size and os.pread(descriptor, 1, size - 1) != b"\n"
+        else lines
+    )
 
 
 def _append(descriptor: int, data: Data) -> None:
@@ -88,6 +94,8 @@ def _append(descriptor: int, data: Data) -> None:
         flush(descriptor)
     except OSError:
         with suppress(OSError):
-            if 0 < count_same(descriptor, size, data) == os.fstat(descriptor).st_size - size:  # Nobody else's follow.
+            if (
+                0 < count_same(descriptor, size, data) == os.fstat(descriptor).st_size - size
+            ):  # Nobody else's follow.
                 os.ftruncate(descriptor, size)
         raise

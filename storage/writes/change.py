@@ -21,7 +21,7 @@ class Change:
     log_path: str = ""
     log: Data = b""
     """Lines that reach `log_path` exactly when the rewrite happens."""
-    memo: dict[str, Any] = field(default_factory=dict)
+    metadata: dict[str, Any] = field(default_factory=dict)
     whole: bool = False
     """The change holds only if nothing has been appended."""
     mtime_ns: int = 0
@@ -30,26 +30,39 @@ class Change:
     def fits(self, content: bytes) -> bool:
         return content == self.old if self.whole else content.startswith(self.old)
 
-    def effects(self, site: JournaledFolder, identity: Identity) -> dict[str, Any]:
+    def effects(self, open_folder: JournaledFolder, identity: Identity) -> dict[str, Any]:
         """What the journal must know to carry out the rest of this change."""
         version = {"sha": fingerprint(self.new), "size": len(self.new), "identity": identity}
         return {
             "log_path": self.log_path,
-            "log_offset": appends.end_of(site.folder, self.log_path) if self.log else 0,
-            "memo": {**self.memo, "written": {**site.memo.get("written", {}), self.path: version}},
+            "log_offset": appends.end_of(open_folder.folder, self.log_path) if self.log else 0,
+            "memo": {
+                **self.metadata,
+                "written": {**open_folder.metadata.get("written", {}), self.path: version},
+            },
         }
 
 
-def apply_effects(site: JournaledFolder, effects: dict[str, Any], log: Data, *, again: bool) -> None:
+def apply_effects(
+    open_folder: JournaledFolder, effects: dict[str, Any], log: Data, *, again: bool
+) -> None:
     if log and again:
-        appends.complete_append(site.folder, effects["log_path"], b"".join(each(log)), effects["log_offset"])
+        appends.complete_append(
+            open_folder.folder, effects["log_path"], b"".join(each(log)), effects["log_offset"]
+        )
     elif log:
-        appends.append_lines(site.folder, effects["log_path"], log)
-    with suppress(OSError):  # With the lines logged, the rewrite must go on; the memo is only advice.
-        site.remember(**effects["memo"])
+        appends.append_lines(open_folder.folder, effects["log_path"], log)
+    with suppress(
+        OSError
+    ):  # With the lines logged, the rewrite must go on; the memo is only advice.
+        open_folder.remember(**effects["memo"])
 
 
-def nothing_logged(site: JournaledFolder, effects: dict[str, Any]) -> bool:
+def nothing_logged(open_folder: JournaledFolder, effects: dict[str, Any]) -> bool:
     """Whether a failed change can simply be abandoned."""
     path = effects["log_path"]
-    return not path or not site.folder.has_file(path) or appends.end_of(site.folder, path) <= effects["log_offset"]
+    return (
+        not path
+        or not open_folder.folder.has_file(path)
+        or appends.end_of(open_folder.folder, path) <= effects["log_offset"]
+    )

@@ -17,7 +17,8 @@ from runclerk.storage.writes.journal import Entry, JournaledFolder
 from runclerk.storage.writes.renames import rename, rename_new
 
 KIND = "gzip"
-_GRACE, _GRACE_WITHOUT_LEASE = 0.1, 0.5
+_GRACE = 0.1
+_GRACE_WITHOUT_LEASE = 0.5
 _GRACE_FOR_GZ = 0.01
 """Short, since a run may have hundreds, and no tool keeps appending to the `.gz` that runclerk made."""
 _GZIP_FORMAT = 31
@@ -51,14 +52,20 @@ def _inflate(descriptor: int, path: str) -> Iterator[bytes]:
 
     from zlib_ng import gzip_ng, zlib_ng
 
-    damage: tuple[Any, ...] = EOFError, BadGzipFile, zlib_ng.error  # The stubs do not type the last as a class.
+    damage: tuple[Any, ...] = (
+        EOFError,
+        BadGzipFile,
+        zlib_ng.error,
+    )  # The stubs do not type the last as a class.
     os.lseek(descriptor, 0, os.SEEK_SET)
     try:
         with open(descriptor, "rb", closefd=False) as raw, gzip_ng.open(raw, "rb") as file:  # type: ignore[no-untyped-call]
             while chunk := file.read(MIB):
                 yield chunk
     except damage as error:
-        raise Problem("bad-gzip", path, f"it cannot be unpacked: {error}", "Restore it from a backup.") from None
+        raise Problem(
+            "bad-gzip", path, f"it cannot be unpacked: {error}", "Restore it from a backup."
+        ) from None
 
 
 def _same_bytes(chunks: Iterator[bytes], original: int, checkpoint: Checkpoint) -> bool:
@@ -83,24 +90,31 @@ def refuse_other_gz(folder: Folder, path: str, checkpoint: Checkpoint) -> None:
     raise Problem("gz-exists", folder.path_of(path), message, "Rename one of the two.")
 
 
-def pack(site: JournaledFolder, path: str, stamp: Stamp, sha: str | None, checkpoint: Checkpoint) -> Packed:
+def pack(
+    open_folder: JournaledFolder, path: str, stamp: Stamp, sha: str | None, checkpoint: Checkpoint
+) -> Packed:
     """The slow half of compressing. It changes nothing in the run, and may run in any thread."""
     from zlib_ng import zlib_ng
 
     changed = Busy(f"{path} changed while it was being compressed")
-    sha = sha or digest_below(site.folder, path, stamp, checkpoint)
+    sha = sha or digest_below(open_folder.folder, path, stamp, checkpoint)
     if sha is None:
         raise changed
-    if existing := site.folder.stat(f"{path}.gz"):
-        refuse_other_gz(site.folder, path, checkpoint)
-        gz_sha = digest_below(site.folder, f"{path}.gz", stamp_of(existing), checkpoint)
+    existing = open_folder.folder.stat(f"{path}.gz")
+    if existing:
+        refuse_other_gz(open_folder.folder, path, checkpoint)
+        gz_sha = digest_below(open_folder.folder, f"{path}.gz", stamp_of(existing), checkpoint)
         if gz_sha is None:
             raise changed
-        with site.folder.open_file(f"{path}.gz") as descriptor:
+        with open_folder.folder.open_file(f"{path}.gz") as descriptor:
             flush(descriptor)
         return Packed(Compressed(path, sha, stamp[0], gz_sha), stamp, existing.st_size, None)
-    with site.folder.open_file(path) as original, site.sidecar.staged(os.fstat(original)) as (name, output):
-        compressor, digest = zlib_ng.compressobj(6, wbits=_GZIP_FORMAT), hashlib.sha256()
+    with (
+        open_folder.folder.open_file(path) as original,
+        open_folder.sidecar.staged(os.fstat(original)) as (name, output),
+    ):
+        compressor = zlib_ng.compressobj(6, wbits=_GZIP_FORMAT)
+        digest = hashlib.sha256()
         while True:
             chunk = os.read(original, MIB)
             data = compressor.compress(chunk) if chunk else compressor.flush()
@@ -111,114 +125,159 @@ def pack(site: JournaledFolder, path: str, stamp: Stamp, sha: str | None, checkp
                 break
         set_mtime(output, stamp[1])
         flush(output)
-        intact = _same_bytes(_inflate(output, site.folder.path_of(f"{path}.gz")), original, checkpoint)
+        intact = _same_bytes(
+            _inflate(output, open_folder.folder.path_of(f"{path}.gz")), original, checkpoint
+        )
         if not intact or stamp_of(os.fstat(original)) != stamp:
             raise changed
-        staging = site.sidecar.staging
+        staging = open_folder.sidecar.staging
         rename(staging, name, staging, f"{name}.gz")
         file = Compressed(path, sha, stamp[0], digest.hexdigest())
         return Packed(file, stamp, os.fstat(output).st_size, f"{name}.gz")
 
 
-def discard(site: JournaledFolder, packed: Packed) -> None:
+def discard(open_folder: JournaledFolder, packed: Packed) -> None:
     if packed.staged:
-        site.sidecar.staging.remove(packed.staged)
+        open_folder.sidecar.staging.remove(packed.staged)
 
 
-def install(site: JournaledFolder, packed: Packed) -> None:
+def install(open_folder: JournaledFolder, packed: Packed) -> None:
     """Put the `.gz` in place, and set the original aside in the journal until `settle` lets it go."""
     path = packed.file.path
-    status = site.folder.stat(path)
+    status = open_folder.folder.stat(path)
     if status is None or stamp_of(status) != packed.stamp:
         raise Busy(f"{path} changed while it was being compressed")
     facts = {"path": path, "stamp": packed.stamp, "at": time.time()}
-    entry = site.record(KIND, {**facts, "gz_sha": packed.file.gz_sha if packed.staged else None})
+    entry = open_folder.record(
+        KIND, {**facts, "gz_sha": packed.file.gz_sha if packed.staged else None}
+    )
     try:
-        with site.folder.parent_of(path) as (folder, name), folder.keeping_mtime():
+        with open_folder.folder.parent_of(path) as (folder, name), folder.keeping_mtime():
             if packed.staged:
-                rename_new(site.sidecar.staging, packed.staged, folder, f"{name}.gz")
+                rename_new(open_folder.sidecar.staging, packed.staged, folder, f"{name}.gz")
                 flush(folder.descriptor)
-            rename(folder, name, site.sidecar.journal, site.journal_name(entry.sequence, "kept"))
+            rename(
+                folder,
+                name,
+                open_folder.sidecar.journal,
+                open_folder.journal_name(entry.sequence, "kept"),
+            )
     except OSError:
-        _undo(site, entry)
+        _undo(open_folder, entry)
         raise
 
 
-def _undo(site: JournaledFolder, entry: Entry) -> None:
+def _undo(open_folder: JournaledFolder, entry: Entry) -> None:
     """The original is in its place, so the `.gz` made from it has to go."""
     gz = entry.facts["path"] + ".gz"
-    if entry.facts["gz_sha"] and site.folder.has_file(gz) and site.folder.has_file(entry.facts["path"]):
-        seen = deletion.look(site.folder, gz)
-        digests = [digest_below(site.folder, gz, stamp_of(status), lambda: None) for status in seen.statuses()]
+    if (
+        entry.facts["gz_sha"]
+        and open_folder.folder.has_file(gz)
+        and open_folder.folder.has_file(entry.facts["path"])
+    ):
+        seen = deletion.look(open_folder.folder, gz)
+        digests = [
+            digest_below(open_folder.folder, gz, stamp_of(status), lambda: None)
+            for status in seen.statuses()
+        ]
         if digests == [entry.facts["gz_sha"]]:
-            deletion.delete(site, seen, grace=_GRACE_FOR_GZ)
-    site.drop(entry.sequence, KIND)
+            deletion.delete(open_folder, seen, grace=_GRACE_FOR_GZ)
+    open_folder.drop(entry.sequence, KIND)
 
 
-def settle(site: JournaledFolder) -> bool:
+def finish_interrupted(open_folder: JournaledFolder) -> bool:
     """Delete originals that were set aside, or put back one that a writer reached. True if the run changed."""
-    changed, waiting = False, False
-    entries = site.entries(KIND)
+    changed = False
+    waiting = False
+    entries = open_folder.entries(KIND)
     if not entries:
         return False
-    journal = site.sidecar.journal
-    names = [site.journal_name(entry.sequence, "kept") for entry in entries]
-    now, grace = time.time(), _GRACE if site.lease else _GRACE_WITHOUT_LEASE
-    held = open_for_writing(journal, names, lease=site.lease)
+    journal = open_folder.sidecar.journal
+    names = [open_folder.journal_name(entry.sequence, "kept") for entry in entries]
+    now = time.time()
+    grace = _GRACE if open_folder.lease else _GRACE_WITHOUT_LEASE
+    held = open_for_writing(journal, names, lease=open_folder.lease)
     for entry, name in zip(entries, names, strict=True):
-        path, status = entry.facts["path"], journal.stat(name)
-        reached = status and (name in held or [status.st_size, status.st_mtime_ns] != entry.facts["stamp"][:2])
-        if status is None or reached or not site.folder.has_file(f"{path}.gz"):
+        path = entry.facts["path"]
+        status = journal.stat(name)
+        reached = status and (
+            name in held or [status.st_size, status.st_mtime_ns] != entry.facts["stamp"][:2]
+        )
+        if status is None or reached or not open_folder.folder.has_file(f"{path}.gz"):
             if status:
-                _put_back(site, name, path)
-            _undo(site, entry)
+                _put_back(open_folder, name, path)
+            _undo(open_folder, entry)
             changed = True
         elif 0 <= now - max(status.st_ctime, entry.facts.get("at", 0)) < grace:
             waiting = True  # An open() that was under way at the rename may not show yet. FAT gives it no ctime.
         else:
-            site.drop(entry.sequence, KIND)  # First: an entry with nothing set aside means "undo".
+            open_folder.drop(
+                entry.sequence, KIND
+            )  # First: an entry with nothing set aside means "undo".
             journal.remove(name)
     if waiting and not changed:
         raise Busy("compressed originals are kept for a moment, for late writers")
     return changed
 
 
-def _put_back(site: JournaledFolder, name: str, path: str) -> None:
+def _put_back(open_folder: JournaledFolder, name: str, path: str) -> None:
     try:
-        with site.folder.parent_of(path) as (folder, file_name), folder.keeping_mtime():
-            rename_new(site.sidecar.journal, name, folder, file_name)
-            flush(folder.descriptor)  # Before its entry goes: a kept file without one is cleared away.
+        with open_folder.folder.parent_of(path) as (folder, file_name), folder.keeping_mtime():
+            rename_new(open_folder.sidecar.journal, name, folder, file_name)
+            flush(
+                folder.descriptor
+            )  # Before its entry goes: a kept file without one is cleared away.
     except (FileExistsError, FileNotFoundError):
-        site.sidecar.rescue(site.sidecar.journal, name, f"{site.relative}/{path}")
+        open_folder.sidecar.rescue(
+            open_folder.sidecar.journal, name, f"{open_folder.relative}/{path}"
+        )
 
 
-def restore(site: JournaledFolder, path: str, sha: str, checkpoint: Checkpoint, *, keep_gz: bool = False) -> None:
+def restore(
+    open_folder: JournaledFolder,
+    path: str,
+    sha: str,
+    checkpoint: Checkpoint,
+    *,
+    keep_gz: bool = False,
+) -> None:
     """Bring back `path` from its `.gz`, which goes only once the original is on disk with digest `sha`."""
     gz = f"{path}.gz"
-    seen = deletion.look(site.folder, gz)
-    with site.folder.parent_of(path) as (folder, name), folder.open_file(f"{name}.gz") as source:
+    seen = deletion.look(open_folder.folder, gz)
+    with (
+        open_folder.folder.parent_of(path) as (folder, name),
+        folder.open_file(f"{name}.gz") as source,
+    ):
         status = os.fstat(source)
-        if present := folder.stat(name):  # A crash came between the two steps, or the name is in use again.
-            if not folder.has_file(name) or digest_below(folder, name, stamp_of(present), checkpoint) != sha:
+        present = folder.stat(name)
+        if present:  # A crash came between the two steps, or the name is in use again.
+            if (
+                not folder.has_file(name)
+                or digest_below(folder, name, stamp_of(present), checkpoint) != sha
+            ):
                 message = "it is not unpacked, because another file has the original's name"
-                raise Problem("gz-exists", site.folder.path_of(gz), message, "Rename one of the two.")
+                raise Problem(
+                    "gz-exists", open_folder.folder.path_of(gz), message, "Rename one of the two."
+                )
             with folder.open_file(name) as original:
                 flush(original)
         else:
-            with site.sidecar.staged(status) as (staged, output):
+            with open_folder.sidecar.staged(status) as (staged, output):
                 digest = hashlib.sha256()
-                with closing(_inflate(source, site.folder.path_of(gz))) as chunks:  # type: ignore[type-var]
+                with closing(_inflate(source, open_folder.folder.path_of(gz))) as chunks:  # type: ignore[type-var]
                     for chunk in chunks:
                         write_all(output, chunk)
                         digest.update(chunk)
                         checkpoint()
                 if digest.hexdigest() != sha:
                     message = "it no longer unpacks to the file that was compressed"
-                    raise Problem("bad-gzip", site.folder.path_of(gz), message, "Unpack it by hand.")
+                    raise Problem(
+                        "bad-gzip", open_folder.folder.path_of(gz), message, "Unpack it by hand."
+                    )
                 set_mtime(output, status.st_mtime_ns)
                 flush(output)
                 with folder.keeping_mtime():
-                    rename_new(site.sidecar.staging, staged, folder, name)
+                    rename_new(open_folder.sidecar.staging, staged, folder, name)
         flush(folder.descriptor)
     if not keep_gz:
-        deletion.delete(site, seen, grace=_GRACE_FOR_GZ)
+        deletion.delete(open_folder, seen, grace=_GRACE_FOR_GZ)

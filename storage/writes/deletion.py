@@ -56,29 +56,44 @@ def _tree(folder: Folder, path: str) -> Tree:
             listing = scan(inner, None)
         for finding in listing.unseen.values():
             raise Problem(*finding)
-        names += [f"/{name.rstrip('/')}" for name in (*listing.files, *listing.others, *listing.folders) if name]
+        names += [
+            f"/{name.rstrip('/')}"
+            for name in (*listing.files, *listing.others, *listing.folders)
+            if name
+        ]
     return {name: status for name in names if (status := folder.stat(path + name))}
 
 
-def delete(site: JournaledFolder, seen: Seen, *, grace: float | None = None) -> None:
+def delete(open_folder: JournaledFolder, seen: Seen, *, grace: float | None = None) -> None:
     """Delete all that was seen, or none of it. Folders above keep their mtimes."""
     if not seen.trees:
         return
-    sidecar, folder, name = site.sidecar, seen.folder, trash.PREFIX + unique()
+    sidecar = open_folder.sidecar
+    folder = seen.folder
+    name = trash.PREFIX + unique()
     base = posixpath.relpath(folder.path, sidecar.top.path)
-    for path, tree in seen.trees.items():  # Early as well, so that an entry in use does not vanish for a moment.
-        _require_unchanged(site, folder, path, tree, folder.path_of(path), moved=False)
+    for (
+        path,
+        tree,
+    ) in seen.trees.items():  # Early as well, so that an entry in use does not vanish for a moment.
+        _require_unchanged(open_folder, folder, path, tree, folder.path_of(path), moved=False)
     try:
         with sidecar.staging.child(name, create=True) as aside:
             trash.write_list(aside, [posixpath.normpath(f"{base}/{path}") for path in seen.trees])
             for number, path in enumerate(seen.trees):
-                with suppress(FileNotFoundError), folder.parent_of(path) as (parent, entry), parent.keeping_mtime():
+                with (
+                    suppress(FileNotFoundError),
+                    folder.parent_of(path) as (parent, entry),
+                    parent.keeping_mtime(),
+                ):
                     rename(parent, entry, aside, str(number))
                     flush(aside.descriptor)
                     flush(parent.descriptor)
             time.sleep(GRACE if grace is None else grace)
             for number, (path, tree) in enumerate(seen.trees.items()):
-                _require_unchanged(site, aside, str(number), tree, folder.path_of(path), moved=True)
+                _require_unchanged(
+                    open_folder, aside, str(number), tree, folder.path_of(path), moved=True
+                )
             trash.commit(aside)
     finally:
         if sidecar.staging.stat(name):
@@ -86,19 +101,29 @@ def delete(site: JournaledFolder, seen: Seen, *, grace: float | None = None) -> 
 
 
 def _require_unchanged(
-    site: JournaledFolder, folder: Folder, path: str, tree: Tree, shown: str, *, moved: bool
+    open_folder: JournaledFolder, folder: Folder, path: str, tree: Tree, shown: str, *, moved: bool
 ) -> None:
     """Writers first: once a file has none, its stamp is final."""
     files = [path + name for name, status in tree.items() if stat.S_ISREG(status.st_mode)]
-    if held := open_for_writing(folder, files, lease=site.lease, fresh=True):
-        raise Busy(f"a process has {shown}{min(held).removeprefix(path)} open for writing; try again later")
+    held = open_for_writing(folder, files, lease=open_folder.lease, fresh=True)
+    if held:
+        raise Busy(
+            f"a process has {shown}{min(held).removeprefix(path)} open for writing; try again later"
+        )
     folders = {name: status for name, status in tree.items() if stat.S_ISDIR(status.st_mode)}
     working = processes.working_folders() if folders else {}
     for name, status in folders.items():
-        if pid := working.get(processes.file_id(status)):
-            raise Busy(f"process {pid} has its working directory in {shown}; leave it and try again")
-        if folder.stat(path + name) and not os.access(path + name, os.W_OK, dir_fd=folder.descriptor):
-            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), shown + name)  # It would go only in part.
+        pid = working.get(processes.file_id(status))
+        if pid:
+            raise Busy(
+                f"process {pid} has its working directory in {shown}; leave it and try again"
+            )
+        if folder.stat(path + name) and not os.access(
+            path + name, os.W_OK, dir_fd=folder.descriptor
+        ):
+            raise PermissionError(
+                errno.EACCES, os.strerror(errno.EACCES), shown + name
+            )  # It would go only in part.
     if _versions(_tree(folder, path), moved=moved) != _versions(tree, moved=moved):
         raise Busy(f"{shown} has just changed, so it is not deleted")
 
@@ -109,33 +134,43 @@ def _versions(tree: Tree, *, moved: bool) -> dict[str, tuple[int, ...]]:
     for name, status in tree.items():
         size, mtime, ctime, inode = stamp_of(status)
         renamed = moved and (not name or status.st_nlink > 1)
-        versions[name] = (inode,) if stat.S_ISDIR(status.st_mode) else (inode, size, mtime, 0 if renamed else ctime)
+        versions[name] = (
+            (inode,)
+            if stat.S_ISDIR(status.st_mode)
+            else (inode, size, mtime, 0 if renamed else ctime)
+        )
     return versions
 
 
 def delete_sidecar(sidecar: Sidecar) -> None:
     """Delete a `.runclerk/` that this process has locked. Rescued files stay in it, still hidden from git."""
-    if sidecar.journal.names() or any(name.startswith(trash.PREFIX) for name in sidecar.staging.names()):
+    if sidecar.journal.names() or any(
+        name.startswith(trash.PREFIX) for name in sidecar.staging.names()
+    ):
         raise Busy("it holds part of a write that is not finished")
     top = sidecar.top
     with top.child(SIDECAR) as home:
         kept = {"rescued", ".gitignore"} if home.names("rescued") else set()
-        for name in sorted(set(home.names()) - kept, key=lambda name: (name == ".gitignore", name == "lock", name)):
+        for name in sorted(
+            set(home.names()) - kept, key=lambda name: (name == ".gitignore", name == "lock", name)
+        ):
             trash.remove(home, name)
     if not kept:
         with top.keeping_mtime():
             os.rmdir(SIDECAR, dir_fd=top.descriptor)
 
 
-def disk_time(site: JournaledFolder) -> int:
+def disk_time(open_folder: JournaledFolder) -> int:
     """Now, as the workspace's file system would stamp it: coarsely, and perhaps by a server's clock."""
-    with site.sidecar.staged() as (_, descriptor):
+    with open_folder.sidecar.staged() as (_, descriptor):
         return os.fstat(descriptor).st_ctime_ns
 
 
-def require_older(site: JournaledFolder, seen: Seen, since: int) -> None:
+def require_older(open_folder: JournaledFolder, seen: Seen, since: int) -> None:
     """For a judgement that comes before the look: nothing may have changed since the `disk_time` when it began."""
-    now = disk_time(site)
+    now = disk_time(open_folder)
     for path, tree in seen.trees.items():
         if any(since <= status.st_ctime_ns <= now for status in tree.values()):
-            raise Busy(f"{seen.folder.path_of(path)} changed while it was being checked, so it is not deleted")
+            raise Busy(
+                f"{seen.folder.path_of(path)} changed while it was being checked, so it is not deleted"
+            )

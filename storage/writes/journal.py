@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, Unpack, cast
 
 from runclerk.schemas.errors import Problem
-from runclerk.schemas.metadata import Memo
+from runclerk.schemas.metadata import Metadata
 from runclerk.storage.flush import is_blank
 from runclerk.storage.folder import Folder
 from runclerk.storage.pieces import Data
@@ -36,7 +36,9 @@ class Entry(NamedTuple):
 class FolderView:
     """An open run or workspace folder and its memo, for reading."""
 
-    def __init__(self, sidecar: Sidecar, folder: Folder, relative: str, key: str, *, lease: bool) -> None:
+    def __init__(
+        self, sidecar: Sidecar, folder: Folder, relative: str, key: str, *, lease: bool
+    ) -> None:
         self.sidecar = sidecar
         self.folder = folder
         self.relative = relative
@@ -50,19 +52,21 @@ class FolderView:
         return identity_of(self.folder.descriptor)
 
     @cached_property
-    def memo(self) -> Memo:
-        return cast(Memo, self.sidecar.memo(self.key))
+    def metadata(self) -> Metadata:
+        return cast(Metadata, self.sidecar.metadata(self.key))
 
 
 class JournaledFolder(FolderView):
     """The same for writing, with its entries in the workspace's journal."""
 
-    def remember(self, **changes: Unpack[Memo]) -> None:
+    def remember(self, **changes: Unpack[Metadata]) -> None:
         """Set keys of the memo; None removes one."""
-        memo = {key: value for key, value in {**self.memo, **changes}.items() if value is not None}
-        if memo != self.memo:
-            self.sidecar.write_memo(self.key, memo)
-            self.memo = cast(Memo, memo)
+        metadata = {
+            key: value for key, value in {**self.metadata, **changes}.items() if value is not None
+        }
+        if metadata != self.metadata:
+            self.sidecar.write_metadata(self.key, metadata)
+            self.metadata = cast(Metadata, metadata)
 
     def require_visible_writers(self) -> None:
         """The settings in force see to the workspace's mount, but a person may ask, or a run be a mount of its own."""
@@ -79,7 +83,9 @@ class JournaledFolder(FolderView):
             return []
         prefix = f"{self.inode}."
         names = self.sidecar.journal.names()
-        return [name.split(".")[1] for name in names if name.startswith(prefix) and name.endswith(kind)]
+        return [
+            name.split(".")[1] for name in names if name.startswith(prefix) and name.endswith(kind)
+        ]
 
     def entries(self, kind: str) -> list[Entry]:
         names = {sequence: self.journal_name(sequence, kind) for sequence in self.sequences(kind)}
@@ -92,22 +98,33 @@ class JournaledFolder(FolderView):
     def blank_entries(self) -> list[str]:
         """The names of those that say nothing, as after a power cut on a disk that only claimed to have synced."""
         names = (name for name in self.sidecar.journal.names() if name.startswith(f"{self.inode}."))
-        entries = (name for name in names if not name.endswith((*_RAW_KINDS, "note")))  # A note's starts empty.
+        entries = (
+            name for name in names if not name.endswith((*_RAW_KINDS, "note"))
+        )  # A note's starts empty.
         return [name for name in entries if _came_back_blank(self.sidecar.journal, name)]
 
     def head(self, facts: dict[str, Any], parts: Sequence[Data]) -> bytes:
-        head = {**facts, "version": JOURNAL_VERSION, "folder": self.relative, "parts": list(map(len, parts))}
+        head = {
+            **facts,
+            "version": JOURNAL_VERSION,
+            "folder": self.relative,
+            "parts": list(map(len, parts)),
+        }
         return json.dumps(head).encode() + b"\n"
 
     def record(self, kind: str, facts: dict[str, Any], *parts: Data, sequence: str = "") -> Entry:
         """Put an entry on disk, before the write that it describes."""
         sequence = sequence or self.next_sequence()
-        self.sidecar.put(self.sidecar.journal, self.journal_name(sequence, kind), self.head(facts, parts), *parts)
+        self.sidecar.put(
+            self.sidecar.journal, self.journal_name(sequence, kind), self.head(facts, parts), *parts
+        )
         return Entry(sequence, kind, facts, [part for part in parts if isinstance(part, bytes)])
 
     def next_sequence(self) -> str:
         """Later than every entry here, even if the clock has been set back."""
-        return max([unique(), *(f"{int(sequence, 16) + 1:x}" for sequence in self.sequences()[-1:])])
+        return max(
+            [unique(), *(f"{int(sequence, 16) + 1:x}" for sequence in self.sequences()[-1:])]
+        )
 
     def drop(self, sequence: str, kind: str) -> None:
         self.sidecar.journal.remove(self.journal_name(sequence, kind))
@@ -149,7 +166,14 @@ def rebind_journal(sidecar: Sidecar, inodes: Collection[int]) -> None:
                 continue
             if status:
                 moved[inode] = moved[name.rpartition(".")[0]] = status.st_ino
-    for name in sorted(names, key=lambda name: not name.endswith(_RAW_KINDS)):  # Only an entry knows the path.
+    for name in sorted(
+        names, key=lambda name: not name.endswith(_RAW_KINDS)
+    ):  # Only an entry knows the path.
         inode, _, rest = name.partition(".")
         if inode in moved:
-            rename(sidecar.journal, name, sidecar.journal, f"{moved.get(name.rpartition('.')[0], moved[inode])}.{rest}")
+            rename(
+                sidecar.journal,
+                name,
+                sidecar.journal,
+                f"{moved.get(name.rpartition('.')[0], moved[inode])}.{rest}",
+            )

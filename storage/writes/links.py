@@ -45,15 +45,19 @@ def text_of(top: Folder, path: str) -> str | None:
 
 
 def read(top: Folder, path: str) -> Link | None:
-    if (text := text_of(top, path)) is None:
+    text = text_of(top, path)
+    if text is None:
         return None
-    place, parts = "/" if text.startswith("/") else os.path.dirname(top.path_of(path)), text.split("/")
+    place = "/" if text.startswith("/") else os.path.dirname(top.path_of(path))
+    parts = text.split("/")
     while parts:
         place = os.path.normpath(os.path.join(place, parts.pop(0)))
         if os.path.islink(place):
             real = os.path.realpath(place)
             # Outside the workspace a link may be another way into it, as /tmp is on macOS.
-            if is_within(place, top.path) or not (is_within(real, top.path) or is_within(top.path, real)):
+            if is_within(place, top.path) or not (
+                is_within(real, top.path) or is_within(top.path, real)
+            ):
                 break
             place = real
     return Link(path, text, place, "/".join(parts))
@@ -66,30 +70,41 @@ def retarget(top: Folder, link: Link, source: str, destination: str) -> Retarget
         old = top.path_of(source)
         return top.path_of(destination) + path[len(old) :] if is_within(path, old) else path
 
-    place, anchor = moved(top.path_of(link.path)), moved(link.anchor)
+    place = moved(top.path_of(link.path))
+    anchor = moved(link.anchor)
     if anchor == link.anchor and (link.text.startswith("/") or place == top.path_of(link.path)):
         return None
     folder = os.path.dirname(place)
-    if os.path.normpath(os.path.join(folder, link.text)) == os.path.normpath(os.path.join(anchor, link.rest)):
+    if os.path.normpath(os.path.join(folder, link.text)) == os.path.normpath(
+        os.path.join(anchor, link.rest)
+    ):
         return None
     text = anchor if link.text.startswith("/") else os.path.relpath(anchor, folder)
-    return Retarget(os.path.relpath(place, top.path), link.text, f"{text}/{link.rest}" if link.rest else text)
+    return Retarget(
+        os.path.relpath(place, top.path), link.text, f"{text}/{link.rest}" if link.rest else text
+    )
 
 
 def apply(sidecar: Sidecar, change: Retarget) -> None:
     """Change a link in one step. One that someone has changed or removed meanwhile is left to them."""
-    top, staging = sidecar.top, sidecar.staging
+    top = sidecar.top
+    staging = sidecar.staging
     draft = f"exchanged.-.-.{unique()}.{os.path.basename(change.path)[-40:]}"  # A file left under it is rescued.
     if text_of(top, change.path) != change.old:
         return
     os.symlink(change.new, draft, dir_fd=staging.descriptor)
     try:
         staging.hand_to_owner(draft)
-        if old := top.stat(change.path):
+        old = top.stat(change.path)
+        if old:
             with suppress(OSError):
                 times = old.st_atime_ns, old.st_mtime_ns
                 os.utime(draft, ns=times, dir_fd=staging.descriptor, follow_symlinks=False)
-        with suppress(FileNotFoundError), top.parent_of(change.path) as (folder, name), folder.keeping_mtime():
+        with (
+            suppress(FileNotFoundError),
+            top.parent_of(change.path) as (folder, name),
+            folder.keeping_mtime(),
+        ):
             exchange(staging, draft, folder, name)
             if text_of(staging, draft) != change.old:
                 exchange(staging, draft, folder, name)
@@ -109,7 +124,11 @@ def one_at_a_time(sidecar: Sidecar) -> Iterator[None]:
 
 def _paths(folder: Folder, prefix: str) -> Iterator[str]:
     with os.scandir(folder.descriptor) as entries:
-        found = [(entry.name, entry.is_symlink()) for entry in entries if not entry.is_file(follow_symlinks=False)]
+        found = [
+            (entry.name, entry.is_symlink())
+            for entry in entries
+            if not entry.is_file(follow_symlinks=False)
+        ]
     for name, is_link in found:
         if is_link:
             yield joined(prefix, name)
@@ -130,7 +149,9 @@ class _Search:
                 if is_within(folder := link.anchor, top.path):
                     with suppress(OSError):
                         self.by_target[file_id(os.stat(top.path_of(link.path)))] = link.path
-                    while len(folder) > len(top.path) and not is_within(top.path_of(link.path), folder):
+                    while len(folder) > len(top.path) and not is_within(
+                        top.path_of(link.path), folder
+                    ):
                         self.by_folder.setdefault(folder, []).append(link)
                         folder = os.path.dirname(folder)
         self.expires = time.monotonic() + _REUSE_FOR * (time.monotonic() - began)
@@ -140,7 +161,8 @@ _searches = ShortLived[_Search](30)
 
 
 def _search(sidecar: Sidecar, *, afresh: bool = False) -> _Search:
-    key, began = sidecar.top.path, time.monotonic()
+    key = sidecar.top.path
+    began = time.monotonic()
     with _searches.use(key, None, lambda: _Search(sidecar)) as search:
         if began <= search.expires and not afresh:
             return search

@@ -21,7 +21,8 @@ from runclerk.storage.writes.replace import create, fill, own_stamp, rename_over
 from runclerk.storage.writes.sidecar import Sidecar, unique
 
 KIND = "manifest"
-_LINGER, _LINGER_WITHOUT_LEASE = 1.0, 10.0
+_LINGER = 1.0
+_LINGER_WITHOUT_LEASE = 10.0
 _MOST_LINGERING = 100
 
 
@@ -45,9 +46,16 @@ class Displaced:
     def __len__(self) -> int:
         return len(self._files)
 
-    def add(self, site: JournaledFolder, descriptor: int, seen: os.stat_result) -> None:
+    def add(self, open_folder: JournaledFolder, descriptor: int, seen: os.stat_result) -> None:
         version = seen.st_size, seen.st_mtime_ns
-        file = _Lingering(os.dup(descriptor), version, time.monotonic(), site.inode, site.relative, site.lease)
+        file = _Lingering(
+            os.dup(descriptor),
+            version,
+            time.monotonic(),
+            open_folder.inode,
+            open_folder.relative,
+            open_folder.lease,
+        )
         with self._lock:
             self._files.append(file)
 
@@ -55,16 +63,21 @@ class Displaced:
         """Move those that were written to into the journal, and name their runs. Close the old ones."""
         written = set()
         with self._lock:
-            files, self._files = self._files, []
+            files = self._files
+            self._files = []
             for position, file in enumerate(files):
                 writer = has_writer(file.descriptor) if file.lease else None
-                young = time.monotonic() - file.since < (_LINGER_WITHOUT_LEASE if writer is None else _LINGER)
+                young = time.monotonic() - file.since < (
+                    _LINGER_WITHOUT_LEASE if writer is None else _LINGER
+                )
                 status = os.fstat(file.descriptor)
                 if (status.st_size, status.st_mtime_ns) != file.version and (closing or not writer):
                     self._save(file)
                     written.add(file.relative)
                     file = file._replace(version=(status.st_size, status.st_mtime_ns))
-                if not closing and (writer or (young and len(files) - position <= _MOST_LINGERING // 2)):
+                if not closing and (
+                    writer or (young and len(files) - position <= _MOST_LINGERING // 2)
+                ):
                     self._files.append(file)
                 else:
                     os.close(file.descriptor)
@@ -81,62 +94,78 @@ class Displaced:
 
 
 def write(
-    site: JournaledFolder, displaced: Displaced, name: str, seen: Content | None, data: bytes, *, durable: bool
+    open_folder: JournaledFolder,
+    displaced: Displaced,
+    name: str,
+    seen: Content | None,
+    data: bytes,
+    *,
+    durable: bool,
 ) -> Stamp | None:
     if seen is None:
-        return create(site, name, data, durable=durable)
-    journal, busy = site.sidecar.journal, Busy(f"{name} is being written by someone else")
-    with site.sidecar.staged(seen.status) as (staged, descriptor):
+        return create(open_folder, name, data, durable=durable)
+    journal = open_folder.sidecar.journal
+    busy = Busy(f"{name} is being written by someone else")
+    with open_folder.sidecar.staged(seen.status) as (staged, descriptor):
         mtime_ns = fill(descriptor, data, durable=durable)
-        aside, swap = site.journal_name(staged, KIND), site.sidecar.swap
+        aside = open_folder.journal_name(staged, KIND)
+        swap = open_folder.sidecar.swap
         if swap == "rename":
-            with site.folder.keeping_mtime():
-                if late := rename_over(site, staged, site.folder, name, seen):
-                    site.sidecar.put(journal, aside, late)
+            with open_folder.folder.keeping_mtime():
+                late = rename_over(open_folder, staged, open_folder.folder, name, seen)
+                if late:
+                    open_folder.sidecar.put(journal, aside, late)
             if durable:
-                flush(site.folder.descriptor)
+                flush(open_folder.folder.descriptor)
             return own_stamp(descriptor, mtime_ns)
-        rename(site.sidecar.staging, staged, journal, aside)
+        rename(open_folder.sidecar.staging, staged, journal, aside)
         try:
-            current = site.folder.stat(name)
+            current = open_folder.folder.stat(name)
             if current is None or stamp_of(current) != stamp_of(seen.status):
                 journal.remove(aside)
                 raise busy
-            with site.folder.keeping_mtime():
-                exchange(journal, aside, site.folder, name, swap)
+            with open_folder.folder.keeping_mtime():
+                exchange(journal, aside, open_folder.folder, name, swap)
         except OSError as error:
             journal.remove(aside)
             raise (busy if isinstance(error, FileNotFoundError) else error) from None
         if durable:
-            flush(site.folder.descriptor)
+            flush(open_folder.folder.descriptor)
         with journal.open_file(aside) as old:
             status = os.fstat(old)
-            if not (site.lease and has_writer(old)) and read_all(old) == seen.data:
-                displaced.add(site, old, status)
+            if not (open_folder.lease and has_writer(old)) and read_all(old) == seen.data:
+                displaced.add(open_folder, old, status)
                 journal.remove(aside)
         return own_stamp(descriptor, mtime_ns)
 
 
-def late_versions(site: JournaledFolder, limit: int) -> dict[str, bytes]:
+def late_versions(open_folder: JournaledFolder, limit: int) -> dict[str, bytes]:
     """Displaced manifests that their writers have finished with, by sequence. `let_go` of them once merged."""
-    names = {site.journal_name(sequence, KIND): sequence for sequence in site.sequences(KIND)}
+    names = {
+        open_folder.journal_name(sequence, KIND): sequence
+        for sequence in open_folder.sequences(KIND)
+    }
     if not names:
         return {}
-    journal = site.sidecar.journal
-    held = open_for_writing(journal, names, lease=site.lease)
-    return {sequence: journal.read_bytes(name, limit) for name, sequence in names.items() if name not in held}
+    journal = open_folder.sidecar.journal
+    held = open_for_writing(journal, names, lease=open_folder.lease)
+    return {
+        sequence: journal.read_bytes(name, limit)
+        for name, sequence in names.items()
+        if name not in held
+    }
 
 
-def let_go(site: JournaledFolder, sequences: Iterable[str], grace: float) -> float | None:
+def let_go(open_folder: JournaledFolder, sequences: Iterable[str], grace: float) -> float | None:
     """Drop merged versions that are `grace` seconds old, and return how long the others have left.
 
     An agent may have read the manifest while it lacked their rows. When it saves, they have to be merged again.
     """
     waits = []
     for sequence in sequences:
-        status = site.sidecar.journal.stat(site.journal_name(sequence, KIND))
+        status = open_folder.sidecar.journal.stat(open_folder.journal_name(sequence, KIND))
         if status and 0 <= (age := time.time() - status.st_ctime) < grace:
             waits.append(grace - age)
         else:
-            site.drop(sequence, KIND)
+            open_folder.drop(sequence, KIND)
     return min(waits, default=None)

@@ -24,58 +24,68 @@ _PAGE = 4096
 
 
 @contextmanager
-def turn(site: JournaledFolder, timeout: float = 0) -> Iterator[Folder]:
+def turn(open_folder: JournaledFolder, timeout: float = 0) -> Iterator[Folder]:
     """Hold the lock for notes. Yields the journal's folder."""
-    with site.sidecar.top.child(SIDECAR, create=True) as home:
+    with open_folder.sidecar.top.child(SIDECAR, create=True) as home:
         hide_from_git(home)
         with home.open_file("notes.lock", os.O_RDWR | os.O_CREAT) as lock:
             if not locks.take(lock, timeout):
                 raise Busy("a note is being added")
-            with site.sidecar.private_folder("journal") as journal:
+            with open_folder.sidecar.private_folder("journal") as journal:
                 yield journal
 
 
-def append(site: JournaledFolder, journal: Folder, path: str, lines: bytes) -> None:
+def append(open_folder: JournaledFolder, journal: Folder, path: str, lines: bytes) -> None:
     """Call it during a `turn`."""
-    name = site.journal_name(unique(), KIND)
+    name = open_folder.journal_name(unique(), KIND)
     try:
         with journal.open_file(name, os.O_WRONLY | os.O_CREAT) as entry:
-            write_all(entry, site.head({"path": path, "offset": appends.end_of(site.folder, path)}, [lines]) + lines)
+            write_all(
+                entry,
+                open_folder.head(
+                    {"path": path, "offset": appends.end_of(open_folder.folder, path)}, [lines]
+                )
+                + lines,
+            )
             flush(entry)
         flush(journal.descriptor)
-        appends.append_lines(site.folder, path, lines)
+        appends.append_lines(open_folder.folder, path, lines)
     finally:
         journal.remove(name)
 
 
-def recover(site: JournaledFolder) -> bool:
+def recover(open_folder: JournaledFolder) -> bool:
     """Complete each note that was cut short. One that was never begun is dropped: its command did not succeed."""
-    if not site.sequences(KIND):
+    if not open_folder.sequences(KIND):
         return False
     changed = False
-    with turn(site) as journal:
-        for sequence in site.sequences(KIND):
+    with turn(open_folder) as journal:
+        for sequence in open_folder.sequences(KIND):
             try:
-                facts, (lines,) = read_entry(journal, site.journal_name(sequence, KIND))
+                facts, (lines,) = read_entry(journal, open_folder.journal_name(sequence, KIND))
             except Problem:  # The entry itself was cut short, so the append never began.
                 pass
             else:
-                changed |= _complete(site, facts["path"], facts["offset"], lines)
-            site.drop(sequence, KIND)
+                changed |= _complete(open_folder, facts["path"], facts["offset"], lines)
+            open_folder.drop(sequence, KIND)
     return changed
 
 
-def _complete(site: JournaledFolder, path: str, offset: int, lines: bytes) -> bool:
-    data = rewrite.read_whole(site, path)
+def _complete(open_folder: JournaledFolder, path: str, offset: int, lines: bytes) -> bool:
+    data = rewrite.read_whole(open_folder, path)
     if offset and data[offset - 1 : offset] != b"\n":
         lines = b"\n" + lines
     pairs = zip(lines, data[offset : offset + len(lines)], strict=False)
     end = offset + sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
     unwritten = data[end : offset + len(lines)]
-    holes = len(unwritten) - len(unwritten.lstrip(b"\0"))  # What a power cut leaves of pages that were not saved.
-    if not holes and end < len(data):  # Someone has appended since. A kill cuts a write only between pages.
+    holes = len(unwritten) - len(
+        unwritten.lstrip(b"\0")
+    )  # What a power cut leaves of pages that were not saved.
+    if not holes and end < len(
+        data
+    ):  # Someone has appended since. A kill cuts a write only between pages.
         end -= end % _PAGE
     if data.find(lines, offset) >= 0 or (end <= offset and not holes):
         return False
-    rewrite.rewrite(site, Change(path, data[: end + holes], data[:offset] + lines))
+    rewrite.rewrite(open_folder, Change(path, data[: end + holes], data[:offset] + lines))
     return True

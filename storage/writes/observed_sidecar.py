@@ -19,8 +19,11 @@ class OutsideSidecar(Sidecar):
     """Its staging may be on another file system than the workspace, so it cannot serve a write there."""
 
     def __init__(self, places: AppPaths, address: str) -> None:
-        super().__init__(Folder(_CLOSED, f"{places.state}/observed/{fingerprint(os.fsencode(address))[:32]}"))
-        self._places, self._address = places, address
+        super().__init__(
+            Folder(_CLOSED, f"{places.state}/observed/{fingerprint(os.fsencode(address))[:32]}")
+        )
+        self._places = places
+        self._address = address
 
     def acquire(self, *, timeout: float = 0, sign: bool = False) -> None:
         self.release()
@@ -41,16 +44,17 @@ class OutsideSidecar(Sidecar):
         shutil.rmtree(self.top.path, ignore_errors=True)
 
     def _close_top(self) -> None:
-        opened, self.top = self.top, Folder(_CLOSED, self.top.path)
+        opened = self.top
+        self.top = Folder(_CLOSED, self.top.path)
         if opened.descriptor != _CLOSED:
             opened.close()
 
-    def memo(self, key: str) -> dict[str, Any]:
+    def metadata(self, key: str) -> dict[str, Any]:
         if self.owned:
-            return super().memo(key)
+            return super().metadata(key)
         try:
             with Folder.open(self.top.path) as folder:
-                return Sidecar(folder).memo(key)
+                return Sidecar(folder).metadata(key)
         except OSError:
             return {}
 

@@ -34,7 +34,9 @@ def _system_call() -> Callable[[int, bytes, int, bytes, int], int]:
 
 def _rename_with(flag: int, source: Folder, name: str, target: Folder, new_name: str) -> bool:
     """False where the file system does not know the flag, as with NFS."""
-    code = _system_call()(source.descriptor, os.fsencode(name), target.descriptor, os.fsencode(new_name), flag)
+    code = _system_call()(
+        source.descriptor, os.fsencode(name), target.descriptor, os.fsencode(new_name), flag
+    )
     if code and code not in _UNSUPPORTED:
         raise OSError(code, os.strerror(code), target.path_of(new_name))
     return not code
@@ -45,7 +47,13 @@ def rename(source: Folder, name: str, target: Folder, new_name: str) -> None:
 
 
 def _link(source: Folder, name: str, target: Folder, new_name: str) -> None:
-    os.link(name, new_name, src_dir_fd=source.descriptor, dst_dir_fd=target.descriptor, follow_symlinks=False)
+    os.link(
+        name,
+        new_name,
+        src_dir_fd=source.descriptor,
+        dst_dir_fd=target.descriptor,
+        follow_symlinks=False,
+    )
 
 
 def _try_link(source: Folder, name: str, target: Folder, new_name: str) -> bool:
@@ -74,7 +82,9 @@ def rename_new(source: Folder, name: str, target: Folder, new_name: str) -> None
     elif target.stat(new_name):
         raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), target.path_of(new_name))
     else:
-        rename(source, name, target, new_name)  # For a folder, a plain rename replaces at most an empty one.
+        rename(
+            source, name, target, new_name
+        )  # For a folder, a plain rename replaces at most an empty one.
 
 
 def probe_swap(folder: Folder, first: str, second: str) -> Swap:
@@ -82,7 +92,11 @@ def probe_swap(folder: Folder, first: str, second: str) -> Swap:
 
     def inodes() -> list[int]:
         listed = folder.names()  # The kernel's own cache of names believes the report.
-        return [status.st_ino for name in (first, second) if name in listed and (status := folder.stat(name))]
+        return [
+            status.st_ino
+            for name in (first, second)
+            if name in listed and (status := folder.stat(name))
+        ]
 
     before = inodes()
     if _rename_with(_EXCHANGE, folder, first, folder, second) and inodes() == before[::-1]:
@@ -92,7 +106,9 @@ def probe_swap(folder: Folder, first: str, second: str) -> Swap:
     return "link" if linked else "rename"
 
 
-def exchange(ours: Folder, name: str, target: Folder, target_name: str, swap: Swap = "exchange") -> None:
+def exchange(
+    ours: Folder, name: str, target: Folder, target_name: str, swap: Swap = "exchange"
+) -> None:
     """Give two files each other's place. Whatever was at the target ends up under `name`."""
     if swap == "exchange" and _rename_with(_EXCHANGE, ours, name, target, target_name):
         return
@@ -105,7 +121,7 @@ def exchange(ours: Folder, name: str, target: Folder, target_name: str, swap: Sw
     rename(ours, name + _SPARE, ours, name)
 
 
-def mend_exchanges(ours: Folder, prefix: str = "") -> None:
+def fix_exchanges(ours: Folder, prefix: str = "") -> None:
     """Finish or undo exchanges that were made in three steps, and cut short."""
     for spare in ours.names():
         if spare.startswith(prefix) and spare.endswith(_SPARE):

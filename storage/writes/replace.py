@@ -36,7 +36,7 @@ def own_stamp(descriptor: int, mtime_ns: int) -> Stamp | None:
 
 
 def create(
-    site: JournaledFolder,
+    open_folder: JournaledFolder,
     path: str,
     data: bytes,
     *,
@@ -46,15 +46,18 @@ def create(
     denied: int = 0,
 ) -> Stamp | None:
     """Make a new file appear whole. Raises Busy if someone else's has appeared first."""
-    with site.sidecar.staged() as (staged, descriptor):
+    with open_folder.sidecar.staged() as (staged, descriptor):
         if mode is not None:
             with suppress(PermissionError):  # FAT has one mode for all.
                 os.fchmod(descriptor, mode)
-        modes.restrict(descriptor, denied, site.sidecar.top)
+        modes.restrict(descriptor, denied, open_folder.sidecar.top)
         mtime_ns = fill(descriptor, data, durable=durable, mtime_ns=mtime_ns)
-        with site.folder.parent_of(path, create=True) as (folder, name), folder.keeping_mtime():
+        with (
+            open_folder.folder.parent_of(path, create=True) as (folder, name),
+            folder.keeping_mtime(),
+        ):
             try:
-                rename_new(site.sidecar.staging, staged, folder, name)
+                rename_new(open_folder.sidecar.staging, staged, folder, name)
             except FileExistsError:
                 raise Busy(f"{path} has just been written by someone else") from None
             if durable:
@@ -62,51 +65,62 @@ def create(
         return own_stamp(descriptor, mtime_ns)
 
 
-def rename_over(site: JournaledFolder, staged: str, folder: Folder, name: str, seen: Content) -> bytes | None:
+def rename_over(
+    open_folder: JournaledFolder, staged: str, folder: Folder, name: str, seen: Content
+) -> bytes | None:
     """For a disk that cannot keep a displaced file. Returns what a writer made of that file meanwhile, if anything."""
-    if open_for_writing(folder, [name], lease=site.lease) or not folder.stat(name):
+    if open_for_writing(folder, [name], lease=open_folder.lease) or not folder.stat(name):
         raise Busy(f"{name} is being written by someone else")
     with folder.open_file(name) as old:
-        unchanged, latest = read_all(old) == seen.data, folder.stat(name)
+        unchanged = read_all(old) == seen.data
+        latest = folder.stat(name)
         if not unchanged or latest is None or stamp_of(latest) != stamp_of(seen.status):
             raise Busy(f"{name} is being written by someone else")
-        rename(site.sidecar.staging, staged, folder, name)
+        rename(open_folder.sidecar.staging, staged, folder, name)
         deadline = time.monotonic() + _LATE_WRITER
-        while site.lease and has_writer(old) and time.monotonic() < deadline:
+        while open_folder.lease and has_writer(old) and time.monotonic() < deadline:
             time.sleep(0.005)
         late = read_all(old)
     return late if late and late != seen.data else None
 
 
 def _exchange_or_undo(
-    site: JournaledFolder, staged: str, folder: Folder, path: str, seen: Content, data: bytes
+    open_folder: JournaledFolder, staged: str, folder: Folder, path: str, seen: Content, data: bytes
 ) -> bool:
     """True if the displaced file was the one that was read."""
-    staging, swap, name = site.sidecar.staging, site.sidecar.swap, path.rpartition("/")[2]
+    staging = open_folder.sidecar.staging
+    swap = open_folder.sidecar.swap
+    name = path.rpartition("/")[2]
 
     def untouched(parent: Folder, entry: str) -> bool:
         with parent.open_file(entry) as descriptor:
-            return not (site.lease and has_writer(descriptor)) and read_all(descriptor) == seen.data
+            return (
+                not (open_folder.lease and has_writer(descriptor))
+                and read_all(descriptor) == seen.data
+            )
 
     if not untouched(folder, name):
         return False
-    aside = f"exchanged.{fingerprint(seen.data)[:16]}.{fingerprint(data)[:16]}.{staged}.{name[-40:]}"
+    aside = (
+        f"exchanged.{fingerprint(seen.data)[:16]}.{fingerprint(data)[:16]}.{staged}.{name[-40:]}"
+    )
     rename(staging, staged, staging, aside)
     try:
         exchange(staging, aside, folder, name, swap)
     except OSError:
         staging.remove(aside)
         raise
-    if not (clean := untouched(staging, aside)):
+    clean = untouched(staging, aside)
+    if not clean:
         exchange(staging, aside, folder, name, swap)
         if staging.read_bytes(aside, 1 << 30) != data:
-            site.sidecar.rescue(staging, aside, path)
+            open_folder.sidecar.rescue(staging, aside, path)
     staging.remove(aside)
     return clean
 
 
 def replace(
-    site: JournaledFolder,
+    open_folder: JournaledFolder,
     path: str,
     seen: Content | None,
     data: bytes,
@@ -118,17 +132,23 @@ def replace(
 ) -> Stamp | None:
     """Put `data` where `seen` was read. If a writer gets in between, its version stays and this raises Busy."""
     if seen is None:
-        return create(site, path, data, durable=durable, mtime_ns=mtime_ns, denied=denied)
-    sidecar, busy = site.sidecar, Busy(f"{path} is being written by someone else")
+        return create(open_folder, path, data, durable=durable, mtime_ns=mtime_ns, denied=denied)
+    sidecar = open_folder.sidecar
+    busy = Busy(f"{path} is being written by someone else")
     with sidecar.staged(seen.status) as (staged, descriptor):
         modes.restrict(descriptor, denied, sidecar.top)
-        mtime_ns = fill(descriptor, data, durable=durable, mtime_ns=seen.status.st_mtime_ns if keep_mtime else mtime_ns)
+        mtime_ns = fill(
+            descriptor,
+            data,
+            durable=durable,
+            mtime_ns=seen.status.st_mtime_ns if keep_mtime else mtime_ns,
+        )
         try:
-            with site.folder.parent_of(path) as (folder, name), folder.keeping_mtime():
+            with open_folder.folder.parent_of(path) as (folder, name), folder.keeping_mtime():
                 if sidecar.swap != "rename":
-                    if not _exchange_or_undo(site, staged, folder, path, seen, data):
+                    if not _exchange_or_undo(open_folder, staged, folder, path, seen, data):
                         raise busy
-                elif late := rename_over(site, staged, folder, name, seen):
+                elif late := rename_over(open_folder, staged, folder, name, seen):
                     sidecar.put(sidecar.staging, copy := unique(), late)
                     sidecar.rescue(sidecar.staging, copy, path)
                 if durable:

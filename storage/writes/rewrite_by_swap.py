@@ -58,8 +58,11 @@ def _file_begins_with(folder: Folder, path: str, size: int, sha: str) -> bool:
         raise
 
 
-def _latest(site: JournaledFolder, path: str) -> Entry | None:
-    return next((entry for entry in reversed(site.entries(KIND)) if entry.facts["path"] == path), None)
+def _latest(open_folder: JournaledFolder, path: str) -> Entry | None:
+    return next(
+        (entry for entry in reversed(open_folder.entries(KIND)) if entry.facts["path"] == path),
+        None,
+    )
 
 
 def _grace_left(entry: Entry) -> float:
@@ -67,36 +70,44 @@ def _grace_left(entry: Entry) -> float:
     return GRACE - age if 0 <= age < GRACE else 0
 
 
-def grace_left(site: JournaledFolder) -> float:
+def grace_left(open_folder: JournaledFolder) -> float:
     """For how many seconds more the latest swap has to be left alone."""
-    return max(map(_grace_left, site.entries(KIND)), default=0)
+    return max(map(_grace_left, open_folder.entries(KIND)), default=0)
 
 
-def merged(site: JournaledFolder, path: str) -> Merged | None:
+def merged(open_folder: JournaledFolder, path: str) -> Merged | None:
     """Read the file together with the late bytes of its earlier versions. None if it is absent."""
-    entry = _latest(site, path)
+    entry = _latest(open_folder, path)
     if entry is None:
-        content = site.folder.read(path, NARRATIVE_LIMIT)
+        content = open_folder.folder.read(path, NARRATIVE_LIMIT)
         return content and Merged(content, content.data, content.status.st_mtime_ns, [])
     if entry.facts["at"] is None:
         raise Busy("an interrupted rewrite has to be finished first")
     if _grace_left(entry):
         raise Busy(f"{path} was just rewritten, and late writers get a moment")
-    journal = site.sidecar.journal
-    kept = {site.journal_name(row[0], "kept"): Kept(*row) for row in entry.facts["kept"]}
-    held = open_for_writing(journal, kept, lease=False)  # Before the read: a closed file has no more to come.
-    content = site.folder.read(path, _LIMIT)
+    journal = open_folder.sidecar.journal
+    kept = {open_folder.journal_name(row[0], "kept"): Kept(*row) for row in entry.facts["kept"]}
+    held = open_for_writing(
+        journal, kept, lease=False
+    )  # Before the read: a closed file has no more to come.
+    content = open_folder.folder.read(path, _LIMIT)
     if content is None:
         return None
     unedited = _begins_with(content.data, entry.facts["size"], entry.facts["sha"])
-    data, mtime_ns, shift, still_open = content.data, content.status.st_mtime_ns, 0, []
+    data = content.data
+    mtime_ns = content.status.st_mtime_ns
+    shift = 0
+    still_open = []
     for name, file in kept.items():
         if not journal.stat(name):
             continue
         with journal.open_file(name) as old:
-            late, status = read_all(old, file.consumed), os.fstat(old)
-            if fingerprint(consumed := lines_in(old, file.consumed)) != file.sha:  # Overwritten, not appended to.
-                site.sidecar.rescue(journal, name, f"{site.relative}/{path}")
+            late = read_all(old, file.consumed)
+            status = os.fstat(old)
+            if (
+                fingerprint(consumed := lines_in(old, file.consumed)) != file.sha
+            ):  # Overwritten, not appended to.
+                open_folder.sidecar.rescue(journal, name, f"{open_folder.relative}/{path}")
                 continue
             at = file.boundary + shift if unedited else len(data)
             if late:
@@ -105,47 +116,58 @@ def merged(site: JournaledFolder, path: str) -> Merged | None:
                 mtime_ns = max(mtime_ns, status.st_mtime_ns)
             if name in held:
                 sha = fingerprint(concatenated(consumed, late))
-                still_open.append(Kept(file.sequence, file.consumed + len(late), sha, at + len(late)))
+                still_open.append(
+                    Kept(file.sequence, file.consumed + len(late), sha, at + len(late))
+                )
     return Merged(content, data, mtime_ns, still_open)
 
 
-def _as_planned(site: JournaledFolder, change: Change) -> Merged | None:
+def _as_planned(open_folder: JournaledFolder, change: Change) -> Merged | None:
     """The usual case, in which a large file need not be in memory twice: it is still just what the plan was made on."""
-    if _latest(site, change.path):
+    if _latest(open_folder, change.path):
         return None
-    with site.folder.open_file(change.path) as descriptor:
+    with open_folder.folder.open_file(change.path) as descriptor:
         status = os.fstat(descriptor)
         if not status.st_size == len(change.old) == count_same(descriptor, 0, change.old):
             return None
     return Merged(Content(change.old, status), change.old, status.st_mtime_ns, [])
 
 
-def rewrite(site: JournaledFolder, change: Change) -> None:
-    source = _as_planned(site, change) or merged(site, change.path)
+def rewrite(open_folder: JournaledFolder, change: Change) -> None:
+    source = _as_planned(open_folder, change) or merged(open_folder, change.path)
     if source is None or not change.fits(source.data):
         raise Busy(f"{change.path} is being edited")
-    if source.still_open or open_for_writing(site.folder, [change.path], lease=False):
+    if source.still_open or open_for_writing(open_folder.folder, [change.path], lease=False):
         raise Busy(f"another process has {change.path} open")
-    _swap(site, change, source)
+    _swap(open_folder, change, source)
 
 
-def _swap(site: JournaledFolder, change: Change, source: Merged) -> None:
-    journal, path, status = site.sidecar.journal, change.path, source.content.status
-    if site.sidecar.swap == "rename":
+def _swap(open_folder: JournaledFolder, change: Change, source: Merged) -> None:
+    journal = open_folder.sidecar.journal
+    path = change.path
+    status = source.content.status
+    if open_folder.sidecar.swap == "rename":
         message = "its disk has no leases, no exchange and no hard links, so a rewrite could lose a writer's lines"
         fix = "Keep the workspace on another disk, or set `events = false`."
-        raise Problem("no-safe-rewrite", site.folder.path_of(path), message, fix)
+        raise Problem("no-safe-rewrite", open_folder.folder.path_of(path), message, fix)
     target = concatenated(change.new, source.data[len(change.old) :])
-    sequence = site.next_sequence()
-    name = site.journal_name(sequence, "kept")
-    site.sidecar.put(journal, name, target, like=status, mtime_ns=max(source.mtime_ns, change.mtime_ns))
+    sequence = open_folder.next_sequence()
+    name = open_folder.journal_name(sequence, "kept")
+    open_folder.sidecar.put(
+        journal, name, target, like=status, mtime_ns=max(source.mtime_ns, change.mtime_ns)
+    )
     with journal.open_file(name) as descriptor:
-        staged, identity = os.fstat(descriptor), identity_of(descriptor)
+        staged = os.fstat(descriptor)
+        identity = identity_of(descriptor)
     if staged.st_uid != status.st_uid:
         journal.remove(name)
         message = "it belongs to another user, and a rewrite would change its owner"
-        raise Problem("not-owner", site.folder.path_of(path), message, "Run runclerk as that user.")
-    displaced = Kept(sequence, len(source.content.data), fingerprint(source.content.data), len(target))
+        raise Problem(
+            "not-owner", open_folder.folder.path_of(path), message, "Run runclerk as that user."
+        )
+    displaced = Kept(
+        sequence, len(source.content.data), fingerprint(source.content.data), len(target)
+    )
     facts: dict[str, Any] = {
         "path": path,
         "size": len(target),
@@ -153,85 +175,96 @@ def _swap(site: JournaledFolder, change: Change, source: Merged) -> None:
         "kept": [*source.still_open, displaced],
         "inode": staged.st_ino,
         "at": None,  # Set once the swap is done.
-        **change.effects(site, identity),
+        **change.effects(open_folder, identity),
     }
-    entry = site.record(KIND, facts, change.log, sequence=sequence)
+    entry = open_folder.record(KIND, facts, change.log, sequence=sequence)
     try:
-        apply_effects(site, facts, change.log, again=False)
+        apply_effects(open_folder, facts, change.log, again=False)
     except (OSError, Problem, Busy):
-        if nothing_logged(site, facts):
-            site.drop(sequence, KIND)
+        if nothing_logged(open_folder, facts):
+            open_folder.drop(sequence, KIND)
             journal.remove(name)
         raise
-    _commit(site, entry)
+    _commit(open_folder, entry)
 
 
-def _commit(site: JournaledFolder, entry: Entry) -> None:
+def _commit(open_folder: JournaledFolder, entry: Entry) -> None:
     """Swap, unless that is done or the file has been edited, and then retire the older entries."""
-    journal, facts = site.sidecar.journal, entry.facts
-    name, displaced = site.journal_name(entry.sequence, "kept"), Kept(*facts["kept"][-1])
+    journal = open_folder.sidecar.journal
+    facts = entry.facts
+    name = open_folder.journal_name(entry.sequence, "kept")
+    displaced = Kept(*facts["kept"][-1])
     waiting = journal.stat(name)
-    in_place = site.folder.stat(facts["path"])
+    in_place = open_folder.folder.stat(facts["path"])
     swapped = in_place is not None and in_place.st_ino == facts["inode"]
     if waiting and not swapped and _file_begins_with(journal, name, waiting.st_size, facts["sha"]):
-        if not _file_begins_with(site.folder, facts["path"], displaced.consumed, displaced.sha):
-            site.drop(entry.sequence, KIND)  # Lines that stay in the edit count as a stale copy's.
+        if not _file_begins_with(
+            open_folder.folder, facts["path"], displaced.consumed, displaced.sha
+        ):
+            open_folder.drop(
+                entry.sequence, KIND
+            )  # Lines that stay in the edit count as a stale copy's.
             journal.remove(name)
             return
-        with site.folder.parent_of(facts["path"]) as (folder, file_name), folder.keeping_mtime():
-            exchange(journal, name, folder, file_name, site.sidecar.swap)
+        with (
+            open_folder.folder.parent_of(facts["path"]) as (folder, file_name),
+            folder.keeping_mtime(),
+        ):
+            exchange(journal, name, folder, file_name, open_folder.sidecar.swap)
             flush(folder.descriptor)
     brief = {key: facts[key] for key in ("path", "size", "sha", "kept")}
-    site.record(KIND, {**brief, "at": time.time()}, sequence=entry.sequence)
-    _retire(site, facts["path"], but=entry.sequence)
+    open_folder.record(KIND, {**brief, "at": time.time()}, sequence=entry.sequence)
+    _retire(open_folder, facts["path"], but=entry.sequence)
 
 
-def _retire(site: JournaledFolder, path: str, *, but: str = "") -> None:
-    entries = [entry for entry in site.entries(KIND) if entry.facts["path"] == path]
+def _retire(open_folder: JournaledFolder, path: str, *, but: str = "") -> None:
+    entries = [entry for entry in open_folder.entries(KIND) if entry.facts["path"] == path]
     needed = {row[0] for entry in entries if entry.sequence == but for row in entry.facts["kept"]}
     for entry in entries:
         if entry.sequence != but:
-            site.drop(entry.sequence, KIND)
+            open_folder.drop(entry.sequence, KIND)
             for sequence in {row[0] for row in entry.facts["kept"]} - needed:
-                site.drop(sequence, "kept")
+                open_folder.drop(sequence, "kept")
 
 
-def recover(site: JournaledFolder) -> bool:
-    unfinished = [entry for entry in site.entries(KIND) if entry.facts["at"] is None]
+def recover(open_folder: JournaledFolder) -> bool:
+    unfinished = [entry for entry in open_folder.entries(KIND) if entry.facts["at"] is None]
     for entry in unfinished:
-        apply_effects(site, entry.facts, entry.parts[0], again=True)
-        _commit(site, entry)
+        apply_effects(open_folder, entry.facts, entry.parts[0], again=True)
+        _commit(open_folder, entry)
     return bool(unfinished)
 
 
-def kept_sequences(site: JournaledFolder) -> set[str]:
-    return {row[0] for entry in site.entries(KIND) for row in entry.facts["kept"]}
+def kept_sequences(open_folder: JournaledFolder) -> set[str]:
+    return {row[0] for entry in open_folder.entries(KIND) for row in entry.facts["kept"]}
 
 
-def late_arrivals(site: JournaledFolder) -> dict[str, Merged]:
+def late_arrivals(open_folder: JournaledFolder) -> dict[str, Merged]:
     """Let go of kept files that have nothing more to give, and return those with bytes to `carry_over`."""
     late = {}
-    for path in sorted({entry.facts["path"] for entry in site.entries(KIND)}):
-        source = merged(site, path)
+    for path in sorted({entry.facts["path"] for entry in open_folder.entries(KIND)}):
+        source = merged(open_folder, path)
         if source is None:
-            _outlive_deletion(site, path)
+            _outlive_deletion(open_folder, path)
         elif source.data != source.content.data:
             late[path] = source
         elif not source.still_open:
-            _retire(site, path)
+            _retire(open_folder, path)
     return late
 
 
-def carry_over(site: JournaledFolder, path: str, source: Merged) -> None:
-    _swap(site, Change(path, source.data, source.data), source)
+def carry_over(open_folder: JournaledFolder, path: str, source: Merged) -> None:
+    _swap(open_folder, Change(path, source.data, source.data), source)
 
 
-def _outlive_deletion(site: JournaledFolder, path: str) -> None:
+def _outlive_deletion(open_folder: JournaledFolder, path: str) -> None:
     """The file was deleted, but late bytes that its deleter never saw are still kept."""
-    entry = _latest(site, path)
+    entry = _latest(open_folder, path)
     for file in (Kept(*row) for row in entry.facts["kept"]) if entry else ():
-        name = site.journal_name(file.sequence, "kept")
-        status = site.sidecar.journal.stat(name)
+        name = open_folder.journal_name(file.sequence, "kept")
+        status = open_folder.sidecar.journal.stat(name)
         if status and status.st_size != file.consumed:
-            site.sidecar.rescue(site.sidecar.journal, name, f"{site.relative}/{path}")
-    _retire(site, path)
+            open_folder.sidecar.rescue(
+                open_folder.sidecar.journal, name, f"{open_folder.relative}/{path}"
+            )
+    _retire(open_folder, path)

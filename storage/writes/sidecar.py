@@ -20,7 +20,7 @@ from runclerk.storage.system import locks
 from runclerk.storage.writes import trash
 from runclerk.storage.writes.renames import Swap, probe_swap, rename, rename_new
 
-MEMO_VERSION = 1
+METADATA_VERSION = 1
 WORKSPACE_KEY = "/"
 """The key of the memo about the workspace itself. No run has it."""
 
@@ -37,7 +37,9 @@ def fingerprint(data: Data) -> str:
 class OwnedElsewhere(Problem):
     def __init__(self, path: str, pid: int | None) -> None:
         holder = f"the runclerk daemon with pid {pid}" if pid else "another runclerk command"
-        super().__init__("owned-elsewhere", path, f"{holder} holds this workspace", "Stop it, or let it finish.")
+        super().__init__(
+            "owned-elsewhere", path, f"{holder} holds this workspace", "Stop it, or let it finish."
+        )
         self.pid = pid
 
 
@@ -74,7 +76,11 @@ class Sidecar:
             self.staging = stack.enter_context(self.private_folder("staging"))
             self.journal = stack.enter_context(self.private_folder("journal"))
             self._clear_staging()
-            held = {"lock": lock, "staging": self.staging.descriptor, "journal": self.journal.descriptor}
+            held = {
+                "lock": lock,
+                "staging": self.staging.descriptor,
+                "journal": self.journal.descriptor,
+            }
             self._inodes = {name: os.fstat(descriptor).st_ino for name, descriptor in held.items()}
             self._open = stack.pop_all()
 
@@ -83,7 +89,9 @@ class Sidecar:
         folder = self.top.child(f"{SIDECAR}/{name}", create=True)
         is_shared = os.fstat(self.top.descriptor).st_mode & stat.S_IWGRP
         with suppress(OSError):  # FAT has one mode for all, and only the owner may change it.
-            modes.restrict(folder.descriptor, modes.OTHERS | (0 if is_shared else modes.GROUP), self.top)
+            modes.restrict(
+                folder.descriptor, modes.OTHERS | (0 if is_shared else modes.GROUP), self.top
+            )
         return folder
 
     def release(self) -> None:
@@ -103,9 +111,15 @@ class Sidecar:
     def _clear_staging(self) -> None:
         for name in self.staging.names():
             if name.startswith(trash.PREFIX):
-                with suppress(OSError):  # What cannot be cleared now stays safe there, and keeps no owner out.
+                with suppress(
+                    OSError
+                ):  # What cannot be cleared now stays safe there, and keeps no owner out.
                     trash.clear(self.top, self.staging, name, self.rescue)
-            elif name.startswith("exchanged.") and self.staging.has_file(name) and self._is_a_writers(name):
+            elif (
+                name.startswith("exchanged.")
+                and self.staging.has_file(name)
+                and self._is_a_writers(name)
+            ):
                 self.rescue(self.staging, name, name.split(".", 4)[-1])
             elif not self.staging.has_folder(name):
                 self.staging.remove(name)
@@ -132,7 +146,11 @@ class Sidecar:
                 try:
                     os.fchmod(descriptor, stat.S_IMODE(like.st_mode))
                 except OSError as error:
-                    if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):  # FAT has one mode for all.
+                    if error.errno not in (
+                        errno.EPERM,
+                        errno.ENOTSUP,
+                        errno.ENOSYS,
+                    ):  # FAT has one mode for all.
                         raise
             yield name, descriptor
         finally:
@@ -143,7 +161,8 @@ class Sidecar:
     @contextmanager
     def spooled(self, lines: Iterable[bytes]) -> Iterator[Data]:
         """Lines that wait in staging if they are too many to keep in memory."""
-        rest, start = iter(lines), b""
+        rest = iter(lines)
+        start = b""
         for batch in rest:
             start += batch
             if len(start) > PIECE:
@@ -167,7 +186,12 @@ class Sidecar:
         return status is not None and bool(status.st_mode & 0o111)
 
     def put(
-        self, folder: Folder, name: str, *parts: Data, like: os.stat_result | None = None, mtime_ns: int = 0
+        self,
+        folder: Folder,
+        name: str,
+        *parts: Data,
+        like: os.stat_result | None = None,
+        mtime_ns: int = 0,
     ) -> None:
         """Write one of runclerk's own files whole, and to disk."""
         with self.staged(like) as (staged_name, descriptor):
@@ -179,25 +203,33 @@ class Sidecar:
             rename(self.staging, staged_name, folder, name)
         flush(folder.descriptor)
 
-    def memo(self, key: str) -> dict[str, Any]:
+    def metadata(self, key: str) -> dict[str, Any]:
         """What runclerk remembers about a run. Losing it makes runclerk more careful, never less."""
         try:
-            memo = json.loads(self.top.read_bytes(_memo_path(key)) or b"{}")
+            metadata = json.loads(self.top.read_bytes(_metadata_path(key)) or b"{}")
         except (ValueError, RecursionError, Problem):
             return {}
-        return memo if isinstance(memo, dict) and memo.get("version") == MEMO_VERSION else {}
+        return (
+            metadata
+            if isinstance(metadata, dict) and metadata.get("version") == METADATA_VERSION
+            else {}
+        )
 
-    def write_memo(self, key: str, memo: dict[str, Any]) -> None:
-        with self.top.parent_of(_memo_path(key), create=True) as (folder, name):
-            self.put(folder, name, json.dumps({**memo, "version": MEMO_VERSION, "key": key}).encode())
+    def write_metadata(self, key: str, metadata: dict[str, Any]) -> None:
+        with self.top.parent_of(_metadata_path(key), create=True) as (folder, name):
+            self.put(
+                folder,
+                name,
+                json.dumps({**metadata, "version": METADATA_VERSION, "key": key}).encode(),
+            )
 
     def forget(self, key: str) -> None:
-        self.top.remove(_memo_path(key))
+        self.top.remove(_metadata_path(key))
 
-    def memos_apart_from(self, keys: Iterable[str]) -> set[str]:
+    def metadata_apart_from(self, keys: Iterable[str]) -> set[str]:
         """The file names of the run memos that belong to none of these keys."""
         names = set(self.top.names(f"{SIDECAR}/runs"))
-        return names and names - {os.path.basename(_memo_path(key)) for key in keys}
+        return names and names - {os.path.basename(_metadata_path(key)) for key in keys}
 
     def forget_named(self, name: str) -> None:
         self.top.remove(f"{SIDECAR}/runs/{name}")
@@ -217,7 +249,10 @@ class Sidecar:
         message = "a writer and runclerk changed the same file at once; this is the version that was displaced"
         fix = "Merge it into that file, then move it out of this folder."
         names = self._rescued = self.top.names(f"{SIDECAR}/rescued")
-        return [Finding("rescued", self.top.path_of(f"{SIDECAR}/rescued/{name}"), message, fix) for name in names]
+        return [
+            Finding("rescued", self.top.path_of(f"{SIDECAR}/rescued/{name}"), message, fix)
+            for name in names
+        ]
 
 
 def hide_from_git(home: Folder) -> None:
@@ -226,6 +261,6 @@ def hide_from_git(home: Folder) -> None:
             write_all(descriptor, b"*\n")
 
 
-def _memo_path(key: str) -> str:
+def _metadata_path(key: str) -> str:
     name = "workspace" if key == WORKSPACE_KEY else f"runs/{fingerprint(os.fsencode(key))[:32]}"
     return f"{SIDECAR}/{name}.json"

@@ -14,7 +14,8 @@ from runclerk.storage.folder import ABSENT, Folder, is_inside, write_all
 from runclerk.storage.writes.renames import rename_new
 
 PREFIX = "deleting."
-_LIST, _VERSION = "paths.json", 1
+_LIST = "paths.json"
+_VERSION = 1
 
 Rescue = Callable[[Folder, str, str], None]
 
@@ -29,13 +30,17 @@ def write_list(trash: Folder, paths: Sequence[str]) -> None:
 
 def commit(trash: Folder) -> None:
     trash.remove(_LIST)
-    flush(trash.descriptor)  # Or a power cut could bring back the list, and with it half of a folder.
+    flush(
+        trash.descriptor
+    )  # Or a power cut could bring back the list, and with it half of a folder.
 
 
 def _origins(trash: Folder) -> dict[str, str]:
     with suppress(ValueError, KeyError, TypeError):
         if (listed := json.loads(trash.read_bytes(_LIST)))["version"] == _VERSION:
-            return {str(number): path for number, path in enumerate(listed["paths"]) if is_inside(path)}
+            return {
+                str(number): path for number, path in enumerate(listed["paths"]) if is_inside(path)
+            }
     return {}
 
 
@@ -46,7 +51,9 @@ def clear(top: Folder, staging: Folder, name: str, rescue: Rescue) -> None:
         if trash.stat(_LIST):
             origins = _origins(trash)
             for entry in trash.names():
-                if entry != _LIST and not (entry in origins and _put_back(trash, entry, top, origins[entry])):
+                if entry != _LIST and not (
+                    entry in origins and _put_back(trash, entry, top, origins[entry])
+                ):
                     rescue(trash, entry, origins.get(entry, entry))
     remove(staging, name)
 

@@ -18,13 +18,20 @@ from runclerk.storage.writes.renames import rename
 from runclerk.storage.writes.sidecar import fingerprint
 
 UNDO_VERSION = 1
-_LOG, _LIMIT = "undo.jsonl", 1 << 30
+_LOG = "undo.jsonl"
+_LIMIT = 1 << 30
 
 
 def note(top: Folder, **facts: Any) -> None:
-    line = "\n" + json.dumps({"version": UNDO_VERSION, **facts})  # The line before may have been cut short.
+    line = "\n" + json.dumps(
+        {"version": UNDO_VERSION, **facts}
+    )  # The line before may have been cut short.
     flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
-    with suppress(OSError, RunclerkError), top.child(SIDECAR) as home, home.open_file(_LOG, flags) as log:
+    with (
+        suppress(OSError, RunclerkError),
+        top.child(SIDECAR) as home,
+        home.open_file(_LOG, flags) as log,
+    ):
         write_all(log, line.encode())
 
 
@@ -46,7 +53,8 @@ def noting_mtimes(top: Folder, *paths: str) -> Iterator[None]:
     try:
         yield
     finally:
-        if (after := mtimes()) != before:
+        after = mtimes()
+        if after != before:
             note(top, mtimes={path: pair for path, *pair in zip(paths, before, after, strict=True)})
 
 
@@ -58,33 +66,37 @@ class Original(NamedTuple):
     """The digests of what runclerk may have put in its place."""
 
 
-def _name(site: FolderView, path: str) -> str:
-    return fingerprint(os.fsencode(f"{site.key}\0{path}"))[:32]
+def _name(open_folder: FolderView, path: str) -> str:
+    return fingerprint(os.fsencode(f"{open_folder.key}\0{path}"))[:32]
 
 
-def original(site: FolderView, path: str) -> Original | None:
+def original(open_folder: FolderView, path: str) -> Original | None:
     with suppress(ValueError, LookupError, TypeError):
-        head, _, data = site.sidecar.top.read_bytes(f"{SIDECAR}/originals/{_name(site, path)}", _LIMIT).partition(b"\n")
+        head, _, data = open_folder.sidecar.top.read_bytes(
+            f"{SIDECAR}/originals/{_name(open_folder, path)}", _LIMIT
+        ).partition(b"\n")
         facts = json.loads(head)
         if facts["version"] == UNDO_VERSION and facts["sha"] in (None, fingerprint(data)):
             return Original(data if facts["sha"] else None, facts["mtime"], facts["written"])
     return None
 
 
-def keep_original(site: FolderView, path: str, seen: Content | None, data: bytes) -> None:
+def keep_original(open_folder: FolderView, path: str, seen: Content | None, data: bytes) -> None:
     """Call it before `data` takes the place of `seen`."""
     with suppress(OSError, RunclerkError):
-        kept, written = original(site, path), [fingerprint(data)]
+        kept, written = original(open_folder, path), [fingerprint(data)]
         if kept and seen and fingerprint(seen.data) in kept.written:
             written.append(fingerprint(seen.data))  # The write may yet fail.
         else:
             kept = Original(seen and seen.data, seen.status.st_mtime_ns if seen else 0, [])
         sha = None if kept.data is None else fingerprint(kept.data)
-        head = json.dumps({"version": UNDO_VERSION, "sha": sha, "mtime": kept.mtime_ns, "written": written})
-        sidecar = site.sidecar
+        head = json.dumps(
+            {"version": UNDO_VERSION, "sha": sha, "mtime": kept.mtime_ns, "written": written}
+        )
+        sidecar = open_folder.sidecar
         with (
             sidecar.staged(seen and seen.status) as (staged, descriptor),
             sidecar.private_folder("originals") as originals,
         ):
             write_all(descriptor, f"{head}\n".encode() + (kept.data or b""))
-            rename(sidecar.staging, staged, originals, _name(site, path))
+            rename(sidecar.staging, staged, originals, _name(open_folder, path))

@@ -22,7 +22,9 @@ def test_every_command_has_an_example():
 
     commands = list(walk(typer.main.get_command(app)))
     assert len(commands) > 20
-    assert [each.name for each in commands if "Example: runclerk" not in f"{each.help} {each.epilog}"] == []
+    assert [
+        each.name for each in commands if "Example: runclerk" not in f"{each.help} {each.epilog}"
+    ] == []
 
 
 def test_version_help_and_completion(clerk):
@@ -71,7 +73,9 @@ def test_progress_shows_within_one_large_run(clerk, workspace):
     make_run(workspace / "a", large="x" * (3 << 20))
     script = "from runclerk.cli import main, terminal; terminal._PROGRESS_AFTER = 0; main.main()"
     for command in ("sync", "verify"):
-        assert "0/1" in on_terminal(clerk, command, workspace, command=[sys.executable, "-c", script])
+        assert "0/1" in on_terminal(
+            clerk, command, workspace, command=[sys.executable, "-c", script]
+        )
 
 
 def test_status_fits_the_terminal(clerk, workspace):
@@ -87,7 +91,12 @@ def test_status_says_that_a_reload_was_refused(clerk, workspace):
     clerk.configure(rescan_every="99999999999999d")
     assert "too long" in clerk.run("reload", code=2).stderr
     assert [finding["code"] for finding in clerk.status()["root_findings"]] == ["bad-settings"]
-    clerk.configure(rescan_every="36500d", stale_after="36500d", relocate_after="36500d", progress_quiet="36500d")
+    clerk.configure(
+        rescan_every="36500d",
+        stale_after="36500d",
+        relocate_after="36500d",
+        progress_quiet="36500d",
+    )
     clerk.run("reload")
     run = make_run(workspace / "a", "done", **{"progress.md": event()})
     wait_for(lambda: manifest_matches(run))
@@ -117,7 +126,9 @@ def test_show_and_cat_find_a_run_wherever_it_is(clerk, workspace, tmp_path):
     narrative = "".join(f"note {number}\n" for number in range(40)) + event()
     plan = "# Plan\n## Past\nold step\n## Current\nthis step\n## Later\nnext step\n"
     old_path = make_run(
-        workspace / "login", "done", **{"progress.md": narrative, "task_plan.md": plan, "a.bin": b"\xff"}
+        workspace / "login",
+        "done",
+        **{"progress.md": narrative, "task_plan.md": plan, "a.bin": b"\xff"},
     )
     make_run(workspace / "twin")
     other = make_run(tmp_path / "other/twin").parent
@@ -143,11 +154,19 @@ def test_the_log_says_what_and_why(clerk, workspace):
     make_run(workspace / "a", "done")
     clerk.configure([workspace], **QUICK)
     clerk.start()
-    moves = [entry for entry in clerk.json("log", "--run", "a", "--since", "1h") if entry["job"] == "relocate"]
-    assert [(entry["detail"], entry["reason"]) for entry in moves] == [("moved a to completed/a", "its status is done")]
+    moves = [
+        entry
+        for entry in clerk.json("log", "--run", "a", "--since", "1h")
+        if entry["job"] == "relocate"
+    ]
+    assert [(entry["detail"], entry["reason"]) for entry in moves] == [
+        ("moved a to completed/a", "its status is done")
+    ]
     assert clerk.json("log", "--since", "1ms") == []
     following = [*COMMAND, "log", "--follow", "--run", "b"]
-    with subprocess.Popen(following, env=clerk.environment, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(
+        following, env=clerk.environment, stdout=subprocess.PIPE, text=True
+    ) as process:
         make_run(workspace / "b")
         try:
             assert "b: indexed run.json" in process.stdout.readline()
@@ -157,8 +176,14 @@ def test_the_log_says_what_and_why(clerk, workspace):
 
 def test_the_activity_log_is_bounded(clerk):
     for batch in range(30):
-        activity.record(clerk.places, [activity.Action(batch, "manifest", "/w", "a", "/w/a", "x" * 5000, "why")] * 100)
-    assert sum(path.stat().st_size for path in (clerk.home / "state").iterdir()) < 2.5 * activity.FILE_LIMIT
+        activity.record(
+            clerk.places,
+            [activity.Action(batch, "manifest", "/w", "a", "/w/a", "x" * 5000, "why")] * 100,
+        )
+    assert (
+        sum(path.stat().st_size for path in (clerk.home / "state").iterdir())
+        < 2.5 * activity.FILE_LIMIT
+    )
     times = [entry["time"] for entry in activity.read(clerk.places)]
     assert times == sorted(times) and times[0] > 0 and times[-1] == 29
 
@@ -166,7 +191,9 @@ def test_the_activity_log_is_bounded(clerk):
 def test_status_watch_follows_changes(clerk, workspace):
     clerk.start(workspace)
     watching = [*COMMAND, "status", "--watch", "--json"]
-    with subprocess.Popen(watching, env=clerk.environment, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(
+        watching, env=clerk.environment, stdout=subprocess.PIPE, text=True
+    ) as process:
         try:
             assert '"active": 0' in process.stdout.readline()
             make_run(workspace / "a")

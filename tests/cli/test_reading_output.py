@@ -34,7 +34,9 @@ def test_log_hides_routine_lines_and_filters_by_project_and_job(clerk, tmp_path)
     assert "indexed" in shown("--all") and "in-shop: appeared" in shown("--all")
     assert "indexed" in shown("--job", "manifest") and "moved" not in shown("--job", "manifest")
     for project in ("shop", tmp_path / "shop"):
-        assert "in-shop" in shown("--project", project) and "in-blog" not in shown("--project", project)
+        assert "in-shop" in shown("--project", project) and "in-blog" not in shown(
+            "--project", project
+        )
     assert {"manifest", "relocate"} <= {entry["job"] for entry in clerk.json("log")} - {"state"}
     assert all("transition" not in entry for entry in clerk.json("log"))
 
@@ -43,9 +45,13 @@ def test_routine_lines_do_not_push_moves_out_of_the_log(clerk, monkeypatch):
     monkeypatch.setattr(activity, "FILE_LIMIT", 10_000)
     for number in range(20):
         routine = activity.Action(time.time(), "manifest", "/w", "a", "/w/a", "re-indexed", "why")
-        activity.record(clerk.places, [routine._replace(job="relocate", detail=str(number)), *[routine] * 50])
+        activity.record(
+            clerk.places, [routine._replace(job="relocate", detail=str(number)), *[routine] * 50]
+        )
     entries = list(activity.read(clerk.places))
-    assert [entry["detail"] for entry in entries if entry["job"] == "relocate"] == list(map(str, range(20)))
+    assert [entry["detail"] for entry in entries if entry["job"] == "relocate"] == list(
+        map(str, range(20))
+    )
     assert len(entries) < 300
 
 
@@ -59,7 +65,13 @@ def test_doctor_says_each_cause_once(clerk, workspace):
 
 @pytest.mark.parametrize(
     ("typed", "hint"),
-    [("task-lgin", "task-login"), ("LOGIN", "task-login"), ("exprt", "export"), ("zebra", ""), ("task-xyzzy", "")],
+    [
+        ("task-lgin", "task-login"),
+        ("LOGIN", "task-login"),
+        ("exprt", "export"),
+        ("zebra", ""),
+        ("task-xyzzy", ""),
+    ],
 )
 def test_only_a_name_that_is_much_alike_is_suggested(typed, hint):
     assert nearest(typed, ["task-login", "export", "task-cart"]) == hint
@@ -69,7 +81,11 @@ def test_completion_offers_run_ids_and_nothing_that_a_shell_would_expand(clerk, 
     for name in ("login", "completed/logout", "export", "log$(date)"):
         make_run(workspace / name)
     clerk.configure([workspace])
-    asked = {"_RUNCLERK_COMPLETE": "complete_bash", "COMP_WORDS": "runclerk show lo", "COMP_CWORD": "2"}
+    asked = {
+        "_RUNCLERK_COMPLETE": "complete_bash",
+        "COMP_WORDS": "runclerk show lo",
+        "COMP_CWORD": "2",
+    }
     assert clerk.run(env={**clerk.environment, **asked}).stdout.split() == ["login", "logout"]
     write(clerk.home / "config.toml", "[broken")
     assert clerk.run(env={**clerk.environment, **asked}).stdout.split() == []

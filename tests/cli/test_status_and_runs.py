@@ -46,9 +46,15 @@ def code(clerk, tmp_path):
 @pytest.fixture
 def runs(clerk):
     def run(*arguments, code=0):
-        result = CliRunner().invoke(app, ["runs", *map(str, arguments)], env={"RUNCLERK_HOME": str(clerk.home)})
+        result = CliRunner().invoke(
+            app, ["runs", *map(str, arguments)], env={"RUNCLERK_HOME": str(clerk.home)}
+        )
         assert getattr(result.exception, "exit_code", result.exit_code) == code, result.exception
-        return json.loads(result.stdout) if "--json" in arguments else result.stdout or str(result.exception)
+        return (
+            json.loads(result.stdout)
+            if "--json" in arguments
+            else result.stdout or str(result.exception)
+        )
 
     return run
 
@@ -74,10 +80,19 @@ def test_runs_are_sorted_and_filtered_across_projects(code, runs):
     age(write(code / "blog/runs/silent/progress.md", "x" * 5000).parent, 4000)
     head, *lines = runs().splitlines()
     assert "SIZE" in head
-    assert [line.split()[2] for line in lines[:5]] == ["busy", "task-x", "thinking", "hung", "silent"]
+    assert [line.split()[2] for line in lines[:5]] == [
+        "busy",
+        "task-x",
+        "thinking",
+        "hung",
+        "silent",
+    ]
     for flags, expected in (
         ("--state running --sort age", "busy task-x thinking hung silent"),
-        ("--activity blocked,Failed --activity stalled --sort activity", "stuck hung broke forgotten"),
+        (
+            "--activity blocked,Failed --activity stalled --sort activity",
+            "stuck hung broke forgotten",
+        ),
         ("--project Blog --state finished --sort id", "broke forgotten history"),
         (f"--project {code}/shop/ --state finished", "shipped"),
         ("--state idle --project blog --sort size", "silent parked"),
@@ -99,10 +114,18 @@ def test_status_leads_with_the_same_runs_with_and_without_a_daemon(clerk, code):
         ("idle", "thinking"),
         ("finished", "shipped"),
     ]
-    assert alone["run_counts"] == {"needs_you": 3, "working": 1, "idle": 2, "finished": 1, "older": 2}
+    assert alone["run_counts"] == {
+        "needs_you": 3,
+        "working": 1,
+        "idle": 2,
+        "finished": 1,
+        "older": 2,
+    }
     clerk.start()
     script = "import sys, atexit; atexit.register(lambda: print('typer' in sys.modules)); import runclerk.cli.__main__"
-    *lines, has_typer = on_terminal(clerk, "status", command=[sys.executable, "-c", script], NO_COLOR="1").splitlines()
+    *lines, has_typer = on_terminal(
+        clerk, "status", command=[sys.executable, "-c", script], NO_COLOR="1"
+    ).splitlines()
     assert has_typer == "False"
     assert lines[0] == "3 runs need you, 1 is working, 2 idle, 1 finished in the last day."
     assert lines[3].split()[:4] == ["stalled", "blog", "hung", "入驻表单固定预设"]
@@ -123,12 +146,21 @@ def test_an_overwritten_run_needs_the_user(clerk, workspace, runs):
 
 
 def test_a_new_worktrees_copies_are_not_shown_as_fresh_runs(clerk, code):
-    for arguments in (["init"], ["add", "-A"], ["commit", "-m", "work"], ["worktree", "add", code / "tree"]):
+    for arguments in (
+        ["init"],
+        ["add", "-A"],
+        ["commit", "-m", "work"],
+        ["worktree", "add", code / "tree"],
+    ):
         git(code / "shop", *arguments)
     before = without_daemon(clerk.places)
     assert [row["worktree"] for row in before["runs"]] == [None] * 6
     make_run(code / "tree/runs/busy", "blocked")
-    assert status_screen.status(without_daemon(clerk.places), 23)[3].split()[:3] == ["blocked", "shop@tree", "busy"]
+    assert status_screen.status(without_daemon(clerk.places), 23)[3].split()[:3] == [
+        "blocked",
+        "shop@tree",
+        "busy",
+    ]
 
 
 @pytest.mark.parametrize(("width", "height"), [(80, 23), (80, 12), (60, 20), (132, 50)])
@@ -136,8 +168,19 @@ def test_the_screen_fits_with_200_projects_and_says_what_it_left_out(monkeypatch
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     for name, value in {"COLUMNS": str(width), "NO_COLOR": "1"}.items():
         monkeypatch.setenv(name, value)
-    sections = {"needs_you": "stalled", "working": "working", "idle": "idle", "finished": "finished"}
-    same = {"title": TITLE, "group": None, "worktree": None, "last_write": time.time(), "id": "long-name-" * 9}
+    sections = {
+        "needs_you": "stalled",
+        "working": "working",
+        "idle": "idle",
+        "finished": "finished",
+    }
+    same = {
+        "title": TITLE,
+        "group": None,
+        "worktree": None,
+        "last_write": time.time(),
+        "id": "long-name-" * 9,
+    }
     rows = [
         {
             **same,
@@ -150,18 +193,37 @@ def test_the_screen_fits_with_200_projects_and_says_what_it_left_out(monkeypatch
         for n in range(50)
     ]
     finding = {"code": "stale", "message": "it is quiet " * 9, "fix": "Resume it."}
-    counts = dict.fromkeys(("active", "finished", "pending", "findings", "waiting", "saved_bytes"), 1)
+    counts = dict.fromkeys(
+        ("active", "finished", "pending", "findings", "waiting", "saved_bytes"), 1
+    )
     entry = {**counts, "layout": "plain", "state": "watching", "next_compression": None}
-    answer = {"running": True, "pid": 1234567, "uptime": 99, "poll": False, "roots": [{}], "recent": [], "runs": rows}
+    answer = {
+        "running": True,
+        "pid": 1234567,
+        "uptime": 99,
+        "poll": False,
+        "roots": [{}],
+        "recent": [],
+        "runs": rows,
+    }
     answer["run_counts"] = dict.fromkeys([*sections, "older"], 200)
     answer["workspaces"] = [
-        {**entry, "path": f"{project}/runs", "finding_details": [{**finding, "path": f"{project}/{'x' * 99}"}]}
+        {
+            **entry,
+            "path": f"{project}/runs",
+            "finding_details": [{**finding, "path": f"{project}/{'x' * 99}"}],
+        }
         for project in (f"/code/p{number}" for number in range(200))
     ]
     lines = status_screen.status(answer, height)
     assert len(lines) <= height and max(map(terminal.width, lines)) <= width, "\n".join(lines)
     text = " ".join(lines)
-    assert text.index("stalled ") < text.index("--activity working") < text.index("`--all`") < text.index("doctor")
+    assert (
+        text.index("stalled ")
+        < text.index("--activity working")
+        < text.index("`--all`")
+        < text.index("doctor")
+    )
     left_out = sum(int(line.split()[0]) for line in lines if ": runclerk runs" in line)
     assert left_out + sum("/99" in line for line in lines) == 800
     assert sum("/runs" in line for line in status_screen.status(answer, sys.maxsize)) == 200
@@ -180,7 +242,9 @@ def test_watch_follows_a_change_and_gives_the_terminal_back(clerk, workspace):
     with (
         open(ours, "r+b", buffering=0) as screen,
         open(theirs, "r+b", buffering=0) as line,
-        subprocess.Popen([*COMMAND, "status", "--watch"], stdin=line, stdout=line, env=environment) as view,
+        subprocess.Popen(
+            [*COMMAND, "status", "--watch"], stdin=line, stdout=line, env=environment
+        ) as view,
     ):
         try:
             wait_for(lambda: shows(b"1 is working"))

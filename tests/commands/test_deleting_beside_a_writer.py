@@ -30,7 +30,9 @@ def test_prune_keeps_a_run_that_is_written_to_meanwhile(clerk, workspace, step):
     with halted(clerk, step, "prune", workspace, "--yes") as process:
         write(workspace / "completed/r/new.md", "new work")
     assert process.returncode == 1 and not leftovers(workspace)
-    assert (workspace / "completed/r/new.md").read_text() == "new work" and (workspace / "completed/r/result").exists()
+    assert (workspace / "completed/r/new.md").read_text() == "new work" and (
+        workspace / "completed/r/result"
+    ).exists()
 
 
 def test_reopen_keeps_a_marker_that_is_still_being_written(clerk, workspace):

@@ -7,7 +7,20 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
-from support import COMMAND, DAY, QUICK, age, contents, git, make_run, manifest_matches, rows, snapshot, wait_for, write
+from support import (
+    COMMAND,
+    DAY,
+    QUICK,
+    age,
+    contents,
+    git,
+    make_run,
+    manifest_matches,
+    rows,
+    snapshot,
+    wait_for,
+    write,
+)
 from support.layouts import (
     OUTPUT,
     appending,
@@ -40,7 +53,11 @@ def begin(request, clerk):
 def assert_daemon_agrees(clerk, root, active, finished):
     if clerk.daemons:
         before = contents(root)
-        wait_for(lambda: (clerk.workspace()["active"], clerk.workspace()["finished"]) == (active, finished))
+        wait_for(
+            lambda: (
+                (clerk.workspace()["active"], clerk.workspace()["finished"]) == (active, finished)
+            )
+        )
         clerk.settle()
         assert contents(root) == before and live_codes(clerk) == []
 
@@ -53,14 +70,21 @@ def test_finish_and_reopen_a_ralph_task(clerk, workspace, begin):
     done = workspace / "completed/task-a"
     assert str(done) in clerk.run("run", "finish", "task-a").stdout
     state = load(done / ".state/run.json")
-    assert list(state) == keys and state["status"] == "COMPLETED" and state["updated_at"] > "2026-01-01T00:00:01"
+    assert (
+        list(state) == keys
+        and state["status"] == "COMPLETED"
+        and state["updated_at"] > "2026-01-01T00:00:01"
+    )
     assert_daemon_agrees(clerk, workspace, 0, 1)
 
     age(done, 15 * DAY)
     clerk.sync()
     assert (done / "test.log.gz").exists()
     clerk.run("run", "reopen", "task-a")
-    assert load(run / ".state/run.json")["status"] == "IN_PROGRESS" and (run / "test.log").read_text() == OUTPUT
+    assert (
+        load(run / ".state/run.json")["status"] == "IN_PROGRESS"
+        and (run / "test.log").read_text() == OUTPUT
+    )
     assert "## Round 1 · " in (run / "progress.md").read_text() and manifest_matches(run)
     assert "(tasks/task-a/progress.md)" in (workspace / "index.md").read_text()
     assert_daemon_agrees(clerk, workspace, 1, 0)
@@ -73,7 +97,10 @@ def test_finish_and_reopen_plain_runs(clerk, workspace, begin):
     clerk.run("run", "finish", "bare")
     clerk.run("run", "reopen", "marked")
     assert names(workspace / "completed") == ["bare"]
-    assert b"all good" in contents(workspace / "marked").values() and not (workspace / "marked/DONE").exists()
+    assert (
+        b"all good" in contents(workspace / "marked").values()
+        and not (workspace / "marked/DONE").exists()
+    )
     assert_daemon_agrees(clerk, workspace, 1, 1)
 
 
@@ -109,9 +136,14 @@ def test_notes_go_to_the_current_round(clerk, workspace, begin):
     run = ralph_run(workspace / "tasks/task-a", progress=start)
     begin(workspace)
     kinds = ("goal", "correction", "rollback", "note", "verify", "next", "result")
-    clerk.run("run", "note", "task-a", *(word for kind in kinds for word in (f"--{kind}", f"the {kind}")))
+    clerk.run(
+        "run", "note", "task-a", *(word for kind in kinds for word in (f"--{kind}", f"the {kind}"))
+    )
     assert "round 2" in clerk.run("run", "note", "task-a", "--round", "again").stdout
-    assert "round 2" in clerk.run("run", "note", "task-a", "--round", "its topic", "two\n## lines").stdout
+    assert (
+        "round 2"
+        in clerk.run("run", "note", "task-a", "--round", "its topic", "two\n## lines").stdout
+    )
     assert re.sub(r"2 · \S+", "2 · DATE", (run / "progress.md").read_text()) == (
         f"{start}\n\n### 本轮目标\n- the goal\n- user_correction: the correction\n\n### ⟲ 回滚 1\n- the rollback\n"
         "\n### 迭代 1\n- the note\n- 验证：the verify\n- 下一步：the next\n\n### 本轮结果\n- the result\n"
@@ -120,7 +152,9 @@ def test_notes_go_to_the_current_round(clerk, workspace, begin):
 
 
 def test_a_note_cures_a_finished_runs_missing_result(clerk, workspace, begin):
-    ralph_run(workspace / "completed/task-a", "COMPLETED", "## Round 1 · 2026-01-01 · x\n- did it\n")
+    ralph_run(
+        workspace / "completed/task-a", "COMPLETED", "## Round 1 · 2026-01-01 · x\n- did it\n"
+    )
     begin(workspace)
     assert [finding["code"] for finding in clerk.sync()["findings"]] == ["round-without-result"]
     clerk.run("run", "note", "task-a", "--result", "shipped")
@@ -135,7 +169,9 @@ def test_notes_land_once_while_the_daemon_rewrites_the_file(clerk, workspace):
         list(pool.map(lambda number: clerk.run("run", "note", run, f"note {number}"), range(3)))
     wait_for(lambda: (run / ".state/events.log").read_text() == "".join(writer.lines))
     clerk.settle()
-    assert sorted((run / "progress.md").read_text().splitlines()[1:]) == [f"- note {number}" for number in range(3)]
+    assert sorted((run / "progress.md").read_text().splitlines()[1:]) == [
+        f"- note {number}" for number in range(3)
+    ]
 
 
 def test_archive_commits_the_bundle_alone(clerk, tmp_path, begin):
@@ -152,12 +188,16 @@ def test_archive_commits_the_bundle_alone(clerk, tmp_path, begin):
     assert git(tmp_path, "rev-parse", "HEAD").strip() == head
     clerk.run("run", "archive", "b", "--commit")
 
-    assert git(tmp_path, "diff", "--name-only", head, "HEAD").split() == [".octopus/runs/archive/b.json"]
+    assert git(tmp_path, "diff", "--name-only", head, "HEAD").split() == [
+        ".octopus/runs/archive/b.json"
+    ]
     assert git(tmp_path, "diff", "--name-only", "--cached").split() == ["staged.txt"]
     assert git(tmp_path, "log", "-1", "--format=%s") == "[b][iter-1] chore(runs): archive b\n"
     for name, commit in (("a", head), ("b", git(tmp_path, "rev-parse", "HEAD").strip())):
         meta = load(runs / f"completed/{name}/meta.json")
-        assert (meta["state"], meta["close_commit_sha"]) == ("archived", commit) and meta["closed_at"]
+        assert (meta["state"], meta["close_commit_sha"]) == ("archived", commit) and meta[
+            "closed_at"
+        ]
         assert load(runs / f"archive/{name}.json")["meta"] == meta | {"close_commit_sha": head}
     assert len(clerk.json("prune")) == 2
     assert_daemon_agrees(clerk, runs, 0, 2)
@@ -176,7 +216,10 @@ def test_a_reopened_octopus_run_gets_a_new_bundle(clerk, workspace):
 
 def test_prune_deletes_only_remnants_whose_task_has_been_used(clerk, workspace, begin):
     ralph_run(workspace / "tasks/task-used", progress=gate(1))
-    ralph_run(workspace / "tasks/task-fresh", progress="- 2026-01-01T00:00:00Z archive the old files later\n")
+    ralph_run(
+        workspace / "tasks/task-fresh",
+        progress="- 2026-01-01T00:00:00Z archive the old files later\n",
+    )
     for name in ("used", "fresh", "orphan"):
         write(workspace / f"migrated/RALPH-{name}-20260101/plan.md", "x" * 1000)
     write(workspace / "archive/2026-01-01-used/plan.md")
@@ -189,7 +232,9 @@ def test_prune_deletes_only_remnants_whose_task_has_been_used(clerk, workspace, 
     assert snapshot(workspace / "migrated") == before
     assert "Deleted 1 folder" in clerk.run("prune", "--yes").stdout
     assert names(workspace / "migrated") == ["RALPH-fresh-20260101", "RALPH-orphan-20260101"]
-    assert "2 migrated remnants" in (workspace / "index.md").read_text() and names(workspace / "archive")
+    assert "2 migrated remnants" in (workspace / "index.md").read_text() and names(
+        workspace / "archive"
+    )
 
 
 def test_doctor_lists_and_fix_accepts_only_what_a_person_may(clerk, workspace, begin):
@@ -202,7 +247,11 @@ def test_doctor_lists_and_fix_accepts_only_what_a_person_may(clerk, workspace, b
     clerk.sync()
     findings = clerk.json("doctor", code=1)
     assert all(list(finding) == ["code", "path", "message", "fix"] for finding in findings)
-    assert [finding["code"] for finding in findings] == ["bad-state", "changed-after-finish", "missing"]
+    assert [finding["code"] for finding in findings] == [
+        "bad-state",
+        "changed-after-finish",
+        "missing",
+    ]
     assert found(clerk.json("doctor", "--fix", code=1), workspace) == [("bad-state", "b/run.json")]
     assert "previous_sha" not in rows(done)["changed"] and manifest_matches(done)
     assert (workspace / "b/run.json").read_text() == "["
@@ -211,7 +260,12 @@ def test_doctor_lists_and_fix_accepts_only_what_a_person_may(clerk, workspace, b
 
 
 def test_doctor_names_the_line_of_a_secret_and_never_its_value(clerk, workspace):
-    secrets = ["AKIA" + "Q7" * 8, "-----BEGIN RSA " + "PRIVATE KEY-----", "sk-ant-" + "x9" * 12, "xoxb-" + "12" * 8]
+    secrets = [
+        "AKIA" + "Q7" * 8,
+        "-----BEGIN RSA " + "PRIVATE KEY-----",
+        "sk-ant-" + "x9" * 12,
+        "xoxb-" + "12" * 8,
+    ]
     harmless = f"task-{'a' * 40}\nsk-learn and ghp_short\n{'0' * 64}\n"
     files = {
         "notes.md": harmless + "".join(f"key = {secret}\n" for secret in secrets),
@@ -219,7 +273,10 @@ def test_doctor_names_the_line_of_a_secret_and_never_its_value(clerk, workspace)
     }
     make_run(workspace / "a", **files)
     findings = clerk.json("doctor", workspace, code=1)
-    lines = [(finding["path"].rpartition("/")[2], int(finding["message"].split()[1])) for finding in findings]
+    lines = [
+        (finding["path"].rpartition("/")[2], int(finding["message"].split()[1]))
+        for finding in findings
+    ]
     assert lines == [*(("notes.md", line) for line in (4, 5, 6, 7)), ("old.log.gz", (1 << 20) - 9)]
     assert not any(secret in str(findings) for secret in secrets)
 

@@ -7,8 +7,31 @@ import shutil
 import signal
 
 import pytest
-from support import DAY, QUICK, age, append, event, git, make_run, releases, rows, samples, snapshot, wait_for, write
-from support.layouts import OUTPUT, devloop_project, harness_run, load, octopus_run, plan, put, ralph_run
+from support import (
+    DAY,
+    QUICK,
+    age,
+    append,
+    event,
+    git,
+    make_run,
+    releases,
+    rows,
+    samples,
+    snapshot,
+    wait_for,
+    write,
+)
+from support.layouts import (
+    OUTPUT,
+    devloop_project,
+    harness_run,
+    load,
+    octopus_run,
+    plan,
+    put,
+    ralph_run,
+)
 from support.tool_projects import FILES
 
 from runclerk.engine.config.exclusion import excluder, pattern_for
@@ -38,7 +61,9 @@ def run(today, clerk):
 
 def plain(project):
     runs = project / "runs"
-    make_run(runs / "old", "done", **{"out/test.log": OUTPUT, ".env": "KEY=1", "progress.md": "# Old\n"})
+    make_run(
+        runs / "old", "done", **{"out/test.log": OUTPUT, ".env": "KEY=1", "progress.md": "# Old\n"}
+    )
     make_run(runs / "live", **{"progress.md": "# Live\n", "index.json": {"someone": "else"}})
     (runs / "old/out/test.log").chmod(0o640)
     (runs / "latest").symlink_to("./old/")
@@ -48,14 +73,22 @@ def plain(project):
 
 def every_layout(project):
     plain(project)
-    put(project / ".planning/dark-mode", {"task_plan.md": plan("complete"), "progress.md": "# Dark\n"})
+    put(
+        project / ".planning/dark-mode",
+        {"task_plan.md": plan("complete"), "progress.md": "# Dark\n"},
+    )
     ralph_run(project / ".workflow/ralph/tasks/task-a", "COMPLETED", **HINTS)
     write(project / ".workflow/ralph/.migrated-RALPH-a-20260101/progress.md", "old")
     samples.harness(project)
     harness_run(project / ".harness/missions/unlisted", "r1", 1, "passed")
     octopus_run(project / ".octopus/runs/closed", "archived", **{"why.md": "because"})
-    log = {"stream.log": "a line\n" * 9, "units/auth-be/runs/run-20260513-0731/result.json": {"status": "green"}}
-    put(devloop_project(project), {**log, "units/auth-be/runs/run-20260513-0731/stdout.txt": OUTPUT})
+    log = {
+        "stream.log": "a line\n" * 9,
+        "units/auth-be/runs/run-20260513-0731/result.json": {"status": "green"},
+    }
+    put(
+        devloop_project(project), {**log, "units/auth-be/runs/run-20260513-0731/stdout.txt": OUTPUT}
+    )
     return project
 
 
@@ -74,17 +107,27 @@ def with_control(project, build, parent=None, rules=RULES):
 
 
 def state(project):
-    found = {f".git/info/{path.name}": path.read_bytes() for path in (project / ".git/info").iterdir()}
+    found = {
+        f".git/info/{path.name}": path.read_bytes() for path in (project / ".git/info").iterdir()
+    }
     for path in [project, *project.rglob("*")]:
         if ".git" not in path.relative_to(project).parts:
-            content = os.readlink(path) if path.is_symlink() else path.is_file() and path.read_bytes()
-            found[str(path.relative_to(project))] = content, path.lstat().st_mode, path.lstat().st_mtime_ns
+            content = (
+                os.readlink(path) if path.is_symlink() else path.is_file() and path.read_bytes()
+            )
+            found[str(path.relative_to(project))] = (
+                content,
+                path.lstat().st_mode,
+                path.lstat().st_mtime_ns,
+            )
     return found
 
 
 def differences(project, control):
     now = state(project)
-    return sorted(name for name in now.keys() | control.keys() if now.get(name) != control.get(name))
+    return sorted(
+        name for name in now.keys() | control.keys() if now.get(name) != control.get(name)
+    )
 
 
 def left(report, project):
@@ -98,7 +141,11 @@ def project(tmp_path):
 
 def test_every_layout_is_as_it_was(run, clerk, project):
     def build(project):
-        theirs = {"schema_version": 1, "slug": "closed", "artifacts": [{"path": "why.md", "produced_by": "Analyst"}]}
+        theirs = {
+            "schema_version": 1,
+            "slug": "closed",
+            "artifacts": [{"path": "why.md", "produced_by": "Analyst"}],
+        }
         write(every_layout(project) / ".octopus/runs/closed/index.json", theirs)
         write(project / "runs/zipped/a.log.gz", gzip.compress(OUTPUT.encode(), mtime=1))
         make_run(project / "runs/zipped", "done", **{"a.log": OUTPUT})
@@ -109,7 +156,13 @@ def test_every_layout_is_as_it_was(run, clerk, project):
     clerk.configure([project], relocate=True, roll_stream_log=True, leave_link=True)
     run("sync", "--now")
     tended = differences(project, control)
-    for made in ("runs/completed/old/out/test.log.gz", "migrated/RALPH", "closed.json", "stream.log.2", "latest.json"):
+    for made in (
+        "runs/completed/old/out/test.log.gz",
+        "migrated/RALPH",
+        "closed.json",
+        "stream.log.2",
+        "latest.json",
+    ):
         assert any(made in name for name in tended), made
     before, settings = snapshot(project), (clerk.home / "config.toml").read_text()
     planned = run("eject", project, "--json")
@@ -119,7 +172,9 @@ def test_every_layout_is_as_it_was(run, clerk, project):
     assert differences(project, control) == []
     assert sorted(map(str, report["steps"])) == sorted(map(str, planned["steps"]))
     assert left(report, project) == {"runs/completed": False}
-    assert "roots" not in (clerk.home / "config.toml").read_text() and not os.listdir(clerk.home / "state/observed")
+    assert "roots" not in (clerk.home / "config.toml").read_text() and not os.listdir(
+        clerk.home / "state/observed"
+    )
     before = snapshot(project)
     assert "nothing" in run("eject", project, "--yes") and snapshot(project) == before
 
@@ -143,7 +198,10 @@ def test_a_workspace_of_a_release(run, clerk, project, tmp_path_factory, commit,
     # The first release did not note the mtimes that its moves and its audit lines changed.
     now, changed = state(project), differences(project, control)
     assert [name for name in changed if now.get(name, ())[:2] != control.get(name, ())[:2]] == []
-    assert [name for name in changed if not (project / name).is_dir()] in ([], [".harness/audit/events.ndjson"])
+    assert [name for name in changed if not (project / name).is_dir()] in (
+        [],
+        [".harness/audit/events.ndjson"],
+    )
 
 
 @pytest.mark.parametrize("configured", [True, False])
@@ -156,13 +214,21 @@ def test_a_daemon_lets_go_of_one_project_and_its_worktree(run, clerk, tmp_path, 
     make_run(worktree / "runs/w", **NOTES)
     clerk.configure([code] if configured else [], **QUICK)
     clerk.start(*([] if configured else [code]), settle=False)
-    for path in (code / "shop/runs/completed/old", worktree / "runs/w/index.json", other / "runs/index.md"):
+    for path in (
+        code / "shop/runs/completed/old",
+        worktree / "runs/w/index.json",
+        other / "runs/index.md",
+    ):
         wait_for(path.exists)
     run("eject", code / "shop", "--yes")
     assert [each["path"] for each in clerk.status()["workspaces"]] == [str(other / "runs")]
     wait_for((make_run(other / "runs/b") / "index.json").exists)
     assert differences(code / "shop", control) == []
-    assert sorted(path.name for path in (worktree / "runs").rglob("*")) == ["progress.md", "run.json", "w"]
+    assert sorted(path.name for path in (worktree / "runs").rglob("*")) == [
+        "progress.md",
+        "run.json",
+        "w",
+    ]
 
 
 @pytest.mark.filterwarnings("error")
@@ -189,7 +255,11 @@ def test_what_holds_anyones_words_stays_and_is_named(run, clerk, project):
     assert rows(runs / "old")["out/test.log"]["produced_by"] == "Tester"
     assert (runs / "live/.state/events.log").read_text() == event()
     assert (runs / ".runclerk/rescued/1-notes.md").read_text() == "displaced"
-    stays = {"runs/live/.state/events.log", "runs/.runclerk/rescued/1-notes.md", "runs/old/index.json"}
+    stays = {
+        "runs/live/.state/events.log",
+        "runs/.runclerk/rescued/1-notes.md",
+        "runs/old/index.json",
+    }
     assert left(report, project) == dict.fromkeys(stays, False)
     assert state(project)[".git/info/exclude"] == control[".git/info/exclude"]
 
@@ -199,7 +269,9 @@ def test_what_is_in_the_way_is_not_replaced_and_a_second_eject_finishes(run, pro
     control = with_control(project, plain)
     run("sync", runs, "--now")
     write(runs / "old", "a file of the same name")
-    assert left(run("eject", runs, "--yes", "--json", code=1), project) == {"runs/completed/old": True}
+    assert left(run("eject", runs, "--yes", "--json", code=1), project) == {
+        "runs/completed/old": True
+    }
     assert (runs / "old").is_file() and ".env" not in git(project, "status", "--porcelain", "-uall")
     (runs / "old").unlink()
     with open(runs / "completed/old/progress.md", "a"):
@@ -225,7 +297,9 @@ def test_only_its_own_moves_are_undone(run, project):
 
 def test_the_activity_log_serves_when_runclerks_files_were_cleaned_away(run, project):
     runs = project / "runs"
-    control = with_control(project, lambda _: make_run(runs / "old", "done", **{"out/a.log": OUTPUT}))
+    control = with_control(
+        project, lambda _: make_run(runs / "old", "done", **{"out/a.log": OUTPUT})
+    )
     run("sync", runs, "--now")
     git(project, "clean", "-Xfd")
     assert not (runs / ".runclerk").exists() and (runs / "completed/old/out/a.log.gz").exists()
@@ -237,7 +311,9 @@ def test_a_damaged_gz_keeps_its_manifest_and_its_run(run, project):
     with_control(project, plain)
     run("sync", project, "--now")
     write(packed := project / "runs/completed/old/out/test.log.gz", packed.read_bytes()[:-9])
-    assert left(run("eject", project, "--yes", "--json", code=1), project) == {str(packed.relative_to(project)): True}
+    assert left(run("eject", project, "--yes", "--json", code=1), project) == {
+        str(packed.relative_to(project)): True
+    }
     assert packed.exists() and "out/test.log.gz" in rows(packed.parent.parent)
 
 
@@ -250,7 +326,12 @@ def test_a_write_that_a_kill_cut_short_is_finished_first(today, run, clerk, proj
     assert differences(project, control) == []
 
 
-JOBS = {"workspace": ".agent", "runs": "jobs/*", "marker_file": "END", "completed_folder": "old/2026/done"}
+JOBS = {
+    "workspace": ".agent",
+    "runs": "jobs/*",
+    "marker_file": "END",
+    "completed_folder": "old/2026/done",
+}
 
 
 def test_a_layout_of_the_users_own_has_to_be_in_the_settings(run, clerk, project):
@@ -263,7 +344,9 @@ def test_a_layout_of_the_users_own_has_to_be_in_the_settings(run, clerk, project
         assert 'layout "jobs"' in run("eject", root, "--yes", code=1)
     clerk.configure([], {"renamed": JOBS})
     planned = run("eject", project, "--json")["steps"]
-    assert sorted(map(str, run("eject", project, "--yes", "--json")["steps"])) == sorted(map(str, planned))
+    assert sorted(map(str, run("eject", project, "--yes", "--json")["steps"])) == sorted(
+        map(str, planned)
+    )
     assert differences(project, control) == []
 
 
@@ -287,12 +370,19 @@ def test_the_rules_of_workspaces_that_have_gone(run, clerk, project):
     for checkout in (project, worktree):
         shutil.rmtree(checkout / "runs")
     (clerk.home / "state/activity.jsonl").unlink()
-    assert run("eject", project).count("which has gone") == 2 == run("eject", project, "--yes").count("which has gone")
+    assert (
+        run("eject", project).count("which has gone")
+        == 2
+        == run("eject", project, "--yes").count("which has gone")
+    )
     assert state(project)[".git/info/exclude"] == control[".git/info/exclude"]
 
 
 def test_roots_that_are_its_worktree_or_a_link_in_it_go_with_it(run, clerk, project):
-    store, worktree = make_run(project.with_name("store") / "a", "done").parent, project.with_name("fix")
+    store, worktree = (
+        make_run(project.with_name("store") / "a", "done").parent,
+        project.with_name("fix"),
+    )
     with_control(project, plain)
     git(project, "commit", "--allow-empty", "-m", "first")
     git(project, "worktree", "add", worktree)
@@ -305,13 +395,23 @@ def test_roots_that_are_its_worktree_or_a_link_in_it_go_with_it(run, clerk, proj
     assert "roots" not in (clerk.home / "config.toml").read_text()
 
 
-@pytest.mark.parametrize(("repository", "named"), [(".", "runs"), ("runs/completed/old", "runs/completed/old")])
+@pytest.mark.parametrize(
+    ("repository", "named"), [(".", "runs"), ("runs/completed/old", "runs/completed/old")]
+)
 def test_git_mid_operation_is_named_once_and_in_the_plan(run, project, repository, named):
-    control = with_control(project, lambda _: git(plain(project) / repository.replace("completed/", ""), "init"))
+    control = with_control(
+        project, lambda _: git(plain(project) / repository.replace("completed/", ""), "init")
+    )
     run("sync", project, "--now")
     marker = write(project / repository / ".git/MERGE_HEAD")
-    for report in (run("eject", project, "--json"), run("eject", project, "--yes", "--json", code=1)):
-        assert left(report, project) == {named: True} and "mid-operation" in report["left"][0]["reason"]
+    for report in (
+        run("eject", project, "--json"),
+        run("eject", project, "--yes", "--json", code=1),
+    ):
+        assert (
+            left(report, project) == {named: True}
+            and "mid-operation" in report["left"][0]["reason"]
+        )
     marker.unlink()
     run("eject", project, "--yes")
     assert differences(project, control) == []
@@ -350,7 +450,9 @@ def test_it_can_be_repeated_after_a_kill(today, run, clerk, tmp_path):
         control = with_control(project, every_layout if EVERY_STEP else plain)
         clerk.configure([project], relocate=True, roll_stream_log=True)
         run("sync", "--now")
-        code, output = today.run(clerk.home, "eject", project, "--yes", under=project, match=STEPS, nth=nth)
+        code, output = today.run(
+            clerk.home, "eject", project, "--yes", under=project, match=STEPS, nth=nth
+        )
         assert code in (0, -signal.SIGKILL), output
         run("eject", project, "--yes")
         assert differences(project, control) == [], nth

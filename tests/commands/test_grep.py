@@ -13,8 +13,14 @@ from runclerk.model.line_search import LineSearch
 
 
 def test_it_names_run_file_and_line_wherever_they_are(clerk, workspace):
-    age(make_run(workspace / "old", "done", **{"out/test.log": "fine\n" * 500 + "an Error\n"}), 30 * DAY)
-    run = make_run(workspace / "new", **{"notes.md": "\ufeffError\tfirst\r\n\x1b[2JError\r\n", "core": b"Error\n\0"})
+    age(
+        make_run(workspace / "old", "done", **{"out/test.log": "fine\n" * 500 + "an Error\n"}),
+        30 * DAY,
+    )
+    run = make_run(
+        workspace / "new",
+        **{"notes.md": "\ufeffError\tfirst\r\n\x1b[2JError\r\n", "core": b"Error\n\0"},
+    )
     os.mkfifo(run / "pipe")
     (run / "link").symlink_to(write(workspace.parent / "outside", "Error\n"))
     clerk.sync(workspace)
@@ -24,9 +30,14 @@ def test_it_names_run_file_and_line_wherever_they_are(clerk, workspace):
         "new:notes.md:1:Error\tfirst",
         "new:notes.md:2:\\x1b[2JError",
     ]
-    assert clerk.run("grep", "-il", "error$", workspace).stdout.split() == ["old:out/test.log", "new:notes.md"]
+    assert clerk.run("grep", "-il", "error$", workspace).stdout.split() == [
+        "old:out/test.log",
+        "new:notes.md",
+    ]
     where = {"id": "new", "path": str(run), "workspace": str(workspace), "file": "notes.md"}
-    assert clerk.json("grep", "^Error", workspace, code=0) == [{**where, "line": 1, "text": "Error\tfirst"}]
+    assert clerk.json("grep", "^Error", workspace, code=0) == [
+        {**where, "line": 1, "text": "Error\tfirst"}
+    ]
     assert clerk.json("grep", "sha", workspace, code=1) == []
 
 
@@ -34,7 +45,10 @@ def test_it_names_run_file_and_line_wherever_they_are(clerk, workspace):
 def test_a_root_may_be_one_run(clerk, tmp_path, place):
     for name in "ab":
         make_run(tmp_path / "shop" / place.format(name), **{"task_plan.md": "needle\n"})
-    assert clerk.run("grep", "needle", tmp_path / "shop" / place.format("a")).stdout == "a:task_plan.md:1:needle\n"
+    assert (
+        clerk.run("grep", "needle", tmp_path / "shop" / place.format("a")).stdout
+        == "a:task_plan.md:1:needle\n"
+    )
 
 
 def test_bad_input_is_named_and_stops_nothing_else(clerk, workspace):
@@ -47,7 +61,10 @@ def test_bad_input_is_named_and_stops_nothing_else(clerk, workspace):
 def test_a_file_larger_than_memory_is_streamed(clerk, workspace):
     piece = gzip.compress(b"x" * (10 << 20), 1)
     make_run(workspace / "a", **{"one-line.log.gz": piece * 20 + gzip.compress(b"\nneedle\n")})
-    assert clerk.run("grep", "needle", workspace, command=capped(150)).stdout == "a:one-line.log:2:needle\n"
+    assert (
+        clerk.run("grep", "needle", workspace, command=capped(150)).stdout
+        == "a:one-line.log:2:needle\n"
+    )
 
 
 @pytest.mark.parametrize("ignore_case", [False, True])
@@ -73,7 +90,13 @@ def test_the_fast_search_finds_what_a_line_by_line_one_does(ignore_case):
     for _ in range(500):
         pattern, text = "".join(random.choices(parts, k=3)), "".join(random.choices(words, k=30))
         data, step = text.encode(), random.randint(1, 40)
-        lines = enumerate((line.removesuffix("\r") for line in text.removesuffix("\n").split("\n")), 1)
-        expected = [(number, line) for number, line in lines if re.search(pattern, line, re.I * ignore_case)]
+        lines = enumerate(
+            (line.removesuffix("\r") for line in text.removesuffix("\n").split("\n")), 1
+        )
+        expected = [
+            (number, line) for number, line in lines if re.search(pattern, line, re.I * ignore_case)
+        ]
         chunks = (data[start : start + step] for start in range(0, len(data), step))
-        assert list(LineSearch(pattern, ignore_case=ignore_case).matches(chunks)) == expected, pattern
+        assert list(LineSearch(pattern, ignore_case=ignore_case).matches(chunks)) == expected, (
+            pattern
+        )

@@ -13,7 +13,10 @@ def test_old_runs_are_finished_together_and_stay_old(clerk, workspace):
     age(make_run(workspace / "passed", "passed"), 40 * DAY)
     make_run(workspace / "fresh")
     command = ("run", "finish", "--older-than", "30d", "--status", "abandoned", workspace)
-    assert clerk.run(*command, "--dry-run").stdout.count("Would finish") == 2 and not (workspace / "completed").exists()
+    assert (
+        clerk.run(*command, "--dry-run").stdout.count("Would finish") == 2
+        and not (workspace / "completed").exists()
+    )
     assert clerk.run(*command).stdout.count("(abandoned)") == 2
     runs = {run["id"]: run for run in clerk.json("runs", workspace)}
     assert [runs[name]["status"] for name in ("old", "bare", "passed", "fresh")] == [
@@ -26,7 +29,10 @@ def test_one_refusal_does_not_stop_the_other_runs(clerk, tmp_path):
     closed = octopus_run(tmp_path / "runs/a")
     task = ralph_run(tmp_path / ".workflow/ralph/tasks/task-a")
     idea = put(tmp_path / ".planning/idea", {"task_plan.md": plan("pending")})
-    assert "cannot be marked" in clerk.run("run", "finish", closed, task, idea, "--status", "abandoned", code=1).stderr
+    assert (
+        "cannot be marked"
+        in clerk.run("run", "finish", closed, task, idea, "--status", "abandoned", code=1).stderr
+    )
     assert statuses(clerk, tmp_path) == {
         "a": ("active", False),
         "task-a": ("ABANDONED", True),
@@ -45,8 +51,14 @@ def test_a_dry_run_refuses_what_the_real_one_does(clerk, tmp_path, options):
     top = put(tmp_path / "shop", {".planning/.active_plan": "in-use"})
     clerk.configure([{"path": str(top / name), "layout": name} for name in shapes], shapes)
     runs = [
-        *(put(top / name / "a", {"job.json": {"status": "on"}, "job.yaml": "status: going"}) for name in shapes),
-        *(put(top / ".planning" / name, {"task_plan.md": plan("pending")}) for name in ("in-use", "other")),
+        *(
+            put(top / name / "a", {"job.json": {"status": "on"}, "job.yaml": "status: going"})
+            for name in shapes
+        ),
+        *(
+            put(top / ".planning" / name, {"task_plan.md": plan("pending")})
+            for name in ("in-use", "other")
+        ),
         put(top / "openspec/changes/a", {"tasks.md": "- [ ] one"}),
         harness_run(top / ".harness/missions/m", "a", 1),
         octopus_run(top / "octopus/a"),
@@ -75,14 +87,25 @@ def test_a_custom_layout_is_given_only_its_own_words(clerk, workspace):
     shape = {"state_file": "job.json", "finished_values": ["Shipped"], "failed_values": ["FAILED"]}
     clerk.configure([{"path": str(workspace), "layout": "jobs"}], {"jobs": shape})
     state = write(workspace / "a/job.json", {"status": "building"})
-    assert "failed_values" in clerk.run("run", "finish", "a", "--status", "abandoned", code=1).stderr
+    assert (
+        "failed_values" in clerk.run("run", "finish", "a", "--status", "abandoned", code=1).stderr
+    )
     clerk.run("run", "finish", "a", "--status", "failed")
     assert load(state) == {"status": "FAILED"}
 
 
 def test_a_rollback_as_the_ralph_document_spells_it(clerk, workspace):
     run = ralph_run(workspace / "tasks/task-a", progress="## 轮次 1 · 2026-08-25 · 表单\n")
-    options = ("--failed-must", "REQ-1", "--evidence-class", "diff-only", "--over-claimed", "o", "--finding", "F-002")
+    options = (
+        "--failed-must",
+        "REQ-1",
+        "--evidence-class",
+        "diff-only",
+        "--over-claimed",
+        "o",
+        "--finding",
+        "F-002",
+    )
     clerk.run("run", "note", run, "--rollback", *options)
     assert (run / "progress.md").read_text().splitlines()[2:] == [
         "### ⟲ 回滚 1",

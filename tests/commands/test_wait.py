@@ -29,8 +29,13 @@ def test_the_exit_code_says_how_it_ended(clerk, workspace):
     make_run(workspace / "completed/bad", "crashed")
     make_run(workspace / "stuck", "blocked")
     before = snapshot(workspace)
-    assert clerk.json("wait", workspace / "completed/bad", code=1)["path"] == str(workspace / "completed/bad")
-    assert "still blocked" in clerk.run("wait", workspace / "stuck", "--timeout", "50ms", code=4).stderr
+    assert clerk.json("wait", workspace / "completed/bad", code=1)["path"] == str(
+        workspace / "completed/bad"
+    )
+    assert (
+        "still blocked"
+        in clerk.run("wait", workspace / "stuck", "--timeout", "50ms", code=4).stderr
+    )
     assert snapshot(workspace) == before
 
 
@@ -41,7 +46,11 @@ def test_it_follows_its_run_and_not_a_new_one_at_the_old_path(clerk, workspace, 
         run.rename(renamed)
         make_run(run, "done")
 
-    steps = replace, lambda: write(renamed / "run.json", '{"status": "do'), lambda: make_run(renamed, "failed")
+    steps = (
+        replace,
+        lambda: write(renamed / "run.json", '{"status": "do'),
+        lambda: make_run(renamed, "failed"),
+    )
     assert waited(clerk, monkeypatch, run, *steps) == ("b", "failed")
 
 
@@ -50,7 +59,10 @@ def test_it_follows_a_tool_that_archives_by_copying(clerk, tmp_path, monkeypatch
     write(changes.parent / "specs/auth/spec.md")
     run = write(changes / "add-login/tasks.md", "- [ ] one\n").parent
     write(run / "proposal.md", "# Login\n")
-    steps = lambda: run.rename(tmp_path / "away"), lambda: shutil.copytree(tmp_path / "away", archived)
+    steps = (
+        lambda: run.rename(tmp_path / "away"),
+        lambda: shutil.copytree(tmp_path / "away", archived),
+    )
     archived = changes / "archive/2026-01-02-add-login"
     assert waited(clerk, monkeypatch, run, *steps)[0].endswith("archive/2026-01-02-add-login")
 
@@ -67,9 +79,16 @@ def test_the_script_of_the_manual_works_beside_a_daemon(clerk, workspace):
     clerk.configure([workspace], **QUICK)
     run = make_run(workspace / "login", **{"out/summary.md": "all good\n"})
     clerk.start(settle=False)
-    script = re.search(r"(?s)```sh\n(.*?runclerk wait.*?)```", (REPOSITORY / "docs/status.md").read_text())[1]
-    environment = {**clerk.environment, "PATH": f"{os.path.dirname(COMMAND[0])}:{os.environ['PATH']}"}
-    with subprocess.Popen(["sh", "-c", script], env=environment, stdout=subprocess.PIPE, text=True) as shell:
+    script = re.search(
+        r"(?s)```sh\n(.*?runclerk wait.*?)```", (REPOSITORY / "docs/status.md").read_text()
+    )[1]
+    environment = {
+        **clerk.environment,
+        "PATH": f"{os.path.dirname(COMMAND[0])}:{os.environ['PATH']}",
+    }
+    with subprocess.Popen(
+        ["sh", "-c", script], env=environment, stdout=subprocess.PIPE, text=True
+    ) as shell:
         write(run / "run.json", json.dumps({"status": "done"}))
         wait_for((workspace / "completed/login").exists)
         assert shell.communicate(timeout=60)[0].endswith("all good\n")

@@ -57,7 +57,9 @@ def waiting(clerk, name):
 def halted_at(clerk, workspace, step):
     """Start a daemon, and run the block while it stands just before that step."""
     gate = clerk.home / "gate"
-    clerk.start(workspace, command=launcher.command(under=workspace, match=step, gate=gate), settle=False)
+    clerk.start(
+        workspace, command=launcher.command(under=workspace, match=step, gate=gate), settle=False
+    )
     wait_for(gate.exists)
     yield
     gate.unlink()
@@ -178,7 +180,11 @@ def add_row(run, name, how, document=None):
 
 
 def agents_rows(run):
-    return {name for name, row in rows(run).items() if row.get("produced_by") == "agent" and row.get("sha")}
+    return {
+        name
+        for name, row in rows(run).items()
+        if row.get("produced_by") == "agent" and row.get("sha")
+    }
 
 
 @both_ways
@@ -202,7 +208,9 @@ def test_a_displaced_row_outlives_the_agents_next_save(clerk, workspace, how):
     with halted_at(clerk, workspace, "exchange .*index.json"):
         add_row(run, "first", how)
     wait_for(lambda: agents_rows(run) == {"first"})
-    without_it = json.loads((run / "index.json").read_bytes())  # As an agent read it just after the exchange.
+    without_it = json.loads(
+        (run / "index.json").read_bytes()
+    )  # As an agent read it just after the exchange.
     without_it["artifacts"] = [{**row, "produced_by": None} for row in without_it["artifacts"]]
     add_row(run, "second", how, without_it)
     wait_for(lambda: agents_rows(run) == {"first", "second"})
@@ -243,7 +251,9 @@ def test_a_log_that_is_held_open_is_compressed_later(clerk, workspace, lease):
         held.write("the last line\n")
     age(run, 20 * DAY)
     wait_for(lambda: "held.log.gz" in rows(run))
-    assert gzip.decompress((run / "held.log.gz").read_bytes()).decode() == OUTPUT + "the last line\n"
+    assert (
+        gzip.decompress((run / "held.log.gz").read_bytes()).decode() == OUTPUT + "the last line\n"
+    )
 
 
 @both_ways

@@ -7,6 +7,7 @@ import socket
 import subprocess
 
 from support import COMMAND, QUICK, Clerk, make_run, manifest_matches, snapshot, wait_for, write
+from support.launchers import patched
 
 from runclerk.daemon.control import client
 
@@ -68,7 +69,9 @@ def test_a_pause_stops_writes_and_outlasts_a_restart(clerk, workspace, tmp_path)
     clerk.start(settle=False)
     write(other / "b/new", "x")
     wait_for(lambda: manifest_matches(other / "b"))
-    assert {entry["path"]: entry["state"] for entry in clerk.status()["workspaces"]}[str(workspace)] == "paused"
+    assert {entry["path"]: entry["state"] for entry in clerk.status()["workspaces"]}[
+        str(workspace)
+    ] == "paused"
     assert "paused" in clerk.run("sync", workspace, "--now", code=1).stderr
     assert "paused" in wait_for(lambda: clerk.json("runs", workspace))[0]["waiting"]
     assert snapshot(workspace / "a") == before
@@ -89,7 +92,9 @@ def test_a_very_long_home_path(tmp_path, workspace):
 def test_cron_and_ssh_find_the_daemon_of_a_login_session(clerk, tmp_path, workspace):
     bare = {"HOME": str(tmp_path / "user"), "PATH": os.defpath}
     login = {**bare, "XDG_RUNTIME_DIR": str(tmp_path)}
-    with subprocess.Popen([*COMMAND, "watch", workspace], env=login, stderr=subprocess.DEVNULL) as process:
+    with subprocess.Popen(
+        [*COMMAND, "watch", workspace], env=login, stderr=subprocess.DEVNULL
+    ) as process:
         try:
             wait_for(lambda: clerk.run("status", env=bare, code=None).returncode == 0)
             clerk.run("stop", env=bare)
@@ -108,7 +113,14 @@ def test_a_dead_daemons_socket_is_harmless(clerk, workspace):
 
 def test_rude_clients_harm_nothing(clerk, workspace):
     clerk.start(workspace)
-    rubbish = [b"", b'{"comm', b"\xff\x00\n", b"[]\n", b'{"command": 5}\n', b'{"command": "pause", "path": 5}\n']
+    rubbish = [
+        b"",
+        b'{"comm',
+        b"\xff\x00\n",
+        b"[]\n",
+        b'{"command": 5}\n',
+        b'{"command": "pause", "path": 5}\n',
+    ]
     clients = []
     for payload in [*rubbish, b"[" * 60_000 + b"\n"]:
         clients.append(socket.socket(socket.AF_UNIX))
@@ -134,3 +146,10 @@ def test_a_borrower_that_dies_gives_the_workspace_back(clerk, workspace):
     assert not (run / "index.json").exists()
     connection.close()
     wait_for(lambda: manifest_matches(run))
+
+
+def test_status_asks_for_a_restart_of_a_daemon_of_another_version(clerk, workspace):
+    older = patched("from runclerk.daemon.control import requests\nrequests.VERSION = '0.0.1'")
+    clerk.start(workspace, command=older)
+    assert "restart it" in clerk.run("status", code=1).stderr
+    clerk.run("stop")

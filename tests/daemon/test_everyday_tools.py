@@ -11,8 +11,8 @@ from support.live_passes import LIVE, live_passes
 from support.repositories import commit, committable, sync
 
 from runclerk.commands.session import Session
-from runclerk.engine.run_listing import survey
-from runclerk.engine.workspace_pass import do_chores
+from runclerk.engine.run_listing import list_runs
+from runclerk.engine.workspace_pass import workspace_pass
 
 
 def codes(clerk, workspace):
@@ -34,13 +34,19 @@ def finished(clerk, workspace):
     return run
 
 
-@pytest.mark.parametrize("command", ["switch without", "reset --hard without", "revert --no-edit HEAD"])
-def test_a_file_that_git_took_from_a_finished_run_is_not_missing(clerk, workspace, finished, command):
+@pytest.mark.parametrize(
+    "command", ["switch without", "reset --hard without", "revert --no-edit HEAD"]
+)
+def test_a_file_that_git_took_from_a_finished_run_is_not_missing(
+    clerk, workspace, finished, command
+):
     git(workspace, *command.split())
     assert codes(clerk, workspace) == [] and manifest_matches(finished)
 
 
-def test_a_file_that_someone_deleted_is_missing_even_once_that_is_committed(clerk, workspace, finished):
+def test_a_file_that_someone_deleted_is_missing_even_once_that_is_committed(
+    clerk, workspace, finished
+):
     (finished / "a result").unlink()
     commit(workspace)
     assert codes(clerk, workspace) == ["missing"]
@@ -70,15 +76,19 @@ def test_the_exclude_file_is_not_written_while_a_tool_goes_through_the_repositor
     write(project / ".git/large", os.urandom(1 << 20))
     make_run(workspace / "run")
     clerk.configure(manifest_quiet="10ms")
-    with subprocess.Popen(["tar", "cf", "-", "large"], cwd=project / ".git", stdout=subprocess.PIPE) as tar:
+    with subprocess.Popen(
+        ["tar", "cf", "-", "large"], cwd=project / ".git", stdout=subprocess.PIPE
+    ) as tar:
         tar.stdout.read(1024)
         with live_passes(clerk, workspace) as one_pass:
-            assert wait_for(lambda: one_pass().record.waiting)[0] == "tar is at work in the repository"
+            assert (
+                wait_for(lambda: one_pass().record.waiting)[0] == "tar is at work in the repository"
+            )
         with Session(clerk.places) as session:
             (kept,) = session.workspaces([str(workspace)])
             kept.acquire()
-            survey(kept, LIVE)
-            assert do_chores(kept, LIVE).waiting[0] == "tar is at work in the repository"
+            list_runs(kept, LIVE)
+            assert workspace_pass(kept, LIVE).waiting[0] == "tar is at work in the repository"
         assert not (project / ".git/info").exists()
         tar.stdout.read()
     with live_passes(clerk, workspace) as one_pass:
@@ -102,7 +112,9 @@ def test_a_repository_made_under_the_daemon_gets_its_rules(clerk, tmp_path):
 
 def test_a_folder_in_use_does_not_keep_prune_from_the_others(clerk, workspace):
     for name in "abc":
-        write(workspace / name / "meta.json", {"schema_version": 1, "slug": name, "state": "archived"})
+        write(
+            workspace / name / "meta.json", {"schema_version": 1, "slug": name, "state": "archived"}
+        )
         write(workspace / name / "result", "text")
     clerk.sync(workspace)
     with open(workspace / "completed/b/result", "a"):
@@ -118,8 +130,10 @@ def test_a_lock_at_the_top_of_a_ralph_workspace_is_no_finding_until_it_stays(cle
     with Session(clerk.places) as session:
         (kept,) = session.workspaces([str(workspace)])
         kept.acquire()
-        survey(kept, LIVE)
-        chores = do_chores(kept, LIVE)
-        assert chores.findings == [] and chores.wake
+        list_runs(kept, LIVE)
+        own_record = workspace_pass(kept, LIVE)
+        assert own_record.findings == [] and own_record.wake
         kept.clock = lambda: time.time() + 3601
-        assert [finding.code for finding in do_chores(kept, LIVE).findings] == ["unknown-entry"]
+        assert [finding.code for finding in workspace_pass(kept, LIVE).findings] == [
+            "unknown-entry"
+        ]

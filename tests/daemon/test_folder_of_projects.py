@@ -39,26 +39,47 @@ def kept(clerk):
 
 def test_add_counts_the_runs_that_runs_lists(clerk, code):
     git(repository(code / "shop"), "worktree", "add", code / "fix")
-    put(code, {"shop/.planning/no-plan/notes.md": "", "fix/.planning/edited/task_plan.md": plan("complete")})
+    put(
+        code,
+        {
+            "shop/.planning/no-plan/notes.md": "",
+            "fix/.planning/edited/task_plan.md": plan("complete"),
+        },
+    )
     assert "3 runs in 2 workspaces" in clerk.run("add", code).stdout
     assert len(clerk.json("runs")) == 3
 
 
 def test_add_lists_what_it_found_and_asks_where_it_doubts(clerk, code, tmp_path):
-    put(code, {"shop/go.mod": "", "shop/runs/a/DONE": "", "org/api/openspec/changes/x/tasks.md": ""})
+    put(
+        code, {"shop/go.mod": "", "shop/runs/a/DONE": "", "org/api/openspec/changes/x/tasks.md": ""}
+    )
     photos = write(tmp_path / "photos/2026/a.jpg").parent.parent
     master, terminal = pty.openpty()
     os.write(master, b"n\n")
-    options = {"stdin": terminal, "stdout": terminal, "env": {**clerk.environment, "NO_COLOR": "1"}, "timeout": 120}
+    options = {
+        "stdin": terminal,
+        "stdout": terminal,
+        "env": {**clerk.environment, "NO_COLOR": "1"},
+        "timeout": 120,
+    }
     assert subprocess.run([*COMMAND, "add", code, photos], **options).returncode == 1
     said = os.read(master, 1 << 16).decode()
     os.close(terminal), os.close(master)
     rows = [line.split() for line in said.splitlines()]
-    assert ["shop", "runs", "plain", "1", "yes"] in rows and ["org/api", "openspec", "openspec", "1", "no"] in rows
+    assert ["shop", "runs", "plain", "1", "yes"] in rows and [
+        "org/api",
+        "openspec",
+        "openspec",
+        "1",
+        "no",
+    ] in rows
     assert "write an index.json" in said and "Add it?" in said
     assert str(photos) not in (clerk.home / "config.toml").read_text()
 
-    assert "write an index.json" in clerk.run("add", photos).stdout  # A script is told, and not asked.
+    assert (
+        "write an index.json" in clerk.run("add", photos).stdout
+    )  # A script is told, and not asked.
     shutil.rmtree(code)
     write(code / "notes/todo.txt")
     with Session(clerk.places) as session:
@@ -89,7 +110,12 @@ def test_a_run_is_listed_once_and_its_name_means_the_nearest(clerk, code, tmp_pa
         ("same", None, 2),
         ("edited", str(outside), 0),
     ]
-    for here, meant in ((shop / ".claude", shop), (inside, inside), (outside, outside), (code / "org", other)):
+    for here, meant in (
+        (shop / ".claude", shop),
+        (inside, inside),
+        (outside, outside),
+        (code / "org", other),
+    ):
         assert found("same", here) == found("edited", here) == str(meant)
     with pytest.raises(RunclerkError, match="ambiguous"):
         found("same", code)
@@ -102,16 +128,32 @@ def test_the_daemon_follows_what_comes_and_forgets_what_goes(clerk, code, tmp_pa
     daemon = clerk.start(code)
     git(code, "clone", source, "shop")
     git(code / "shop", "worktree", "add", worktree)
-    put(code, {"org/api/go.mod": "", "org/api/runs/a/log": "", "org/api/node_modules/x/y": "", "notes/todo.txt": ""})
-    wait_for(lambda: kept(clerk) == {f"{code}/shop/.planning", f"{worktree}/.planning"}, message=clerk.status)
+    put(
+        code,
+        {
+            "org/api/go.mod": "",
+            "org/api/runs/a/log": "",
+            "org/api/node_modules/x/y": "",
+            "notes/todo.txt": "",
+        },
+    )
+    wait_for(
+        lambda: kept(clerk) == {f"{code}/shop/.planning", f"{worktree}/.planning"},
+        message=clerk.status,
+    )
     run = make_run(code / "org/api/runs/a", **{"progress.md": "# A\n"})
     wait_for(lambda: manifest_matches(run))
     assert not [*code.glob("*/index.json")] and git(worktree, "status", "--porcelain") == ""
-    assert not watched_inodes(daemon) & {(code / name).stat().st_ino for name in ("shop/.git", "org/api/node_modules")}
+    assert not watched_inodes(daemon) & {
+        (code / name).stat().st_ino for name in ("shop/.git", "org/api/node_modules")
+    }
 
     git(code / "shop", "worktree", "remove", worktree)
     subprocess.run(["rm", "-rf", code / "shop", code / "org"], check=True)
-    wait_for(lambda: clerk.status()["workspaces"] == [] == clerk.status()["root_findings"], message=clerk.status)
+    wait_for(
+        lambda: clerk.status()["workspaces"] == [] == clerk.status()["root_findings"],
+        message=clerk.status,
+    )
     assert os.listdir(code / "notes") == ["todo.txt"] and not worktree.exists()
 
 
@@ -146,7 +188,7 @@ def test_a_deletion_that_begins_just_before_the_first_lock_is_left_alone(clerk, 
     age(code, 60)
     daemon = Daemon(clerk.places, [str(code)])
     try:
-        daemon.workspaces.set_roots(daemon.environment.settings.given_roots([str(code)]))
+        daemon.workspaces.set_roots(daemon.environment.config.given_roots([str(code)]))
         daemon.workspaces.refresh()
         (live,) = daemon.workspaces.live.values()
         shutil.rmtree(runs / "a")

@@ -43,17 +43,29 @@ def test_the_ralph_sample_is_put_in_order(clerk, tmp_path):
     assert sorted(path.name for path in (workspace / "completed").iterdir()) == finished
     for run in [*workspace.glob("tasks/*"), *workspace.glob("completed/*")]:
         lines = before[f"tasks/{run.name}/progress.md"].splitlines(keepends=True)
-        machine = [line for line in lines if re.match(rb"- (2026-|intensity|max_iterations|knowledge_refs)", line)]
+        machine = [
+            line
+            for line in lines
+            if re.match(rb"- (2026-|intensity|max_iterations|knowledge_refs)", line)
+        ]
         assert (run / ".state/events.log").read_bytes() == b"".join(machine)
-        assert (run / "progress.md").read_bytes() == b"".join(line for line in lines if line not in machine)
+        assert (run / "progress.md").read_bytes() == b"".join(
+            line for line in lines if line not in machine
+        )
         assert manifest_matches(run)
     links = links_of(workspace / "index.md")
     assert "completed/task-done/progress.md" in links
     assert all((workspace / link).exists() for link in links)
 
-    subprocess.run("sed -i s/COMPLETED/IN_PROGRESS/ completed/task-done/.state/run.json", shell=True, cwd=workspace)
+    subprocess.run(
+        "sed -i s/COMPLETED/IN_PROGRESS/ completed/task-done/.state/run.json",
+        shell=True,
+        cwd=workspace,
+    )
     wait_for((workspace / "tasks/task-done").exists)
-    subprocess.run("mkdir -p a/b/c && echo deep > a/b/c/f", shell=True, cwd=workspace / "tasks/task-done")
+    subprocess.run(
+        "mkdir -p a/b/c && echo deep > a/b/c/f", shell=True, cwd=workspace / "tasks/task-done"
+    )
     assert wait_for(lambda: rows(workspace / "tasks/task-done")["a/b/c/f"])["sha"] == sha("deep\n")
     wait_for(lambda: "tasks/task-done/progress.md" in links_of(workspace / "index.md"))
 
@@ -62,7 +74,9 @@ def test_a_run_goes_through_its_whole_life(clerk, workspace):
     clerk.configure(**QUICK, compress_schedule=EVERY_SECOND)
     clerk.start(workspace)
     log = "a line of output\n" * 500
-    run = make_run(workspace / "login", **{"progress.md": f"# Login\n{event()}prose\n", "out/test.log": log})
+    run = make_run(
+        workspace / "login", **{"progress.md": f"# Login\n{event()}prose\n", "out/test.log": log}
+    )
     wait_for(lambda: (run / ".state/events.log").read_text() == event())
     assert (run / "progress.md").read_text() == "# Login\nprose\n"
     wait_for(lambda: manifest_matches(run))
@@ -124,10 +138,17 @@ def test_a_missed_schedule_is_made_up_once(clerk, workspace):
     assert (run / "a.log").exists()
     clerk.stop()
     state = clerk.places.read_state("compressed")
-    clerk.places.write_state("compressed", {"paths": {str(workspace): state["paths"][str(workspace)] - 800 * DAY}})
+    clerk.places.write_state(
+        "compressed", {"paths": {str(workspace): state["paths"][str(workspace)] - 800 * DAY}}
+    )
     clerk.start(workspace)
     wait_for((run / "a.log.gz").exists)
-    wait_for(lambda: clerk.places.read_state("compressed")["paths"][str(workspace)] > state["paths"][str(workspace)])
+    wait_for(
+        lambda: (
+            clerk.places.read_state("compressed")["paths"][str(workspace)]
+            > state["paths"][str(workspace)]
+        )
+    )
 
 
 def test_the_timer_rescans(clerk, workspace, tmp_path):
@@ -160,7 +181,9 @@ def test_a_growing_file_is_hashed_at_a_bounded_rate(clerk, workspace):
 def test_a_half_written_file_is_waited_for(clerk, workspace, name):
     run = make_run(workspace / "a", "done")
     whole = json.dumps(
-        {"status": "done"} if name == "run.json" else {"artifacts": [{"path": "run.json", "stage": "x"}]}
+        {"status": "done"}
+        if name == "run.json"
+        else {"artifacts": [{"path": "run.json", "stage": "x"}]}
     )
     write(run / name, whole[:12])
     other = make_run(workspace / "b")
@@ -175,7 +198,9 @@ def test_a_half_written_file_is_waited_for(clerk, workspace, name):
     if name == "run.json":
         wait_for((workspace / "completed/a").exists)
     else:
-        assert wait_for(lambda: rows(run)["run.json"]["sha"]) and rows(run)["run.json"]["stage"] == "x"
+        assert (
+            wait_for(lambda: rows(run)["run.json"]["sha"]) and rows(run)["run.json"]["stage"] == "x"
+        )
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGINT])

@@ -47,7 +47,9 @@ def any_spelling(tmp_path, monkeypatch):
         return os.path.join(stored(parent), entries.get(folded(name), name))
 
     for name, real in {"stat": os.stat, "lstat": os.lstat}.items():
-        monkeypatch.setattr(os, name, lambda path, real=real, **options: real(stored(path), **options))
+        monkeypatch.setattr(
+            os, name, lambda path, real=real, **options: real(stored(path), **options)
+        )
 
 
 def test_a_root_gets_the_disks_spelling(clerk, tmp_path, any_spelling):
@@ -81,9 +83,9 @@ def test_privacy_protection_is_named_with_its_cure(clerk, tmp_path):
     clerk.environment["HOME"], command = str(tmp_path), patched(PRIVACY_PROTECTION)
     clerk.start(command=command, settle=False)
     (finding,) = wait_for(lambda: clerk.status()["root_findings"])
-    cure = f"Full Disk Access to {os.path.realpath(sys.executable)}"
-    assert finding["code"] == "permission-denied" and cure in finding["fix"]
-    assert cure in clerk.run("sync", command=command, code=1).stderr
+    advice = f"Full Disk Access to {os.path.realpath(sys.executable)}"
+    assert finding["code"] == "permission-denied" and advice in finding["fix"]
+    assert advice in clerk.run("sync", command=command, code=1).stderr
 
 
 def test_install_warns_of_protected_roots_only(clerk, tmp_path, monkeypatch):

@@ -9,12 +9,26 @@ import pytest
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
-from support import QUICK, Clerk, append, contents, event, files_in, leftovers, rows, sha, wait_for, write
+from support import (
+    QUICK,
+    Clerk,
+    append,
+    contents,
+    event,
+    files_in,
+    leftovers,
+    rows,
+    sha,
+    wait_for,
+    write,
+)
 
 EXAMPLES = int(os.environ.get("RUNCLERK_TEST_EXAMPLES", "4"))
 NAMES = st.sampled_from(["one", "two", "三 3"])
 FOLDERS = st.sampled_from(["out", "out/deep", "logs", ".hidden"])
-FILES = st.sampled_from(["a", "b.log", "out/a", "out/deep/c", "logs/d", ".hidden/e", "scratch.tmp", "logs"])
+FILES = st.sampled_from(
+    ["a", "b.log", "out/a", "out/deep/c", "logs/d", ".hidden/e", "scratch.tmp", "logs"]
+)
 STATUSES = st.sampled_from(["running", "done", "failed", "blocked", "unheard-of"])
 
 
@@ -42,7 +56,12 @@ class Agents(RuleBasedStateMachine):
     def start(self):
         self.clerk.start(self.workspace)
 
-    @rule(name=NAMES, path=FILES, content=st.binary(max_size=8), how=st.sampled_from(["write", "append", "rename"]))
+    @rule(
+        name=NAMES,
+        path=FILES,
+        content=st.binary(max_size=8),
+        how=st.sampled_from(["write", "append", "rename"]),
+    )
     def write_file(self, name, path, content, how):
         target = self.place(name) / path
         with suppress(OSError):
@@ -61,15 +80,24 @@ class Agents(RuleBasedStateMachine):
     def narrate(self, name):
         with suppress(OSError):
             self.place(name).mkdir(exist_ok=True)
-            append(self.place(name) / "progress.md", f"## Step {self.number()}\n{event(self.number())}")
+            append(
+                self.place(name) / "progress.md", f"## Step {self.number()}\n{event(self.number())}"
+            )
 
-    @rule(name=NAMES, path=FILES | FOLDERS | st.sampled_from(["index.json", "run.json", "progress.md", ".state", "."]))
+    @rule(
+        name=NAMES,
+        path=FILES
+        | FOLDERS
+        | st.sampled_from(["index.json", "run.json", "progress.md", ".state", "."]),
+    )
     def delete(self, name, path):
         target = self.place(name) / path
         with suppress(OSError):
             shutil.rmtree(target) if target.is_dir() else target.unlink()
 
-    @rule(names=st.tuples(NAMES, NAMES), paths=st.tuples(FILES, FILES) | st.tuples(FOLDERS, FOLDERS))
+    @rule(
+        names=st.tuples(NAMES, NAMES), paths=st.tuples(FILES, FILES) | st.tuples(FOLDERS, FOLDERS)
+    )
     def rename(self, names, paths):
         with suppress(OSError):
             (self.place(names[0]) / paths[0]).rename(self.place(names[1]) / paths[1])
@@ -97,9 +125,15 @@ class Agents(RuleBasedStateMachine):
 
     def disagreements(self):
         """Rows may outlive their files only as `missing` findings."""
-        findings = {(found["code"], found["path"]) for found in self.clerk.workspace()["finding_details"]}
+        findings = {
+            (found["code"], found["path"]) for found in self.clerk.workspace()["finding_details"]
+        }
         for run in [*self.workspace.glob("[!.ci]*"), *self.workspace.glob("completed/*")]:
-            files = {name: path for name, path in files_in(run).items() if name not in ("index.json", "scratch.tmp")}
+            files = {
+                name: path
+                for name, path in files_in(run).items()
+                if name not in ("index.json", "scratch.tmp")
+            }
             listed = rows(run) if (run / "index.json").exists() else {}
             for name in files.keys() | listed.keys():
                 if name in files and listed.get(name, {}).get("sha") != sha(files[name]):
@@ -117,7 +151,14 @@ class Agents(RuleBasedStateMachine):
     def check(self):
         self.let_it_catch_up()
         wait_for(lambda: not any(self.disagreements()), 10, lambda: list(self.disagreements()))
-        wait_for(lambda: not any(run["waiting"] and "once it" in run["waiting"] for run in self.clerk.json("runs")))
+        wait_for(
+            lambda: (
+                not any(
+                    run["waiting"] and "once it" in run["waiting"]
+                    for run in self.clerk.json("runs")
+                )
+            )
+        )
         self.clerk.settle()
         assert self.clerk.stop() == 0
         assert "fault in" not in self.clerk.output()

@@ -5,7 +5,18 @@ import shutil
 import subprocess
 
 import pytest
-from support import COMMAND, QUICK, contents, event, make_run, manifest_matches, rows, snapshot, wait_for, write
+from support import (
+    COMMAND,
+    QUICK,
+    contents,
+    event,
+    make_run,
+    manifest_matches,
+    rows,
+    snapshot,
+    wait_for,
+    write,
+)
 from support.launchers import TREE_WATCHER, assert_seen, codes_in_status
 
 
@@ -15,14 +26,22 @@ def no_rescans(clerk):
 
 
 def wait_for_state(clerk, state):
-    wait_for(lambda: [entry["state"] for entry in clerk.status()["workspaces"]] == [state], message=clerk.status)
+    wait_for(
+        lambda: [entry["state"] for entry in clerk.status()["workspaces"]] == [state],
+        message=clerk.status,
+    )
 
 
 @pytest.mark.parametrize("command", [COMMAND, TREE_WATCHER], ids=["native", "tree"])
 def test_a_deleted_root_is_missing_until_it_returns(clerk, workspace, command):
     files = {f"d{number % 10}/{number}": str(number) for number in range(100)}
     for number in range(10):
-        make_run(workspace / f"run{number}", "done" if number % 2 else "running", **files, **{"progress.md": event()})
+        make_run(
+            workspace / f"run{number}",
+            "done" if number % 2 else "running",
+            **files,
+            **{"progress.md": event()},
+        )
     clerk.start(workspace, command=command)
     subprocess.run(["rm", "-rf", workspace], check=True)
     wait_for_state(clerk, "missing")
@@ -106,7 +125,9 @@ def test_a_link_that_is_pointed_elsewhere_is_followed(clerk, tmp_path):
     (tmp_path / "next").symlink_to("two")
     (tmp_path / "next").rename(tmp_path / "link")
     wait_for(lambda: manifest_matches(second))
-    assert [entry["path"] for entry in clerk.status()["workspaces"]] == [str(second.parent.resolve())]
+    assert [entry["path"] for entry in clerk.status()["workspaces"]] == [
+        str(second.parent.resolve())
+    ]
 
 
 def test_workspaces_come_and_go_in_a_project(clerk, tmp_path):

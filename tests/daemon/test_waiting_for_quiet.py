@@ -9,7 +9,17 @@ from contextlib import contextmanager
 
 import guest_trials
 import pytest
-from support import append, event, git, linux_only, make_run, manifest_matches, rows, wait_for, write
+from support import (
+    append,
+    event,
+    git,
+    linux_only,
+    make_run,
+    manifest_matches,
+    rows,
+    wait_for,
+    write,
+)
 from support.launchers import assert_seen, patched
 from support.live_passes import live_passes
 
@@ -44,7 +54,9 @@ def test_ordinary_tools_work_beside_the_daemon(clerk, workspace, tmp_path_factor
     trials = guest_trials.Trials(tmp_path_factory.mktemp("outside"), ignored_folders=3)
     names = [name for name in guest_trials.NAMES if name != "rsync" or shutil.which("rsync")]
     clerk.start(workspace)
-    assert guest_trials.all_failures(trials, names, workspace, [0, 0.03, 0.06]) == {name: [] for name in names}
+    assert guest_trials.all_failures(trials, names, workspace, [0, 0.03, 0.06]) == {
+        name: [] for name in names
+    }
     assert_seen(workspace / "seed", "later")
 
 
@@ -81,11 +93,16 @@ def test_a_pass_waits_for_quiet_and_sync_does_not(clerk, workspace):
     assert manifest_matches(run)
 
 
-def test_a_missing_manifest_waits_while_entries_vanish_from_an_ignored_folder(clerk, workspace, monkeypatch):
+def test_a_missing_manifest_waits_while_entries_vanish_from_an_ignored_folder(
+    clerk, workspace, monkeypatch
+):
     monkeypatch.setattr(waits, "MISSING_MANIFEST", 3600)
     monkeypatch.setattr(quiet, "new_folder_wait", lambda run, previous: 0)
     clerk.configure(manifest_quiet="1h", progress_quiet="0s")
-    run = make_run(workspace / "run", **{"progress.md": event(), **{f"node_modules/a/b/{n}": "" for n in range(3)}})
+    run = make_run(
+        workspace / "run",
+        **{"progress.md": event(), **{f"node_modules/a/b/{n}": "" for n in range(3)}},
+    )
     with live_passes(clerk, workspace) as one_pass:
         assert one_pass(overdue=True).record.summary.status == "running"
         monkeypatch.setattr(waits, "MISSING_MANIFEST", 0)  # The minute is over.
@@ -96,7 +113,9 @@ def test_a_missing_manifest_waits_while_entries_vanish_from_an_ignored_folder(cl
         assert "events" in [action.job for action in one_pass(overdue=True).actions]
 
 
-def test_a_first_manifest_is_not_put_into_a_deletion_that_began_during_the_pass(clerk, workspace, monkeypatch):
+def test_a_first_manifest_is_not_put_into_a_deletion_that_began_during_the_pass(
+    clerk, workspace, monkeypatch
+):
     clerk.configure(manifest_quiet="10ms")
     run = make_run(workspace / "run", **{"out/a": "a", "out/b": "b"})
     monkeypatch.setattr(Rows, "describe", lambda rows: (run / "out/a").unlink())

@@ -8,7 +8,18 @@ import subprocess
 from contextlib import contextmanager
 
 import pytest
-from support import COMMAND, QUICK, event, linux_only, make_run, manifest_matches, rows, sha, wait_for, write
+from support import (
+    COMMAND,
+    QUICK,
+    event,
+    linux_only,
+    make_run,
+    manifest_matches,
+    rows,
+    sha,
+    wait_for,
+    write,
+)
 from support.launchers import (
     TREE_WATCHER,
     assert_seen,
@@ -73,7 +84,10 @@ def test_random_folder_operations_leave_no_folder_unwatched(clerk, workspace, tm
     daemon = clerk.start(workspace)
     for number in range(400):
         folders = sorted(folder for folder, _, _ in os.walk(workspace) if ".runclerk" not in folder)
-        source, parent = chance.choice(folders), chance.choice([*folders, *[str(workspace)] * (len(folders) // 8)])
+        source, parent = (
+            chance.choice(folders),
+            chance.choice([*folders, *[str(workspace)] * (len(folders) // 8)]),
+        )
         target, roll = f"{parent}/d{number}", chance.random()
         if roll < 0.5 or source == str(workspace):
             os.makedirs(f"{target}/inner")
@@ -85,7 +99,9 @@ def test_random_folder_operations_leave_no_folder_unwatched(clerk, workspace, tm
             os.rename(source, target)
     clerk.settle()
     # A run that has had many passes rests before its last one, which does not count as backlog.
-    inodes = {os.stat(folder).st_ino for folder, _, _ in os.walk(workspace) if ".runclerk" not in folder}
+    inodes = {
+        os.stat(folder).st_ino for folder, _, _ in os.walk(workspace) if ".runclerk" not in folder
+    }
     wait_for(lambda: watched_inodes(daemon) == inodes)
     runs = sorted(workspace.glob("d*"))
     assert clerk.workspace()["active"] == len(runs) > 1
@@ -113,7 +129,9 @@ def test_an_overflow_is_mended_by_one_rescan(clerk, workspace):
     for run in runs:
         for number in range(29):
             (run / f"d{number}").mkdir()
-    quiet, doomed, renamed = (make_run(workspace / name, **{"out/a": "a"}) for name in ("quiet", "doomed", "before"))
+    quiet, doomed, renamed = (
+        make_run(workspace / name, **{"out/a": "a"}) for name in ("quiet", "doomed", "before")
+    )
     daemon = clerk.start(workspace, settle=False)
     clerk.settle(600)
     assert len(watched_inodes(daemon)) > FOLDERS
@@ -130,7 +148,10 @@ def test_an_overflow_is_mended_by_one_rescan(clerk, workspace):
     wait_for(lambda: "events were lost" in clerk.output())
     clerk.settle(600)
 
-    assert all(manifest_matches(run) for run in [*runs, quiet, workspace / "tasks/born", workspace / "after"])
+    assert all(
+        manifest_matches(run)
+        for run in [*runs, quiet, workspace / "tasks/born", workspace / "after"]
+    )
     assert clerk.workspace()["active"] == len(runs) + 3
     assert unwatched_folders(daemon, workspace) == []
     assert_seen(quiet, "new/deep/later")
@@ -210,14 +231,21 @@ def test_moves_out_of_and_into_the_tree_are_followed(clerk, workspace, tmp_path,
 
     run.rename(tmp_path / "run")
     make_run(tmp_path / "guest", **{"out/a": "a"}).rename(workspace / "guest")
-    wait_for(lambda: "guest" in (overview := (workspace / "index.md").read_text()) and "[run]" not in overview)
+    wait_for(
+        lambda: (
+            "guest" in (overview := (workspace / "index.md").read_text())
+            and "[run]" not in overview
+        )
+    )
     clerk.settle()
     assert_seen(workspace / "guest", "out/later")
 
 
 @both_watchers
 def test_a_run_is_watched_after_runclerk_has_moved_it(clerk, workspace, command):
-    if command is TREE_WATCHER:  # On Linux, watchdog's observer can lose a folder that moves into one just made.
+    if (
+        command is TREE_WATCHER
+    ):  # On Linux, watchdog's observer can lose a folder that moves into one just made.
         (workspace / "completed").mkdir()
     clerk.start(workspace, command=command)
     run = make_run(workspace / "run", **{"progress.md": f"prose\n{event()}", "out/a": "a"})
@@ -260,7 +288,9 @@ def test_overlapping_roots_do_not_take_each_others_watches(clerk, workspace, com
     ("command", "where"),
     [
         ("native", "event_router.EventRouter.on_run_event"),
-        pytest.param("native", "watch.inotify.InotifyWatcher._parse_event_buffer", marks=linux_only),
+        pytest.param(
+            "native", "watch.inotify.InotifyWatcher._parse_event_buffer", marks=linux_only
+        ),
         ("tree", "event_router.EventRouter.on_run_event"),
     ],
 )
@@ -294,11 +324,19 @@ setattr(Owner, {method!r}, failing)
 @linux_only
 def test_one_root_is_polled_while_another_is_watched(clerk, tmp_path):
     polled, watched = (make_run(tmp_path.resolve() / name / "a") for name in ("polled", "watched"))
-    clerk.configure([{"path": str(polled.parent), "poll": True}, watched.parent], **QUICK, poll_every="100ms")
+    clerk.configure(
+        [{"path": str(polled.parent), "poll": True}, watched.parent], **QUICK, poll_every="100ms"
+    )
     daemon = clerk.start(settle=False)
-    wait_for(lambda: [entry["state"] for entry in clerk.status()["workspaces"]] == ["polling", "watching"])
+    wait_for(
+        lambda: (
+            [entry["state"] for entry in clerk.status()["workspaces"]] == ["polling", "watching"]
+        )
+    )
     assert_seen(polled, "new")
-    assert str(polled) in unwatched_folders(daemon, polled) and not unwatched_folders(daemon, watched)
+    assert str(polled) in unwatched_folders(daemon, polled) and not unwatched_folders(
+        daemon, watched
+    )
     clerk.configure([polled.parent], **QUICK)
     clerk.run("reload")
     wait_for(lambda: clerk.workspace()["state"] == "watching")
@@ -309,7 +347,9 @@ def test_polling_does_all_the_jobs_without_a_watch(clerk, workspace):
     wait_for(lambda: clerk.workspace()["state"] == "polling")
     make_run(workspace / "run", "done", **{"progress.md": event(), "a/b/c": "c"})
     moved = workspace / "completed/run"
-    wait_for(lambda: (moved / ".state/events.log").read_text() == event() and manifest_matches(moved))
+    wait_for(
+        lambda: (moved / ".state/events.log").read_text() == event() and manifest_matches(moved)
+    )
     wait_for(lambda: "completed/run/" in (workspace / "index.md").read_text())
     shutil.rmtree(moved)
     wait_for(lambda: "completed/run/" not in (workspace / "index.md").read_text())
@@ -327,7 +367,9 @@ def test_at_the_watch_limit_it_polls_and_names_the_sysctl(clerk, workspace, reac
     deep = "/".join("d" * 30)
     if reached == "at start":
         (run / deep).mkdir(parents=True)
-    daemon = clerk.start(workspace, command=with_inotify_limit("max_inotify_watches", 20, command), settle=False)
+    daemon = clerk.start(
+        workspace, command=with_inotify_limit("max_inotify_watches", 20, command), settle=False
+    )
     if reached == "later":
         wait_for(lambda: clerk.workspace()["state"] == "watching")
         (run / deep).mkdir(parents=True)
@@ -359,7 +401,10 @@ def test_with_no_inotify_instance_to_be_had_it_polls(clerk, workspace):
 @both_watchers
 def test_removing_runs_under_the_daemon_succeeds_and_nothing_comes_back(clerk, workspace, command):
     files = {f"d{number % 10}/{number}": str(number) for number in range(200)}
-    runs = [make_run(workspace / f"run{number}", **files, **{"progress.md": event()}) for number in range(6)]
+    runs = [
+        make_run(workspace / f"run{number}", **files, **{"progress.md": event()})
+        for number in range(6)
+    ]
     keeper = make_run(workspace / "keeper")
     clerk.start(workspace, command=command)
     for run in runs:

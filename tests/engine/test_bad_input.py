@@ -28,7 +28,9 @@ NAMES = [
     "\x1b[31mred", "\x1b]0;title\x07", "\x9b31m", "\u202eright", "<b>", "`tick`", "$(true)", "100%41#?", "*", "e\u0301",
     '"}, {"path": "', "x" * 240,
 ]  # fmt: skip
-NOT_UTF8 = os.fsdecode(b"caf\xe9\xff") if sys.platform == "linux" else ""  # macOS refuses such names.
+NOT_UTF8 = (
+    os.fsdecode(b"caf\xe9\xff") if sys.platform == "linux" else ""
+)  # macOS refuses such names.
 CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202e]")
 TITLES = [
     "<script>alert(1)</script>", "[link](http://example.invalid)", "![image](x.png)", "a | b", "a \\| b",
@@ -56,9 +58,16 @@ def test_any_name_serves_for_a_run_a_folder_and_a_file(clerk, workspace):
     clerk.start(workspace)
     log = "line\n" * 500
     for name in names:
-        make_run(workspace / name, **{f"{name}/{name}": "text", f"{name}.log": log, "progress.md": event()})
+        make_run(
+            workspace / name,
+            **{f"{name}/{name}": "text", f"{name}.log": log, "progress.md": event()},
+        )
     for name in names:
-        wait_for(lambda run=workspace / name: (run / ".state/events.log").exists() and manifest_matches(run))
+        wait_for(
+            lambda run=workspace / name: (
+                (run / ".state/events.log").exists() and manifest_matches(run)
+            )
+        )
         write(workspace / name / "run.json", {"status": "done"})
     wait_for(lambda: sorted(os.listdir(workspace / "completed")) == sorted(names))
     clerk.settle()
@@ -66,7 +75,10 @@ def test_any_name_serves_for_a_run_a_folder_and_a_file(clerk, workspace):
     assert not CONTROLS.search(clerk.run("sync", workspace, "--now").stdout)
     for name in names:
         run = workspace / "completed" / name
-        assert manifest_matches(run) and rows(run)[f"{name}.log.gz"]["original"]["path"] == f"{name}.log"
+        assert (
+            manifest_matches(run)
+            and rows(run)[f"{name}.log.gz"]["original"]["path"] == f"{name}.log"
+        )
         (run / "index.json").read_text()  # It is UTF-8, whatever the names are.
     assert clerk.run("cat", "--", names[0], f"{names[0]}.log").stdout == log
     assert sorted(run["id"] for run in clerk.json("runs", workspace)) == sorted(names)
@@ -74,7 +86,9 @@ def test_any_name_serves_for_a_run_a_folder_and_a_file(clerk, workspace):
 
     table = table_rows(workspace)
     assert [len(cells) for cells in table] == [6] * len(names)
-    targets = [re.fullmatch(r"\[(?:\\.|[^\\\[\]])*\]\(([\w%./~-]+)\)", cells[0])[1] for cells in table]
+    targets = [
+        re.fullmatch(r"\[(?:\\.|[^\\\[\]])*\]\(([\w%./~-]+)\)", cells[0])[1] for cells in table
+    ]
     assert sorted(os.fsdecode(unquote_to_bytes(target)) for target in targets) == sorted(
         f"completed/{name}/progress.md" for name in names
     )
@@ -101,13 +115,18 @@ def test_any_name_serves_for_a_root(clerk, tmp_path):
 def test_titles_stay_text(clerk, workspace):
     for number, title in enumerate(TITLES):
         heading = title.replace("\n", " ").encode(errors="replace")
-        write(workspace / f"run{number:02}/run.json", {"status": "running", "title": title, "phase": title})
+        write(
+            workspace / f"run{number:02}/run.json",
+            {"status": "running", "title": title, "phase": title},
+        )
         write(workspace / f"run{number:02}/progress.md", b"# T\n## " + heading + b"\n")
     clerk.sync(workspace)
     table = table_rows(workspace)
     assert [len(cells) for cells in table] == [6] * len(TITLES)
     for cells in table:
-        assert not re.search(r"[<>\[\]`*_|]|&(?!amp;|lt;|gt;)", re.sub(r"\\.", "", " ".join(cells[1:]))), cells
+        assert not re.search(
+            r"[<>\[\]`*_|]|&(?!amp;|lt;|gt;)", re.sub(r"\\.", "", " ".join(cells[1:]))
+        ), cells
     assert not CONTROLS.search((workspace / "index.md").read_bytes().decode())
     shown = [("show", workspace / f"run{number:02}") for number in (7, 13)]
     assert_screens_are_text(clerk, workspace, *shown)
@@ -156,7 +175,9 @@ def test_a_faulty_state_file_is_a_finding_and_its_run_stays(clerk, workspace):
         assert manifest_matches(workspace / name)
 
 
-def test_a_half_written_state_file_becomes_a_finding_by_itself_and_stops_being_one(clerk, workspace):
+def test_a_half_written_state_file_becomes_a_finding_by_itself_and_stops_being_one(
+    clerk, workspace
+):
     clerk.configure(**QUICK)
     clerk.start(workspace)
     write(workspace / "run/run.json", '{"status": "do')
@@ -178,7 +199,9 @@ def test_a_manifest_is_read_however_it_was_saved(clerk, workspace):
     assert clerk.sync(workspace)["findings"] == []
     for name in saved:
         assert sorted(os.listdir(workspace / name)) == ["index.json", "run.json"], name
-        assert rows(workspace / name)["run.json"]["produced_by"] == "测试" and manifest_matches(workspace / name)
+        assert rows(workspace / name)["run.json"]["produced_by"] == "测试" and manifest_matches(
+            workspace / name
+        )
 
 
 def test_lines_that_end_in_cr_alone_stay_with_a_finding(clerk, workspace):
@@ -189,7 +212,9 @@ def test_lines_that_end_in_cr_alone_stay_with_a_finding(clerk, workspace):
     assert (workspace / "completed/run/progress.md").read_bytes() == text.encode()
 
 
-@pytest.mark.parametrize(("obstacle", "code"), [(".state", "not-a-folder"), (".state/events.log/x", "not-a-file")])
+@pytest.mark.parametrize(
+    ("obstacle", "code"), [(".state", "not-a-folder"), (".state/events.log/x", "not-a-file")]
+)
 def test_no_rewrite_begins_while_the_event_log_cannot_be_written(clerk, workspace, obstacle, code):
     make_run(workspace / "run", **{"progress.md": event(), obstacle: "in the way"})
     planned = clerk.sync(workspace, "--dry-run")
@@ -221,11 +246,18 @@ def test_a_terminal_that_cannot_show_a_title_gets_it_spelled_out(clerk, workspac
     assert "\\u6807" in clerk.run("show", run).stdout
 
 
-@pytest.mark.parametrize("value", ["NaN", "1e999", "1.10", "123456789012345678901234567890", '"\\ud800"', "{}"])
+@pytest.mark.parametrize(
+    "value", ["NaN", "1e999", "1.10", "123456789012345678901234567890", '"\\ud800"', "{}"]
+)
 def test_an_odd_value_in_a_row_is_kept_and_does_not_cause_rewrites(clerk, workspace, value):
     run = make_run(workspace / "run", a="a")
-    write(run / "index.json", f'{{"artifacts": [{{"path": "a", "mine": {value}, "sha": {value}, "size": {value}}}]}}')
+    write(
+        run / "index.json",
+        f'{{"artifacts": [{{"path": "a", "mine": {value}, "sha": {value}, "size": {value}}}]}}',
+    )
     clerk.sync(workspace)
     assert repr(rows(run)["a"]["mine"]) == repr(json.loads(value)) and manifest_matches(run)
     write(run / "a", "a")
-    assert [action for action in clerk.sync(workspace)["actions"] if action["job"] == "manifest"] == []
+    assert [
+        action for action in clerk.sync(workspace)["actions"] if action["job"] == "manifest"
+    ] == []

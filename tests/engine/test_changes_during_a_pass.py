@@ -49,15 +49,19 @@ def test_a_second_write_in_the_same_clock_tick_reaches_the_manifest(clerk, works
 
 
 def test_two_folders_with_one_id_never_have_their_passes_at_once(clerk, workspace):
-    clerk.configure([workspace], **QUICK, compress=True, compress_after="0s", compress_schedule=EVERY_SECOND)
+    clerk.configure(
+        [workspace], **QUICK, compress=True, compress_after="0s", compress_schedule=EVERY_SECOND
+    )
     make_run(workspace / "completed/one", "done", **{"output.log": "a line\n" * 20_000})
     gate = clerk.home / "gate"
-    clerk.start(command=launcher.command(under=workspace, match=r"^move .*\.gz$", gate=gate), settle=False)
+    clerk.start(
+        command=launcher.command(under=workspace, match=r"^move .*\.gz$", gate=gate), settle=False
+    )
     wait_for(gate.exists, message=clerk.output)
-    twin, other = make_run(workspace / "one"), make_run(workspace / "two")
+    duplicate, other = make_run(workspace / "one"), make_run(workspace / "two")
     for name in ("first", "second"):
         write(other / name, name)
         wait_for(lambda: manifest_matches(other))
-    assert not (twin / "index.json").exists()
+    assert not (duplicate / "index.json").exists()
     gate.unlink()
-    wait_for(lambda: manifest_matches(twin))
+    wait_for(lambda: manifest_matches(duplicate))

@@ -12,7 +12,7 @@ from runclerk.schemas.config_model import LayoutEntry, Options
 from runclerk.schemas.cron import next_time
 from runclerk.schemas.errors import UsageError
 from runclerk.schemas.layout_spec import LayoutSpec
-from runclerk.schemas.settings import Policy
+from runclerk.schemas.settings import Settings
 from runclerk.storage.state.cache import Cache
 
 
@@ -43,14 +43,16 @@ def test_a_bad_setting_is_named(clerk, text, words):
 
 
 def test_a_root_overrides_the_defaults(clerk):
-    clerk.configure([{"path": "/a", "relocate_after": "1h30m"}], relocate_after="200ms", compress=False)
+    clerk.configure(
+        [{"path": "/a", "relocate_after": "1h30m"}], relocate_after="200ms", compress=False
+    )
     loaded = config_file.load(clerk.places)
     assert loaded.root_for("/a/inner").options == {"relocate_after": 5400, "compress": False}
     assert loaded.root_for("/ab").options == {"relocate_after": 0.2, "compress": False}
 
 
 def test_every_setting_has_a_default():
-    assert Options.model_fields.keys() == {field.name for field in dataclasses.fields(Policy)}
+    assert Options.model_fields.keys() == {field.name for field in dataclasses.fields(Settings)}
     assert dataclasses.asdict(LayoutSpec("x")) == {"name": "x", **dict(LayoutEntry())}
 
 
@@ -77,8 +79,13 @@ def test_edits_keep_comments(clerk, removed, line_end):
     assert config_file.edit_roots(clerk.places, '/c "d" 中', present=True, layout="plain")
     assert config_file.edit_roots(clerk.places, removed, present=False)
     text = file.read_text()
-    assert [root["path"] for root in tomllib.loads(text)["roots"]] == [*({"/a", "/b"} - {removed}), '/c "d" 中']
-    assert all(comment in text for comment in ("# top", "# about b", "# about the defaults", "# why"))
+    assert [root["path"] for root in tomllib.loads(text)["roots"]] == [
+        *({"/a", "/b"} - {removed}),
+        '/c "d" 中',
+    ]
+    assert all(
+        comment in text for comment in ("# top", "# about b", "# about the defaults", "# why")
+    )
     assert file.read_bytes().count(b"\r\n") == (text.count("\n") if line_end == "\r\n" else 0)
 
 
@@ -108,7 +115,9 @@ def test_cached_settings_equal_parsed_ones_and_follow_edits(clerk):
     cache = Cache(clerk.places.cache)
     for quiet in ("1s", "2s"):
         layouts = {"mine": {"runs": "jobs/*", "finished_values": ["ok"]}}
-        clerk.configure([{"path": "~/a", "ignore": ["x"], "layout": "mine"}], layouts, progress_quiet=quiet)
+        clerk.configure(
+            [{"path": "~/a", "ignore": ["x"], "layout": "mine"}], layouts, progress_quiet=quiet
+        )
         assert (
             config_file.load(clerk.places, cache)
             == config_file.load(clerk.places, cache)

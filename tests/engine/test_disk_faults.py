@@ -50,7 +50,11 @@ def codes(clerk):
 
 def assert_it_recovers(clerk, workspace):
     live, done, old = (workspace / name for name in ("live", "completed/done", "completed/old"))
-    wait_for(lambda: (live / "progress.md").read_text() == PROSE and "a.log.gz" in rows(old) and rows(done))
+    wait_for(
+        lambda: (
+            (live / "progress.md").read_text() == PROSE and "a.log.gz" in rows(old) and rows(done)
+        )
+    )
     wait_for(lambda: not leftovers(workspace) and not codes(clerk), message=clerk.workspace)
     wait_for(lambda: all(map(manifest_matches, (live, done, old))))
     wait_for(lambda: "completed/done/" in (workspace / "index.md").read_text())
@@ -67,7 +71,9 @@ class Disk:
         self.inside = ["nsenter", f"--target={pid}", "--user", "--mount", "--preserve-credentials"]
 
     def remount(self, option):
-        subprocess.run([*self.inside, "mount", "-o", f"remount,bind,{option}", self.path], check=True)
+        subprocess.run(
+            [*self.inside, "mount", "-o", f"remount,bind,{option}", self.path], check=True
+        )
 
     def fill(self, spare=0):
         with open(self.view / ".filler", "wb", buffering=0) as file:
@@ -152,12 +158,20 @@ def test_a_call_that_keeps_failing(clerk, workspace, step, error, code, lease):
     def attempts():
         return [float(line.split()[0]) for line in trace.read_text().splitlines()]
 
-    wait_for(lambda: any(later - earlier > 0.9 for earlier, later in pairwise(attempts())) or len(attempts()) > 12)
+    wait_for(
+        lambda: (
+            any(later - earlier > 0.9 for earlier, later in pairwise(attempts()))
+            or len(attempts()) > 12
+        )
+    )
     assert len(attempts()) <= 12
     clerk.run("pause")
     after = contents(workspace)
     assert after["live/progress.md"] in (before["live/progress.md"], PROSE.encode())
-    assert after.get("completed/old/a.log") or gzip.decompress(after["completed/old/a.log.gz"]) == OUTPUT.encode()
+    assert (
+        after.get("completed/old/a.log")
+        or gzip.decompress(after["completed/old/a.log.gz"]) == OUTPUT.encode()
+    )
     clerk.run("resume")
     switch.unlink()
     assert_it_recovers(clerk, workspace)
@@ -180,13 +194,18 @@ def test_unreadable_files_and_folders(clerk, workspace, unprivileged):
     clerk.configure(events=False, relocate=False, compress=False)
     clerk.sync(workspace)
     listed = rows(other)
-    closed = {path: path.stat().st_mode for path in (workspace / "live/progress.md", other / "out", other / "plain")}
+    closed = {
+        path: path.stat().st_mode
+        for path in (workspace / "live/progress.md", other / "out", other / "plain")
+    }
     for path in closed:
         path.chmod(0)
     clerk.configure(**SETTINGS)
     clerk.start(workspace, command=unprivileged, settle=False)
     wanted = {("permission-denied", str(path)) for path in closed}
-    wait_for(lambda: {(f["code"], f["path"]) for f in clerk.workspace()["finding_details"]} == wanted)
+    wait_for(
+        lambda: {(f["code"], f["path"]) for f in clerk.workspace()["finding_details"]} == wanted
+    )
     assert rows(other) == listed
     for path, mode in closed.items():
         path.chmod(mode)
@@ -214,9 +233,13 @@ def test_a_damaged_cache_costs_only_time(clerk, workspace):
     for name, damage in DAMAGE.items():
         damage(cache)
         report = clerk.sync(workspace)
-        assert (report["actions"], report["findings"], snapshot(workspace)) == ([], [], before), name
+        assert (report["actions"], report["findings"], snapshot(workspace)) == ([], [], before), (
+            name
+        )
     trace = write(clerk.home / "trace")
-    clerk.run("sync", workspace, command=launcher.command(under=workspace, match="^read", trace=trace))
+    clerk.run(
+        "sync", workspace, command=launcher.command(under=workspace, match="^read", trace=trace)
+    )
     assert not trace.read_text(), "the cache was not rebuilt, so files were hashed again"
 
 
@@ -249,7 +272,9 @@ def test_a_failed_rewrite_of_a_finished_run_is_not_a_change_after_its_finish(cle
     clerk.sync(workspace)
     clerk.configure()
     switch = write(clerk.home / "failing")
-    failing = launcher.command(under=workspace, match="ftruncate .*progress.md", error="EIO", switch=switch)
+    failing = launcher.command(
+        under=workspace, match="ftruncate .*progress.md", error="EIO", switch=switch
+    )
     assert "io-error" in clerk.run("sync", workspace, "--now", command=failing).stdout
     assert clerk.sync(workspace)["findings"] == []
     assert (run / "progress.md").read_text() == PROSE and manifest_matches(run)
@@ -262,7 +287,9 @@ def test_a_half_rewritten_file_without_its_journal_is_left_alone(clerk, workspac
     assert not clerk.codes(workspace)
     shutil.rmtree(workspace / ".runclerk")
     text = (run / "progress.md").read_text()
-    assert [finding["code"] for finding in clerk.sync(workspace)["findings"]] == ["interrupted-rewrite"]
+    assert [finding["code"] for finding in clerk.sync(workspace)["findings"]] == [
+        "interrupted-rewrite"
+    ]
     assert (run / "progress.md").read_text() == text
     assert (run / ".state/events.log").read_text() == EVENTS
     assert all(f"note {number}\n" in text for number in range(300))

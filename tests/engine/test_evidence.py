@@ -19,7 +19,9 @@ def test_with_run_json_alone_it_is_observed_until_it_is_added_itself(clerk, trac
     remedy = f"`runclerk add {tracker}`"
     assert remedy in clerk.run("add", tracker.parents[1]).stdout
     clerk.sync()
-    assert [(row["layout"], remedy in row["stays"]) for row in clerk.json("runs")] == [("plain", True)] * 2
+    assert [(row["layout"], remedy in row["stays"]) for row in clerk.json("runs")] == [
+        ("plain", True)
+    ] * 2
     for name in ("1", tracker / "1"):
         assert remedy in clerk.json("show", name)["stays"]
         assert remedy in clerk.run("run", "reopen", name, code=1).stderr

@@ -28,14 +28,17 @@ TITLE = """-x "it's" $(touch pwned) `id` <b>登录</b> \\ %s"""
 def configure(clerk, *entries, **defaults):
     """The first hook appends its input to a file."""
     recorder = {"run": ["sh", "-c", 'cat >> "$0"', str(write(clerk.home / "calls"))]}
-    write(clerk.home / "config.toml", tomlkit.dumps({"defaults": defaults, "hooks": [recorder, *entries]}))
+    write(
+        clerk.home / "config.toml",
+        tomlkit.dumps({"defaults": defaults, "hooks": [recorder, *entries]}),
+    )
 
 
 def calls(clerk):
     return [json.loads(line) for line in (clerk.home / "calls").read_text().splitlines()]
 
 
-def told(clerk):
+def reported(clerk):
     return sorted(f"{call['event']} {call['id']}" for call in calls(clerk))
 
 
@@ -47,7 +50,9 @@ def hooks_are_done(clerk):
 def sync(clerk, *roots, later=0, wait=True):
     with Session(clerk.places) as session:
         session.environment.clock = lambda: time.time() + later
-        report = sync_workspaces(session, session.workspaces(list(map(str, roots))), skip_waits=True)
+        report = sync_workspaces(
+            session, session.workspaces(list(map(str, roots))), skip_waits=True
+        )
     assert not wait or hooks_are_done(clerk)
     return report
 
@@ -74,7 +79,7 @@ def test_a_change_is_told_even_if_runclerk_is_killed_before_it_queues_the_call(c
     time.sleep(0.1)  # A newer file would get a second pass anyway.
     clerk.run("sync", workspace, command=patched(KILLED_BEFORE_QUEUEING), code=9)
     sync(clerk, workspace)
-    assert told(clerk) == ["blocked a"]
+    assert reported(clerk) == ["blocked a"]
 
 
 def test_each_change_is_told_once_by_whoever_sees_it(clerk, workspace):
@@ -85,19 +90,24 @@ def test_each_change_is_told_once_by_whoever_sees_it(clerk, workspace):
     age(make_run(workspace / "blocked-before", "blocked"), 600)
     clerk.start(workspace)
     write(workspace / "live/run.json", {"status": "Blocked"})
-    wait_for(lambda: told(clerk) == ["blocked live"])
+    wait_for(lambda: reported(clerk) == ["blocked live"])
     clerk.run("run", "finish", workspace / "by-hand", "--status", "failed")
     clerk.stop()
     write(workspace / "by-sync/DONE")
     clerk.run("sync", workspace, "--dry-run")
     clerk.sync(workspace)
-    wait_for(lambda: "finished by-sync" in told(clerk))
+    wait_for(lambda: "finished by-sync" in reported(clerk))
     write(workspace / "while-down/run.json", {"status": "done", "title": TITLE})
     clerk.start(workspace)
     wait_for((workspace / "completed/while-down").exists)
     clerk.settle()
     assert hooks_are_done(clerk)
-    assert told(clerk) == ["blocked live", "failed by-hand", "finished by-sync", "finished while-down"]
+    assert reported(clerk) == [
+        "blocked live",
+        "failed by-hand",
+        "finished by-sync",
+        "finished while-down",
+    ]
     last = calls(clerk)[-1]
     assert last.pop("path").endswith("/while-down")
     facts = {"event": "finished", "id": "while-down", "title": TITLE, "status": "done"}
@@ -111,21 +121,25 @@ def test_the_daemon_tells_of_a_stall_with_no_event_and_once_for_each(clerk, work
     clerk.start(workspace)
     age(make_run(workspace.parent / "quiet"), 3599)
     run = (workspace.parent / "quiet").rename(workspace / "quiet")
-    wait_for(lambda: told(clerk) == ["stalled quiet"])
+    wait_for(lambda: reported(clerk) == ["stalled quiet"])
     clerk.stop()
     sync(clerk, workspace)
-    assert told(clerk) == ["stalled quiet"]
+    assert reported(clerk) == ["stalled quiet"]
     write(run / "notes.md", "at work again")
     sync(clerk, workspace)
     sync(clerk, workspace, later=3700)
-    assert told(clerk) == ["stalled quiet"] * 2
+    assert reported(clerk) == ["stalled quiet"] * 2
 
 
 def test_a_hook_that_hangs_or_fails_is_a_finding_and_holds_up_nothing(clerk, workspace):
-    pid, mended = clerk.home / "pid", clerk.home / "mended"
-    hangs = {"run": ["sh", "-c", 'sleep 600 & echo $! > "$0"; wait', str(pid)], "timeout": "10m", "on": "blocked"}
+    pid, fixed = clerk.home / "pid", clerk.home / "mended"
+    hangs = {
+        "run": ["sh", "-c", 'sleep 600 & echo $! > "$0"; wait', str(pid)],
+        "timeout": "10m",
+        "on": "blocked",
+    }
     failing = [
-        {"run": ["sh", "-c", 'test -e "$0" || { echo no route >&2; exit 7; }', str(mended)]},
+        {"run": ["sh", "-c", 'test -e "$0" || { echo no route >&2; exit 7; }', str(fixed)]},
         {"run": ["sh", "-c", "sleep 600 & yes >&2"], "timeout": "100ms", "on": ["blocked"]},
         {"run": ["/no/such/hook"], "on": ["blocked"]},
     ]
@@ -138,12 +152,21 @@ def test_a_hook_that_hangs_or_fails_is_a_finding_and_holds_up_nothing(clerk, wor
         wait_for(lambda: len(clerk.status()["root_findings"]) == 3)
         found = clerk.json("doctor", workspace, code=1)
         assert {finding["code"] for finding in found} == {"hook-failed"}
-        for words in ('exited with 7, saying "no route"', "was stopped after", "could not start: No such file"):
+        for words in (
+            'exited with 7, saying "no route"',
+            "was stopped after",
+            "could not start: No such file",
+        ):
             assert any(words in finding["message"] for finding in found)
-        write(mended)
+        write(fixed)
         write(run / "run.json", {"status": "done"})
         wait_for((workspace / "completed/a").exists)
-        wait_for(lambda: told(clerk) == ["blocked a", "finished a"] and len(clerk.status()["root_findings"]) == 2)
+        wait_for(
+            lambda: (
+                reported(clerk) == ["blocked a", "finished a"]
+                and len(clerk.status()["root_findings"]) == 2
+            )
+        )
     finally:
         os.kill(sleeper, 9)
     assert hooks_are_done(clerk)
@@ -170,22 +193,24 @@ def test_calls_left_by_a_shutdown_are_made_later_unless_their_hook_has_gone(cler
         sync(clerk, workspace, wait=False)
     configure(clerk)
     assert not sync(clerk, workspace)["findings"]
-    assert told(clerk) == ["finished a"]
+    assert reported(clerk) == ["finished a"]
     assert not (clerk.home / "removed").exists()
 
 
-def test_a_run_that_flickers_is_told_a_few_times_and_then_as_it_stays(clerk, workspace, monkeypatch):
+def test_a_run_that_flickers_is_told_a_few_times_and_then_as_it_stays(
+    clerk, workspace, monkeypatch
+):
     monkeypatch.setattr(hooks, "_GRACE", 0)
     configure(clerk)
     for status in ["running", "blocked"] * 8 + ["running"]:
         make_run(workspace / "a", status)
         sync(clerk, workspace, wait=False)
     assert hooks_are_done(clerk)
-    assert told(clerk) == ["blocked a"] * 3
+    assert reported(clerk) == ["blocked a"] * 3
     monkeypatch.setattr(hooks, "FLICKER_HOLD", 0.1)
     make_run(workspace / "a", "blocked")
     sync(clerk, workspace)
-    assert told(clerk) == ["blocked a"] * 4
+    assert reported(clerk) == ["blocked a"] * 4
 
 
 def test_what_git_brings_and_a_copy_in_a_worktree_are_no_news(clerk, tmp_path):
@@ -208,17 +233,17 @@ def test_what_git_brings_and_a_copy_in_a_worktree_are_no_news(clerk, tmp_path):
     make_run(tree / "runs/a", "done")
     commit(tree)
     sync(clerk, main)
-    assert told(clerk) == ["finished a"]
+    assert reported(clerk) == ["finished a"]
     git(main, "merge", "tree")
     for revision in ("main", "main~2", "main"):
         git(main, "checkout", revision)
         sync(clerk, main)
     sync(clerk, main, later=3600)
-    assert told(clerk) == ["finished a", "stalled b"]
+    assert reported(clerk) == ["finished a", "stalled b"]
     for checkout in (main, tree):
         make_run(checkout / "runs/b", "failed")
     sync(clerk, main)
-    assert told(clerk) == ["failed b", "finished a", "stalled b"]
+    assert reported(clerk) == ["failed b", "finished a", "stalled b"]
 
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
@@ -233,7 +258,11 @@ def test_the_recipes_of_the_manual_pass_a_title_as_text(clerk, workspace, monkey
 
     for name in ("notify-send", "osascript"):
         write(clerk.home / "bin" / name, '#!/bin/sh\nprintf "%s\\n" "$@" > "$0.got"\n').chmod(0o755)
-    for name, value in {"PATH": f"{clerk.home}/bin:{os.environ['PATH']}", "HOME": clerk.home, "no_proxy": "*"}.items():
+    for name, value in {
+        "PATH": f"{clerk.home}/bin:{os.environ['PATH']}",
+        "HOME": clerk.home,
+        "no_proxy": "*",
+    }.items():
         monkeypatch.setenv(name, str(value))
     manual = (REPOSITORY / "docs/hooks.md").read_text().partition("## Recipes")[2]
     with http.server.HTTPServer(("127.0.0.1", 0), Receiver) as server:
@@ -242,7 +271,8 @@ def test_the_recipes_of_the_manual_pass_a_title_as_text(clerk, workspace, monkey
         assert recipes.count("://") == recipes.count("https://example.com/") == 1
         configure(clerk)
         append(
-            clerk.home / "config.toml", recipes.replace("https://example.com", f"http://127.0.0.1:{server.server_port}")
+            clerk.home / "config.toml",
+            recipes.replace("https://example.com", f"http://127.0.0.1:{server.server_port}"),
         )
         make_run(workspace / "a")
         sync(clerk, workspace)
@@ -250,8 +280,14 @@ def test_the_recipes_of_the_manual_pass_a_title_as_text(clerk, workspace, monkey
         sync(clerk, workspace)
     assert posted == calls(clerk)
     assert posted[0]["title"] == TITLE
-    got = {path.stem: path.read_text().splitlines()[-2:] for path in Path(clerk.home, "bin").glob("*.got")}
-    assert got == {"notify-send": ["--", f"a failed: {TITLE}"], "osascript": ["runclerk: failed", f"a: {TITLE}"]}
+    got = {
+        path.stem: path.read_text().splitlines()[-2:]
+        for path in Path(clerk.home, "bin").glob("*.got")
+    }
+    assert got == {
+        "notify-send": ["--", f"a failed: {TITLE}"],
+        "osascript": ["runclerk: failed", f"a: {TITLE}"],
+    }
     assert not (clerk.home / "pwned").exists()
 
 
@@ -269,3 +305,19 @@ def test_a_bad_entry_is_refused(clerk, entry, words):
     write(clerk.home / "config.toml", f"[[hooks]]\n{entry}\n")
     with pytest.raises(UsageError, match=re.escape(words)):
         config_file.load(clerk.places)
+
+
+def test_copies_that_differ_in_content_alone_each_call_the_hook(clerk, tmp_path):
+    configure(clerk, relocate=False)
+    main = tmp_path.resolve() / "shop"
+    tree = tmp_path.resolve() / "tree"
+    make_run(main / "runs/a", **{"progress.md": "start\n"})
+    git(main, "init")
+    git(main, "add", "-A")
+    git(main, "commit", "-m", "work")
+    git(main, "worktree", "add", tree)
+    sync(clerk, main)
+    make_run(main / "runs/a", "done", **{"progress.md": "left\n"})
+    make_run(tree / "runs/a", "done", **{"progress.md": "tree\n"})
+    sync(clerk, main)
+    assert reported(clerk) == ["finished a", "finished a"]

@@ -4,7 +4,17 @@ import json
 import os
 from random import Random
 
-from support import QUICK, append, event, make_run, manifest_matches, rows, snapshot, wait_for, write
+from support import (
+    QUICK,
+    append,
+    event,
+    make_run,
+    manifest_matches,
+    rows,
+    snapshot,
+    wait_for,
+    write,
+)
 from support.launchers import assert_seen, patched
 
 from runclerk.engine import run_index
@@ -43,7 +53,11 @@ def test_changes_to_files_need_no_scan_and_keep_the_watches(clerk, workspace):
         assert_seen(run, path)
     (run / "out/4").unlink()
     append(run / "progress.md", f"{event(1)}## Later\n")
-    wait_for(lambda: (run / ".state/events.log").read_text() == event(0) + event(1) and manifest_matches(run))
+    wait_for(
+        lambda: (
+            (run / ".state/events.log").read_text() == event(0) + event(1) and manifest_matches(run)
+        )
+    )
     wait_for(lambda: "Later" in (workspace / "index.md").read_text())
     assert scans(clerk) == before
     assert_seen(run, "new/folder/file")
@@ -72,7 +86,11 @@ def test_an_agents_values_survive_and_a_finished_run_moves(clerk, workspace):
 
 def test_after_random_changes_a_sync_with_no_cache_finds_nothing_to_do(clerk, workspace):
     run, random = start(clerk, workspace), Random(7)
-    names = [f"{folder}{name}" for folder in ("", "out/") for name in ("1", "2", 'é "x"', "a.tmp", "b.gz", "\udcff")]
+    names = [
+        f"{folder}{name}"
+        for folder in ("", "out/")
+        for name in ("1", "2", 'é "x"', "a.tmp", "b.gz", "\udcff")
+    ]
     for step in range(120):
         path, other = (run / name for name in random.sample(names, 2))
         match random.randrange(5):
@@ -98,5 +116,8 @@ def test_the_indexes_are_bounded(monkeypatch):
     monkeypatch.setattr(run_index, "_CAPACITY", 25)
     indexes = run_index.RunIndexes()
     for name in "abc":
-        indexes.put(name, run_index.RunIndex(Listing(dict.fromkeys(range(10))), {}, None, "active", None, set()))
+        indexes.put(
+            name,
+            run_index.RunIndex(Listing(dict.fromkeys(range(10))), {}, None, "active", None, set()),
+        )
     assert [name for name in "abc" if indexes.take(name)] == ["b", "c"]

@@ -13,7 +13,10 @@ from runclerk.storage import documents
 pytestmark = linux_only
 MIB, GIB = 1 << 20, 1 << 30
 CAP = 400
-LAYOUTS = {kind: {"state_file": f"state.{kind}", "finished_values": ["done"]} for kind in ("json", "yaml", "toml")}
+LAYOUTS = {
+    kind: {"state_file": f"state.{kind}", "finished_values": ["done"]}
+    for kind in ("json", "yaml", "toml")
+}
 
 
 def sparse(path, size, start=b""):
@@ -21,9 +24,12 @@ def sparse(path, size, start=b""):
 
 
 def findings_of(clerk, workspace, *arguments, cap=CAP):
-    done = clerk.run("sync", workspace, *arguments, "--now", "--json", command=capped(cap), timeout=100)
+    done = clerk.run(
+        "sync", workspace, *arguments, "--now", "--json", command=capped(cap), timeout=100
+    )
     return sorted(
-        (os.path.relpath(found["path"], workspace), found["code"]) for found in json.loads(done.stdout)["findings"]
+        (os.path.relpath(found["path"], workspace), found["code"])
+        for found in json.loads(done.stdout)["findings"]
     )
 
 
@@ -37,7 +43,9 @@ def test_a_file_over_its_limit_is_a_finding_and_is_still_indexed(clerk, workspac
     ]
     for name, size in sizes.items():
         assert (workspace / name.replace(".", "-") / name).stat().st_size == size
-    assert all(manifest_matches(run) for run in (good, workspace / "run-json", workspace / "progress-md"))
+    assert all(
+        manifest_matches(run) for run in (good, workspace / "run-json", workspace / "progress-md")
+    )
     for name in ("run-json", "progress-md", "index-json"):
         clerk.run("show", workspace / name, command=capped(100), code=None)
 
@@ -51,11 +59,15 @@ def test_files_at_their_limits_are_served(clerk, workspace):
     assert sha(workspace / "completed/run/progress.md") == sha(prose)
 
 
-def test_cleaning_a_narrative_of_only_machine_lines_takes_under_four_times_its_size(clerk, workspace):
+def test_cleaning_a_narrative_of_only_machine_lines_takes_under_four_times_its_size(
+    clerk, workspace
+):
     lines = event().encode() * (32 * MIB // len(event()))
     run = make_run(workspace / "run", **{"progress.md": lines})
     assert findings_of(clerk, workspace, cap=4 * 32) == []
-    assert (run / "progress.md").read_bytes() == b"" and sha(run / ".state/events.log") == sha(lines)
+    assert (run / "progress.md").read_bytes() == b"" and sha(run / ".state/events.log") == sha(
+        lines
+    )
 
 
 def test_a_huge_index_md_is_someone_elses(clerk, workspace):
@@ -108,7 +120,9 @@ def test_a_document_that_would_swell_is_a_finding(clerk, workspace, kind):
 def test_documents_within_the_limits_parse():
     assert documents.parse("a.json", b"[" * 100 + b"]" * 100)
     assert documents.parse("a.json", b'["' + b"[{," * 1_000_000 + b'"]') == ["[{," * 1_000_000]
-    assert documents.parse("a.yaml", b"a: &a [1:30]\nb: [" + b"*a, " * 100 + b"]")["b"] == [[90]] * 100
+    assert (
+        documents.parse("a.yaml", b"a: &a [1:30]\nb: [" + b"*a, " * 100 + b"]")["b"] == [[90]] * 100
+    )
     assert documents.parse("a.toml", b'a.b.c = "' + b"A sentence. " * 999 + b'"') == {
         "a": {"b": {"c": "A sentence. " * 999}}
     }
@@ -122,7 +136,9 @@ def test_a_manifest_that_nests_too_deeply_is_left_alone(clerk, workspace):
 
 
 def test_a_narrative_of_nothing_but_headings_stays_under_the_cap(clerk, workspace):
-    make_run(workspace / "run", **{"progress.md": b"# First\n" + b"# a\n" * 3_000_000 + b"## Last\n"})
+    make_run(
+        workspace / "run", **{"progress.md": b"# First\n" + b"# a\n" * 3_000_000 + b"## Last\n"}
+    )
     assert findings_of(clerk, workspace, cap=200) == []
     assert "| First | running | Last |" in (workspace / "index.md").read_text()
 
@@ -130,16 +146,29 @@ def test_a_narrative_of_nothing_but_headings_stays_under_the_cap(clerk, workspac
 def test_long_lines_that_nearly_match_are_read_in_linear_time(clerk, workspace):
     clerk.configure(event_grammars=["ralph", "key-value", "session-log"], event_patterns=["^hook"])
     start = event().partition(" step")[0]
-    tails = ["step" + " a=b" * 200_000 + " prose", "step" + ' a="b' * 200_000 + " .", "init task-" + "a" * MIB + "\rb"]
-    tails += ["gate " + "a" * MIB, "gate a=" + "A" * MIB + "a .", "archive " + "a" * MIB, "step" + " " * MIB + "."]
-    data = "".join(f"{start} {tail}\n" for tail in tails) + "#" + " " * MIB + "\n" + "`" * MIB + "a`\n"
+    tails = [
+        "step" + " a=b" * 200_000 + " prose",
+        "step" + ' a="b' * 200_000 + " .",
+        "init task-" + "a" * MIB + "\rb",
+    ]
+    tails += [
+        "gate " + "a" * MIB,
+        "gate a=" + "A" * MIB + "a .",
+        "archive " + "a" * MIB,
+        "step" + " " * MIB + ".",
+    ]
+    data = (
+        "".join(f"{start} {tail}\n" for tail in tails) + "#" + " " * MIB + "\n" + "`" * MIB + "a`\n"
+    )
     run = make_run(workspace / "run", **{"progress.md": data + event()})
     assert findings_of(clerk, workspace, cap=200) == []
     assert sha(run / "progress.md") == sha(data)
 
 
 def test_folders_past_the_depth_limit_are_one_finding(clerk, workspace):
-    run = make_run(workspace / "run", **{"d/" * 64 + "last": "seen", "d/" * 200 + "deeper": "unseen"})
+    run = make_run(
+        workspace / "run", **{"d/" * 64 + "last": "seen", "d/" * 200 + "deeper": "unseen"}
+    )
     assert findings_of(clerk, workspace) == [("run" + "/d" * 65, "too-deep")]
     assert list(rows(run)) == ["d/" * 64 + "last", "run.json"]
 

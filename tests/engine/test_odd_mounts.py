@@ -22,7 +22,9 @@ renames._system_call = lambda: lambda *_: errno.EINVAL
 
 
 def old_run(workspace):
-    run = make_run(workspace / "a", "done", **{"progress.md": f"# A\n{event()}", "test.log": "output\n" * 999})
+    run = make_run(
+        workspace / "a", "done", **{"progress.md": f"# A\n{event()}", "test.log": "output\n" * 999}
+    )
     age(run, 30 * DAY)
     return run
 
@@ -30,7 +32,10 @@ def old_run(workspace):
 @pytest.fixture
 def fuse_mount(workspace, tmp_path):
     (mount := tmp_path.resolve() / "mount").mkdir()
-    if not shutil.which("bindfs") or subprocess.run(["bindfs", "--no-allow-other", workspace, mount]).returncode:
+    if (
+        not shutil.which("bindfs")
+        or subprocess.run(["bindfs", "--no-allow-other", workspace, mount]).returncode
+    ):
         pytest.skip("needs bindfs, and the right to mount it")
     yield mount
     subprocess.run(["fusermount", "-uz", mount], check=True)
@@ -46,7 +51,11 @@ def test_a_fuse_mount_is_only_indexed_until_the_user_opts_in(clerk, workspace, f
     clerk.configure(assume_local_writers=True)
     assert clerk.sync(fuse_mount)["findings"] == []
     run = workspace / "completed/a"
-    assert (run / "progress.md").read_text() == "# A\n" and (run / "test.log.gz").exists() and manifest_matches(run)
+    assert (
+        (run / "progress.md").read_text() == "# A\n"
+        and (run / "test.log.gz").exists()
+        and manifest_matches(run)
+    )
 
 
 def test_all_five_jobs_work_without_exchange_links_or_modes(clerk, workspace):
@@ -54,10 +63,17 @@ def test_all_five_jobs_work_without_exchange_links_or_modes(clerk, workspace):
     write(workspace / ".runclerk/lock").chmod(0o755)
     for status in ("running", "paused"):
         make_run(workspace / "b", status)
-        assert 'findings": []' in clerk.run("sync", workspace, "--now", "--json", command=LIKE_EXFAT).stdout
+        assert (
+            'findings": []'
+            in clerk.run("sync", workspace, "--now", "--json", command=LIKE_EXFAT).stdout
+        )
         assert status in (workspace / "index.md").read_text() and manifest_matches(workspace / "b")
     run = workspace / "completed/a"
-    assert (run / "progress.md").read_text() == "# A\n" and (run / "test.log.gz").exists() and manifest_matches(run)
+    assert (
+        (run / "progress.md").read_text() == "# A\n"
+        and (run / "test.log.gz").exists()
+        and manifest_matches(run)
+    )
 
 
 def test_nothing_forks_on_macos(monkeypatch):

@@ -28,13 +28,20 @@ def at_once(function, arguments):
 def test_roots_added_and_removed_at_once_all_count(clerk):
     old, new = ([f"/{age}/{number}" for number in range(5)] for age in ("old", "new"))
     clerk.configure(old)
-    assert all(at_once(lambda path: config_file.edit_roots(clerk.places, path, present=path in new), old + new))
+    assert all(
+        at_once(
+            lambda path: config_file.edit_roots(clerk.places, path, present=path in new), old + new
+        )
+    )
     assert sorted(root.path for root in config_file.load(clerk.places).roots) == new
     assert os.listdir(clerk.home) == ["config.toml"]
 
 
 def test_a_file_replaced_by_many_at_once_is_one_whole_version(tmp_path):
-    file, versions = write(tmp_path / "file"), [bytes([number]) * number * 1000 for number in range(1, 11)]
+    file, versions = (
+        write(tmp_path / "file"),
+        [bytes([number]) * number * 1000 for number in range(1, 11)],
+    )
     file.chmod(0o640)
     at_once(lambda data: write_own_file(str(file), data), versions)
     assert file.read_bytes() in versions
@@ -54,7 +61,9 @@ def test_a_failed_write_leaves_the_old_version_and_no_temp_file(tmp_path):
 
 def test_two_writers_that_find_the_activity_log_full_rotate_it_once(clerk, monkeypatch):
     def record(detail):
-        activity.record(clerk.places, [activity.Action(0, "manifest", "/w", None, "/w/a", detail, "")])
+        activity.record(
+            clerk.places, [activity.Action(0, "manifest", "/w", None, "/w/a", detail, "")]
+        )
 
     def overtaken(descriptor):
         monkeypatch.setattr(activity.locks, "take", take)
@@ -66,12 +75,18 @@ def test_two_writers_that_find_the_activity_log_full_rotate_it_once(clerk, monke
     monkeypatch.setattr(activity, "FILE_LIMIT", 1000)
     monkeypatch.setattr(activity.locks, "take", overtaken)
     record(filler)
-    assert [entry["detail"] for entry in activity.read(clerk.places)] == [filler, "rotates it", "begins the new file"]
+    assert [entry["detail"] for entry in activity.read(clerk.places)] == [
+        filler,
+        "rotates it",
+        "begins the new file",
+    ]
 
 
 def test_the_entry_after_a_torn_one_is_read(clerk):
     write(clerk.home / "state/activity.jsonl", b'{"version": 1, "ti' + bytes(100))
-    activity.record(clerk.places, [activity.Action(0, "manifest", "/w", None, "/w/a", '{"version": 2', "")])
+    activity.record(
+        clerk.places, [activity.Action(0, "manifest", "/w", None, "/w/a", '{"version": 2', "")]
+    )
     assert [entry["detail"] for entry in activity.read(clerk.places)] == ['{"version": 2']
 
 

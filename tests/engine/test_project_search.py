@@ -38,12 +38,17 @@ def repository(folder):
 
 def search(path, layout="auto", held_projects=False, **keys):
     root = Root(str(path), layout, {}, **keys)
-    return RootSearch(root, os.path.realpath(path), registry.recogniser(layout, ())).run(held_projects=held_projects)
+    return RootSearch(root, os.path.realpath(path), registry.recogniser(layout, ())).run(
+        held_projects=held_projects
+    )
 
 
 def layouts(path, **keys):
     held = search(path, **keys).workspaces
-    return {os.path.relpath(address, os.path.realpath(path)): each.layout for address, each in held.items()}
+    return {
+        os.path.relpath(address, os.path.realpath(path)): each.layout
+        for address, each in held.items()
+    }
 
 
 def notes(path, **keys):
@@ -53,7 +58,10 @@ def notes(path, **keys):
 def test_projects_are_found_four_levels_down_whatever_their_tool(code):
     project(code / "a/b/c/deep")
     project(code / "a/b/c/d/too-deep")
-    project(code / "spec", {"openspec/changes/x/tasks.md": "", "task_plan.md": plan("pending"), "runs/x/DONE": ""})
+    project(
+        code / "spec",
+        {"openspec/changes/x/tasks.md": "", "task_plan.md": plan("pending"), "runs/x/DONE": ""},
+    )
     project(code / "mono/packages/api")
     project(code / "mono", {".runs/x/progress.md": ""})
     project(code / "build")
@@ -80,7 +88,10 @@ def test_projects_are_found_four_levels_down_whatever_their_tool(code):
 def test_dependencies_samples_and_the_insides_of_runs_are_not_entered(code):
     shop = project(code / "shop", {"runs/a/DONE": ""})
     hidden = (".cache/x", "node_modules/x", "vendor/x")
-    for path in (*hidden, *(f"shop/{each}" for each in (*hidden, "tests/fixtures", "examples/x", "runs/a"))):
+    for path in (
+        *hidden,
+        *(f"shop/{each}" for each in (*hidden, "tests/fixtures", "examples/x", "runs/a")),
+    ):
         project(code / path)
     put(shop, {"notes/task_plan.md": plan("pending"), "ml/runs/a/progress.md": ""})
     assert layouts(code) == {"shop/runs": "plain"}
@@ -106,7 +117,9 @@ def test_what_only_looks_like_runs_is_no_workspace(code, files):
     contents = search(put(code, files))
     (finding,) = contents.findings
     assert not contents.workspaces and finding.code == "no-workspace"
-    assert ("--layout" in finding.fix) == ("shop/.git/HEAD" in files)  # Only where it had been kept as plain.
+    assert ("--layout" in finding.fix) == (
+        "shop/.git/HEAD" in files
+    )  # Only where it had been kept as plain.
 
 
 @pytest.mark.parametrize(
@@ -137,15 +150,22 @@ def test_worktrees_are_found_wherever_they_are(code, tmp_path):
     for place in places:
         git(shop, "worktree", "add", "--detach", code / place)
     shutil.rmtree(tmp_path / "gone")
-    assert set(layouts(code)) == {f"{place}/.planning" for place in ("shop", *places[:3])} and notes(code) == []
-    assert [address for address, each in search(shop).workspaces.items() if each.is_given] == [f"{shop}/.planning"]
+    assert (
+        set(layouts(code)) == {f"{place}/.planning" for place in ("shop", *places[:3])}
+        and notes(code) == []
+    )
+    assert [address for address, each in search(shop).workspaces.items() if each.is_given] == [
+        f"{shop}/.planning"
+    ]
     assert not any(each.is_given for each in search(code / "shop-beside").workspaces.values())
     git(shop, "worktree", "add", "--detach", ".planning/a/checkout")
     assert len(layouts(code)) == 4
     assert list(layouts(code, worktrees=False)) == ["shop/.planning"]
     assert layouts(code, exclude=("/shop/",)) == {}
     assert len(layouts(code, exclude=(f"{tmp_path.resolve()}/far", "*-beside"))) == 2
-    assert list(layouts(shutil.copytree(shop, tmp_path / "copy", ignore=lambda *_: [".claude"]))) == [".planning"]
+    assert list(
+        layouts(shutil.copytree(shop, tmp_path / "copy", ignore=lambda *_: [".claude"]))
+    ) == [".planning"]
 
     git(tmp_path, "clone", "--bare", shop, "store/shop.git")
     git(tmp_path / "store/shop.git", "worktree", "add", tmp_path / "of-bare")
@@ -173,12 +193,29 @@ def test_a_project_can_be_put_in_its_roots_exclude(clerk, code):
 
 def test_a_linked_workspace_is_reported_and_has_its_layout_once_added(code, tmp_path):
     shop = project(code / "shop", {})
-    put(tmp_path, {"store/a/task_plan.md": plan("pending"), "specs/changes/x/tasks.md": "", "boards/a/events": ""})
-    for name, target in {".planning": "store", "openspec": "specs", "runs": "boards", ".harness": "nowhere"}.items():
+    put(
+        tmp_path,
+        {
+            "store/a/task_plan.md": plan("pending"),
+            "specs/changes/x/tasks.md": "",
+            "boards/a/events": "",
+        },
+    )
+    for name, target in {
+        ".planning": "store",
+        "openspec": "specs",
+        "runs": "boards",
+        ".harness": "nowhere",
+    }.items():
         (shop / name).symlink_to(tmp_path / target)
     assert layouts(code) == {}
-    assert sorted(notes(code)) == [("linked-workspace", "shop/.planning"), ("linked-workspace", "shop/openspec")]
-    assert layouts(shop / ".planning") == {".": "planning"} and layouts(shop / "openspec") == {".": "openspec"}
+    assert sorted(notes(code)) == [
+        ("linked-workspace", "shop/.planning"),
+        ("linked-workspace", "shop/openspec"),
+    ]
+    assert layouts(shop / ".planning") == {".": "planning"} and layouts(shop / "openspec") == {
+        ".": "openspec"
+    }
 
 
 def test_loops_odd_files_and_large_trees_cost_a_note_at_most(code, monkeypatch):
@@ -200,19 +237,30 @@ def test_a_closed_folder_costs_a_note_and_hides_nothing_else(clerk, code):
     for folder in closed:
         folder.mkdir(exist_ok=True)
         folder.chmod(0)
-    without_powers = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if os.geteuid() == 0 else []
+    without_powers = (
+        ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if os.geteuid() == 0 else []
+    )
     if without_powers and not shutil.which("setpriv"):
         pytest.skip("root can read anything, and there is no setpriv to stop that")
-    report = json.loads(clerk.run("sync", code, "--json", command=[*without_powers, *COMMAND]).stdout)
+    report = json.loads(
+        clerk.run("sync", code, "--json", command=[*without_powers, *COMMAND]).stdout
+    )
     for folder in closed:
         folder.chmod(0o755)
     assert [entry["path"] for entry in report["workspaces"]] == [f"{code}/shop/.planning"]
-    expected = [("permission-denied", "blog/.planning"), ("unsearched", "shop"), ("unsearched", "tasks")]
+    expected = [
+        ("permission-denied", "blog/.planning"),
+        ("unsearched", "shop"),
+        ("unsearched", "tasks"),
+    ]
     assert found(report["findings"], code) == expected
 
 
 def test_a_later_search_notices_each_kind_of_change(code):
-    shop = project(code / "shop", {"runs/a/out": "", "openspec/project.md": "", "prd.json": "", ".planning/a/x": ""})
+    shop = project(
+        code / "shop",
+        {"runs/a/out": "", "openspec/project.md": "", "prd.json": "", ".planning/a/x": ""},
+    )
     followed = FollowedRoot(Root(str(code), "auto", {}), ())
     followed.refresh()
     changes = [

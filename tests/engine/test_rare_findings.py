@@ -11,13 +11,20 @@ def test_each_is_raised_and_goes_with_its_cause(clerk, workspace):
         return {finding["code"]: finding["path"] for finding in report["findings"]}
 
     clerk.configure(relocate=True, compress=True, stale_after="off")
-    progress = make_run(workspace / "linked", **{"progress.md": "words\n" + event()}) / "progress.md"
+    progress = (
+        make_run(workspace / "linked", **{"progress.md": "words\n" + event()}) / "progress.md"
+    )
     os.link(progress, workspace.parent / "second name")
     damaged = make_run(workspace / "damaged", **{"progress.md": "words\n" + event()})
     entry = write(workspace / f".runclerk/journal/{damaged.stat().st_ino}.1.rewrite", "{cut sho")
-    overviews = [write(workspace / name, "# Someone's own\n") for name in ("index.md", "index.runclerk.md")]
+    overviews = [
+        write(workspace / name, "# Someone's own\n") for name in ("index.md", "index.runclerk.md")
+    ]
     project = workspace.parent / "project"
-    age(make_run(project / "runs/completed/one", "done", **{"output.log": "a line\n" * 20_000}), 10**8)
+    age(
+        make_run(project / "runs/completed/one", "done", **{"output.log": "a line\n" * 20_000}),
+        10**8,
+    )
     git(project, "init")
     index = write(project / ".git/index", "damaged")
     before = contents(workspace), contents(project / "runs")
@@ -28,7 +35,10 @@ def test_each_is_raised_and_goes_with_its_cause(clerk, workspace):
         "foreign-overview": str(overviews[1]),
         "git-failed": str(project),
     }
-    assert before[0].items() <= contents(workspace).items() and before[1].items() <= contents(project / "runs").items()
+    assert (
+        before[0].items() <= contents(workspace).items()
+        and before[1].items() <= contents(project / "runs").items()
+    )
 
     for cause in (workspace.parent / "second name", entry, overviews[1], index):
         cause.unlink()

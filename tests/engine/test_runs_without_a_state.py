@@ -2,8 +2,30 @@
 
 import gzip
 
-from support import DAY, EVERY_SECOND, QUICK, age, append, event, make_run, manifest_matches, rows, sha, wait_for, write
-from support.layouts import OUTPUT, appending, assert_still, harness_run, live_codes, names, put, statuses
+from support import (
+    DAY,
+    EVERY_SECOND,
+    QUICK,
+    age,
+    append,
+    event,
+    make_run,
+    manifest_matches,
+    rows,
+    sha,
+    wait_for,
+    write,
+)
+from support.layouts import (
+    OUTPUT,
+    appending,
+    assert_still,
+    harness_run,
+    live_codes,
+    names,
+    put,
+    statuses,
+)
 
 
 def test_quiet_finishes_only_a_run_with_no_state_and_a_write_brings_it_back(clerk, workspace):
@@ -33,7 +55,9 @@ def test_quiet_finishes_only_a_run_with_no_state_and_a_write_brings_it_back(cler
 
 
 def test_compress_active_goes_by_each_files_own_quiet(clerk, tmp_path):
-    clerk.configure(compress_active=True, output_patterns=["*.log", "*.patch", "*.ndjson"], stale_after="off")
+    clerk.configure(
+        compress_active=True, output_patterns=["*.log", "*.patch", "*.ndjson"], stale_after="off"
+    )
     run = make_run(tmp_path / "runs/a", **{"old.log": OUTPUT, "open.log": OUTPUT})
     read_back = harness_run(tmp_path / ".harness/missions/m", "a", 0, "passed")
     age(tmp_path, 15 * DAY)
@@ -41,8 +65,13 @@ def test_compress_active_goes_by_each_files_own_quiet(clerk, tmp_path):
     with open(run / "open.log", "a"):
         clerk.run("sync", tmp_path / "runs", tmp_path / ".harness")
     assert names(run) == ["index.json", "new.log", "old.log.gz", "open.log", "run.json"]
-    assert gzip.decompress((run / "old.log.gz").read_bytes()).decode() == OUTPUT and manifest_matches(run)
-    assert sorted(path.name for path in read_back.glob("*.gz")) == ["runtime.stderr.log.gz", "runtime.stdout.log.gz"]
+    assert gzip.decompress(
+        (run / "old.log.gz").read_bytes()
+    ).decode() == OUTPUT and manifest_matches(run)
+    assert sorted(path.name for path in read_back.glob("*.gz")) == [
+        "runtime.stderr.log.gz",
+        "runtime.stdout.log.gz",
+    ]
     clerk.sync(tmp_path / "runs")
     assert_still(clerk, tmp_path / "runs")
 
@@ -55,11 +84,15 @@ def test_the_daemon_needs_no_event_for_either(clerk, workspace):
     loop = make_run(workspace / "loop", **{"1.log": OUTPUT})
     wait_for(lambda: manifest_matches(loop))
     with appending(loop / "2.log", lambda number: OUTPUT) as writer:  # The loop is never quiet.
-        wait_for(lambda: manifest_matches(workspace / "completed/bare") and not (loop / "1.log").exists())
+        wait_for(
+            lambda: manifest_matches(workspace / "completed/bare") and not (loop / "1.log").exists()
+        )
         writer.write_more()
         assert not (loop / "2.log.gz").exists()
 
     append(workspace / "completed/bare/notes.txt", "B")
-    wait_for(lambda: "moved completed/bare to bare" in (clerk.home / "state/activity.jsonl").read_text())
+    wait_for(
+        lambda: "moved completed/bare to bare" in (clerk.home / "state/activity.jsonl").read_text()
+    )
     wait_for(lambda: manifest_matches(loop))
     assert rows(loop)["1.log.gz"]["original"]["sha"] == sha(OUTPUT) and live_codes(clerk) == []

@@ -24,7 +24,10 @@ from support.launchers import codes_in_status, patched
 
 
 def bind_socket(path):
-    with chdir(path.parent), socket.socket(socket.AF_UNIX) as server:  # A whole path may be too long for one.
+    with (
+        chdir(path.parent),
+        socket.socket(socket.AF_UNIX) as server,
+    ):  # A whole path may be too long for one.
         server.bind(path.name)
 
 
@@ -58,7 +61,9 @@ sys.addaudithook(audit)
 @pytest.fixture
 def outside(tmp_path):
     """What no link may lead runclerk to. Its access times are old, so that the first read renews them."""
-    folder = tmp_path / "a/b/c/outside"  # Deep, since a run given by path is sought in the folders above it.
+    folder = (
+        tmp_path / "a/b/c/outside"
+    )  # Deep, since a run given by path is sought in the folders above it.
     write(folder / "file", f"# Outside text\n{event()}")
     make_run(folder / "folder/run", "done", **{"progress.md": "# Outside text\n"})
     os.mkfifo(folder / "fifo")
@@ -91,11 +96,19 @@ def plant(tmp_path, outside, pairs):
 
 def assert_unharmed(planted, findings):
     harmless = {"run/out.log", "run/.git", "other", "tasks", "index.md", "run/index.runclerk.json"}
-    own = ".runclerk/workspace.json"  # runclerk's own note, which it renames over whatever is there.
+    own = (
+        ".runclerk/workspace.json"  # runclerk's own note, which it renames over whatever is there.
+    )
     silent = []
     for workspace, (place, status) in planted.items():
-        kept = [path for path in (workspace / place, workspace / "completed" / place) if os.path.lexists(path)]
-        assert place == own or any(os.path.samestat(path.lstat(), status) for path in kept), workspace
+        kept = [
+            path
+            for path in (workspace / place, workspace / "completed" / place)
+            if os.path.lexists(path)
+        ]
+        assert place == own or any(os.path.samestat(path.lstat(), status) for path in kept), (
+            workspace
+        )
         texts = b"".join(contents(workspace).values())
         assert b"Outside text" not in texts
         assert event().encode() in texts or place == "run/progress.md", workspace
@@ -113,7 +126,11 @@ def test_sync_opens_no_link_fifo_or_socket_in_any_place(clerk, tmp_path, outside
     assert_unharmed(planted, str(report["findings"] + report["errors"]))
     for arguments in (["verify"], ["runs"], ["doctor"]):
         clerk.run(*arguments, code=None, command=command)
-    for name in ("link-to-file@run+progress.md", "fifo@run+progress.md", "link-to-file@run+index.json"):
+    for name in (
+        "link-to-file@run+progress.md",
+        "fifo@run+progress.md",
+        "link-to-file@run+index.json",
+    ):
         run = next((tmp_path / "roots" / name).glob("**/run.json")).parent
         assert "Outside text" not in clerk.run("show", run, code=None, command=command).stdout
         assert clerk.run("cat", run, name.partition("+")[2], code=1, command=command).stdout == ""
@@ -121,11 +138,15 @@ def test_sync_opens_no_link_fifo_or_socket_in_any_place(clerk, tmp_path, outside
     # With the impostors gone, whatever they interrupted is finished, and each line is there once.
     for workspace, (place, _) in planted.items():
         for path in (workspace / place, workspace / "completed" / place):
-            if os.path.lexists(path) and (path.is_symlink() or not (path.is_file() or path.is_dir())):
+            if os.path.lexists(path) and (
+                path.is_symlink() or not (path.is_file() or path.is_dir())
+            ):
                 path.unlink()
     clerk.sync()
     for workspace, (place, _) in planted.items():
-        assert b"".join(contents(workspace).values()).count(event().encode()) == (place != "run/progress.md"), workspace
+        assert b"".join(contents(workspace).values()).count(event().encode()) == (
+            place != "run/progress.md"
+        ), workspace
         assert (workspace / "completed/run").is_dir() or place == "run/run.json", workspace
 
 
@@ -133,10 +154,25 @@ def test_the_daemon_opens_no_link_fifo_or_socket_in_any_place(clerk, tmp_path, o
     planted = plant(tmp_path, outside, product(IMPOSTORS, MAIN_PLACES))
     clerk.configure([{"path": str(workspace), "layout": "plain"} for workspace in planted], **QUICK)
     clerk.start(command=patched(AUDITED), settle=False)
-    usable = [workspace for workspace, (place, _) in planted.items() if not place.startswith(".runclerk")]
-    wait_for(lambda: all(any(path.is_file() for path in workspace.glob("index*.md")) for workspace in usable), 90)
-    busy = {str(workspace) for workspace in usable}  # A run that is between two places has no findings for a moment.
-    wait_for(lambda: not any(entry["pending"] for entry in clerk.status()["workspaces"] if entry["path"] in busy))
+    usable = [
+        workspace for workspace, (place, _) in planted.items() if not place.startswith(".runclerk")
+    ]
+    wait_for(
+        lambda: all(
+            any(path.is_file() for path in workspace.glob("index*.md")) for workspace in usable
+        ),
+        90,
+    )
+    busy = {
+        str(workspace) for workspace in usable
+    }  # A run that is between two places has no findings for a moment.
+    wait_for(
+        lambda: (
+            not any(
+                entry["pending"] for entry in clerk.status()["workspaces"] if entry["path"] in busy
+            )
+        )
+    )
     status = clerk.status()
     assert clerk.stop() == 0
     assert "Traceback" not in clerk.output()
@@ -146,7 +182,9 @@ def test_the_daemon_opens_no_link_fifo_or_socket_in_any_place(clerk, tmp_path, o
 @pytest.mark.parametrize("place", MAIN_PLACES)
 def test_work_resumes_once_an_impostor_has_gone(clerk, workspace, place):
     clerk.configure(**QUICK)
-    run = make_run(workspace / "run", "done" if place == "completed" else "running", **{"progress.md": event()})
+    run = make_run(
+        workspace / "run", "done" if place == "completed" else "running", **{"progress.md": event()}
+    )
     (workspace / place).unlink(missing_ok=True)
     os.mkfifo(workspace / place)
     clerk.start(workspace, settle=False)
@@ -175,7 +213,10 @@ def test_rows_that_point_outside_are_kept_and_never_read(clerk, workspace, outsi
     behind = {"path": "door/file", "sha": "0" * 64, "size": 1}
     original = {"path": "../../a/b/c/outside/file", "sha": "0" * 64, "size": 1}
     packed = {"path": "../../a/b/c/outside/file.gz", "sha": "0" * 64, "original": original}
-    write(run / "index.json", {"schema_version": 1, "artifacts": [*foreign, behind, packed, "text", None]})
+    write(
+        run / "index.json",
+        {"schema_version": 1, "artifacts": [*foreign, behind, packed, "text", None]},
+    )
     age(run, 30 * DAY)
     codes = [finding["code"] for finding in clerk.sync(workspace)["findings"]]
     assert set(codes) == {"bad-row", "missing"}
@@ -189,6 +230,11 @@ def test_rows_that_point_outside_are_kept_and_never_read(clerk, workspace, outsi
     for path in [*paths[:4], "door/file"]:
         done = clerk.run("cat", run, path, code=None)
         assert done.returncode in (1, 2) and done.stdout == ""
-    for arguments in (["verify", workspace], ["show", run], ["doctor", workspace, "--fix"], ["run", "reopen", run]):
+    for arguments in (
+        ["verify", workspace],
+        ["show", run],
+        ["doctor", workspace, "--fix"],
+        ["run", "reopen", run],
+    ):
         clerk.run(*arguments, code=None)
     assert sha(f"# Outside text\n{event()}") not in (workspace / "run/index.json").read_text()

@@ -75,7 +75,7 @@ def test_sync_keeps_a_finished_run_that_was_put_back_by_hand(clerk, workspace):
 
 
 def test_a_memo_goes_when_its_run_has_long_gone_or_on_doctor_fix(clerk, workspace):
-    def memos_after(days):
+    def metadata_after(days):
         with Session(clerk.places) as session:
             session.environment.clock = lambda: time.time() + days * DAY
             sync_workspaces(session, session.workspaces([str(workspace)]))
@@ -85,7 +85,7 @@ def test_a_memo_goes_when_its_run_has_long_gone_or_on_doctor_fix(clerk, workspac
         make_run(workspace / name, "done")
     clerk.sync(workspace)
     shutil.rmtree(workspace / "completed/a")
-    assert [memos_after(0), memos_after(29), memos_after(31)] == [3, 3, 2]
+    assert [metadata_after(0), metadata_after(29), metadata_after(31)] == [3, 3, 2]
     shutil.rmtree(workspace / "completed/b")
     clerk.run("doctor", workspace, "--fix")
-    assert memos_after(0) == 1
+    assert metadata_after(0) == 1

@@ -41,7 +41,9 @@ def test_another_commits_version_of_a_finished_run_is_no_finding(clerk, workspac
     git(project, "checkout", "HEAD~1")
     assert sync(clerk, workspace)["findings"] == [] and manifest_matches(run)
     write(run / "result", "tampered")
-    assert [finding["code"] for finding in sync(clerk, workspace)["findings"]] == ["changed-after-finish"]
+    assert [finding["code"] for finding in sync(clerk, workspace)["findings"]] == [
+        "changed-after-finish"
+    ]
 
 
 def test_a_checkout_leaves_no_ghosts(clerk, workspace):
@@ -53,7 +55,10 @@ def test_a_checkout_leaves_no_ghosts(clerk, workspace):
         make_run(workspace / name, **{"out/file": "text"})
     sync(clerk, workspace)
     commit(project)
-    write(workspace / "valued/index.json", {"artifacts": [{**rows(workspace / "valued")["run.json"], "stage": "mine"}]})
+    write(
+        workspace / "valued/index.json",
+        {"artifacts": [{**rows(workspace / "valued")["run.json"], "stage": "mine"}]},
+    )
     write(workspace / "begun/index.json", {"schema_version": 1, "slug": "begun", "artifacts": []})
     git(project, "checkout", "HEAD~1")
     assert sorted(listed(clerk, workspace)) == ["begun", "moving", "valued"]

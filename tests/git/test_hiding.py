@@ -47,17 +47,24 @@ def test_only_what_holds_nobodys_words_is_hidden(clerk, project, workspace, any_
     write(workspace / "index.md", "# Mine\n")
     sync(clerk, workspace)
     set_value(workspace / "valued", produced_by="an agent")
-    write(workspace / "extra/index.json", {**json.loads((workspace / "extra/index.json").read_text()), "note": "hi"})
+    write(
+        workspace / "extra/index.json",
+        {**json.loads((workspace / "extra/index.json").read_text()), "note": "hi"},
+    )
     sync(clerk, workspace)
     theirs = ["archive", "broken", "extra", "foreign", "foreign/site", "valued"]
     assert indexes(project) == sorted(["index.md", *(f"{folder}/index.json" for folder in theirs)])
-    assert (workspace / "foreign/index.runclerk.json").exists() and (workspace / "index.runclerk.md").exists()
+    assert (workspace / "foreign/index.runclerk.json").exists() and (
+        workspace / "index.runclerk.md"
+    ).exists()
 
     write(workspace / "valued/DONE")
     write(workspace / "valued/run.json", {"status": "done"})
     (workspace / "extra/index.json").unlink()
     sync(clerk, workspace)
-    assert "completed/valued/index.json" in indexes(project) and "extra/index.json" not in indexes(project)
+    assert "completed/valued/index.json" in indexes(project) and "extra/index.json" not in indexes(
+        project
+    )
     before = snapshot(project / ".git")
     sync(clerk, workspace)
     assert snapshot(project / ".git") == before
@@ -72,12 +79,16 @@ def test_an_index_that_runclerk_has_not_seen_is_not_hidden(clerk, project, works
 
 def test_the_rule_is_there_before_the_file(clerk, project, workspace, monkeypatch):
     make_run(workspace / "a", "done")
-    monkeypatch.setattr("runclerk.engine.batch.finish", lambda *_: [])  # As if killed before the workspace's chores.
+    monkeypatch.setattr(
+        "runclerk.engine.batch.finish", lambda *_: []
+    )  # As if killed before the workspace's chores.
     sync(clerk, workspace)
     assert (workspace / "completed/a/index.json").exists() and indexes(project) == []
 
 
-def test_words_at_the_same_path_in_another_worktree_stay_visible(clerk, project, workspace, tmp_path_factory):
+def test_words_at_the_same_path_in_another_worktree_stay_visible(
+    clerk, project, workspace, tmp_path_factory
+):
     commit(project)
     other = tmp_path_factory.mktemp("other").resolve() / "tree"
     git(project, "worktree", "add", other)
@@ -147,18 +158,27 @@ def test_nothing_is_made_that_cannot_be_hidden(clerk, project, workspace):
     (project / ".git/info/exclude").symlink_to(shared)
     make_run(workspace / "a")
     report = sync(clerk, workspace)
-    assert [(found["code"], "hide_from_git" in found["fix"]) for found in report["findings"]] == [("git-failed", True)]
-    assert indexes(project) == [] and shared.read_text() == "*.o\n" and "hidden" in report["stays"][0]["reason"]
+    assert [(found["code"], "hide_from_git" in found["fix"]) for found in report["findings"]] == [
+        ("git-failed", True)
+    ]
+    assert (
+        indexes(project) == []
+        and shared.read_text() == "*.o\n"
+        and "hidden" in report["stays"][0]["reason"]
+    )
 
 
-def test_many_runs_need_few_rules_and_few_git_processes(clerk, project, workspace, tmp_path_factory, monkeypatch):
+def test_many_runs_need_few_rules_and_few_git_processes(
+    clerk, project, workspace, tmp_path_factory, monkeypatch
+):
     write(project / ".gitignore", "runs/*/.env\nruns/completed/*/.env\n*.log\n")
     commit(project)
     for number in range(120):
         files = {"progress.md": f"# Run\n{event()}", ".env": "KEY=1"} if number % 4 == 0 else {}
         make_run(workspace / f"run-{number}", "done" if files else "running", **files)
     spy = write(
-        tmp_path_factory.mktemp("bin") / "git", f'#!/bin/sh\necho >> "$0.calls"\nexec {shutil.which("git")} "$@"'
+        tmp_path_factory.mktemp("bin") / "git",
+        f'#!/bin/sh\necho >> "$0.calls"\nexec {shutil.which("git")} "$@"',
     )
     spy.chmod(0o755)
     with monkeypatch.context() as patch:
@@ -171,15 +191,24 @@ def test_many_runs_need_few_rules_and_few_git_processes(clerk, project, workspac
     assert len((spy.parent / "git.calls").read_text()) < 25
 
 
-@pytest.mark.parametrize("original", [None, b"", b"*.o", b"\xef\xbb\xbf*.o\r\n/runs/**/a.log.gz\r\n\r\n"])
+@pytest.mark.parametrize(
+    "original", [None, b"", b"*.o", b"\xef\xbb\xbf*.o\r\n/runs/**/a.log.gz\r\n\r\n"]
+)
 def test_a_workspaces_rules_come_out_again_byte_for_byte(project, original):
     exclude = project / ".git/info/exclude"
     exclude.unlink() if original is None else write(exclude, original)
-    one, other = (repository_of(str(project)).owner(f"{project}/{name}") for name in ("one", 'o"ther\n'))
-    exclude_file.add(one, exclude_file.Rules(hidden=frozenset({"/one/index.md"}), kept=frozenset({"/one/.env"})))
+    one, other = (
+        repository_of(str(project)).owner(f"{project}/{name}") for name in ("one", 'o"ther\n')
+    )
+    exclude_file.add(
+        one, exclude_file.Rules(hidden=frozenset({"/one/index.md"}), kept=frozenset({"/one/.env"}))
+    )
     alone = exclude.read_bytes()
     exclude_file.add(other, exclude_file.Rules(hidden=frozenset({"/two/*/index.json"})))
-    assert exclude.read_bytes().startswith(original or b"") and exclude.read_bytes().count(b"# >>> runclerk") == 1
+    assert (
+        exclude.read_bytes().startswith(original or b"")
+        and exclude.read_bytes().count(b"# >>> runclerk") == 1
+    )
     exclude_file.remove(other)
     assert exclude.read_bytes() == alone
     exclude_file.remove(one)
@@ -192,7 +221,8 @@ def test_no_rule_is_lost_among_concurrent_writers(project):
     def add_rules(name):
         for number in range(15):
             exclude_file.add(
-                repository.owner(f"{project}/{name}"), exclude_file.Rules(frozenset({f"/{name}/{number}"}))
+                repository.owner(f"{project}/{name}"),
+                exclude_file.Rules(frozenset({f"/{name}/{number}"})),
             )
 
     threads = [threading.Thread(target=add_rules, args=[name]) for name in ("one", "two")]
@@ -251,7 +281,9 @@ def test_doctor_settles_a_merge_conflict_from_the_files(clerk, project, workspac
     run = conflict(clerk, project, workspace, {"stage": "ours"}, {"produced_by": "theirs"})
     assert fix(clerk, workspace) == [] and unmerged(project) == []
     assert manifest_matches(run) and len(rows(run)) == 3
-    assert [(row["stage"], row["produced_by"]) for row in rows(run).values() if row["stage"]] == [("ours", "theirs")]
+    assert [(row["stage"], row["produced_by"]) for row in rows(run).values() if row["stage"]] == [
+        ("ours", "theirs")
+    ]
     git(project, "commit", "--no-edit")
     overview = git(project, "show", "HEAD:runs/index.md")
     assert "b-main" in overview and "b-other" in overview and "<<<<" not in overview
@@ -263,7 +295,9 @@ def test_two_values_for_one_field_are_left_to_a_person(clerk, project, workspace
     run = conflict(clerk, project, workspace, {"stage": "ours"}, {"stage": "theirs"})
     before = (run / "index.json").read_bytes()
     assert [finding.code for finding in fix(clerk, workspace)] == ["bad-manifest"]
-    assert (run / "index.json").read_bytes() == before and unmerged(project) == ["runs/a/index.json"]
+    assert (run / "index.json").read_bytes() == before and unmerged(project) == [
+        "runs/a/index.json"
+    ]
 
 
 def test_a_ralph_remnant_waits_for_its_ignore_rules(clerk, project):
@@ -283,7 +317,10 @@ def test_the_rule_for_a_name_with_a_line_break_hides_no_other_file(clerk, projec
     for name in ("a-b", "a\tb"):
         make_run(workspace / name, **{"index.json": {"mine": 1}})
     sync(clerk, workspace)
-    assert (workspace / odd / "index.json").exists() and indexes(project) == ["a\tb/index.json", "a-b/index.json"]
+    assert (workspace / odd / "index.json").exists() and indexes(project) == [
+        "a\tb/index.json",
+        "a-b/index.json",
+    ]
 
 
 def test_remove_takes_the_rules_of_that_root_away(clerk, project, workspace):

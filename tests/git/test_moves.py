@@ -5,7 +5,16 @@ import subprocess
 
 import pytest
 from support import DAY, age, event, git, make_run, write
-from support.repositories import LOG, commit, committable, listed, need_jujutsu, need_reftable, status, sync
+from support.repositories import (
+    LOG,
+    commit,
+    committable,
+    listed,
+    need_jujutsu,
+    need_reftable,
+    status,
+    sync,
+)
 
 
 @pytest.fixture
@@ -24,7 +33,15 @@ def test_a_run_with_a_worktree_or_submodule_stays(clerk, project, workspace, tmp
         make_run(workspace / name, "done")
     git(project, "worktree", "add", "--detach", workspace / "worktree/node_modules/tree")
     for name in ("submodule", "empty-submodule"):
-        git(project, "-c", "protocol.file.allow=always", "submodule", "add", library, f"runs/{name}/lib")
+        git(
+            project,
+            "-c",
+            "protocol.file.allow=always",
+            "submodule",
+            "add",
+            library,
+            f"runs/{name}/lib",
+        )
     git(project, "submodule", "deinit", "--force", "runs/empty-submodule/lib")
     for name in ("has-worktrees", "clone"):
         git(project, "clone", library, workspace / name / "copy")
@@ -32,7 +49,9 @@ def test_a_run_with_a_worktree_or_submodule_stays(clerk, project, workspace, tmp
     sync(clerk, workspace)
     stays = {path: row["stays"] for path, row in listed(clerk, workspace).items()}
     assert stays.pop("completed/clone") is None
-    assert len(stays) == 4 and all("a move would break" in reason for reason in stays.values()), stays
+    assert len(stays) == 4 and all("a move would break" in reason for reason in stays.values()), (
+        stays
+    )
     git(project, "worktree", "remove", workspace / "worktree/node_modules/tree")
     sync(clerk, workspace)
     assert (workspace / "completed/worktree").exists()
@@ -61,18 +80,30 @@ def between_picks(project):
 
 
 OPERATIONS = {
-    "bisect": (lambda project: git(project, "bisect", "start", "HEAD", "HEAD~2"), ("bisect", "reset")),
-    "revert": (lambda project: git(project, "revert", "HEAD~1", check=False), ("revert", "--abort")),
-    "cherry-pick": (lambda project: git(project, "cherry-pick", "HEAD~1", check=False), ("cherry-pick", "--abort")),
+    "bisect": (
+        lambda project: git(project, "bisect", "start", "HEAD", "HEAD~2"),
+        ("bisect", "reset"),
+    ),
+    "revert": (
+        lambda project: git(project, "revert", "HEAD~1", check=False),
+        ("revert", "--abort"),
+    ),
+    "cherry-pick": (
+        lambda project: git(project, "cherry-pick", "HEAD~1", check=False),
+        ("cherry-pick", "--abort"),
+    ),
     "between-picks": (between_picks, ("revert", "--quit")),
     "stash-pop": (stash_pop, ("add", "runs/a/notes")),
 }
 
 
 @pytest.mark.parametrize(
-    ("operation", "reftable"), [*((name, False) for name in OPERATIONS), ("revert", True), ("cherry-pick", True)]
+    ("operation", "reftable"),
+    [*((name, False) for name in OPERATIONS), ("revert", True), ("cherry-pick", True)],
 )
-def test_nothing_moves_in_the_middle_of_an_operation(clerk, workspace, operation, reftable, monkeypatch):
+def test_nothing_moves_in_the_middle_of_an_operation(
+    clerk, workspace, operation, reftable, monkeypatch
+):
     if reftable:
         need_reftable(monkeypatch)
     project, (begin, end) = workspace.parent, OPERATIONS[operation]
@@ -82,7 +113,10 @@ def test_nothing_moves_in_the_middle_of_an_operation(clerk, workspace, operation
     begin(project)
     run = make_run(workspace / "a", "done", **{"progress.md": event()})
     report = sync(clerk, workspace)
-    assert "git is mid-operation" in report["waiting"][0]["reason"] and (run / "progress.md").read_text() == event()
+    assert (
+        "git is mid-operation" in report["waiting"][0]["reason"]
+        and (run / "progress.md").read_text() == event()
+    )
     git(project, *end)
     sync(clerk, workspace)
     assert not run.exists()
@@ -106,7 +140,10 @@ def test_each_log_that_is_not_compressed_has_a_reason(clerk, project, workspace)
         "try1.log is not compressed: the link last leads to it",
         "twice.log is not compressed: it has another hard link",
     ]
-    assert "Stays: program.out is not compressed" in clerk.run("show", workspace / "completed/a").stdout
+    assert (
+        "Stays: program.out is not compressed"
+        in clerk.run("show", workspace / "completed/a").stdout
+    )
 
 
 def old_run_in(project):
@@ -133,7 +170,9 @@ def test_jujutsu_sees_neither_runclerks_files_nor_an_ignored_log(clerk, workspac
 
     def jj(*arguments):
         environment = {**os.environ, "JJ_CONFIG": os.devnull, "HOME": str(clerk.home)}
-        return subprocess.check_output(["jj", "--quiet", *arguments], cwd=project, env=environment, text=True)
+        return subprocess.check_output(
+            ["jj", "--quiet", *arguments], cwd=project, env=environment, text=True
+        )
 
     jj("--config", "git.colocate=false", "git", "init")
     old_run_in(project)
@@ -143,7 +182,11 @@ def test_jujutsu_sees_neither_runclerks_files_nor_an_ignored_log(clerk, workspac
     assert [path.name for path in workspace.glob("a/*.gz")] == ["ignored.log.gz"]
     clerk.configure(relocate=True, compress=True)
     sync(clerk, workspace)
-    assert jj("file", "list").split() == [".gitignore", "runs/completed/a/run.json", "runs/completed/a/tracked.log.gz"]
+    assert jj("file", "list").split() == [
+        ".gitignore",
+        "runs/completed/a/run.json",
+        "runs/completed/a/tracked.log.gz",
+    ]
 
 
 def test_a_link_at_the_old_path_is_hidden_but_a_folder_there_is_not(clerk, project, workspace):

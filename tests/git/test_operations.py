@@ -40,7 +40,9 @@ def reasons(clerk, workspace):
 
 def tracked_changes(repository):
     """The overview is left out: it shows mtimes, which git does not keep."""
-    return git(repository, "--no-optional-locks", "status", "--porcelain", "--", ".", ":!runs/index.md")
+    return git(
+        repository, "--no-optional-locks", "status", "--porcelain", "--", ".", ":!runs/index.md"
+    )
 
 
 def two_branches(clerk, repository, workspace):
@@ -49,7 +51,11 @@ def two_branches(clerk, repository, workspace):
         git(repository, "checkout", "-B", branch)
         for number in range(8):
             files = {f"out/{branch}/{name}": f"{branch} {name}" for name in range(10)}
-            make_run(workspace / f"run{number}", **files, **{"progress.md": f"# {branch}\n{event(len(branch))}"})
+            make_run(
+                workspace / f"run{number}",
+                **files,
+                **{"progress.md": f"# {branch}\n{event(len(branch))}"},
+            )
         if branch == "other":
             make_run(workspace / "run0", "done")
             make_run(workspace / "extra", **{"a/b": "b"})
@@ -57,8 +63,12 @@ def two_branches(clerk, repository, workspace):
         commit(repository)
 
 
-@pytest.mark.parametrize("switch", [("checkout", "--force"), ("reset", "--hard")], ids=["checkout", "reset"])
-def test_switching_between_tidy_commits_changes_no_tracked_file(clerk, repository, workspace, switch):
+@pytest.mark.parametrize(
+    "switch", [("checkout", "--force"), ("reset", "--hard")], ids=["checkout", "reset"]
+)
+def test_switching_between_tidy_commits_changes_no_tracked_file(
+    clerk, repository, workspace, switch
+):
     two_branches(clerk, repository, workspace)
     commits = git(repository, "rev-parse", "main", "other").split()
     clerk.start(workspace)
@@ -98,7 +108,11 @@ def test_stash_and_pop_keep_an_agents_work(clerk, repository, workspace):
     append(run / "progress.md", f"new prose\n{event(2)}")
     write(run / "notes", "second")
     write(run / "out/new", "untracked")
-    wait_for(lambda: (run / ".state/events.log").read_text() == event(1) + event(2) and manifest_matches(run))
+    wait_for(
+        lambda: (
+            (run / ".state/events.log").read_text() == event(1) + event(2) and manifest_matches(run)
+        )
+    )
     clerk.settle()
     worked = contents(workspace)
 
@@ -111,19 +125,30 @@ def test_stash_and_pop_keep_an_agents_work(clerk, repository, workspace):
         assert contents(workspace) == worked
 
 
-def test_nothing_is_written_in_the_middle_of_a_slow_checkout(clerk, repository, workspace, tmp_path_factory):
+def test_nothing_is_written_in_the_middle_of_a_slow_checkout(
+    clerk, repository, workspace, tmp_path_factory
+):
     """A smudge filter holds git, with its lock, after it has written one run and before the other."""
     gate = tmp_path_factory.mktemp("gate")
     commit(repository)
     git(repository, "checkout", "-b", "other")
-    make_run(workspace / "early", "done", **{"progress.md": f"prose\n{event()}", "index.json": {"artifacts": []}})
+    make_run(
+        workspace / "early",
+        "done",
+        **{"progress.md": f"prose\n{event()}", "index.json": {"artifacts": []}},
+    )
     make_run(workspace / "late", slow="text")
     commit(repository)
     expected = contents(workspace / "early")
     git(repository, "checkout", "main")
     write(workspace / ".keep")
     write(repository / ".git/info/attributes", "slow filter=slow\n")
-    git(repository, "config", "filter.slow.smudge", f"until [ -e '{gate}/open' ]; do sleep 0.02; done; cat")
+    git(
+        repository,
+        "config",
+        "filter.slow.smudge",
+        f"until [ -e '{gate}/open' ]; do sleep 0.02; done; cat",
+    )
     clerk.start(workspace)
 
     with subprocess.Popen(["git", "-C", repository, "checkout", "--quiet", "other"]) as checkout:
@@ -138,12 +163,16 @@ def test_nothing_is_written_in_the_middle_of_a_slow_checkout(clerk, repository, 
     assert checkout.returncode == 0
     clerk.run("run", "finish", workspace / "early")
     moved = workspace / "completed/early"
-    wait_for(lambda: (moved / ".state/events.log").read_text() == event() and manifest_matches(moved))
+    wait_for(
+        lambda: (moved / ".state/events.log").read_text() == event() and manifest_matches(moved)
+    )
     wait_for(lambda: manifest_matches(workspace / "late"))
 
 
 @pytest.mark.parametrize("operation", ["merge", "rebase"])
-def test_a_conflict_holds_moves_rewrites_and_compression_until_it_is_settled(clerk, repository, workspace, operation):
+def test_a_conflict_holds_moves_rewrites_and_compression_until_it_is_settled(
+    clerk, repository, workspace, operation
+):
     commit(repository)
     for branch in ("other", "main"):
         git(repository, "checkout", "-B", branch, "main")
@@ -154,7 +183,9 @@ def test_a_conflict_holds_moves_rewrites_and_compression_until_it_is_settled(cle
     run = make_run(workspace / "run", "done", **files)
     age(run, 30 * DAY)
     clerk.start(workspace, settle=False)
-    wait_for(lambda: rows(run)["out.log"]["sha"] == sha(files["out.log"]))  # An untracked manifest need not wait.
+    wait_for(
+        lambda: rows(run)["out.log"]["sha"] == sha(files["out.log"])
+    )  # An untracked manifest need not wait.
     assert "git is mid-operation" in reasons(clerk, workspace)[0]
     clerk.sync(workspace)
     assert {name: (run / name).read_text() for name in files} == files
@@ -196,5 +227,11 @@ def test_no_program_that_the_repository_names_is_run(clerk, repository, workspac
         git(repository, "config", key, program)
     clerk.configure(relocate=True, events=True)
     clerk.sync(workspace)
-    assert sorted(path.name for path in workspace.glob("completed/run/*.log*")) == ["out.log", "untracked.log.gz"]
-    assert not (repository / "ran").exists() and (workspace / "completed/run/progress.md").read_text() == event()
+    assert sorted(path.name for path in workspace.glob("completed/run/*.log*")) == [
+        "out.log",
+        "untracked.log.gz",
+    ]
+    assert (
+        not (repository / "ran").exists()
+        and (workspace / "completed/run/progress.md").read_text() == event()
+    )

@@ -44,9 +44,12 @@ class Clone:
         dates = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), f"{self.seconds} +0000")
         environment = {**os.environ, **FIXED, **dates, "GIT_EDITOR": "true"}
         arguments = [
-            {"TREE": self.tree, "UPSTREAM": self.top.with_name("upstream")}.get(each, each) for each in arguments
+            {"TREE": self.tree, "UPSTREAM": self.top.with_name("upstream")}.get(each, each)
+            for each in arguments
         ]
-        return subprocess.run(["git", "-C", self.top, *arguments], env=environment, capture_output=True, text=True)
+        return subprocess.run(
+            ["git", "-C", self.top, *arguments], env=environment, capture_output=True, text=True
+        )
 
     def attempt(self, command):
         """Returns the exit codes. After a conflict the operation is given up, as a person might."""
@@ -56,7 +59,11 @@ class Clone:
             codes.append(self.git(command[0], "--abort").returncode)
         elif done.returncode and command[0] == "pull":
             codes.append(self.git("rebase", "--abort").returncode)
-        elif done.returncode and command == ("stash", "pop") and self.git("ls-files", "--unmerged").stdout:
+        elif (
+            done.returncode
+            and command == ("stash", "pop")
+            and self.git("ls-files", "--unmerged").stdout
+        ):
             codes.append(self.git("reset", "--hard").returncode)
         return codes
 
@@ -86,7 +93,10 @@ def let_the_daemon_act(clerk, dice):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_git_does_the_same_with_the_daemon_as_without(clerk, tmp_path, seed):
-    dice, clones = random.Random(seed), [Clone(tmp_path.resolve() / name) for name in ("watched", "control")]
+    dice, clones = (
+        random.Random(seed),
+        [Clone(tmp_path.resolve() / name) for name in ("watched", "control")],
+    )
     clerk.configure(**{**QUICK, "manifest_quiet": "50ms"})
     clerk.start(clones[0].top / "runs")
     done = []
@@ -95,14 +105,20 @@ def test_git_does_the_same_with_the_daemon_as_without(clerk, tmp_path, seed):
             path = f"runs/{dice.choice(RUNS)}/{dice.choice(['progress.md', 'run.json', 'out/result', f'file-{step}'])}"
             done.append(path)
             for clone in clones:
-                write(clone.top / path, {"status": "running", "step": step} if "json" in path else f"step {step}\n")
+                write(
+                    clone.top / path,
+                    {"status": "running", "step": step} if "json" in path else f"step {step}\n",
+                )
         else:
             for command in git_commands(dice):
                 done.append(command)
                 assert clones[0].attempt(command) == clones[1].attempt(command), done
             assert clones[0].refs() == clones[1].refs(), done
         let_the_daemon_act(clerk, dice)
-    assert clones[0].git("status", "--porcelain").stdout == clones[1].git("status", "--porcelain").stdout
+    assert (
+        clones[0].git("status", "--porcelain").stdout
+        == clones[1].git("status", "--porcelain").stdout
+    )
     wait_for((clones[0].top / "runs/seed/index.json").exists)
 
 
@@ -130,7 +146,11 @@ def add_run(run, number, *, is_finished):
 
 def work_on(clone, name, number, *, finishes):
     """An agent writes in a run, wherever that is now."""
-    run = next(path for path in (clone.top / "runs/completed" / name, clone.top / "runs" / name) if path.exists())
+    run = next(
+        path
+        for path in (clone.top / "runs/completed" / name, clone.top / "runs" / name)
+        if path.exists()
+    )
     append(run / "progress.md", f"{event(number)}word-{number}\n")
     if finishes:
         write(run / "DONE")
@@ -140,12 +160,19 @@ def committed_lines(clone, commit):
     """Each line of a commit with its file, as if no run had moved and no machine line had left its narrative."""
     rows = clone.git("grep", "-e", "", commit, "--", ":!*/.state/.gitignore").stdout.splitlines()
     names = clone.git("ls-tree", "-r", "--name-only", commit).stdout.splitlines()
-    rows = [row.removeprefix(f"{commit}:") for row in rows] + [name for name in names if "/.state/" not in name]
-    return sorted(row.replace("completed/", "").replace(".state/events.log", "progress.md") for row in rows)
+    rows = [row.removeprefix(f"{commit}:") for row in rows] + [
+        name for name in names if "/.state/" not in name
+    ]
+    return sorted(
+        row.replace("completed/", "").replace(".state/events.log", "progress.md") for row in rows
+    )
 
 
 def assert_nothing_ignored_gets_out(clone, folder):
-    assert not re.search(r"\.env|build\.log|index\.", clone.git("log", "--all", "--reflog", "--name-only", "-m").stdout)
+    assert not re.search(
+        r"\.env|build\.log|index\.",
+        clone.git("log", "--all", "--reflog", "--name-only", "-m").stdout,
+    )
     for command in (("add", "-A"), ("commit", "-m", "Last"), ("clone", ".", folder / "fresh")):
         clone.git(*command)
     for notes in list((folder / "fresh/runs").rglob("progress.md")):
@@ -154,15 +181,22 @@ def assert_nothing_ignored_gets_out(clone, folder):
     assert not re.search(r"\.env|build\.log", git(folder / "fresh", "ls-files"))
     if shutil.which("npm"):
         command = ["npm", "pack", "--dry-run", "--json", "--offline", "--cache", folder / "npm"]
-        packed = [file["path"] for file in json.loads(subprocess.check_output(command, cwd=clone.top))[0]["files"]]
+        packed = [
+            file["path"]
+            for file in json.loads(subprocess.check_output(command, cwd=clone.top))[0]["files"]
+        ]
         assert "runs/seed/progress.md" in packed and not re.search(r"\.env|build\.log", str(packed))
 
 
 @pytest.mark.parametrize("rules", [RULES, COVERING_RULES], ids=["held", "tidied"])
 @pytest.mark.parametrize("seed", SEEDS)
-def test_finished_runs_and_machine_lines_change_no_exit_code_and_no_committed_line(clerk, tmp_path, seed, rules):
+def test_finished_runs_and_machine_lines_change_no_exit_code_and_no_committed_line(
+    clerk, tmp_path, seed, rules
+):
     dice = random.Random(f"{seed} {rules}")
-    watched, control = clones = [Clone(tmp_path.resolve() / name, rules) for name in ("watched", "control")]
+    watched, control = clones = [
+        Clone(tmp_path.resolve() / name, rules) for name in ("watched", "control")
+    ]
     clerk.configure(**{**QUICK, "relocate_after": "50ms"}, compress_after="0s")
     clerk.start(watched.top / "runs")
     done = []
@@ -173,7 +207,9 @@ def test_finished_runs_and_machine_lines_change_no_exit_code_and_no_committed_li
             for clone in clones:
                 add_run(clone.top / f"runs/run-{step}", step, is_finished=finishes)
         elif kind < 0.4:
-            done.append(name := dice.choice(sorted(control.top.glob("runs/*/progress.md"))).parent.name)
+            done.append(
+                name := dice.choice(sorted(control.top.glob("runs/*/progress.md"))).parent.name
+            )
             for clone in clones:
                 work_on(clone, name, step, finishes=finishes)
         elif kind < 0.48:

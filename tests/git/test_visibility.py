@@ -9,7 +9,20 @@ import subprocess
 import unicodedata
 
 import pytest
-from support import COMMAND, DAY, QUICK, age, append, contents, event, git, make_run, releases, wait_for, write
+from support import (
+    COMMAND,
+    DAY,
+    QUICK,
+    age,
+    append,
+    contents,
+    event,
+    git,
+    make_run,
+    releases,
+    wait_for,
+    write,
+)
 from support.launchers import patched
 from support.layouts import gate, harness_run, octopus_run, ralph_run
 from support.repositories import LOG, commit, committable, fix, listed, status, sync
@@ -32,7 +45,9 @@ def run_printed_command(clerk, sentence):
 def shown_in(project, place):
     prefix = f"runs/{place}/"
     return sorted(
-        path.removeprefix(prefix) for path in committable(project) if path.startswith(prefix) and "index." not in path
+        path.removeprefix(prefix)
+        for path in committable(project)
+        if path.startswith(prefix) and "index." not in path
     )
 
 
@@ -68,7 +83,9 @@ def test_many_runs_with_one_reason_share_a_line(clerk, project, workspace):
     assert clerk.run("add", workspace).stdout.count("run finish") == 1
 
 
-def test_a_move_that_the_settings_ask_for_leaves_the_index_as_git_mv_does(clerk, project, workspace, tmp_path_factory):
+def test_a_move_that_the_settings_ask_for_leaves_the_index_as_git_mv_does(
+    clerk, project, workspace, tmp_path_factory
+):
     run = make_run(workspace / "a", "done", edited="1", staged="1", deleted="1", program="1")
     (run / "program").chmod(0o755)
     commit(project)
@@ -125,8 +142,12 @@ def test_a_committed_run_that_is_active_again_stays_until_it_is_reopened(clerk, 
 
 
 @pytest.mark.parametrize("on_disk", ["login", unicodedata.normalize("NFD", "Café")])
-def test_a_name_is_tracked_in_any_spelling_that_a_mac_takes_for_it(clerk, project, workspace, on_disk):
-    in_git = make_run(workspace / unicodedata.normalize("NFC", on_disk).title(), "done", **{"a.log": LOG})
+def test_a_name_is_tracked_in_any_spelling_that_a_mac_takes_for_it(
+    clerk, project, workspace, on_disk
+):
+    in_git = make_run(
+        workspace / unicodedata.normalize("NFC", on_disk).title(), "done", **{"a.log": LOG}
+    )
     commit(project)
     age(run := in_git.rename(workspace / on_disk), 30 * DAY)
     sync(clerk, workspace)
@@ -152,7 +173,11 @@ def test_a_dot_git_that_is_no_repository_is_passed_over(clerk, project, workspac
 @pytest.mark.parametrize("how", ["here", "clone", "copy"])
 def test_a_committed_project_stays_clean(clerk, project, workspace, tmp_path_factory, how):
     theirs = {"schema_version": 1, "artifacts": [{"path": "why.md", "produced_by": "Analyst"}]}
-    make_run(workspace / "a", "done", **{"progress.md": NOTES, "a.log": LOG, "why.md": "so", "index.json": theirs})
+    make_run(
+        workspace / "a",
+        "done",
+        **{"progress.md": NOTES, "a.log": LOG, "why.md": "so", "index.json": theirs},
+    )
     ralph_run(project / ".workflow/ralph/task-a", "COMPLETED", progress=NOTES)
     write(project / ".workflow/ralph/.migrated-RALPH-a-20260101/progress.md", "old")
     harness_run(project / ".harness/missions/m", "r1", 1, "passed")
@@ -211,9 +236,14 @@ def test_ignored_notes_never_go_into_a_tracked_log(clerk, project, workspace):
 
 def test_a_log_that_git_ignores_is_not_made_visible(clerk, project, workspace):
     write(project / ".gitignore", "*.log\n")
-    run = make_run(workspace / "a", **{"progress.md": NOTES, ".state/events.log": "the tool's own\n"})
+    run = make_run(
+        workspace / "a", **{"progress.md": NOTES, ".state/events.log": "the tool's own\n"}
+    )
     sync(clerk, workspace)
-    assert shown_in(project, "a") == ["progress.md", "run.json"] and (run / "progress.md").read_text() == NOTES
+    assert (
+        shown_in(project, "a") == ["progress.md", "run.json"]
+        and (run / "progress.md").read_text() == NOTES
+    )
 
 
 @pytest.mark.parametrize("rules", ["", "*.log\n"])
@@ -232,7 +262,9 @@ def test_tidying_that_is_asked_for_is_staged_but_edits_are_not(clerk, project, w
         "AM runs/edited/.state/events.log",
         " M runs/edited/progress.md",
     ]
-    assert "运行索引" in (workspace / "index.md").read_text()  # The inner root has the outer one's settings.
+    assert (
+        "运行索引" in (workspace / "index.md").read_text()
+    )  # The inner root has the outer one's settings.
 
 
 # Ignore rules
@@ -240,12 +272,18 @@ def test_tidying_that_is_asked_for_is_staged_but_edits_are_not(clerk, project, w
 FILES = (".env", ".env.example", "keys/a b.pem", "deep/er/token7.key", "notes.md")
 RULES = [
     (".gitignore", "runs/tasks/*/.env\nruns/tasks/*/keys/"),
-    (".gitignore", "\ufeffruns/t*/*/.env\r\n/runs/*/a*/keys/ \r\nruns/tasks/b/notes.md\r\nruns/*/../x"),
+    (
+        ".gitignore",
+        "\ufeffruns/t*/*/.env\r\n/runs/*/a*/keys/ \r\nruns/tasks/b/notes.md\r\nruns/*/../x",
+    ),
     (".gitignore", "runs/tasks/"),
     (".gitignore", "tasks"),
     (".gitignore", "runs/*\n!runs/completed/"),
     (".gitignore", "/runs/tasks/a*/*\n!/runs/tasks/*/run.json"),
-    (".gitignore", "**/tasks/*/.env*\n!runs/tasks/*/.env.example\nruns/tasks/*/keys/*.[pk]em\n!*.md"),
+    (
+        ".gitignore",
+        "**/tasks/*/.env*\n!runs/tasks/*/.env.example\nruns/tasks/*/keys/*.[pk]em\n!*.md",
+    ),
     (".gitignore", "runs/tasks/*/.env*\n!.env.example"),
     (".gitignore", "runs/tasks/*/**/token[[:digit:]].key"),
     (".gitignore", "runs/tasks/a\\ \\[1]/.en[!a-u]"),
@@ -287,14 +325,20 @@ def test_a_move_waits_for_the_lines_that_keep_its_files_ignored(
 
 
 @pytest.mark.parametrize(
-    "rules", ["", "runs/", "/runs/*", "runs/*/", ".env\n*.pem\n", "runs/**/.env", "runs/b/.env\nsrc/*/.env"]
+    "rules",
+    ["", "runs/", "/runs/*", "runs/*/", ".env\n*.pem\n", "runs/**/.env", "runs/b/.env\nsrc/*/.env"],
 )
 def test_rules_that_hold_in_both_places_hold_nothing_back(clerk, project, workspace, rules):
     write(project / ".gitignore", rules)
-    age(make_run(workspace / "a", "done", **{".env": "KEY=1", "progress.md": NOTES, "a.log": LOG}), 30 * DAY)
+    age(
+        make_run(workspace / "a", "done", **{".env": "KEY=1", "progress.md": NOTES, "a.log": LOG}),
+        30 * DAY,
+    )
     report = sync(clerk, workspace)
     assert report["findings"] == report["stays"] == []
-    assert {"a.log.gz", ".state/events.log", "index.json"} <= contents(workspace / "completed/a").keys()
+    assert {"a.log.gz", ".state/events.log", "index.json"} <= contents(
+        workspace / "completed/a"
+    ).keys()
 
 
 def test_a_runs_own_gitignore_moves_with_it(clerk, project, workspace):
@@ -327,10 +371,16 @@ def test_a_list_of_allowed_files_is_repeated_whole(clerk, project, workspace):
     make_run(workspace / "completed/b", "done", **{".env": "KEY=1"})
     assert fix(clerk, workspace) == []
     sync(clerk, workspace)
-    assert committable(project) == {".gitignore", "runs/completed/a/run.json", "runs/completed/b/run.json"}
+    assert committable(project) == {
+        ".gitignore",
+        "runs/completed/a/run.json",
+        "runs/completed/b/run.json",
+    }
 
 
-def test_one_finding_has_the_lines_for_all_runs_and_the_rest_of_the_file_stays(clerk, project, workspace):
+def test_one_finding_has_the_lines_for_all_runs_and_the_rest_of_the_file_stays(
+    clerk, project, workspace
+):
     write(project / ".gitignore", "# Secrets\r\nruns/*/.env\r\n\r\n*.log")
     for name in "abc":
         age(make_run(workspace / name, "done", **{"build.log": LOG}), 30 * DAY)
@@ -338,10 +388,15 @@ def test_one_finding_has_the_lines_for_all_runs_and_the_rest_of_the_file_stays(c
     assert '"/runs/completed/*/.env", "/runs/**/*.log.gz"' in finding["message"]
     assert str(project) not in (workspace / "index.md").read_text()
     run_printed_command(clerk, finding["fix"])
-    wanted = b"# Secrets\r\nruns/*/.env\r\n/runs/completed/*/.env\r\n\r\n*.log\r\n/runs/**/*.log.gz\r\n"
+    wanted = (
+        b"# Secrets\r\nruns/*/.env\r\n/runs/completed/*/.env\r\n\r\n*.log\r\n/runs/**/*.log.gz\r\n"
+    )
     assert (project / ".gitignore").read_bytes() == wanted
     sync(clerk, workspace)
-    assert len(list(workspace.glob("completed/*/build.log.gz"))) == 3 and len(committable(project)) == 4
+    assert (
+        len(list(workspace.glob("completed/*/build.log.gz"))) == 3
+        and len(committable(project)) == 4
+    )
 
 
 @pytest.mark.parametrize(
@@ -354,13 +409,17 @@ def test_one_finding_has_the_lines_for_all_runs_and_the_rest_of_the_file_stays(c
         ("runs/a/.gitignore", "/out/*.log"),
     ],
 )
-def test_a_log_is_compressed_only_once_its_gz_is_ignored_too(clerk, project, workspace, ignore_file, rules):
+def test_a_log_is_compressed_only_once_its_gz_is_ignored_too(
+    clerk, project, workspace, ignore_file, rules
+):
     write(project / ignore_file, f"{rules}\n")
     age(make_run(workspace / "a", "done", **{"out/build.log": LOG}), 30 * DAY)
     sync(clerk, workspace)
     assert not list(workspace.rglob("*.gz")) and fix(clerk, workspace) == []
     sync(clerk, workspace)
-    assert (workspace / "completed/a/out/build.log.gz").exists() and "build" not in str(committable(project))
+    assert (workspace / "completed/a/out/build.log.gz").exists() and "build" not in str(
+        committable(project)
+    )
 
 
 def test_a_log_that_git_shows_is_not_compressed_out_of_sight(clerk, project, workspace):
@@ -391,9 +450,12 @@ def test_a_move_that_was_asked_for_waits_for_the_lines_and_then_goes_on(clerk, p
 
 
 @pytest.mark.parametrize(
-    ("rule", "comes_back"), [("runs/completed/*/.env", False), ("runs/completed/a/.env\nruns/a/.env", True)]
+    ("rule", "comes_back"),
+    [("runs/completed/*/.env", False), ("runs/completed/a/.env\nruns/a/.env", True)],
 )
-def test_the_rules_are_checked_on_the_way_back_through_a_link(clerk, project, workspace, rule, comes_back):
+def test_the_rules_are_checked_on_the_way_back_through_a_link(
+    clerk, project, workspace, rule, comes_back
+):
     clerk.configure(leave_link=True)
     write(project / ".gitignore", f"{rule}\n")
     run = make_run(workspace / "a", "done")
@@ -408,8 +470,14 @@ def test_a_late_file_that_would_escape_its_rule_stays(clerk, project, workspace)
     make_run(workspace / "a", "done", **{".env": "KEY=1"})
     sync(clerk, workspace)
     write(workspace / "a/.env", "KEY=2")
-    assert ".env.2" in sync(clerk, workspace)["stays"][0]["reason"] and ".env" not in str(committable(project))
-    assert ".env.2" in listed(clerk, workspace)["completed/a"]["stays"] == clerk.json("show", workspace / "a")["stays"]
+    assert ".env.2" in sync(clerk, workspace)["stays"][0]["reason"] and ".env" not in str(
+        committable(project)
+    )
+    assert (
+        ".env.2"
+        in listed(clerk, workspace)["completed/a"]["stays"]
+        == clerk.json("show", workspace / "a")["stays"]
+    )
     clerk.run("eject", workspace, "--yes", code=1)
     assert ".env" not in str(committable(project))
 
@@ -418,9 +486,16 @@ def test_the_daemon_goes_on_once_gitignore_has_been_edited_by_hand(clerk, projec
     write(project / ".gitignore", "runs/*/.env\n")
     make_run(workspace / "a", "done")
     clerk.configure(**QUICK)
-    hasty = patched("from runclerk.engine import workspace_pass\nworkspace_pass._GITIGNORE_RECHECK = 0.1")
+    hasty = patched(
+        "from runclerk.engine import workspace_pass\nworkspace_pass._GITIGNORE_RECHECK = 0.1"
+    )
     clerk.start(workspace, command=hasty, settle=False)
-    wait_for(lambda: [finding["code"] for finding in clerk.workspace()["finding_details"]] == ["ignore-rules"])
+    wait_for(
+        lambda: (
+            [finding["code"] for finding in clerk.workspace()["finding_details"]]
+            == ["ignore-rules"]
+        )
+    )
     append(project / ".gitignore", "runs/completed/*/.env\n")
     wait_for(lambda: (workspace / "completed/a").exists() and not clerk.workspace()["findings"])
 
@@ -431,7 +506,9 @@ def test_add_offers_the_lines_on_a_terminal(clerk, project, workspace, answer):
     make_run(workspace / "a", **{"progress.md": "# A\n", "build.log": LOG})
     ours, theirs = pty.openpty()
     os.write(ours, f"{answer}\n".encode())
-    subprocess.run([*COMMAND, "add", project], env=clerk.environment, stdin=theirs, stdout=theirs, check=True)
+    subprocess.run(
+        [*COMMAND, "add", project], env=clerk.environment, stdin=theirs, stdout=theirs, check=True
+    )
     assert b"/runs/completed/*/*.log" in os.read(ours, 1 << 16)
     os.close(ours), os.close(theirs)
     added = set((project / ".gitignore").read_text().removeprefix(rules).split())
@@ -439,7 +516,9 @@ def test_add_offers_the_lines_on_a_terminal(clerk, project, workspace, answer):
     assert added == (wanted if answer == "y" else set())
 
 
-def test_the_last_releases_rules_stay_until_the_users_own_cover_the_files(clerk, project, workspace, tmp_path_factory):
+def test_the_last_releases_rules_stay_until_the_users_own_cover_the_files(
+    clerk, project, workspace, tmp_path_factory
+):
     if not releases.unpack(folder := tmp_path_factory.mktemp("release"), "ac959fc"):
         pytest.skip(releases.ABSENT)
     write(project / ".gitignore", "*.log\nruns/*/.env\nruns/*/keys/\n")
@@ -452,7 +531,10 @@ def test_the_last_releases_rules_stay_until_the_users_own_cover_the_files(clerk,
     assert ".env" in (workspace / "completed/a/index.json").read_text()
 
     assert [finding["code"] for finding in sync(clerk, workspace)["findings"]] == ["ignore-rules"]
-    assert committable(project) == shown and ".env" not in (workspace / "completed/a/index.json").read_text()
+    assert (
+        committable(project) == shown
+        and ".env" not in (workspace / "completed/a/index.json").read_text()
+    )
     clerk.run("add", workspace)
     clerk.run("remove", workspace)
     assert committable(project) - shown == {"runs/index.md", "runs/completed/a/index.json"}
@@ -462,7 +544,8 @@ def test_the_last_releases_rules_stay_until_the_users_own_cover_the_files(clerk,
     sync(clerk, workspace)
     assert status(project) == [] and ".env" not in git(project, "ls-files")
     assert (
-        "kept" not in exclude.read_text() and json.loads(clerk.run("sync", workspace, "--json").stdout)["actions"] == []
+        "kept" not in exclude.read_text()
+        and json.loads(clerk.run("sync", workspace, "--json").stdout)["actions"] == []
     )
 
 
@@ -478,9 +561,16 @@ def test_prune_names_the_files_that_are_nowhere_else(clerk, project):
 
 
 @pytest.mark.parametrize("has_its_own", [False, True])
-def test_a_late_gitignore_changes_nothing_about_what_is_ignored(clerk, project, workspace, has_its_own):
+def test_a_late_gitignore_changes_nothing_about_what_is_ignored(
+    clerk, project, workspace, has_its_own
+):
     write(project / ".gitignore", "*.txt\n")
-    make_run(workspace / "a", "done", **{"token.txt": "secret"}, **({".gitignore": "x\n"} if has_its_own else {}))
+    make_run(
+        workspace / "a",
+        "done",
+        **{"token.txt": "secret"},
+        **({".gitignore": "x\n"} if has_its_own else {}),
+    )
     sync(clerk, workspace)
     write(workspace / "a/.gitignore", "key\n!*.txt\n")
     write(workspace / "a/key", "secret")
@@ -493,13 +583,19 @@ def test_tracked_late_files_join_their_run_on_request_also_in_a_clone(clerk, pro
     write(workspace / "a/summary.md", "sum")
     commit(project)
     sync(clerk, workspace)
-    assert status(project) == [] and clerk.run("cat", workspace / "a", "progress.md").stdout == "# A\n"
+    assert (
+        status(project) == [] and clerk.run("cat", workspace / "a", "progress.md").stdout == "# A\n"
+    )
     run_printed_command(clerk, listed(clerk, workspace)["completed/a"]["stays"])
     assert status(project) == ["R  runs/a/summary.md -> runs/completed/a/summary.md"]
 
 
-@pytest.mark.parametrize(("rules", "is_quoted"), [("runs/a/", False), ("runs/a/\nindex.md", True), ("runs/", True)])
-def test_the_overview_quotes_an_ignored_run_only_if_it_is_ignored_too(clerk, project, workspace, rules, is_quoted):
+@pytest.mark.parametrize(
+    ("rules", "is_quoted"), [("runs/a/", False), ("runs/a/\nindex.md", True), ("runs/", True)]
+)
+def test_the_overview_quotes_an_ignored_run_only_if_it_is_ignored_too(
+    clerk, project, workspace, rules, is_quoted
+):
     write(project / ".gitignore", rules)
     make_run(workspace / "a", **{"progress.md": "# Hush\n## Hush\n"})
     make_run(workspace / "b", **{"progress.md": "# Open\n"})

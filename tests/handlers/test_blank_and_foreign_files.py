@@ -30,7 +30,10 @@ def test_the_overview_takes_back_its_name_from_a_blank_file(clerk, workspace):
     clerk.sync(workspace)
     write(workspace / "index.md")
     clerk.sync(workspace)
-    assert "[a](a/)" in (workspace / "index.md").read_text() and not (workspace / "index.runclerk.md").exists()
+    assert (
+        "[a](a/)" in (workspace / "index.md").read_text()
+        and not (workspace / "index.runclerk.md").exists()
+    )
 
 
 def test_a_file_that_an_agent_has_emptied_to_write_it_anew_is_left_to_it(clerk, workspace):

@@ -21,7 +21,15 @@ def packed(run):
 
 def test_only_old_output_is_compressed(clerk, workspace):
     output = ["a.err", "a.log", "a.out", "deep/stdout.txt", "stderr"]
-    others = [".state/events.log", "notes.md", "a.txt", "program.out", "linked.log", "ignored.log", "held.log"]
+    others = [
+        ".state/events.log",
+        "notes.md",
+        "a.txt",
+        "program.out",
+        "linked.log",
+        "ignored.log",
+        "held.log",
+    ]
     run = old_run(workspace / "completed/a", *output, *others)
     write(run / "small.log", "x" * 1023)
     (run / "program.out").chmod(0o755)

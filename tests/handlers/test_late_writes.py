@@ -15,7 +15,12 @@ from runclerk.commands.sync import sync_workspaces
 @pytest.fixture
 def moved(clerk, workspace):
     clerk.configure([workspace])
-    age(make_run(workspace / "login", "done", **{"progress.md": "# First\n", "a.log": LOG, "out/b": "1"}), 30 * DAY)
+    age(
+        make_run(
+            workspace / "login", "done", **{"progress.md": "# First\n", "a.log": LOG, "out/b": "1"}
+        ),
+        30 * DAY,
+    )
     sync(clerk, workspace)
     return workspace / "completed/login"
 
@@ -31,23 +36,37 @@ def test_late_files_join_their_run_however_late_and_replace_nothing(clerk, works
         assert sync_workspaces(session, session.workspaces())["findings"] == []
     after = contents(moved)
     added = {name: after[name].decode() for name in after.keys() - before.keys()}
-    assert added == {"summary.md": "sum", "a.2.log": "again", "out/b.3": "2", "out/b.2": "3", "private/c": "4"}
+    assert added == {
+        "summary.md": "sum",
+        "a.2.log": "again",
+        "out/b.3": "2",
+        "out/b.2": "3",
+        "private/c": "4",
+    }
     assert after["out/b"] == b"1" and not (workspace / "login").exists()
     assert (moved / "private").stat().st_mode & 0o777 == 0o700
 
 
 def test_until_they_have_joined_the_id_means_the_run(clerk, workspace, moved):
     write(workspace / "login/summary.md", "sum")
-    assert sync(clerk, workspace, now=False)["findings"] == [] and list(listed(clerk, workspace)) == ["completed/login"]
+    assert sync(clerk, workspace, now=False)["findings"] == [] and list(
+        listed(clerk, workspace)
+    ) == ["completed/login"]
     for name in ("login", workspace / "login"):
-        assert clerk.json("show", name)["path"] == clerk.json("wait", name, code=0)["path"] == str(moved)
+        assert (
+            clerk.json("show", name)["path"]
+            == clerk.json("wait", name, code=0)["path"]
+            == str(moved)
+        )
         assert clerk.run("cat", name, "summary.md").stdout == "sum"
 
 
 def test_a_run_is_reopened_with_its_late_files(clerk, workspace, moved):
     write(workspace / "login/summary.md", "sum")
     clerk.run("run", "reopen", "login")
-    assert {"summary.md", "progress.md", "a.log"} <= contents(workspace / "login").keys() and not moved.exists()
+    assert {"summary.md", "progress.md", "a.log"} <= contents(
+        workspace / "login"
+    ).keys() and not moved.exists()
 
 
 def test_eject_brings_a_run_back_to_its_late_files(clerk, workspace, moved):
@@ -77,7 +96,11 @@ def test_a_new_run_takes_the_id_and_later_a_free_name(clerk, workspace, moved, f
         newest = workspace / f"completed/login.{number}"
         write(workspace / "login/summary.md", str(number))
         sync(clerk, workspace)
-        assert clerk.json("show", "login")["path"] == clerk.json("show", newest.name)["path"] == str(newest)
+        assert (
+            clerk.json("show", "login")["path"]
+            == clerk.json("show", newest.name)["path"]
+            == str(newest)
+        )
         assert (newest / "summary.md").read_text() == str(number)
     assert clerk.json("show", "completed/login")["title"] == "First" and contents(moved) == before
 
@@ -118,6 +141,11 @@ def test_in_a_tools_own_layout_a_new_run_is_a_collision(clerk, tmp_path, layout)
         run = octopus_run(tmp_path / ".octopus/runs/a", "archived")
     clerk.sync(tmp_path)
     write(run / "summary.md", "sum")
-    assert clerk.sync(tmp_path)["findings"] == [] and (run.parent / "completed" / run.name / "summary.md").exists()
+    assert (
+        clerk.sync(tmp_path)["findings"] == []
+        and (run.parent / "completed" / run.name / "summary.md").exists()
+    )
     write(run / "progress.md", "# Another\n")
-    assert [finding["code"] for finding in clerk.sync(tmp_path)["findings"]] == ["collision"] and run.exists()
+    assert [finding["code"] for finding in clerk.sync(tmp_path)["findings"]] == [
+        "collision"
+    ] and run.exists()

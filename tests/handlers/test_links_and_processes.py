@@ -12,8 +12,13 @@ from runclerk.storage.writes import links
 
 def test_a_run_stays_under_a_shell_unless_it_is_finished_by_hand(clerk, workspace):
     clerk.configure(relocate_after="0s")
-    runs = [make_run(workspace / name, "done", **{"node_modules/deep/file": ""}) for name in ("a", "b")]
-    shells = [subprocess.Popen(["sleep", "600"], cwd=cwd) for cwd in (runs[0], runs[1] / "node_modules/deep")]
+    runs = [
+        make_run(workspace / name, "done", **{"node_modules/deep/file": ""}) for name in ("a", "b")
+    ]
+    shells = [
+        subprocess.Popen(["sleep", "600"], cwd=cwd)
+        for cwd in (runs[0], runs[1] / "node_modules/deep")
+    ]
     try:
         sync(clerk, workspace)
         rows = listed(clerk, workspace)
@@ -55,7 +60,8 @@ def linked_runs(workspace):
 
     def read():
         places = {
-            path: next(filter(os.path.lexists, [workspace / path, workspace / "completed" / path])) for path in texts
+            path: next(filter(os.path.lexists, [workspace / path, workspace / "completed" / path]))
+            for path in texts
         }
         return {path: place.read_text() for path, place in places.items()}
 
@@ -96,7 +102,10 @@ def test_a_gz_that_a_link_leads_to_is_not_unpacked(clerk, workspace):
     sync(clerk, workspace)
     (workspace / "completed/a/packed").symlink_to("a.log.gz")
     make_run(workspace / "completed/a")
-    assert "not unpacked" in sync(clerk, workspace)["stays"][0]["reason"] and (workspace / "a/packed").exists()
+    assert (
+        "not unpacked" in sync(clerk, workspace)["stays"][0]["reason"]
+        and (workspace / "a/packed").exists()
+    )
 
 
 def test_a_retry_finds_its_files_through_the_link(clerk, workspace):
@@ -106,7 +115,11 @@ def test_a_retry_finds_its_files_through_the_link(clerk, workspace):
     assert run.is_symlink() and list(listed(clerk, workspace)) == ["completed/a"]
     make_run(run)
     assert sync(clerk, workspace)["findings"] == []
-    assert not run.is_symlink() and (run / "prompt.md").exists() and list(listed(clerk, workspace)) == ["a"]
+    assert (
+        not run.is_symlink()
+        and (run / "prompt.md").exists()
+        and list(listed(clerk, workspace)) == ["a"]
+    )
 
 
 def test_a_link_goes_with_its_run(clerk, workspace):
@@ -127,4 +140,7 @@ def test_a_failed_run_may_wait_longer(clerk, workspace):
     age(workspace / "old", 3700)
     sync(clerk, workspace, now=False)
     rows = listed(clerk, workspace)
-    assert sorted(rows) == ["bad", "completed/good", "completed/old"] and "left" in rows["bad"]["waiting"]
+    assert (
+        sorted(rows) == ["bad", "completed/good", "completed/old"]
+        and "left" in rows["bad"]["waiting"]
+    )

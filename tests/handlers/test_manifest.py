@@ -18,9 +18,20 @@ def set_values(run, path, **values):
 
 
 def test_rows_have_the_documented_form(clerk, workspace):
-    left_out = [".git/HEAD", "node_modules/a.js", "a/__pycache__/b.pyc", ".venv/c", ".DS_Store", "a.tmp", ".a.swp"]
+    left_out = [
+        ".git/HEAD",
+        "node_modules/a.js",
+        "a/__pycache__/b.pyc",
+        ".venv/c",
+        ".DS_Store",
+        "a.tmp",
+        ".a.swp",
+    ]
     left_out += ["a~", ".#a", "build/a.o", "secret.key"]
-    run = make_run(workspace / "a", **dict.fromkeys([*left_out, ".hidden", "out/test.log", "public.key"], "text"))
+    run = make_run(
+        workspace / "a",
+        **dict.fromkeys([*left_out, ".hidden", "out/test.log", "public.key"], "text"),
+    )
     (run / "link").symlink_to("out/test.log")
     clerk.configure(ignore=["build/", "*.key", "!public.key"])
     clerk.sync(workspace, "--layout", "plain")
@@ -31,7 +42,9 @@ def test_rows_have_the_documented_form(clerk, workspace):
         ("path", "out/test.log"), ("type", "other"), ("schema", None), ("tier", 1), ("stage", None),
         ("produced_by", None), ("sha", sha("text")), ("tier2_ref", None), ("size", 4),
     ]  # fmt: skip
-    jsonschema.validate(document, json.loads((REPOSITORY / "schemas/manifest.schema.json").read_text()))
+    jsonschema.validate(
+        document, json.loads((REPOSITORY / "schemas/manifest.schema.json").read_text())
+    )
 
 
 def test_a_second_pass_changes_nothing_with_or_without_the_cache(clerk, workspace):
@@ -52,7 +65,12 @@ def test_a_dry_run_writes_nothing_and_tells_all(clerk, workspace):
     make_run(workspace / "a", "done", **{"progress.md": event()})
     before = snapshot(workspace)
     report = clerk.sync(workspace, "--dry-run")
-    assert {action["job"] for action in report["actions"]} == {"manifest", "events", "relocate", "overview"}
+    assert {action["job"] for action in report["actions"]} == {
+        "manifest",
+        "events",
+        "relocate",
+        "overview",
+    }
     assert snapshot(workspace) == before
     assert clerk.json("log") == []
 
@@ -62,7 +80,10 @@ def test_what_agents_set_is_kept(clerk, workspace):
     clerk.sync(workspace)
     for path in ("marked", "renamed"):
         set_values(run, path, stage="design", note={"by": "agent"})
-    added = [{"path": "promised", "type": "plan"}, {"path": "./twice", "produced_by": "Tool", "sha": "wrong"}]
+    added = [
+        {"path": "promised", "type": "plan"},
+        {"path": "./twice", "produced_by": "Tool", "sha": "wrong"},
+    ]
     edit_rows(run, lambda listed: listed.extend(added))
     (run / "marked").unlink()
     (run / "plain").unlink()
@@ -102,8 +123,14 @@ def test_a_finished_run_remembers_what_it_held(clerk, workspace):
         write(run / "result", text)
         clerk.sync(workspace)
     (run / "lost").unlink()
-    assert sorted(item["code"] for item in clerk.sync(workspace)["findings"]) == ["changed-after-finish", "missing"]
-    assert (rows(run)["result"]["sha"], rows(run)["result"]["previous_sha"]) == (sha("third"), sha("first"))
+    assert sorted(item["code"] for item in clerk.sync(workspace)["findings"]) == [
+        "changed-after-finish",
+        "missing",
+    ]
+    assert (rows(run)["result"]["sha"], rows(run)["result"]["previous_sha"]) == (
+        sha("third"),
+        sha("first"),
+    )
     assert "lost" in rows(run)
     write(run / "result", "first")
     write(run / "lost", "x")

@@ -52,7 +52,9 @@ def test_a_run_returns_to_where_it_came_from(clerk, workspace):
     make_run(workspace / "completed/no-origin", "running")
     make_run(workspace / "completed/odd", "pondering")
     clerk.sync(workspace)
-    places = sorted(str(path.parent.relative_to(workspace)) for path in workspace.glob("*/*/run.json"))
+    places = sorted(
+        str(path.parent.relative_to(workspace)) for path in workspace.glob("*/*/run.json")
+    )
     assert places == ["active/a", "completed/odd", "tasks/b", "tasks/no-origin"]
 
 

@@ -46,7 +46,9 @@ def test_a_copy_that_is_saved_again_and_again_logs_each_line_once(clerk, workspa
 
 def test_a_line_without_a_time_is_logged_again(clerk, workspace):
     clerk.configure(event_patterns=["^tick"])
-    assert logged_after(clerk, workspace, f"a\ntick\n{ONE}", f"A\ntick\n{ONE}") == f"tick\n{ONE}tick\n"
+    assert (
+        logged_after(clerk, workspace, f"a\ntick\n{ONE}", f"A\ntick\n{ONE}") == f"tick\n{ONE}tick\n"
+    )
 
 
 def test_an_event_that_happens_twice_in_the_second_of_a_move_is_logged_twice(clerk, workspace):

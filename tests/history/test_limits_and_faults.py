@@ -72,13 +72,22 @@ def test_any_series_of_edits_reads_back(clerk):
     store = Database(clerk.places)
 
     @settings(max_examples=60, derandomize=True, deadline=None, database=None)
-    @given(st.lists(st.tuples(st.integers(0, 900), st.integers(0, 40), st.sampled_from([b"", b"a", b"ab" * 400]))))
+    @given(
+        st.lists(
+            st.tuples(
+                st.integers(0, 900), st.integers(0, 40), st.sampled_from([b"", b"a", b"ab" * 400])
+            )
+        )
+    )
     def check(edits):
         with store.writing() as database:
             series = [b"ab" * 300 + noise(1, 200)]
             for start, dropped, added in edits:
                 series.append(series[-1][:start] + added + series[-1][start + dropped :])
-            shas = [add(database, data, base) for data, base in zip(series, [None, *series], strict=False)]
+            shas = [
+                add(database, data, base)
+                for data, base in zip(series, [None, *series], strict=False)
+            ]
             assert [texts.read(database, sha) for sha in shas] == series
             database.execute("DELETE FROM texts")
 
@@ -152,7 +161,9 @@ def test_the_finding_goes_by_itself_after_some_days(clerk, workspace):
 @pytest.mark.parametrize("for_the_root", [False, True])
 def test_history_max_drops_the_oldest_first_and_last_versions_last(clerk, workspace, for_the_root):
     limit = {"history_max": "500 kB"}
-    clerk.configure([{"path": str(workspace), **limit}]) if for_the_root else clerk.configure(**limit)
+    clerk.configure([{"path": str(workspace), **limit}]) if for_the_root else clerk.configure(
+        **limit
+    )
     make_run(workspace / "old", **{"notes.md": noise(0, 100_000)})
     for number in range(1, 7):
         make_run(workspace / "busy", **{"notes.md": noise(number, 100_000)})

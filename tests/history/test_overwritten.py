@@ -36,7 +36,10 @@ HARMLESS = {
     "half dropped": (PLAN, PLAN[: len(PLAN) // 2]),
     "a template filled in freely": (TEMPLATE, PLAN),
     "a template's comments dropped": (FILLED, FILLED.replace(ADVICE, "")),
-    "a skeleton replaced": ("# Log\n" + "## What was done today\n| Test | Result |\n|---|---|\n" * 9, PLAN),
+    "a skeleton replaced": (
+        "# Log\n" + "## What was done today\n| Test | Result |\n|---|---|\n" * 9,
+        PLAN,
+    ),
     "Chinese, lightly edited": (CHINESE, CHINESE.replace("测试", "试验")),
 }
 LOSSES = {
@@ -55,18 +58,22 @@ LOSSES = {
 
 @pytest.mark.parametrize("edit", [*HARMLESS, *LOSSES])
 def test_which_edits_are_losses(edit):
-    old, new = (text if isinstance(text, bytes) else text.encode() for text in {**HARMLESS, **LOSSES}[edit])
+    old, new = (
+        text if isinstance(text, bytes) else text.encode() for text in {**HARMLESS, **LOSSES}[edit]
+    )
     assert has_lost_most(old, new) == (edit in LOSSES)
 
 
-def told(clerk):
+def reported(clerk):
     lines = (clerk.home / "state/activity.jsonl").read_text().splitlines()
     return sum('"transition": "overwritten"' in line for line in lines)
 
 
 def test_the_daemon_reports_it_once_with_the_command_that_undoes_it(clerk, workspace):
     clerk.configure([workspace], **QUICK)
-    many = {f"out/{number}.txt": "" for number in range(520)}  # Enough for its passes to be incremental.
+    many = {
+        f"out/{number}.txt": "" for number in range(520)
+    }  # Enough for its passes to be incremental.
     run = make_run(workspace / "it's a", **many, **{"progress.md": PLAN})
     clerk.start()
     append(run / "progress.md", "".join(map(event, range(300))))
@@ -81,13 +88,21 @@ def test_the_daemon_reports_it_once_with_the_command_that_undoes_it(clerk, works
     wait_for(lambda: clerk.json("history", run, "progress.md")[-1]["size"] == 19)
     assert clerk.workspace()["finding_details"] == [finding]
     clerk.run(*shlex.split(finding["fix"].split("`")[1])[1:])
-    wait_for(lambda: (run / "progress.md").read_text() == PLAN and not clerk.workspace()["finding_details"])
-    assert told(clerk) == 1
+    wait_for(
+        lambda: (
+            (run / "progress.md").read_text() == PLAN and not clerk.workspace()["finding_details"]
+        )
+    )
+    assert reported(clerk) == 1
     assert clerk.run("cat", run, "notes.md", "--at", 1).stdout == "note\n"
 
 
 def overwritten(report):
-    return [finding["path"].split("/")[-2] for finding in report["findings"] if finding["code"] == "overwritten"]
+    return [
+        finding["path"].split("/")[-2]
+        for finding in report["findings"]
+        if finding["code"] == "overwritten"
+    ]
 
 
 def test_it_ends_when_the_text_is_back_or_a_person_accepts_it(clerk, workspace):
@@ -104,7 +119,7 @@ def test_it_ends_when_the_text_is_back_or_a_person_accepts_it(clerk, workspace):
     assert overwritten(clerk.sync(workspace)) == ["accepted"]
     clerk.run("doctor", "--fix", workspace)
     assert overwritten(clerk.sync(workspace)) == []
-    assert told(clerk) == 2
+    assert reported(clerk) == 2
 
 
 def test_git_does_not_raise_it_but_an_agent_that_commits_does(clerk, workspace):

@@ -13,7 +13,10 @@ ODD = b"\xff\xfe#\x00 \x00\r\n\x00\x80 no newline"
 
 
 def versions(clerk, run, *file):
-    return [(row["file"], row["version"], row["sha"]) for row in clerk.json("history", run, *file, code=0)]
+    return [
+        (row["file"], row["version"], row["sha"])
+        for row in clerk.json("history", run, *file, code=0)
+    ]
 
 
 def deleted(clerk, *root):
@@ -29,10 +32,15 @@ def test_each_version_comes_back_byte_for_byte(clerk, workspace):
     listed = clerk.json("history", run)
     assert {row["file"] for row in listed} == {"notes/Idea.MD", "run.json", "task_plan.md"}
     assert [row["time"] for row in listed] == sorted(row["time"] for row in listed)
-    plans = [(row["version"], row["size"], row["sha"]) for row in listed if row["file"] == "task_plan.md"]
+    plans = [
+        (row["version"], row["size"], row["sha"]) for row in listed if row["file"] == "task_plan.md"
+    ]
     assert plans == [(number, len(text), sha(text)) for number, text in enumerate(texts, 1)]
     for number in (2, 3):
-        assert clerk.run("cat", run, "task_plan.md", "--at", number, encoding=None).stdout == texts[number - 1]
+        assert (
+            clerk.run("cat", run, "task_plan.md", "--at", number, encoding=None).stdout
+            == texts[number - 1]
+        )
     assert "versions 1 to 5" in clerk.run("cat", run, "task_plan.md", "--at", 6, code=1).stderr
     assert 'did you mean "task_plan.md"' in clerk.run("history", run, "taskplan.md", code=1).stderr
     store = clerk.home / "state/history"
@@ -69,11 +77,16 @@ def test_restore_keeps_what_it_replaces_and_spares_a_file_in_use(clerk, workspac
     assert "not a path inside" in clerk.run("restore", run, "../b/notes.md", code=2).stderr
 
 
-def test_an_agents_version_is_kept_from_before_its_cleaning_and_logs_nothing_twice(clerk, workspace):
+def test_an_agents_version_is_kept_from_before_its_cleaning_and_logs_nothing_twice(
+    clerk, workspace
+):
     first, later = "# A\n" + event(1) + "note\n" + event(2), "".join(map(event, range(3, 1200)))
     run = make_run(workspace / "a", **{"progress.md": first})
     clerk.sync(workspace)
-    assert [row[2] for row in versions(clerk, run, "progress.md")] == [sha(first), sha("# A\nnote\n")]
+    assert [row[2] for row in versions(clerk, run, "progress.md")] == [
+        sha(first),
+        sha("# A\nnote\n"),
+    ]
     append(run / "progress.md", later)  # More than the events job remembers.
     clerk.sync(workspace)
     for with_the_run in (False, True):
@@ -137,7 +150,9 @@ def test_observed_runs_outlive_git_and_their_tools(clerk, tmp_path):
 
     changes = project / "openspec/changes"
     (changes / "idea").rename(changes / "archive/2026-02-01-idea")
-    shutil.move(shutil.copytree(changes / "own", tmp_path / "copy"), changes / "archive/2026-02-01-own")
+    shutil.move(
+        shutil.copytree(changes / "own", tmp_path / "copy"), changes / "archive/2026-02-01-own"
+    )
     shutil.rmtree(changes / "own")
     write(changes / "archive/2026-02-01-own/steps/web/tasks.md", "- [x] b\n")
     write(project / "prd.json", {**PRD, "branchName": "ralph/next"})
@@ -196,7 +211,10 @@ def test_a_deleted_run_is_found_in_either_unicode_form(clerk, workspace):
 
 def test_a_folder_that_lost_its_plan_goes_on_getting_versions(clerk, tmp_path):
     files = {f"{name}/task_plan.md": plan("pending") for name in ("dark", "light")}
-    planning = put(tmp_path.resolve() / "shop/.planning", {**files, "dark/progress.md": "one\n", "misc/a.md": "a\n"})
+    planning = put(
+        tmp_path.resolve() / "shop/.planning",
+        {**files, "dark/progress.md": "one\n", "misc/a.md": "a\n"},
+    )
     clerk.sync(planning.parent)
     (planning / "dark/task_plan.md").unlink()
     for text in ("one\ntwo\n", "gone\n"):
@@ -213,11 +231,16 @@ def test_forget_leaves_no_trace_in_the_store(clerk, workspace):
     lines = "".join(f"line {number}\n" for number in range(20))
     run = make_run(workspace / "a", **{"notes.md": f"{lines}hunter2\n"})
     clerk.sync(workspace)
-    write(run / "notes.md", lines)  # This is stored as a change to the first version, and b shares it.
+    write(
+        run / "notes.md", lines
+    )  # This is stored as a change to the first version, and b shares it.
     clerk.sync(workspace)
     other = make_run(workspace / "b", **{"notes.md": lines})
     clerk.sync(workspace)
-    assert clerk.json("history", run, "--forget", code=0) == {"forgotten": 3, "also_in": [str(other)]}
+    assert clerk.json("history", run, "--forget", code=0) == {
+        "forgotten": 3,
+        "also_in": [str(other)],
+    }
     clerk.sync(workspace)
     assert versions(clerk, run) == []
     assert not any(b"hunter2" in data for data in contents(clerk.home).values())

@@ -49,17 +49,22 @@ def test_a_conductor_track_gets_no_other_tracks_mark_or_title():
         b"- [~] **Track: Add **sales** tax** (soon)\n*Link: [.\\tracks\\tax](.\\tracks\\tax)*\n"
         b"- [x] **Track: Deleted**\n\n## Ideas\n- See [this](./tracks/idea/)\n"
     )
-    assert tracks == {"undo": ("completed", "Undo tracks/tax"), "tax": ("in_progress", "Add sales tax")}
+    assert tracks == {
+        "undo": ("completed", "Undo tracks/tax"),
+        "tax": ("in_progress", "Add sales tax"),
+    }
 
 
 @pytest.mark.parametrize("sign", ["codebase/STACK.md", "PROJECT.md", "phases/01-a/01-01-PLAN.md"])
 def test_an_early_sign_of_gsd_counts_unless_there_are_other_plans(tmp_path, sign):
     project = put(tmp_path.resolve(), {"go.mod": "", f".planning/{sign}": ""})
-    assert list(registry.recogniser("auto", ()).search(str(project), {}, thorough=True).workspaces.values()) == ["gsd"]
+    assert list(
+        registry.recogniser("auto", ()).search(str(project), {}, thorough=True).workspaces.values()
+    ) == ["gsd"]
     (project / ".planning/cart").mkdir()
-    assert list(registry.recogniser("auto", ()).search(str(project), {}, thorough=True).workspaces.values()) == [
-        "planning"
-    ]
+    assert list(
+        registry.recogniser("auto", ()).search(str(project), {}, thorough=True).workspaces.values()
+    ) == ["planning"]
 
 
 @pytest.mark.parametrize("root", [".", ".planning"])
@@ -82,7 +87,12 @@ def test_a_plan_in_a_folder_with_a_name_of_gsds_is_found_and_stays_kept(clerk, t
     wait_for((project / ".planning/research/index.json").exists)
     clerk.stop()
     shutil.rmtree(project / ".planning/research")
-    assert "planning" in registry.recogniser("auto", ()).search(str(project), {}, thorough=True).workspaces.values()
+    assert (
+        "planning"
+        in registry.recogniser("auto", ())
+        .search(str(project), {}, thorough=True)
+        .workspaces.values()
+    )
 
 
 def test_odd_projects_are_listed_and_not_written_in(clerk, tmp_path):
@@ -114,5 +124,8 @@ def test_tasks_in_another_letter_case_or_encoding_or_below_an_open_fence(clerk, 
     boxes = "- [x] 1. a\n```\n- [ ] 2. b\n"
     put(tmp_path / ".kiro/specs", {"cased/Tasks.md": boxes, "wide/tasks.md": ""})
     (tmp_path / ".kiro/specs/wide/tasks.md").write_text(boxes, "utf-16")
-    assert [run["progress"] for run in clerk.json("runs", tmp_path)] == [{"done": 1, "total": 2}, None]
+    assert [run["progress"] for run in clerk.json("runs", tmp_path)] == [
+        {"done": 1, "total": 2},
+        None,
+    ]
     assert clerk.codes(tmp_path) == ["bad-encoding"]

@@ -7,7 +7,10 @@ from runclerk.layouts.progress import phases
 DONE = "- **Status:** complete\n"
 PLANS = [
     # Marks from elsewhere do not make up for an open phase.
-    (f"### Phase 1\n#### 1a\n{DONE}#### 1b\n{DONE}### Phase 2\n- [ ] ship\n**Status:** in_progress\n", "x-"),
+    (
+        f"### Phase 1\n#### 1a\n{DONE}#### 1b\n{DONE}### Phase 2\n- [ ] ship\n**Status:** in_progress\n",
+        "x-",
+    ),
     (f"Write `**Status:** complete` when done.\n### Phase 1\n{DONE}### Phase 2\n", "x-"),
     ("### Phase 1\n`**Status:** complete` goes here later\nSo does `[complete]`.\n", "-"),
     (f"### Phase 1\n<!--\n{DONE}-->\n### Phase 2 <!-- [complete] -->\n", "--"),
@@ -21,36 +24,87 @@ PLANS = [
     (f"### Phase 1\n- [x] Dig\n  {DONE}- [ ] Plant\n", "-"),
     (f"### Phase 1\n## Notes\n{DONE}", "-"),
     ("### Phase 1 [complete]\nStatus: reopened\n", "-"),
-    (f"### Phase 1\n{DONE}## Second round\n- [x] a\n- [ ] b\n## Ideas for later\n- [x] c\n- [ ] d\n", "x-"),
+    (
+        f"### Phase 1\n{DONE}## Second round\n- [x] a\n- [ ] b\n## Ideas for later\n- [x] c\n- [ ] d\n",
+        "x-",
+    ),
     ("### Phase 1\n- [x] a\n-[ ] b\n### Phase 2\n-**Status:**done\n", "-x"),
     # Names that only look like marks.
     ("### Phase 1: Complete the form\n### Phase 2: Mark complete\n### Phase 3: Done\n", "---"),
-    ("### Phase 1: Parse `[complete]`\n### Phase 2 - Complete rewrite\n### Phase 3: Draw the ✅ icon\n", "---"),
-    ("### Phase 1: Move cards to DONE\n- [ ] a\n### Phase 2: Go from running → completed\n- [ ] a\n", "--"),
-    ("### Phase 1: States (cancelled, expired)\n- [ ] a\n### Phase 2 - Done-state handling\n", "--"),
-    ("### Phase 1: Dig COMPLETE\n- [x] a\n### Phase 2 (skipped)\n- [ ] a\n### Phase 3 [complete]\n- [ ] a\n", "xxx"),
+    (
+        "### Phase 1: Parse `[complete]`\n### Phase 2 - Complete rewrite\n### Phase 3: Draw the ✅ icon\n",
+        "---",
+    ),
+    (
+        "### Phase 1: Move cards to DONE\n- [ ] a\n### Phase 2: Go from running → completed\n- [ ] a\n",
+        "--",
+    ),
+    (
+        "### Phase 1: States (cancelled, expired)\n- [ ] a\n### Phase 2 - Done-state handling\n",
+        "--",
+    ),
+    (
+        "### Phase 1: Dig COMPLETE\n- [x] a\n### Phase 2 (skipped)\n- [ ] a\n### Phase 3 [complete]\n- [ ] a\n",
+        "xxx",
+    ),
     # A status with two readings does not outweigh an open box.
-    ("### Phase 1\n- [ ] a\nStatus: done (3/5)\n### Phase 2\n- [ ] a\nStatus: complete by Friday\n", "--"),
-    ("### Phase 1\n- [x] a\nStatus: done (3/5)\n### Phase 2\n- [ ] a\nStatus: done (5/5, 1/15/2026)\n", "xx"),
-    ("### Phase 1\n- [x] a\n**Current status:** blocked\n### Phase 2\n- [x] a\n**Status** - in progress\n", "--"),
-    ("### Phase 1\n- ✅ a\n- b\n### Phase 2\n- ✅ a\n  - a note\n### Phase 3\n- [x] a\n- a note\n", "-xx"),
+    (
+        "### Phase 1\n- [ ] a\nStatus: done (3/5)\n### Phase 2\n- [ ] a\nStatus: complete by Friday\n",
+        "--",
+    ),
+    (
+        "### Phase 1\n- [x] a\nStatus: done (3/5)\n### Phase 2\n- [ ] a\nStatus: done (5/5, 1/15/2026)\n",
+        "xx",
+    ),
+    (
+        "### Phase 1\n- [x] a\n**Current status:** blocked\n### Phase 2\n- [x] a\n**Status** - in progress\n",
+        "--",
+    ),
+    (
+        "### Phase 1\n- ✅ a\n- b\n### Phase 2\n- ✅ a\n  - a note\n### Phase 3\n- [x] a\n- a note\n",
+        "-xx",
+    ),
     # Work that was added in another form.
     *(
         (f"### Phase 1\n{DONE}{label}\n- [ ] a\n", "x-")
-        for label in ("**Phase 2: Sow**", "#### Phase 2", "###Phase 2", "Phase 2: Sow\n---", "<summary>Phase 2: Sow")
+        for label in (
+            "**Phase 2: Sow**",
+            "#### Phase 2",
+            "###Phase 2",
+            "Phase 2: Sow\n---",
+            "<summary>Phase 2: Sow",
+        )
     ),
     (f"### Phase 1\n- [x] a\n#### Phase 2\n{DONE}#### Checks\n- [ ] b\n", "-x"),
     (f"### Phase 1\n{DONE}**Phase 2: Sow**\n- [x] a\n**Phase 3: Weed**\n- [ ] b\n", "xx-"),
     (f"### Phase 1\n{DONE}## Remaining work\n- [ ] a\n", "x-"),
     (f"### Phase 1\n{DONE}```sh\nmake\n### Phase 2\n", "x-"),
     (f"### Phase 1\n{DONE}Strip each <!-- mark.\n### Phase 2\n<!-- Say what to do. -->\n", "x-"),
-    (f"### Phase 1\n**Phase 2: needs this**\n**Phase 3 may follow**\n{DONE}#### Phase 1.1\n### Phase 2\n{DONE}", "xx"),
+    (
+        f"### Phase 1\n**Phase 2: needs this**\n**Phase 3 may follow**\n{DONE}#### Phase 1.1\n### Phase 2\n{DONE}",
+        "xx",
+    ),
     # Headings.
-    ("### Phase 1 [complete]\n### Phase 2: Dig (done)\n### ✅ Phase 3\n### Phase 4: Weed ✅\n", "xxxx"),
-    ("## Phase 1: Dig — DONE\n## Phase 2: Plant `complete`\n## Phase 3: Weed (in progress)\n- [x] a\n", "xx-"),
-    ("### Phase 1\n- [x] a\n- [X] b\n### Phase 2\n- [x] a\n  - [ ] b\n### Phase 3\n- [x] a\n- [~] b\n", "x--"),
-    (f"### Phase 1\n- [ ] never ticked\n{DONE}### Phase 2\n#### Tasks\n- [x] a\n#### Notes\nDry.\n{DONE}", "xx"),
-    (f"# Phase 2 of the garden\n## Phases\n### 1. Dig\n{DONE}### 2. Plant\n### Remarks\nDry.\n", "x-"),
+    (
+        "### Phase 1 [complete]\n### Phase 2: Dig (done)\n### ✅ Phase 3\n### Phase 4: Weed ✅\n",
+        "xxxx",
+    ),
+    (
+        "## Phase 1: Dig — DONE\n## Phase 2: Plant `complete`\n## Phase 3: Weed (in progress)\n- [x] a\n",
+        "xx-",
+    ),
+    (
+        "### Phase 1\n- [x] a\n- [X] b\n### Phase 2\n- [x] a\n  - [ ] b\n### Phase 3\n- [x] a\n- [~] b\n",
+        "x--",
+    ),
+    (
+        f"### Phase 1\n- [ ] never ticked\n{DONE}### Phase 2\n#### Tasks\n- [x] a\n#### Notes\nDry.\n{DONE}",
+        "xx",
+    ),
+    (
+        f"# Phase 2 of the garden\n## Phases\n### 1. Dig\n{DONE}### 2. Plant\n### Remarks\nDry.\n",
+        "x-",
+    ),
     (f"## Phases\n### Phase 1\n{DONE}### Tidying up\n- [ ] sweep\n", "x-"),
     # Lists and tables.
     ("## Phases\n- [x] Phase 1: dig\n- [ ] Phase 2: plant\n  - [x] buy seeds\n", "x-"),
@@ -58,8 +112,15 @@ PLANS = [
     ("## Phases\n- [completed] Dig\n- [in_progress] Plant\n- [skipped] Weed\n", "x-x"),
     (f"## Phases\n1. Dig\n   {DONE}2. Plant\n   - Status: pending\n", "x-"),
     ("## Steps\n1. [x] Dig\n2. [ ] Plant\n", "x-"),
-    ("| Phase | Status |\n|---|---|\n| 1. Dig | ✅ |\n| 2. Plant | pending |\n| 3. Weed | |\n", "x--"),
-    ("## Phases\n- [x] Phase 1\n- [ ] Phase 2\n- [ ] Phase 3\n## Phase 1\nDry.\n## Phase 2\n" + DONE, "x--"),
+    (
+        "| Phase | Status |\n|---|---|\n| 1. Dig | ✅ |\n| 2. Plant | pending |\n| 3. Weed | |\n",
+        "x--",
+    ),
+    (
+        "## Phases\n- [x] Phase 1\n- [ ] Phase 2\n- [ ] Phase 3\n## Phase 1\nDry.\n## Phase 2\n"
+        + DONE,
+        "x--",
+    ),
     ("# Ideas\n**Status:** complete\n- [x] one\n", ""),
     ("## Phases\n1. Dig\n2. Plant\n", ""),
 ]
@@ -113,7 +174,12 @@ def test_the_languages_of_the_tools_templates(label, phase, status):
 
 
 @pytest.mark.parametrize(
-    "line", ["#\u00a0Task\u00a0Plan:\u00a0Dig in", "\x1b[1;32m# Task Plan: Dig in\x1b[0m", "\u00a0# \x1b[1mDig in"]
+    "line",
+    [
+        "#\u00a0Task\u00a0Plan:\u00a0Dig in",
+        "\x1b[1;32m# Task Plan: Dig in\x1b[0m",
+        "\u00a0# \x1b[1mDig in",
+    ],
 )
 def test_odd_spaces_and_colour_codes_do_not_spoil_the_title(line):
     assert phases.title(f"{line}\n## Goal\n".encode()) == "Dig in"

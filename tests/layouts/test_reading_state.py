@@ -13,7 +13,17 @@ def test_the_words_for_failure_agree():
 
 
 def test_runs_that_ended_badly_have_ended_in_any_spelling(clerk, workspace):
-    ended = ["aborted", "KILLED", "Stopped.", "timed_out", "Timed Out", "timed-out", "TimedOut", "time out", "failure"]
+    ended = [
+        "aborted",
+        "KILLED",
+        "Stopped.",
+        "timed_out",
+        "Timed Out",
+        "timed-out",
+        "TimedOut",
+        "time out",
+        "failure",
+    ]
     for number, word in enumerate([*ended, "stopping", "InProgress"]):
         make_run(workspace / f"{number:02}", word)
     shown = list(statuses(clerk, workspace).values())
@@ -41,27 +51,31 @@ def test_a_harness_retry_under_the_same_id_is_not_given_the_earlier_result(clerk
     clerk.sync(tmp_path)
     assert "| Water the plants |" in (tmp_path / ".harness/index.md").read_text()
 
-    def derived():
+    def generated_file():
         return [load(mission / "latest.json"), *load(mission / "runs/index.json")["runs"]]
 
     # The tool announces the retry in these two files first, and only then replaces the session.
     row = {"run_id": "r", "started_at": moment(5), "status": "running"}
     write(mission / "latest.json", {"schema_version": "uh.latest-run.v0", **row})
     write(mission / "runs/index.json", {"schema_version": "uh.runs-index.v0", "runs": [row]})
-    announced = derived()
+    announced = generated_file()
     clerk.sync(tmp_path)
-    assert derived() == announced
+    assert generated_file() == announced
     harness_run(mission, "r", 5)
     os.utime(run / "runtime-result.yaml")
     clerk.sync(tmp_path)
-    assert derived() == announced and statuses(clerk, tmp_path) == {"r": ("running", False)}
+    assert generated_file() == announced and statuses(clerk, tmp_path) == {"r": ("running", False)}
 
     harness_run(mission, "r", 5, "failed")
     clerk.sync(tmp_path)
-    assert [(row["status"], row["finished_at"]) for row in derived()] == [("failed", moment(6))] * 2
+    assert [(row["status"], row["finished_at"]) for row in generated_file()] == [
+        ("failed", moment(6))
+    ] * 2
     harness_run(mission, "r", 9, "passed")  # A retry that left the derived files as they were.
     clerk.sync(tmp_path)
-    assert [(row["status"], row["started_at"]) for row in derived()] == [("passed", moment(9))] * 2
+    assert [(row["status"], row["started_at"]) for row in generated_file()] == [
+        ("passed", moment(9))
+    ] * 2
     assert "status: passed" in (mission / "runtime-result.yaml").read_text()
 
 

@@ -2,9 +2,29 @@
 
 import shutil
 
-from support import DAY, QUICK, age, git, linux_only, make_run, manifest_matches, snapshot, wait_for, write
+from support import (
+    DAY,
+    QUICK,
+    age,
+    git,
+    linux_only,
+    make_run,
+    manifest_matches,
+    snapshot,
+    wait_for,
+    write,
+)
 from support.launchers import watched_inodes
-from support.layouts import devloop_project, found, harness_run, names, octopus_run, plan, put, ralph_run
+from support.layouts import (
+    devloop_project,
+    found,
+    harness_run,
+    names,
+    octopus_run,
+    plan,
+    put,
+    ralph_run,
+)
 
 WORKSPACES = {
     ".workflow/ralph": "ralph",
@@ -24,12 +44,18 @@ def fill(project):
         put(project / ".planning/a", {"task_plan.md": plan("pending")}),
         octopus_run(project / ".octopus/runs/a"),
         put(devloop_project(project) / "units/u/runs/run-20260101-0000", {"stdout.txt": "1"}),
-        put(devloop_project(project, "c-2", "p-2") / "integration/runs/run-int-20260101-0000", {"process.log": "1"}),
+        put(
+            devloop_project(project, "c-2", "p-2") / "integration/runs/run-int-20260101-0000",
+            {"process.log": "1"},
+        ),
     ]
 
 
 def layouts(report, base):
-    return {entry["path"].removeprefix(f"{base.resolve()}/"): entry["layout"] for entry in report["workspaces"]}
+    return {
+        entry["path"].removeprefix(f"{base.resolve()}/"): entry["layout"]
+        for entry in report["workspaces"]
+    }
 
 
 def look(clerk, *roots):
@@ -72,13 +98,20 @@ def test_a_devloop_root_may_be_any_level_above_its_projects(clerk, tmp_path):
 
 
 def test_a_project_or_a_home_is_never_taken_for_a_folder_of_runs(clerk, tmp_path):
-    marks = {"git": ".git/HEAD", "node": "package.json", "python": "pyproject.toml", "repos": "shop/.git/HEAD"}
+    marks = {
+        "git": ".git/HEAD",
+        "node": "package.json",
+        "python": "pyproject.toml",
+        "repos": "shop/.git/HEAD",
+    }
     roots = [put(tmp_path / name, {mark: "", "src/main.py": ""}) for name, mark in marks.items()]
     roots.append(put(tmp_path / "home", {"Documents/letter.txt": ""}))
     clerk.environment["HOME"] = str(tmp_path / "home")
     before = snapshot(tmp_path)
     report = clerk.sync(*roots)
-    assert found(report["findings"], tmp_path.resolve()) == sorted(("no-workspace", root.name) for root in roots)
+    assert found(report["findings"], tmp_path.resolve()) == sorted(
+        ("no-workspace", root.name) for root in roots
+    )
     assert report["workspaces"] == [] and snapshot(tmp_path) == before
 
     clerk.sync(tmp_path / "python", "--layout", "plain")
@@ -93,11 +126,19 @@ def test_a_part_of_a_workspace_is_not_taken_for_one(clerk, tmp_path):
     make_run(tmp_path / "outer/tasks/a")
     harness_run(tmp_path / "project/.harness/missions/m", "a", 0, "passed")
     assert len(clerk.sync(tmp_path / "kept", tmp_path / "outer/tasks")["workspaces"]) == 2
-    parts = ["ralph/tasks", "ralph/tasks/task-a", "plain/active", "plain/completed", "plain/completed/b"]
+    parts = [
+        "ralph/tasks",
+        "ralph/tasks/task-a",
+        "plain/active",
+        "plain/completed",
+        "plain/completed/b",
+    ]
     parts += ["kept/a", "outer", "project/.harness/missions/m/runs"]
     before = snapshot(tmp_path)
     report = clerk.sync(*(tmp_path / part for part in parts))
-    assert found(report["findings"], tmp_path.resolve()) == sorted(("no-workspace", part) for part in parts)
+    assert found(report["findings"], tmp_path.resolve()) == sorted(
+        ("no-workspace", part) for part in parts
+    )
     assert report["workspaces"] == [] and snapshot(tmp_path) == before
 
 
@@ -108,7 +149,10 @@ def test_a_users_layout_is_found_and_refused_in_the_same_ways(clerk, tmp_path):
         "named": {"marker_file": "END"},
     }
     clerk.configure(layouts=shapes)
-    put(tmp_path, {"a/.agent/work/jobs/one/out/x": "", "b/batches/queue.txt": "", "b/batches/one/out/x": ""})
+    put(
+        tmp_path,
+        {"a/.agent/work/jobs/one/out/x": "", "b/batches/queue.txt": "", "b/batches/one/out/x": ""},
+    )
     put(tmp_path, {"c/batches/one/x": "", "c/package.json": "", "d/one/out/x": ""})
     report = look(clerk, *(tmp_path / root for root in ("a/.agent", "b", "c")))
     assert layouts(report, tmp_path) == {"a/.agent/work": "jobs", "b/batches": "signed"}
@@ -116,7 +160,9 @@ def test_a_users_layout_is_found_and_refused_in_the_same_ways(clerk, tmp_path):
     parts = ["a/.agent/work/jobs", "a/.agent/work/jobs/one", "b/batches/one", "d/one"]
     before = snapshot(tmp_path)
     report = clerk.sync(*(tmp_path / part for part in parts))
-    assert found(report["findings"], tmp_path.resolve()) == [("no-workspace", part) for part in parts]
+    assert found(report["findings"], tmp_path.resolve()) == [
+        ("no-workspace", part) for part in parts
+    ]
     assert snapshot(tmp_path) == before
 
 
@@ -144,14 +190,23 @@ def test_workspaces_created_later_are_found_and_only_they_are_watched(clerk, tmp
 
 def test_a_dry_run_names_each_layouts_own_writes_and_makes_none(clerk, tmp_path):
     clerk.configure(relocate=True, roll_stream_log=True)
-    ralph_run(put(tmp_path / ".workflow/ralph", {".migrated-RALPH-a/plan.md": ""}) / "tasks/task-a", "COMPLETED")
+    ralph_run(
+        put(tmp_path / ".workflow/ralph", {".migrated-RALPH-a/plan.md": ""}) / "tasks/task-a",
+        "COMPLETED",
+    )
     harness_run(tmp_path / ".harness/missions/m", "a", 0, "passed")
     octopus_run(tmp_path / ".octopus/runs/a", "archived")
     put(devloop_project(tmp_path), {"stream.log": "old\n", "bugs.ndjson": "{}\n"})
     age(tmp_path, 15 * DAY)
     before = snapshot(tmp_path)
     said = "\n".join(action["detail"] for action in look(clerk, tmp_path)["actions"])
-    writes = ("migrated/RALPH-a", "runs/index.json", "archive/a.json", "moved a to completed/a", "rolled stream.log")
+    writes = (
+        "migrated/RALPH-a",
+        "runs/index.json",
+        "archive/a.json",
+        "moved a to completed/a",
+        "rolled stream.log",
+    )
     assert [words for words in writes if words not in said] == []
     assert all("due" in run["waiting"] for run in clerk.json("runs", tmp_path))
     assert clerk.json("prune", tmp_path) == [] and clerk.codes(tmp_path) == []

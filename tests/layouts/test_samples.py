@@ -31,11 +31,15 @@ def assert_only(copy, expected, added):
     after = contents(copy)
     assert sorted(after.keys() - expected.keys()) == sorted(added)
     assert {name: after.get(name) for name in expected} == expected
-    assert all(manifest_matches((copy / name).parent) for name in added if name.endswith("/index.json"))
+    assert all(
+        manifest_matches((copy / name).parent) for name in added if name.endswith("/index.json")
+    )
 
 
 def runs_in(files):
-    return [name.removesuffix("/.state/run.json") for name in files if name.endswith("/.state/run.json")]
+    return [
+        name.removesuffix("/.state/run.json") for name in files if name.endswith("/.state/run.json")
+    ]
 
 
 def take_machine_lines(files, run):
@@ -47,12 +51,16 @@ def take_machine_lines(files, run):
 def test_ralph_1_0_gets_only_an_overview(sync_sample):
     copy, before, findings = sync_sample(samples.ralph_1_0)
     assert_only(copy, before, ["index.md"])
-    assert findings == [("needs-migrate", name) for name in names(copy) if name.startswith("RALPH-")]
+    assert findings == [
+        ("needs-migrate", name) for name in names(copy) if name.startswith("RALPH-")
+    ]
 
 
 def test_ralph_flat_gets_only_manifests_and_an_overview(sync_sample):
     copy, before, findings = sync_sample(samples.ralph_flat)
-    assert_only(copy, before, ["index.runclerk.md", *(f"{run}/index.json" for run in runs_in(before))])
+    assert_only(
+        copy, before, ["index.runclerk.md", *(f"{run}/index.json" for run in runs_in(before))]
+    )
     assert findings == []
 
 
@@ -61,7 +69,9 @@ def test_ralph_flat_migrated_has_its_lines_moved_to_rows(sync_sample):
     added = ["index.runclerk.md"]
     for run in runs_in(expected):
         rows = json_lines(copy / run / ".state/events.jsonl")
-        assert [row["line"] for row in rows] == take_machine_lines(expected, run).decode().splitlines()
+        assert [row["line"] for row in rows] == take_machine_lines(
+            expected, run
+        ).decode().splitlines()
         assert all(list(row) == ["ts", "type", "message", "line"] and row["ts"] for row in rows)
         added += [f"{run}/index.json", f"{run}/.state/events.jsonl"]
     assert_only(copy, expected, added)
@@ -84,7 +94,11 @@ def test_ralph_tasks_is_sorted(sync_sample):
 
 def test_harness_gets_only_manifests_and_an_overview(sync_sample):
     copy, before, findings = sync_sample(samples.harness)
-    sessions = [name for name, data in before.items() if "session" in name and b"status: planned" not in data]
+    sessions = [
+        name
+        for name, data in before.items()
+        if "session" in name and b"status: planned" not in data
+    ]
     manifests = [name.replace("runtime-session.yaml", "index.json") for name in sessions]
     assert_only(copy, before, [".harness/index.md", *manifests])
     assert len(manifests) == 5 and findings == []
@@ -94,7 +108,8 @@ def test_harness_derived_files_are_rebuilt_in_the_tools_form(clerk, tmp_path):
     copy = samples.harness(tmp_path / "harness")
     mission = copy / ".harness/missions/weed"
     originals = {
-        path: (mission / path).read_bytes() for path in ("runs/index.json", "latest.json", "runtime-result.yaml")
+        path: (mission / path).read_bytes()
+        for path in ("runs/index.json", "latest.json", "runtime-result.yaml")
     }
     for path in originals:
         (mission / path).unlink()

@@ -32,7 +32,10 @@ def test_the_manual_explains_every_key_and_its_example_works(clerk, tmp_path):
     assert [key for key in LayoutEntry.model_fields if f"`{key}`" not in page] == []
     write(clerk.home / "config.toml", page.split("```toml\n")[1].partition("```")[0])
     ticket = "# Ticket: Dark mode\n- [x] a\n- [ ] b\n"
-    put(tmp_path / ".tickets", {"board.toml": "", "open/dark-mode/ticket.md": ticket, "closed/login/notes.md": ""})
+    put(
+        tmp_path / ".tickets",
+        {"board.toml": "", "open/dark-mode/ticket.md": ticket, "closed/login/notes.md": ""},
+    )
     runs = {"dark-mode": ("Dark mode", (1, 2), False), "login": ("login", None, True)}
     assert facts(clerk.json("runs", tmp_path)) == {"tickets": runs}
 
@@ -66,35 +69,59 @@ def test_a_key_that_could_do_nothing_is_refused(clerk, table, words):
 
 def test_a_users_layout_wins_over_an_observed_one_by_name_or_by_place(clerk, tmp_path):
     project = project_with(tmp_path, "kiro", "ralph-claude-code")
-    clerk.configure(layouts={"kiro": {"workspace": "work"}, "loop": {"workspace": ".ralph", "runs": "."}})
+    clerk.configure(
+        layouts={"kiro": {"workspace": "work"}, "loop": {"workspace": ".ralph", "runs": "."}}
+    )
     write(project / "work/a/notes.txt")
-    assert {row["id"]: row["layout"] for row in clerk.json("runs", project)} == {"a": "kiro", ".ralph": "loop"}
+    assert {row["id"]: row["layout"] for row in clerk.json("runs", project)} == {
+        "a": "kiro",
+        ".ralph": "loop",
+    }
 
 
 def test_a_users_layout_has_progress_a_title_an_archive_and_its_own_narrative(clerk, tmp_path):
-    boxes = {"workspace": "boxes", "tasks_file": "todo.md", "title_file": "todo.md", "title_prefixes": ["Job:"]}
+    boxes = {
+        "workspace": "boxes",
+        "tasks_file": "todo.md",
+        "title_file": "todo.md",
+        "title_prefixes": ["Job:"],
+    }
     boxes |= {"narrative": "log.md", "completed_folder": "done", "archived": ["attic/*"]}
     items = {"workspace": "items", "state_file": "s.yaml", "tasks_field": "steps.*.state"}
     files = {"workspace": "files", "task_files": ["*.in"], "done_files": ["*.result"]}
     clerk.configure(layouts={"boxes": boxes, "items": items, "files": files})
-    put(tmp_path / "boxes/a", {"todo.md": "# Job: Cart\n- [x] a\n```\n- [ ] b\n```\n", "log.md": f"# Log\n{event()}"})
+    put(
+        tmp_path / "boxes/a",
+        {"todo.md": "# Job: Cart\n- [x] a\n```\n- [ ] b\n```\n", "log.md": f"# Log\n{event()}"},
+    )
     put(tmp_path, {"boxes/a/progress.md": event(), "boxes/attic/a/todo.md": "- [ ] a\n"})
-    put(tmp_path / "items", {"b/s.yaml": "steps: [{state: Done}, {state: open}]", "c/s.yaml": "tasks: []"})
+    put(
+        tmp_path / "items",
+        {"b/s.yaml": "steps: [{state: Done}, {state: open}]", "c/s.yaml": "tasks: []"},
+    )
     put(tmp_path / "files/d", dict.fromkeys(("1.in", "2.in", "1.result", "3.result"), ""))
     assert [finding["code"] for finding in clerk.sync(tmp_path)["findings"]] == ["bad-state"]
-    listed = [row for row in clerk.json("runs", tmp_path) if "attic" not in row["path"] and row["id"] != "c"]
+    listed = [
+        row
+        for row in clerk.json("runs", tmp_path)
+        if "attic" not in row["path"] and row["id"] != "c"
+    ]
     assert facts(listed) == {
         "boxes": {"a": ("Cart", (1, 1), True)},
         "items": {"b": ("", (1, 2), False)},
         "files": {"d": ("", (1, 2), False)},
     }
     moved = tmp_path / "boxes/done/a"
-    assert [(moved / name).read_text() for name in ("log.md", ".state/events.log", "progress.md")] == [
+    assert [
+        (moved / name).read_text() for name in ("log.md", ".state/events.log", "progress.md")
+    ] == [
         "# Log\n",
         event(),
         event(),
     ]
-    assert "(done/a/log.md)" in (tmp_path / "boxes/index.md").read_text() and names(tmp_path / "boxes/attic") == ["a"]
+    assert "(done/a/log.md)" in (tmp_path / "boxes/index.md").read_text() and names(
+        tmp_path / "boxes/attic"
+    ) == ["a"]
 
 
 def test_plain_gives_way_only_where_it_was_a_guess(clerk, tmp_path):
@@ -106,7 +133,10 @@ def test_plain_gives_way_only_where_it_was_a_guess(clerk, tmp_path):
     clerk.sync(named, "--layout", "plain")
     for root in (guessed, named):
         put(root, FILES["openspec"])
-    assert [entry["layout"] for entry in clerk.sync(guessed, named)["workspaces"]] == ["openspec", "plain"]
+    assert [entry["layout"] for entry in clerk.sync(guessed, named)["workspaces"]] == [
+        "openspec",
+        "plain",
+    ]
     assert names(guessed) == ["docs", "openspec"] and names(guessed / "docs") == ["progress.md"]
     assert names(named) == [".runclerk", "index.md", "openspec"]
 
@@ -129,7 +159,10 @@ def test_under_the_daemon_a_guess_gives_way_once_the_signs_appear(clerk, tmp_pat
     put(project, FILES["gsd"])
     wait_for(lambda: layouts() == ["octopus", "gsd"], message=layouts)
     wait_for(lambda: not {"index.md", ".runclerk"} & set(names(project / ".planning")))
-    wait_for(lambda: manifest_matches(run) and "size" not in rows(run)["working-notes.md"], message=lambda: rows(run))
+    wait_for(
+        lambda: manifest_matches(run) and "size" not in rows(run)["working-notes.md"],
+        message=lambda: rows(run),
+    )
     assert live_codes(clerk) == []
 
 

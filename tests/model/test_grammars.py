@@ -56,7 +56,14 @@ def test_a_time_and_a_word_alone_prove_nothing(words):
 
 
 @pytest.mark.parametrize(
-    "words", ["step n=1", "tool.call name=grep ms=12", 'retry-2 why="it timed out" n=3', "a b= c=d ", "note text=中文"]
+    "words",
+    [
+        "step n=1",
+        "tool.call name=grep ms=12",
+        'retry-2 why="it timed out" n=3',
+        "a b= c=d ",
+        "note text=中文",
+    ],
 )
 def test_a_key_value_event_moves(words):
     assert moved(f"{AT} {words}\n", ("key-value",)) == f"{AT} {words}\n"
@@ -74,7 +81,9 @@ def test_key_value_takes_pairs_and_nothing_else(words):
     assert moved(f"{AT} {words}\n") == ""
 
 
-@pytest.mark.parametrize("time", ["05:06:07Z", "05:06:07.123456789Z", "05:06:07+08:00", "05:06:07.5-03:30"])
+@pytest.mark.parametrize(
+    "time", ["05:06:07Z", "05:06:07.123456789Z", "05:06:07+08:00", "05:06:07.5-03:30"]
+)
 def test_each_form_of_timestamp_counts(time):
     assert moved(line := f"- 2026-03-04T{time} step n=1\n") == line
 
@@ -108,7 +117,10 @@ def test_an_init_key_moves_only_in_the_block_under_an_init(key):
     ],
 )  # fmt: skip
 def test_notes_under_an_event_stay(line):
-    for record in (f"{AT} init task-x\n", f"{AT} rollbackPhase DELIVER→PLAN reason=the first line\n"):
+    for record in (
+        f"{AT} init task-x\n",
+        f"{AT} rollbackPhase DELIVER→PLAN reason=the first line\n",
+    ):
         assert moved(f"{record}{line}\n") == record
 
 
@@ -141,26 +153,36 @@ def test_an_unterminated_record_waits_for_the_run_to_finish():
         assert moved(event(7) + record, grammars, complete=True) == event(7) + record
 
 
-@pytest.mark.parametrize("record", [SESSION, SESSION.replace("started", "ended"), SESSION.replace("\n", "\r\n")])
+@pytest.mark.parametrize(
+    "record", [SESSION, SESSION.replace("started", "ended"), SESSION.replace("\n", "\r\n")]
+)
 def test_a_session_record_moves_whole_and_only_when_asked_for(record):
     assert moved(f"prose\n{record}{record}\nmore\n", ("session-log",)) == record * 2
     assert moved(f"prose\n{record}") == ""
 
 
-@pytest.mark.parametrize("rest", ["", "Fixed the login.\n", "\n**Session 3 started**\n", "**Session three started**\n"])
+@pytest.mark.parametrize(
+    "rest", ["", "Fixed the login.\n", "\n**Session 3 started**\n", "**Session three started**\n"]
+)
 def test_a_dated_heading_over_anything_else_stays(rest):
     assert moved(f"\n### 2026-01-08 18:02:36\n{rest}", ("session-log",), complete=True) == ""
 
 
 def test_a_users_pattern_takes_whole_lines_outside_fences_quotes_and_indents():
-    text = "[hook] 一\r\n> [hook] b\n  [hook] c\n```\n[hook] d\n```\nsaid [hook] e\n" + event() + "[hook] open"
+    text = (
+        "[hook] 一\r\n> [hook] b\n  [hook] c\n```\n[hook] d\n```\nsaid [hook] e\n"
+        + event()
+        + "[hook] open"
+    )
     assert moved(text, (), (r"^\[hook\] .$",)) == "[hook] 一\r\n"
     assert moved(text, DEFAULT, (r"\[hook\]", "step")) == "[hook] 一\r\nsaid [hook] e\n" + event()
 
 
 def test_the_settings_choose_the_grammars(clerk, workspace):
     clerk.configure(event_grammars=["session-log"], event_patterns=[r"^\[hook\]"])
-    run = make_run(workspace / "run", **{"progress.md": f"# Title\n{SESSION}{event()}[hook] ran\nprose\n"})
+    run = make_run(
+        workspace / "run", **{"progress.md": f"# Title\n{SESSION}{event()}[hook] ran\nprose\n"}
+    )
     clerk.sync(workspace)
     assert (run / "progress.md").read_text() == f"# Title\n{event()}prose\n"
     assert (run / ".state/events.log").read_text() == f"{SESSION}[hook] ran\n"
@@ -194,7 +216,9 @@ def test_every_other_byte_of_an_odd_file_stays(clerk, workspace, lease):
     for name, (_, after, log) in FILES.items():
         assert (workspace / name / "progress.md").read_bytes() == after, name
         assert (workspace / name / ".state/events.log").read_bytes() == log, name
-    assert "进度" not in (workspace / "index.md").read_text()  # It decodes, so no raw GBK reached it.
+    assert (
+        "进度" not in (workspace / "index.md").read_text()
+    )  # It decodes, so no raw GBK reached it.
     if lease:
         before = snapshot(workspace)
         assert clerk.sync(workspace)["actions"] == [] and snapshot(workspace) == before

@@ -16,9 +16,13 @@ TESTS = ("storage", "git/writes", "history/store")
 
 with tempfile.TemporaryDirectory(prefix="runclerk-mutation-") as scratch:
     copy = Path(scratch, "runclerk")
-    shutil.copytree(Path(__file__).parents[2], copy, ignore=shutil.ignore_patterns(".*", "build", "__pycache__"))
+    shutil.copytree(
+        Path(__file__).parents[2], copy, ignore=shutil.ignore_patterns(".*", "build", "__pycache__")
+    )
     Path(scratch, "setup.cfg").write_text("[mutmut]\nsource_paths=runclerk\n")
-    paths = os.pathsep.join([scratch, str(copy / "tests/mutation"), *filter(None, [os.environ.get("PYTHONPATH")])])
+    paths = os.pathsep.join(
+        [scratch, str(copy / "tests/mutation"), *filter(None, [os.environ.get("PYTHONPATH")])]
+    )
     environment = {**os.environ, "PYTHONPATH": paths, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     options = [
         "-p",
@@ -33,5 +37,12 @@ with tempfile.TemporaryDirectory(prefix="runclerk-mutation-") as scratch:
     ]
     chosen = [f"--mutate={name}" for name in sys.argv[1:]]
     os.nice(19)
-    command = [sys.executable, "-m", "pytest", *options, *chosen, *(copy / "tests" / name for name in TESTS)]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        *options,
+        *chosen,
+        *(copy / "tests" / name for name in TESTS),
+    ]
     sys.exit(subprocess.call(command, cwd=scratch, env=environment))

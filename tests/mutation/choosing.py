@@ -19,11 +19,16 @@ class Coverage:
     def __init__(self, items, modules):
         self.modules = modules
         self._names = {module.__file__: name for name, module in modules.items()}
-        self._sources = {name: Path(file).read_text().splitlines() for file, name in self._names.items()}
+        self._sources = {
+            name: Path(file).read_text().splitlines() for file, name in self._names.items()
+        }
         self._tests_of, self._cost = defaultdict(set), Counter()
         for item in items:
             # These take most of the time, and a power cut leaves all that a kill does.
-            if not (hasattr(item, "callspec") and item.callspec.params.get("at_every_step") in ("kill", "I/O error")):
+            if not (
+                hasattr(item, "callspec")
+                and item.callspec.params.get("at_every_step") in ("kill", "I/O error")
+            ):
                 self._trace(item)
 
     def _trace(self, item):
@@ -50,13 +55,25 @@ class Coverage:
 
     def _covering(self, mutant):
         module, definition = mutant.module, mutant.definition
-        if mutant.owner.isupper():  # A constant: the tests of the lines that name it, or else all of the module's.
+        if (
+            mutant.owner.isupper()
+        ):  # A constant: the tests of the lines that name it, or else all of the module's.
             named = re.compile(rf"\b({mutant.owner})\b")
-            lines = [(name, *each) for name, source in self._sources.items() for each in enumerate(source, 1)]
-            uses = self._running((name, number) for name, number, line in lines if named.search(line))
-            return uses or self._running((name, number) for name, number, _ in lines if name == module)
+            lines = [
+                (name, *each)
+                for name, source in self._sources.items()
+                for each in enumerate(source, 1)
+            ]
+            uses = self._running(
+                (name, number) for name, number, line in lines if named.search(line)
+            )
+            return uses or self._running(
+                (name, number) for name, number, _ in lines if name == module
+            )
         in_signature = mutant.lines[0] < definition.body[0].lineno
-        lines = range(definition.lineno, definition.end_lineno + 1) if in_signature else mutant.lines
+        lines = (
+            range(definition.lineno, definition.end_lineno + 1) if in_signature else mutant.lines
+        )
         return self._running((module, line) for line in lines)
 
     def tests_for(self, mutant, others=_OTHERS):
@@ -66,9 +83,16 @@ class Coverage:
             file
             for file in {test.module for test in tests}
             if any(
-                value is module or getattr(value, "__module__", "") == module.__name__ for value in vars(file).values()
+                value is module or getattr(value, "__module__", "") == module.__name__
+                for value in vars(file).values()
             )
         }
-        tests = sorted(tests, key=lambda test: (test.module not in importers, self._cost[test], test.nodeid))
-        own = [test for test in tests if mutant.module in test.path.name or test.path.parent.name == "store"]
+        tests = sorted(
+            tests, key=lambda test: (test.module not in importers, self._cost[test], test.nodeid)
+        )
+        own = [
+            test
+            for test in tests
+            if mutant.module in test.path.name or test.path.parent.name == "store"
+        ]
         return own + [test for test in tests if test not in own][:others]

@@ -65,7 +65,9 @@ def _killer(mutant, tests, config):
     if (pid := os.fork()) == 0:
         try:
             os.setpgid(0, 0)
-            resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 28,) * 2)  # A mutant may write or grow without end.
+            resource.setrlimit(
+                resource.RLIMIT_FSIZE, (1 << 28,) * 2
+            )  # A mutant may write or grow without end.
             resource.setrlimit(resource.RLIMIT_DATA, (1 << 30,) * 2)
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
             config.pluginmanager.register(StopAtFirstFailure())
@@ -101,16 +103,28 @@ def _try_module(name, wanted, coverage, record, config):
         else:
             survivors[mutant.owner].append(mutant)
     counts = Counter(killed=killed)
-    for owner in sorted(survivors.keys() | {owner for owner in record.owners(name) if wanted(f"{name}.{owner}")}):
+    for owner in sorted(
+        survivors.keys() | {owner for owner in record.owners(name) if wanted(f"{name}.{owner}")}
+    ):
         found, recorded = survivors[owner], record.allowed(name, owner)
-        if len(found) > recorded:  # Before the target fails, they get every test that runs their lines.
-            found = [mutant for mutant in found if not _killer(mutant, coverage.tests_for(mutant, None), config)]
+        if (
+            len(found) > recorded
+        ):  # Before the target fails, they get every test that runs their lines.
+            found = [
+                mutant
+                for mutant in found
+                if not _killer(mutant, coverage.tests_for(mutant, None), config)
+            ]
         counts["killed"] += len(survivors[owner]) - len(found)
         counts["recorded"] += min(len(found), recorded)
         counts["NEW"] += max(0, len(found) - recorded)
         if len(found) != recorded:
             print(f"{name}.{owner}: {len(found)} survive, and {recorded} are recorded")
-            print("".join(f"  line {mutant.lines[0]}: {mutant.name}\n" for mutant in found), end="", flush=True)
+            print(
+                "".join(f"  line {mutant.lines[0]}: {mutant.name}\n" for mutant in found),
+                end="",
+                flush=True,
+            )
     return +counts
 
 
@@ -119,17 +133,22 @@ def pytest_runtestloop(session):
         return None
     paths = sorted(path.relative_to(SOURCE) for pattern in MUTATED for path in SOURCE.glob(pattern))
     modules = {
-        path.stem: importlib.import_module(".".join(["runclerk", *path.with_suffix("").parts])) for path in paths
+        path.stem: importlib.import_module(".".join(["runclerk", *path.with_suffix("").parts]))
+        for path in paths
     }
     assert len(modules) == len(paths), "two modules have one name"
-    assert Path(modules["folder"].__file__).is_relative_to(SOURCE), "the scratch copy is not what was imported"
+    assert Path(modules["folder"].__file__).is_relative_to(SOURCE), (
+        "the scratch copy is not what was imported"
+    )
     names = list(modules)
     chosen = session.config.option.mutate or names
     coverage, record, totals = Coverage(session.items, modules), Record(), Counter()
     gc.freeze()
 
     def wanted(name):
-        return any(f"{name}.".startswith(f"{prefix}.") for prefix in chosen) and not record.leaves_out(name)
+        return any(
+            f"{name}.".startswith(f"{prefix}.") for prefix in chosen
+        ) and not record.leaves_out(name)
 
     for name in dict.fromkeys(prefix.partition(".")[0] for prefix in chosen):
         if counts := _try_module(name, wanted, coverage, record, session.config):

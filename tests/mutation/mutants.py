@@ -10,7 +10,8 @@ from mutmut.mutation.file_mutation import create_mutations
 
 _PACKAGES = r"(storage(\.\w+)?|history\.store|git|engine\.hooks)"
 _ERRORS = {"Problem": 2, "Finding": 2} | dict.fromkeys(
-    ["Busy", "OverLimit", "ValueError", "FileExistsError", "PermissionError", "ProcessLookupError"], 0
+    ["Busy", "OverLimit", "ValueError", "FileExistsError", "PermissionError", "ProcessLookupError"],
+    0,
 )
 """From which argument on an error has only words for people."""
 
@@ -31,7 +32,9 @@ class Mutant(NamedTuple):
     def activate(self):
         """Put it in place in this process, for all who have imported the original."""
         module = next(
-            each for name, each in sys.modules.items() if re.fullmatch(rf"runclerk\.{_PACKAGES}\.{self.module}", name)
+            each
+            for name, each in sys.modules.items()
+            if re.fullmatch(rf"runclerk\.{_PACKAGES}\.{self.module}", name)
         )
         *holder, name = self.owner.split(".")
         tree, made = ast.parse("".join(f"class {outer}: pass" for outer in holder)), {}
@@ -40,14 +43,20 @@ class Mutant(NamedTuple):
         if not isinstance(self.definition, ast.FunctionDef):
             for name, value in made.items():
                 original = getattr(module, name)
-                for user in [user for key, user in sys.modules.items() if key.startswith("runclerk.")]:
+                for user in [
+                    user for key, user in sys.modules.items() if key.startswith("runclerk.")
+                ]:
                     if vars(user).get(name, made) is original:
                         setattr(user, name, value)
             return
         old = vars(getattr(module, holder[0]) if holder else module)[name]
         old = inspect.unwrap(getattr(old, "fget", None) or getattr(old, "func", old))
         new = vars(made[holder[0]])[name] if holder else made[name]
-        old.__code__, old.__defaults__, old.__kwdefaults__ = new.__code__, new.__defaults__, new.__kwdefaults__
+        old.__code__, old.__defaults__, old.__kwdefaults__ = (
+            new.__code__,
+            new.__defaults__,
+            new.__kwdefaults__,
+        )
 
 
 def _span(node):
@@ -58,7 +67,10 @@ def _by_mutmut(source):
     module, mutations, _, _ = create_mutations("", source)
     for mutation in mutations:
         at = mutation.source_span
-        yield (at.start_line, at.start_column, at.end_line, at.end_column), module.code_for_node(mutation.mutated_node)
+        yield (
+            (at.start_line, at.start_column, at.end_line, at.end_column),
+            module.code_for_node(mutation.mutated_node),
+        )
 
 
 def _removals(tree):
@@ -73,13 +85,20 @@ def _removals(tree):
         elif isinstance(node, ast.BoolOp):
             yield from ((_span(value), str(isinstance(node.op, ast.And))) for value in node.values)
         elif isinstance(node, ast.withitem) and node.optional_vars is None:
-            yield _span(node.context_expr), 'memoryview(b"")'  # A context manager that does nothing.
+            yield (
+                _span(node.context_expr),
+                'memoryview(b"")',
+            )  # A context manager that does nothing.
 
 
 def _definitions(tree):
     for node in tree.body:
         if isinstance(node, ast.ClassDef):
-            yield from ((f"{node.name}.{one.name}", one) for one in node.body if isinstance(one, ast.FunctionDef))
+            yield from (
+                (f"{node.name}.{one.name}", one)
+                for one in node.body
+                if isinstance(one, ast.FunctionDef)
+            )
         elif isinstance(node, ast.FunctionDef):
             yield node.name, node
         elif isinstance(node, ast.Assign) and ast.unparse(node.targets[0]).isupper():
@@ -96,10 +115,20 @@ class _WithoutWording(ast.NodeTransformer):
 
     def visit_keyword(self, node):
         is_off = isinstance(node.value, ast.Constant) and node.value.value is False
-        return None if node.arg == "strict" else ast.keyword(node.arg, ast.Constant(None)) if is_off else node
+        return (
+            None
+            if node.arg == "strict"
+            else ast.keyword(node.arg, ast.Constant(None))
+            if is_off
+            else node
+        )
 
     def visit_Assign(self, node):
-        return None if getattr(node.targets[0], "id", None) in ("message", "fix") else self.generic_visit(node)
+        return (
+            None
+            if getattr(node.targets[0], "id", None) in ("message", "fix")
+            else self.generic_visit(node)
+        )
 
 
 def _meaning(text):
@@ -117,15 +146,21 @@ def _difference(old, new):
 
 
 def mutants_of(module, path, wanted):
-    source = re.sub(r"(?m)^ *@.*$", "", path.read_text())  # mutmut passes over a function that has a decorator.
+    source = re.sub(
+        r"(?m)^ *@.*$", "", path.read_text()
+    )  # mutmut passes over a function that has a decorator.
     tree, lines = ast.parse(source), source.splitlines(keepends=True)
-    definitions = [(owner, node) for owner, node in _definitions(tree) if wanted(f"{module}.{owner}")]
+    definitions = [
+        (owner, node) for owner, node in _definitions(tree) if wanted(f"{module}.{owner}")
+    ]
     edits = definitions and sorted([*_by_mutmut(source), *_removals(tree)])
     for owner, node in definitions:
         top, bottom = node.lineno - 1, node.end_lineno
         heading = "\n" * (top - 1) + ("if 1:\n" if node.col_offset else "\n")
         seen = {_meaning(heading + "".join(lines[top:bottom])).lower()}
-        for (first, start, last, end), replacement in (edit for edit in edits if top < edit[0][0] <= bottom):
+        for (first, start, last, end), replacement in (
+            edit for edit in edits if top < edit[0][0] <= bottom
+        ):
             old = "".join(lines[first - 1 : last])
             new = lines[first - 1][:start] + replacement + lines[last - 1][end:]
             text = heading + "".join([*lines[top : first - 1], new, *lines[last:bottom]])
@@ -133,8 +168,12 @@ def mutants_of(module, path, wanted):
                 meaning = _meaning(text)
             except SyntaxError:
                 continue
-            if meaning.lower() not in seen:  # A string in another letter case adds nothing to one in "XX".
+            if (
+                meaning.lower() not in seen
+            ):  # A string in another letter case adds nothing to one in "XX".
                 seen.add(meaning.lower())
                 definition = ast.parse(text).body[0]
                 definition = definition.body[0] if node.col_offset else definition
-                yield Mutant(module, owner, range(first, last + 1), _difference(old, new), definition, node)
+                yield Mutant(
+                    module, owner, range(first, last + 1), _difference(old, new), definition, node
+                )

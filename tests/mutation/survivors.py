@@ -11,7 +11,9 @@ class Record:
     def __init__(self):
         self._allowed, self._left_out = defaultdict(Counter), []
         kinds = Path(__file__).with_name("survivors.txt").read_text().split("\n\n")
-        text = "\n".join(kind for kind in kinds if os.geteuid() != 0 or not kind.startswith("# OWNERS"))
+        text = "\n".join(
+            kind for kind in kinds if os.geteuid() != 0 or not kind.startswith("# OWNERS")
+        )
         for module, entries in re.findall(r"(?m)^([\w/]+):(.*(?:\n +.*)*)", text):
             for owner, *count in map(str.split, entries.split(",")):
                 if count:

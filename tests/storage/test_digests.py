@@ -11,7 +11,7 @@ from support.disk import carry_on
 
 from runclerk.schemas.errors import Cancelled
 from runclerk.storage import digests
-from runclerk.storage.digests import Hasher, digest_below, settles_at
+from runclerk.storage.digests import Hasher, digest_below, trusted_at
 from runclerk.storage.folder import MIB, stamp_of
 from runclerk.storage.system.threads import in_threads
 
@@ -70,8 +70,8 @@ def test_a_leased_file_has_none_yet_but_an_error_is_raised(top, workspace, disk)
 
 
 def test_a_stamp_settles_after_a_tick_or_after_two_seconds_where_times_are_coarse():
-    assert settles_at((0, 0, 5_500_000_000, 0)) == pytest.approx(5.52)
-    assert settles_at((0, 0, 5_000_000_000, 0)) == 7
+    assert trusted_at((0, 0, 5_500_000_000, 0)) == pytest.approx(5.52)
+    assert trusted_at((0, 0, 5_000_000_000, 0)) == 7
 
 
 def test_in_a_batch_each_file_has_its_own_answer(top, workspace, disk, monkeypatch):

@@ -13,7 +13,11 @@ from runclerk.storage.documents import edit_json, parse
     [
         ('{"a": 1,\r\n\t"b" : 2.50 }\n', {("a",): "é"}, '{"a": "é",\r\n\t"b" : 2.50 }\n'),
         (' \n{"a":1,"a":2,"z":{}}', {("a",): None}, ' \n{"a":1,"a":null,"z":{}}'),
-        ('{"a": {"a": "}", "b": [1]}, "b": 1}', {("a", "b"): 7}, '{"a": {"a": "}", "b": 7}, "b": 1}'),
+        (
+            '{"a": {"a": "}", "b": [1]}, "b": 1}',
+            {("a", "b"): 7},
+            '{"a": {"a": "}", "b": 7}, "b": 1}',
+        ),
         ('{"a": 1\n}', {("b",): [2], ("a",): 3}, '{"a": 3, "b": [2]\n}'),
         ('{"a": { }}', {("a", "b"): 1}, '{"a": {"b": 1 }}'),
         ('{"a": {"b": {}}}', {("a", "b", "c"): 1}, '{"a": {"b": {"c": 1}}}'),
@@ -46,7 +50,14 @@ def test_the_ending_picks_the_format_and_times_stay_text(name, content):
 
 @pytest.fixture
 def small_limits(monkeypatch):
-    limits = {"NESTING": 3, "CONTAINER": 4, "VALUE": 4, "TOML": 10, "YAML_ALIAS": 2, "YAML_NODE": 10}
+    limits = {
+        "NESTING": 3,
+        "CONTAINER": 4,
+        "VALUE": 4,
+        "TOML": 10,
+        "YAML_ALIAS": 2,
+        "YAML_NODE": 10,
+    }
     for name, limit in limits.items():
         monkeypatch.setattr(documents, f"{name}_LIMIT", limit)
 
@@ -75,4 +86,7 @@ def test_limits(small_limits, name, within, beyond, cause):
 
 
 def test_a_lone_surrogate_in_another_tools_json_is_read():
-    assert parse("a.json", json.dumps("\ud800", ensure_ascii=False).encode("utf-8", "surrogatepass")) == "\ud800"
+    assert (
+        parse("a.json", json.dumps("\ud800", ensure_ascii=False).encode("utf-8", "surrogatepass"))
+        == "\ud800"
+    )

@@ -35,14 +35,21 @@ def test_paths_inside(path):
     assert folders.is_inside(path)
 
 
-@pytest.mark.parametrize("path", ["", ".", "..", "/a", "a/", "a//b", "a/../b", "a/./b", "a\0b", "\ud800"])
+@pytest.mark.parametrize(
+    "path", ["", ".", "..", "/a", "a/", "a//b", "a/../b", "a/./b", "a\0b", "\ud800"]
+)
 def test_paths_not_inside(path):
     assert not folders.is_inside(path)
 
 
 def test_a_sibling_with_a_longer_name_is_not_within():
-    assert all(folders.is_within(*pair) for pair in [("/a", "/a"), ("/a/b", "/a"), ("/a/b", "/a/"), ("/a", "/")])
-    assert not any(folders.is_within(*pair) for pair in [("/ab", "/a"), ("/a", "/a/b"), ("/a", "/aX")])
+    assert all(
+        folders.is_within(*pair)
+        for pair in [("/a", "/a"), ("/a/b", "/a"), ("/a/b", "/a/"), ("/a", "/")]
+    )
+    assert not any(
+        folders.is_within(*pair) for pair in [("/ab", "/a"), ("/a", "/a/b"), ("/a", "/aX")]
+    )
 
 
 def test_joining(top, workspace):
@@ -82,7 +89,10 @@ def test_setting_the_mtime_leaves_the_atime(top, workspace):
     set_times(write(workspace / "a"), MTIME)
     with top.open_file("a") as file:
         set_mtime(file, MTIME + 1)
-    assert ((workspace / "a").stat().st_atime_ns, (workspace / "a").stat().st_mtime_ns) == (MTIME, MTIME + 1)
+    assert ((workspace / "a").stat().st_atime_ns, (workspace / "a").stat().st_mtime_ns) == (
+        MTIME,
+        MTIME + 1,
+    )
 
 
 def test_looking_and_listing(top, workspace, outside):
@@ -91,8 +101,12 @@ def test_looking_and_listing(top, workspace, outside):
     (workspace / "d/a").mkdir()
     assert (top.names("d"), top.subfolders("d")) == (["a", "b", "c"], ["a", "b"])
     assert (top.names(), top.subfolders()) == (["d", "to-file", "to-folder"], ["d"])
-    assert [path for path in ("d", "d/c", "to-file", "to-folder", "absent") if top.has_file(path)] == ["d/c"]
-    assert [path for path in ("d", "d/c", "to-file", "to-folder", "absent") if top.has_folder(path)] == ["d"]
+    assert [
+        path for path in ("d", "d/c", "to-file", "to-folder", "absent") if top.has_file(path)
+    ] == ["d/c"]
+    assert [
+        path for path in ("d", "d/c", "to-file", "to-folder", "absent") if top.has_folder(path)
+    ] == ["d"]
     (workspace / "d/link").symlink_to("c")
     assert not top.has_file("d/link")
     assert top.read("d/b/file").data == b"text" and top.read("d/b/file").status.st_size == 4
@@ -105,7 +119,9 @@ def test_what_is_absent_or_behind_a_link_is_not_there(top, workspace, outside, p
     assert not (workspace / "absent").exists()
 
 
-@pytest.mark.parametrize("look", [Folder.stat, Folder.read, Folder.names, Folder.subfolders, Folder.remove])
+@pytest.mark.parametrize(
+    "look", [Folder.stat, Folder.read, Folder.names, Folder.subfolders, Folder.remove]
+)
 def test_an_error_is_never_taken_for_absence(top, workspace, disk, look):
     write(workspace / "d/a")
     disk.fail("open d")
@@ -119,7 +135,9 @@ def test_a_closed_folder_has_no_subfolders(top, workspace, disk):
     assert top.subfolders("d") == []
 
 
-@pytest.mark.parametrize(("path", "kind"), [("to-file", "file"), ("fifo", "file"), ("to-folder/new", "folder")])
+@pytest.mark.parametrize(
+    ("path", "kind"), [("to-file", "file"), ("fifo", "file"), ("to-folder/new", "folder")]
+)
 def test_links_and_special_files_are_not_opened(top, workspace, outside, monkeypatch, path, kind):
     os.mkfifo(workspace / "fifo")
     monkeypatch.setattr(os, "open", lambda *arguments, **_: pytest.fail(f"opened {arguments}"))
@@ -129,8 +147,12 @@ def test_links_and_special_files_are_not_opened(top, workspace, outside, monkeyp
 
 
 @pytest.mark.parametrize("flags", [os.O_RDONLY, CREATE])
-@pytest.mark.parametrize("make", [os.mkfifo, lambda path: path.symlink_to("to-file")], ids=["fifo", "link"])
-def test_nor_are_those_that_take_the_place_at_the_last_moment(top, workspace, outside, disk, make, flags):
+@pytest.mark.parametrize(
+    "make", [os.mkfifo, lambda path: path.symlink_to("to-file")], ids=["fifo", "link"]
+)
+def test_nor_are_those_that_take_the_place_at_the_last_moment(
+    top, workspace, outside, disk, make, flags
+):
     disk.before("(open|create) a", lambda: make(workspace / "a"))
     with pytest.raises((Problem, OSError)), top.open_file("a", flags):
         pass
@@ -173,7 +195,11 @@ def test_a_folder_that_someone_else_makes_first_is_used(top, workspace, disk):
 
 
 def test_nothing_is_made_unless_asked(top, workspace):
-    for attempt in (lambda: top.child("a"), lambda: top.parent_of("a/b").__enter__(), lambda: list(top.chunks("a/b"))):
+    for attempt in (
+        lambda: top.child("a"),
+        lambda: top.parent_of("a/b").__enter__(),
+        lambda: list(top.chunks("a/b")),
+    ):
         with pytest.raises(FileNotFoundError):
             attempt()
     assert not list(workspace.iterdir())
@@ -192,7 +218,8 @@ def test_what_root_makes_belongs_to_the_folders_owner(top, workspace, outside):
         top.hand_to_owner("to-file")
         top.hand_to_owner("absent")
     owners = {
-        ((workspace / path).lstat().st_uid, (workspace / path).lstat().st_gid) for path in ("a", "a/b", "to-file")
+        ((workspace / path).lstat().st_uid, (workspace / path).lstat().st_gid)
+        for path in ("a", "a/b", "to-file")
     }
     assert owners == {(4242, 4343)} and outside.stat().st_uid == 0
 
@@ -221,7 +248,9 @@ def test_an_identity_is_the_inode_and_its_time_of_birth(top, workspace):
     first, status = identity("a"), file.stat()
     file.rename(workspace / "b")
     assert identity("b") == first and first[0] == status.st_ino
-    born = subprocess.check_output(["stat", "--format=%.9W", workspace / "b"], env={"PATH": os.defpath}, text=True)
+    born = subprocess.check_output(
+        ["stat", "--format=%.9W", workspace / "b"], env={"PATH": os.defpath}, text=True
+    )
     assert first[1] == int(born.replace(".", "")) and born_at(top, "b") == first[1] / 1e9
     with open("/proc/self/status") as unborn:
         assert identity_of(unborn.fileno())[1] == 0

@@ -26,7 +26,9 @@ def test_everything_is_listed_by_kind(top, workspace):
     assert listing.files == {path: stamp_of((workspace / path).stat()) for path in KEPT}
     assert listing.ignored == {path: stamp_of((workspace / path).stat()) for path in SCRATCH}
     prefixes = "", "out/", "out/deep/", "logs/"
-    assert listing.folders == {prefix: (workspace / prefix).stat().st_mtime_ns for prefix in prefixes}
+    assert listing.folders == {
+        prefix: (workspace / prefix).stat().st_mtime_ns for prefix in prefixes
+    }
     assert sorted(listing.others) == ["fifo", "out/link"] and not listing.unseen
     assert sorted(listing.ignored_folders) == [".git", "out/node_modules"]
     assert set(scan(top, None).files) == {*KEPT, *SCRATCH, *IN_IGNORED_FOLDERS}
@@ -60,8 +62,12 @@ def test_a_file_that_vanishes_does_not_end_the_listing(top, workspace, monkeypat
         assert set(scan(top, None).files) == {"b", "c"}
 
 
-@pytest.mark.parametrize(("code", "unseen"), [(errno.EACCES, ["permission-denied"]), (errno.ENOENT, [])])
-def test_a_folder_that_cannot_be_listed_is_unseen_unless_it_has_gone(top, workspace, disk, code, unseen):
+@pytest.mark.parametrize(
+    ("code", "unseen"), [(errno.EACCES, ["permission-denied"]), (errno.ENOENT, [])]
+)
+def test_a_folder_that_cannot_be_listed_is_unseen_unless_it_has_gone(
+    top, workspace, disk, code, unseen
+):
     write(workspace / "out/closed/a")
     write(workspace / "out/open/a")
     disk.fail("open out/closed", code)
@@ -99,5 +105,9 @@ def test_a_run_of_named_files_is_those_alone(top, workspace):
     write(workspace / "other")
     (workspace / "link").symlink_to("a")
     listing = scan(top, Ignore([], ["a", "link", "absent"]), lambda *place: watched.append(place))
-    assert (listing.files, listing.others, listing.folders) == ({"a": stamp_of(file.stat())}, ["link"], {"": 0})
+    assert (listing.files, listing.others, listing.folders) == (
+        {"a": stamp_of(file.stat())},
+        ["link"],
+        {"": 0},
+    )
     assert watched == [(top.descriptor, "")]

@@ -34,20 +34,22 @@ def test_another_group_counts_as_closed(top, workspace, mode, denied):
 
 
 @pytest.mark.parametrize(("denied", "mode"), [(0, 0o664), (0o007, 0o660), (0o077, 0o600)])
-def test_a_copy_is_closed_to_those_who_are_denied(site, run, denied, mode):
+def test_a_copy_is_closed_to_those_who_are_denied(open_folder, run, denied, mode):
     umask = os.umask(0o002)
     try:
-        replace.replace(site, "new", None, b"text", denied=denied)
+        replace.replace(open_folder, "new", None, b"text", denied=denied)
     finally:
         os.umask(umask)
     write(run / "old").chmod(0o664)
-    replace.replace(site, "old", site.folder.read("old"), b"text", denied=denied)
+    replace.replace(open_folder, "old", open_folder.folder.read("old"), b"text", denied=denied)
     assert [stat.S_IMODE((run / name).stat().st_mode) for name in ("new", "old")] == [mode, mode]
 
 
 @pytest.mark.parametrize(("workspace_mode", "mode"), [(0o755, 0o700), (0o775, 0o750)])
-def test_only_those_who_may_write_the_workspace_can_enter_the_folders_of_copies(site, workspace, workspace_mode, mode):
+def test_only_those_who_may_write_the_workspace_can_enter_the_folders_of_copies(
+    open_folder, workspace, workspace_mode, mode
+):
     workspace.chmod(workspace_mode)
     (workspace / ".runclerk/copies").mkdir(0o755)
-    with site.sidecar.private_folder("copies") as folder:
+    with open_folder.sidecar.private_folder("copies") as folder:
         assert stat.S_IMODE(os.fstat(folder.descriptor).st_mode) == mode

@@ -18,7 +18,12 @@ from runclerk.storage.state.app_paths import AppPaths
 
 COMMAND = [str(Path(sys.executable).with_name("runclerk"))]
 REPOSITORY = Path(__file__).resolve().parents[2]
-QUICK = {"manifest_quiet": "0s", "progress_quiet": "50ms", "relocate_after": "100ms", "rescan_every": "off"}
+QUICK = {
+    "manifest_quiet": "0s",
+    "progress_quiet": "50ms",
+    "relocate_after": "100ms",
+    "rescan_every": "off",
+}
 """With rescans off, a missed event cannot hide."""
 EVERY_SECOND = "* * * * * *"
 DAY = 86400
@@ -36,7 +41,9 @@ def wait_for(condition, timeout=30, message=""):
         except (FileNotFoundError, KeyError) as error:
             result = error
         if time.monotonic() > deadline:
-            raise AssertionError(f"timed out: {message() if callable(message) else message or condition} ({result!r})")
+            raise AssertionError(
+                f"timed out: {message() if callable(message) else message or condition} ({result!r})"
+            )
         time.sleep(0.01)
 
 
@@ -83,7 +90,9 @@ def rows(run, name="index.json"):
 
 def files_in(folder):
     paths = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
-    return {str(path.relative_to(folder)): path for path in paths if stat.S_ISREG(path.lstat().st_mode)}
+    return {
+        str(path.relative_to(folder)): path for path in paths if stat.S_ISREG(path.lstat().st_mode)
+    }
 
 
 def manifest_matches(run):
@@ -93,24 +102,42 @@ def manifest_matches(run):
 
 def contents(folder):
     """Every file's bytes, apart from runclerk's own folder."""
-    return {name: path.read_bytes() for name, path in files_in(folder).items() if ".runclerk/" not in name}
+    return {
+        name: path.read_bytes()
+        for name, path in files_in(folder).items()
+        if ".runclerk/" not in name
+    }
 
 
 def snapshot(folder):
     """Every entry's identity and times, `.runclerk/` included. Equal snapshots mean that nothing was written."""
-    statuses = {str(path.relative_to(folder)): path.lstat() for path in [folder, *folder.rglob("*")]}
+    statuses = {
+        str(path.relative_to(folder)): path.lstat() for path in [folder, *folder.rglob("*")]
+    }
     return {
-        name: (found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns) for name, found in statuses.items()
+        name: (found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+        for name, found in statuses.items()
     }
 
 
 def leftovers(workspace):
     """Temp files and journal entries."""
-    return [path.name for part in ("staging", "journal") for path in (workspace / ".runclerk" / part).glob("*")]
+    return [
+        path.name
+        for part in ("staging", "journal")
+        for path in (workspace / ".runclerk" / part).glob("*")
+    ]
 
 
 def git(folder, *arguments, check=True):
-    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid", "-c", "init.defaultBranch=main"]
+    identity = [
+        "-c",
+        "user.name=Test",
+        "-c",
+        "user.email=test@example.invalid",
+        "-c",
+        "init.defaultBranch=main",
+    ]
     command = ["git", *identity, "-C", str(folder), *map(str, arguments)]
     return subprocess.run(command, check=check, capture_output=True, text=True).stdout
 
@@ -129,13 +156,24 @@ class Clerk:
     def configure(self, roots=(), layouts=None, **defaults):
         entries = [root if isinstance(root, dict) else {"path": str(root)} for root in roots]
         tables = {"defaults": defaults, "roots": entries, "layouts": layouts}
-        write(self.home / "config.toml", tomlkit.dumps({key: table for key, table in tables.items() if table}))
+        write(
+            self.home / "config.toml",
+            tomlkit.dumps({key: table for key, table in tables.items() if table}),
+        )
 
     def run(self, *arguments, code=0, command=COMMAND, **options):
         """Run a command and check its exit code; `code=None` accepts any."""
-        options = {"env": self.environment, "capture_output": True, "encoding": "utf-8", "timeout": 120, **options}
+        options = {
+            "env": self.environment,
+            "capture_output": True,
+            "encoding": "utf-8",
+            "timeout": 120,
+            **options,
+        }
         done = subprocess.run([*command, *map(str, arguments)], **options)
-        assert code in (None, done.returncode), f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
+        assert code in (None, done.returncode), (
+            f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
+        )
         assert "Traceback" not in str(done.stderr), done.stderr
         return done
 
@@ -180,7 +218,10 @@ class Clerk:
 
         def idle():
             nonlocal calm
-            busy = any(entry["pending"] or entry["state"] == "scanning" for entry in self.status()["workspaces"])
+            busy = any(
+                entry["pending"] or entry["state"] == "scanning"
+                for entry in self.status()["workspaces"]
+            )
             calm = 0 if busy else calm + 1
             return calm >= 5
 

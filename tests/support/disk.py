@@ -14,7 +14,18 @@ from torture.launcher import _first_pages, _path_of
 from runclerk.storage.writes import renames
 
 _READS = ("read", "pread", "readv", "open")
-_CALLS = (*_READS, "write", "pwrite", "ftruncate", "fsync", "fchmod", "utime", "unlink", "mkdir", "rmdir")
+_CALLS = (
+    *_READS,
+    "write",
+    "pwrite",
+    "ftruncate",
+    "fsync",
+    "fchmod",
+    "utime",
+    "unlink",
+    "mkdir",
+    "rmdir",
+)
 _CALLS_ON_TWO_NAMES = ("rename", "replace", "link", "symlink")
 _OWN_NAME = re.compile(r"\.runclerk/(staging)/[^/]*|\.runclerk/(journal)/[^/]*(\.[^./]*)")
 
@@ -79,7 +90,9 @@ class Disk:
     def assert_order(self, *patterns):
         rest = iter(self.steps)
         for pattern in patterns:
-            assert any(re.fullmatch(pattern, step) for step in rest), f"no {pattern!r} in its place: {self.steps}"
+            assert any(re.fullmatch(pattern, step) for step in rest), (
+                f"no {pattern!r} in its place: {self.steps}"
+            )
 
     def _name(self, subject, folder=None):
         if isinstance(subject, int):
@@ -87,7 +100,9 @@ class Disk:
         else:
             path = os.path.join("" if folder is None else _path_of(folder), os.fsdecode(subject))
         path = "." if path == str(self.top) else path.removeprefix(f"{self.top}/")
-        return _OWN_NAME.sub(lambda own: f"{own[1] or own[2]}/*{own[3] or ''}", path).removeprefix(".runclerk/")
+        return _OWN_NAME.sub(lambda own: f"{own[1] or own[2]}/*{own[3] or ''}", path).removeprefix(
+            ".runclerk/"
+        )
 
     def _step(self, step, first_half=None):
         if self._dead:
@@ -118,7 +133,9 @@ class Disk:
             if path.startswith(("pipe:", "socket:", "/proc/")):
                 return real(*arguments, **options)
             self.descriptor = arguments[0]
-            self._step(f"{'create' if name == 'open' and arguments[1] & os.O_CREAT else name} {path}")
+            self._step(
+                f"{'create' if name == 'open' and arguments[1] & os.O_CREAT else name} {path}"
+            )
             if name == "fsync":  # The real one is slow, and only `cut_power` could tell.
                 self._as_last_synced.pop(os.fstat(arguments[0]).st_ino, None)
                 return None
@@ -137,7 +154,9 @@ class Disk:
     def _note_unsynced(self, descriptor):
         status = os.fstat(descriptor)
         if status.st_ino not in self._as_last_synced:
-            self._as_last_synced[status.st_ino] = os.pread(descriptor, status.st_size, 0) if status.st_size else b""
+            self._as_last_synced[status.st_ino] = (
+                os.pread(descriptor, status.st_size, 0) if status.st_size else b""
+            )
 
     def _rename_with(self, source, name, target, new_name, flag):
         if not self.has_rename_flags:

@@ -11,7 +11,7 @@ import pytest
 from runclerk.history.store import database as databases
 from runclerk.history.store import texts, versions
 from runclerk.history.store.database import Database
-from runclerk.history.store.versions import KeptRun, KeptWorkspace, NewVersion, Update, Version
+from runclerk.history.store.versions import NewVersion, StoredRun, StoredWorkspace, Update, Version
 from runclerk.storage.state.app_paths import AppPaths
 
 
@@ -29,27 +29,45 @@ def store(monkeypatch):
     with closing(Database(AppPaths.find())) as opened:
         with opened.writing() as database:
             for address, keep in (("/w", 100), ("/v", 1000)):
-                versions.save_workspace(database, KeptWorkspace(address, address, "/", "plain", keep, "token"))
+                versions.save_workspace(
+                    database, StoredWorkspace(address, address, "/", "plain", keep, "token")
+                )
         yield opened
 
 
 def run_at(relative, address="/w"):
-    return KeptRun(None, address, relative, os.path.basename(relative), f"{address}{relative}", "running", "\ud800")
+    return StoredRun(
+        None,
+        address,
+        relative,
+        os.path.basename(relative),
+        f"{address}{relative}",
+        "running",
+        "\ud800",
+    )
 
 
 def keep(store, data, now=0, *, run="one", address="/w", file="plan.md"):
     """As a pass does. Returns the run's id."""
     with store.writing() as database:
-        kept = next(iter(versions.runs_like(database, run_at(run, address), [])), run_at(run, address))
+        kept = next(
+            iter(versions.runs_like(database, run_at(run, address), [])), run_at(run, address)
+        )
         last = versions.last_versions(database, kept.id).get(file)
-        version = Version(file, last.number + 1 if last else 1, now, len(data), digest(data), 0o644, "stamp")
-        versions.save(database, [Update(kept, [NewVersion(version, data, last and last._replace(ended=now))])])
+        version = Version(
+            file, last.number + 1 if last else 1, now, len(data), digest(data), 0o644, "stamp"
+        )
+        versions.save(
+            database, [Update(kept, [NewVersion(version, data, last and last._replace(ended=now))])]
+        )
         return versions.runs_like(database, kept, [])[0].id
 
 
 def held(store, run):
     with store.reading() as database:
-        return [texts.read(database, version.sha) for version in versions.all_versions(database, run)]
+        return [
+            texts.read(database, version.sha) for version in versions.all_versions(database, run)
+        ]
 
 
 def on_disk(store):

@@ -18,7 +18,9 @@ def patched(code):
 
 def capped(mebibytes):
     """A command whose heap cannot pass this size. Unlike RLIMIT_AS, this leaves out what is only reserved."""
-    return patched(f"import resource\nresource.setrlimit(resource.RLIMIT_DATA, ({mebibytes << 20},) * 2)")
+    return patched(
+        f"import resource\nresource.setrlimit(resource.RLIMIT_DATA, ({mebibytes << 20},) * 2)"
+    )
 
 
 TREE_WATCHER = [
@@ -35,7 +37,14 @@ TREE_WATCHER = [
 
 def with_inotify_limit(name, value, command=COMMAND):
     """A command in a user namespace of its own, so that the lowered limit binds nothing else."""
-    prefix = ["unshare", "-r", "sh", "-c", f'echo {value} > /proc/sys/user/{name} && exec "$@"', "sh"]
+    prefix = [
+        "unshare",
+        "-r",
+        "sh",
+        "-c",
+        f'echo {value} > /proc/sys/user/{name} && exec "$@"',
+        "sh",
+    ]
     try:
         subprocess.run([*prefix, "true"], check=True, capture_output=True)
     except (OSError, subprocess.CalledProcessError):
@@ -48,7 +57,10 @@ def watched_inodes(process):
     inodes = set()
     for info in Path(f"/proc/{process.pid}/fdinfo").iterdir():
         try:
-            inodes |= {int(number, 16) for number in re.findall(r"inotify wd:\w+ ino:(\w+)", info.read_text())}
+            inodes |= {
+                int(number, 16)
+                for number in re.findall(r"inotify wd:\w+ ino:(\w+)", info.read_text())
+            }
         except FileNotFoundError:
             continue
     return inodes
@@ -61,7 +73,9 @@ def unwatched_folders(process, workspace):
 
 
 def peak_mebibytes(process):
-    return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) / 1024
+    return (
+        int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) / 1024
+    )
 
 
 def is_indexed(run):
@@ -72,7 +86,10 @@ def is_indexed(run):
 def assert_seen(run, path):
     """Write a file, and wait for its row."""
     digest = sha(write(run / path, os.urandom(8)))
-    wait_for(lambda: digest.encode() in (run / "index.json").read_bytes(), message=f"a row for {run / path}")
+    wait_for(
+        lambda: digest.encode() in (run / "index.json").read_bytes(),
+        message=f"a row for {run / path}",
+    )
 
 
 def codes_in_status(clerk):

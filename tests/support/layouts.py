@@ -41,7 +41,11 @@ def statuses(clerk, root):
 
 
 def live_codes(clerk):
-    return sorted(finding["code"] for entry in clerk.status()["workspaces"] for finding in entry["finding_details"])
+    return sorted(
+        finding["code"]
+        for entry in clerk.status()["workspaces"]
+        for finding in entry["finding_details"]
+    )
 
 
 def assert_still(clerk, root):
@@ -51,8 +55,16 @@ def assert_still(clerk, root):
 
 
 def ralph_run(folder, status="IN_PROGRESS", progress="# Progress\n", **fields):
-    state = {"schema_version": "jj-flow/ralph-run/1.2", "title": "A title", "phase": "DELIVER", "status": status}
-    return put(folder, {".state/run.json": json.dumps(state | fields, indent=2) + "\n", "progress.md": progress})
+    state = {
+        "schema_version": "jj-flow/ralph-run/1.2",
+        "title": "A title",
+        "phase": "DELIVER",
+        "status": status,
+    }
+    return put(
+        folder,
+        {".state/run.json": json.dumps(state | fields, indent=2) + "\n", "progress.md": progress},
+    )
 
 
 def gate(number, second=0):
@@ -60,8 +72,18 @@ def gate(number, second=0):
 
 
 def octopus_run(folder, state="active", **files):
-    times = {"created_at": "2026-01-01T00:00:00Z", "updated_at": "2026-01-01T00:00:00Z", "closed_at": None}
-    meta = {"schema_version": 1, "slug": folder.name, "state": state, **times, "close_commit_sha": None}
+    times = {
+        "created_at": "2026-01-01T00:00:00Z",
+        "updated_at": "2026-01-01T00:00:00Z",
+        "closed_at": None,
+    }
+    meta = {
+        "schema_version": 1,
+        "slug": folder.name,
+        "state": state,
+        **times,
+        "close_commit_sha": None,
+    }
     return put(folder, {"meta.json": meta, **files})
 
 
@@ -73,23 +95,33 @@ def harness_run(mission, name, minute, status=None, session="running"):
     """Files in the order that the tool writes them. Without a status, the run has no result yet."""
     head = f"mission_id: {mission.name}\nruntime: codex\nstarted_at: {moment(minute)}\n"
     session = "succeeded" if status else session
-    files = {"prompt.md": "# Go\n", "runtime-session.yaml": f"schema_version: uh.runtime-session.v0\n{head}"}
+    files = {
+        "prompt.md": "# Go\n",
+        "runtime-session.yaml": f"schema_version: uh.runtime-session.v0\n{head}",
+    }
     files["runtime-session.yaml"] += f"status: {session}\n"
     if status:
-        files |= dict.fromkeys(("runtime.stdout.log", "runtime.stderr.log", "diff.patch", "events.ndjson"), OUTPUT)
+        files |= dict.fromkeys(
+            ("runtime.stdout.log", "runtime.stderr.log", "diff.patch", "events.ndjson"), OUTPUT
+        )
         ending = f"status: {status}\nfinished_at: {moment(minute + 1)}\n"
         files["runtime-result.yaml"] = f"schema_version: uh.runtime-result.v0\n{head}{ending}"
     return put(mission / "runs" / name, files)
 
 
 def devloop_project(root, company="c-1", project="p-1", **settings):
-    files = {"project.json": settings, "units/auth-be/spec.json": {}, "units/auth-be/code/server.js": "listen()\n"}
+    files = {
+        "project.json": settings,
+        "units/auth-be/spec.json": {},
+        "units/auth-be/code/server.js": "listen()\n",
+    }
     return put(root / "data/companies" / company / "projects" / project, files)
 
 
 def plan(*marks):
     return "# Task Plan: Dark mode\n" + "".join(
-        f"\n### Phase {number}: step\n- **Status:** {mark}\n" for number, mark in enumerate(marks, 1)
+        f"\n### Phase {number}: step\n- **Status:** {mark}\n"
+        for number, mark in enumerate(marks, 1)
     )
 
 
@@ -98,7 +130,13 @@ class Appender(threading.Thread):
 
     def __init__(self, path, line):
         super().__init__()
-        self.path, self.line, self.lines, self.stopping, self.error = path, line, [], threading.Event(), None
+        self.path, self.line, self.lines, self.stopping, self.error = (
+            path,
+            line,
+            [],
+            threading.Event(),
+            None,
+        )
 
     def run(self):
         try:
@@ -139,10 +177,15 @@ def killed_at_each_step(clerk, folder, match="", command=("sync", "{}", "--now")
     arguments = [folder, clerk.home / "config.toml", out, match, *command]
     done = subprocess.run([*script, *arguments], capture_output=True, cwd=REPOSITORY / "tests")
     assert done.returncode == 0, done.stderr.decode()
-    steps = ["no kill", *(line.split(" ", 1)[1] for line in (out / "trace").read_text().splitlines())]
+    steps = [
+        "no kill",
+        *(line.split(" ", 1)[1] for line in (out / "trace").read_text().splitlines()),
+    ]
     assert int(done.stdout) >= max(3, len(steps) // 2), "too few kills took place"
     for number, step in enumerate(steps):
         copy = out / str(number) / folder.name
         print(f"checking {copy}: {step}")
-        assert not [name for sidecar in copy.rglob(".runclerk") for name in leftovers(sidecar.parent)]
+        assert not [
+            name for sidecar in copy.rglob(".runclerk") for name in leftovers(sidecar.parent)
+        ]
         yield copy

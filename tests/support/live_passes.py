@@ -6,7 +6,7 @@ from runclerk.commands.session import Session
 from runclerk.engine.outcomes import apply_outcomes
 from runclerk.engine.reconcile import reconcile
 from runclerk.engine.record import Changes
-from runclerk.engine.run_listing import survey
+from runclerk.engine.run_listing import list_runs
 from runclerk.engine.workspace import no_checkpoint
 from runclerk.model.mode import Mode
 
@@ -19,7 +19,7 @@ def live_passes(clerk, workspace):
     with Session(clerk.places) as session:
         (kept,) = session.workspaces([str(workspace)])
         kept.acquire()
-        survey(kept, LIVE)
+        list_runs(kept, LIVE)
 
         def one_pass(overdue=False):
             outcome = reconcile(kept, "run", LIVE, no_checkpoint, None, Changes(None, overdue))

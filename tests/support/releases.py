@@ -19,7 +19,9 @@ def unpack(folder, commit=RELEASES[0]):
         return False
     (folder / "runclerk").mkdir()
     subprocess.run(["tar", "-xC", folder / "runclerk"], input=archive.stdout, check=True)
-    (folder / "runclerk/__init__.py").touch()  # A regular package hides the installed namespace package.
+    (
+        folder / "runclerk/__init__.py"
+    ).touch()  # A regular package hides the installed namespace package.
     return True
 
 
@@ -31,7 +33,11 @@ class Commands:
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         self._server = subprocess.Popen([sys.executable, __file__, *paths], **pipes)
         prelude = f"import sys; sys.path.insert(0, {str(folder)!r}); " if folder else ""
-        self.command = [sys.executable, "-c", f"{prelude}from runclerk.cli.main import main; main()"]
+        self.command = [
+            sys.executable,
+            "-c",
+            f"{prelude}from runclerk.cli.main import main; main()",
+        ]
         """For a daemon, which needs a process of its own."""
 
     def __enter__(self):
@@ -52,10 +58,14 @@ def _serve():
     launcher.warm_up()
     for line in sys.stdin:
         home, arguments, plan = json.loads(line)
-        clerk = SimpleNamespace(home=Path(home, "command"), environment={**os.environ, "RUNCLERK_HOME": home})
+        clerk = SimpleNamespace(
+            home=Path(home, "command"), environment={**os.environ, "RUNCLERK_HOME": home}
+        )
         clerk.home.mkdir(exist_ok=True)
         output = clerk.home / "output"
-        code = launcher.wait(launcher.fork(clerk, *arguments, **{"durable": False, "hasty": True, **plan}))
+        code = launcher.wait(
+            launcher.fork(clerk, *arguments, **{"durable": False, "hasty": True, **plan})
+        )
         print(json.dumps([code, output.read_text()]), flush=True)
         output.unlink()
 

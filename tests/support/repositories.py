@@ -17,7 +17,9 @@ LOG = "a line of output\n" * 200
 
 def sync(clerk, workspace, *, now=True):
     with Session(clerk.places) as session:
-        report = sync_workspaces(session, session.workspaces([str(workspace)], "plain"), skip_waits=now)
+        report = sync_workspaces(
+            session, session.workspaces([str(workspace)], "plain"), skip_waits=now
+        )
     assert not report["errors"] and "internal-error" not in str(report["findings"]), report
     return report
 
@@ -26,7 +28,9 @@ def listed(clerk, workspace):
     """The rows of `runs`, by path in the workspace."""
     with Session(clerk.places) as session:
         (opened,) = session.workspaces([str(workspace)], "plain")
-        return {row["path"].removeprefix(f"{workspace}/"): row for row in runs.runs(session, opened)}
+        return {
+            row["path"].removeprefix(f"{workspace}/"): row for row in runs.runs(session, opened)
+        }
 
 
 def fix(clerk, workspace):
@@ -43,12 +47,16 @@ def commit(repository, message="work"):
 
 
 def status(repository):
-    return git(repository, "--no-optional-locks", "status", "--porcelain", "--untracked-files=all").splitlines()
+    return git(
+        repository, "--no-optional-locks", "status", "--porcelain", "--untracked-files=all"
+    ).splitlines()
 
 
 def committable(repository):
     """The untracked files that `git add -A` would take."""
-    return set(git(repository, "ls-files", "-z", "--others", "--exclude-standard").split("\0")) - {""}
+    return set(git(repository, "ls-files", "-z", "--others", "--exclude-standard").split("\0")) - {
+        ""
+    }
 
 
 def _add_tools(monkeypatch):

@@ -77,19 +77,24 @@ def start(top, run, disk, clock, monkeypatch):
         sidecar = Sidecar(top)
         sidecar.acquire()
         opened.callback(sidecar.release)
-        site = JournaledFolder(sidecar, opened.enter_context(top.child("one")), "one", "one", lease=lease)
+        open_folder = JournaledFolder(
+            sidecar, opened.enter_context(top.child("one")), "one", "one", lease=lease
+        )
         disk.reset()
-        return site
+        return open_folder
 
     for name, module in list(sys.modules.items()):
-        if name.startswith("runclerk.storage.") and getattr(module, "open_for_writing", None) is real:
+        if (
+            name.startswith("runclerk.storage.")
+            and getattr(module, "open_for_writing", None) is real
+        ):
             monkeypatch.setattr(module, "open_for_writing", open_for_writing)
     with ExitStack() as opened:
         yield start
 
 
 @pytest.fixture
-def site(start):
+def open_folder(start):
     return start()
 
 
@@ -97,11 +102,11 @@ def site(start):
 def crashed(disk, start):
     """`crashed(step, work, site, ...)` kills the work before that step, and gives the run after a restart."""
 
-    def crashed(pattern, work, site, *arguments, nth=1, **options):
+    def crashed(pattern, work, open_folder, *arguments, nth=1, **options):
         disk.crash(pattern, nth)
         with pytest.raises(Crash):
-            work(site, *arguments, **options)
-        return start(lease=site.lease)
+            work(open_folder, *arguments, **options)
+        return start(lease=open_folder.lease)
 
     return crashed
 
@@ -115,24 +120,24 @@ def at_every_step(request, workspace, run, disk, start):
             for folder in workspace.iterdir():
                 shutil.rmtree(folder)
             run.mkdir()
-            site = build()
+            open_folder = build()
             disk.reset()
-            return site
+            return open_folder
 
         work(afresh())
         steps = list(disk.distinct_steps())
         assert steps
         for pattern, nth in [*steps, (None, 0)]:
-            site = afresh()
+            open_folder = afresh()
             if pattern:
                 (disk.fail if request.param == "I/O error" else disk.crash)(pattern, nth=nth)
             with suppress(Crash, OSError, RunclerkError):
-                work(site)
+                work(open_folder)
             assert not disk.pending
             print(f"{request.param} before {pattern} ({nth})")
             if request.param == "power cut":
                 disk.cut_power()
-            yield start(lease=site.lease)
+            yield start(lease=open_folder.lease)
 
     return at_every_step
 
@@ -144,7 +149,9 @@ def held_elsewhere():
     @contextmanager
     def held_elsewhere(path, mode="ab"):
         with open(path, mode) as file:
-            process = subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=file)
+            process = subprocess.Popen(
+                ["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=file
+            )
         with process:
             process.stdin.write(b"\n")
             process.stdin.flush()

@@ -11,7 +11,9 @@ def on_terminal(clerk, *arguments, command=COMMAND, **environment):
     """Output on a terminal of 80 columns."""
     ours, theirs = pty.openpty()
     variables = {**clerk.environment, "TERM": "xterm", "NO_COLOR": "", **environment}
-    with subprocess.Popen([*command, *map(str, arguments)], stdout=theirs, stderr=theirs, env=variables):
+    with subprocess.Popen(
+        [*command, *map(str, arguments)], stdout=theirs, stderr=theirs, env=variables
+    ):
         os.close(theirs)
         chunks = []
         with open(ours, "rb", buffering=0) as screen:

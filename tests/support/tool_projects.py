@@ -3,7 +3,11 @@
 from support import git
 from support.layouts import OUTPUT, plan, put
 
-PRD = {"branchName": "ralph/cart", "description": "A cart", "userStories": [{"passes": True}, {"passes": False}]}
+PRD = {
+    "branchName": "ralph/cart",
+    "description": "A cart",
+    "userStories": [{"passes": True}, {"passes": False}],
+}
 PHASES = ".planning/phases"
 
 FILES = {
@@ -46,7 +50,10 @@ FILES = {
         ".planning/research/STACK.md": "",
         **{f"{PHASES}/01-the-cart/01-01-{kind}.md": "" for kind in ("PLAN", "SUMMARY")},
         f"{PHASES}/01-the-cart/01-VERIFICATION.md": "---\nstatus: passed\n---\nstatus: failed before\n",
-        **{f"{PHASES}/02-tax/02-{name}.md": "" for name in ("01-PLAN", "01-SUMMARY", "02-PLAN", "SUMMARY")},
+        **{
+            f"{PHASES}/02-tax/02-{name}.md": ""
+            for name in ("01-PLAN", "01-SUMMARY", "02-PLAN", "SUMMARY")
+        },
         f"{PHASES}/02-tax/02-03-PLAN.md": "---\nstatus: superseded\n---\n",
         **{f"{PHASES}/02.1-search/plans/{kind}-01-index.md": "" for kind in ("PLAN", "SUMMARY")},
         f"{PHASES}/02.1-search/02.1-VERIFICATION.md": "---\r\nstatus: human_needed\r\n---\r\n",
@@ -113,7 +120,10 @@ RUNS = {
         "unlisted_4": ("Login", (1, 1), True),
         "start_0": ("start_0", None, True),
     },
-    "ralph-loop": {"shop": ("A cart", (1, 2), False), "2026-01-02-tax": ("2026-01-02-tax", (1, 2), True)},
+    "ralph-loop": {
+        "shop": ("A cart", (1, 2), False),
+        "2026-01-02-tax": ("2026-01-02-tax", (1, 2), True),
+    },
     "ralph-claude-code": {".ralph": ("shop", (3, 3), False)},
     "planning": {"shop": ("Dark mode", (1, 2), False)},
 }

@@ -53,7 +53,9 @@ def test_systemd_accepts_the_unit(tmp_path, monkeypatch, folder):
     done = verify(unit)
     assert (done.returncode, "runclerk.service" in done.stderr) == (0, False), done.stderr
     assert verify(unit.replace("Nice=", "Nise=")).returncode != 0
-    assert {"Type=notify", "Restart=on-failure", "RestartPreventExitStatus=2"} <= set(unit.splitlines())
+    assert {"Type=notify", "Restart=on-failure", "RestartPreventExitStatus=2"} <= set(
+        unit.splitlines()
+    )
 
 
 @pytest.mark.parametrize("folder", [*AWKWARD, "<a>&b"])
@@ -61,7 +63,10 @@ def test_the_plist_loads(tmp_path, monkeypatch, folder):
     monkeypatch.setattr(sys, "executable", interpreter_in(tmp_path / folder))
     monkeypatch.setenv("RUNCLERK_HOME", str(tmp_path / folder))
     agent = plistlib.loads(managers.Launchd().render().encode())
-    assert (agent["ProgramArguments"][0], agent["ProgramArguments"][-1]) == (sys.executable, "watch")
+    assert (agent["ProgramArguments"][0], agent["ProgramArguments"][-1]) == (
+        sys.executable,
+        "watch",
+    )
     assert agent["EnvironmentVariables"]["RUNCLERK_HOME"] == str(tmp_path / folder)
 
 
@@ -91,7 +96,11 @@ def user(clerk, tmp_path):
 @pytest.mark.parametrize(
     ("manager", "file", "call"),
     [
-        ("systemd", ".config/systemd/user/runclerk.service", "systemctl --user enable runclerk.service"),
+        (
+            "systemd",
+            ".config/systemd/user/runclerk.service",
+            "systemctl --user enable runclerk.service",
+        ),
         ("launchd", "Library/LaunchAgents/runclerk.plist", "launchctl bootstrap gui/"),
     ],
 )
@@ -108,7 +117,9 @@ def test_install_can_be_repeated_and_undone(clerk, user, manager, file, call):
 
 def test_with_no_manager_it_says_what_to_do(clerk, user):
     write(user / "bin/systemctl", "#!/bin/sh\nexit 1\n")
-    assert "runclerk watch" in clerk.run("service", "install", "--manager", "systemd", code=1).stderr
+    assert (
+        "runclerk watch" in clerk.run("service", "install", "--manager", "systemd", code=1).stderr
+    )
     assert not (user / ".config").exists()
 
 
@@ -145,7 +156,9 @@ def test_uninstall_claims_nothing_while_the_daemon_runs_out_of_its_reach(clerk, 
     link = write(unit.parent / "default.target.wants/runclerk.service")
     write(user / "bin/systemctl", "#!/bin/sh\nexit 1\n")
     clerk.start()
-    assert "would run on" in clerk.run("service", "uninstall", "--manager", "systemd", code=1).stderr
+    assert (
+        "would run on" in clerk.run("service", "uninstall", "--manager", "systemd", code=1).stderr
+    )
     assert unit.exists() and clerk.stop() == 0
     clerk.run("service", "uninstall", "--manager", "systemd")
     assert not unit.exists() and not link.exists()
@@ -155,7 +168,9 @@ def test_the_service_finds_the_shells_git(tmp_path, monkeypatch):
     git = write(tmp_path / "brew/git")
     git.chmod(0o755)
     monkeypatch.setenv("PATH", f".:{git.parent}:{os.defpath}")
-    search_path = plistlib.loads(managers.Launchd().render().encode())["EnvironmentVariables"]["PATH"]
+    search_path = plistlib.loads(managers.Launchd().render().encode())["EnvironmentVariables"][
+        "PATH"
+    ]
     assert shutil.which("git", path=search_path) == str(git) and "." not in search_path.split(":")
     assert f'Environment="PATH={search_path}"' in managers.Systemd().render()
 
@@ -175,7 +190,10 @@ def test_an_installation_in_a_cache_is_refused(clerk, shell, monkeypatch, cache)
 
 @contextlib.contextmanager
 def notifications(abstract=False):
-    with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel,
+    ):
         channel.bind(f"\0{folder}" if abstract else f"{folder}/notify")
         channel.settimeout(30)
         yield channel, f"@{folder}" if abstract else f"{folder}/notify"
@@ -191,7 +209,9 @@ def until(channel, wanted):
 def test_the_notify_protocol(clerk, workspace, abstract):
     make_run(workspace / "a")
     with notifications(abstract) as (channel, address):
-        process = clerk.start(workspace, settle=False, NOTIFY_SOCKET=address, WATCHDOG_USEC="3000000")
+        process = clerk.start(
+            workspace, settle=False, NOTIFY_SOCKET=address, WATCHDOG_USEC="3000000"
+        )
         assert channel.recv(4096).startswith(b"READY=1")
         assert until(channel, "STATUS=1 workspace, 1 active run") and until(channel, "WATCHDOG=1")
         process.send_signal(signal.SIGHUP)
@@ -206,7 +226,9 @@ def test_ready_comes_before_the_scan_and_pings_stop_when_it_hangs(clerk, workspa
     hang += "live_workspace.reconcile = lambda *_: threading.Event().wait(); main.main()"
     with notifications() as (channel, address):
         command = [sys.executable, "-c", hang]
-        clerk.start(workspace, command=command, settle=False, NOTIFY_SOCKET=address, WATCHDOG_USEC="600000")
+        clerk.start(
+            workspace, command=command, settle=False, NOTIFY_SOCKET=address, WATCHDOG_USEC="600000"
+        )
         assert until(channel, "READY=1") and until(channel, "WATCHDOG=1")
         channel.settimeout(2)
         with pytest.raises(TimeoutError):

@@ -27,19 +27,31 @@ SCENARIOS = {
 
 
 def parse():
-    parser = argparse.ArgumentParser(prog="tests/torture", description="Checks that runclerk loses nothing.")
-    parser.add_argument("scenarios", nargs="*", metavar="scenario", help=f"steps, or any of: {', '.join(SCENARIOS)}")
+    parser = argparse.ArgumentParser(
+        prog="tests/torture", description="Checks that runclerk loses nothing."
+    )
+    parser.add_argument(
+        "scenarios", nargs="*", metavar="scenario", help=f"steps, or any of: {', '.join(SCENARIOS)}"
+    )
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
     parser.add_argument("--quick", action="store_true", help="the small form that CI runs")
-    parser.add_argument("--lines", type=int, help="lines for each writers scenario (1,000,000; quick 16,000)")
-    parser.add_argument("--kills", type=int, help="kills, shared by the two kills scenarios (500; quick 16)")
-    parser.add_argument("--unsafe", action="store_true", help="rewrite by temp file and rename, which must fail")
+    parser.add_argument(
+        "--lines", type=int, help="lines for each writers scenario (1,000,000; quick 16,000)"
+    )
+    parser.add_argument(
+        "--kills", type=int, help="kills, shared by the two kills scenarios (500; quick 16)"
+    )
+    parser.add_argument(
+        "--unsafe", action="store_true", help="rewrite by temp file and rename, which must fail"
+    )
     options = parser.parse_args()
     options.lines = options.lines or (16_000 if options.quick else 1_000_000)
     options.kills = options.kills or (16 if options.quick else 500)
     every_step = [name for name in SCENARIOS if name.startswith("steps-")]
     asked = options.scenarios or SCENARIOS
-    options.scenarios = [name for word in asked for name in (every_step if word == "steps" else [word])]
+    options.scenarios = [
+        name for word in asked for name in (every_step if word == "steps" else [word])
+    ]
     if unknown := set(options.scenarios) - SCENARIOS.keys():
         parser.error(f"there is no scenario {min(unknown)}")
     return options
@@ -55,7 +67,10 @@ def main():
             counts, faults = SCENARIOS[name](folder, options)
         except AssertionError as error:
             counts, faults = "it did not finish", [str(error)]
-        print(f"{'FAIL' if faults else 'ok':4} {name}: {counts} ({time.monotonic() - started:.0f} s)", flush=True)
+        print(
+            f"{'FAIL' if faults else 'ok':4} {name}: {counts} ({time.monotonic() - started:.0f} s)",
+            flush=True,
+        )
         for fault in faults[:10]:
             print(f"       {fault}", flush=True)
         if faults:

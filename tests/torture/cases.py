@@ -88,9 +88,16 @@ def is_recovered(workspace):
 
 
 def agents_rows(workspace, sync):
-    listed = [{"path": "kept", "stage": "plan", "mine": [1]}, *({"path": f"f{number}"} for number in range(30))]
+    listed = [
+        {"path": "kept", "stage": "plan", "mine": [1]},
+        *({"path": f"f{number}"} for number in range(30)),
+    ]
     files = {"kept": "1", "new": "2", **{f"f{number}": "3" for number in range(30)}}
-    run = make_run(workspace / "a", **files, **{"index.json": {"schema_version": 1, "own": 1, "artifacts": listed}})
+    run = make_run(
+        workspace / "a",
+        **files,
+        **{"index.json": {"schema_version": 1, "own": 1, "artifacts": listed}},
+    )
     (run / "index.json").chmod(0o640)
     stamp(run)
 
@@ -145,7 +152,10 @@ def reused_id(workspace, sync):
 
 def old_output(workspace, sync):
     run = make_run(workspace / "completed/a", "done", **{"out/test.log": OUTPUT})
-    write(run / "index.json", {"schema_version": 1, "artifacts": [{"path": "out/test.log", "stage": "test"}]})
+    write(
+        run / "index.json",
+        {"schema_version": 1, "artifacts": [{"path": "out/test.log", "stage": "test"}]},
+    )
     (run / "out/test.log").chmod(0o640)
     stamp(run)
 
@@ -182,7 +192,10 @@ def resumed_task(workspace, sync):
 
 
 def has_one_round(workspace):
-    texts = [(workspace / "tasks/task-a" / name).read_text() for name in ("progress.md", ".state/events.log")]
+    texts = [
+        (workspace / "tasks/task-a" / name).read_text()
+        for name in ("progress.md", ".state/events.log")
+    ]
     return texts[0].count(" · resume") == texts[1].count("resume moved") == 1
 
 
@@ -195,7 +208,10 @@ def older_events(workspace, sync):
 
 
 def are_in_order(workspace):
-    times = [json.loads(row)["ts"] for row in (workspace / "task-a/.state/events.jsonl").read_text().splitlines()]
+    times = [
+        json.loads(row)["ts"]
+        for row in (workspace / "task-a/.state/events.jsonl").read_text().splitlines()
+    ]
     return len(times) == 201 and times == sorted(times)
 
 
@@ -213,7 +229,9 @@ def unit_run(workspace, sync):
 
 def migrated(workspace, sync):
     write(workspace / "tasks/task-a/.state/run.json", {"status": "IN_PROGRESS"})
-    write(workspace / "tasks/task-a/.state/events.log", "- 2026-01-01T00:00:00Z gate deliver=PASS\n")
+    write(
+        workspace / "tasks/task-a/.state/events.log", "- 2026-01-01T00:00:00Z gate deliver=PASS\n"
+    )
     for name in ("progress.md", "deep/one", "deep/two"):
         write(workspace / "migrated/RALPH-a" / name, PROSE)
     stamp(workspace)
@@ -236,23 +254,36 @@ CASES = {
     "log-recovery": Case(interrupted("torn-write .*events.log"), is_recovered, append_late),
     "copied-recovery": Case(copied, is_recovered),
     "swap": Case(narrative, is_cleaned, append_late, lease=False),
-    "swap-carry-over": Case(interrupted("exchange .*progress.md"), is_recovered, append_late, lease=False),
+    "swap-carry-over": Case(
+        interrupted("exchange .*progress.md"), is_recovered, append_late, lease=False
+    ),
     "swap-by-links": Case(narrative, is_cleaned, append_late, lease=False, flags=False),
     "manifest": Case(agents_rows, _has_rows, add_row),
     "manifest-by-links": Case(agents_rows, _has_rows, add_row, lease=False, flags=False),
     "overview": Case(overview, lambda workspace: "paused" in (workspace / "index.md").read_text()),
     "move-out": Case(finished, lambda workspace: run_in(workspace) == workspace / "completed/a"),
-    "move-back": Case(reopened, lambda workspace: run_in(workspace) == workspace / "a", append_late),
-    "move-with-link": Case(unit_run, lambda workspace: (workspace / _UNIT_RUN).is_symlink(), layout="devloop"),
+    "move-back": Case(
+        reopened, lambda workspace: run_in(workspace) == workspace / "a", append_late
+    ),
+    "move-with-link": Case(
+        unit_run, lambda workspace: (workspace / _UNIT_RUN).is_symlink(), layout="devloop"
+    ),
     "new-round": Case(resumed_task, has_one_round, layout="ralph"),
     "log-order": Case(older_events, are_in_order, layout="ralph"),
     "folder-mtime": Case(
-        plan, lambda workspace: (workspace / "a").stat().st_mtime == THEN, layout="planning", keeps_mtime="a"
+        plan,
+        lambda workspace: (workspace / "a").stat().st_mtime == THEN,
+        layout="planning",
+        keeps_mtime="a",
     ),
     "late-write": Case(late_write, has_joined, write_late_again),
     "late-write-by-links": Case(late_write, has_joined, write_late_again, lease=False, flags=False),
-    "reused-id": Case(reused_id, lambda workspace: sorted(os.listdir(workspace / "completed")) == ["a", "a.2"]),
-    "compress": Case(old_output, lambda workspace: has_output(run_in(workspace), "test.log.gz", gzip.decompress)),
+    "reused-id": Case(
+        reused_id, lambda workspace: sorted(os.listdir(workspace / "completed")) == ["a", "a.2"]
+    ),
+    "compress": Case(
+        old_output, lambda workspace: has_output(run_in(workspace), "test.log.gz", gzip.decompress)
+    ),
     "manifest-on-fat": Case(agents_rows, _has_rows, add_row, flags=False, disk="fat"),
     "swap-on-lying-disk": Case(narrative, is_cleaned, append_late, lease=False, disk="lying"),
     "prune": Case(
@@ -263,10 +294,14 @@ CASES = {
     ),
     "note": Case(
         noted,
-        lambda workspace: OUTPUT.replace("\n", " ").strip() in (workspace / "a/progress.md").read_text(),
+        lambda workspace: (
+            OUTPUT.replace("\n", " ").strip() in (workspace / "a/progress.md").read_text()
+        ),
         partial(append_late, text="another's line\n"),
         command=lambda workspace: ("run", "note", workspace / "a", OUTPUT.replace("\n", " ")),
         touches="a/progress.md",
     ),
-    "restore": Case(compressed_and_reopened, lambda workspace: has_output(workspace / "a", "test.log", bytes)),
+    "restore": Case(
+        compressed_and_reopened, lambda workspace: has_output(workspace / "a", "test.log", bytes)
+    ),
 }

@@ -31,7 +31,10 @@ def is_prose(number):
 
 
 def line(writer, number):
-    return (b"note %d %d\n" if is_prose(number) else b"- 2026-01-01T00:00:00Z step w=%d n=%d\n") % (writer, number)
+    return (b"note %d %d\n" if is_prose(number) else b"- 2026-01-01T00:00:00Z step w=%d n=%d\n") % (
+        writer,
+        number,
+    )
 
 
 @contextmanager
@@ -93,10 +96,17 @@ class Crew:
 
     def __init__(self, path, seed, rate, lines=10**12):
         context = multiprocessing.get_context("fork")
-        self._path, self._seed, self._rate, self._each = path, seed, rate / len(WAYS), lines // len(WAYS)
+        self._path, self._seed, self._rate, self._each = (
+            path,
+            seed,
+            rate / len(WAYS),
+            lines // len(WAYS),
+        )
         self._stopping, self._parent = context.RawValue("b"), os.getpid()
         self.written = context.RawArray("q", len(WAYS))
-        self._processes = [context.Process(target=self._write, args=(index,)) for index in range(len(WAYS))]
+        self._processes = [
+            context.Process(target=self._write, args=(index,)) for index in range(len(WAYS))
+        ]
 
     def __enter__(self):
         for process in self._processes:

@@ -21,7 +21,11 @@ class Project:
     """Runs whose files keep changing, with every text that each has had."""
 
     def __init__(self, folder, seed, **settings):
-        self.chance, self.workspace, self.clerk = random.Random(seed), folder / "runs", Clerk(folder / "home")
+        self.chance, self.workspace, self.clerk = (
+            random.Random(seed),
+            folder / "runs",
+            Clerk(folder / "home"),
+        )
         self.clerk.configure(**settings)
         self.written, self.promised = set(), set()
         for number in range(_RUNS):
@@ -45,7 +49,11 @@ class Project:
 
     def on_disk(self):
         paths = ((run, name) for run in self.workspace.glob("run-*") for name in _FILES)
-        return {(run.name, name, (run / name).read_bytes()) for run, name in paths if (run / name).exists()}
+        return {
+            (run.name, name, (run / name).read_bytes())
+            for run, name in paths
+            if (run / name).exists()
+        }
 
     def start(self, *arguments, **plan):
         (self.clerk.home / "output").unlink(missing_ok=True)
@@ -72,17 +80,25 @@ class Project:
     def store_size(self):
         """Without SQLite's log."""
         folder = self.clerk.home / "state/history"
-        return sum(path.stat().st_size for path in folder.iterdir() if path.suffix in (".sqlite3", ".bulk"))
+        return sum(
+            path.stat().st_size for path in folder.iterdir() if path.suffix in (".sqlite3", ".bulk")
+        )
 
     def faults(self):
         kept = self.kept()
-        yield from (f"{run}/{name} has a version that nobody wrote" for run, name, _ in kept - self.written)
+        yield from (
+            f"{run}/{name} has a version that nobody wrote" for run, name, _ in kept - self.written
+        )
         yield from (f"{run}/{name} has lost a version" for run, name, _ in self.promised - kept)
 
 
 def kills(folder, options, *, bounded):
     """With `bounded`, most passes also trim the store, so only the last versions are promised."""
-    project, faults, killed = Project(folder, options.seed, **({"history_max": _LIMIT} if bounded else {})), [], 0
+    project, faults, killed = (
+        Project(folder, options.seed, **({"history_max": _LIMIT} if bounded else {})),
+        [],
+        0,
+    )
     rounds, longest = max(6, options.kills // 4), 0.05
     for number in range(rounds):
         project.edit()
@@ -98,7 +114,10 @@ def kills(folder, options, *, bounded):
         faults += project.faults()
     size = project.store_size()
     faults += [f"the store has {size:,} bytes"] if bounded and size > _LIMIT + 250_000 else []
-    return f"{killed} kills in {rounds} rounds, {len(project.kept()):,} versions, {len(faults)} wrong", faults
+    return (
+        f"{killed} kills in {rounds} rounds, {len(project.kept()):,} versions, {len(faults)} wrong",
+        faults,
+    )
 
 
 def no_room(folder, options):
@@ -108,7 +127,9 @@ def no_room(folder, options):
     for number in range(rounds):
         project.edit()
         project.fill_large_run(number)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (project.chance.randrange(40_000, 200_000), usual[1]))
+        resource.setrlimit(
+            resource.RLIMIT_FSIZE, (project.chance.randrange(40_000, 200_000), usual[1])
+        )
         try:
             codes = project.sync()
         finally:
@@ -116,13 +137,18 @@ def no_room(folder, options):
         refused += bool(codes)
         faults += codes - {"history-failed"}
         faults += [
-            f"{run.name} has no manifest" for run in project.workspace.glob("run-*") if not manifest_matches(run)
+            f"{run.name} has no manifest"
+            for run in project.workspace.glob("run-*")
+            if not manifest_matches(run)
         ]
         faults += project.sync()
         project.promised |= project.on_disk()
         faults += project.faults()
     faults += [] if refused else ["no write was ever refused"]
-    return f"{refused} of {rounds} passes refused, {len(project.kept()):,} versions, {len(faults)} wrong", faults
+    return (
+        f"{refused} of {rounds} passes refused, {len(project.kept()):,} versions, {len(faults)} wrong",
+        faults,
+    )
 
 
 def restores(folder, options):
@@ -137,9 +163,13 @@ def restores(folder, options):
         plan = {"under": str(project.workspace), "nth": step, "durable": False}
         code = launcher.wait(project.start("restore", run, "notes.md", "--at", 1, **plan))
         found = (run / "notes.md").read_bytes()
-        if found != unseen and (found != first or (run.name, "notes.md", unseen) not in project.kept()):
+        if found != unseen and (
+            found != first or (run.name, "notes.md", unseen) not in project.kept()
+        ):
             faults.append(f"a kill at step {step} lost the text that was there")
-        faults += [f"step {step} left {each}" for each in (*project.sync(), *leftovers(project.workspace))]
+        faults += [
+            f"step {step} left {each}" for each in (*project.sync(), *leftovers(project.workspace))
+        ]
         if code != -signal.SIGKILL:
             break
     faults += [] if found == first else ["an undisturbed restore did nothing"]

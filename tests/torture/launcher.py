@@ -75,14 +75,22 @@ def _intercept(before, *, flags, durable):
         return call
 
     for name in (*_ON_DESCRIPTOR, *_ON_NAME, *_ON_TWO_NAMES):
-        setattr(os, name, wrap(name, getattr(os, name) if durable or name != "fsync" else lambda descriptor: None))
+        setattr(
+            os,
+            name,
+            wrap(
+                name, getattr(os, name) if durable or name != "fsync" else lambda descriptor: None
+            ),
+        )
     real_rename = renames._system_call()
 
     def rename_with(source, name, target, new_name, flag):
         if not flags:
             return errno.EINVAL
         try:
-            before(f"{'exchange' if flag == renames._EXCHANGE else 'move'} {_path_of(target)}/{os.fsdecode(new_name)}")
+            before(
+                f"{'exchange' if flag == renames._EXCHANGE else 'move'} {_path_of(target)}/{os.fsdecode(new_name)}"
+            )
         except OSError as error:
             return error.errno
         return real_rename(source, name, target, new_name, flag)
@@ -106,16 +114,21 @@ def _imitate(disk):
         renames._system_call = lambda: plain_rename
 
 
-def _rewrite_by_temp_and_rename(site, change):
+def _rewrite_by_temp_and_rename(open_folder, change):
     """The usual way, which loses what is appended between the read and the rename."""
     from runclerk.storage.writes.change import apply_effects
 
-    path = site.folder.path_of(change.path)
+    path = open_folder.folder.path_of(change.path)
     with open(path, "rb") as file:
         current = file.read()
     with open(f"{path}.tmp", "wb") as file:
         file.write(change.new + current[len(change.old) :])
-    apply_effects(site, change.effects(site, os.stat(f"{path}.tmp").st_ino), change.log, again=False)
+    apply_effects(
+        open_folder,
+        change.effects(open_folder, os.stat(f"{path}.tmp").st_ino),
+        change.log,
+        again=False,
+    )
     os.rename(f"{path}.tmp", path)
 
 
@@ -140,7 +153,11 @@ def arrange(
     def before(step, half=None):
         nonlocal count
         call, _, path = step.partition(" ")
-        if not path.startswith(under) or not re.search(match, step) or (call in _READS and "read" not in match):
+        if (
+            not path.startswith(under)
+            or not re.search(match, step)
+            or (call in _READS and "read" not in match)
+        ):
             return
         if switch and not os.path.exists(switch):
             return
@@ -189,7 +206,7 @@ def warm_up():
     from runclerk.cli.app import app
     from runclerk.model.grammars import machine_spans
     from runclerk.schemas.config_model import SettingsFile
-    from runclerk.schemas.settings import Policy
+    from runclerk.schemas.settings import Settings
     from runclerk.schemas.validation import first_violation
 
     for package in ("cli", "commands", "daemon", "handlers", "layouts", "storage"):
@@ -201,7 +218,7 @@ def warm_up():
         importlib.import_module(name)
     SettingsFile.model_validate({"defaults": {}})
     first_violation("plain-run", {})
-    machine_spans(b"", Policy().event_grammars, (), complete=True)
+    machine_spans(b"", Settings().event_grammars, (), complete=True)
     typer.main.get_command = functools.cache(typer.main.get_command)
     typer.main.get_command(app)
     gc.freeze()

@@ -22,12 +22,21 @@ from torture import launcher
 from torture.crew import HAS_NODE, Crew, audit
 
 _TITLE = b"# Busy\n"
-_SETTINGS = {"manifest_quiet": "0s", "progress_quiet": "10ms", "relocate_after": "20ms", "rescan_every": "off"}
+_SETTINGS = {
+    "manifest_quiet": "0s",
+    "progress_quiet": "10ms",
+    "relocate_after": "20ms",
+    "rescan_every": "off",
+}
 
 
 class Bench:
     def __init__(self, folder, options, **settings):
-        self.clerk, self.workspace, self._unsafe = Clerk(folder / "home"), folder / "runs", options.unsafe
+        self.clerk, self.workspace, self._unsafe = (
+            Clerk(folder / "home"),
+            folder / "runs",
+            options.unsafe,
+        )
         self.clerk.configure(**_SETTINGS, **settings)
         self.run = make_run(self.workspace / "busy", **{"progress.md": _TITLE})
         self.narrative, self.log = self.run / "progress.md", self.run / ".state/events.log"
@@ -60,18 +69,24 @@ class Bench:
         narrative = self.narrative.read_bytes()
         wrong = audit(list(crew.written), narrative.removeprefix(_TITLE), self.log.read_bytes())
         checks = {
-            "lines are " + ", ".join(name for name, count in wrong.items() if count): not wrong.total(),
-            f"fewer than {least_rewrites} rewrites met the writers": self.rewrites >= least_rewrites,
+            "lines are "
+            + ", ".join(name for name, count in wrong.items() if count): not wrong.total(),
+            f"fewer than {least_rewrites} rewrites met the writers": self.rewrites
+            >= least_rewrites,
             f"temp files are left: {leftovers(self.workspace)}": not leftovers(self.workspace),
             "the title has gone": narrative.startswith(_TITLE),
             "the mode has changed": self.narrative.stat().st_mode & 0o777 == 0o640,
             "the manifest does not match": manifest_matches(self.run),
-            f"there are findings: {self.clerk.workspace()['finding_details']}": not self.clerk.workspace()["findings"],
-            f"the daemon logged a fault: {self.clerk.output()[-2000:]}": "Traceback" not in self.clerk.output(),
+            f"there are findings: {self.clerk.workspace()['finding_details']}": not self.clerk.workspace()[
+                "findings"
+            ],
+            f"the daemon logged a fault: {self.clerk.output()[-2000:]}": "Traceback"
+            not in self.clerk.output(),
         }
         counts = (
             f"{sum(crew.written):,} lines from {len(crew.written)} writers{'' if HAS_NODE else ' (no Node here)'}, "
-            f"{self.rewrites:,} rewrites while they wrote; " + ", ".join(f"{n:,} {name}" for name, n in wrong.items())
+            f"{self.rewrites:,} rewrites while they wrote; "
+            + ", ".join(f"{n:,} {name}" for name, n in wrong.items())
         )
         return counts, [fault for fault, holds in checks.items() if not holds]
 
@@ -84,7 +99,9 @@ def writers(folder, options, *, lease):
     crew = Crew(bench.narrative, options.seed, rate, options.lines * (20 if options.quick else 1))
     with bench.daemon():
         with crew:
-            while crew.is_writing() and (sum(crew.written) < options.lines or bench.rewrites < least):
+            while crew.is_writing() and (
+                sum(crew.written) < options.lines or bench.rewrites < least
+            ):
                 bench.observe()
                 time.sleep(0.02)
         return bench.verdict(crew, least)
@@ -94,13 +111,20 @@ class Bystanders:
     """Runs that finish and reopen all the time, so that kills also meet moves, compression and restores."""
 
     def __init__(self, workspace):
-        self._workspace, self._output = workspace, {f"run-{n}": b"output of %d\n" % n * 20_000 for n in range(3)}
+        self._workspace, self._output = (
+            workspace,
+            {f"run-{n}": b"output of %d\n" % n * 20_000 for n in range(3)},
+        )
         self._notes = dict.fromkeys(self._output, b"")
         for name, output in self._output.items():
             make_run(workspace / name, **{"out/test.log": output, "progress.md": ""})
 
     def _places(self, name):
-        return [path for path in (self._workspace / name, self._workspace / "completed" / name) if path.exists()]
+        return [
+            path
+            for path in (self._workspace / name, self._workspace / "completed" / name)
+            if path.exists()
+        ]
 
     def stir(self, chance):
         """Only while no daemon runs, since a run must stay where it was found."""
@@ -117,7 +141,9 @@ class Bystanders:
         for name, output in self._output.items():
             run, *others = self._places(name)
             logs = [(path.suffix, path.read_bytes()) for path in files_in(run / "out").values()]
-            if others or [gzip.decompress(data) if suffix == ".gz" else data for suffix, data in logs] != [output]:
+            if others or [
+                gzip.decompress(data) if suffix == ".gz" else data for suffix, data in logs
+            ] != [output]:
                 yield f"{name} or its output is not there exactly once"
             if (run / "progress.md").read_bytes() != self._notes[name] or not manifest_matches(run):
                 yield f"the notes or the manifest of {name} are wrong"
@@ -126,7 +152,11 @@ class Bystanders:
 def kills(folder, options, *, lease):
     bench = Bench(folder, options, lease=lease, compress_after="0s", compress_schedule=EVERY_SECOND)
     chance, bystanders = random.Random(options.seed), Bystanders(bench.workspace)
-    journal, count, mid_write = bench.workspace / ".runclerk/journal", (options.kills + lease) // 2, 0
+    journal, count, mid_write = (
+        bench.workspace / ".runclerk/journal",
+        (options.kills + lease) // 2,
+        0,
+    )
 
     def entries():
         return set(os.listdir(journal)) if journal.exists() else set()
@@ -145,7 +175,10 @@ def kills(folder, options, *, lease):
             bench.observe()
             bystanders.stir(chance)
             written = sum(crew.written)
-            wait_for(lambda written=written: sum(crew.written) > written, message="the writers have stopped")
+            wait_for(
+                lambda written=written: sum(crew.written) > written,
+                message="the writers have stopped",
+            )
     with bench.daemon():
         counts, faults = bench.verdict(crew, 0 if options.quick else count // 20)
         bench.clerk.run("pause")

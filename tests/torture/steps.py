@@ -18,7 +18,9 @@ _MOMENT = re.compile(r"(?<=- )\S+(?= resume moved)|[\d-]{10}(?= · resume)".enco
 _DIGEST = re.compile(rb"[0-9a-f]{64}")
 _EVERY_STEP = ""
 # To a kill, a flush changes nothing, and half-made files and folders in .runclerk/ are all alike.
-_DISTINCT_STEPS = r"^(?!fsync |(mkdir|open|write|torn-write|fchmod|utime) .*\.runclerk|unlink .*/staging/\w+$)"
+_DISTINCT_STEPS = (
+    r"^(?!fsync |(mkdir|open|write|torn-write|fchmod|utime) .*\.runclerk|unlink .*/staging/\w+$)"
+)
 _QUICK_KILLS, _QUICK_ERRORS = 6, 1
 _AT_ONCE = 4
 
@@ -35,23 +37,44 @@ class Trial:
         return self.sync(self.case.command and self.case.command(self.workspace), **plan)
 
     def sync(self, arguments=None, **plan):
-        arguments = arguments or ("sync", self.workspace, "--now", "--json", "--layout", self.case.layout)
+        arguments = arguments or (
+            "sync",
+            self.workspace,
+            "--now",
+            "--json",
+            "--layout",
+            self.case.layout,
+        )
         (self.clerk.home / "output").unlink(missing_ok=True)
-        plan = {"under": str(self.workspace), "flags": self.case.flags, "durable": False, "hasty": self.hasty, **plan}
+        plan = {
+            "under": str(self.workspace),
+            "flags": self.case.flags,
+            "durable": False,
+            "hasty": self.hasty,
+            **plan,
+        }
         return launcher.wait(launcher.fork(self.clerk, *arguments, disk=self.case.disk, **plan))
 
     def outcome(self):
         """Every file after one more `sync`, with its mode and, unless it is runclerk's own, its mtime."""
         assert self.sync() == 0, self.clerk.output()
         report = json.loads(self.clerk.output())
-        assert not report["findings"] and not report["waiting"], (report["findings"], report["waiting"])
+        assert not report["findings"] and not report["waiting"], (
+            report["findings"],
+            report["waiting"],
+        )
         assert not leftovers(self.workspace), f"temp files are left: {leftovers(self.workspace)}"
-        found = {str(path.relative_to(self.workspace)): path.is_symlink() for path in self.workspace.rglob("*")}
+        found = {
+            str(path.relative_to(self.workspace)): path.is_symlink()
+            for path in self.workspace.rglob("*")
+        }
         found.update({name: _facts(path) for name, path in files_in(self.workspace).items()})
         if self.case.disk == "fat":  # There, a mode is the mount's and not the file's.
             found = {name: facts and {**facts, "mode": None} for name, facts in found.items()}
         if self.case.touches:
-            found[self.case.touches]["mtime"] = found["index.md"]["content"] = None  # The overview shows it.
+            found[self.case.touches]["mtime"] = found["index.md"]["content"] = (
+                None  # The overview shows it.
+            )
         if folder := self.case.keeps_mtime:
             found[folder] = {"mtime": (self.workspace / folder).stat().st_mtime_ns}
         return {name: facts for name, facts in found.items() if not name.startswith(".runclerk")}
@@ -104,15 +127,17 @@ def _attempt(folder, case, match, outcomes, nth, step, meddled, error):
         trial = Trial(folder / name, case)
         # Timing can save a pass, and with it the last few steps. Only kills that happened are counted.
         killed = trial.work(match=match, nth=nth, error=error) == -signal.SIGKILL
-        assert "Traceback" not in trial.clerk.output() and "internal-error" not in trial.clerk.output(), (
-            trial.clerk.output()[-600:]
-        )
+        assert (
+            "Traceback" not in trial.clerk.output() and "internal-error" not in trial.clerk.output()
+        ), trial.clerk.output()[-600:]
         if meddled:
             case.meddle(trial.workspace)
         found = trial.outcome()
         if error and step == f"utime {case.keeps_mtime}":  # The disk itself refused to put it back.
             found[case.keeps_mtime] = outcomes[meddled][0][case.keeps_mtime]
-        differences = min((list(_differences(found, wanted)) for wanted in outcomes[meddled]), key=len)
+        differences = min(
+            (list(_differences(found, wanted)) for wanted in outcomes[meddled]), key=len
+        )
         assert not differences, f"it differs in {', '.join(differences)}"
     except Exception as fault:
         return killed, f"{name}, at {step}: {fault}"
@@ -131,18 +156,25 @@ def every_step(folder, options, *, case):
     numbered, chance = list(enumerate(steps, 1)), random.Random(options.seed)
     if options.quick:
         drawn = chance.sample(numbered, min(len(numbered), _QUICK_KILLS))
-        chosen = [(nth, step) for nth, step in numbered if (nth, step) in drawn or step.startswith("torn")]
+        chosen = [
+            (nth, step) for nth, step in numbered if (nth, step) in drawn or step.startswith("torn")
+        ]
         trials = [(nth, step, chance.choice(list(outcomes)), None) for nth, step in chosen]
         failing = chance.sample(numbered, min(len(numbered), _QUICK_ERRORS))
     else:
         trials = [
             (nth, step, meddled, None)
             for nth, step in numbered
-            for meddled in (outcomes if re.search(_DISTINCT_STEPS, step) else [chance.choice(list(outcomes))])
+            for meddled in (
+                outcomes if re.search(_DISTINCT_STEPS, step) else [chance.choice(list(outcomes))]
+            )
         ]
         failing = numbered
     trials += [(nth, step, chance.choice(list(outcomes)), "EIO") for nth, step in failing]
-    context, attempt = multiprocessing.get_context("fork"), partial(_attempt, folder, case, match, outcomes)
+    context, attempt = (
+        multiprocessing.get_context("fork"),
+        partial(_attempt, folder, case, match, outcomes),
+    )
     results = context.SimpleQueue()
     shares = [trials[index::_AT_ONCE] for index in range(_AT_ONCE)]
     workers = [context.Process(target=_work, args=(attempt, share, results)) for share in shares]

@@ -31,7 +31,14 @@ def test_a_write_that_is_cut_short_is_recovered(clerk, tmp_path, share):
 
 
 def test_no_version_is_lost(clerk, tmp_path):
-    done = torture(clerk, tmp_path, "history-kills", "history-kills-bounded", "history-no-room", "history-restores")
+    done = torture(
+        clerk,
+        tmp_path,
+        "history-kills",
+        "history-kills-bounded",
+        "history-no-room",
+        "history-restores",
+    )
     assert done.returncode == 0, done.stdout + done.stderr
 
 
@@ -52,5 +59,7 @@ def test_temp_and_rename_fails_the_harness(clerk, tmp_path):
     ],
 )
 def test_the_audit_sees_each_kind_of_fault(fault, prose, logged):
-    narrative, log = (b"".join(line(0, number) for number in numbers) for numbers in (prose, logged))
+    narrative, log = (
+        b"".join(line(0, number) for number in numbers) for numbers in (prose, logged)
+    )
     assert +audit([3], narrative, log) == {fault: 1}

@@ -83,7 +83,9 @@ def observe(commands, clerk, top):
             assert "Traceback" not in output, output
             facts.add(f"{line}{when} | exit {code}")
             if "--json" in words:  # Standard error is in the output too.
-                document, _ = json.JSONDecoder().raw_decode(output, re.search(r"(?m)^[\[{]", output).start())
+                document, _ = json.JSONDecoder().raw_decode(
+                    output, re.search(r"(?m)^[\[{]", output).start()
+                )
                 facts.update(f"{line}{when} | {shape}" for shape in _shapes(document))
 
     run(_WITHOUT_DAEMON)

@@ -20,7 +20,18 @@ from support import (
     wait_for,
     write,
 )
-from support.layouts import OUTPUT, gate, harness_run, json_lines, load, names, octopus_run, plan, put, ralph_run
+from support.layouts import (
+    OUTPUT,
+    gate,
+    harness_run,
+    json_lines,
+    load,
+    names,
+    octopus_run,
+    plan,
+    put,
+    ralph_run,
+)
 from upgrade import interface
 
 
@@ -48,21 +59,40 @@ def succeed(commands, clerk, *arguments):
 def test_each_command_keeps_its_exit_code_and_json_keys(today, clerk, tmp_path):
     facts = interface.observe(today, clerk, tmp_path.resolve())
     facts |= {fact.rpartition(": ")[0] for fact in facts}  # What was null may have a value now.
-    assert sorted(set(Path(interface.__file__).with_suffix(".txt").read_text().splitlines()) - facts) == []
+    assert (
+        sorted(set(Path(interface.__file__).with_suffix(".txt").read_text().splitlines()) - facts)
+        == []
+    )
 
 
-def test_workspaces_settings_and_state_of_the_release_are_carried_on_with(release, today, clerk, tmp_path):
+def test_workspaces_settings_and_state_of_the_release_are_carried_on_with(
+    release, today, clerk, tmp_path
+):
     top, narrative = tmp_path.resolve(), f"# A\n{event(1)}first\n{event(2)}"
     plain, project, custom = top / "runs", top / "project", top / "custom"
-    theirs = {"schema_version": 1, "slug": "a", "artifacts": [{"path": "why.md", "produced_by": "Analyst"}]}
-    live = make_run(plain / "a", **{"progress.md": narrative, "why.md": "because", "index.json": theirs})
+    theirs = {
+        "schema_version": 1,
+        "slug": "a",
+        "artifacts": [{"path": "why.md", "produced_by": "Analyst"}],
+    }
+    live = make_run(
+        plain / "a", **{"progress.md": narrative, "why.md": "because", "index.json": theirs}
+    )
     age(make_run(plain / "old", "done", **{"test.log": OUTPUT}), 15 * DAY)
     ralph = ralph_run(project / ".workflow/ralph/task-a", progress=f"# Progress\n{gate(1)}")
     harness_run(project / ".harness/missions/m", "r1", 1, "passed")
-    put(project / ".planning/dark-mode", {"task_plan.md": plan("in_progress"), "progress.md": event()})
+    put(
+        project / ".planning/dark-mode",
+        {"task_plan.md": plan("in_progress"), "progress.md": event()},
+    )
     octopus_run(project / ".octopus/runs/closed", "archived", **{"why.md": "because"})
     put(custom / "job-1", {"job.yaml": "status: shipped\n"})
-    shape = {"state_file": "job.yaml", "finished_values": ["shipped"], "completed_folder": "done", "runs": "job-*"}
+    shape = {
+        "state_file": "job.yaml",
+        "finished_values": ["shipped"],
+        "completed_folder": "done",
+        "runs": "job-*",
+    }
     clerk.configure(layouts={"jobs": shape}, progress_quiet="50ms")
     for root in ([plain], [project], [custom, "--layout", "jobs"]):
         succeed(release, clerk, "add", *root)
@@ -70,20 +100,33 @@ def test_workspaces_settings_and_state_of_the_release_are_carried_on_with(releas
     clerk.start(command=release.command)
     succeed(release, clerk, "pause", custom)
     clerk.stop()
-    assert {"activity.jsonl", "paused.json"} <= {*names(clerk.home / "state")} and names(clerk.home / "cache")
-    assert names(plain / ".runclerk/runs") and names(project / ".octopus/runs/archive") == ["closed.json"]
-    old_runs, old_log = (json.loads(succeed(release, clerk, command, "--json")) for command in ("runs", "log"))
+    assert {"activity.jsonl", "paused.json"} <= {*names(clerk.home / "state")} and names(
+        clerk.home / "cache"
+    )
+    assert names(plain / ".runclerk/runs") and names(project / ".octopus/runs/archive") == [
+        "closed.json"
+    ]
+    old_runs, old_log = (
+        json.loads(succeed(release, clerk, command, "--json")) for command in ("runs", "log")
+    )
     settings, before = (clerk.home / "config.toml").read_bytes(), contents(top)
 
     # Nothing that the release left is done again, or undone. An overview may be worded anew.
     succeed(today, clerk, "sync", "--now")
     after = contents(top)
-    assert [path for path in before if not path.endswith("index.md") and after.get(path) != before[path]] == []
+    assert [
+        path for path in before if not path.endswith("index.md") and after.get(path) != before[path]
+    ] == []
     assert (clerk.home / "config.toml").read_bytes() == settings
-    new_runs, new_log = (json.loads(succeed(today, clerk, command, "--json")) for command in ("runs", "log"))
+    new_runs, new_log = (
+        json.loads(succeed(today, clerk, command, "--json")) for command in ("runs", "log")
+    )
     assert len(old_runs) == 7 and len(old_log) > 10
     for old, new in zip(old_runs, new_runs, strict=True):
-        assert all(new[key] == old[key] for key in ("id", "path", "status", "finished", "title", "artifacts")), old
+        assert all(
+            new[key] == old[key]
+            for key in ("id", "path", "status", "finished", "title", "artifacts")
+        ), old
     for old, new in zip(old_log, new_log[: len(old_log)], strict=True):
         assert new.items() >= old.items()
     succeed(today, clerk, "verify")
@@ -105,7 +148,10 @@ def test_workspaces_settings_and_state_of_the_release_are_carried_on_with(releas
 
     clerk.start(settle=False)
     wait_for(
-        lambda: [each["path"] for each in clerk.status()["workspaces"] if each["state"] == "paused"] == [str(custom)]
+        lambda: (
+            [each["path"] for each in clerk.status()["workspaces"] if each["state"] == "paused"]
+            == [str(custom)]
+        )
     )
 
 

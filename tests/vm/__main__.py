@@ -22,7 +22,12 @@ def power_cuts(machine, receipts, count, seed):
     aims = zip(range(count), itertools.cycle(OPERATIONS), itertools.cycle(WORKSPACES))
     for number, operation, workspace in aims:
         share = (number // len(OPERATIONS) + chance.random()) / each
-        aim = {"operation": operation, "workspace": workspace, "share": share, "late": chance.random() < 0.5}
+        aim = {
+            "operation": operation,
+            "workspace": workspace,
+            "share": share,
+            "late": chance.random() < 0.5,
+        }
         step = machine.boot("cut", receipts, number=number, **aim)
         print(f"  cut {number + 1} of {count}: a {operation} on {workspace}, {step}", flush=True)
     machine.boot("finish", receipts)
@@ -30,17 +35,27 @@ def power_cuts(machine, receipts, count, seed):
 
 def main():
     parser = argparse.ArgumentParser(prog="make vm-test ARGS=", description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}; default: all")
+    parser.add_argument(
+        "parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}; default: all"
+    )
     parser.add_argument("--cuts", type=int, default=21)
-    parser.add_argument("--seconds", type=int, default=20, help="for how long writers work on each file system")
+    parser.add_argument(
+        "--seconds", type=int, default=20, help="for how long writers work on each file system"
+    )
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--unsafe", action="store_true", help="skip runclerk's fsyncs, to see the power cuts fail")
+    parser.add_argument(
+        "--unsafe", action="store_true", help="skip runclerk's fsyncs, to see the power cuts fail"
+    )
     options = parser.parse_args()
     parts = options.parts or PARTS
     if unknown := set(parts) - set(PARTS):
         parser.error(f"no such part: {', '.join(unknown)}")
-    if missing := [name for name in ("mmdebstrap", "qemu-system-x86_64", "mkfs.ext4") if not shutil.which(name)]:
-        parser.error(f"{', '.join(missing)} not found; on Debian, install mmdebstrap, qemu-system-x86 and e2fsprogs")
+    if missing := [
+        name for name in ("mmdebstrap", "qemu-system-x86_64", "mkfs.ext4") if not shutil.which(name)
+    ]:
+        parser.error(
+            f"{', '.join(missing)} not found; on Debian, install mmdebstrap, qemu-system-x86 and e2fsprogs"
+        )
     folder, receipts = Path(tempfile.mkdtemp(prefix="runclerk-vm-")), {}
     try:
         machine = Machine(folder)

@@ -48,7 +48,9 @@ def _fresh(folder: Path) -> Path:
 
 
 def _make_disk(tree: Path, disk: Path, size: str) -> None:
-    subprocess.run(["mkfs.ext4", "-q", "-F", "-d", tree, disk, size], check=True, stdout=subprocess.DEVNULL)
+    subprocess.run(
+        ["mkfs.ext4", "-q", "-F", "-d", tree, disk, size], check=True, stdout=subprocess.DEVNULL
+    )
 
 
 def system() -> Path:
@@ -58,10 +60,20 @@ def system() -> Path:
         work = _fresh(folder.with_suffix(".partial"))
         tree, apt = work / "tree", Path("/etc/apt")
         sources = [*apt.glob("sources.list"), *apt.glob("sources.list.d/debian.sources")]
-        options = [f"--aptopt={path}" for path in sorted(apt.glob("apt.conf.d/*")) if "Acquire::" in path.read_text()]
-        options += ["--variant=apt", f"--include={PACKAGES}", '--customize-hook=chroot "$1" sh -ec "$SETUP"']
+        options = [
+            f"--aptopt={path}"
+            for path in sorted(apt.glob("apt.conf.d/*"))
+            if "Acquire::" in path.read_text()
+        ]
+        options += [
+            "--variant=apt",
+            f"--include={PACKAGES}",
+            '--customize-hook=chroot "$1" sh -ec "$SETUP"',
+        ]
         subprocess.run(
-            ["mmdebstrap", *options, "bookworm", tree, *sources], check=True, env={**os.environ, "SETUP": SETUP}
+            ["mmdebstrap", *options, "bookworm", tree, *sources],
+            check=True,
+            env={**os.environ, "SETUP": SETUP},
         )
         for name in ("kernel", "initrd"):
             shutil.copy(tree / "boot" / name, work)
@@ -75,9 +87,16 @@ def _dependencies(requirements: list[str]) -> Path:
     folder = _cached("python", *requirements)
     if not folder.exists():
         work = _fresh(folder.with_suffix(".partial"))
-        wheels = ["--only-binary=:all:", f"--python-version={PYTHON}", "--platform=manylinux_2_28_x86_64"]
+        wheels = [
+            "--only-binary=:all:",
+            f"--python-version={PYTHON}",
+            "--platform=manylinux_2_28_x86_64",
+        ]
         wheels.append("--platform=manylinux2014_x86_64")
-        subprocess.run([sys.executable, "-m", "pip", "install", "-q", "-t", work, *wheels, *requirements], check=True)
+        subprocess.run(
+            [sys.executable, "-m", "pip", "install", "-q", "-t", work, *wheels, *requirements],
+            check=True,
+        )
         work.rename(folder)
     return folder
 
@@ -96,9 +115,13 @@ def checkout(disk: Path) -> None:
     (tree / "venv/bin").mkdir()
     (tree / "venv/bin/python").symlink_to("/usr/bin/python3")
     script = tree / "venv/bin/runclerk"
-    script.write_text("#!/opt/venv/bin/python\nfrom runclerk.cli.main import main\nraise SystemExit(main())\n")
+    script.write_text(
+        "#!/opt/venv/bin/python\nfrom runclerk.cli.main import main\nraise SystemExit(main())\n"
+    )
     script.chmod(0o755)
     for source in (packages / "runclerk", tree / "vm"):
-        compileall.compile_dir(source, quiet=1)  # An emulated processor is slow at it, and the disk is read-only.
+        compileall.compile_dir(
+            source, quiet=1
+        )  # An emulated processor is slow at it, and the disk is read-only.
     _make_disk(tree, disk, "256M")
     shutil.rmtree(tree)

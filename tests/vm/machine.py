@@ -28,27 +28,51 @@ class Machine:
                 disk.truncate(512 << 20)
 
     def _command(self):
-        disks = [f"file={self.folder}/{name}.img,format=raw,if=virtio" for name in ("root", "opt", *DATA_DISKS)]
+        disks = [
+            f"file={self.folder}/{name}.img,format=raw,if=virtio"
+            for name in ("root", "opt", *DATA_DISKS)
+        ]
         return [
             *["qemu-system-x86_64", "-accel", "tcg", "-m", "768", "-smp", "1"],
             # The guest's clock counts its instructions, so a busy host slows the test but trips no timeout in it.
             *["-icount", "shift=1"],
-            *["-nodefaults", "-nic", "none", "-display", "none", "-no-reboot", "-device", "virtio-rng-pci"],
-            *["-kernel", self._system / "kernel", "-initrd", self._system / "initrd", "-append", _KERNEL_OPTIONS],
+            *[
+                "-nodefaults",
+                "-nic",
+                "none",
+                "-display",
+                "none",
+                "-no-reboot",
+                "-device",
+                "virtio-rng-pci",
+            ],
+            *[
+                "-kernel",
+                self._system / "kernel",
+                "-initrd",
+                self._system / "initrd",
+                "-append",
+                _KERNEL_OPTIONS,
+            ],
             *["-serial", f"file:{self.folder}/console.log", "-serial", "stdio"],
             *(word for disk in disks for word in ("-drive", f"{disk},cache=unsafe")),
         ]
 
     def boot(self, job, receipts, **arguments):
         """Run a job until it asks for the power to be cut. What its writers have synced is added to `receipts`."""
-        with subprocess.Popen(self._command(), stdin=subprocess.PIPE, stdout=subprocess.PIPE) as qemu:
+        with subprocess.Popen(
+            self._command(), stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        ) as qemu:
             timer = threading.Timer(_LONGEST_BOOT, qemu.kill)
             timer.start()
             try:
                 for line in qemu.stdout:
                     kind, _, text = line.decode(errors="replace").strip().partition(" ")
                     if kind == "READY":
-                        qemu.stdin.write(json.dumps({"job": job, "receipts": receipts, **arguments}).encode() + b"\n")
+                        qemu.stdin.write(
+                            json.dumps({"job": job, "receipts": receipts, **arguments}).encode()
+                            + b"\n"
+                        )
                         qemu.stdin.flush()
                     elif kind == "SYNCED":
                         receipts.update(json.loads(text))

@@ -26,7 +26,9 @@ class _Track(NamedTuple):
 
 
 def _title(text: str) -> str:
-    bold = re.match(r"\*\*((?:\s\*\*\w[^*]*\*\*|.)+?)\*\*", text)  # The title may have bold words of its own.
+    bold = re.match(
+        r"\*\*((?:\s\*\*\w[^*]*\*\*|.)+?)\*\*", text
+    )  # The title may have bold words of its own.
     text = (bold[1] if bold and bold[1].strip(": ").lower() != "track" else text).replace("**", "")
     return words(re.sub(r"(?i)^\s*track\s*:", "", re.sub(_LINK, r"\1", text)))
 
@@ -37,15 +39,18 @@ def tracks_in(registry: bytes) -> dict[str, _Track]:
     mentioned: dict[str, _Track] = {}
     unlinked = None
     for line in tasks.lines_of(re.sub(rb"(?s)<!--.*?(?:-->|\Z)", b"", registry), fenced=False):
-        if row := re.match(_TABLE_ROW, line):  # Ports of the tool to other agents keep a table.
+        row = re.match(_TABLE_ROW, line)
+        if row:  # Ports of the tool to other agents keep a table.
             name = re.sub(_LINK, r"\1", row[2]).strip(" `*")
             tracks.setdefault(name, _Track(_STATUSES.get(row[1], "new"), _title(row[3])))
             continue
         # An indented box before the link is a step of that track.
-        if (entry := re.match(_ENTRY, line)) and not (entry[1] and unlinked):
+        entry = re.match(_ENTRY, line)
+        if entry and not (entry[1] and unlinked):
             unlinked = _Track(_STATUSES.get(entry[2], "new"), _title(entry[3]))
             # A path in the title may be about something else, so a link comes before it.
-            if mention := re.search(_FOLDER, line):
+            mention = re.search(_FOLDER, line)
+            if mention:
                 mentioned.setdefault(mention[1], unlinked)
             line = " ".join(re.findall(r"\]\([^)]*\)", line))
         elif re.match(_SECTION, line):
@@ -75,10 +80,15 @@ class Conductor(Custom):
         return self._tracks
 
     def read(self, run: Run) -> RunState | None:
-        state, track = super().read(run), self._tracks.get(run.relative.rpartition("/")[2])
+        state = super().read(run)
+        track = self._tracks.get(run.relative.rpartition("/")[2])
         if state is None or track is None:
             return state
-        state = state._replace(title=track.title or state.title, declared_at=run.last_change, says_nothing=False)
+        state = state._replace(
+            title=track.title or state.title, declared_at=run.last_change, says_nothing=False
+        )
         if self.run_places.is_archived(run.relative):
             return state
-        return state._replace(status=track.status, life="finished" if track.status == "completed" else "active")
+        return state._replace(
+            status=track.status, life="finished" if track.status == "completed" else "active"
+        )

@@ -16,33 +16,49 @@ if TYPE_CHECKING:
 
 def add_steps(plan: "Plan") -> None:
     """Newest first, since each goes in front of what stream.log holds."""
-    top, stream = plan.top, project_logs.STREAM
-    order = sorted(filter(is_inside, plan.evidence.rolled), key=lambda name: (name[:21], len(name), name), reverse=True)
-    parts = [path for name in order if top.has_file(path := name if top.stat(name) else f"{name}.gz")]
+    top = plan.top
+    stream = project_logs.STREAM
+    order = sorted(
+        filter(is_inside, plan.evidence.rolled),
+        key=lambda name: (name[:21], len(name), name),
+        reverse=True,
+    )
+    parts = [
+        path for name in order if top.has_file(path := name if top.stat(name) else f"{name}.gz")
+    ]
     live = top.stat(stream)
     if parts and live and not live.st_size and (newest := top.stat(parts[0])):
         plan.mtimes[stream] = newest.st_mtime_ns
     for path in parts:
-        plan.unpack(path, f"back into {stream}", partial(_unroll, plan, path, parts[: parts.index(path)]))
-    if any(each["job"] == "prune" and each["path"].startswith(stream) for each in plan.evidence.actions):
+        plan.unpack(
+            path, f"back into {stream}", partial(_unroll, plan, path, parts[: parts.index(path)])
+        )
+    if any(
+        each["job"] == "prune" and each["path"].startswith(stream) for each in plan.evidence.actions
+    ):
         plan.leave(stream, "it lacks the days that roll_stream_log has deleted")
 
 
 def _unroll(plan: "Plan", path: str, newer: list[str]) -> None:
-    top, site, stream = plan.top, plan.context.site, project_logs.STREAM
+    top = plan.top
+    open_folder = plan.context.open_folder
+    stream = project_logs.STREAM
     if any(map(top.stat, newer)):
         raise Busy("a later day has to go back first")
-    seen, data = deletion.look(top, path), bytearray()
+    seen = deletion.look(top, path)
+    data = bytearray()
     for chunk in compressed.unpacked(top, path) if path.endswith(".gz") else top.chunks(path):
         data += chunk
         if len(data) > NARRATIVE_LIMIT:
             raise Busy(f"it is too large to be put back into {stream}; join the two by hand")
-    if site.memo.get("unrolled") != path:
+    if open_folder.metadata.get("unrolled") != path:
         with top.open_file(stream, os.O_RDONLY | os.O_CREAT):
             pass
-        current = rewrite.read_whole(site, stream)
-        rewrite.rewrite(site, Change(stream, current, bytes(data) + current, memo={"unrolled": path}))
-    if not rewrite.read_whole(site, stream).startswith(data):
-        site.remember(unrolled=None)
+        current = rewrite.read_whole(open_folder, stream)
+        rewrite.rewrite(
+            open_folder, Change(stream, current, bytes(data) + current, metadata={"unrolled": path})
+        )
+    if not rewrite.read_whole(open_folder, stream).startswith(data):
+        open_folder.remember(unrolled=None)
         raise Busy(f"{stream} is being written anew")
-    deletion.delete(site, seen)
+    deletion.delete(open_folder, seen)

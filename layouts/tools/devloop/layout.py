@@ -7,7 +7,13 @@ from runclerk.layouts import overview_spec, places
 from runclerk.layouts.base import GroupedLayout, Groups, OverviewSpec
 from runclerk.layouts.places import Look
 from runclerk.layouts.specs import SPECS
-from runclerk.layouts.tools.devloop.project_logs import LEDGERS, STREAM, Ledgers, finish_rolling, roll_stream_log
+from runclerk.layouts.tools.devloop.project_logs import (
+    LEDGERS,
+    STREAM,
+    Ledgers,
+    finish_rolling,
+    roll_stream_log,
+)
 from runclerk.model.context import PassContext
 from runclerk.model.run import Run
 from runclerk.model.state import RunState, Summary, words
@@ -45,10 +51,15 @@ def _unit_statuses(document: Any) -> dict[str, str]:
     if isinstance(units, list):
         names = ("id", "unitId", "unit_id", "name")
         tables = [unit for unit in units if isinstance(unit, dict)]
-        units = {next((str(unit[key]) for key in names if key in unit), ""): unit for unit in tables}
+        units = {
+            next((str(unit[key]) for key in names if key in unit), ""): unit for unit in tables
+        }
     if not isinstance(units, dict):
         return {}
-    return {name: words(unit.get("status") if isinstance(unit, dict) else unit) for name, unit in units.items()}
+    return {
+        name: words(unit.get("status") if isinstance(unit, dict) else unit)
+        for name, unit in units.items()
+    }
 
 
 class DevLoop(GroupedLayout):
@@ -64,23 +75,36 @@ class DevLoop(GroupedLayout):
         if level == len(_LEVELS) or _is_project(root, "."):
             return ["."]
         whole = "/".join(_LEVELS)
-        patterns = ["/".join(_LEVELS[level:]), whole, *(f"{above}/{whole}" for above in _ABOVE if thorough)]
+        patterns = [
+            "/".join(_LEVELS[level:]),
+            whole,
+            *(f"{above}/{whole}" for above in _ABOVE if thorough),
+        ]
         found = [
-            project for pattern in dict.fromkeys(patterns) for project in places.glob_folders(root.subfolders, pattern)
+            project
+            for pattern in dict.fromkeys(patterns)
+            for project in places.glob_folders(root.subfolders, pattern)
         ]
         if found or not thorough:
             return found
         # A copy or a mount of part of the tree has lost the names above it.
-        tails = (places.glob_folders(root.subfolders, "/".join(_LEVELS[start:])) for start in range(1, len(_LEVELS)))
+        tails = (
+            places.glob_folders(root.subfolders, "/".join(_LEVELS[start:]))
+            for start in range(1, len(_LEVELS))
+        )
         return [project for projects in tails for project in projects if _is_project(root, project)]
 
     def expects(self, root: Folder) -> bool:
         level = _level_of(root.path)
-        return level > 1 or root.has_folder("data/companies") or (level == 1 and root.has_folder("companies"))
+        return (
+            level > 1
+            or root.has_folder("data/companies")
+            or (level == 1 and root.has_folder("companies"))
+        )
 
     def survey(self, context: PassContext, look: Look) -> list[str]:
         self._compress = context.load_table("project.json").get("compressOldRuns") is True
-        self._rolling = context.policy.roll_stream_log
+        self._rolling = context.settings.roll_stream_log
         return super().survey(context, look)
 
     def notices(self, folder: str, name: str) -> bool:
@@ -97,7 +121,9 @@ class DevLoop(GroupedLayout):
         if loaded is None:
             return RunState("running", "active", extra=extra)
         status = words(loaded[0].get("status")) if isinstance(loaded[0], dict) else ""
-        return RunState(status or "finished", "finished", "", "", changed_at(loaded[1].status), extra)
+        return RunState(
+            status or "finished", "finished", "", "", changed_at(loaded[1].status), extra
+        )
 
     def default_row(self, relative: str, path: str) -> Mapping[str, Any]:
         if relative.startswith("units/"):
@@ -110,7 +136,7 @@ class DevLoop(GroupedLayout):
                 self._ledgers.check(context, ledger)
         with context.guard("roll it", STREAM):
             finish_rolling(context)
-            if context.policy.roll_stream_log:
+            if context.settings.roll_stream_log:
                 roll_stream_log(context)
         statuses = {}
         with context.guard("read it", "units.json", reading=True):
@@ -141,7 +167,9 @@ class DevLoop(GroupedLayout):
                 ("timeline.ndjson", ("the timeline", "时间线")),
                 ("bugs.ndjson", ("the bug ledger", "缺陷台账")),
             ],
-            groups=Groups(("Units", "单元"), [("Unit", "单元"), ("Status", "状态"), ("Runs", "运行数")], rows),
+            groups=Groups(
+                ("Units", "单元"), [("Unit", "单元"), ("Status", "状态"), ("Runs", "运行数")], rows
+            ),
         )
 
     def plan_eject(self, plan: "Plan") -> None:

@@ -37,36 +37,55 @@ class Ledgers:
 
     def check(self, context: PassContext, name: str) -> None:
         status = context.top.stat(name)
-        size, sizes = status.st_size if status else 0, context.site.memo.get("ledgers", {})
+        size = status.st_size if status else 0
+        sizes = context.open_folder.metadata.get("ledgers", {})
         if size < sizes.get(name, 0) and not context.mode.fix:
             message = f"this append-only ledger shrank from {sizes[name]} bytes"
-            context.report("ledger-shrank", name, message, "Restore it from git, or accept it with `doctor --fix`.")
+            context.report(
+                "ledger-shrank",
+                name,
+                message,
+                "Restore it from git, or accept it with `doctor --fix`.",
+            )
         elif size != sizes.get(name, 0):
             context.remember(ledgers={**sizes, name: size})
         if status and (bad := self._bad_lines(context, name, status)):
             more = f", and so are {len(bad) - 1} more" if len(bad) > 1 else ""
-            context.report("bad-ledger-line", name, f"line {bad[0]} is not a JSON object{more}", "Correct the line.")
+            context.report(
+                "bad-ledger-line",
+                name,
+                f"line {bad[0]} is not a JSON object{more}",
+                "Correct the line.",
+            )
 
     def _bad_lines(self, context: PassContext, name: str, status: os.stat_result) -> list[int]:
-        with context.top.open_file(name) as descriptor, open(descriptor, "rb", closefd=False) as file:
+        with (
+            context.top.open_file(name) as descriptor,
+            open(descriptor, "rb", closefd=False) as file,
+        ):
             done = self._progress.get(name)
             if (
                 done is None
                 or done.bad
                 or done.inode != status.st_ino
-                or os.pread(descriptor, len(done.last_line), done.offset - len(done.last_line)) != done.last_line
+                or os.pread(descriptor, len(done.last_line), done.offset - len(done.last_line))
+                != done.last_line
             ):
                 done = self._progress[name] = _Progress(status.st_ino)
             file.seek(done.offset)
             while (line := file.readline(STATE_LIMIT)).endswith(b"\n") or len(line) == STATE_LIMIT:
-                done.offset, done.lines, done.last_line = done.offset + len(line), done.lines + 1, line[-200:]
+                done.offset, done.lines, done.last_line = (
+                    done.offset + len(line),
+                    done.lines + 1,
+                    line[-200:],
+                )
                 if line.strip() and not _is_object(line):
                     done.bad.append(done.lines)
                 context.checkpoint()
         torn = (
             line.strip()
             and not _is_object(line)
-            and context.has_waited(changed_at(status), context.policy.progress_quiet)
+            and context.has_waited(changed_at(status), context.settings.progress_quiet)
         )
         return [*done.bad, done.lines + 1] if torn else done.bad
 
@@ -80,9 +99,9 @@ def _is_object(line: bytes) -> bool:
 
 def finish_rolling(context: PassContext) -> None:
     """Conclude a compression that an earlier pass began, even if rolling has been turned off since."""
-    if not context.mode.dry_run and context.site.sequences():
-        recovery.recover(context.site)
-        compressed.settle(context.site)
+    if not context.mode.dry_run and context.open_folder.sequences():
+        recovery.recover(context.open_folder)
+        compressed.finish_interrupted(context.open_folder)
 
 
 def roll_stream_log(context: PassContext) -> None:
@@ -101,10 +120,11 @@ def roll_stream_log(context: PassContext) -> None:
         if not is_packed:
             with context.guard("compress it", name):
                 _compress(context, name, match[1])
-                name, is_packed = f"{name}.gz", context.mode.dry_run
+                name = f"{name}.gz"
+                is_packed = context.mode.dry_run
         if is_packed and match[1] < (today - timedelta(days=_DAYS_KEPT)).isoformat():
             reason = f"roll_stream_log keeps {_DAYS_KEPT} days"
-            write = partial(deletion.delete, context.site, deletion.look(context.top, name))
+            write = partial(deletion.delete, context.open_folder, deletion.look(context.top, name))
             with context.guard("delete it", name):
                 context.perform("prune", f"deleted {name}", reason, write, name)
 
@@ -127,11 +147,13 @@ def _set_aside(context: PassContext, today: date) -> str | None:
         return None
     # The name bears the day of the last line, so nothing younger than a week is ever deleted.
     last_day = _last_day(status)
-    began = min(context.site.memo.get("stream_began") or last_day, last_day)
-    context.remember(stream_began=began)  # If the roll has to wait, a new line will hide how old the log is.
+    began = min(context.open_folder.metadata.get("stream_began") or last_day, last_day)
+    context.remember(
+        stream_began=began
+    )  # If the roll has to wait, a new line will hide how old the log is.
     if began >= today.isoformat():
         return None
-    if open_for_writing(context.top, [STREAM], lease=context.site.lease):
+    if open_for_writing(context.top, [STREAM], lease=context.open_folder.lease):
         raise Busy(f"a writer holds {STREAM} open")
     path = context.top.path_of(STREAM)
     if visibility.tracked(context, path):
@@ -140,7 +162,7 @@ def _set_aside(context: PassContext, today: date) -> str | None:
     name = _free_name(context, last_day)
 
     def write() -> None:
-        context.site.remember(stream_began=None)
+        context.open_folder.remember(stream_began=None)
         with undo.noting_mtimes(context.top, "."):
             _rename(context, STREAM, name)
             moves.leave_empty_file(context.top, STREAM, status)
@@ -166,7 +188,7 @@ def _rename(context: PassContext, name: str, new_name: str) -> None:
 
 def _compress(context: PassContext, name: str, day: str) -> None:
     """Only the version whose last line is of that `day`, since the day in a `.gz`'s name decides when it goes."""
-    if open_for_writing(context.top, [name], lease=context.site.lease):
+    if open_for_writing(context.top, [name], lease=context.open_folder.lease):
         raise Busy(f"a writer holds {name} open")
     path = context.top.path_of(name)
     if visibility.tracked(context, path):
@@ -191,11 +213,13 @@ def _compress(context: PassContext, name: str, day: str) -> None:
     def write() -> None:
         if status is None:
             raise Busy(f"{name} has just gone")
-        packed = compressed.pack(context.site, name, stamp_of(status), None, context.checkpoint)
+        packed = compressed.pack(
+            context.open_folder, name, stamp_of(status), None, context.checkpoint
+        )
         try:
-            compressed.install(context.site, packed)
+            compressed.install(context.open_folder, packed)
         finally:
-            compressed.discard(context.site, packed)
+            compressed.discard(context.open_folder, packed)
 
     context.perform("compress", f"compressed {name}", "it was rolled", write, name)
     context.soon(context.now + 0.1)

@@ -27,7 +27,10 @@ _EARLY_SIGNS = ("codebase", "phases", "PROJECT.md", "STATE.md", "ROADMAP.md", "c
 
 def _by_number(names: list[str], others: list[str]) -> list[str]:
     """`04-01-login-PLAN.md` is ended by `04-01-SUMMARY.md`, so a name without its match is cut to its number."""
-    return [name if name in others or not (number := re.match(_PLAN_NUMBER, name)) else number[0] for name in names]
+    return [
+        name if name in others or not (number := re.match(_PLAN_NUMBER, name)) else number[0]
+        for name in names
+    ]
 
 
 def _status(data: bytes, *, anywhere: bool = False) -> str:
@@ -44,7 +47,10 @@ class Gsd(Custom):
     def find(self, root: Folder, *, thorough: bool) -> Iterable[str]:
         """One early sign is enough where there are no other plans."""
         early = find_workspaces(root, self._early_spec)
-        return early and (find_workspaces(root, self.spec) or [path for path in early if not has_plans(root, path)])
+        return early and (
+            find_workspaces(root, self.spec)
+            or [path for path in early if not has_plans(root, path)]
+        )
 
     def title(self, run: Run, document: Any) -> str:
         name = run.relative.rpartition("/")[2]
@@ -54,7 +60,11 @@ class Gsd(Custom):
     def progress(self, run: Run, document: Any) -> tasks.Progress:
         """A superseded plan needs no summary, and a summary that says `blocked` ends nothing."""
         plans, summaries = tasks.task_files(run.listing.files, self.spec)
-        due = [plans[path] for path in plans if not path.endswith(_DRAFTS) and _status(run.text(path)) != "superseded"]
+        due = [
+            plans[path]
+            for path in plans
+            if not path.endswith(_DRAFTS) and _status(run.text(path)) != "superseded"
+        ]
         ends = [summaries[path] for path in summaries if _status(run.text(path)) != "blocked"]
         return tasks.count_pairs(_by_number(due, ends), _by_number(ends, due))
 
@@ -64,8 +74,14 @@ class Gsd(Custom):
             return state
         if run.relative.split("/")[-2] == "quick":
             is_summed_up = not state.progress and tasks.task_files(run.listing.files, self.spec)[1]
-            return state._replace(status="complete", life="finished", says_nothing=False) if is_summed_up else state
-        reports = sorted(path for path in run.listing.files if re.fullmatch(r"([^/]+-)?VERIFICATION\.md", path))
+            return (
+                state._replace(status="complete", life="finished", says_nothing=False)
+                if is_summed_up
+                else state
+            )
+        reports = sorted(
+            path for path in run.listing.files if re.fullmatch(r"([^/]+-)?VERIFICATION\.md", path)
+        )
         # The phase's own report has the shortest name. Others are for one plan, or for a correction.
         verdict = _status(run.text(min(reports, key=len)), anywhere=True) if reports else ""
         if state.life == "finished" and verdict not in ("", "passed"):

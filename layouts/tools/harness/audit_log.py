@@ -22,44 +22,69 @@ def _line(job: str, when: float, detail: str, facts: dict[str, Any]) -> str:
 
 def _append_once(context: PassContext, line: str) -> None:
     """A line's time is that of its cause, so a second attempt has the same bytes."""
-    if not (context.top.has_file(AUDIT_LOG) and line.encode() in context.top.read_bytes(AUDIT_LOG, 1 << 30)):
+    if not (
+        context.top.has_file(AUDIT_LOG)
+        and line.encode() in context.top.read_bytes(AUDIT_LOG, 1 << 30)
+    ):
         operations.require_uncommitted(context, context.top, AUDIT_LOG)
         with undo.noting_mtimes(context.top, "audit", AUDIT_LOG):
             appends.append_lines(context.top, AUDIT_LOG, line.encode())
 
 
 def note_run(run: RunContext, job: str, when: float, detail: str) -> None:
-    _append_once(run, _line(job, when, detail, {"mission_id": run.relative.split("/")[1], "run_id": run.id}))
+    _append_once(
+        run, _line(job, when, detail, {"mission_id": run.relative.split("/")[1], "run_id": run.id})
+    )
 
 
 def note_compression(run: RunContext) -> None:
     """Goes by the files, which outlast a pass that was killed."""
-    files, noted = run.listing.files, run.site.memo.get("audited") or []
-    packed = sorted(path for path in run.site.memo.get("compressed", ()) if f"{path}.gz" in files and path not in files)
+    files = run.listing.files
+    noted = run.open_folder.metadata.get("audited") or []
+    packed = sorted(
+        path
+        for path in run.open_folder.metadata.get("compressed", ())
+        if f"{path}.gz" in files and path not in files
+    )
     for path in packed if not run.mode.dry_run else ():
         if path not in noted:
             note_run(run, "compress", files[f"{path}.gz"][2] / 1e9, f"compressed {path}")
     run.remember(audited=packed or None)
 
 
-def repair(context: PassContext, path: str, seen: Content | None, data: bytes, verdict: object) -> None:
+def repair(
+    context: PassContext, path: str, seen: Content | None, data: bytes, verdict: object
+) -> None:
     """Replace a derived file, and say so in the log."""
     facts: dict[str, Any] = {"mission_id": path.split("/")[1], "path": path}
-    if seen and verdict:  # A verdict lives only in the mirror, so it goes on record before that is replaced.
+    if (
+        seen and verdict
+    ):  # A verdict lives only in the mirror, so it goes on record before that is replaced.
         kept = {**facts, "verdict": verdict}
-        _append_once(context, _line("verdict.kept", seen.status.st_mtime, "the verdict on the run before", kept))
+        _append_once(
+            context,
+            _line("verdict.kept", seen.status.st_mtime, "the verdict on the run before", kept),
+        )
     finish_repair(context)
-    context.site.remember(repair=[path, fingerprint(data), _line("repair", context.now, f"wrote {path}", facts)])
-    undo.keep_original(context.site, path, seen, data)
-    sources = (source for source in context.sources if source.endswith(f"/{os.path.basename(path)}"))
-    replace.replace(context.site, path, seen, data, denied=modes.denied_for(context.top, *sources))
+    context.open_folder.remember(
+        repair=[path, fingerprint(data), _line("repair", context.now, f"wrote {path}", facts)]
+    )
+    undo.keep_original(context.open_folder, path, seen, data)
+    sources = (
+        source for source in context.sources if source.endswith(f"/{os.path.basename(path)}")
+    )
+    replace.replace(
+        context.open_folder, path, seen, data, denied=modes.denied_for(context.top, *sources)
+    )
     finish_repair(context, done=True)
 
 
 def finish_repair(context: PassContext, *, done: bool = False) -> None:
     """Log the repair that was last begun, if it took place."""
-    if not context.mode.dry_run and (begun := context.site.memo.get("repair")):
+    if not context.mode.dry_run and (begun := context.open_folder.metadata.get("repair")):
         path, sha, line = begun
-        if done or (context.top.has_file(path) and fingerprint(context.top.read_bytes(path)) == sha):
+        if done or (
+            context.top.has_file(path) and fingerprint(context.top.read_bytes(path)) == sha
+        ):
             _append_once(context, line)
-        context.site.remember(repair=None)
+        context.open_folder.remember(repair=None)

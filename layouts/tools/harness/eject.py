@@ -23,19 +23,27 @@ def add_steps(plan: "Plan") -> None:
     for mission in plan.top.subfolders("missions"):
         for name in ("runs/index.json", "latest.json", RESULT):
             with plan.guard(path := f"missions/{mission}/{name}"), suppress(ValueError):
-                if (data := plan.undo_write(path)) and name == RESULT:
+                data = plan.undo_write(path)
+                if data and name == RESULT:
                     verdicts[path] = field_at(documents.parse(path, data), ["verdict"])
 
     def is_spent(line: bytes) -> bool:
         """A verdict is someone's words, and its line may be the only copy."""
         with suppress(ValueError):
             if line.startswith(_OWN_AUDIT_LINE) and "verdict" in (event := json.loads(line)):
-                return bool(json.loads(json.dumps(verdicts.get(event.get("path")), default=str)) == event["verdict"])
+                return bool(
+                    json.loads(json.dumps(verdicts.get(event.get("path")), default=str))
+                    == event["verdict"]
+                )
             return line.startswith(_OWN_AUDIT_LINE)
         return False
 
     seen, log = plan.look(AUDIT_LOG)
-    rest = b"".join(line for line in log.data.splitlines(keepends=True) if not is_spent(line)) if log else b""
+    rest = (
+        b"".join(line for line in log.data.splitlines(keepends=True) if not is_spent(line))
+        if log
+        else b""
+    )
     if _OWN_AUDIT_LINE in rest:
         plan.leave(AUDIT_LOG, "a line of runclerk's in it holds the only copy of a verdict")
     if log and rest != log.data:
@@ -43,6 +51,10 @@ def add_steps(plan: "Plan") -> None:
         if not rest and plan.evidence.made(AUDIT_LOG, plan.context.now):
             plan.remove(seen, "it holds only runclerk's lines")
         else:
-            plan.mtimes[AUDIT_LOG] = plan.evidence.mtime_without_runclerk(AUDIT_LOG, log.status.st_mtime_ns)
-            write = partial(rewrite.rewrite, plan.context.site, Change(AUDIT_LOG, log.data, rest))
+            plan.mtimes[AUDIT_LOG] = plan.evidence.mtime_without_runclerk(
+                AUDIT_LOG, log.status.st_mtime_ns
+            )
+            write = partial(
+                rewrite.rewrite, plan.context.open_folder, Change(AUDIT_LOG, log.data, rest)
+            )
             plan.rewrite(AUDIT_LOG, "without runclerk's lines", write)

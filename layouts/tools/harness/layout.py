@@ -8,7 +8,7 @@ from runclerk.layouts.base import Column, GroupedLayout, Groups, OverviewSpec
 from runclerk.layouts.specs import SPECS
 from runclerk.layouts.tools.harness import audit_log
 from runclerk.layouts.tools.harness.audit_log import AUDIT_LOG
-from runclerk.layouts.tools.harness.mission_files import RESULT, began_after, keep_derived_files
+from runclerk.layouts.tools.harness.mission_files import RESULT, began_after, keep_generated_files
 from runclerk.model import waits
 from runclerk.model.context import PassContext, RunContext
 from runclerk.model.run import Run
@@ -46,8 +46,12 @@ class Harness(GroupedLayout):
         session: dict[str, Any] = {}
         result: dict[str, Any] = {}
         declared_at = None
-        for path, schema, fields in ((_SESSION, "harness-session", session), (RESULT, "harness-result", result)):
-            if loaded := run.load(path):
+        for path, schema, fields in (
+            (_SESSION, "harness-session", session),
+            (RESULT, "harness-result", result),
+        ):
+            loaded = run.load(path)
+            if loaded:
                 document = loaded[0]
                 if isinstance(document, dict) and isinstance(document.get("status"), str):
                     document["status"] = document["status"].strip().lower()
@@ -59,12 +63,18 @@ class Harness(GroupedLayout):
         if (result or session).get("status") == "planned":
             return None
         group = ("group", run.relative.split("/")[1])
-        if declared_at is None:  # The tool writes the prompt before it says whether this is a dry run.
+        if (
+            declared_at is None
+        ):  # The tool writes the prompt before it says whether this is a dry run.
             settled = run.listing.files and run.has_waited(run.last_change, waits.HALF_WRITTEN)
             return RunState("unknown", "unknown", extra=(group,)) if settled else None
-        status = result.get("status", "running")  # The session calls blocked runs `succeeded`, so it never decides.
+        status = result.get(
+            "status", "running"
+        )  # The session calls blocked runs `succeeded`, so it never decides.
         extra = {
-            "started_at": result.get("started_at") or session.get("started_at") or timestamp(declared_at),
+            "started_at": result.get("started_at")
+            or session.get("started_at")
+            or timestamp(declared_at),
             "finished_at": result.get("finished_at", ""),
             "runtime": result.get("runtime") or session.get("runtime", ""),
         }
@@ -83,17 +93,24 @@ class Harness(GroupedLayout):
     def workspace_chores(self, context: PassContext, runs: Sequence[Summary]) -> OverviewSpec:
         with context.guard("write to it", AUDIT_LOG):
             audit_log.finish_repair(context)
-        by_mission: dict[str, list[Summary]] = {name: [] for name in context.top.subfolders("missions")}
+        by_mission: dict[str, list[Summary]] = {
+            name: [] for name in context.top.subfolders("missions")
+        }
         for run in runs:
             by_mission.get(run.extra.get("group") or run.relative.split("/")[1], []).append(run)
         rows = []
         for mission, members in by_mission.items():
             folder = f"missions/{mission}"
-            keep_derived_files(context, folder, members)
+            keep_generated_files(context, folder, members)
             packet, verification, promotion = (
-                context.load_table(f"{folder}/{name}.yaml") for name in ("mission", "verification", "promotion")
+                context.load_table(f"{folder}/{name}.yaml")
+                for name in ("mission", "verification", "promotion")
             )
-            cells = packet.get("title") or packet.get("name"), verification.get("status"), promotion.get("decision")
+            cells = (
+                packet.get("title") or packet.get("name"),
+                verification.get("status"),
+                promotion.get("decision"),
+            )
             rows.append((mission, folder, [*map(words, cells), str(len(members))]))
         headings = [
             ("Mission", "任务"),
@@ -109,7 +126,10 @@ class Harness(GroupedLayout):
             ),
             active=_COLUMNS,
             finished=_COLUMNS,
-            pointers=[("project.yaml", ("the project", "项目")), (AUDIT_LOG, ("the audit log", "审计日志"))],
+            pointers=[
+                ("project.yaml", ("the project", "项目")),
+                (AUDIT_LOG, ("the audit log", "审计日志")),
+            ],
             groups=Groups(("Missions", "任务"), headings, rows),
         )
 

@@ -45,7 +45,11 @@ def _is_behind(row: dict[str, Any], run: Summary) -> bool:
 
 def _row(run: Summary, *more: str) -> dict[str, Any]:
     values = {**run.extra, "run_id": run.id, "status": run.status}
-    return {key: values[key] for key in ("run_id", "started_at", "finished_at", "status", *more) if values[key]}
+    return {
+        key: values[key]
+        for key in ("run_id", "started_at", "finished_at", "status", *more)
+        if values[key]
+    }
 
 
 def _checked(context: PassContext, path: str, document: dict[str, Any], schema: str) -> bytes:
@@ -53,7 +57,9 @@ def _checked(context: PassContext, path: str, document: dict[str, Any], schema: 
     return documents.pretty(document).rstrip()
 
 
-def _plan_index(context: PassContext, path: str, index: Any, runs: Sequence[Summary]) -> bytes | None:
+def _plan_index(
+    context: PassContext, path: str, index: Any, runs: Sequence[Summary]
+) -> bytes | None:
     if index is not None:
         context.check(path, index, "harness-runs-index", fix=_VOID)
     rows = list(index["runs"]) if index else []
@@ -61,32 +67,47 @@ def _plan_index(context: PassContext, path: str, index: Any, runs: Sequence[Summ
     for run in runs:
         if run.id in positions and _is_behind(listed := rows[positions[run.id]], run):
             if listed["status"] != "running":  # The earlier attempt's times go with it.
-                listed = {key: value for key, value in listed.items() if key not in ("started_at", "finished_at")}
+                listed = {
+                    key: value
+                    for key, value in listed.items()
+                    if key not in ("started_at", "finished_at")
+                }
             rows[positions[run.id]] = {**_row(run), **listed, "status": run.status}
     for run in runs:
         if run.id not in positions:
-            position, started = len(rows), _moment(run.extra["started_at"])
+            position = len(rows)
+            started = _moment(run.extra["started_at"])
             while position and _moment(rows[position - 1]["started_at"]) > started:
                 position -= 1
             rows.insert(position, _row(run, "runtime"))
     if index and rows == index["runs"]:
         return None
-    return _checked(context, path, {"schema_version": "uh.runs-index.v0", "runs": rows}, "harness-runs-index")
+    return _checked(
+        context, path, {"schema_version": "uh.runs-index.v0", "runs": rows}, "harness-runs-index"
+    )
 
 
-def _plan_latest(context: PassContext, path: str, latest: Any, runs: Sequence[Summary]) -> bytes | None:
+def _plan_latest(
+    context: PassContext, path: str, latest: Any, runs: Sequence[Summary]
+) -> bytes | None:
     wanted = runs[-1]
     if latest is not None:
         context.check(path, latest, "harness-latest")
         named = next((run for run in runs if run.id == latest["run_id"]), None)
-        if _moment(wanted.extra["started_at"]) <= _moment((named.extra if named else latest)["started_at"]):
+        if _moment(wanted.extra["started_at"]) <= _moment(
+            (named.extra if named else latest)["started_at"]
+        ):
             if not (named and _is_behind(latest, named)):
                 return None
             wanted = named
-    return _checked(context, path, {"schema_version": "uh.latest-run.v0", **_row(wanted)}, "harness-latest")
+    return _checked(
+        context, path, {"schema_version": "uh.latest-run.v0", **_row(wanted)}, "harness-latest"
+    )
 
 
-def _plan_mirror(context: PassContext, path: str, mirror: Any, runs: Sequence[Summary]) -> bytes | None:
+def _plan_mirror(
+    context: PassContext, path: str, mirror: Any, runs: Sequence[Summary]
+) -> bytes | None:
     def ended(fields: dict[str, Any]) -> float:
         return _moment(fields.get("finished_at") or fields.get("started_at"))
 
@@ -100,7 +121,10 @@ def _plan_mirror(context: PassContext, path: str, mirror: Any, runs: Sequence[Su
     result, content = loaded
     if mirror is not None:
         context.check(path, mirror, "harness-result")
-        same_run = any(mirror.get(key) and mirror[key] == result.get(key) for key in ("started_at", "prompt_path"))
+        same_run = any(
+            mirror.get(key) and mirror[key] == result.get(key)
+            for key in ("started_at", "prompt_path")
+        )
         same_run = same_run and not began_after(result, mirror)
         if same_run or {**mirror, "verdict": None} == {**result, "verdict": None}:
             if mirror["status"] != "running":
@@ -110,7 +134,7 @@ def _plan_mirror(context: PassContext, path: str, mirror: Any, runs: Sequence[Su
     return content.data
 
 
-def keep_derived_files(context: PassContext, mission: str, members: Sequence[Summary]) -> None:
+def keep_generated_files(context: PassContext, mission: str, members: Sequence[Summary]) -> None:
     runs = sorted(
         (run for run in members if "started_at" in run.extra),
         key=lambda run: _moment(run.extra["started_at"]),
@@ -123,17 +147,30 @@ def keep_derived_files(context: PassContext, mission: str, members: Sequence[Sum
         RESULT: _plan_mirror,
     }
     statuses = (context.top.stat(f"{mission}/{name}") for name in planners)
-    last_change = max([*(run.last_change for run in members), *(changed_at(found) for found in statuses if found)])
+    last_change = max(
+        [*(run.last_change for run in members), *(changed_at(found) for found in statuses if found)]
+    )
     for name, plan in planners.items():
         path = f"{mission}/{name}"
         with context.guard("bring it up to date", path):
             seen = context.top.read(path)
-            document: Any = seen and context.parse(path, seen, fix=_VOID if plan is _plan_index else "")
+            document: Any = seen and context.parse(
+                path, seen, fix=_VOID if plan is _plan_index else ""
+            )
             if seen and document is None:
                 document = "null"  # Present, so it must fail its schema and not pass for absent.
             data = plan(context, path, document, runs)
-            if data is not None and context.has_waited(last_change, context.policy.relocate_after):
-                write = partial(audit_log.repair, context, path, seen, data, document and document.get("verdict"))
+            if data is not None and context.has_waited(
+                last_change, context.settings.relocate_after
+            ):
+                write = partial(
+                    audit_log.repair,
+                    context,
+                    path,
+                    seen,
+                    data,
+                    document and document.get("verdict"),
+                )
                 context.perform(
                     "repair",
                     f"wrote {path}",

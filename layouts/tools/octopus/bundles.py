@@ -26,7 +26,8 @@ def path_of(run: Run) -> str:
 def review_history(run: RunContext, paths: list[str]) -> list[dict[str, Any]]:
     stages = []
     for path in sorted(paths):
-        if loaded := run.load(path):
+        loaded = run.load(path)
+        if loaded:
             run.check(path, loaded[0], "octopus-review-status")
             history = loaded[0].get("history", [])
             stages.append({
@@ -41,26 +42,38 @@ def review_history(run: RunContext, paths: list[str]) -> list[dict[str, Any]]:
 def write_if_due(run: RunContext, history: list[dict[str, Any]], *, has_moved: bool) -> bool:
     """True once nothing remains to be done about the bundle."""
     path = path_of(run)
-    seen, meta = run.top.read(path, NARRATIVE_LIMIT), run.load_table(META)
+    seen = run.top.read(path, NARRATIVE_LIMIT)
+    meta = run.load_table(META)
     if str(meta.get("state")).strip().lower() != "archived":
         raise Busy(f"{META} has just changed")
-    this_run, written_for = [meta.get("created_at"), run.site.identity], None
+    this_run = [meta.get("created_at"), run.open_folder.identity]
+    written_for = None
     if seen:
         if _is_of_another_run(seen.data, meta):
             return _report_taken(run, path)
         # Only runclerk's own bundle of this very run is renewed, and only before the run moves.
-        written_for = run.site.memo.get("bundles", {}).get(fingerprint(seen.data))
+        written_for = run.open_folder.metadata.get("bundles", {}).get(fingerprint(seen.data))
         if written_for is None or has_moved or run.mode.skip_hashing:
             return True
     # The tool's own close sets the state first and writes its bundle after, so it gets its turn.
     # Machine lines that moved later would change digests that the bundle holds.
-    waits = (run.last_entry, run.policy.relocate_after), (run.mtime_of(NARRATIVE) or 0, run.policy.progress_quiet)
+    waits = (
+        (run.last_entry, run.settings.relocate_after),
+        (run.mtime_of(NARRATIVE) or 0, run.settings.progress_quiet),
+    )
     if not all(run.has_waited(*wait, "its bundle is written after quiet") for wait in waits):
         return False
     if run.mode.skip_hashing:
-        run.perform("bundle", f"wrote {path}", "the run was closed", lambda: None, kind="bundled", facts={"to": path})
+        run.perform(
+            "bundle",
+            f"wrote {path}",
+            "the run was closed",
+            lambda: None,
+            kind="bundled",
+            facts={"to": path},
+        )
         return True
-    index = run.manifest if run.policy.manifest else run.load_table("index.json", "bad-manifest")
+    index = run.manifest if run.settings.manifest else run.load_table("index.json", "bad-manifest")
     if not index or not isinstance(index.get("artifacts"), list):
         run.hold("its bundle needs a complete index.json")
         return False
@@ -77,28 +90,41 @@ def write_if_due(run: RunContext, history: list[dict[str, Any]], *, has_moved: b
 
     def write() -> None:
         versions = [data, *([seen.data] if seen else [])]
-        run.site.remember(bundles={fingerprint(version): this_run for version in versions})
-        site = JournaledFolder(run.site.sidecar, run.top, ".", WORKSPACE_KEY, lease=run.site.lease)
+        run.open_folder.remember(bundles={fingerprint(version): this_run for version in versions})
+        open_folder = JournaledFolder(
+            run.open_folder.sidecar, run.top, ".", WORKSPACE_KEY, lease=run.open_folder.lease
+        )
         with undo.noting_mtimes(run.top, "archive"):
-            replace.replace(site, path, seen, data, denied=modes.denied_for(run.top, *sources))
+            replace.replace(
+                open_folder, path, seen, data, denied=modes.denied_for(run.top, *sources)
+            )
 
-    run.perform("bundle", f"wrote {path}", "the run was closed", write, kind="bundled", facts={"to": path})
+    run.perform(
+        "bundle", f"wrote {path}", "the run was closed", write, kind="bundled", facts={"to": path}
+    )
     return True
 
 
 def matches(context: PassContext, run: Summary) -> bool:
     """Judged by the bytes on disk. A file that no manifest lists, such as an ignored one, is a mismatch."""
     bundle = context.load_table(f"archive/{run.extra['slug']}.json", "bad-bundle")
-    index, meta = bundle.get("index"), context.load_table(f"{run.relative}/{META}")
+    index = bundle.get("index")
+    meta = context.load_table(f"{run.relative}/{META}")
     manifest = context.load_table(f"{run.relative}/index.json", "bad-manifest").get("artifacts")
-    if not (isinstance(index, dict) and isinstance(index.get("artifacts"), list) and isinstance(manifest, list)):
+    if not (
+        isinstance(index, dict)
+        and isinstance(index.get("artifacts"), list)
+        and isinstance(manifest, list)
+    ):
         return False
     with context.top.child(run.relative) as folder:
         listing = scan(folder, None)
         files = {
             path: stamp
             for path, stamp in listing.files.items()
-            if path != "index.json" and not path.endswith(".DS_Store") and "__pycache__/" not in path
+            if path != "index.json"
+            and not path.endswith(".DS_Store")
+            and "__pycache__/" not in path
         }
         on_disk = Hasher().hash_files(folder, files, context.checkpoint)
     rows = [row for row in manifest if isinstance(row, dict) and row.get("sha")]
@@ -112,7 +138,11 @@ def matches(context: PassContext, run: Summary) -> bool:
 def digests_by_path(rows: Any) -> dict[str, str]:
     """Digests by path, with a compressed file standing for its original."""
     files = (row.get("original") or row for row in rows if isinstance(row, dict))
-    return {str(file.get("path")): file["sha"] for file in files if isinstance(file, dict) and file.get("sha")}
+    return {
+        str(file.get("path")): file["sha"]
+        for file in files
+        if isinstance(file, dict) and file.get("sha")
+    }
 
 
 def _is_of_another_run(bundle: bytes, meta: dict[str, Any]) -> bool:
@@ -125,8 +155,12 @@ def _is_of_another_run(bundle: bytes, meta: dict[str, Any]) -> bool:
 
 def _is_bundled(bundle: Any, meta: dict[str, Any], rows: list[Any]) -> bool:
     """Whether a bundle describes these files. It cannot know its own commit, which meta.json gets afterwards."""
-    theirs, ours = digests_by_path(bundle["index"]["artifacts"]), digests_by_path(rows)
-    if isinstance(bundle.get("meta"), dict) and {**bundle["meta"], COMMIT_FIELD: None} == {**meta, COMMIT_FIELD: None}:
+    theirs = digests_by_path(bundle["index"]["artifacts"])
+    ours = digests_by_path(rows)
+    if isinstance(bundle.get("meta"), dict) and {**bundle["meta"], COMMIT_FIELD: None} == {
+        **meta,
+        COMMIT_FIELD: None,
+    }:
         theirs[META] = ours[META] = ""
     return theirs == ours
 

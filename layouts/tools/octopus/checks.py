@@ -19,7 +19,9 @@ def check_notes(run: RunContext) -> None:
         body = markdown.section(notes, found, index).partition(b"\n")[2].strip()
         if not _NOTE_HEADING.fullmatch(heading.text):
             fix = "Write it as `## [stage] role @ 2026-01-31T09:00:00Z`."
-            run.report("bad-notes-entry", NOTES, f"the entry heading on line {line} is malformed", fix)
+            run.report(
+                "bad-notes-entry", NOTES, f"the entry heading on line {line} is malformed", fix
+            )
         elif (length := body.count(b"\n") + 1) > 30:
             message = f"the entry on line {line} has {length} lines"
             run.report("long-notes-entry", NOTES, message, "Keep 30 lines here, and move the rest.")
@@ -34,4 +36,9 @@ def check_evidence(run: RunContext, path: str, digests: dict[str, str]) -> None:
             if sha is None or sha[:16] != str(row["sha256_16"]).lower():
                 cause = f"its digest begins {sha[:16]}" if sha else "there is no such file"
                 message = f"sha256_16 of {name} is wrong: {cause}"
-                run.report("bad-evidence", path, message, "Restore the file, or capture the evidence again.")
+                run.report(
+                    "bad-evidence",
+                    path,
+                    message,
+                    "Restore the file, or capture the evidence again.",
+                )

@@ -13,8 +13,8 @@ def add_steps(plan: "Plan") -> None:
     plan.undo_write(".gitignore")
     own = set()
     for relative in plan.runs:
-        with plan.site(relative) as site:
-            own |= set(site.memo.get("bundles", ()))
+        with plan.open_folder(relative) as open_folder:
+            own |= set(open_folder.metadata.get("bundles", ()))
     repository = repositories.repository_of(plan.top.path)
     tracked = repository.tracked_under(plan.top.path_of("archive")) if repository else set()
     logged = {each["facts"]["to"] for each in plan.evidence.of_kind("bundled")}

@@ -27,8 +27,8 @@ _BUNDLED = ("bundle", "current")
 
 
 def _write_gitignore(context: PassContext) -> None:
-    undo.keep_original(context.site, ".gitignore", None, _GITIGNORE)
-    replace.create(context.site, ".gitignore", _GITIGNORE)
+    undo.keep_original(context.open_folder, ".gitignore", None, _GITIGNORE)
+    replace.create(context.open_folder, ".gitignore", _GITIGNORE)
 
 
 def _commits_runs(context: PassContext, runs: Sequence[Summary]) -> bool:
@@ -58,7 +58,12 @@ class Octopus(Layout):
         run.check(META, meta, "octopus-meta")
         if "/" in meta["slug"] or not is_inside(meta["slug"]):
             message = "field slug: it cannot name a file in archive/"
-            raise Problem("bad-state", run.folder.path_of(META), message, "Use the run folder's name as its slug.")
+            raise Problem(
+                "bad-state",
+                run.folder.path_of(META),
+                message,
+                "Use the run folder's name as its slug.",
+            )
         life = "finished" if meta["state"] in self.spec.finished_values else "active"
         title = words(meta.get("title") or meta.get("branch"))
         extra = (("slug", meta["slug"]),)
@@ -79,18 +84,29 @@ class Octopus(Layout):
         for path, kind in types.items():
             if run.manifest and kind == "browser-evidence":
                 with run.guard("read it", path, reading=True):
-                    checks.check_evidence(run, path, run.digests | bundles.digests_by_path(run.manifest["artifacts"]))
-        history = bundles.review_history(run, [path for path, kind in types.items() if kind == "review-status"])
+                    checks.check_evidence(
+                        run, path, run.digests | bundles.digests_by_path(run.manifest["artifacts"])
+                    )
+        history = bundles.review_history(
+            run, [path for path, kind in types.items() if kind == "review-status"]
+        )
         has_moved = self.in_completed(run.relative)
         if run.state.life == "finished" and bundles.write_if_due(run, history, has_moved=has_moved):
             run.state = run.state._replace(extra=(*run.state.extra, _BUNDLED))
 
     def workspace_chores(self, context: PassContext, runs: Sequence[Summary]) -> OverviewSpec:
-        if context.top.stat(".gitignore") is None and not (context.top.stat(".git") or _commits_runs(context, runs)):
+        if context.top.stat(".gitignore") is None and not (
+            context.top.stat(".git") or _commits_runs(context, runs)
+        ):
             with context.guard("write it", ".gitignore"):
                 write = partial(_write_gitignore, context)
                 context.perform(
-                    "repair", "wrote .gitignore", "only archive/ belongs in git", write, ".gitignore", kind="created"
+                    "repair",
+                    "wrote .gitignore",
+                    "only archive/ belongs in git",
+                    write,
+                    ".gitignore",
+                    kind="created",
                 )
         return OverviewSpec(
             resume=(
@@ -110,7 +126,9 @@ class Octopus(Layout):
     def archive_message(self, run: Run) -> str:
         """In the form that Octopus's commit hook accepts. Workers' reports name the chunk; nothing names the iteration."""
         slug = dict(run.state.extra)["slug"]
-        chunks = {match[1] for path in run.listing.files if (match := _WORKER_REPORT.fullmatch(path))}
+        chunks = {
+            match[1] for path in run.listing.files if (match := _WORKER_REPORT.fullmatch(path))
+        }
         return f"[{chunks.pop() if len(chunks) == 1 else slug}][iter-1] chore(runs): archive {slug}"
 
     def note_archive_commit(self, run: RunContext, commit: str | None) -> None:
@@ -120,7 +138,11 @@ class Octopus(Layout):
         self._declare(run, "active", None, None)
 
     def _declare(self, run: RunContext, state: str, closed: str | None, commit: str | None) -> None:
-        values: dict[tuple[str, ...], Any] = {("state",): state, ("closed_at",): closed, (COMMIT_FIELD,): commit}
+        values: dict[tuple[str, ...], Any] = {
+            ("state",): state,
+            ("closed_at",): closed,
+            (COMMIT_FIELD,): commit,
+        }
         if "updated_at" in run.load_table(META):
             values["updated_at",] = timestamp(run.now)
         set_fields(run, META, values)
@@ -132,7 +154,9 @@ class Octopus(Layout):
                     if bundles.matches(context, run):
                         warning = "a bundle holds only digests, so all that the history lacks is gone for good"
                         reason = f"archive/{run.extra['slug']}.json matches it"
-                        yield Prunable(run.relative, reason, warning, (META, row_types.NOTES, "index.json"))
+                        yield Prunable(
+                            run.relative, reason, warning, (META, row_types.NOTES, "index.json")
+                        )
 
     def plan_eject(self, plan: "Plan") -> None:
         from runclerk.layouts.tools.octopus import eject

@@ -7,16 +7,25 @@ from typing import Any
 from runclerk.model.reader import Reader
 from runclerk.storage.folder import joined
 
-META, NOTES = "meta.json", "working-notes.md"
+META = "meta.json"
+NOTES = "working-notes.md"
 COMMIT_FIELD = "close_commit_sha"
 _KINDS = [
-    (re.compile(pattern, re.DOTALL), {"type": kind, "schema": schema and f"{schema}.schema.json", "produced_by": role})
+    (
+        re.compile(pattern, re.DOTALL),
+        {"type": kind, "schema": schema and f"{schema}.schema.json", "produced_by": role},
+    )
     for pattern, kind, schema, role in (
         (r"meta\.json", "meta", "runs-meta", None),
         (r"index\.json", "index", "runs-index", None),
         (r"working-notes\.md", "working-notes", None, None),
         (r"reviews/[^/]+/status\.json", "review-status", "review-status", "Orchestrator"),
-        (r"reviews/[^/]+/round\d+/findings-[^/]*\.json", "review-findings", "reviewer-output", "Reviewer"),
+        (
+            r"reviews/[^/]+/round\d+/findings-[^/]*\.json",
+            "review-findings",
+            "reviewer-output",
+            "Reviewer",
+        ),
         (r"(.+/)?task-synthesizer\.md", "synthesis-prompt", None, None),
         (r"(.+/)?synthesis-return\.md", "review-synthesis", None, "Synthesizer"),
         (r"browser/[^/]+/manifest\.json", "browser-evidence", None, "Tool"),
@@ -38,7 +47,10 @@ _STAGE_FOLDERS = ("requirements", "design", "plan-iterations", "roadmap", "imple
 
 
 def inferred(path: str) -> dict[str, Any]:
-    return {**next(values for pattern, values in _KINDS if pattern.fullmatch(path)), "stage": stage(path)}
+    return {
+        **next(values for pattern, values in _KINDS if pattern.fullmatch(path)),
+        "stage": stage(path),
+    }
 
 
 def stage(path: str) -> str | None:
@@ -56,7 +68,8 @@ def pack_members(reader: Reader, run: str, files: Collection[str]) -> dict[str, 
             packs.setdefault("/".join(path.split("/")[:2]), []).append(path)
     members = {}
     for pack, paths in packs.items():
-        if (manifest := f"{pack}/manifest.json") in paths:
+        manifest = f"{pack}/manifest.json"
+        if manifest in paths:
             rows = reader.load_table(joined(run, manifest), "bad-evidence").get("artifacts")
             rows = [row for row in rows if isinstance(row, dict)] if isinstance(rows, list) else []
             given = {str(row.get("path")): str(row.get("sha256_16") or "").lower() for row in rows}

@@ -18,13 +18,17 @@ def runs_roots(root: Folder, *, thorough: bool) -> Iterator[str]:
     for depth in range(4):
         following = []
         for folder in level:
-            names = [name for name in root.subfolders(folder) if name not in IGNORED_FOLDERS][:_PROBE_LIMIT]
+            names = [name for name in root.subfolders(folder) if name not in IGNORED_FOLDERS][
+                :_PROBE_LIMIT
+            ]
             if _is_runs_root(root, folder, names):
                 yield folder
                 continue
             for name in names if depth < 3 else ():
                 likely = re.search("runs|octopus", name, re.IGNORECASE)
-                if likely or (thorough and depth < 2 and name not in (".harness", ".planning", ".cache")):
+                if likely or (
+                    thorough and depth < 2 and name not in (".harness", ".planning", ".cache")
+                ):
                     following.append(joined(folder, name))
         level = following[:1000]
 
@@ -35,11 +39,21 @@ def _is_runs_root(root: Folder, folder: str, names: list[str]) -> bool:
             *names,
             *(f"completed/{name}" for name in root.subfolders(joined(folder, "completed"))[:20]),
         ]
-    if any(_has_keys(root, joined(folder, f"{name}/{META}"), {"schema_version", "slug", "state"}) for name in names):
+    if any(
+        _has_keys(root, joined(folder, f"{name}/{META}"), {"schema_version", "slug", "state"})
+        for name in names
+    ):
         return True
     archive = joined(folder, "archive")
-    bundles = [name for name in root.names(archive) if name.endswith(".json")] if "archive" in names else []
-    return any(_has_keys(root, f"{archive}/{name}", {"schema_version", "meta", "index"}) for name in bundles[:5])
+    bundles = (
+        [name for name in root.names(archive) if name.endswith(".json")]
+        if "archive" in names
+        else []
+    )
+    return any(
+        _has_keys(root, f"{archive}/{name}", {"schema_version", "meta", "index"})
+        for name in bundles[:5]
+    )
 
 
 def _has_keys(root: Folder, path: str, keys: set[str]) -> bool:

@@ -15,9 +15,14 @@ _CONFIGS = ("config.yaml", "config.yml")
 
 def _tasks_glob(schema: dict[str, Any]) -> object:
     """That of the artifact which `apply` tracks, or else of the one named `tasks`."""
-    tracked, artifacts = field_at(schema, ("apply", "tracks")), schema.get("artifacts")
+    tracked = field_at(schema, ("apply", "tracks"))
+    artifacts = schema.get("artifacts")
     key, value = ("generates", tracked) if tracked else ("id", "tasks")
-    fitting = (each for each in artifacts if field_at(each, [key]) == value) if isinstance(artifacts, list) else ()
+    fitting = (
+        (each for each in artifacts if field_at(each, [key]) == value)
+        if isinstance(artifacts, list)
+        else ()
+    )
     return next((each.get("generates") for each in fitting), None)
 
 
@@ -47,11 +52,15 @@ class OpenSpec(Custom):
         return self._globs, self._usual_schema
 
     def progress(self, run: Run, document: Any) -> tasks.Progress | None:
-        schema = self._globs and (run.load_table(".openspec.yaml").get("schema") or self._usual_schema)
-        if glob := self._globs.get(str(schema)):
+        schema = self._globs and (
+            run.load_table(".openspec.yaml").get("schema") or self._usual_schema
+        )
+        glob = self._globs.get(str(schema))
+        if glob:
             from pathspec import GitIgnoreSpec
 
             paths = GitIgnoreSpec.from_lines([f"/{glob}"]).match_files(run.listing.files)
-            if counts := [tasks.count_boxes(run.text(str(path)), self.spec) for path in paths]:
+            counts = [tasks.count_boxes(run.text(str(path)), self.spec) for path in paths]
+            if counts:
                 return sum(done for done, _ in counts), sum(total for _, total in counts)
         return super().progress(run, document)

@@ -22,7 +22,8 @@ from runclerk.storage.folder import Folder, changed_at, joined
 from runclerk.storage.listing import SIDECAR
 from runclerk.storage.writes import deletion, moves, replace
 
-_STATE, _MARKER = str(SPECS["plain"].state_file), str(SPECS["plain"].marker_file)
+_STATE = str(SPECS["plain"].state_file)
+_MARKER = str(SPECS["plain"].marker_file)
 _PROBE_LIMIT = 200
 
 
@@ -31,8 +32,8 @@ def remove_marker(run: RunContext, marker: str) -> None:
     seen = deletion.look(run.folder, marker)
     if not any(status.st_size for status in seen.statuses()):
         with suppress(Busy, Problem):  # `command > DONE` is empty until the command prints.
-            run.site.require_visible_writers()
-            deletion.delete(run.site, seen)
+            run.open_folder.require_visible_writers()
+            deletion.delete(run.open_folder, seen)
             return
     moves.move(run.folder, marker, f"{marker}.until-{timestamp(run.now).replace(':', '')}")
 
@@ -52,7 +53,8 @@ class Plain(Layout):
         """Why this root must not be taken for a folder of runs without being told so."""
         if is_home(root.path):
             return "it is a home folder or /"
-        if mark := next(filter(root.has_file, (_STATE, f".state/{_STATE}")), None):
+        mark = next(filter(root.has_file, (_STATE, f".state/{_STATE}")), None)
+        if mark:
             return f"it holds {mark}, so it looks like one run and not a folder of runs"
         for name in root.subfolders():
             with suppress(PermissionError):
@@ -71,16 +73,22 @@ class Plain(Layout):
         """The folders that would be runs."""
         top = root.subfolders()
         yield from (name for name in top if self.is_run_name(".", name))
-        for container in self.run_places.containers(lambda folder: top if folder == "." else root.subfolders(folder)):
+        for container in self.run_places.containers(
+            lambda folder: top if folder == "." else root.subfolders(folder)
+        ):
             names = root.subfolders(container) if container in top else ()
-            yield from (joined(container, name) for name in names if self.is_run_name(container, name))
+            yield from (
+                joined(container, name) for name in names if self.is_run_name(container, name)
+            )
 
     def has_own_marks(self, root: Folder) -> bool:
         """Whether a run here has a state file of this layout's, so that it is more than a fallback."""
         for run in islice(self.runs_in(root), _PROBE_LIMIT):
             with suppress(PermissionError):
                 # jj-flow 1.0 has a run.json too.
-                if "RALPH-" not in run and any(root.has_file(f"{run}/{name}") for name in self.state_files):
+                if "RALPH-" not in run and any(
+                    root.has_file(f"{run}/{name}") for name in self.state_files
+                ):
                     return True
         return False
 
@@ -96,12 +104,15 @@ class Plain(Layout):
         fields: dict[str, Any] = {}
         declared_at = run.mtime_of(_MARKER)
         marked = declared_at is not None
-        if loaded := run.load(_STATE):
+        loaded = run.load(_STATE)
+        if loaded:
             document, content = loaded
             if not isinstance(document, dict):
                 run.check(_STATE, document, "plain-run")
             fields = {word: document[key] for word, key in _keys(document).items()}
-            key = "state" if fields.get("status") is None else "status"  # Beside a status, `state` is free.
+            key = (
+                "state" if fields.get("status") is None else "status"
+            )  # Beside a status, `state` is free.
             fields["status"] = fields.get(key)
             if not isinstance(fields["status"], str | None):  # The validator is slow to import.
                 run.check(_STATE, {key: fields["status"]}, "plain-run")
@@ -113,7 +124,12 @@ class Plain(Layout):
         if life == "unknown":
             status = "unknown"
         return RunState(
-            status, life, words(fields.get("title")), words(fields.get("phase")), declared_at, says_nothing=says_nothing
+            status,
+            life,
+            words(fields.get("title")),
+            words(fields.get("phase")),
+            declared_at,
+            says_nothing=says_nothing,
         )
 
     def finish(self, run: RunContext) -> None:
@@ -127,17 +143,22 @@ class Plain(Layout):
         remove_marker(run, _MARKER)
 
     def _declare(self, run: RunContext, status: str) -> None:
-        if loaded := run.load(_STATE):
+        loaded = run.load(_STATE)
+        if loaded:
             keys = _keys(loaded[0])
-            set_fields(run, _STATE, {(keys.get("status") or keys.get("state") or "status",): status})
+            set_fields(
+                run, _STATE, {(keys.get("status") or keys.get("state") or "status",): status}
+            )
         else:
-            replace.create(run.site, _STATE, documents.pretty({"status": status}))
+            replace.create(run.open_folder, _STATE, documents.pretty({"status": status}))
 
 
 class ObservedPlain(Plain):
     """A `runs/` that the search found, whose runs have only `run.json`. Experiment trackers write that too."""
 
-    spec = dataclasses.replace(Plain.spec, name="plain-observed", variant_of=Plain.name, observed=True)
+    spec = dataclasses.replace(
+        Plain.spec, name="plain-observed", variant_of=Plain.name, observed=True
+    )
 
     @staticmethod
     def explanation(workspace: str) -> str:

@@ -18,7 +18,9 @@ from runclerk.storage.folder import Folder, changed_at, joined
 from runclerk.storage.writes import replace
 from runclerk.storage.writes.sidecar import fingerprint
 
-_PLAN, _MARKER, _POINTER = SPECS["planning"].plan_file, str(SPECS["planning"].marker_file), ".active_plan"
+_PLAN = SPECS["planning"].plan_file
+_MARKER = str(SPECS["planning"].marker_file)
+_POINTER = ".active_plan"
 _BAD_ENDS = (b"failed", b"abandoned")
 """What the marker holds for a plan that did not end well."""
 _SOONEST_RECHECK = 5
@@ -36,7 +38,10 @@ _GSD_FOLDERS = frozenset({
 def has_plans(root: Folder, folder: str) -> bool:
     """Whether planning-with-files may use this .planning. A new folder counts, unless GSD has one of that name."""
     names = (name for name in root.subfolders(folder) if not name.startswith("."))
-    return any(name not in _GSD_FOLDERS or root.has_file(joined(folder, f"{name}/{_PLAN}")) for name in names)
+    return any(
+        name not in _GSD_FOLDERS or root.has_file(joined(folder, f"{name}/{_PLAN}"))
+        for name in names
+    )
 
 
 def may_be_gsds(root: Folder, folder: str) -> bool:
@@ -56,13 +61,16 @@ def _plan_time(top: Folder, name: str) -> int:
 
 def plan_state(plan: bytes, declared_at: float) -> RunState:
     """What the phases alone say."""
-    title, found = words(phases.title(plan)), phases.read(plan)
+    title = words(phases.title(plan))
+    found = phases.read(plan)
     if not found:
         return RunState("unknown", "unknown", title, "", declared_at)
     open_phases = [phase.name for phase in found if not phase.closed]
     progress = len(found) - len(open_phases), len(found)
     if open_phases:
-        return RunState("in_progress", "active", title, words(open_phases[0]), declared_at, progress=progress)
+        return RunState(
+            "in_progress", "active", title, words(open_phases[0]), declared_at, progress=progress
+        )
     return RunState("complete", "finished", title, "", declared_at, progress=progress)
 
 
@@ -82,7 +90,7 @@ class Planning(Layout):
 
     def survey(self, context: PassContext, look: Look) -> list[str]:
         self._in_use = self._pointer(context.top)
-        matters = context.policy.relocate and not self._in_use
+        matters = context.settings.relocate and not self._in_use
         self._newest = self._newest_plan(context.top) if matters else ""
         return super().survey(context, look)
 
@@ -91,7 +99,13 @@ class Planning(Layout):
         return max(names, key=lambda name: _plan_time(top, name), default="")
 
     def _pointer(self, top: Folder) -> str:
-        return top.read_bytes(_POINTER).decode("utf-8-sig", "surrogateescape").strip().rstrip("/").rpartition("/")[2]
+        return (
+            top.read_bytes(_POINTER)
+            .decode("utf-8-sig", "surrogateescape")
+            .strip()
+            .rstrip("/")
+            .rpartition("/")[2]
+        )
 
     def notices(self, folder: str, name: str) -> bool:
         return name == _POINTER
@@ -105,16 +119,23 @@ class Planning(Layout):
             return None
         plan = run.text(_PLAN)
         state = plan_state(plan, declared_at)
-        if marked_at := run.mtime_of(_MARKER):
+        marked_at = run.mtime_of(_MARKER)
+        if marked_at:
             said = run.text(_MARKER).strip()
             status = said.decode() if said in _BAD_ENDS else "done"
-            return state._replace(status=status, life="finished", phase="", declared_at=max(declared_at, marked_at))
-        if _REOPENED in run.listing.files and run.text(_REOPENED).strip() == fingerprint(plan).encode():
+            return state._replace(
+                status=status, life="finished", phase="", declared_at=max(declared_at, marked_at)
+            )
+        if (
+            _REOPENED in run.listing.files
+            and run.text(_REOPENED).strip() == fingerprint(plan).encode()
+        ):
             return state._replace(status="reopened", life="active")
         return state
 
     def refuses_move(self, run: RunContext) -> str | None:
-        if named := self._pointer(run.top):
+        named = self._pointer(run.top)
+        if named:
             return f"{_POINTER} names it" if named == run.id else None
         # Plans appear and folder times change without a survey, so its answer serves only to rule a plan out.
         own = _plan_time(run.top, run.relative)
@@ -122,9 +143,13 @@ class Planning(Layout):
             return None
         # runclerk's own write in another plan advances that folder's time for a moment, so it must have settled.
         rival = self._newest_plan(run.top)
-        if own < _plan_time(run.top, rival) and (status := run.top.stat(rival)) and status.st_ctime < run.now - 1:
+        if (
+            own < _plan_time(run.top, rival)
+            and (status := run.top.stat(rival))
+            and status.st_ctime < run.now - 1
+        ):
             return None
-        run.wake_at(run.now + max(run.policy.relocate_after, _SOONEST_RECHECK))
+        run.wake_at(run.now + max(run.settings.relocate_after, _SOONEST_RECHECK))
         return f"it is the newest plan and there is no {_POINTER}, so it is the one in use"
 
     def workspace_chores(self, context: PassContext, runs: Sequence[Summary]) -> OverviewSpec:
@@ -139,16 +164,22 @@ class Planning(Layout):
 
     def _plan_at_top(self, context: PassContext) -> list[Summary]:
         """An agent that reads this overview should know of a plan beside `.planning`, which may be the live one."""
-        path, content = f"../{_PLAN}", None
+        path = f"../{_PLAN}"
+        content = None
         if context.top.path.endswith(f"/{self.home}"):
-            with suppress(OSError, RunclerkError):  # Its own workspace reports what is wrong with it.
+            with suppress(
+                OSError, RunclerkError
+            ):  # Its own workspace reports what is wrong with it.
                 content = context.top.read(path)
         if content is None:
             return []
         context.wake_at(context.now + _TOP_PLAN_RECHECK)
         changed = changed_at(content.status)
-        state, shown = plan_state(content.data, changed), {"id": path}
-        row = Summary("..", state.status, state.life, state.title, state.phase, "", True, 1, changed, 0, shown)
+        state = plan_state(content.data, changed)
+        shown = {"id": path}
+        row = Summary(
+            "..", state.status, state.life, state.title, state.phase, "", True, 1, changed, 0, shown
+        )
         return [row._replace(narrative=_PLAN, denied=modes.denied_by(content.status, context.top))]
 
     def finish(self, run: RunContext) -> None:
@@ -157,19 +188,29 @@ class Planning(Layout):
 
     def check_finish(self, run: RunContext, status: str) -> None:
         if self._pointer(run.top) == run.id:
-            raise RunclerkError(f"{_POINTER} names this plan, so it is in use; switch to another plan first")
+            raise RunclerkError(
+                f"{_POINTER} names this plan, so it is in use; switch to another plan first"
+            )
 
     def finish_as(self, run: RunContext, status: str) -> None:
         self.check_finish(run, status)
         if run.folder.has_file(_MARKER):
             with run.folder.keeping_mtime():
                 remove_marker(run, _MARKER)
-        replace.create(run.site, _MARKER, b"" if status == "completed" else f"{status}\n".encode())
+        replace.create(
+            run.open_folder, _MARKER, b"" if status == "completed" else f"{status}\n".encode()
+        )
 
     def reopen(self, run: RunContext) -> None:
         plan = run.text(_PLAN)
-        if (found := phases.read(plan)) and all(phase.closed for phase in found):
-            replace.replace(run.site, _REOPENED, run.folder.read(_REOPENED), fingerprint(plan).encode() + b"\n")
+        found = phases.read(plan)
+        if found and all(phase.closed for phase in found):
+            replace.replace(
+                run.open_folder,
+                _REOPENED,
+                run.folder.read(_REOPENED),
+                fingerprint(plan).encode() + b"\n",
+            )
         with run.folder.keeping_mtime():
             remove_marker(run, _MARKER)
 
@@ -178,7 +219,8 @@ class PlanningRoot(Custom):
     spec = SPECS["planning-root"]
 
     def read(self, run: Run) -> RunState | None:
-        if (state := super().read(run)) is None:
+        state = super().read(run)
+        if state is None:
             return None
         by_phases = plan_state(run.text(self.plan_file), run.last_change)
         return by_phases._replace(title=by_phases.title or state.title, extra=state.extra)

@@ -19,17 +19,25 @@ def add_steps(plan: "Plan") -> None:
             _plan_hints(plan, relative, home)
     for action in plan.evidence.of_kind("opened-round"):
         number = action["facts"]["round"]
-        plan.leave(action["path"], f"runclerk opened round {number} in it, which an agent may have filled")
+        plan.leave(
+            action["path"], f"runclerk opened round {number} in it, which an agent may have filled"
+        )
     for action in plan.evidence.of_kind("updated-table"):
         plan.leave(action["path"], "its table of rounds stays as runclerk last wrote it")
 
 
 def _plan_hints(plan: "Plan", relative: str, home: str) -> None:
-    path, detail = f"{relative}/{path_hints.STATE}", f"its paths name {home}"
-    with plan.site(relative) as site:
-        content, original = plan.top.read(path), undo.original(site, path_hints.STATE)
-        is_noted = "home" in site.memo.get("move", {})
-    if content is None or relative not in plan.runs or (original.data == content.data if original else is_noted):
+    path = f"{relative}/{path_hints.STATE}"
+    detail = f"its paths name {home}"
+    with plan.open_folder(relative) as open_folder:
+        content = plan.top.read(path)
+        original = undo.original(open_folder, path_hints.STATE)
+        is_noted = "home" in open_folder.metadata.get("move", {})
+    if (
+        content is None
+        or relative not in plan.runs
+        or (original.data == content.data if original else is_noted)
+    ):
         return
     if original and original.data and fingerprint(content.data) in original.written:
         plan.restore(path, content, original.data, original.mtime_ns, detail)
@@ -38,6 +46,11 @@ def _plan_hints(plan: "Plan", relative: str, home: str) -> None:
     if original and original.data:
         before = documents.parse(path, original.data)
         written = path_hints.corrections(before, relative)
-        values |= {keys: field_at(before, keys) for keys in written if field_at(document, keys) == written[keys]}
-    if (data := documents.edit_json(content.data, values)) != content.data:
+        values |= {
+            keys: field_at(before, keys)
+            for keys in written
+            if field_at(document, keys) == written[keys]
+        }
+    data = documents.edit_json(content.data, values)
+    if data != content.data:
         plan.restore(path, content, data, content.status.st_mtime_ns, detail)

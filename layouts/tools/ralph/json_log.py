@@ -39,7 +39,11 @@ def _timed(rows: Iterable[bytes], offset: int) -> Iterator[tuple[bool, float, by
         if row.endswith(b"\n"):
             fields = _fields(row)
             moved = end > offset + 1 and fields.get("type") == "note"
-            yield moved, _time_of(fields, math.inf if moved else 0), row  # With no time, a moved row stays put.
+            yield (
+                moved,
+                _time_of(fields, math.inf if moved else 0),
+                row,
+            )  # With no time, a moved row stays put.
 
 
 class JsonEventLog(EventLog):
@@ -49,13 +53,16 @@ class JsonEventLog(EventLog):
     ordered = True
 
     def encode(self, lines: Sequence[bytes]) -> list[bytes]:
-        rows, when = [], None
+        rows = []
+        when = None
         for raw in lines:
             line = raw.rstrip(b"\r\n").decode(errors="surrogateescape")
             match = _TIMESTAMPED.fullmatch(line)
             when, message = match.groups() if match else (when, line.removeprefix("- "))
             row = {"ts": when, "type": "note", "message": message, "line": line}
-            rows.append(documents.encode(json.dumps(row, ensure_ascii=False, separators=(",", ":")) + "\n"))
+            rows.append(
+                documents.encode(json.dumps(row, ensure_ascii=False, separators=(",", ":")) + "\n")
+            )
         return rows
 
     def is_in_order(self, rows: Iterable[bytes], offset: int) -> bool:

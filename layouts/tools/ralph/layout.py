@@ -10,7 +10,13 @@ from runclerk.layouts.places import Look
 from runclerk.layouts.progress import rounds
 from runclerk.layouts.specs import SPECS
 from runclerk.layouts.statuses import status_word
-from runclerk.layouts.tools.ralph import overview_page, past_events, path_hints, remnants, round_checks
+from runclerk.layouts.tools.ralph import (
+    overview_page,
+    past_events,
+    path_hints,
+    remnants,
+    round_checks,
+)
 from runclerk.layouts.tools.ralph.json_log import JsonEventLog
 from runclerk.layouts.tools.ralph.path_hints import STATE as _STATE
 from runclerk.model.context import PassContext, RunContext
@@ -25,7 +31,15 @@ if TYPE_CHECKING:
 
 _CONTAINERS = (".", "tasks", "completed")
 _ENDS = (*SPECS["ralph"].finished_values, *SPECS["ralph"].failed_values)
-_KNOWN = ("tasks", "completed", "migrated", "archive", "business-map.json", "index.md", "index.runclerk.md")
+_KNOWN = (
+    "tasks",
+    "completed",
+    "migrated",
+    "archive",
+    "business-map.json",
+    "index.md",
+    "index.runclerk.md",
+)
 _ONE_RENAME = 0.011
 """The times that one rename sets lie within a tick of the kernel's clock."""
 _FLAT_INDEX = "# Ralph 工作区索引\n".encode()
@@ -54,9 +68,16 @@ class Ralph(Layout):
 
     def survey(self, context: PassContext, look: Look) -> list[str]:
         top = context.top
-        tasks = [joined(place, name) for place in _CONTAINERS for name in look(place) if name.startswith("task-")]
+        tasks = [
+            joined(place, name)
+            for place in _CONTAINERS
+            for name in look(place)
+            if name.startswith("task-")
+        ]
         sample = [*tasks[:50], *tasks[50:][-50:]]
-        flat = sum("/" not in task or top.has_file(f"{task}/{JsonEventLog.path}") for task in sample)
+        flat = sum(
+            "/" not in task or top.has_file(f"{task}/{JsonEventLog.path}") for task in sample
+        )
         nested = sum(_is_of_tasks_dialect(top, task) for task in sample)
         # One stray run does not outvote the others. jj's own index settles it.
         self._flat = flat > nested or base.begins_with(top, "index.md", _FLAT_INDEX)
@@ -86,7 +107,9 @@ class Ralph(Layout):
             document["status"] = status_word(document["status"]).upper()
         run.check(_STATE, document, "ralph-run")
         # A new run comes here without a survey, and may be the workspace's first sign of its dialect.
-        self._flat |= not self._shows_tasks and ("/" not in run.relative or JsonEventLog.path in run.listing.files)
+        self._flat |= not self._shows_tasks and (
+            "/" not in run.relative or JsonEventLog.path in run.listing.files
+        )
         history = document.get("archive_history") or [{}]
         last = history[-1] if isinstance(history[-1], dict) else {}
         extra = {
@@ -96,11 +119,20 @@ class Ralph(Layout):
             "created": words(document.get("created_at")),
         }
         state = _state(document, changed_at(content.status))
-        if state.life == "finished" and not self.in_completed(run.relative) and (when := _taken_out_at(run)):
+        if (
+            state.life == "finished"
+            and not self.in_completed(run.relative)
+            and (when := _taken_out_at(run))
+        ):
             extra["taken_out"] = repr(when)
-        if state.life == "finished" and not self.in_completed(run.relative) and _awaits_finalize(run, document):
+        if (
+            state.life == "finished"
+            and not self.in_completed(run.relative)
+            and _awaits_finalize(run, document)
+        ):
             extra["awaits"] = "finalize"
-        if stale := path_hints.stale(document, run.relative, flat=self._flat):
+        stale = path_hints.stale(document, run.relative, flat=self._flat)
+        if stale:
             extra["stale"] = ", ".join(stale)
         return state._replace(extra=tuple(extra.items()))
 
@@ -113,21 +145,27 @@ class Ralph(Layout):
 
     def event_log(self, run: Run) -> EventLog:
         # The last run to leave the top may take the only sign of the flat dialect with it.
-        came_from_top = "/" not in run.site.memo.get("move", {}).get("from", "/")
+        came_from_top = "/" not in run.open_folder.metadata.get("move", {}).get("from", "/")
         flat = self._flat or (came_from_top and not self._shows_tasks)
         return JsonEventLog() if flat or JsonEventLog.path in run.listing.files else EventLog()
 
     def update_generated_parts(self, run: RunContext, narrative: bytes) -> bytes:
-        return rounds.with_table(narrative, run.policy.language)
+        return rounds.with_table(narrative, run.settings.language)
 
     def refuses_move(self, run: RunContext) -> str | None:
         if "awaits" in dict(run.state.extra) and not run.mode.asked:
             return "it waits for `jj ralph finalize` to enter it in business-map.json (`run finish` moves it without)"
         # `jj ralph resume` takes a run out of completed/ before it changes the status, and changes no mtime.
-        if when := dict(run.state.extra).get("taken_out"):
+        when = dict(run.state.extra).get("taken_out")
+        if when:
             run.remember(taken_out=float(when))
-        since, reason = run.site.memo.get("taken_out", float(when or 0)), "it has just been taken out of completed/"
-        return None if run.has_waited(min(since, run.now), run.policy.relocate_after, reason) else reason
+        since = run.open_folder.metadata.get("taken_out", float(when or 0))
+        reason = "it has just been taken out of completed/"
+        return (
+            None
+            if run.has_waited(min(since, run.now), run.settings.relocate_after, reason)
+            else reason
+        )
 
     def after_move(self, run: RunContext, origin: str, when: float) -> None:
         path_hints.update(run, "the run moved")
@@ -136,16 +174,26 @@ class Ralph(Layout):
 
     def run_chores(self, run: RunContext) -> None:
         finished = run.state.life == "finished"
-        if not run.policy.relocate and finished != self.in_completed(run.relative):
+        if not run.settings.relocate and finished != self.in_completed(run.relative):
             verb, side = ("finish", "outside") if finished else ("reopen", "inside")
             message = f"it is {run.state.status} but lies {side} completed/, and relocation is off"
-            fix = "Move it by hand, or set relocate = true." if finished else f"Run `runclerk run {verb}` on it."
+            fix = (
+                "Move it by hand, or set relocate = true."
+                if finished
+                else f"Run `runclerk run {verb}` on it."
+            )
             run.report("misplaced", ".", message, fix)
         elif not finished and not self._flat and "/" not in run.relative:
-            run.report("misplaced", ".", "it lies at the top, but the others are in tasks/", "Move it into tasks/.")
+            run.report(
+                "misplaced",
+                ".",
+                "it lies at the top, but the others are in tasks/",
+                "Move it into tasks/.",
+            )
         # A move mends the hints by itself.
-        if (stale := dict(run.state.extra).get("stale")) and finished == self.in_completed(run.relative):
-            path_hints.report_or_mend(run, stale)
+        stale = dict(run.state.extra).get("stale")
+        if stale and finished == self.in_completed(run.relative):
+            path_hints.report_or_fix(run, stale)
         round_checks.check(run)
 
     def workspace_chores(self, context: PassContext, runs: Sequence[Summary]) -> OverviewSpec:
@@ -157,7 +205,12 @@ class Ralph(Layout):
                 if context.may_be_a_lock(name):
                     continue
                 fix = "Move it into a task's folder, or out of the workspace."
-                context.report("unknown-entry", name, "Ralph has no use for this at the top of its workspace", fix)
+                context.report(
+                    "unknown-entry",
+                    name,
+                    "Ralph has no use for this at the top of its workspace",
+                    fix,
+                )
         return overview_page.overview(context.top, runs)
 
     def finish(self, run: RunContext) -> None:
@@ -191,25 +244,35 @@ class Ralph(Layout):
 
 def _is_of_tasks_dialect(top: Folder, task: str) -> bool:
     has_text_log = task.startswith("completed/") and top.has_file(f"{task}/{EventLog.path}")
-    return (task.startswith("tasks/") or has_text_log) and not top.has_file(f"{task}/{JsonEventLog.path}")
+    return (task.startswith("tasks/") or has_text_log) and not top.has_file(
+        f"{task}/{JsonEventLog.path}"
+    )
 
 
 def _awaits_finalize(run: Run, document: dict[str, Any]) -> bool:
     """jj's archive gate sets COMPLETED. Once such a run is in completed/, jj no longer asks for its `finalize`."""
-    if document["status"] != "COMPLETED" or state_fields.field_at(document, ("gates", "archive")) != "PASS":
+    if (
+        document["status"] != "COMPLETED"
+        or state_fields.field_at(document, ("gates", "archive")) != "PASS"
+    ):
         return False
-    if archived_at := document.get("last_archived_at") or state_fields.field_at(document, ("archive", "archived_at")):
+    archived_at = document.get("last_archived_at") or state_fields.field_at(
+        document, ("archive", "archived_at")
+    )
+    if archived_at:
         return past_events.gated_since(run, str(archived_at))
     return not document.get("archive_history")
 
 
 def _taken_out_at(run: Run) -> float | None:
     """When the run's folder was renamed out of completed/, if that was the last change to both."""
-    completed, renamed = run.top.stat("completed"), os.fstat(run.folder.descriptor).st_ctime
+    completed = run.top.stat("completed")
+    renamed = os.fstat(run.folder.descriptor).st_ctime
     return renamed if completed and abs(completed.st_mtime - renamed) < _ONE_RENAME else None
 
 
 def _state(document: dict[str, Any], declared_at: float | None) -> RunState:
     status = words(document.get("status")) or "unknown"
-    title, phase = words(document.get("title")), words(document.get("phase"))
+    title = words(document.get("title"))
+    phase = words(document.get("phase"))
     return RunState(status, "finished" if status in _ENDS else "active", title, phase, declared_at)

@@ -47,7 +47,9 @@ def overview(top: Folder, runs: Sequence[Summary]) -> OverviewSpec:
         f"{count} 个迁移残骸；`runclerk prune` 列出可删除的",
     )
     project = _project_name(top, runs)
-    slug = re.sub(r"[^a-z0-9]+", "-", project.lower()).strip("-") or "unknown-project"  # As jj names the file.
+    slug = (
+        re.sub(r"[^a-z0-9]+", "-", project.lower()).strip("-") or "unknown-project"
+    )  # As jj names the file.
     return _OVERVIEW._replace(
         pointers=[*_OVERVIEW.pointers, *([("migrated", remnants)] if count else [])],
         project=project,

@@ -23,7 +23,9 @@ _REFUSED_IN_NOTES = re.compile(
 def _events(folder: Folder, run: str, pattern: str) -> list[tuple[str, str]]:
     """The time and text of each line that matches, oldest first. jj spells every time alike, in UTC."""
     paths = (joined(run, path) for path in (EventLog.path, JsonEventLog.path, NARRATIVE))
-    texts = (folder.read_bytes(path, 4 * NARRATIVE_LIMIT).decode(errors="replace") for path in paths)
+    texts = (
+        folder.read_bytes(path, 4 * NARRATIVE_LIMIT).decode(errors="replace") for path in paths
+    )
     found = (event for text in texts for event in re.findall(f"- ({TIMESTAMP}) ({pattern})", text))
     return sorted(((when, text.rstrip()) for when, text in found), key=lambda event: event[0])
 
@@ -36,7 +38,9 @@ def looks_like_event(line: str) -> bool:
 def resume_reason(run: Run) -> str:
     """The reason given for the last change of status, unless that has opened a round already."""
     events = _events(run.folder, ".", r"(?:setRunStatus|resume moved) [^\r\n]*")
-    given = events and re.match(r"setRunStatus \w+→(?!COMPLETED|ABANDONED)\w+ .*?reason=(.*)", events[-1][1])
+    given = events and re.match(
+        r"setRunStatus \w+→(?!COMPLETED|ABANDONED)\w+ .*?reason=(.*)", events[-1][1]
+    )
     return words(given[1]) if given else ""
 
 
@@ -49,14 +53,17 @@ def prunable_remnants(top: Folder, runs: Sequence[Summary]) -> Iterator[Prunable
     """Remnants whose task has passed a gate or been archived since. The lines that it inherited do not count."""
     tasks = {run.id: run for run in runs if run.life in ("active", "finished")}
     for name in top.subfolders("migrated"):
-        slug, remnant = name.removeprefix("RALPH-").lower(), f"migrated/{name}"
+        slug = name.removeprefix("RALPH-").lower()
+        remnant = f"migrated/{name}"
         task = tasks.get(f"task-{slug}") or tasks.get("task-" + re.sub(r"-\d{8}$", "", slug))
         if task and name.startswith("RALPH-"):
             inherited = set(_events(top, remnant, _GATE_OR_ARCHIVE))
             if not inherited.issuperset(_events(top, task.relative, _GATE_OR_ARCHIVE)):
                 reason = f"it was migrated to {task.id}, which has been in use since"
                 in_task = set(_digests(top, task.relative).values())
-                copied = [path for path, digest in _digests(top, remnant).items() if digest in in_task]
+                copied = [
+                    path for path, digest in _digests(top, remnant).items() if digest in in_task
+                ]
                 yield Prunable(remnant, reason, copied=copied)
 
 

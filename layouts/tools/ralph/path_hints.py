@@ -22,7 +22,9 @@ def corrections(document: Any, relative: str) -> dict[tuple[str, ...], str]:
         if isinstance(hint, str) and not f"{hint}/".startswith(f".workflow/ralph/{relative}/"):
             # The project's own folder may bear the task's name, so the last mention counts.
             name = rf"(?<![^/]){re.escape(relative.rpartition('/')[2])}(?![^/])"
-            place = re.search(rf"(?<![^/])(?:tasks/|completed/)?{name}(?!.*{name})(?!.*/\.workflow/)", hint)
+            place = re.search(
+                rf"(?<![^/])(?:tasks/|completed/)?{name}(?!.*{name})(?!.*/\.workflow/)", hint
+            )
             if place and place[0] != relative:
                 values[keys] = hint[: place.start()] + relative + hint[place.end() :]
     return values
@@ -40,12 +42,13 @@ def stale(document: Any, relative: str, *, flat: bool) -> list[str]:
 
 def update(run: RunContext, reason: str) -> None:
     loaded = run.load(STATE)
-    if values := corrections(loaded and loaded[0], run.relative):
+    values = corrections(loaded and loaded[0], run.relative)
+    if values:
         write = partial(set_fields, run, STATE, values, keep_mtime=True, undoable=True)
         run.perform("repair", "pointed run.json's paths at the run's place", reason, write, STATE)
 
 
-def report_or_mend(run: RunContext, fields: str) -> None:
+def report_or_fix(run: RunContext, fields: str) -> None:
     if run.mode.fix:
         update(run, "they named another")
         return

@@ -11,13 +11,18 @@ PREFIX = ".migrated-"
 
 
 def shelve(context: PassContext, name: str) -> None:
-    status, target = context.top.stat(name), f"migrated/{name.removeprefix(PREFIX)}"
+    status = context.top.stat(name)
+    target = f"migrated/{name.removeprefix(PREFIX)}"
     if status is None or not context.top.has_folder(name):
         return
     if context.top.stat(target):
-        raise Problem("collision", context.top.path_of(name), f"{target} exists too", "Rename one of the two.")
-    if not context.policy.relocate:
-        context.report("misplaced", name, "it belongs in migrated/, and relocation is off", "Move it by hand.")
+        raise Problem(
+            "collision", context.top.path_of(name), f"{target} exists too", "Rename one of the two."
+        )
+    if not context.settings.relocate:
+        context.report(
+            "misplaced", name, "it belongs in migrated/, and relocation is off", "Move it by hand."
+        )
     else:
         _move_if_due(context, name, target, changed_at(status))
 
@@ -29,13 +34,17 @@ def _move_if_due(context: PassContext, name: str, target: str, quiet_since: floa
     remedy = visibility.command("add", context.top.path, "--relocate")
     visibility.require_untracked(context, name, asked=asked, remedy=remedy)
     names = [*listing.files, *listing.others]
-    visibility.require_same_after_move(context, name, target, names, is_leaving=True, asked=asked, remedy=remedy)
-    if not context.has_waited(quiet_since, context.policy.relocate_after):
+    visibility.require_same_after_move(
+        context, name, target, names, is_leaving=True, asked=asked, remedy=remedy
+    )
+    if not context.has_waited(quiet_since, context.settings.relocate_after):
         return
 
     def write() -> None:
         undo.note(context.top, shelved=target, origin=name, at=context.now)
-        visibility.stage_move(context, name, target)  # First, since nothing would tell of it after a crash.
+        visibility.stage_move(
+            context, name, target
+        )  # First, since nothing would tell of it after a crash.
         with undo.noting_mtimes(context.top, ".", "migrated"):
             moves.move(context.top, name, target)
 

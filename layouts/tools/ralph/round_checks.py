@@ -16,15 +16,18 @@ from runclerk.storage.writes.change import Change
 
 
 def open_next(run: RunContext, when: float) -> None:
-    log, stem = EventLog.path, f"- {timestamp(when)} resume moved completed/→tasks/ round=".encode()
+    log = EventLog.path
+    stem = f"- {timestamp(when)} resume moved completed/→tasks/ round=".encode()
     if stem in run.folder.read_bytes(log, 4 * NARRATIVE_LIMIT):
         return
-    narrative = rewrite.read_whole(run.site, NARRATIVE)
-    number, heading = rounds.opening(narrative, past_events.resume_reason(run) or "resume", when, run.policy.language)
+    narrative = rewrite.read_whole(run.open_folder, NARRATIVE)
+    number, heading = rounds.opening(
+        narrative, past_events.resume_reason(run) or "resume", when, run.settings.language
+    )
     line = stem + b"%d\n" % number
     if heading and run.folder.has_file(NARRATIVE):
         change = Change(NARRATIVE, narrative, narrative + heading, log, line, whole=True)
-        write = partial(rewrite.rewrite, run.site, change)
+        write = partial(rewrite.rewrite, run.open_folder, change)
     else:
         write = partial(appends.append_lines, run.folder, log, line)
     run.perform(
@@ -46,7 +49,10 @@ def check(run: RunContext) -> None:
     sections = [item.heading for item in found] or [
         item.text for item in markdown.headings(run.narrative) if item.level == 2
     ]
-    shown = {"rounds": str(len(found) or ""), "latest": words(sections[-1])[:200] if sections else ""}
+    shown = {
+        "rounds": str(len(found) or ""),
+        "latest": words(sections[-1])[:200] if sections else "",
+    }
     run.state = run.state._replace(extra=(*run.state.extra, *shown.items()))
     for item in found if run.state.life == "finished" else found[:-1]:
         if item.result is None and not item.is_empty:
@@ -57,11 +63,19 @@ def check(run: RunContext) -> None:
 
 def _check_history(run: RunContext, found: list[rounds.Round]) -> None:
     """A round that has its result may grow, but what it said must stay."""
-    created, memo = dict(run.state.extra)["created"], run.site.memo.get("rounds") or {}
-    known = dict(memo.get("closed", {})) if memo.get("created") == created and not run.mode.fix else {}
-    if not found and not memo:
+    created = dict(run.state.extra)["created"]
+    metadata = run.open_folder.metadata.get("rounds") or {}
+    known = (
+        dict(metadata.get("closed", {}))
+        if metadata.get("created") == created and not run.mode.fix
+        else {}
+    )
+    if not found and not metadata:
         return
-    if not (run.mode.fix or run.has_waited(run.mtime_of(NARRATIVE) or 0, min(1, run.policy.progress_quiet))):
+    if not (
+        run.mode.fix
+        or run.has_waited(run.mtime_of(NARRATIVE) or 0, min(1, run.settings.progress_quiet))
+    ):
         return  # An editor may be halfway through saving it.
     first = {str(item.number): item for item in reversed(found)}
     edited = [

@@ -11,25 +11,42 @@ from runclerk.schemas.errors import Problem
 @pytest.fixture
 def repository(workspace):
     git(workspace, "init", "--template=")
-    write(workspace.parent / "elsewhere/.gitconfig", "[user]\nname = Test\nemail = test@example.invalid\n")
+    write(
+        workspace.parent / "elsewhere/.gitconfig",
+        "[user]\nname = Test\nemail = test@example.invalid\n",
+    )
     return Repository(str(workspace), f"{workspace}/.git")
 
 
-def test_a_commit_takes_its_one_file_and_leaves_what_else_is_staged(repository, workspace, monkeypatch):
+def test_a_commit_takes_its_one_file_and_leaves_what_else_is_staged(
+    repository, workspace, monkeypatch
+):
     write(workspace / ".gitignore", "*.json\n")
     for name in ("*.json", "other.json", "staged"):
         write(workspace / name, name)
     git(workspace, "add", "staged")
     with monkeypatch.context() as patch:
-        for variable in ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR"):  # As in a hook.
+        for variable in (
+            "GIT_DIR",
+            "GIT_WORK_TREE",
+            "GIT_INDEX_FILE",
+            "GIT_COMMON_DIR",
+        ):  # As in a hook.
             patch.setenv(variable, str(workspace.parent / "another repository's"))
         patch.setenv("GIT_LITERAL_PATHSPECS", "1")
         assert repository.head() is None
         assert repository.commit_alone(f"{workspace}/*.json", "Archive") is True
         assert repository.commit_alone(f"{workspace}/*.json", "Again") is False
         head = repository.head()
-    assert git(workspace, "log", "--format=%H %s", "--name-only").split() == [head, "Archive", "*.json"]
-    assert repository.tracked_under(str(workspace)) == {f"{workspace}/*.json", f"{workspace}/staged"}
+    assert git(workspace, "log", "--format=%H %s", "--name-only").split() == [
+        head,
+        "Archive",
+        "*.json",
+    ]
+    assert repository.tracked_under(str(workspace)) == {
+        f"{workspace}/*.json",
+        f"{workspace}/staged",
+    }
     assert repository.tracked_under(f"{workspace}/staged") == {f"{workspace}/staged"}
 
 
@@ -49,7 +66,11 @@ def test_staging_changes_one_entry_and_no_file(repository, workspace):
         index_file.stage(repository, str(write(workspace / name, "on disk")), content)
     index_file.stage(repository, f"{workspace}/b", None)
     blobs = [line.split()[1] for line in git(workspace, "ls-files", "--stage").splitlines()]
-    assert index_file.read_blobs(repository, [blobs[0], "1" * 40, blobs[1]]) == [b"one\r\n", b"", b"three\n"]
+    assert index_file.read_blobs(repository, [blobs[0], "1" * 40, blobs[1]]) == [
+        b"one\r\n",
+        b"",
+        b"three\n",
+    ]
     assert {(workspace / name).read_text() for name in contents} == {"on disk"}
 
 

@@ -30,10 +30,15 @@ def file(run):
 def test_it_tells_which_workspaces_of_a_worktree_have_rules(owner, run):
     assert exclude_file.is_unfinished(str(run)) is False
     exclude_file.add(owner, RULES)
-    assert [exclude_file.workspaces_in(str(run), worktree) for worktree in ("", "fix")] == [["runs"], []]
+    assert [exclude_file.workspaces_in(str(run), worktree) for worktree in ("", "fix")] == [
+        ["runs"],
+        [],
+    ]
 
 
-@pytest.mark.parametrize("before", [None, b"", b"mine\n", b"mine", b"caf\xe9\r\n", b"# <<< runclerk\n"])
+@pytest.mark.parametrize(
+    "before", [None, b"", b"mine\n", b"mine", b"caf\xe9\r\n", b"# <<< runclerk\n"]
+)
 def test_adding_and_removing_leaves_the_file_as_it_was(owner, run, disk, before):
     file = run / "info/exclude"
     if before is not None:
@@ -41,14 +46,19 @@ def test_adding_and_removing_leaves_the_file_as_it_was(owner, run, disk, before)
     exclude_file.add(owner, RULES)
     disk.assert_order("fsync one/info/exclude.*", f"{SWAP}.*")
     assert file.read_bytes().splitlines()[: bool(before)] == (before or b"").splitlines()
-    assert exclude_file.rules_of(owner) == RULES and b"/runs/*/index.json" in file.read_bytes().splitlines()
+    assert (
+        exclude_file.rules_of(owner) == RULES
+        and b"/runs/*/index.json" in file.read_bytes().splitlines()
+    )
     assert before is None or file.stat().st_mode & 0o777 == 0o640
     disk.reset()
     exclude_file.add(owner, RULES)
     assert not disk.steps
     exclude_file.add(owner, Rules(kept=frozenset({"/more"})))
     exclude_file.remove(owner)
-    assert [path.read_bytes() for path in file.parent.iterdir()] == ([] if before is None else [before])
+    assert [path.read_bytes() for path in file.parent.iterdir()] == (
+        [] if before is None else [before]
+    )
 
 
 @pytest.mark.parametrize(("before", "left"), [(None, "later\n"), ("mine", "mine\nlater\n")])
@@ -84,7 +94,9 @@ def test_a_path_with_someones_words_is_hidden_in_no_worktree(owner, run, file):
     linked = owner._replace(worktree="linked")
     (run / "worktrees/linked").mkdir(parents=True)
     ours = Rules(RULES.hidden | {"/runs/index.md"}, frozenset(), frozenset({"!/a", "/b"}))
-    theirs = Rules(shown=frozenset({"/runs/index.md", "/runs/one/index.json", "/runs/one/deep/index.json"}))
+    theirs = Rules(
+        shown=frozenset({"/runs/index.md", "/runs/one/index.json", "/runs/one/deep/index.json"})
+    )
     exclude_file.add(owner, ours)
     exclude_file.add(linked, theirs)
     assert file.read_text().splitlines()[1:] == [
@@ -100,7 +112,10 @@ def test_a_path_with_someones_words_is_hidden_in_no_worktree(owner, run, file):
     for kind, other in (("shown", "hidden"), ("hidden", "shown")):
         exclude_file.add(owner, Rules(**{kind: frozenset({"/runs/index.md"})}))
         (rules,) = exclude_file.all_rules(owner.common_folder)
-        assert "/runs/index.md" in getattr(rules, kind) - getattr(rules, other) and rules.kept == ours.kept
+        assert (
+            "/runs/index.md" in getattr(rules, kind) - getattr(rules, other)
+            and rules.kept == ours.kept
+        )
 
 
 @pytest.mark.parametrize("removing", [False, True])
@@ -112,13 +127,20 @@ def test_a_write_at_the_instant_of_the_swap_is_kept(owner, run, disk, save, exis
         exclude_file.add(owner, RULES)
     disk.before(SWAP, lambda: save(file, b"theirs\n"))
     exclude_file.remove(owner) if removing else exclude_file.add(owner, RULES)
-    assert exclude_file.users_text(owner.common_folder) == b"mine\n" * (exists and save is append) + b"theirs\n"
-    assert exclude_file.rules_of(owner) == (Rules() if removing else RULES) and os.listdir(file.parent) == ["exclude"]
+    assert (
+        exclude_file.users_text(owner.common_folder)
+        == b"mine\n" * (exists and save is append) + b"theirs\n"
+    )
+    assert exclude_file.rules_of(owner) == (Rules() if removing else RULES) and os.listdir(
+        file.parent
+    ) == ["exclude"]
 
 
 def test_a_line_added_just_after_it_keeps_a_file_that_was_to_go(owner, run, disk):
     exclude_file.add(owner, RULES)
-    disk.before("open one/info/exclude.runclerk-aside", lambda: append(run / "info/exclude", "theirs\n"))
+    disk.before(
+        "open one/info/exclude.runclerk-aside", lambda: append(run / "info/exclude", "theirs\n")
+    )
     exclude_file.remove(owner)
     assert (run / "info/exclude").read_text() == "theirs\n"
 
@@ -129,9 +151,9 @@ def test_a_file_that_a_crash_left_aside_is_merged_once_its_writer_has_let_go(own
             exclude_file.add(owner, RULES)
         writer.write("mine\none\ntwo\n")
     exclude_file.add(owner, RULES)
-    assert exclude_file.users_text(owner.common_folder) == b"mine\none\ntwo\n" and os.listdir(file.parent) == [
-        "exclude"
-    ]
+    assert exclude_file.users_text(owner.common_folder) == b"mine\none\ntwo\n" and os.listdir(
+        file.parent
+    ) == ["exclude"]
 
 
 def test_an_open_that_was_under_way_is_waited_for(owner, file, clock):
@@ -165,7 +187,9 @@ def test_it_gives_way_to_another_runclerk_and_to_endless_saves(owner, file, top,
         locks.take(info.descriptor)
         exclude_file.add(owner, RULES)
     for attempt in range(5):
-        disk.before(SWAP, lambda attempt=attempt: write(file, f"save {attempt}\n"), nth=2 * attempt + 1)
+        disk.before(
+            SWAP, lambda attempt=attempt: write(file, f"save {attempt}\n"), nth=2 * attempt + 1
+        )
     with pytest.raises(Busy):
         exclude_file.add(owner, RULES)
     assert file.read_text() == "save 4\n"
@@ -178,7 +202,10 @@ def test_wherever_it_is_stopped_the_users_lines_are_there(at_every_step, start, 
 
     for _ in at_every_step(build, lambda _: exclude_file.add(owner, RULES)):
         exclude_file.add(owner, RULES)
-        assert exclude_file.users_text(owner.common_folder) == b"mine\n" and exclude_file.rules_of(owner) == RULES
+        assert (
+            exclude_file.users_text(owner.common_folder) == b"mine\n"
+            and exclude_file.rules_of(owner) == RULES
+        )
 
 
 @pytest.mark.parametrize("has_rename_flags", [True, False])
@@ -186,7 +213,12 @@ def test_wherever_it_is_stopped_the_users_lines_are_there(at_every_step, start, 
 def test_a_line_saved_during_a_write_outlives_a_stop(
     at_every_step, start, owner, run, disk, monkeypatch, save, has_rename_flags
 ):
-    file, disk.has_rename_flags, saves, render = run / "info/exclude", has_rename_flags, [], exclude_file._render
+    file, disk.has_rename_flags, saves, render = (
+        run / "info/exclude",
+        has_rename_flags,
+        [],
+        exclude_file._render,
+    )
 
     def render_and_save(parsed):
         while saves:
@@ -215,7 +247,9 @@ def test_a_line_added_between_the_swap_and_the_swap_back_is_kept(owner, file, di
 def test_a_file_that_is_deleted_at_the_swap_gets_no_line_back(owner, file, disk):
     disk.before(SWAP, file.unlink)
     exclude_file.add(owner, RULES)
-    assert exclude_file.users_text(owner.common_folder) == b"" and os.listdir(file.parent) == ["exclude"]
+    assert exclude_file.users_text(owner.common_folder) == b"" and os.listdir(file.parent) == [
+        "exclude"
+    ]
 
 
 def test_what_the_user_ignored_stays_ignored_with_no_other_rule(owner, file):
@@ -224,12 +258,18 @@ def test_what_the_user_ignored_stays_ignored_with_no_other_rule(owner, file):
 
 
 def test_a_rule_covers_only_paths_of_its_shape():
-    assert [exclude_file.covers("/a/*/c", path) for path in ("/a/b/c", "/a/b/d", "/a/b")] == [True, False, False]
+    assert [exclude_file.covers("/a/*/c", path) for path in ("/a/b/c", "/a/b/d", "/a/b")] == [
+        True,
+        False,
+        False,
+    ]
 
 
 def test_a_link_in_place_of_the_draft_is_not_written_through(owner, file, run, disk):
     other = write(run / "other", "words")
-    disk.before("create one/info/exclude.", lambda: (run / "info/exclude.runclerk-draft").symlink_to(other))
+    disk.before(
+        "create one/info/exclude.", lambda: (run / "info/exclude.runclerk-draft").symlink_to(other)
+    )
     with pytest.raises(FileExistsError):
         exclude_file.add(owner, RULES)
     assert other.read_text() == "words"

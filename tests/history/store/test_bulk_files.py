@@ -23,8 +23,14 @@ TEXTS = [b"", *(noise(seed) for seed in range(10))]
 
 
 def first_versions(name, files):
-    added = [Version(f"{at:02}.md", 1, 0, len(data), digest(data), 0o644, "") for at, data in enumerate(files)]
-    return Update(run_at(name), [NewVersion(version, data, None) for version, data in zip(added, files, strict=True)])
+    added = [
+        Version(f"{at:02}.md", 1, 0, len(data), digest(data), 0o644, "")
+        for at, data in enumerate(files)
+    ]
+    return Update(
+        run_at(name),
+        [NewVersion(version, data, None) for version, data in zip(added, files, strict=True)],
+    )
 
 
 def keep_all(store, name="one", files=TEXTS):
@@ -75,7 +81,9 @@ def test_the_rest_of_one_that_has_gone_can_still_be_forgotten(store):
 
 def test_its_name_is_on_the_disk_too(store, monkeypatch):
     flushed = []
-    monkeypatch.setattr(bulk_files, "flush", lambda descriptor: flushed.append(os.fstat(descriptor).st_ino))
+    monkeypatch.setattr(
+        bulk_files, "flush", lambda descriptor: flushed.append(os.fstat(descriptor).st_ino)
+    )
     keep_all(store)
     assert flushed == [os.stat(path).st_ino for path in (*bulk_in(store), store.folder)]
 
@@ -106,7 +114,11 @@ def test_they_count_against_the_limit(store, address):
 
 def test_one_whose_writer_was_stopped_is_deleted(store):
     run = keep_all(store)
-    with pytest.raises(KeyError), store.writing() as database, bulk_files.writing(database, [b"never committed"]):
+    with (
+        pytest.raises(KeyError),
+        store.writing() as database,
+        bulk_files.writing(database, [b"never committed"]),
+    ):
         raise KeyError
     trimming.compact_if_due(store)
     assert len(bulk_in(store)) == 1 and held(store, run) == TEXTS
@@ -123,12 +135,16 @@ def test_it_is_on_the_disk_before_its_rows_and_gone_if_the_disk_is_full(store, m
     assert not bulk_in(store) and held(store, 1) == []
 
 
-@pytest.mark.parametrize("harm", [os.unlink, lambda path: os.truncate(path, 100_000)], ids=["gone", "short"])
+@pytest.mark.parametrize(
+    "harm", [os.unlink, lambda path: os.truncate(path, 100_000)], ids=["gone", "short"]
+)
 def test_a_damaged_one_is_found_and_gives_out_no_wrong_text(store, harm):
     run = keep_all(store)
     harm(*bulk_in(store))
     found = held(store, run)
-    assert None in found and all(data in (None, text) for data, text in zip(found, TEXTS, strict=True))
+    assert None in found and all(
+        data in (None, text) for data, text in zip(found, TEXTS, strict=True)
+    )
     with pytest.raises(Problem, match=r"\.bulk is missing or has the wrong size"):
         store.check(renew=False)
 
@@ -154,7 +170,9 @@ def test_a_version_1_store_is_upgraded_with_all_that_it_has():
         os.makedirs(opened.folder)
         with closing(sqlite3.connect(opened.path)) as old, old:
             old.executescript(databases._VERSION_1)
-            old.execute("INSERT INTO texts VALUES (?, NULL, 0, 0, 0, 0, ?)", (digest(b"old"), b"old"))
+            old.execute(
+                "INSERT INTO texts VALUES (?, NULL, 0, 0, 0, 0, ?)", (digest(b"old"), b"old")
+            )
         assert held(opened, keep_all(opened)) == TEXTS
         with opened.reading() as database:
             assert texts.read(database, digest(b"old")) == b"old"

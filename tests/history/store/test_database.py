@@ -14,7 +14,7 @@ from support.history_store import digest, held, keep, noise, on_disk, run_at, st
 from runclerk.history.store import database as databases
 from runclerk.history.store import texts, trimming, versions
 from runclerk.history.store.database import Database
-from runclerk.history.store.versions import KeptWorkspace, NewVersion, Update, Version
+from runclerk.history.store.versions import NewVersion, StoredWorkspace, Update, Version
 from runclerk.schemas.errors import Problem
 from runclerk.storage.state.app_paths import AppPaths
 from runclerk.storage.system import locks
@@ -25,10 +25,21 @@ TEXT = b"".join(b"line %d\n" % number for number in range(200))
 
 
 @pytest.mark.parametrize("compared_whole", [10**6, 100])
-def test_every_kind_of_edit_reads_back_even_after_those_before_it_have_gone(store, monkeypatch, compared_whole):
+def test_every_kind_of_edit_reads_back_even_after_those_before_it_have_gone(
+    store, monkeypatch, compared_whole
+):
     monkeypatch.setattr(texts, "_COMPARED_WHOLE", compared_whole)
     monkeypatch.setattr(texts, "MIB", compared_whole)
-    edits = [TEXT, TEXT + b"x", TEXT + b"xx", b"y" + TEXT + b"xx", TEXT.replace(b"e 90", b"E"), TEXT[:-9], TEXT, b""]
+    edits = [
+        TEXT,
+        TEXT + b"x",
+        TEXT + b"xx",
+        b"y" + TEXT + b"xx",
+        TEXT.replace(b"e 90", b"E"),
+        TEXT[:-9],
+        TEXT,
+        b"",
+    ]
     edits += [noise(1, 2000), noise(1, 2000) + TEXT, b"aaaa" * 300, b"aaaa" * 301, b"aaaa" * 299]
     for now, data in enumerate(edits):
         run = keep(store, data, now)
@@ -43,8 +54,15 @@ def test_an_append_costs_only_what_was_appended(store):
     keep(store, noise(1) + b"more", 1)
     with store.reading() as database:
         assert database.execute("SELECT min(length(data)) FROM texts").fetchone() == (4,)
-    assert texts.common_ends(b"abXcde", b"abYYcde") == (2, 3) and texts.common_ends(b"aa", b"aaa") == (2, 0)
-    assert [texts.is_extended(digest(b"ab"), 2, data) for data in (b"ab", b"abc", b"a", b"ba")] == [1, 1, 0, 0]
+    assert texts.common_ends(b"abXcde", b"abYYcde") == (2, 3) and texts.common_ends(
+        b"aa", b"aaa"
+    ) == (2, 0)
+    assert [texts.is_extended(digest(b"ab"), 2, data) for data in (b"ab", b"abc", b"a", b"ba")] == [
+        1,
+        1,
+        0,
+        0,
+    ]
 
 
 @pytest.mark.parametrize("damage", ["data = x'00'", "packed = 1", "data = 7"])
@@ -59,7 +77,10 @@ def test_a_damaged_text_is_never_given_out(store, damage):
 
 
 def test_each_workspace_has_its_own_term_and_what_is_on_disk_never_expires(store):
-    runs = [keep(store, b"first", run=run, address=address) for run, address in (("a", "/w"), ("b", "/w"), ("a", "/v"))]
+    runs = [
+        keep(store, b"first", run=run, address=address)
+        for run, address in (("a", "/w"), ("b", "/w"), ("a", "/v"))
+    ]
     keep(store, b"second", 0, run="a", address="/v")
     with store.writing() as database:
         versions.end_files(database, versions.present_files(database, "/w", "a"), 10)
@@ -82,10 +103,15 @@ def test_over_the_limit_the_oldest_go_first_and_last_versions_last(store, addres
     only = keep(store, noise(0), run="only")
     for now in range(1, 7):
         busy = keep(store, noise(now), now)
-    for limit, versions_left, overflowed in ((480_000, 7, None), (330_000, 4, None), (110_000, 1, 9)):
+    for limit, versions_left, overflowed in (
+        (480_000, 7, None),
+        (330_000, 4, None),
+        (110_000, 1, 9),
+    ):
         trimming.shrink(store, limit, 9, address)
         assert held(store, only) + held(store, busy) == (
-            [noise(0)] * (versions_left > 1) + [noise(now) for now in range(1, 7)][-max(1, versions_left - 1) :]
+            [noise(0)] * (versions_left > 1)
+            + [noise(now) for now in range(1, 7)][-max(1, versions_left - 1) :]
         )
         with store.reading() as database:
             assert versions.workspaces(database, "/w")[0][-2:] == (overflowed, overflowed and limit)
@@ -133,19 +159,26 @@ def test_versions_are_found_by_number_and_revised_in_place(store):
     with store.writing() as database:
         first, last, other = versions.all_versions(database, run)
         assert (first.ended, last.ended) == (1, None)
-        revised = last._replace(mode=0o600, stamp="new", author="git", ended=5, overwrote=1, overwrote_at=4)
+        revised = last._replace(
+            mode=0o600, stamp="new", author="git", ended=5, overwrote=1, overwrote_at=4
+        )
         versions.save(database, [Update(run_at("one")._replace(id=run), revised=[revised])])
-        assert [versions.version_of(database, run, "caf\udce9", number) for number in (1, 2, 3)] == [
+        assert [
+            versions.version_of(database, run, "caf\udce9", number) for number in (1, 2, 3)
+        ] == [
             first,
             revised,
             None,
         ]
         assert versions.last_versions(database, run, []) == {"caf\udce9": revised}
-        assert versions.last_versions(database, run, ["a", "plan.md"]) == {"caf\udce9": revised, "plan.md": other}
+        assert versions.last_versions(database, run, ["a", "plan.md"]) == {
+            "caf\udce9": revised,
+            "plan.md": other,
+        }
 
 
 def test_a_workspaces_term_is_changed_only_on_purpose(store):
-    shorter = KeptWorkspace("/w", "/w", "/", "plain", 1, None)
+    shorter = StoredWorkspace("/w", "/w", "/", "plain", 1, None)
     with store.writing() as database:
         versions.save_workspace(database, shorter, if_absent=True)
         assert versions.workspaces(database, "/w")[0].keep == 100
@@ -256,18 +289,24 @@ def test_no_last_version_goes_before_the_room_that_the_others_left_is_measured(s
     assert held(store, run) == [noise(8, 9000)]
 
 
-@pytest.mark.parametrize("other", [lambda store: keep(store, b"words"), Database.close], ids=["write", "close"])
+@pytest.mark.parametrize(
+    "other", [lambda store: keep(store, b"words"), Database.close], ids=["write", "close"]
+)
 def test_threads_take_turns_with_the_one_connection(store, other):
     with ThreadPoolExecutor() as pool:
         with store.reading() as database:
-            assert database.in_transaction and database.execute("PRAGMA secure_delete").fetchone() == (1,)
+            assert database.in_transaction and database.execute(
+                "PRAGMA secure_delete"
+            ).fetchone() == (1,)
             waiting = pool.submit(other, store)
             assert not wait([waiting], 0.05).done
         waiting.result()
 
 
 @pytest.mark.parametrize("damaged", [False, True])
-def test_what_another_process_did_while_this_one_waited_for_the_lock_stands(store, monkeypatch, damaged):
+def test_what_another_process_did_while_this_one_waited_for_the_lock_stands(
+    store, monkeypatch, damaged
+):
     def after_the_other_process(folder):
         monkeypatch.setattr(locks, "exclusive", exclusive)
         with closing(Database(AppPaths.find())) as other:

@@ -6,7 +6,19 @@ import time
 from datetime import date, timedelta
 
 import pytest
-from support import DAY, QUICK, age, append, git, linux_only, manifest_matches, rows, snapshot, wait_for, write
+from support import (
+    DAY,
+    QUICK,
+    age,
+    append,
+    git,
+    linux_only,
+    manifest_matches,
+    rows,
+    snapshot,
+    wait_for,
+    write,
+)
 from support.launchers import watched_inodes
 from support.layouts import (
     OUTPUT,
@@ -21,8 +33,19 @@ from support.layouts import (
     put,
 )
 
-UNIT_RUN, INTEGRATION_RUN = "units/auth-be/runs/run-20260513-0731", "integration/runs/run-int-20260513-1031"
-OTHERS = ("units/auth-be/code", "units/auth-be/tests", "prd", "sdd", "history", "agent-state", "../../memory")
+UNIT_RUN, INTEGRATION_RUN = (
+    "units/auth-be/runs/run-20260513-0731",
+    "integration/runs/run-int-20260513-1031",
+)
+OTHERS = (
+    "units/auth-be/code",
+    "units/auth-be/tests",
+    "prd",
+    "sdd",
+    "history",
+    "agent-state",
+    "../../memory",
+)
 
 
 @pytest.fixture
@@ -31,7 +54,10 @@ def root(tmp_path):
 
 
 def finished_runs(project):
-    put(project / UNIT_RUN, {"result.json": {"status": "green"}, "stdout.txt": OUTPUT, "other.log": OUTPUT})
+    put(
+        project / UNIT_RUN,
+        {"result.json": {"status": "green"}, "stdout.txt": OUTPUT, "other.log": OUTPUT},
+    )
     put(project / INTEGRATION_RUN, {"result.json": {}, "triage.json": {}, "process.log": OUTPUT})
     return project
 
@@ -56,18 +82,31 @@ def streamed(project):
 
 def test_runs_roles_and_the_overview_by_unit(clerk, root):
     project = finished_runs(devloop_project(root))
-    write(project / UNIT_RUN.replace("auth-be", "auth-fe") / "stdout.txt", "the same id in another unit")
+    write(
+        project / UNIT_RUN.replace("auth-be", "auth-fe") / "stdout.txt",
+        "the same id in another unit",
+    )
     write(project / "units.json", {"units": [{"id": "auth-be", "status": "tested"}]})
     for folder in OTHERS:
         write(project / folder / "runs/run-20260513-0731/stdout.txt", OUTPUT)
     before = [snapshot(project / folder) for folder in OTHERS]
     assert clerk.sync(root)["findings"] == []
 
-    runs = sorted((run["group"], run["status"], run["finished"]) for run in clerk.json("runs", root))
-    assert runs == [("auth-be", "green", True), ("auth-fe", "running", False), ("integration", "finished", True)]
+    runs = sorted(
+        (run["group"], run["status"], run["finished"]) for run in clerk.json("runs", root)
+    )
+    assert runs == [
+        ("auth-be", "green", True),
+        ("auth-fe", "running", False),
+        ("integration", "finished", True),
+    ]
     assert {row["produced_by"] for row in rows(project / UNIT_RUN).values()} == {"Tester"}
     roles = {path: row["produced_by"] for path, row in rows(project / INTEGRATION_RUN).items()}
-    assert roles == {"process.log": "Integrator", "result.json": "Integrator", "triage.json": "BugTriager"}
+    assert roles == {
+        "process.log": "Integrator",
+        "result.json": "Integrator",
+        "triage.json": "BugTriager",
+    }
     overview = (project / "index.md").read_text()
     assert "| [auth-be](units/auth-be/) | tested | 1 |" in overview and "### auth-fe" in overview
     assert [snapshot(project / folder) for folder in OTHERS] == before
@@ -78,7 +117,9 @@ def test_runs_roles_and_the_overview_by_unit(clerk, root):
 def test_compression_needs_the_projects_flag_or_the_users_setting(clerk, root):
     asked = finished_runs(devloop_project(root, compressOldRuns=True))
     silent = finished_runs(devloop_project(root, "c-2"))
-    broken = put(asked / "units/auth-be/runs/run-20260101-0000", {"result.json": "{", "stdout.txt": OUTPUT})
+    broken = put(
+        asked / "units/auth-be/runs/run-20260101-0000", {"result.json": "{", "stdout.txt": OUTPUT}
+    )
     age(root, 15 * DAY)
     assert found(clerk.sync(root)["findings"], broken) == [("bad-state", "result.json")]
     assert (packed(asked), packed(silent)) == (["process.log.gz", "stdout.txt.gz"], [])
@@ -88,17 +129,26 @@ def test_compression_needs_the_projects_flag_or_the_users_setting(clerk, root):
 
 
 def test_ledgers_are_checked_and_never_written(clerk, root):
-    ledgers = {"timeline.ndjson": '{"a": 1}\nnot JSON\n{}\n', "bugs.ndjson": "{}\n{}\n", "changelog.ndjson": "{}\n"}
+    ledgers = {
+        "timeline.ndjson": '{"a": 1}\nnot JSON\n{}\n',
+        "bugs.ndjson": "{}\n{}\n",
+        "changelog.ndjson": "{}\n",
+    }
     project = put(devloop_project(root), ledgers)
     clerk.configure(**QUICK)
     clerk.start(root)
-    assert wait_for(lambda: clerk.workspace()["finding_details"])[0]["message"].startswith("line 2 ")
+    assert wait_for(lambda: clerk.workspace()["finding_details"])[0]["message"].startswith(
+        "line 2 "
+    )
     write(project / "bugs.ndjson", "{}\n")
     append(project / "changelog.ndjson", '{"half": ')
     before = [snapshot(project / name) for name in ledgers]
     wait_for(lambda: live_codes(clerk) == ["bad-ledger-line", "bad-ledger-line", "ledger-shrank"])
     fixed = clerk.json("doctor", root, "--fix", code=1)
-    assert found(fixed, project) == [("bad-ledger-line", "changelog.ndjson"), ("bad-ledger-line", "timeline.ndjson")]
+    assert found(fixed, project) == [
+        ("bad-ledger-line", "changelog.ndjson"),
+        ("bad-ledger-line", "timeline.ndjson"),
+    ]
     assert [snapshot(project / name) for name in ledgers] == before
     write(project / "timeline.ndjson", '{"a": 1}\n{"b": 22}\n{}\n')
     append(project / "changelog.ndjson", "1}\n")
@@ -106,8 +156,13 @@ def test_ledgers_are_checked_and_never_written(clerk, root):
 
 
 def test_stream_log_rolls_on_request_and_keeps_a_week(clerk, root):
-    old = {f"stream.log.{days_ago(days)}.gz": gzip.compress(f"{days} days\n".encode()) for days in (8, 7)}
-    project = put(devloop_project(root), {"stream.log": "yesterday\n", ".gitignore": "stream.log\n", **old})
+    old = {
+        f"stream.log.{days_ago(days)}.gz": gzip.compress(f"{days} days\n".encode())
+        for days in (8, 7)
+    }
+    project = put(
+        devloop_project(root), {"stream.log": "yesterday\n", ".gitignore": "stream.log\n", **old}
+    )
     git(project, "init")
     last_written(project / "stream.log", 1)
     clerk.sync(root)
@@ -122,7 +177,9 @@ def test_stream_log_rolls_on_request_and_keeps_a_week(clerk, root):
     append(project / "stream.log", "today\n")
     clerk.sync(root)
     assert packed(project) == [f"stream.log.{days_ago(days)}.gz" for days in (7, 1)]
-    assert streamed(project) == "7 days\nyesterday\ntoday\n" and "stream" not in git(project, "status", "--short")
+    assert streamed(project) == "7 days\nyesterday\ntoday\n" and "stream" not in git(
+        project, "status", "--short"
+    )
     assert_still(clerk, root)
 
 
@@ -164,5 +221,7 @@ def test_rolling_and_moving_survive_a_kill_at_each_step(clerk, root):
     last_written(project / "stream.log", 1)
     for copy in killed_at_each_step(clerk, project, match="(?!utime )"):
         assert streamed(copy) == OUTPUT
-        assert [name for name in names(copy) if name.startswith("stream.log.")] == [f"stream.log.{days_ago(1)}.gz"]
+        assert [name for name in names(copy) if name.startswith("stream.log.")] == [
+            f"stream.log.{days_ago(1)}.gz"
+        ]
         assert (copy / UNIT_RUN).is_symlink() and manifest_matches(copy / UNIT_RUN)

@@ -5,7 +5,17 @@ import json
 import os
 
 import pytest
-from support import DAY, EVERY_SECOND, QUICK, age, contents, manifest_matches, snapshot, wait_for, write
+from support import (
+    DAY,
+    EVERY_SECOND,
+    QUICK,
+    age,
+    contents,
+    manifest_matches,
+    snapshot,
+    wait_for,
+    write,
+)
 from support.layouts import (
     OUTPUT,
     appending,
@@ -51,15 +61,23 @@ def latest(*arguments):
 
 def audited(harness):
     lines = json_lines(harness / "audit/events.ndjson")
-    return sorted((line["event"], line["detail"]) for line in lines if line["event"].startswith("runclerk."))
+    return sorted(
+        (line["event"], line["detail"]) for line in lines if line["event"].startswith("runclerk.")
+    )
 
 
 def all_work_on(name):
     place = "missions/greet"
     return [
-        *(("runclerk.compress", f"compressed runtime.std{stream}.log") for stream in ("err", "out")),
+        *(
+            ("runclerk.compress", f"compressed runtime.std{stream}.log")
+            for stream in ("err", "out")
+        ),
         ("runclerk.relocate", f"moved {place}/runs/{name} to {place}/completed/{name}"),
-        *(("runclerk.repair", f"wrote {place}/{path}") for path in ("latest.json", "runs/index.json", RESULT)),
+        *(
+            ("runclerk.repair", f"wrote {place}/{path}")
+            for path in ("latest.json", "runs/index.json", RESULT)
+        ),
     ]
 
 
@@ -69,17 +87,29 @@ def test_runs_written_without_the_tool_get_its_derived_files(clerk, harness, mis
         harness_run(mission, f"r{9 - number}", 2 * number, word)
     harness_run(mission, "going", 20)
     dry = harness_run(mission, "dry", 30, session="planned")
-    put(mission, {"verification.yaml": "status: passed\n", "promotion.yaml": "decision: promoted\n"})
+    put(
+        mission, {"verification.yaml": "status: passed\n", "promotion.yaml": "decision: promoted\n"}
+    )
     assert clerk.sync(harness.parent)["findings"] == []
 
-    rows = [row(f"r{9 - number}", 2 * number, word, runtime="codex") for number, word in enumerate(words)]
-    assert load(mission / "runs/index.json") == index(*rows, row("going", 20, "running", runtime="codex"))
+    rows = [
+        row(f"r{9 - number}", 2 * number, word, runtime="codex")
+        for number, word in enumerate(words)
+    ]
+    assert load(mission / "runs/index.json") == index(
+        *rows, row("going", 20, "running", runtime="codex")
+    )
     assert load(mission / "latest.json") == latest("going", 20, "running")
     assert (mission / RESULT).read_bytes() == (mission / "runs/r5" / RESULT).read_bytes()
     assert names(mission / "runs") == ["dry", "going", "index.json", "r5", "r6", "r7", "r8", "r9"]
-    assert names(dry) == ["prompt.md", "runtime-session.yaml"] and manifest_matches(mission / "runs/r5")
+    assert names(dry) == ["prompt.md", "runtime-session.yaml"] and manifest_matches(
+        mission / "runs/r5"
+    )
     assert statuses(clerk, harness)["r5"] == ("blocked", True)
-    assert "(missions/greet/) | Add a greeting | passed | promoted | 6 |" in (harness / "index.md").read_text()
+    assert (
+        "(missions/greet/) | Add a greeting | passed | promoted | 6 |"
+        in (harness / "index.md").read_text()
+    )
     assert [event for event, _ in audited(harness)] == ["runclerk.repair"] * 3
     assert_still(clerk, harness)
 
@@ -95,7 +125,9 @@ def test_a_lost_update_heals_after_quiet_and_no_row_is_dropped(clerk, harness, m
     assert contents(mission).items() >= before.items() and not (mission / RESULT).exists()
     age(harness, 120)
     clerk.run("sync", harness)
-    healed = index(pruned, row("lost", 2, "passed", runtime="codex"), row("stuck", 4, "failed", **replay))
+    healed = index(
+        pruned, row("lost", 2, "passed", runtime="codex"), row("stuck", 4, "failed", **replay)
+    )
     assert load(mission / "runs/index.json") == healed
     assert load(mission / "latest.json") == latest("stuck", 4, "failed")
 
@@ -104,21 +136,25 @@ def test_files_that_are_not_behind_are_not_written(clerk, harness, mission):
     first = harness_run(mission, "first", 0, "passed")
     harness_run(mission, "going", 1)
     other_times = row("first", 0, "passed") | {"finished_at": moment(9)}
-    derived = {
+    generated_file = {
         "runs/index.json": index(other_times, row("going", 1, "running")),
         "latest.json": latest("going", 1, "running"),
         RESULT: (first / RESULT).read_text() + VERDICT,
     }
-    put(mission, derived)
-    before = [snapshot(mission / name) for name in derived]
+    put(mission, generated_file)
+    before = [snapshot(mission / name) for name in generated_file]
     clerk.sync(harness)
-    assert [snapshot(mission / name) for name in derived] == before and not (harness / "audit").exists()
+    assert [snapshot(mission / name) for name in generated_file] == before and not (
+        harness / "audit"
+    ).exists()
 
     later = harness_run(mission, "later", 5, "failed")
     clerk.sync(harness)
     assert load(mission / "latest.json") == latest("later", 5, "failed")
     assert (mission / RESULT).read_text() == (later / RESULT).read_text()
-    verdicts = [line["verdict"] for line in json_lines(harness / "audit/events.ndjson") if "verdict" in line]
+    verdicts = [
+        line["verdict"] for line in json_lines(harness / "audit/events.ndjson") if "verdict" in line
+    ]
     assert verdicts == [{"value": "pass", "rationale": "Looks right"}]
 
 
@@ -144,16 +180,27 @@ def test_faulty_files_are_findings_and_stay_as_they_are(clerk, harness, mission)
 
 
 def test_only_the_two_runtime_logs_are_compressed_and_nothing_moves(clerk, harness, mission):
-    run = put(harness_run(mission, "a", 0, "passed"), {"build.log": OUTPUT, "copy/runtime.stdout.log": OUTPUT})
+    run = put(
+        harness_run(mission, "a", 0, "passed"),
+        {"build.log": OUTPUT, "copy/runtime.stdout.log": OUTPUT},
+    )
     age(harness, 15 * DAY)
     clerk.sync(harness)
-    assert sorted(name for name in contents(run) if ".gz" in name) == ["runtime.stderr.log.gz", "runtime.stdout.log.gz"]
+    assert sorted(name for name in contents(run) if ".gz" in name) == [
+        "runtime.stderr.log.gz",
+        "runtime.stdout.log.gz",
+    ]
     assert not run.is_symlink() and not (mission / "completed").exists()
 
 
 def test_secrets_are_found_everywhere_but_in_other_checkouts(clerk, harness, mission):
     token = "ghp_" + "a1B2" * 9
-    places = ["adapters/codex.yaml", "missions/greet/design.md", "missions/greet/runs/a/prompt.md", "specs/active/s.md"]
+    places = [
+        "adapters/codex.yaml",
+        "missions/greet/design.md",
+        "missions/greet/runs/a/prompt.md",
+        "specs/active/s.md",
+    ]
     harness_run(mission, "a", 0, "passed")
     put(harness, dict.fromkeys(places, f"first line\ntoken: {token}\n"))
     checkout = put(harness / "sandboxes/s1/worktree", {"token.txt": token})
@@ -162,15 +209,21 @@ def test_secrets_are_found_everywhere_but_in_other_checkouts(clerk, harness, mis
     clerk.sync(harness.parent)
     findings = clerk.json("doctor", harness.parent, code=1)
     assert found(findings, harness) == [("secret", place) for place in places]
-    assert all("line 2 " in finding["message"] for finding in findings) and token not in json.dumps(findings)
+    assert all("line 2 " in finding["message"] for finding in findings) and token not in json.dumps(
+        findings
+    )
     assert snapshot(checkout) == before
 
 
 def test_life_cycle_with_the_tool_writing_and_a_kill(clerk, harness, mission):
-    clerk.configure(**QUICK | {"relocate_after": "500ms"}, relocate=True, compress_schedule=EVERY_SECOND)
+    clerk.configure(
+        **QUICK | {"relocate_after": "500ms"}, relocate=True, compress_schedule=EVERY_SECOND
+    )
     log = write(harness / "audit/events.ndjson")
     clerk.start(harness.parent)
-    with appending(log, lambda number: json.dumps({"event": "mission.run", "number": number}) + "\n") as tool:
+    with appending(
+        log, lambda number: json.dumps({"event": "mission.run", "number": number}) + "\n"
+    ) as tool:
         run = harness_run(mission, "a", 0)
         wait_for(lambda: load(mission / "latest.json") == latest("a", 0, "running"))
         harness_run(mission, "a", 0, "passed")
@@ -183,7 +236,9 @@ def test_life_cycle_with_the_tool_writing_and_a_kill(clerk, harness, mission):
     assert os.readlink(run) == "../completed/a"
     assert gzip.decompress((run / "runtime.stdout.log.gz").read_bytes()).decode() == OUTPUT
     assert load(mission / "runs/index.json") == index(row("a", 0, "passed", runtime="codex"))
-    assert [line["number"] for line in json_lines(log) if "number" in line] == list(range(len(tool.lines)))
+    assert [line["number"] for line in json_lines(log) if "number" in line] == list(
+        range(len(tool.lines))
+    )
 
 
 def test_every_write_survives_a_kill_at_each_step_and_is_audited_once(clerk, harness, mission):
@@ -192,7 +247,10 @@ def test_every_write_survives_a_kill_at_each_step_and_is_audited_once(clerk, har
     age(harness, 15 * DAY)
     for copy in killed_at_each_step(clerk, harness, match="(?!utime )"):
         place = copy / "missions/greet"
-        assert os.readlink(place / "runs/a") == "../completed/a" and names(place / "runs") == ["a", "index.json"]
+        assert os.readlink(place / "runs/a") == "../completed/a" and names(place / "runs") == [
+            "a",
+            "index.json",
+        ]
         assert load(place / "runs/index.json") == index(row("a", 0, "passed", runtime="codex"))
         assert load(place / "latest.json") == latest("a", 0, "passed")
         assert (place / RESULT).read_bytes() == (mission / "runs/a" / RESULT).read_bytes()

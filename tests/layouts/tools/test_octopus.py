@@ -2,7 +2,20 @@
 
 import jsonschema
 import pytest
-from support import DAY, QUICK, REPOSITORY, age, contents, event, git, manifest_matches, rows, sha, wait_for, write
+from support import (
+    DAY,
+    QUICK,
+    REPOSITORY,
+    age,
+    contents,
+    event,
+    git,
+    manifest_matches,
+    rows,
+    sha,
+    wait_for,
+    write,
+)
 from support.layouts import (
     OUTPUT,
     appending,
@@ -40,7 +53,9 @@ def assert_bundled(workspace, slug):
         "meta": load(run / "meta.json"),
         "index": load(run / "index.json"),
         "working_notes": (run / "working-notes.md").read_text(),
-        "review_history": [{"stage": "review-code", "rounds": 2, "final_verdict": "PASS", "per_round": HISTORY}],
+        "review_history": [
+            {"stage": "review-code", "rounds": 2, "final_verdict": "PASS", "per_round": HISTORY}
+        ],
     }
     assert manifest_matches(run)
     assert_valid(bundle, "octopus-bundle")
@@ -63,11 +78,23 @@ def test_rows_are_strict_inferred_and_merged_with_the_agents(clerk, workspace):
         "requirements/draft.md": ("other", "requirements"),
         "roadmap/contracts/api.json": ("other", "roadmap"),
     }
-    theirs = {"path": "why.md", "type": "analysis", "produced_by": "Analyst", "tier2_ref": "wiki/why", "sha": None}
-    index = {"schema_version": 1, "slug": "a", "artifacts": [theirs, {"path": "index.json", "type": "index"}]}
+    theirs = {
+        "path": "why.md",
+        "type": "analysis",
+        "produced_by": "Analyst",
+        "tier2_ref": "wiki/why",
+        "sha": None,
+    }
+    index = {
+        "schema_version": 1,
+        "slug": "a",
+        "artifacts": [theirs, {"path": "index.json", "type": "index"}],
+    }
     files = {path: "{}" for path in inferred if path != "meta.json"}
     run = octopus_run(workspace / "a", **files, **{"why.md": "because", "index.json": index})
-    mvp = put(workspace / "mvp-ticket", {"working-notes.md": "## free form\n", "progress.md": event()})
+    mvp = put(
+        workspace / "mvp-ticket", {"working-notes.md": "## free form\n", "progress.md": event()}
+    )
     before = contents(mvp)
     assert clerk.sync(workspace)["findings"] == []
 
@@ -103,19 +130,32 @@ def test_a_browser_pack_has_one_row_and_its_own_digests_guard_the_rest(clerk, wo
     assert list(rows(workspace / "completed/same")) == ["browser/s/manifest.json", "meta.json"]
     edited = write(workspace / "completed/edited/browser/s/screenshots/1.png", "Shot")
     write(workspace / "completed/added/browser/s/notes.txt", "in no manifest")
-    assert [(item["code"], item["path"]) for item in clerk.json("verify", workspace)["problems"]] == [
-        ("changed", str(edited))
+    assert [
+        (item["code"], item["path"]) for item in clerk.json("verify", workspace)["problems"]
+    ] == [("changed", str(edited))]
+    assert [item["path"] for item in clerk.json("prune", workspace)] == [
+        str(workspace / "completed/same")
     ]
-    assert [item["path"] for item in clerk.json("prune", workspace)] == [str(workspace / "completed/same")]
 
 
 def test_rows_from_before_a_value_was_inferred_are_not_taken_for_an_agents(clerk, workspace):
-    paths = ("reviews/code/status.json", "reviews/plan/status.json", "browser/s/manifest.json", "browser/s/1.png")
+    paths = (
+        "reviews/code/status.json",
+        "reviews/plan/status.json",
+        "browser/s/manifest.json",
+        "browser/s/1.png",
+    )
     old = [{**dict.fromkeys(KEYS), "path": path, "tier": 1, "sha": sha("{}")} for path in paths]
-    for row, kind in zip(old, ("review-status", "review-status", "browser-evidence", "other"), strict=True):
+    for row, kind in zip(
+        old, ("review-status", "review-status", "browser-evidence", "other"), strict=True
+    ):
         row["type"] = kind
     files = {path: "{}" for path in paths if "plan" not in path}
-    run = octopus_run(workspace / "a", **files, **{"index.json": {"schema_version": 1, "slug": "a", "artifacts": old}})
+    run = octopus_run(
+        workspace / "a",
+        **files,
+        **{"index.json": {"schema_version": 1, "slug": "a", "artifacts": old}},
+    )
     assert clerk.sync(workspace)["findings"] == []
     assert {path: row["produced_by"] for path, row in rows(run).items()} == {
         "browser/s/manifest.json": "Tool",
@@ -137,7 +177,9 @@ def test_the_gitignore_tracks_only_the_archive_and_itself(clerk, tmp_path):
 
 
 def test_another_tools_bundle_is_never_replaced(clerk, workspace):
-    theirs = write(workspace / "archive/a.json", {"schema_version": 1, "meta": {}, "index": {"artifacts": []}})
+    theirs = write(
+        workspace / "archive/a.json", {"schema_version": 1, "meta": {}, "index": {"artifacts": []}}
+    )
     before = theirs.read_bytes()
     octopus_run(workspace / "a", "archived")
     clerk.sync(workspace)
@@ -145,7 +187,9 @@ def test_another_tools_bundle_is_never_replaced(clerk, workspace):
     assert clerk.json("prune", workspace) == []
 
 
-@pytest.mark.parametrize("created", ["2026-01-01T00:00:00Z", "2026-02-02T00:00:00Z"], ids=["same-time", "later"])
+@pytest.mark.parametrize(
+    "created", ["2026-01-01T00:00:00Z", "2026-02-02T00:00:00Z"], ids=["same-time", "later"]
+)
 def test_a_new_run_does_not_take_the_bundle_of_a_pruned_one(clerk, workspace, created):
     octopus_run(workspace / "a", "archived", **{"working-notes.md": f"{NOTE}the only copy\n"})
     clerk.sync(workspace)
@@ -155,7 +199,9 @@ def test_a_new_run_does_not_take_the_bundle_of_a_pruned_one(clerk, workspace, cr
     write(run / "meta.json", load(run / "meta.json") | {"created_at": created})
 
     assert "Rename that bundle" in clerk.run("run", "archive", run, code=1).stderr
-    assert found(clerk.sync(workspace)["findings"], workspace) == [("bundle-exists", "archive/a.json")]
+    assert found(clerk.sync(workspace)["findings"], workspace) == [
+        ("bundle-exists", "archive/a.json")
+    ]
     assert (workspace / "archive/a.json").read_bytes() == first and run.exists()
     assert_still(clerk, workspace)
     (workspace / "archive/a.json").rename(workspace / "archive/a-first.json")
@@ -169,7 +215,9 @@ def test_a_run_moves_only_with_a_bundle_that_is_up_to_date(clerk, workspace):
     clerk.sync(workspace)
     clerk.configure()
     write(run / "reviews/code/status.json", '{"history": [')
-    assert found(clerk.sync(workspace)["findings"], workspace) == [("bad-state", "a/reviews/code/status.json")]
+    assert found(clerk.sync(workspace)["findings"], workspace) == [
+        ("bad-state", "a/reviews/code/status.json")
+    ]
     assert run.exists()
     put(run, {**FILES, "late.md": "one more"})
     clerk.sync(workspace)
@@ -177,14 +225,25 @@ def test_a_run_moves_only_with_a_bundle_that_is_up_to_date(clerk, workspace):
 
 
 def test_findings(clerk, workspace):
-    pack = {"artifacts": [{"path": name, "sha256_16": sha("shot")[:16]} for name in ("right.png", "wrong.png")]}
-    octopus_run(workspace / "pack", **{"browser/s/manifest.json": pack, "browser/s/right.png": "shot"})
+    pack = {
+        "artifacts": [
+            {"path": name, "sha256_16": sha("shot")[:16]} for name in ("right.png", "wrong.png")
+        ]
+    }
+    octopus_run(
+        workspace / "pack", **{"browser/s/manifest.json": pack, "browser/s/right.png": "shot"}
+    )
     write(workspace / "pack/browser/s/wrong.png", "another")
     notes = NOTE + "line\n" * 29 + "\n" + NOTE + "line\n" * 30 + "## no stage or time\n"
     octopus_run(workspace / "notes", **{"working-notes.md": notes})
     faulty = [{"path": "meta.json", "type": "novel"}, {"path": ["a list"], "sha": "0" * 64}]
-    octopus_run(workspace / "row", "archived", **{"index.json": {"schema_version": 1, "artifacts": faulty}})
-    write(workspace / "version/meta.json", {"schema_version": 2, "slug": "version", "state": "archived"})
+    octopus_run(
+        workspace / "row", "archived", **{"index.json": {"schema_version": 1, "artifacts": faulty}}
+    )
+    write(
+        workspace / "version/meta.json",
+        {"schema_version": 2, "slug": "version", "state": "archived"},
+    )
     write(workspace / "state/meta.json", {"schema_version": 1, "slug": "state", "state": "closed"})
     write(workspace / "slug/meta.json", {"schema_version": 1, "slug": "../up", "state": "archived"})
     findings = clerk.sync(workspace)["findings"]
@@ -198,7 +257,10 @@ def test_findings(clerk, workspace):
         ("long-notes-entry", "notes/working-notes.md"),
     ]
     said = " ".join(finding["message"] for finding in findings)
-    assert all(part in said for part in ("wrong.png", "field schema_version", "field state", "field type", "31 lines"))
+    assert all(
+        part in said
+        for part in ("wrong.png", "field schema_version", "field state", "field type", "31 lines")
+    )
     assert all(names(workspace / name) == ["meta.json"] for name in ("slug", "state", "version"))
     assert names(workspace / "archive") == ["row.json"]
 
@@ -215,7 +277,11 @@ def test_prune_offers_a_run_only_while_its_bundle_matches(clerk, workspace):
     write(workspace / "completed/added/draft.tmp", "in no manifest")
 
     listing = clerk.run("prune", workspace).stdout
-    assert "completed/same" in listing and "only digests" in listing and len(names(workspace / "completed")) == 3
+    assert (
+        "completed/same" in listing
+        and "only digests" in listing
+        and len(names(workspace / "completed")) == 3
+    )
     clerk.run("prune", workspace, "--yes")
     assert names(workspace / "completed") == ["added", "edited"]
     assert names(workspace / "archive") == ["added.json", "edited.json", "same.json"]
@@ -227,7 +293,9 @@ def test_life_cycle_with_a_writer_and_a_kill(clerk, workspace):
     clerk.start(workspace)
     with appending(run / "working-notes.md", lambda number: NOTE) as writer:
         write(run / "progress.md", "# A\n")
-        with open(run / "progress.md", "a") as held:  # However slow the writer, the run cannot move yet.
+        with open(
+            run / "progress.md", "a"
+        ) as held:  # However slow the writer, the run cannot move yet.
             octopus_run(run, "archived")
             kill_and_restart(clerk, workspace)
             writer.write_more()

@@ -2,7 +2,18 @@
 
 import gzip
 
-from support import DAY, EVERY_SECOND, QUICK, age, event, make_run, manifest_matches, snapshot, wait_for, write
+from support import (
+    DAY,
+    EVERY_SECOND,
+    QUICK,
+    age,
+    event,
+    make_run,
+    manifest_matches,
+    snapshot,
+    wait_for,
+    write,
+)
 from support.layouts import OUTPUT, appending, assert_still, kill_and_restart, names, put, statuses
 
 FINISHED = "completed complete done finished passed success succeeded failed error abandoned cancelled canceled"
@@ -25,19 +36,29 @@ def test_each_status_word_has_its_meaning(clerk, workspace):
     clerk.sync(workspace)
 
     finished, active = ([f"is-{word}" for word in words] for words in (finished, active))
-    assert names(workspace / "completed") == sorted([*finished, "by-state", "by-marker", "by-place", "odd-shelved"])
-    assert names(workspace) == sorted([*active, "odd-live", "silent", "completed", "index.md", ".runclerk"])
+    assert names(workspace / "completed") == sorted(
+        [*finished, "by-state", "by-marker", "by-place", "odd-shelved"]
+    )
+    assert names(workspace) == sorted(
+        [*active, "odd-live", "silent", "completed", "index.md", ".runclerk"]
+    )
     seen = statuses(clerk, workspace)
     assert seen["odd-live"] == seen["odd-shelved"] == ("unknown", False)
     assert seen["by-place"][1] and not seen["silent"][1]
 
 
 def test_runs_lie_in_four_places_and_nowhere_else(clerk, workspace):
-    write(workspace / "top/run.json", {"status": "running", "title": "From the state", "phase": "build"})
+    write(
+        workspace / "top/run.json",
+        {"status": "running", "title": "From the state", "phase": "build"},
+    )
     write(workspace / "tasks/one/progress.md", "intro\n\n# From the heading\n\n## Later\n")
     make_run(workspace / "active/two")
     make_run(workspace / "completed/three", "done")
-    left = [make_run(workspace / name, "done", **{"progress.md": event()}) for name in ("archive/old", ".hidden")]
+    left = [
+        make_run(workspace / name, "done", **{"progress.md": event()})
+        for name in ("archive/old", ".hidden")
+    ]
     before = [snapshot(folder) for folder in left]
     clerk.sync(workspace)
 

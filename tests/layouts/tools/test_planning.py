@@ -70,13 +70,21 @@ def test_finish_and_reopen_never_write_the_plan_or_change_the_folders_time(clerk
     for name in before:
         clerk.run("run", "reopen", planning / "completed" / name)
         after = snapshot(planning / name)
-        assert after["task_plan.md"] == before[name]["task_plan.md"] and after["."][2] == before[name]["."][2]
-    assert [name for name, (_, finished) in statuses(clerk, planning).items() if finished] == ["in-use"]
+        assert (
+            after["task_plan.md"] == before[name]["task_plan.md"]
+            and after["."][2] == before[name]["."][2]
+        )
+    assert [name for name, (_, finished) in statuses(clerk, planning).items() if finished] == [
+        "in-use"
+    ]
 
 
 def test_life_cycle_with_a_writer_and_a_kill(clerk, planning):
     clerk.configure(**QUICK, relocate=True)
-    run = put(planning / "dark", {"task_plan.md": plan("pending"), "progress.md": "# Log\n", ".attestation": "abc"})
+    run = put(
+        planning / "dark",
+        {"task_plan.md": plan("pending"), "progress.md": "# Log\n", ".attestation": "abc"},
+    )
     write(planning / ".active_plan", "dark\n")
     age(planning, DAY)
     before = snapshot(run)
@@ -86,7 +94,9 @@ def test_life_cycle_with_a_writer_and_a_kill(clerk, planning):
         kill_and_restart(clerk, planning)
         writer.write_more()
     wait_for(lambda: (run / ".state/events.log").read_text() == "".join(writer.lines))
-    assert all(snapshot(run / name)["."] == before[name] for name in ("task_plan.md", ".attestation"))
+    assert all(
+        snapshot(run / name)["."] == before[name] for name in ("task_plan.md", ".attestation")
+    )
 
     write(run / "task_plan.md", COMPLETE)
     wait_for(lambda: clerk.workspace()["finished"] == clerk.workspace()["waiting"] == 1)
@@ -99,9 +109,14 @@ def test_life_cycle_with_a_writer_and_a_kill(clerk, planning):
 
 def test_the_folders_time_survives_a_kill_at_each_step(clerk, planning):
     files = {"task_plan.md": COMPLETE, "progress.md": f"# Log\n{event()}"}
-    run = put(planning / "dark", files | dict.fromkeys(("test.log", "ledger-main.jsonl", ".hook.log"), OUTPUT))
+    run = put(
+        planning / "dark",
+        files | dict.fromkeys(("test.log", "ledger-main.jsonl", ".hook.log"), OUTPUT),
+    )
     age(planning, 15 * DAY)
     for copy in killed_at_each_step(clerk, planning, match=r".*/dark\b"):
         assert (copy / "dark").stat().st_mtime_ns == run.stat().st_mtime_ns
         assert [path.name for path in copy.rglob("*.gz")] == ["test.log.gz"]
-        assert (copy / "dark/.state/events.log").read_text() == event() and manifest_matches(copy / "dark")
+        assert (copy / "dark/.state/events.log").read_text() == event() and manifest_matches(
+            copy / "dark"
+        )

@@ -71,15 +71,33 @@ def test_a_resumed_rounds_heading_gives_the_reason(clerk, ralph):
     put(ralph_run(ralph / "completed/task-log", progress=ROUND), {".state/events.log": line})
     put(ralph_run(ralph / "completed/task-used", progress=ROUND), {".state/events.log": used})
     clerk.sync(ralph)
-    topics = {run.name: rounds.parse((run / "progress.md").read_bytes())[1].topic for run in ralph.glob("tasks/*")}
+    topics = {
+        run.name: rounds.parse((run / "progress.md").read_bytes())[1].topic
+        for run in ralph.glob("tasks/*")
+    }
     assert topics == {"task-narrative": "wrong bed", "task-log": "wrong bed", "task-used": "resume"}
 
 
 def test_a_run_that_a_gate_completed_waits_for_finalize(clerk, ralph):
-    gated, line = {"gates": {"archive": "PASS"}}, "- 2026-01-02T00:00:00Z gate archive=PASS status=COMPLETED\n"
+    gated, line = (
+        {"gates": {"archive": "PASS"}},
+        "- 2026-01-02T00:00:00Z gate archive=PASS status=COMPLETED\n",
+    )
     ralph_run(ralph / "tasks/task-gated", "COMPLETED", **gated)
-    ralph_run(ralph / "tasks/task-again", "COMPLETED", line, **gated, last_archived_at="2026-01-01T00:00:00Z")
-    ralph_run(ralph / "tasks/task-final", "COMPLETED", line, **gated, last_archived_at="2026-01-02T00:00:01Z")
+    ralph_run(
+        ralph / "tasks/task-again",
+        "COMPLETED",
+        line,
+        **gated,
+        last_archived_at="2026-01-01T00:00:00Z",
+    )
+    ralph_run(
+        ralph / "tasks/task-final",
+        "COMPLETED",
+        line,
+        **gated,
+        last_archived_at="2026-01-02T00:00:01Z",
+    )
     waiting = clerk.sync(ralph)["waiting"]
     assert names(ralph / "completed") == ["task-final"]
     assert len(waiting) == 2 and all("jj ralph finalize" in item["reason"] for item in waiting)
@@ -91,9 +109,14 @@ def test_gate_lines_that_came_from_the_remnant_do_not_free_it(clerk, ralph):
     for name in ("moved", "rows", "used"):
         write(ralph / f"migrated/RALPH-{name}-20260101/progress.md", gate(1).replace("\n", "\r\n"))
     ralph_run(ralph / "tasks/task-moved", progress=gate(1))
-    put(ralph_run(ralph / "tasks/task-rows"), {".state/events.jsonl": json.dumps({"line": gate(1).strip()})})
+    put(
+        ralph_run(ralph / "tasks/task-rows"),
+        {".state/events.jsonl": json.dumps({"line": gate(1).strip()})},
+    )
     put(ralph_run(ralph / "tasks/task-used"), {".state/events.log": gate(1) + gate(1, 9)})
-    assert [item["path"] for item in clerk.json("prune", ralph)] == [str(ralph / "migrated/RALPH-used-20260101")]
+    assert [item["path"] for item in clerk.json("prune", ralph)] == [
+        str(ralph / "migrated/RALPH-used-20260101")
+    ]
 
 
 def test_a_stray_task_at_the_top_does_not_change_the_dialect(clerk, ralph):
@@ -101,15 +124,22 @@ def test_a_stray_task_at_the_top_does_not_change_the_dialect(clerk, ralph):
     ralph_run(ralph / "completed/task-back")
     ralph_run(ralph / "task-stray", progress=gate(2))
     assert found(clerk.sync(ralph)["findings"], ralph) == [("misplaced", "task-stray")]
-    assert names(ralph / "tasks") == ["task-a", "task-back"] and not list(ralph.rglob("events.jsonl"))
+    assert names(ralph / "tasks") == ["task-a", "task-back"] and not list(
+        ralph.rglob("events.jsonl")
+    )
     # A run that has jj's JSON log keeps it, or its metrics would be lost.
     put(ralph, {"task-stray/.state/events.jsonl": "", "task-stray/progress.md": gate(3)})
     clerk.sync(ralph)
-    assert [row["line"] for row in json_lines(ralph / "task-stray/.state/events.jsonl")] == [gate(3).strip()]
+    assert [row["line"] for row in json_lines(ralph / "task-stray/.state/events.jsonl")] == [
+        gate(3).strip()
+    ]
 
 
 def test_the_overview_names_the_project_and_its_hot_memory(clerk, ralph):
-    for fields, name, slug in (({}, "My Shop", "my-shop"), ({"project_key": "till"}, "till", "till")):
+    for fields, name, slug in (
+        ({}, "My Shop", "my-shop"),
+        ({"project_key": "till"}, "till", "till"),
+    ):
         ralph_run(ralph / "tasks/task-a", **fields)
         clerk.sync(ralph)
         text = (ralph / "index.md").read_text()
@@ -118,9 +148,16 @@ def test_the_overview_names_the_project_and_its_hot_memory(clerk, ralph):
 
 def test_stale_path_hints_are_reported_and_mended(clerk, ralph):
     old = ".workflow/ralph/tasks/task-a"
-    run = ralph_run(ralph / "completed/task-a", "COMPLETED", last_archive_path=old, handoff={"path": f"{old}/.state"})
+    run = ralph_run(
+        ralph / "completed/task-a",
+        "COMPLETED",
+        last_archive_path=old,
+        handoff={"path": f"{old}/.state"},
+    )
     before = (run / ".state/run.json").read_text()
-    assert found(clerk.sync(ralph)["findings"], ralph) == [("stale-path", "completed/task-a/.state/run.json")]
+    assert found(clerk.sync(ralph)["findings"], ralph) == [
+        ("stale-path", "completed/task-a/.state/run.json")
+    ]
     assert load(run / ".state/run.json")["last_archive_path"] == old
     assert clerk.json("doctor", ralph, "--fix") == []
     assert (run / ".state/run.json").read_text() == re.sub("/tasks/", "/completed/", before)

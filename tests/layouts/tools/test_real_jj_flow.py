@@ -21,7 +21,16 @@ def program(tmp_path_factory):
     if not (shutil.which("node") and shutil.which("npm")):
         pytest.skip(f"needs Node and npm to run {PACKAGE}")
     folder = tmp_path_factory.mktemp("jj-flow")
-    command = ["npm", "install", "--prefix", folder, "--ignore-scripts", "--no-audit", "--no-fund", PACKAGE]
+    command = [
+        "npm",
+        "install",
+        "--prefix",
+        folder,
+        "--ignore-scripts",
+        "--no-audit",
+        "--no-fund",
+        PACKAGE,
+    ]
     done = subprocess.run([*command, "--cache", folder / "cache"], capture_output=True, text=True)
     assert done.returncode == 0, f"npm could not install {PACKAGE}: {done.stderr}"
     return folder / "node_modules/.bin/jj"
@@ -39,7 +48,14 @@ def project(tmp_path):
 @pytest.fixture
 def jj(program, project, tmp_path):
     def run(command, task=None, *arguments):
-        words = [program, "ralph", command, *(["--run-id", task] if task else []), *arguments, "--json"]
+        words = [
+            program,
+            "ralph",
+            command,
+            *(["--run-id", task] if task else []),
+            *arguments,
+            "--json",
+        ]
         environment = {**os.environ, "HOME": str(tmp_path / "home")}
         done = subprocess.run(words, cwd=project, env=environment, capture_output=True, text=True)
         assert done.returncode == 0, f"jj ralph {command}: {done.stderr}"
@@ -66,7 +82,14 @@ def test_a_task_from_init_to_abandon(clerk, project, jj):
     write(project / "src/app.js", "export default 2\n")
     for gate in ("analyze", "plan", "deliver", "accept"):
         if gate == "deliver":
-            jj("deliver-attempt", "task-login", "--improved", "true", "--signal", "behavior-local:tests_pass")
+            jj(
+                "deliver-attempt",
+                "task-login",
+                "--improved",
+                "true",
+                "--signal",
+                "behavior-local:tests_pass",
+            )
         jj("gate", "task-login", "--gate", gate, "--status", "PASS")
     jj("gate", "task-login", "--gate", "archive", "--status", "PASS")
     assert load(live / ".state/run.json")["status"] == "COMPLETED"
@@ -87,7 +110,9 @@ def test_a_task_from_init_to_abandon(clerk, project, jj):
     wait_until_only_in(live)
     clerk.settle()
     assert load(live / ".state/run.json")["status"] == "IN_PROGRESS" and live_codes(clerk) == []
-    assert (ralph / "index.md").read_text().startswith("# Ralph") and "events.log" not in names(live / ".state")
+    assert (ralph / "index.md").read_text().startswith("# Ralph") and "events.log" not in names(
+        live / ".state"
+    )
     assert jj("metrics", "task-login")["metrics"]["first_pass_deliver"] is True
 
 
@@ -115,6 +140,8 @@ def test_migrating_a_1_0_workspace_under_the_daemon(clerk, project, jj):
     jj("migrate")
     runs = [*ralph.glob("task-*"), *ralph.glob("completed/task-*")]
     wait_for(lambda: not any(" init RALPH-" in (run / "progress.md").read_text() for run in runs))
-    wait_for(lambda: all(map(manifest_matches, runs)) and live_codes(clerk) == [], message=clerk.status)
+    wait_for(
+        lambda: all(map(manifest_matches, runs)) and live_codes(clerk) == [], message=clerk.status
+    )
     assert len(runs) == 6 and not list(ralph.rglob("events.log"))
     assert jj("metrics", "task-resumed")["metrics"]["deliver_rework_cycles"] == 1

@@ -17,7 +17,9 @@ NPM = ["--ignore-scripts", "--no-audit", "--no-fund", "--prefer-offline"]
 
 
 def call(command, folder=None, **environment):
-    done = subprocess.run(command, cwd=folder, env={**os.environ, **environment}, capture_output=True, text=True)
+    done = subprocess.run(
+        command, cwd=folder, env={**os.environ, **environment}, capture_output=True, text=True
+    )
     assert done.returncode == 0, f"{command}: {done.stdout}\n{done.stderr}"
     return done.stdout
 
@@ -33,7 +35,12 @@ class Drive:
     def __init__(self, parent, program, environment, clerk=None):
         self.project, self.clerk, self.answers = project_with(parent), clerk, []
         self._program = program
-        self._environment = {"HOME": str(parent), "OPENSPEC_TELEMETRY": "0", "DO_NOT_TRACK": "1", **environment}
+        self._environment = {
+            "HOME": str(parent),
+            "OPENSPEC_TELEMETRY": "0",
+            "DO_NOT_TRACK": "1",
+            **environment,
+        }
 
     def run(self, *arguments, program=None):
         return call([*(program or self._program), *arguments], self.project, **self._environment)
@@ -55,7 +62,11 @@ class Drive:
             return
         finished = sum(is_finished for _, is_finished in wanted.values())
         counts = {"layout": layout, "active": len(wanted) - finished, "finished": finished}
-        wait_for(lambda: any(counts.items() <= entry.items() for entry in self.clerk.status()["workspaces"]))
+        wait_for(
+            lambda: any(
+                counts.items() <= entry.items() for entry in self.clerk.status()["workspaces"]
+            )
+        )
         self.clerk.settle()
         runs = facts(self.clerk.json("runs")).get(layout, {})
         assert {name: (run[1] or (0, 0), run[2]) for name, run in runs.items()} == wanted
@@ -64,11 +75,16 @@ class Drive:
 
 def compare(steps, clerk, tmp_path, program, **environment):
     """Returns the files that only the project with the daemon has."""
-    alone, watched = Drive(tmp_path / "a", program, environment), Drive(tmp_path / "b", program, environment, clerk)
+    alone, watched = (
+        Drive(tmp_path / "a", program, environment),
+        Drive(tmp_path / "b", program, environment, clerk),
+    )
     steps(alone)
     steps(watched)
     assert watched.answers == alone.answers
-    return sorted(name for name in files_in(watched.project).keys() - files_in(alone.project).keys())
+    return sorted(
+        name for name in files_in(watched.project).keys() - files_in(alone.project).keys()
+    )
 
 
 def test_openspec(clerk, tmp_path):
@@ -78,12 +94,20 @@ def test_openspec(clerk, tmp_path):
     def steps(drive):
         def listed():
             changes = drive.ask("list", "--json", "--sort", "name")["changes"]
-            counts = {each["name"]: (each["completedTasks"], each["totalTasks"]) for each in changes}
-            return {each["name"]: (counts[each["name"]], each["status"] == "complete") for each in changes}
+            counts = {
+                each["name"]: (each["completedTasks"], each["totalTasks"]) for each in changes
+            }
+            return {
+                each["name"]: (counts[each["name"]], each["status"] == "complete")
+                for each in changes
+            }
 
         drive.run("init", "--tools", "none", ".")
         drive.watch("relocate", "manifest")
-        put(drive.project, {path: text for path, text in FILES["openspec"].items() if "/archive/" not in path})
+        put(
+            drive.project,
+            {path: text for path, text in FILES["openspec"].items() if "/archive/" not in path},
+        )
         changes = listed()
         drive.expect("openspec", changes)
         assert changes["own"] == ((1, 2), False) and changes["add-cart"] == ((3, 6), False)
@@ -97,11 +121,31 @@ def test_openspec(clerk, tmp_path):
 def test_spec_kit(clerk, tmp_path):
     # What else it imports here, runclerk depends on too.
     packages = ["specify-cli==1.2.3", "click", "json5", "readchar"]
-    call([sys.executable, "-m", "pip", "install", "--no-deps", "--no-compile", "--target", tmp_path / "kit", *packages])
+    call(
+        [
+            sys.executable,
+            "-m",
+            "pip",
+            "install",
+            "--no-deps",
+            "--no-compile",
+            "--target",
+            tmp_path / "kit",
+            *packages,
+        ]
+    )
 
     def steps(drive):
         new_feature = [".specify/scripts/bash/create-new-feature.sh", "--json"]
-        drive.run("init", "--here", "--force", "--non-interactive", "--integration", "claude", "--ignore-agent-tools")
+        drive.run(
+            "init",
+            "--here",
+            "--force",
+            "--non-interactive",
+            "--integration",
+            "claude",
+            "--ignore-agent-tools",
+        )
         drive.ask("Add a cart", program=new_feature)
         drive.watch("relocate")
         template = (drive.project / ".specify/templates/tasks-template.md").read_text()
@@ -111,7 +155,9 @@ def test_spec_kit(clerk, tmp_path):
         write(drive.project / "specs/001-cart/tasks.md", template.replace("- [ ] ", "- [X] "))
         drive.expect("spec-kit", {"001-cart": ((total, total), True)})
         assert drive.ask("Sales tax", program=new_feature)["FEATURE_NUM"] == "002"
-        drive.expect("spec-kit", {"001-cart": ((total, total), True), "002-sales-tax": ((0, 0), False)})
+        drive.expect(
+            "spec-kit", {"001-cart": ((total, total), True), "002-sales-tax": ((0, 0), False)}
+        )
 
     program = [sys.executable, tmp_path / "kit/bin/specify"]
     assert compare(steps, clerk, tmp_path, program, PYTHONPATH=str(tmp_path / "kit")) == []
@@ -130,17 +176,24 @@ GSD = {
 
 def test_gsd(clerk, tmp_path):
     needs_npm()
-    archive = call(["npm", "pack", "--pack-destination", tmp_path, *NPM, "get-shit-done-cc@1.42.3"]).split()[-1]
+    archive = call(
+        ["npm", "pack", "--pack-destination", tmp_path, *NPM, "get-shit-done-cc@1.42.3"]
+    ).split()[-1]
     with tarfile.open(tmp_path / archive) as package:
         for member in package:
-            if member.isfile() and re.match(r"package/(get-shit-done/bin|sdk/shared|agents)/", member.name):
+            if member.isfile() and re.match(
+                r"package/(get-shit-done/bin|sdk/shared|agents)/", member.name
+            ):
                 write(tmp_path / member.name, package.extractfile(member).read())
 
     def steps(drive):
         def check():
             phases = drive.ask("progress", "json")["phases"]
             ids = {f"{each['number']}-{each['name'].replace(' ', '-')}": each for each in phases}
-            wanted = {name: ((it["summaries"], it["plans"]), it["status"] == "Complete") for name, it in ids.items()}
+            wanted = {
+                name: ((it["summaries"], it["plans"]), it["status"] == "Complete")
+                for name, it in ids.items()
+            }
             drive.expect("gsd", wanted)
             assert drive.ask("validate", "health")["status"] == "healthy"
 
@@ -160,4 +213,6 @@ def test_gsd(clerk, tmp_path):
 
     program = ["node", tmp_path / "package/get-shit-done/bin/gsd-tools.cjs"]
     extra = compare(steps, clerk, tmp_path, program)
-    assert [name for name in extra if not name.startswith(".planning/.runclerk/")] == [".planning/phases/index.md"]
+    assert [name for name in extra if not name.startswith(".planning/.runclerk/")] == [
+        ".planning/phases/index.md"
+    ]

@@ -24,15 +24,27 @@ def cache(folder):
 
 
 def test_values_are_kept_apart_and_outlive_the_process(cache, folder):
-    for workspace, kind, name in [("/v", "kind", "a"), ("/w", "other", "a"), ("/w", "kind", "a"), ("/w", "kind", "b")]:
+    for workspace, kind, name in [
+        ("/v", "kind", "a"),
+        ("/w", "other", "a"),
+        ("/w", "kind", "a"),
+        ("/w", "kind", "b"),
+    ]:
         cache.put(workspace, kind, name, marshal.dumps([workspace, kind]))
-    assert cache.get("/w", "kind", "a") == ["/w", "kind"] and cache.unsaved == 5 and not folder.exists()
+    assert (
+        cache.get("/w", "kind", "a") == ["/w", "kind"]
+        and cache.unsaved == 5
+        and not folder.exists()
+    )
     cache.flush()
     cache.put("/w", "kind", "b", None)
     assert cache.get("/w", "kind", "b") is None and cache.unsaved == 1
     assert cache.all("/w", "kind") == {"caf\udce9": "digest", "a": ["/w", "kind"]}
     with closing(Cache(str(folder))) as later:
-        assert (later.get("/v", "kind", "a"), later.get("/w", "kind", "b")) == (["/v", "kind"], None)
+        assert (later.get("/v", "kind", "a"), later.get("/w", "kind", "b")) == (
+            ["/v", "kind"],
+            None,
+        )
     assert folder.stat().st_mode & 0o777 == 0o700
 
 

@@ -23,7 +23,11 @@ def places(clock):
 def test_where_they_are(tmp_path, monkeypatch):
     home = Path.home()
     monkeypatch.setenv("RUNCLERK_HOME", "~/clerk")
-    assert AppPaths.find() == (f"{home}/clerk/config.toml", f"{home}/clerk/state", f"{home}/clerk/cache")
+    assert AppPaths.find() == (
+        f"{home}/clerk/config.toml",
+        f"{home}/clerk/state",
+        f"{home}/clerk/cache",
+    )
     monkeypatch.delenv("RUNCLERK_HOME")
     folders = ".config/runclerk/config.toml", ".local/state/runclerk", ".cache/runclerk"
     assert AppPaths.find() == tuple(f"{home}/{folder}" for folder in folders)
@@ -33,7 +37,10 @@ def test_state_is_private_and_versioned_and_empty_when_damaged(places):
     assert places.read_state("a") == {}
     for value in (1, 2):
         places.write_state("a", {"value": value})
-    assert places.read_state("a") == {"value": 2, "version": 1} and os.stat(places.state).st_mode & 0o777 == 0o700
+    assert (
+        places.read_state("a") == {"value": 2, "version": 1}
+        and os.stat(places.state).st_mode & 0o777 == 0o700
+    )
     for damaged in ("{", "[]"):
         write(Path(places.state, "a.json"), damaged)
         assert places.read_state("a") == {}
@@ -70,7 +77,10 @@ def test_two_writers_do_not_share_a_temporary_file(workspace, disk):
 
 
 def record(places, *numbers, job="manifest"):
-    activity.record(places, [activity.Action(number, job, "/w", None, "path", "detail", "why") for number in numbers])
+    activity.record(
+        places,
+        [activity.Action(number, job, "/w", None, "path", "detail", "why") for number in numbers],
+    )
 
 
 def times(entries):
@@ -84,7 +94,11 @@ def test_the_log_is_read_oldest_first_past_damaged_lines(places):
     append(Path(places.state, "activity.jsonl"), '{"cut sho\n[]\n{"time": 0}\n')
     record(places, 3)
     assert os.listdir(places.state) == ["activity.jsonl"]
-    assert [(entry["version"], entry["time"]) for entry in activity.read(places)] == [(1, 1), (1, 2), (1, 3)]
+    assert [(entry["version"], entry["time"]) for entry in activity.read(places)] == [
+        (2, 1),
+        (2, 2),
+        (2, 3),
+    ]
 
 
 def test_a_log_that_cannot_be_written_stops_nothing(places):
@@ -107,7 +121,9 @@ def test_a_follower_misses_nothing_across_rotations(places, clock, monkeypatch):
     numbers = iter(range(10))
     clock.on_sleep = lambda: record(places, next(numbers))
     assert times(islice(activity.read(places, follow=True), 8)) == list(range(8))
-    assert times(activity.read(places))[-4:] == [4, 5, 6, 7] and len(list(activity.read(places))) < 8
+    assert (
+        times(activity.read(places))[-4:] == [4, 5, 6, 7] and len(list(activity.read(places))) < 8
+    )
 
 
 def test_of_two_writers_that_find_the_log_full_only_one_rotates_it(places, monkeypatch):
@@ -149,13 +165,19 @@ def test_what_is_not_routine_outlasts_the_rotations(places, monkeypatch):
     monkeypatch.setattr(activity, "FILE_LIMIT", 300)
     for number in range(20):
         record(places, number, job="relocate" if number < 4 else "events")
-    append(Path(places.state, "activity.jsonl"), '{"version": 1, "time": 20, "transition": "finished"}\n')
+    append(
+        Path(places.state, "activity.jsonl"),
+        '{"version": 1, "time": 20, "transition": "finished"}\n',
+    )
     assert times(activity.read(places)) == [0, 1, 2, 3, 15, 16, 17, 18, 19]
     assert times(activity.read(places, transitions=True))[-2:] == [19, 20]
 
 
 def test_each_queued_hook_call_is_taken_once_when_it_is_due(places):
-    calls = [hook_queue.Call((command,), 5, {"id": str(number)}) for number, command in enumerate("aaaaabc")]
+    calls = [
+        hook_queue.Call((command,), 5, {"id": str(number)})
+        for number, command in enumerate("aaaaabc")
+    ]
     assert not hook_queue.exists(places)
     write(Path(places.state, "hooks-v1.sqlite3"), "not a database" * 100)
     with hook_queue.transaction(places) as queue:
@@ -167,7 +189,11 @@ def test_each_queued_hook_call_is_taken_once_when_it_is_due(places):
         queue.take(("a",), 99, 99)
         queue._database.execute("SELECT * FROM absent")
     with hook_queue.transaction(places) as queue:
-        assert [queue.take(("a",), now, 2) for now in (0, 0, 10)] == [calls[1:3], calls[4:5], calls[3:4]]
+        assert [queue.take(("a",), now, 2) for now in (0, 0, 10)] == [
+            calls[1:3],
+            calls[4:5],
+            calls[3:4],
+        ]
         assert queue.commands() == [("b",)] and hook_queue.exists(places)
 
 
@@ -176,7 +202,10 @@ def test_hook_events_are_kept_for_a_day_and_failures_by_a_key(places):
     with hook_queue.transaction(places) as queue:
         for event in events:
             queue.note(event)
-        assert (queue.events("run", "finished"), queue.events("run", "finished", 2)) == (events[1:], events[2:])
+        assert (queue.events("run", "finished"), queue.events("run", "finished", 2)) == (
+            events[1:],
+            events[2:],
+        )
     assert hook_queue.failures(places) == {}
     hook_queue.save_failures(places, {hook_queue.hook_key((word,)): word for word in "ab"})
     assert hook_queue.failures(places)[hook_queue.hook_key(("a",))] == "a"

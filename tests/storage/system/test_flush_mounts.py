@@ -21,9 +21,12 @@ SHARED = (
 
 
 @pytest.mark.parametrize(
-    ("name", "code", "raises"), [(".", errno.EINVAL, False), (".", errno.EIO, True), ("file", errno.EINVAL, True)]
+    ("name", "code", "raises"),
+    [(".", errno.EINVAL, False), (".", errno.EIO, True), ("file", errno.EINVAL, True)],
 )
-def test_only_a_folder_on_a_disk_that_cannot_sync_one_may_go_unsynced(workspace, disk, name, code, raises):
+def test_only_a_folder_on_a_disk_that_cannot_sync_one_may_go_unsynced(
+    workspace, disk, name, code, raises
+):
     write(workspace / "file")
     descriptor = os.open(workspace / name, os.O_RDONLY)
     disk.fail("fsync", code)
@@ -58,9 +61,16 @@ def test_beginning_a_flush_is_only_advice_and_may_be_refused(monkeypatch, platfo
 def test_what_follows_from_the_kind_of_a_mount():
     kinds = [*SHARED.split(), "ext4", "vfat", "msdos", "exfat", "fuseblk", "fuse.fuse-overlayfs"]
     assert [kind for kind in kinds if mounts.hides_writers(kind)] == SHARED.split()
-    assert [kind for kind in kinds if not mounts.has_true_leases(kind)] == ["nfs", "nfs4", "cifs", "smb3"]
+    assert [kind for kind in kinds if not mounts.has_true_leases(kind)] == [
+        "nfs",
+        "nfs4",
+        "cifs",
+        "smb3",
+    ]
     renumbering = [kind for kind in kinds if not mounts.keeps_inodes(kind)]
-    assert renumbering == [kind for kind in kinds if "fuse" in kind or kind in ("vfat", "msdos", "exfat")]
+    assert renumbering == [
+        kind for kind in kinds if "fuse" in kind or kind in ("vfat", "msdos", "exfat")
+    ]
 
 
 @pytest.mark.parametrize("name", ["fstatfs", "fstatfs$INODE64"])

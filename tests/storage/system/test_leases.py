@@ -65,13 +65,17 @@ def refuse_leases(monkeypatch):
 
 @pytest.mark.parametrize("why", ["the disk", "the system"])
 def test_without_leases_the_answer_is_unknown_never_no(file, monkeypatch, why):
-    refuse_leases(monkeypatch) if why == "the disk" else monkeypatch.setattr("sys.platform", "darwin")
+    refuse_leases(monkeypatch) if why == "the disk" else monkeypatch.setattr(
+        "sys.platform", "darwin"
+    )
     with open(file, "rb") as ours, sole_access(ours.fileno(), "a") as leased:
         assert leased is False and has_writer(ours.fileno()) is None
 
 
 @pytest.mark.parametrize("how", ["leases", "leases turned off", "leases refused", "unreadable"])
-def test_writers_in_other_processes_are_found(top, workspace, held_elsewhere, monkeypatch, disk, how):
+def test_writers_in_other_processes_are_found(
+    top, workspace, held_elsewhere, monkeypatch, disk, how
+):
     paths = ["absent", "out/written", "closed", "read", "updated"]
     for path in paths[1:]:
         write(workspace / path)
@@ -86,4 +90,7 @@ def test_writers_in_other_processes_are_found(top, workspace, held_elsewhere, mo
             disk.fail("open out/written", errno.EACCES)
         elif how == "leases turned off":  # As on FUSE, which grants one whoever has the file open.
             monkeypatch.setattr(fcntl, "fcntl", lambda *_: 0)
-        assert open_for_writing(top, paths, lease=how != "leases turned off") == {"out/written", "updated"}
+        assert open_for_writing(top, paths, lease=how != "leases turned off") == {
+            "out/written",
+            "updated",
+        }

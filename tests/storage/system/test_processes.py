@@ -52,15 +52,21 @@ def test_one_descriptor_that_cannot_be_examined_hides_no_other(workspace, monkey
 def test_a_long_listing_is_shared_only_by_files_that_have_not_changed(workspace, monkeypatch):
     listings, real, now = [], processes._list_writers, time.time()
     monkeypatch.setattr(processes, "_list_writers", lambda: listings.append(1) or real())
-    monkeypatch.setattr(processes, "_latest", processes._Listing({}, now + 5, time.monotonic() + 60))
+    monkeypatch.setattr(
+        processes, "_latest", processes._Listing({}, now + 5, time.monotonic() + 60)
+    )
     with holding(write(workspace / "log")):
         assert held(workspace) == set() and not listings
         assert held(workspace, fresh=True) == {"log"}
-        monkeypatch.setattr(processes, "_latest", processes._Listing({}, now, time.monotonic() + 60))
+        monkeypatch.setattr(
+            processes, "_latest", processes._Listing({}, now, time.monotonic() + 60)
+        )
         assert held(workspace) == {"log"}
 
 
-def test_only_a_move_overlooks_a_virtual_machines_hold_and_only_on_a_quiet_file(workspace, monkeypatch):
+def test_only_a_move_overlooks_a_virtual_machines_hold_and_only_on_a_quiet_file(
+    workspace, monkeypatch
+):
     write(workspace / "old")
     age(workspace, 7200)
     with holding(workspace / "old"), holding(write(workspace / "new")):
@@ -81,10 +87,16 @@ class FakeLibproc:
 
     def proc_pidinfo(self, pid, flavor, argument, *room):
         table = b"".join(struct.pack("iI", number, 1 if number else 2) for number in range(603))
-        return self.answer({1: table, 9: struct.pack("IHHQ", 5, 0, 1, 77)}[flavor], *room) if pid == 7 else 0
+        return (
+            self.answer({1: table, 9: struct.pack("IHHQ", 5, 0, 1, 77)}[flavor], *room)
+            if pid == 7
+            else 0
+        )
 
     def proc_pidfdinfo(self, pid, descriptor, flavor, *room):
-        info = struct.pack("IIqiI", 1 if descriptor == 1 else 3, 0, 0, 1, 0) + struct.pack("IHHQ", 5, 0, 1, descriptor)
+        info = struct.pack("IIqiI", 1 if descriptor == 1 else 3, 0, 0, 1, 0) + struct.pack(
+            "IHHQ", 5, 0, 1, descriptor
+        )
         info = info.ljust(176, b"\0") + (b"/runs/log\0old" if flavor == 2 else b"")
         return 0 if descriptor == 2 else self.answer(info, *room)
 

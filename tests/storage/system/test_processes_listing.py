@@ -14,7 +14,9 @@ FILE = (5, 77)
 
 
 def status(changed_at):
-    return SimpleNamespace(st_dev=5, st_ino=77, st_ctime=changed_at, st_ctime_ns=int(changed_at * 1e9))
+    return SimpleNamespace(
+        st_dev=5, st_ino=77, st_ctime=changed_at, st_ctime_ns=int(changed_at * 1e9)
+    )
 
 
 @pytest.fixture
@@ -48,7 +50,9 @@ def test_a_descriptor_that_is_handed_to_a_new_child_during_the_listing_is_found(
     ],
     ids=["long", "short", "expired", "just changed", "FAT"],
 )
-def test_only_a_long_and_recent_listing_is_reused(system, clock, descriptors, later, changed_at, reused):
+def test_only_a_long_and_recent_listing_is_reused(
+    system, clock, descriptors, later, changed_at, reused
+):
     clock.stop()
     system.tables = {7: [None] * descriptors}
     processes.writers([])
@@ -79,7 +83,9 @@ def test_macos_is_asked_in_the_terms_of_its_header(monkeypatch):
         def __getattr__(self, function):
             def call(*arguments):
                 *question, buffer, _ = arguments
-                buffer.raw = answer = answers.get((function, *(getattr(each, "value", each) for each in question)), b"")
+                buffer.raw = answer = answers.get(
+                    (function, *(getattr(each, "value", each) for each in question)), b""
+                )
                 return len(answer)
 
             return call
@@ -87,5 +93,7 @@ def test_macos_is_asked_in_the_terms_of_its_header(monkeypatch):
     monkeypatch.setattr(os, "uname", lambda: SimpleNamespace(sysname="Darwin"))
     monkeypatch.setattr(ctypes, "CDLL", lambda _: Library())
     monkeypatch.setattr(processes, "_system", processes._system.__wrapped__)
-    assert processes.writers([status(1.5)], fresh=True) == {FILE: {7}} and processes.written_paths() == {"/runs/log"}
+    assert processes.writers([status(1.5)], fresh=True) == {
+        FILE: {7}
+    } and processes.written_paths() == {"/runs/log"}
     assert processes.is_virtual_machine(7) and not processes.is_virtual_machine(8)

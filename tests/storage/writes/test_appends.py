@@ -13,7 +13,8 @@ LINES = b"one\ntwo\ntwo\n"
 
 
 @pytest.mark.parametrize(
-    ("before", "after"), [(None, LINES), (b"a\n", b"a\n" + LINES), (b"a\nb", b"a\nb\n" + LINES), (b"a", b"a\n" + LINES)]
+    ("before", "after"),
+    [(None, LINES), (b"a\n", b"a\n" + LINES), (b"a\nb", b"a\nb\n" + LINES), (b"a", b"a\n" + LINES)],
 )
 def test_lines_start_on_a_line_of_their_own_and_are_synced(top, workspace, disk, before, after):
     if before:
@@ -85,9 +86,15 @@ def test_a_log_that_was_emptied_meanwhile_gets_all_the_lines(top, workspace):
 
 @pytest.mark.parametrize(
     ("path", "code", "culprit"),
-    [("file/log", "not-a-folder", "file"), ("a/b/link", "not-a-file", "a/b/link"), ("a", "not-a-file", "a")],
+    [
+        ("file/log", "not-a-folder", "file"),
+        ("a/b/link", "not-a-file", "a/b/link"),
+        ("a", "not-a-file", "a"),
+    ],
 )
-def test_what_stands_in_the_way_is_named_before_anything_is_written(top, workspace, path, code, culprit):
+def test_what_stands_in_the_way_is_named_before_anything_is_written(
+    top, workspace, path, code, culprit
+):
     write(workspace / "file")
     os.symlink("log", write(workspace / "a/b/log").with_name("link"))
     appends.require_place(top, "a/b/log")

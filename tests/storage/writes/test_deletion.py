@@ -36,7 +36,9 @@ def process(**options):
 
 def while_set_aside(monkeypatch, workspace, act):
     """Call `act` with the folder of set-aside entries, in place of the wait."""
-    monkeypatch.setattr(deletion.time, "sleep", lambda _: act(next(workspace.glob(".runclerk/staging/deleting.*"))))
+    monkeypatch.setattr(
+        deletion.time, "sleep", lambda _: act(next(workspace.glob(".runclerk/staging/deleting.*")))
+    )
 
 
 def test_files_links_and_folders_go_and_no_link_is_followed(top, workspace, tmp_path):
@@ -86,7 +88,10 @@ def test_a_writer_whose_open_was_under_way_keeps_its_file(top, workspace, monkey
 
 
 def test_a_folder_that_someone_works_in_stays(top, workspace):
-    with process(cwd=workspace / "run/deep") as child, pytest.raises(Busy, match=f"process {child.pid} "):
+    with (
+        process(cwd=workspace / "run/deep") as child,
+        pytest.raises(Busy, match=f"process {child.pid} "),
+    ):
         deletion.delete(top, deletion.look(top.folder, "run"))
     assert contents(workspace) == FILES
 

@@ -14,33 +14,39 @@ from runclerk.storage.writes.sidecar import Sidecar
 MTIME = 1_700_000_000_123_456_789
 
 
-def test_entries_come_back_whole_in_order_and_by_kind(site, start):
-    first = site.record("a", {"fact": 1}, b"one\n", b"", b"\0two", b"three")
-    site.record("b", {})
-    last = site.record("a", {"fact": 2})
-    site = start()
-    assert [(entry.sequence, entry.kind, entry.facts["fact"], entry.parts) for entry in site.entries("a")] == [
+def test_entries_come_back_whole_in_order_and_by_kind(open_folder, start):
+    first = open_folder.record("a", {"fact": 1}, b"one\n", b"", b"\0two", b"three")
+    open_folder.record("b", {})
+    last = open_folder.record("a", {"fact": 2})
+    open_folder = start()
+    assert [
+        (entry.sequence, entry.kind, entry.facts["fact"], entry.parts)
+        for entry in open_folder.entries("a")
+    ] == [
         (first.sequence, "a", 1, [b"one\n", b"", b"\0two", b"three"]),
         (last.sequence, "a", 2, []),
     ]
-    assert first[1:] == ("a", {"fact": 1}, [b"one\n", b"", b"\0two", b"three"]) and len(site.sequences()) == 3
-    site.drop(first.sequence, "a")
-    assert site.sequences("a") == [last.sequence]
+    assert (
+        first[1:] == ("a", {"fact": 1}, [b"one\n", b"", b"\0two", b"three"])
+        and len(open_folder.sequences()) == 3
+    )
+    open_folder.drop(first.sequence, "a")
+    assert open_folder.sequences("a") == [last.sequence]
 
 
-def test_the_order_holds_when_the_clock_is_set_back(site, monkeypatch):
-    sequences = [site.record("a", {}).sequence]
+def test_the_order_holds_when_the_clock_is_set_back(open_folder, monkeypatch):
+    sequences = [open_folder.record("a", {}).sequence]
     monkeypatch.setattr("time.time_ns", lambda: MTIME)
-    sequences += [site.record("a", {}).sequence for _ in range(3)]
-    assert site.sequences() == sequences and len(set(sequences)) == 4
+    sequences += [open_folder.record("a", {}).sequence for _ in range(3)]
+    assert open_folder.sequences() == sequences and len(set(sequences)) == 4
 
 
-def test_a_folder_sees_only_its_own_entries_and_only_while_it_is_owned(site, top, workspace):
-    write(workspace / f".runclerk/journal/{site.inode}0.1.a")
-    assert site.sequences() == []
-    site.record("a", {})
-    assert JournaledFolder(site.sidecar, top, ".", "/", lease=True).entries("a") == []
-    reader = JournaledFolder(Sidecar(top), site.folder, "one", "one", lease=True)
+def test_a_folder_sees_only_its_own_entries_and_only_while_it_is_owned(open_folder, top, workspace):
+    write(workspace / f".runclerk/journal/{open_folder.inode}0.1.a")
+    assert open_folder.sequences() == []
+    open_folder.record("a", {})
+    assert JournaledFolder(open_folder.sidecar, top, ".", "/", lease=True).entries("a") == []
+    reader = JournaledFolder(Sidecar(top), open_folder.folder, "one", "one", lease=True)
     assert reader.sequences() == reader.entries("a") == []
 
 
@@ -54,42 +60,47 @@ def test_a_folder_sees_only_its_own_entries_and_only_while_it_is_owned(site, top
         lambda entry: b"{}",
     ],
 )
-def test_a_damaged_or_newer_entry_is_never_acted_on(site, workspace, damage):
-    site.record("rewrite", {}, b"part")
+def test_a_damaged_or_newer_entry_is_never_acted_on(open_folder, workspace, damage):
+    open_folder.record("rewrite", {}, b"part")
     (path,) = own_files(workspace, "journal")
     write(path, damage(path.read_bytes()))
     with pytest.raises(Problem) as raised:
-        recovery.recover(site)
+        recovery.recover(open_folder)
     assert raised.value.finding[:2] == ("bad-journal", str(path)) and path.exists()
 
 
-def test_the_memo_is_written_only_when_it_changes(site, disk, start):
-    site.remember(merged_sha="a", written={})
-    site.remember(written=None)
+def test_the_memo_is_written_only_when_it_changes(open_folder, disk, start):
+    open_folder.remember(merged_sha="a", written={})
+    open_folder.remember(written=None)
     disk.reset()
-    site.remember(merged_sha="a")
-    assert site.memo == {"merged_sha": "a"} and not disk.steps
-    assert start().memo == {"merged_sha": "a", "key": "one", "version": 1}
+    open_folder.remember(merged_sha="a")
+    assert open_folder.metadata == {"merged_sha": "a"} and not disk.steps
+    assert start().metadata == {"merged_sha": "a", "key": "one", "version": 1}
 
 
 def test_entries_follow_a_workspace_that_was_copied(at_every_step, start, run, workspace):
     def build():
-        site = start()
-        site.record("gzip", {}, sequence="1")
-        write(workspace / ".runclerk/journal" / site.journal_name("1", "kept"), "a user's file")
+        open_folder = start()
+        open_folder.record("gzip", {}, sequence="1")
+        write(
+            workspace / ".runclerk/journal" / open_folder.journal_name("1", "kept"), "a user's file"
+        )
         run.rename(workspace / "original")
         run.mkdir()
         return start()
 
-    def rebind(site):
-        rebind_journal(site.sidecar, {site.inode})
+    def rebind(open_folder):
+        rebind_journal(open_folder.sidecar, {open_folder.inode})
 
-    for site in at_every_step(build, rebind):
-        rebind(site)
-        assert sorted(leftovers(workspace)) == [site.journal_name("1", "gzip"), site.journal_name("1", "kept")]
+    for open_folder in at_every_step(build, rebind):
+        rebind(open_folder)
+        assert sorted(leftovers(workspace)) == [
+            open_folder.journal_name("1", "gzip"),
+            open_folder.journal_name("1", "kept"),
+        ]
 
 
-def test_rebinding_passes_over_what_it_cannot_place(site, workspace):
+def test_rebinding_passes_over_what_it_cannot_place(open_folder, workspace):
     entry = json.dumps({"version": 1, "folder": "one", "parts": []}) + "\n"
     others = {
         "1.1.gzip": "damaged",
@@ -100,24 +111,34 @@ def test_rebinding_passes_over_what_it_cannot_place(site, workspace):
     }
     for name, content in {**others, "5.1.gzip": entry}.items():
         write(workspace / ".runclerk/journal" / name, content)
-    rebind_journal(site.sidecar, {4, site.inode})
-    assert set(leftovers(workspace)) == {*others, site.journal_name("1", "gzip")}
+    rebind_journal(open_folder.sidecar, {4, open_folder.inode})
+    assert set(leftovers(workspace)) == {*others, open_folder.journal_name("1", "gzip")}
 
 
-def test_only_its_own_entries_count_as_blank_never_a_file_that_a_writer_is_yet_to_fill(site, workspace):
-    names = [site.journal_name("1", kind) for kind in ("swap", "kept", "manifest", "stray", "kept~", "note")]
+def test_only_its_own_entries_count_as_blank_never_a_file_that_a_writer_is_yet_to_fill(
+    open_folder, workspace
+):
+    names = [
+        open_folder.journal_name("1", kind)
+        for kind in ("swap", "kept", "manifest", "stray", "kept~", "note")
+    ]
     for name in [*names, "7.1.swap"]:
         write(workspace / ".runclerk/journal" / name)
-    assert site.blank_entries() == names[:1]
+    assert open_folder.blank_entries() == names[:1]
 
 
-def test_where_two_runs_have_had_one_number_each_kept_file_follows_its_own_entry(site, workspace):
+def test_where_two_runs_have_had_one_number_each_kept_file_follows_its_own_entry(
+    open_folder, workspace
+):
     (workspace / "two").mkdir()
     for sequence, folder in (("1", "one"), ("2", "two")):
-        write(workspace / f".runclerk/journal/7.{sequence}.gzip", {"version": 1, "folder": folder, "parts": []})
+        write(
+            workspace / f".runclerk/journal/7.{sequence}.gzip",
+            {"version": 1, "folder": folder, "parts": []},
+        )
         write(workspace / f".runclerk/journal/7.{sequence}.kept")
     write(workspace / ".runclerk/journal/7.3.manifest")
-    rebind_journal(site.sidecar, ())
+    rebind_journal(open_folder.sidecar, ())
     two = (workspace / "two").stat().st_ino
-    assert site.sequences() == ["1", "1"]
+    assert open_folder.sequences() == ["1", "1"]
     assert {f"{two}.2.gzip", f"{two}.2.kept", f"{two}.3.manifest"} < set(leftovers(workspace))

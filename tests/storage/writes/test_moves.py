@@ -44,10 +44,15 @@ def test_a_link_is_left_only_where_nothing_is_and_is_told_from_others(top, works
     write(workspace / "live/taken", "theirs")
     for link in ("live/one", "live/taken"):
         moves.leave_link(top, link, "done/one")
-    assert os.readlink(workspace / "live/one") == "../done/one" and (workspace / "live/taken").read_text() == "theirs"
+    assert (
+        os.readlink(workspace / "live/one") == "../done/one"
+        and (workspace / "live/taken").read_text() == "theirs"
+    )
     assert moves.is_link_to(top, "live/one", "done/one")
     assert not moves.is_link_to(top, "live/one", "done/two")
-    assert not moves.is_link_to(top, "live/taken", "done/one") and not moves.is_link_to(top, "absent", "done/one")
+    assert not moves.is_link_to(top, "live/taken", "done/one") and not moves.is_link_to(
+        top, "absent", "done/one"
+    )
 
 
 def test_only_an_empty_folder_is_removed(top, workspace):
@@ -67,11 +72,16 @@ def test_an_empty_file_is_left_only_where_no_writer_was_first(top, workspace):
     assert (workspace / "free.log").stat().st_mode & 0o777 == 0o600
 
 
-def test_a_narrative_that_an_earlier_release_was_about_to_append_is_rescued(site, run, workspace):
-    sequence = site.record("place", {}).sequence
-    site.record("append", {"offset": 0}, sequence=sequence)
-    write(workspace / ".runclerk/journal" / site.journal_name(sequence, "stray"), "a late line\n")
-    recovery.recover(site)
+def test_a_narrative_that_an_earlier_release_was_about_to_append_is_rescued(
+    open_folder, run, workspace
+):
+    sequence = open_folder.record("place", {}).sequence
+    open_folder.record("append", {"offset": 0}, sequence=sequence)
+    write(
+        workspace / ".runclerk/journal" / open_folder.journal_name(sequence, "stray"),
+        "a late line\n",
+    )
+    recovery.recover(open_folder)
     assert [path.read_text() for path in own_files(workspace, "rescued")] == ["a late line\n"]
     assert not leftovers(workspace)
 

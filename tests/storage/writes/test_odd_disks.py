@@ -28,7 +28,11 @@ def plain_rename(source, name, target, new_name, flag):
 @pytest.fixture
 def owner(request, workspace, monkeypatch):
     kind = getattr(request, "param", "ext4")
-    calls = {"nfs": lambda *_: errno.EINVAL, "refusing": lambda *_: errno.EPERM, "lying": plain_rename}
+    calls = {
+        "nfs": lambda *_: errno.EINVAL,
+        "refusing": lambda *_: errno.EPERM,
+        "lying": plain_rename,
+    }
     if call := {**calls, "exfat": calls["nfs"]}.get(kind):
         monkeypatch.setattr(renames, "_system_call", lambda: call)
     if kind == "exfat":
@@ -60,7 +64,9 @@ def test_files_are_replaced_and_created_and_none_is_overwritten(owner, workspace
     replace.create(owner, "new", b"new")
     with pytest.raises(Busy):
         replace.create(owner, "file", b"other")
-    assert contents(workspace) == {"a/file": b"overview", "a/new": b"new"} and not leftovers(workspace)
+    assert contents(workspace) == {"a/file": b"overview", "a/new": b"new"} and not leftovers(
+        workspace
+    )
 
 
 @on("lying")
@@ -69,7 +75,9 @@ def test_the_old_file_is_kept_where_an_exchange_is_only_a_rename(owner, workspac
     with open(workspace / "a/file", "ab") as writer:
         rewrite.rewrite(owner, Change("file", b"old\n", b"new\n"))
         writer.write(b"late\n")
-    assert [path.read_bytes() for path in workspace.glob(".runclerk/journal/*.kept")] == [b"old\nlate\n"]
+    assert [path.read_bytes() for path in workspace.glob(".runclerk/journal/*.kept")] == [
+        b"old\nlate\n"
+    ]
 
 
 @on("exfat")
@@ -83,7 +91,9 @@ def test_fat_keeps_a_write_that_lands_on_the_replaced_file(owner, workspace, mon
     write_manifest(owner, owner.folder.read("file"), b"manifest\n")
     assert list(manifests.late_versions(owner, 100).values()) == [b"old\nlate\n"]
     replace.replace(owner, "file", owner.folder.read("file"), b"overview\n")
-    assert [path.read_bytes() for path in workspace.glob(".runclerk/rescued/*")] == [b"manifest\nlate\n"]
+    assert [path.read_bytes() for path in workspace.glob(".runclerk/rescued/*")] == [
+        b"manifest\nlate\n"
+    ]
 
 
 @on("exfat")
@@ -102,7 +112,9 @@ def test_fat_without_leases_gets_no_rewrite(owner, workspace):
     owner.lease = False
     with pytest.raises(Problem) as raised:
         rewrite.rewrite(owner, Change("file", b"old\n", b"", "log", b"old\n"))
-    assert raised.value.finding.code == "no-safe-rewrite" and contents(workspace) == {"a/file": b"old\n"}
+    assert raised.value.finding.code == "no-safe-rewrite" and contents(workspace) == {
+        "a/file": b"old\n"
+    }
 
 
 @pytest.mark.parametrize(("kind", "follows_path"), [("exfat", True), ("ext4", False)])
@@ -115,10 +127,14 @@ def test_an_entry_follows_its_path_where_a_new_mount_renumbers_folders(
     (workspace / "a").mkdir()
     inodes = {name: (workspace / name).stat().st_ino for name in "ab"}
     rebind_journal(owner.sidecar, inodes.values())
-    assert [name.split(".")[0] for name in leftovers(workspace)] == [str(inodes["a" if follows_path else "b"])]
+    assert [name.split(".")[0] for name in leftovers(workspace)] == [
+        str(inodes["a" if follows_path else "b"])
+    ]
 
 
-@pytest.mark.parametrize("kind", ["fuse", "fuse.sshfs", "nfs4", "cifs", "9p", "virtiofs", "macfuse", "smbfs"])
+@pytest.mark.parametrize(
+    "kind", ["fuse", "fuse.sshfs", "nfs4", "cifs", "9p", "virtiofs", "macfuse", "smbfs"]
+)
 def test_nothing_is_rewritten_where_writers_can_hide(owner, workspace, monkeypatch, kind):
     monkeypatch.setattr(mounts, "kind_of", lambda _: kind)
     with pytest.raises(Problem, match="cannot show its writers"):
@@ -129,7 +145,12 @@ def test_nothing_is_rewritten_where_writers_can_hide(owner, workspace, monkeypat
 
 
 def test_local_disks_show_their_writers():
-    assert not any(map(mounts.hides_writers, ["", "ext4", "btrfs", "overlay", "tmpfs", "exfat", "fuseblk", "apfs"]))
+    assert not any(
+        map(
+            mounts.hides_writers,
+            ["", "ext4", "btrfs", "overlay", "tmpfs", "exfat", "fuseblk", "apfs"],
+        )
+    )
     with Folder.open("/proc") as folder:
         assert mounts.kind_of(folder.descriptor) == "proc"
 
@@ -140,4 +161,7 @@ def test_a_long_log_waits_on_disk_and_is_appended_in_whole_lines(owner, workspac
     with owner.sidecar.spooled(lines) as log:
         assert isinstance(log, pieces.Pieces) and all(piece.endswith(b"\n") for piece in log.each())
         rewrite.rewrite(owner, Change("file", b"old\n", b"", "log", log))
-    assert contents(workspace) == {"a/file": b"", "a/log": b"".join([b"open\n", *lines])} and not leftovers(workspace)
+    assert contents(workspace) == {
+        "a/file": b"",
+        "a/log": b"".join([b"open\n", *lines]),
+    } and not leftovers(workspace)

@@ -62,17 +62,35 @@ def test_macos_is_asked_for_a_full_sync(tmp_path, monkeypatch, refused):
 
 
 @BLANKS
-def test_blank_files_of_its_own_heal_and_a_kept_file_is_not_lost_with_its_entry(owner, workspace, blank):
+def test_blank_files_of_its_own_heal_and_a_kept_file_is_not_lost_with_its_entry(
+    owner, workspace, blank
+):
     home = workspace / ".runclerk"
     owner.remember(merged_sha="x")
-    entries = [f"journal/{owner.journal_name(f'a{number}', kind)}" for number, kind in enumerate(["swap", "gzip"])]
-    entries += [f"journal/{owner.journal_name('b', kind)}" for kind in ("rewrite", "mtime", "append", "note")]
-    for name in (".gitignore", "lock", "staging/exchanged.0.1.2.index.md", *entries, *home.glob("runs/*")):
+    entries = [
+        f"journal/{owner.journal_name(f'a{number}', kind)}"
+        for number, kind in enumerate(["swap", "gzip"])
+    ]
+    entries += [
+        f"journal/{owner.journal_name('b', kind)}"
+        for kind in ("rewrite", "mtime", "append", "note")
+    ]
+    for name in (
+        ".gitignore",
+        "lock",
+        "staging/exchanged.0.1.2.index.md",
+        *entries,
+        *home.glob("runs/*"),
+    ):
         write(home / name, blank)
     write(home / "journal" / owner.journal_name("a0", "kept"), "a late line")
     owner.sidecar.acquire()
     recovery.recover(owner)
-    assert (home / ".gitignore").read_text() == "*\n" and owner.sidecar.memo("a") == {} and not leftovers(workspace)
+    assert (
+        (home / ".gitignore").read_text() == "*\n"
+        and owner.sidecar.metadata("a") == {}
+        and not leftovers(workspace)
+    )
     assert [path.read_text() for path in home.glob("rescued/*")] == ["a late line"]
 
 
@@ -89,7 +107,12 @@ def test_nuls_in_place_of_the_marker_are_taken_out(owner, workspace, monkeypatch
 
 @pytest.mark.parametrize(
     ("found", "healed"),
-    [(b"one\nt\0\0\0", b""), (b"\0\0\0\0two\n", b""), (bytes(8), b""), (b"\0theirs\n", b"\0theirs\n")],
+    [
+        (b"one\nt\0\0\0", b""),
+        (b"\0\0\0\0two\n", b""),
+        (bytes(8), b""),
+        (b"\0theirs\n", b"\0theirs\n"),
+    ],
 )
 def test_an_append_that_came_back_with_holes_is_made_again(owner, workspace, found, healed):
     log = write(workspace / "a/events.log", b"old\n" + found)
@@ -112,7 +135,15 @@ PAGE = NOTE[: 4096 - len(OLD)]
         (PAGE + b"xylophone\n", NOTE + b"xylophone\n"),
         (PAGE.ljust(len(NOTE), b"\0") + b"late\n", NOTE + b"late\n"),
     ],
-    ids=["not begun", "only another's", "whole", "whole, later", "torn", "torn, then another's", "holes"],
+    ids=[
+        "not begun",
+        "only another's",
+        "whole",
+        "whole, later",
+        "torn",
+        "torn, then another's",
+        "holes",
+    ],
 )
 def test_a_note_is_there_whole_or_not_at_all(owner, workspace, monkeypatch, written, healed):
     with notes.turn(owner) as journal:

@@ -17,11 +17,11 @@ either_way = pytest.mark.parametrize("flags", [True, False], ids=["flags", "plai
 
 
 @pytest.fixture
-def pair(site, run, workspace):
+def pair(open_folder, run, workspace):
     """The journal with a file `1.a`, and the run with a file `b`."""
     write(workspace / ".runclerk/journal/1.a", "ours")
     write(run / "b", "theirs")
-    return site.sidecar.journal, site.folder
+    return open_folder.sidecar.journal, open_folder.folder
 
 
 def held_in(folder):
@@ -83,10 +83,13 @@ def test_an_exchange_in_three_steps_is_undone_or_finished_after_a_crash(pair, di
     with suppress(Crash):
         renames.exchange(ours, "1.a", theirs, "b")
     disk.reset()
-    renames.mend_exchanges(ours, "2.")
+    renames.fix_exchanges(ours, "2.")
     assert "1.a~" in ours.names()
-    renames.mend_exchanges(ours)
-    assert ours.names() == ["1.a"] and {ours.read_bytes("1.a"), theirs.read_bytes("b")} == {b"ours", b"theirs"}
+    renames.fix_exchanges(ours)
+    assert ours.names() == ["1.a"] and {ours.read_bytes("1.a"), theirs.read_bytes("b")} == {
+        b"ours",
+        b"theirs",
+    }
 
 
 def test_a_c_library_without_the_call_falls_back(workspace, monkeypatch):
@@ -127,7 +130,9 @@ def test_a_file_that_may_not_leave_its_folder_gets_no_second_name(top, workspace
     assert os.listdir(workspace) == ["a"]
 
 
-def test_an_exchange_that_only_the_kernels_cache_believes_in_is_not_trusted(top, workspace, monkeypatch):
+def test_an_exchange_that_only_the_kernels_cache_believes_in_is_not_trusted(
+    top, workspace, monkeypatch
+):
     write(workspace / "a")
     write(workspace / "b")
     assert renames.probe_swap(top, "a", "b") == "exchange"

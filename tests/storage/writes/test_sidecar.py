@@ -15,8 +15,8 @@ from runclerk.storage.writes.sidecar import WORKSPACE_KEY, OwnedElsewhere, Sidec
 
 
 @pytest.fixture
-def sidecar(site):
-    return site.sidecar
+def sidecar(open_folder):
+    return open_folder.sidecar
 
 
 def test_a_second_owner_is_refused_and_touches_nothing(sidecar, top, workspace, clock):
@@ -26,7 +26,9 @@ def test_a_second_owner_is_refused_and_touches_nothing(sidecar, top, workspace, 
             second.acquire()
         finally:
             assert sidecar.staging.names() == [name]
-    assert raised.value.finding[:2] == ("owned-elsewhere", str(workspace)) and raised.value.pid is None
+    assert (
+        raised.value.finding[:2] == ("owned-elsewhere", str(workspace)) and raised.value.pid is None
+    )
     assert sidecar.owned and not second.owned and not second.intact() and not clock.slept
 
 
@@ -41,7 +43,9 @@ def test_it_can_wait_for_the_owner_to_finish(sidecar, top, clock):
     second.release()
 
 
-def test_a_daemon_signs_the_lock_and_is_named_while_it_lives(sidecar, top, workspace, held_elsewhere, monkeypatch):
+def test_a_daemon_signs_the_lock_and_is_named_while_it_lives(
+    sidecar, top, workspace, held_elsewhere, monkeypatch
+):
     assert (workspace / ".runclerk/lock").read_bytes() == b""
     with held_elsewhere(workspace / "other") as daemon, monkeypatch.context() as patch:
         patch.setattr(os, "getpid", lambda: daemon.pid)
@@ -95,7 +99,10 @@ def test_a_new_owner_clears_staging_but_not_the_journal(sidecar, workspace):
 
 def test_a_staged_file_is_new_and_goes_unless_it_is_renamed(sidecar, workspace):
     with sidecar.staged() as (name, descriptor), sidecar.staged() as (other, _):
-        assert name != other and os.fstat(descriptor).st_mode == write(workspace / "plain").stat().st_mode
+        assert (
+            name != other
+            and os.fstat(descriptor).st_mode == write(workspace / "plain").stat().st_mode
+        )
     assert not leftovers(workspace)
     with pytest.raises(OSError, match="Bad file"):
         os.fstat(descriptor)
@@ -124,7 +131,12 @@ def test_its_own_files_reach_the_disk_before_their_names_do(sidecar, disk):
     sidecar.put(sidecar.journal, "1.2.kind", b"one ", b"two")
     assert sidecar.journal.read_bytes("1.2.kind") == b"one two"
     assert sidecar.journal.stat("1.2.kind").st_mtime > 10**9
-    disk.assert_order(r"write staging/\*", r"fsync staging/\*", r"rename staging/\* journal/\*.kind", "fsync journal")
+    disk.assert_order(
+        r"write staging/\*",
+        r"fsync staging/\*",
+        r"rename staging/\* journal/\*.kind",
+        "fsync journal",
+    )
 
 
 def test_names_differ_within_one_tick_of_the_clock(monkeypatch):
@@ -135,32 +147,38 @@ def test_names_differ_within_one_tick_of_the_clock(monkeypatch):
 def test_memos_are_kept_apart_by_key(sidecar, workspace):
     keys = "one", "two/../caf\udce9", WORKSPACE_KEY
     for key in keys:
-        sidecar.write_memo(key, {"about": key})
+        sidecar.write_metadata(key, {"about": key})
     sidecar.forget("one")
-    assert [sidecar.memo(key).get("about") for key in keys] == [None, *keys[1:]]
-    assert sidecar.memo(keys[1])["key"] == keys[1]
+    assert [sidecar.metadata(key).get("about") for key in keys] == [None, *keys[1:]]
+    assert sidecar.metadata(keys[1])["key"] == keys[1]
 
 
 def test_memos_of_the_first_release_are_found(sidecar, workspace):
     write(workspace / ".runclerk/workspace.json", {"version": 1, "a": 1})
-    write(workspace / ".runclerk/runs/7692c3ad3540bb803c020b3aee66cd88.json", {"version": 1, "a": 2})
-    assert (sidecar.memo(WORKSPACE_KEY)["a"], sidecar.memo("one")["a"]) == (1, 2)
+    write(
+        workspace / ".runclerk/runs/7692c3ad3540bb803c020b3aee66cd88.json", {"version": 1, "a": 2}
+    )
+    assert (sidecar.metadata(WORKSPACE_KEY)["a"], sidecar.metadata("one")["a"]) == (1, 2)
 
 
 @pytest.mark.parametrize("content", ["", "{", "[]", '{"version": 99}', "[" * 5000], ids=range(5))
 def test_a_damaged_or_newer_memo_is_empty(sidecar, workspace, content):
     write(workspace / ".runclerk/workspace.json", content)
-    assert sidecar.memo(WORKSPACE_KEY) == {}
+    assert sidecar.metadata(WORKSPACE_KEY) == {}
 
 
-def test_rescued_files_never_replace_each_other_and_are_findings_until_deleted(sidecar, top, workspace):
+def test_rescued_files_never_replace_each_other_and_are_findings_until_deleted(
+    sidecar, top, workspace
+):
     assert not sidecar.rescues_changed()
     for content in ("first", "second"):
         write(workspace / "file", content)
         sidecar.rescue(top, "file", "x" * 300 + "/out/a.log")
     assert rescued(workspace) == [b"first", b"second"] and sidecar.rescues_changed()
     paths = own_files(workspace, "rescued", "*-out-a.log")
-    assert [finding[:2] for finding in sidecar.rescue_findings()] == [("rescued", str(path)) for path in paths]
+    assert [finding[:2] for finding in sidecar.rescue_findings()] == [
+        ("rescued", str(path)) for path in paths
+    ]
     assert not sidecar.rescues_changed()
     shutil.rmtree(workspace / ".runclerk/rescued")
     assert sidecar.rescues_changed() and not sidecar.rescue_findings()
@@ -169,7 +187,10 @@ def test_rescued_files_never_replace_each_other_and_are_findings_until_deleted(s
 def test_a_file_of_its_own_can_take_the_mode_and_mtime_of_a_users(sidecar, workspace):
     write(workspace / "model").chmod(0o400)
     sidecar.put(sidecar.journal, "a", b"text", like=(workspace / "model").stat(), mtime_ns=10**18)
-    assert (sidecar.journal.stat("a").st_mode & 0o777, sidecar.journal.stat("a").st_mtime_ns) == (0o400, 10**18)
+    assert (sidecar.journal.stat("a").st_mode & 0o777, sidecar.journal.stat("a").st_mtime_ns) == (
+        0o400,
+        10**18,
+    )
 
 
 def test_a_mode_that_could_not_be_set_is_an_error(sidecar, workspace, disk):
@@ -191,12 +212,12 @@ def test_a_rescued_file_is_on_disk_in_its_new_place(sidecar, top, workspace, dis
 
 
 def test_only_the_memos_of_other_keys_are_forgotten(sidecar):
-    assert not sidecar.memos_apart_from(["one"])
+    assert not sidecar.metadata_apart_from(["one"])
     for key in ("one", "gone"):
-        sidecar.write_memo(key, {})
-    for name in sidecar.memos_apart_from(["one"]):
+        sidecar.write_metadata(key, {})
+    for name in sidecar.metadata_apart_from(["one"]):
         sidecar.forget_named(name)
-    assert sidecar.memo("one") and not sidecar.memo("gone")
+    assert sidecar.metadata("one") and not sidecar.metadata("gone")
 
 
 def test_a_disk_that_invents_modes_is_known_by_the_lock(sidecar, workspace):
@@ -209,20 +230,26 @@ def test_a_disk_that_invents_modes_is_known_by_the_lock(sidecar, workspace):
 
 
 def test_an_outside_one_writes_nothing_in_the_workspace_and_has_one_owner(workspace):
-    first, second, other = (OutsideSidecar(AppPaths.find(), f"{workspace}{ending}") for ending in ("", "", "#other"))
+    first, second, other = (
+        OutsideSidecar(AppPaths.find(), f"{workspace}{ending}") for ending in ("", "", "#other")
+    )
     before = os.listdir("/proc/self/fd")
-    assert first.memo("one") == {} and first.rescue_findings() == []
+    assert first.metadata("one") == {} and first.rescue_findings() == []
     for owner in (first, first, other):
         owner.acquire()
-    first.write_memo("one", {"a": 1})
+    first.write_metadata("one", {"a": 1})
     with pytest.raises(OwnedElsewhere) as raised:
         second.acquire()
     assert raised.value.finding.path == str(workspace)
-    assert (first.memo("one")["a"], second.memo("one")["a"], other.memo("one")) == (1, 1, {})
+    assert (first.metadata("one")["a"], second.metadata("one")["a"], other.metadata("one")) == (
+        1,
+        1,
+        {},
+    )
     first.release()
     other.release()
     other.discard()
-    assert second.memo("one") and not os.path.exists(other.top.path)
+    assert second.metadata("one") and not os.path.exists(other.top.path)
     assert not os.listdir(workspace) and os.listdir("/proc/self/fd") == before
     assert os.stat(AppPaths.find().state).st_mode & 0o777 == 0o700
 

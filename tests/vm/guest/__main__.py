@@ -31,7 +31,9 @@ def main():
         clerk.become_user()
         job(**request)
     except Exception:
-        journal = subprocess.run(["journalctl", "--user", "-n", "40"], capture_output=True, text=True).stdout
+        journal = subprocess.run(
+            ["journalctl", "--user", "-n", "40"], capture_output=True, text=True
+        ).stdout
         os.sync()
         host.say(f"FAILED {json.dumps(journal + traceback.format_exc())}")
     else:

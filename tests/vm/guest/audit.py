@@ -8,7 +8,9 @@ import re
 from clerk import status, wait_for
 from writers import LIVE, event, note, output
 
-_OWN_LINES = re.compile(r"^(?:Note \d+ of (\w+),.*\.|- \S+ step writer=(\w+) number=\d+)\n", re.MULTILINE)
+_OWN_LINES = re.compile(
+    r"^(?:Note \d+ of (\w+),.*\.|- \S+ step writer=(\w+) number=\d+)\n", re.MULTILINE
+)
 
 
 def _text(path):
@@ -17,8 +19,12 @@ def _text(path):
 
 def _manifest_matches(run):
     files = [path for path in run.rglob("*") if path.is_file() and path.name != "index.json"]
-    on_disk = {str(path.relative_to(run)): hashlib.sha256(path.read_bytes()).hexdigest() for path in files}
-    return on_disk == {row["path"]: row["sha"] for row in json.loads(_text(run / "index.json"))["artifacts"]}
+    on_disk = {
+        str(path.relative_to(run)): hashlib.sha256(path.read_bytes()).hexdigest() for path in files
+    }
+    return on_disk == {
+        row["path"]: row["sha"] for row in json.loads(_text(run / "index.json"))["artifacts"]
+    }
 
 
 def _disorder(workspace, tidied):
@@ -26,8 +32,16 @@ def _disorder(workspace, tidied):
     entry = next(entry for entry in status()["workspaces"] if entry["path"] == str(workspace))
     if entry["state"] == "scanning" or (tidied and entry["findings"]):
         yield f"it is {entry['state']}, with the findings {entry['finding_details']}"
-    yield from (f"{path} is left" for part in ("journal", "staging") for path in workspace.glob(f".runclerk/{part}/*"))
-    runs = [state.parent for place in ("*", "completed/*") for state in workspace.glob(f"{place}/run.json")]
+    yield from (
+        f"{path} is left"
+        for part in ("journal", "staging")
+        for path in workspace.glob(f".runclerk/{part}/*")
+    )
+    runs = [
+        state.parent
+        for place in ("*", "completed/*")
+        for state in workspace.glob(f"{place}/run.json")
+    ]
     if tidied:
         if re.search("step writer=|runclerk is rewriting", _text(workspace / LIVE / "progress.md")):
             yield "progress.md is not clean"
@@ -42,7 +56,12 @@ def _disorder(workspace, tidied):
 def _first_disorder(workspace, tidied):
     try:
         return next(_disorder(workspace, tidied), None)
-    except (FileNotFoundError, ValueError, StopIteration, RuntimeError) as error:  # It is at work, or a file is empty.
+    except (
+        FileNotFoundError,
+        ValueError,
+        StopIteration,
+        RuntimeError,
+    ) as error:  # It is at work, or a file is empty.
         return repr(error)
 
 
@@ -56,22 +75,36 @@ def _by_writer(text):
 def check(workspace, receipts, *, tidied=True):
     """Returns how many synced lines and runs were found: each line once and in order, each file byte for byte."""
     wait_for(
-        lambda: not _first_disorder(workspace, tidied), lambda: f"{workspace}: {_first_disorder(workspace, tidied)}"
+        lambda: not _first_disorder(workspace, tidied),
+        lambda: f"{workspace}: {_first_disorder(workspace, tidied)}",
     )
-    found = _by_writer(_text(workspace / LIVE / ".state/events.log") + _text(workspace / LIVE / "progress.md"))
+    found = _by_writer(
+        _text(workspace / LIVE / ".state/events.log") + _text(workspace / LIVE / "progress.md")
+    )
     totals = {"lines": 0, "runs": 0}
     for key, count in receipts.items():
         place, kind, writer = key.split()
         if place != str(workspace):
             continue
         for form in (note, event) if kind == "lines" else ():
-            lines, wanted = found.get((writer, form), []), [form(writer, number) for number in range(count)]
-            assert lines[:count] == wanted, f"{key}: {len(set(wanted) - set(lines))} lost, or some out of order"
+            lines, wanted = (
+                found.get((writer, form), []),
+                [form(writer, number) for number in range(count)],
+            )
+            assert lines[:count] == wanted, (
+                f"{key}: {len(set(wanted) - set(lines))} lost, or some out of order"
+            )
             assert not set(lines[count:]) & set(wanted), f"{key}: lines are doubled"
             totals["lines"] += count
         for name in (f"{writer}-{number}" for number in range(count if kind == "runs" else 0)):
             run = workspace / "completed" / name if tidied else workspace / name
-            log = gzip.decompress((run / "build.log.gz").read_bytes()).decode() if tidied else _text(run / "build.log")
-            assert (log, _text(run / "progress.md")) == (output(name), note(name, 0)), f"{run} has changed"
+            log = (
+                gzip.decompress((run / "build.log.gz").read_bytes()).decode()
+                if tidied
+                else _text(run / "build.log")
+            )
+            assert (log, _text(run / "progress.md")) == (output(name), note(name, 0)), (
+                f"{run} has changed"
+            )
             totals["runs"] += 1
     return totals

@@ -37,7 +37,9 @@ def become_user():
 
 def run(command, **variables):
     """The output of a shell command that has to succeed. A variable that is None is unset."""
-    environment = {name: value for name, value in {**os.environ, **variables}.items() if value is not None}
+    environment = {
+        name: value for name, value in {**os.environ, **variables}.items() if value is not None
+    }
     done = subprocess.run(command, shell=True, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, f"`{command}` exited {done.returncode}: {done.stdout}{done.stderr}"
     return done.stdout.strip()
@@ -50,13 +52,17 @@ def status():
 def wait_for(condition, what, timeout=90):
     deadline = time.monotonic() + timeout
     while not (result := condition()):
-        assert time.monotonic() < deadline, f"timed out waiting for {what() if callable(what) else what}"
+        assert time.monotonic() < deadline, (
+            f"timed out waiting for {what() if callable(what) else what}"
+        )
         time.sleep(0.5)
     return result
 
 
 def configure(roots, more=""):
     """`roots` maps each workspace to its own settings, as lines of TOML."""
-    entries = "".join(f'[[roots]]\npath = "{path}"\nlayout = "plain"\n{lines}\n' for path, lines in roots.items())
+    entries = "".join(
+        f'[[roots]]\npath = "{path}"\nlayout = "plain"\n{lines}\n' for path, lines in roots.items()
+    )
     CLERK_HOME.mkdir(exist_ok=True)
     (CLERK_HOME / "config.toml").write_text(_QUICK + entries + more)

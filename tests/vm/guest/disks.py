@@ -16,7 +16,11 @@ def prepare():
     with open("/etc/fstab", "a") as table:
         table.write("/dev/vdc /mnt/btrfs btrfs defaults 0 0\n/dev/vdd /mnt/xfs xfs defaults 0 0\n")
     run(f"mount -a && mount -t exfat -o uid={UID},gid={UID} /dev/vde /mnt/exfat")
-    run(f"cd /mnt/ext4 && mkdir lower upper work {BEHIND_FUSE} && chown -R {USER}: . ../btrfs ../xfs")
-    run("cd /mnt/ext4 && mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=work overlay /mnt/overlayfs")
+    run(
+        f"cd /mnt/ext4 && mkdir lower upper work {BEHIND_FUSE} && chown -R {USER}: . ../btrfs ../xfs"
+    )
+    run(
+        "cd /mnt/ext4 && mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=work overlay /mnt/overlayfs"
+    )
     run(f"bindfs {BEHIND_FUSE} /mnt/fuse")
     run(f"loginctl enable-linger {USER} && systemctl start user@{UID}")

@@ -23,10 +23,20 @@ def check(receipts):
         store.check(renew=False)
         with store.reading() as database:
             runs = versions.all_runs(database)
-            kept = [(run, version) for run in runs for version in versions.all_versions(database, run.id)]
-            damaged = [(run.name, each.file) for run, each in kept if texts.read(database, each.sha) is None]
+            kept = [
+                (run, version)
+                for run in runs
+                for version in versions.all_versions(database, run.id)
+            ]
+            damaged = [
+                (run.name, each.file)
+                for run, each in kept
+                if texts.read(database, each.sha) is None
+            ]
     assert not damaged, f"these versions do not read back: {damaged}"
-    assert len(kept) >= receipts.get(_RECEIPT, 0), f"{len(kept)} of {receipts[_RECEIPT]} synced versions are left"
+    assert len(kept) >= receipts.get(_RECEIPT, 0), (
+        f"{len(kept)} of {receipts[_RECEIPT]} synced versions are left"
+    )
     os.sync()
     host.say(f"SYNCED {json.dumps({_RECEIPT: len(kept)})}")
     return len(kept), sum(name.endswith(".bulk") for name in os.listdir(store.folder))

@@ -10,7 +10,15 @@ from clerk import HOME, configure, run, wait_for
 
 _POST = "import sys, urllib.request; urllib.request.urlopen(sys.argv[1], sys.stdin.buffer.read())"
 _ON_THE_BUS = "busctl --user call org.freedesktop.DBus / org.freedesktop.DBus GetId > bus-answer"
-_OUTSIDE_THE_UNIT = ["systemd-run", "--user", "--wait", "--pipe", "sh", "-c", "cat /proc/self/status > outside"]
+_OUTSIDE_THE_UNIT = [
+    "systemd-run",
+    "--user",
+    "--wait",
+    "--pipe",
+    "sh",
+    "-c",
+    "cat /proc/self/status > outside",
+]
 
 
 class _Webhook(BaseHTTPRequestHandler):
@@ -30,7 +38,10 @@ def check(workspace):
         threading.Thread(target=server.serve_forever, daemon=True).start()
         post = [sys.executable, "-c", _POST, f"http://127.0.0.1:{server.server_port}/"]
         commands = (post, ["sh", "-c", _ON_THE_BUS], _OUTSIDE_THE_UNIT)
-        configure({workspace: ""}, "".join(f"[[hooks]]\nrun = {json.dumps(command)}\n" for command in commands))
+        configure(
+            {workspace: ""},
+            "".join(f"[[hooks]]\nrun = {json.dumps(command)}\n" for command in commands),
+        )
         run("systemctl --user reload runclerk")
         state = workspace / "hooked/run.json"
         state.parent.mkdir()
@@ -42,4 +53,6 @@ def check(workspace):
     assert (call["event"], call["id"]) == ("finished", "hooked")
     wait_for(lambda: _holds("bus-answer", 's "'), "the session bus to answer a hook")
     wait_for(lambda: _holds("outside", "NoNewPrivs:\t0"), "a hook that systemd-run starts")
-    host.say("ok: hooks reach an HTTP server and the session bus, and systemd-run frees one of the unit's limits")
+    host.say(
+        "ok: hooks reach an HTTP server and the session bus, and systemd-run frees one of the unit's limits"
+    )

@@ -14,7 +14,9 @@ def _port():
 
 
 def say(line):
-    os.write(_port(), f"{line}\n".encode())  # One write, so that the lines of several writers do not mix.
+    os.write(
+        _port(), f"{line}\n".encode()
+    )  # One write, so that the lines of several writers do not mix.
 
 
 def ask_for_job():

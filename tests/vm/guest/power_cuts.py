@@ -23,7 +23,9 @@ _WORKSPACES = {
 def prepare(unsafe):
     for workspace in _WORKSPACES.values():
         writers.make_workspace(workspace)
-    configure({path: "lease = false" * name.endswith("no-lease") for name, path in _WORKSPACES.items()})
+    configure(
+        {path: "lease = false" * name.endswith("no-lease") for name, path in _WORKSPACES.items()}
+    )
     run("runclerk service install")
     (UNITS / "runclerk.service.d").mkdir()
     override = f"[Service]\nExecStart=\nExecStart=/opt/venv/bin/python {tripwire.__file__} {'--unsafe' * unsafe}\n"
@@ -51,10 +53,14 @@ def finish(receipts):
     totals = _audit(receipts)
     lines, runs = (sum(total[kind] for total in totals) for kind in ("lines", "runs"))
     run("runclerk verify && runclerk doctor")
-    host.say(f"ok: all {lines:,} synced lines and {runs:,} runs are there; verify and doctor find nothing")
+    host.say(
+        f"ok: all {lines:,} synced lines and {runs:,} runs are there; verify and doctor find nothing"
+    )
     kept, bulk_files = history_audit.check(receipts)
     assert bulk_files, "the history has no bulk file, so none was put to the test"
-    host.say(f"ok: the history's {kept:,} versions read back, from its database and {bulk_files} bulk files")
+    host.say(
+        f"ok: the history's {kept:,} versions read back, from its database and {bulk_files} bulk files"
+    )
     pid = status()["pid"]
     run("runclerk service uninstall")
     assert not os.path.exists(f"/proc/{pid}")

@@ -29,7 +29,10 @@ def _another_shell():
     assert (_property("ActiveState"), _property("MainPID")) == ("active", str(pid))
     host.say("ok: install, with XDG_CONFIG_HOME set only in the shell")
     with writers.working([_WORKSPACE], "", {}):
-        wait_for(lambda: calls.exists() and invocation in calls.read_text(), "the service to call the shell's git")
+        wait_for(
+            lambda: calls.exists() and invocation in calls.read_text(),
+            "the service to call the shell's git",
+        )
     host.say("ok: the service runs the shell's git")
     run("runclerk service uninstall", **variables, XDG_RUNTIME_DIR=None)
     assert not Path(f"/proc/{pid}").exists() and not list(UNITS.rglob("runclerk.service"))

@@ -46,7 +46,9 @@ class Tripwire:
             half()
             os.sync()  # As if the kernel had written the first pages back.
         elif self._aim["late"]:
-            time.sleep(3)  # The writers' syncs commit runclerk's renames, but not the data that it left unsynced.
+            time.sleep(
+                3
+            )  # The writers' syncs commit runclerk's renames, but not the data that it left unsynced.
         host.say(f"CUT at {call.replace(self._aim['workspace'] + '/', '')}")
         threading.Event().wait()
 

@@ -54,7 +54,11 @@ def make_workspace(workspace):
 
 def deliver_long_notes(workspace, tag):
     """Enough new Markdown for a bulk file in the history."""
-    _deliver(workspace / LIVE / f"notes-{tag}", {"notes.md": f"The notes of boot {tag}.\n" * 30_000}, workspace.parent)
+    _deliver(
+        workspace / LIVE / f"notes-{tag}",
+        {"notes.md": f"The notes of boot {tag}.\n" * 30_000},
+        workspace.parent,
+    )
 
 
 def _append(workspace, writer, held_for):
@@ -63,7 +67,12 @@ def _append(workspace, writer, held_for):
             time.sleep(held_for)
             numbers = range(count - _PAIRS_AT_ONCE, count)
             # The line end in front parts these lines from any that a cut left unfinished.
-            file.write(("\n" + "".join(note(writer, number) + event(writer, number) for number in numbers)).encode())
+            file.write(
+                (
+                    "\n"
+                    + "".join(note(writer, number) + event(writer, number) for number in numbers)
+                ).encode()
+            )
             os.fsync(file.fileno())
         yield count
 
@@ -71,7 +80,11 @@ def _append(workspace, writer, held_for):
 def _finish_runs(workspace, writer):
     for number in itertools.count():
         name = f"{writer}-{number}"
-        files = {"run.json": '{"status": "done"}', "progress.md": note(name, 0), "build.log": output(name)}
+        files = {
+            "run.json": '{"status": "done"}',
+            "progress.md": note(name, 0),
+            "build.log": output(name),
+        }
         _deliver(workspace / name, files)
         yield number + 1
 
