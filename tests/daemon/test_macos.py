@@ -20,7 +20,7 @@ from runclerk.systemd import managers
 
 PRIVACY_PROTECTION = """
 import errno, os
-from runclerk.schemas import privacy
+from runclerk.schemas import macos_privacy as privacy
 from types import SimpleNamespace
 privacy.sys = SimpleNamespace(platform="darwin", executable=privacy.sys.executable)
 real_open = os.open

@@ -13,7 +13,7 @@ from runclerk.engine.forked import in_processes
 
 LIKE_EXFAT = patched("""
 import errno, os
-from runclerk.storage import renames
+from runclerk.storage.writes import renames
 def refuse(*_, **__):
     raise PermissionError(errno.EPERM, "Operation not permitted")
 os.link = os.fchmod = refuse

@@ -136,7 +136,7 @@ def test_a_daemon_that_was_replaced_meanwhile_ends_and_leaves_the_socket(clerk):
 def test_a_root_added_while_the_daemon_starts_is_followed(clerk, workspace):
     meanwhile = f"""
 from runclerk.daemon.service import Daemon
-from runclerk.engine.settings import edit_roots
+from runclerk.engine.config.config_file import edit_roots
 prepare = Daemon.prepare
 Daemon.prepare = lambda self: (prepare(self), edit_roots(self.places, {str(workspace)!r}, present=True))
 """
