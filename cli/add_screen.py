@@ -77,6 +77,6 @@ def warning(listed: Listed) -> Iterator[str]:
     yield from terminal.wrapped(
         f"No folder in {path} has a progress.md, run.json or DONE, as a run would.", ""
     )
-    yield f"Kept as a plain folder of runs, with {counted(listed.runs, 'run')} now, runclerk will:"
+    yield f"Managed as a plain folder of runs, with {counted(listed.runs, 'run')} now, runclerk will:"
     yield from (f"  {deed}" for job, deed in _DEEDS.items() if job in listed.jobs)
     yield "  keep its own files in .runclerk/"

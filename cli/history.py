@@ -31,7 +31,7 @@ def history(
     forget: Annotated[bool, typer.Option("--forget", help="Drop these versions for good.")] = False,
     as_json: options.Json = False,
 ) -> None:
-    """List the kept versions of a run's files.
+    """List the stored versions of a run's files.
 
     Example: runclerk history task-login progress.md
     """
@@ -65,7 +65,7 @@ def _show_forgotten(count: int, elsewhere: list[str], *, as_json: bool) -> None:
         return
     terminal.show(
         [
-            f"Forgot {counted(count, 'version')}. What is in the files now is kept again at the next change."
+            f"Forgot {counted(count, 'version')}. What is in the files now is stored again at the next change."
         ]
     )
     terminal.show(

@@ -125,7 +125,7 @@ def doctor(
     ] = False,
     as_json: options.Json = False,
 ) -> None:
-    """List findings, each with its cure.
+    """List findings, each with its fix.
 
     Example: runclerk doctor --fix
     """

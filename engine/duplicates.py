@@ -105,7 +105,7 @@ def resolve_duplicates(workspace: Workspace, run: RunContext) -> str | None:
             run.hold(f"{run.duplicates[0]} has the same id")
     elif not is_reuse or run.state.life == "finished":
         is_over = has_failed = False
-        with run.guard("compare it with its namesake"):
+        with run.guard("compare it with its duplicate"):
             if moved:
                 with read_run(workspace, moved, Mode()) as other:
                     is_over, has_failed = (

@@ -39,7 +39,7 @@ def list_runs(workspace: Workspace, mode: Mode, watch: Watch | None = None) -> s
     all_due = digest != workspace.settings_digest
     workspace.settings_digest = digest
     if all_due:
-        with context.guard("survey it"):
+        with context.guard("list its runs"):
             _drop_former_runs(workspace, table.records.keys() - found.keys(), mode)
     due = {
         relative
@@ -76,7 +76,7 @@ def _list_runs(workspace: Workspace, context: PassContext, watch: Watch | None) 
             return {}
 
     folders_in(".")
-    with context.guard("survey it"):
+    with context.guard("list its runs"):
         containers = layout.survey(context, lambda relative: sorted(folders_in(relative)))
     runs = {
         joined(container, name): inode

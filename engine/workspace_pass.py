@@ -36,7 +36,7 @@ def workspace_pass(
     context = pass_context(workspace, mode, checkpoint)
     runs = workspace.table.summaries()
     spec = None
-    with context.guard("tend it"):
+    with context.guard("check the workspace"):
         spec = workspace.layout.workspace_chores(context, runs)
         context.findings += workspace.sidecar.rescue_findings()
     with context.guard("remove a link to a run that has gone"):

@@ -105,7 +105,7 @@ def merge_manifests(context: PassContext, layout: "Layout") -> None:
             data = manifest_format.render(_merged(layout, os.path.dirname(path) or ".", versions))
         except _Clash:
             continue
-        with context.guard("settle its conflict", path):
+        with context.guard("resolve its conflict", path):
             write = partial(replace.replace, context.open_folder, path, seen, data)
             context.perform(
                 "repair",
@@ -137,7 +137,7 @@ def mark_resolved(context: PassContext, layout: "Layout") -> None:
             )
             context.perform(
                 "repair",
-                f"marked {path} as settled in git",
+                f"marked {path} as resolved in git",
                 "it was made again",
                 write,
                 path,

@@ -29,7 +29,7 @@ class NoDaemonError(RunclerkError):
 
 
 class Finding(NamedTuple):
-    """Something that runclerk will not settle by itself."""
+    """Something that runclerk will not fix by itself."""
 
     code: str
     path: str

@@ -89,5 +89,5 @@ class LayoutSpec:
         if self.run_files:
             return "its run is only a few files in a folder that is not its own"
         if self.observed and job not in self.harmless:
-            return "the tool keeps these folders itself, and is not known to bear it"
+            return "the tool keeps these folders itself, and the job has not been tested with that tool"
         return None

@@ -81,7 +81,7 @@ def fix(session: Session, workspace: Workspace) -> list[Action]:
         context = pass_context(workspace, mode)
         with context.guard("check the history"):
             session.environment.history.check(renew=True)
-        with context.guard("settle its conflicts"):
+        with context.guard("resolve its conflicts"):
             conflicts.merge_manifests(context, workspace.layout)
         actions = batch.sweep(workspace, mode)
 
@@ -90,9 +90,9 @@ def fix(session: Session, workspace: Workspace) -> list[Action]:
             return workspace.ignore_lines()
 
         gitignore_edits.add_all(context, workspace.ignore_lines(), next_lines)
-        with context.guard("settle its conflicts"):
+        with context.guard("resolve its conflicts"):
             conflicts.mark_resolved(context, workspace.layout)
-        with context.guard("mend it"):
+        with context.guard("fix it"):
             workspace.layout.doctor_checks(context)
         log_activity(workspace, context.actions)
     return actions + context.actions

@@ -123,7 +123,7 @@ class Ejection:
         if kept in registry.layouts(self._session.environment.config.custom):
             layout = kept
         elif kept and layout == "plain":
-            reason = f'it was kept with the layout "{kept}"; put that back in the settings, or delete its {SIDECAR}/'
+            reason = f'it was managed with the layout "{kept}"; put that back in the settings, or delete its {SIDECAR}/'
             self.report["left"].append({"path": folder, "reason": reason, "blocks": True})
             return
         simple = {

@@ -40,7 +40,7 @@ def make_plan(workspace: Workspace, actions: Iterable[dict[str, Any]]) -> Plan:
     for name in workspace.top.names(f"{SIDECAR}/rescued"):
         plan.leave(
             f"{SIDECAR}/rescued/{name}",
-            "it may be the only copy of someone's text; merge it by hand",
+            "it may be the only copy of user data; merge it by hand",
         )
     for action in plan.evidence.of_kind("joined"):
         plan.leave(

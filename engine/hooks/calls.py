@@ -23,9 +23,7 @@ FLICKER_HOLD = 60
 """After so many of one event within the window, the next is told only if the run stays so for the hold."""
 _FAILURE_LASTS = 3 * 86400
 _GRACE = 1.0
-_FIX = (
-    "Mend the hook or its entry. This goes when the hook next succeeds; the call is not repeated."
-)
+_FIX = "Fix the hook or its entry. This goes when the hook next succeeds; the call is not repeated."
 
 
 class Change(NamedTuple):

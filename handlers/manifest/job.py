@@ -30,7 +30,7 @@ from runclerk.storage.writes.manifests import Displaced
 from runclerk.storage.writes.sidecar import unique
 
 _FIX = "Correct it, or rename it and runclerk writes a new one."
-_CONFLICT_FIX = "`runclerk doctor --fix` settles a merge conflict here, unless both sides changed one agent's value."
+_CONFLICT_FIX = "`runclerk doctor --fix` resolves a merge conflict here, unless both sides changed one agent's value."
 
 
 def limit_for(file_count: int) -> int:

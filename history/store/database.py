@@ -182,7 +182,7 @@ class Database:
         ):
             fix = "Free some space there, or lower history_max; runclerk retries by itself."
             return Finding(
-                "history-full", self.folder, "no versions are being kept: the disk is full", fix
+                "history-full", self.folder, "no versions are being stored: the disk is full", fix
             )
         fix = "Check this folder and its disk; runclerk retries by itself."
         finding = Finding("history-failed", self.folder, f"cannot use the history: {cause}", fix)

@@ -59,7 +59,8 @@ def sync(clerk, *roots, later=0, wait=True):
 
 KILLED_BEFORE_QUEUEING = """
 import os
-from runclerk.engine import hooks, outcomes
+from runclerk.engine import outcomes
+from runclerk.engine.hooks import calls as hooks
 
 log_activity = outcomes.log_activity
 
