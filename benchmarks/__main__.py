@@ -122,7 +122,8 @@ def main() -> int:
     print(f"Command: `{command}`, in {time.monotonic() - began:.0f} s.")
     if options.scale < 1 or options.repeats < 5:
         print(
-            "The bars are set for scale 1 and five rounds or more. At a small scale, start-up time dominates."
+            "The bars are set for scale 1 and five rounds or more. At a small scale, "
+            "start-up time dominates."
         )
     for failure in failures:
         print(f"FAILED {failure}")

@@ -53,7 +53,8 @@ class Clerk:
 
     def _is_up_to_date(self, server: Server, workspaces: int) -> bool:
         server.check_alive()
-        # Asked over the socket, because a `status` process at each poll would compete with the scan.
+        # Asked over the socket, because a `status` process at each poll would compete with the
+        # scan.
         status = client.status(
             AppPaths(f"{self.home}/config.toml", f"{self.home}/state", f"{self.home}/cache")
         )
@@ -69,7 +70,9 @@ class Clerk:
 
     @contextmanager
     def watching(self, *roots: Path, workspaces: int = 0) -> Iterator[Server]:
-        """A daemon that has finished its first scan, of so many `workspaces` if that is not one for each root."""
+        """A daemon that has finished its first scan, of so many `workspaces` if that is not one for
+        each root.
+        """
         expected = workspaces or len(roots)
         with serving([RUNCLERK, "watch", *roots], self.home / "output", self.environment) as server:
             wait_until(

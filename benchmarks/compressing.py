@@ -82,7 +82,10 @@ def compress(bench: Bench) -> Iterator[Row]:
         ours.append(took)
         our_sizes.append(packed)
     work = f"Compressing {size(total)} of logs in {len(originals)} files, read-back included"
-    note = f"the text is from {(folder / 'sources.txt').read_text()}; gzip shrinks it {total / gzip_sizes[0]:.1f} times."
+    note = (
+        f"the text is from {(folder / 'sources.txt').read_text()}; gzip shrinks it "
+        f"{total / gzip_sizes[0]:.1f} times."
+    )
     yield Row(work, seconds, ours, "`gzip -6`", by_gzip, must=0.5)
     yield Row(work, seconds, ours, "`pigz -6`", by_pigz, aim=0.75)
     yield Row(

@@ -1,4 +1,7 @@
-"""Whether the daemon's cost follows the change, and not the size of the run. All at default settings."""
+"""Whether the daemon's cost follows the change, and not the size of the run.
+
+All at default settings.
+"""
 
 import hashlib
 import os
@@ -16,7 +19,9 @@ from programs import Server, require, timed, wait_until
 from report import Row, percent, seconds, size
 
 _AFTERMATH = 4.0
-"""Seconds for all that follows a write: the wait for quiet, the overview, and the tick that saves the cache."""
+"""Seconds for all that follows a write: the wait for quiet, the overview, and the tick that saves
+the cache.
+"""
 
 
 def _run_of(bench: Bench, files: int, random: Random) -> Path:

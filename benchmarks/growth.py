@@ -80,7 +80,8 @@ def tenfold_latency(bench: Bench) -> Iterator[Row]:
         writes = WRITES * len(bench.rounds)
         note = (
             f"CPU for each write was {seconds((daemon.cpu() - before[1]) / writes)}, "
-            f"against {seconds((base_daemon.cpu() - before[0]) / writes)}; memory was {size(daemon.memory())}."
+            f"against {seconds((base_daemon.cpu() - before[0]) / writes)}; memory was "
+            f"{size(daemon.memory())}."
         )
         yield Row(
             f"One write with no wait among {_files(tenfold)}, median",
@@ -104,7 +105,8 @@ def tenfold_latency(bench: Bench) -> Iterator[Row]:
             daemon.wait_until_calm()
         check(
             not opened,
-            f"one write opened {len(opened):,} paths in other runs, such as {min(opened, default='')}",
+            f"one write opened {len(opened):,} paths in other runs, such as "
+            f"{min(opened, default='')}",
         )
 
 
@@ -175,7 +177,10 @@ def many_roots(bench: Bench) -> Iterator[Row]:
     os.sync()
     began = time.monotonic()
     with clerk.watching(*(root.path for root in roots)) as daemon:
-        note = f"the first scan of their {files:,} files was over within {seconds(time.monotonic() - began)}."
+        note = (
+            f"the first scan of their {files:,} files was over within "
+            f"{seconds(time.monotonic() - began)}."
+        )
         hashed = sum(
             bool(sha) for root in roots for run in root.runs for sha in digests_in(run).values()
         )
@@ -208,7 +213,8 @@ def appended_log(bench: Bench) -> Iterator[Row]:
                 log, "ab", buffering=0
             ) as file:  # As `>>` does. Each close is one more event.
                 file.write(
-                    f"{time.time():.6f} INFO step {number} of {count} is done, and all is well\n".encode()
+                    f"{time.time():.6f} INFO step {number} of {count} is done, and all is "
+                    "well\n".encode()
                 )
         ended, used = time.monotonic(), daemon.cpu() - before
         sha = hashlib.sha256(log.read_bytes()).hexdigest()
@@ -219,6 +225,12 @@ def appended_log(bench: Bench) -> Iterator[Row]:
             every=0.02,
         )
         lag = time.monotonic() - ended
-    note = f"{count / (ended - began):,.0f} appends a second; the digest was right {seconds(lag)} after the last."
-    work = f"A log appended to {_APPENDS_PER_SECOND:,} times a second for {duration} s, share of a core"
+    note = (
+        f"{count / (ended - began):,.0f} appends a second; the digest was right {seconds(lag)} "
+        "after the last."
+    )
+    work = (
+        f"A log appended to {_APPENDS_PER_SECOND:,} times a second for {duration} s, share of a "
+        "core"
+    )
     yield Row(work, percent, [used / (ended - began)], must=0.05, note=note)

@@ -40,7 +40,10 @@ def _write_new(run: Path, content: bytes, random: Random) -> tuple[Path, float]:
 
 
 def wait_for_digest(notifier: Notifier, run: Path, sha: str, timeout: float = 60) -> float:
-    """When the manifest was first seen to hold the digest. The notifier has to be watching the run already."""
+    """When the manifest was first seen to hold the digest.
+
+    The notifier has to be watching the run already.
+    """
     manifest, deadline = f"{run}/{MANIFEST}", time.monotonic() + timeout
     while time.monotonic() < deadline:
         if manifest in notifier.read(deadline - time.monotonic()):
@@ -52,7 +55,9 @@ def wait_for_digest(notifier: Notifier, run: Path, sha: str, timeout: float = 60
 
 
 def runclerk_writes(runs: list[Path], random: Random, more: Callable[[int], bool]) -> list[float]:
-    """The latency of each write, to runs picked at random, for as long as `more(writes so far)` holds."""
+    """The latency of each write, to runs picked at random, for as long as `more(writes so far)`
+    holds.
+    """
     latencies: list[float] = []
     with closing(Notifier()) as notifier:
         while more(len(latencies)):

@@ -66,7 +66,9 @@ def _sources(folder: Path) -> Iterator[tuple[str, bytes]]:
 
 
 def make_logs(path: Path, random: Random, total: int, scratch: Path) -> None:
-    """Each log goes round the gathered text from a line of its own, so a passage returns only after all the rest."""
+    """Each log goes round the gathered text from a line of its own, so a passage returns only after
+    all the rest.
+    """
     sources = {
         name: text[: text.rfind(b"\n", 0, _MOST) + 1]
         for name, text in _sources(scratch)

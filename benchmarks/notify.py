@@ -1,4 +1,6 @@
-"""Just enough inotify to wait for a manifest without spinning, and to see what another process opens."""
+"""Just enough inotify to wait for a manifest without spinning, and to see what another process
+opens.
+"""
 
 import ctypes
 import os
@@ -41,7 +43,8 @@ class Notifier:
         number = _libc.inotify_add_watch(self._descriptor, os.fsencode(folder), mask)
         if number < 0:
             raise Failed(
-                f"cannot watch {folder}: {os.strerror(ctypes.get_errno())}; see fs.inotify.max_user_watches"
+                f"cannot watch {folder}: {os.strerror(ctypes.get_errno())}; see "
+                "fs.inotify.max_user_watches"
             )
         self._folders[number] = str(folder)
 

@@ -58,14 +58,18 @@ def _read_from_disk() -> int:
 
 
 def warm(folder: Path) -> None:
-    """Read every file until the page cache holds them. Some machines evict idle pages within a minute."""
+    """Read every file until the page cache holds them.
+
+    Some machines evict idle pages within a minute.
+    """
     for _ in range(4):
         before = _read_from_disk()
         timed(["sh", "-c", 'find "$0" -type f -print0 | xargs -0 -P 4 cat', folder])
         if _read_from_disk() - before < 10**6:
             return
     print(
-        f"  (the page cache does not keep all of {folder.name}, so the next time includes disk reads)",
+        f"  (the page cache does not keep all of {folder.name}, so the next time includes "
+        "disk reads)",
         flush=True,
     )
 
@@ -88,7 +92,8 @@ class Server:
     def check_alive(self) -> None:
         if self._process.poll() is not None:
             raise Failed(
-                f"the server exited with {self._process.returncode}: {self._output.read_text()[-2000:]}"
+                f"the server exited with {self._process.returncode}: "
+                f"{self._output.read_text()[-2000:]}"
             )
 
     def _total(self, measure: Callable[[psutil.Process], float]) -> float:
@@ -100,7 +105,10 @@ class Server:
         return total
 
     def cpu(self) -> float:
-        """Seconds so far. The 10 ms ticks in /proc are too coarse for an idle process, so this reads its CPU clock."""
+        """Seconds so far.
+
+        The 10 ms ticks in /proc are too coarse for an idle process, so this reads its CPU clock.
+        """
 
         def used(process: psutil.Process) -> float:
             ticks, clock = (

@@ -40,7 +40,10 @@ _SOURCES = {
 
 
 def _make(top: Path, count: int) -> None:
-    """Each is a repository with one workspace of two runs. Half lie one level deeper, in groups of ten."""
+    """Each is a repository with one workspace of two runs.
+
+    Half lie one level deeper, in groups of ten.
+    """
     for number in range(count):
         project = top / (f"group{number // 20}" if number % 2 else "") / f"project{number}"
         for name, text in {**_SOURCES, **_WORKSPACES[number % len(_WORKSPACES)]}.items():
@@ -57,7 +60,10 @@ def _make(top: Path, count: int) -> None:
 
 
 def _search(top: Path, count: int) -> float:
-    """In this process, which leaves out Python's start-up. Nothing is kept from one search to the next."""
+    """In this process, which leaves out Python's start-up.
+
+    Nothing is kept from one search to the next.
+    """
     began = time.perf_counter()
     contents = RootSearch(
         Root(str(top), "auto", {}), str(top), registry.recogniser("auto", ())

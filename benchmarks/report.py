@@ -122,8 +122,10 @@ def hardware(folder: Path) -> str:
         _version("openssl", "version"),
     ]
     return (
-        f"Hardware: {len(os.sched_getaffinity(0))} cores of {model[1] if model else platform.machine()} "
-        f"{instructions} SHA instructions, {size(psutil.virtual_memory().total)} of memory, {mount.fstype}, "
+        f"Hardware: {len(os.sched_getaffinity(0))} cores of "
+        f"{model[1] if model else platform.machine()} "
+        f"{instructions} SHA instructions, {size(psutil.virtual_memory().total)} of memory, "
+        f"{mount.fstype}, "
         f"Linux {platform.release()}. Load average at the start: {os.getloadavg()[0]:.2f}.\n"
         f"Software: Python {platform.python_version()}, {', '.join(peers)}."
     )

@@ -14,7 +14,10 @@ from programs import Server, check, require, timed
 from report import Row, percent, seconds, size
 from trees import FILES_PER_RUN
 
-_EMPTY_COMMAND = "import typer\n\napp = typer.Typer()\n\n\n@app.command()\ndef main() -> None:\n    pass\n\n\napp()\n"
+_EMPTY_COMMAND = (
+    "import typer\n\napp = typer.Typer()\n\n\n@app.command()\ndef main() -> None:\n    pass\n\n"
+    "\napp()\n"
+)
 _WINDOW = 10
 """Seconds. The daemon checks on its roots every five at most, so each window holds whole ticks."""
 

@@ -1,4 +1,6 @@
-"""Generates workspaces of the plain layout from a seed, and undoes what a benchmark added to them."""
+"""Generates workspaces of the plain layout from a seed, and undoes what a benchmark
+added to them.
+"""
 
 import json
 import os
@@ -72,7 +74,10 @@ def make_run(run: Path, status: str, mtime: float | None = None) -> Path:
 
 
 def make_workspace(path: Path, random: Random, runs: int, sizes: tuple[int, int]) -> None:
-    """One run in four is active. All are a day old and in their place, so no job but hashing is due."""
+    """One run in four is active.
+
+    All are a day old and in their place, so no job but hashing is due.
+    """
     text, then = random.randbytes(1 << 17).hex("\n", 32).encode(), time.time() - DAY
     smallest, largest = sizes
     for number in range(runs):

@@ -49,7 +49,10 @@ class Watchman:
 
 @contextmanager
 def watching(root: Path, folder: Path, *, settle: bool = True) -> Iterator[Watchman]:
-    """A server that has crawled `root`, with all its own files in `folder`. Without `settle`, it waits only 1 ms."""
+    """A server that has crawled `root`, with all its own files in `folder`.
+
+    Without `settle`, it waits only 1 ms.
+    """
     address, settings = folder / "sock", folder / "settings.json"
     check(
         len(bytes(address)) <= _LONGEST_SOCKET_PATH,

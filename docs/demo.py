@@ -1,4 +1,6 @@
-"""`make demo`: the real daemon and scripted agents, in a scratch folder that is removed afterwards."""
+"""`make demo`: the real daemon and scripted agents, in a scratch folder that is removed
+afterwards.
+"""
 
 import os
 import subprocess
@@ -23,8 +25,10 @@ PROJECTS = {
     "shop/runs/export/run.json": '{"status": "running", "title": "Export orders as CSV"}',
     "shop/runs/export/progress.md": "# Export orders as CSV\n",
     "blog/openspec/changes/dark-mode/proposal.md": "# Change: Add a dark theme\n",
-    "blog/openspec/changes/dark-mode/tasks.md": "- [x] 1.1 Pick the colours\n- [ ] 1.2 Add the switch\n",
-    "api/.kiro/specs/rate-limits/tasks.md": "- [x] 1. Count requests\n- [x] 2. Answer 429\n- [ ] 3. Document it\n",
+    "blog/openspec/changes/dark-mode/tasks.md": "- [x] 1.1 Pick colours\n- [ ] 1.2 Add a switch\n",
+    "api/.kiro/specs/rate-limits/tasks.md": (
+        "- [x] 1. Count requests\n- [x] 2. Answer 429\n- [ ] 3. Document it\n"
+    ),
 }
 
 

@@ -6,7 +6,9 @@ from support import Clerk
 
 @pytest.fixture(autouse=True, scope="session")
 def scratch_home(tmp_path_factory):
-    """Nothing that a test starts reads this user's files, apart from npm's and pip's own settings."""
+    """Nothing that a test starts reads this user's files, apart from npm's and pip's
+    own settings.
+    """
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("npm_config_userconfig", os.path.expanduser("~/.npmrc"))
         if os.path.exists(pip_settings := os.path.expanduser("~/.config/pip/pip.conf")):

@@ -1,4 +1,6 @@
-"""`make guest-trials`: ordinary tools on runs that were written a moment ago, with a daemon and without one."""
+"""`make guest-trials`: ordinary tools on runs that were written a moment ago, with a daemon and
+without one.
+"""
 
 import argparse
 import json

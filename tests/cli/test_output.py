@@ -100,7 +100,7 @@ def test_status_says_that_a_reload_was_refused(clerk, workspace):
     clerk.run("reload")
     run = make_run(workspace / "a", "done", **{"progress.md": event()})
     wait_for(lambda: manifest_matches(run))
-    clerk.settle()
+    clerk.wait_until_idle()
     assert clerk.status()["root_findings"] == [] and "left" in clerk.json("runs")[0]["waiting"]
 
 

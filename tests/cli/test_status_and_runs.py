@@ -122,7 +122,10 @@ def test_status_leads_with_the_same_runs_with_and_without_a_daemon(clerk, code):
         "older": 2,
     }
     clerk.start()
-    script = "import sys, atexit; atexit.register(lambda: print('typer' in sys.modules)); import runclerk.cli.__main__"
+    script = (
+        "import sys, atexit; atexit.register(lambda: print('typer' in sys.modules)); import "
+        "runclerk.cli.__main__"
+    )
     *lines, has_typer = on_terminal(
         clerk, "status", command=[sys.executable, "-c", script], NO_COLOR="1"
     ).splitlines()

@@ -40,7 +40,10 @@ from torture import launcher
 
 @pytest.fixture(params=["alone", "beside a daemon"])
 def begin(request, clerk):
-    """Call with the root once it is built. The default waits apply, so only a command moves a run."""
+    """Call with the root once it is built.
+
+    The default waits apply, so only a command moves a run.
+    """
 
     def start(root):
         clerk.configure([root], rescan_every="off")
@@ -58,7 +61,7 @@ def assert_daemon_agrees(clerk, root, active, finished):
                 (clerk.workspace()["active"], clerk.workspace()["finished"]) == (active, finished)
             )
         )
-        clerk.settle()
+        clerk.wait_until_idle()
         assert contents(root) == before and live_codes(clerk) == []
 
 
@@ -145,13 +148,16 @@ def test_notes_go_to_the_current_round(clerk, workspace, begin):
         in clerk.run("run", "note", "task-a", "--round", "its topic", "two\n## lines").stdout
     )
     assert re.sub(r"2 · \S+", "2 · DATE", (run / "progress.md").read_text()) == (
-        f"{start}\n\n### 本轮目标\n- the goal\n- user_correction: the correction\n\n### ⟲ 回滚 1\n- the rollback\n"
-        "\n### 迭代 1\n- the note\n- 验证：the verify\n- 下一步：the next\n\n### 本轮结果\n- the result\n"
-        "\n## 轮次 2 · DATE · again\n\n### 本轮目标\n- its topic\n\n### 迭代 1\n- two\n    ## lines\n"
+        f"{start}\n\n### 本轮目标\n- the goal\n- user_correction: the correction\n\n### ⟲ 回滚 1\n"
+        "- the rollback\n"
+        "\n### 迭代 1\n- the note\n- 验证：the verify\n- 下一步：the next\n"
+        "\n### 本轮结果\n- the result\n"
+        "\n## 轮次 2 · DATE · again\n\n### 本轮目标\n- its topic\n"
+        "\n### 迭代 1\n- two\n    ## lines\n"
     )
 
 
-def test_a_note_cures_a_finished_runs_missing_result(clerk, workspace, begin):
+def test_a_note_fixes_a_finished_runs_missing_result(clerk, workspace, begin):
     ralph_run(
         workspace / "completed/task-a", "COMPLETED", "## Round 1 · 2026-01-01 · x\n- did it\n"
     )
@@ -168,7 +174,7 @@ def test_notes_land_once_while_the_daemon_rewrites_the_file(clerk, workspace):
     with appending(run / "progress.md", gate) as writer, ThreadPoolExecutor(3) as pool:
         list(pool.map(lambda number: clerk.run("run", "note", run, f"note {number}"), range(3)))
     wait_for(lambda: (run / ".state/events.log").read_text() == "".join(writer.lines))
-    clerk.settle()
+    clerk.wait_until_idle()
     assert sorted((run / "progress.md").read_text().splitlines()[1:]) == [
         f"- note {number}" for number in range(3)
     ]

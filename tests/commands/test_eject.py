@@ -213,7 +213,7 @@ def test_a_daemon_lets_go_of_one_project_and_its_worktree(run, clerk, tmp_path, 
     git(code / "shop", "worktree", "add", worktree)
     make_run(worktree / "runs/w", **NOTES)
     clerk.configure([code] if configured else [], **QUICK)
-    clerk.start(*([] if configured else [code]), settle=False)
+    clerk.start(*([] if configured else [code]), wait=False)
     for path in (
         code / "shop/runs/completed/old",
         worktree / "runs/w/index.json",
@@ -240,7 +240,7 @@ def test_the_exclude_pattern_matches_that_project_alone(base, name):
     assert not is_excluded("/code/shop")
 
 
-def test_what_holds_anyones_words_stays_and_is_named(run, clerk, project):
+def test_what_holds_user_data_stays_and_is_named(run, clerk, project):
     runs = project / "runs"
     control = with_control(project, plain)
     append(runs / "live/progress.md", event())

@@ -1,4 +1,6 @@
-"""`run finish` with a status, several runs or an age, and the options of `run reopen`, `note` and `archive`."""
+"""`run finish` with a status, several runs or an age, and the options of `run reopen`, `note` and
+`archive`.
+"""
 
 import time
 

@@ -78,7 +78,7 @@ def test_a_run_that_is_deleted_is_a_failure(clerk, workspace, monkeypatch):
 def test_the_script_of_the_manual_works_beside_a_daemon(clerk, workspace):
     clerk.configure([workspace], **QUICK)
     run = make_run(workspace / "login", **{"out/summary.md": "all good\n"})
-    clerk.start(settle=False)
+    clerk.start(wait=False)
     script = re.search(
         r"(?s)```sh\n(.*?runclerk wait.*?)```", (REPOSITORY / "docs/status.md").read_text()
     )[1]

@@ -45,7 +45,7 @@ def becomes(run, narrative, log):
 
 def is_tidy(clerk, workspace):
     wait_for(lambda: not leftovers(workspace), message=lambda: leftovers(workspace))
-    clerk.settle()
+    clerk.wait_until_idle()
     return not clerk.workspace()["finding_details"]
 
 
@@ -58,7 +58,7 @@ def halted_at(clerk, workspace, step):
     """Start a daemon, and run the block while it stands just before that step."""
     gate = clerk.home / "gate"
     clerk.start(
-        workspace, command=launcher.command(under=workspace, match=step, gate=gate), settle=False
+        workspace, command=launcher.command(under=workspace, match=step, gate=gate), wait=False
     )
     wait_for(gate.exists)
     yield
@@ -105,7 +105,7 @@ def test_a_narrative_that_is_held_open_waits(clerk, workspace, lease):
     run = make_run(workspace / "a", **{"progress.md": event(1)})
     clerk.configure(**QUICK, lease=lease)
     with open(run / "progress.md", "a", buffering=1) as held:
-        clerk.start(workspace, settle=False)
+        clerk.start(workspace, wait=False)
         wait_for(lambda: "progress.md open" in waiting(clerk, "a"))
         held.write(f"prose\n{event(2)}")
         assert not (run / ".state").exists()
@@ -161,13 +161,13 @@ def test_a_new_run_may_take_a_finished_runs_name(clerk, workspace):
     new = make_run(workspace / "a", **{"progress.md": start, "result": "new"})
     becomes(new, "# A\n", event())
     os.utime(old / "result")
-    clerk.settle()
+    clerk.wait_until_idle()
     append(new / "progress.md", event())
     becomes(new, "# A\n", event() * 2)
     make_run(new, "done")
     new = workspace / "completed/a.2"
     wait_for(lambda: new.exists() and manifest_matches(new))
-    clerk.settle()
+    clerk.wait_until_idle()
     assert clerk.codes(workspace) == []
     assert [(run / "result").read_text() for run in (old, new)] == ["old", "new"]
     becomes(old, "# A\n", event())
@@ -245,7 +245,7 @@ def test_a_log_that_is_held_open_is_compressed_later(clerk, workspace, lease):
     run = old_run(workspace, "held.log", "closed.log")
     clerk.configure(**QUICK, lease=lease, compress_schedule=EVERY_SECOND)
     with open(run / "held.log", "a") as held:
-        clerk.start(workspace, settle=False)
+        clerk.start(workspace, wait=False)
         wait_for(lambda: "closed.log.gz" in rows(run))
         assert not (run / "held.log.gz").exists()
         held.write("the last line\n")
@@ -282,7 +282,7 @@ def test_a_file_that_changes_while_it_is_hashed_gets_no_mixed_digest(clerk, work
     size, gate = 3 << 20, clerk.home / "gate"
     run = make_run(workspace / "a", big=b"a" * size)
     halting = launcher.command(under=workspace, match="readv .*/big", nth=2, gate=gate)
-    clerk.start(workspace, command=halting, settle=False)
+    clerk.start(workspace, command=halting, wait=False)
     wait_for(gate.exists)
     overwrite_in_secret(run / "big", 0, b"b" * size)
     gate.unlink()

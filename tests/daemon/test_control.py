@@ -66,7 +66,7 @@ def test_a_pause_stops_writes_and_outlasts_a_restart(clerk, workspace, tmp_path)
     make_run(workspace / "a", "done")
     before = snapshot(workspace / "a")
     clerk.stop()
-    clerk.start(settle=False)
+    clerk.start(wait=False)
     write(other / "b/new", "x")
     wait_for(lambda: manifest_matches(other / "b"))
     assert {entry["path"]: entry["state"] for entry in clerk.status()["workspaces"]}[

@@ -21,7 +21,10 @@ def codes(clerk, workspace):
 
 @pytest.fixture
 def finished(clerk, workspace):
-    """A committed run whose file `a result` the branch `without` lacks. Its newest file is not git's."""
+    """A committed run whose file `a result` the branch `without` lacks.
+
+    Its newest file is not git's.
+    """
     project = workspace.parent
     git(project, "init")
     run = make_run(workspace / "completed/a", "done")
@@ -70,7 +73,10 @@ def test_a_lock_folder_is_no_run_even_in_an_overdue_pass(clerk, workspace):
 
 @linux_only
 def test_the_exclude_file_is_not_written_while_a_tool_goes_through_the_repository(clerk, workspace):
-    """`tar` stands in for `rm -r`, since it can be held still. Both fail if `.git/info` gains an entry."""
+    """`tar` stands in for `rm -r`, since it can be held still.
+
+    Both fail if `.git/info` gains an entry.
+    """
     project = workspace.parent
     git(project, "init", "--template=")
     write(project / ".git/large", os.urandom(1 << 20))
@@ -104,7 +110,7 @@ def test_a_repository_made_under_the_daemon_gets_its_rules(clerk, tmp_path):
     clerk.configure(manifest_quiet="0s")
     clerk.start(found.parent, named / "runs")
     wait_for(lambda: all((project / "runs/index.md").exists() for project in (found, named)))
-    clerk.settle()
+    clerk.wait_until_idle()
     for project in (named, found):
         git(project, "init")
         wait_for(lambda project=project: not any("index" in path for path in committable(project)))

@@ -84,7 +84,7 @@ def test_a_run_goes_through_its_whole_life(clerk, workspace):
     write(run / "run.json", {"status": "done"})
     moved = workspace / "completed/login"
     wait_for(moved.exists)
-    clerk.settle()
+    clerk.wait_until_idle()
     assert (moved / "out/test.log").exists()
 
     age(moved, 15 * DAY)
@@ -96,7 +96,7 @@ def test_a_run_goes_through_its_whole_life(clerk, workspace):
 
     write(moved / "run.json", {"status": "running"})
     wait_for(lambda: (run / "out/test.log").read_text() == log)
-    clerk.settle()
+    clerk.wait_until_idle()
     assert manifest_matches(run)
     assert "original" not in rows(run)["out/test.log"]
     assert "agent" not in clerk.run("log").stdout
@@ -111,7 +111,7 @@ def test_left_alone_it_writes_nothing(clerk, workspace):
     before = snapshot(workspace)
     for _ in range(3):
         clerk.run("reload")  # Each one is a full rescan.
-        clerk.settle()
+        clerk.wait_until_idle()
     assert snapshot(workspace) == before
 
 
@@ -155,7 +155,7 @@ def test_the_timer_rescans(clerk, workspace, tmp_path):
     run = make_run(workspace / "a", file="1")
     (tmp_path / "alias").hardlink_to(run / "file")
     clerk.configure(rescan_every="300ms")
-    clerk.start(workspace, settle=False)
+    clerk.start(workspace, wait=False)
     wait_for(lambda: manifest_matches(run))
     write(tmp_path / "alias", "a write through another name gives no event")
     wait_for(lambda: manifest_matches(run))
@@ -164,7 +164,7 @@ def test_the_timer_rescans(clerk, workspace, tmp_path):
 def test_a_narrative_that_is_never_quiet_is_still_cleaned(clerk, workspace):
     run = make_run(workspace / "a", **{"progress.md": event()})
     clerk.configure(progress_quiet="300ms")
-    clerk.start(workspace, settle=False)
+    clerk.start(workspace, wait=False)
     wait_for(lambda: append(run / "progress.md", "prose\n") or (run / ".state/events.log").exists())
 
 

@@ -77,11 +77,11 @@ def test_names_that_differ_in_case_stay_apart_where_the_disk_keeps_them_apart(tm
     assert [real_path(f"{tmp_path}/{name}")[-1] for name in "aAbB"] == list("aAbB")
 
 
-def test_privacy_protection_is_named_with_its_cure(clerk, tmp_path):
+def test_privacy_protection_is_named_with_its_fix(clerk, tmp_path):
     root = make_run(tmp_path / "Documents/runs/a").parent
     clerk.configure([root])
     clerk.environment["HOME"], command = str(tmp_path), patched(PRIVACY_PROTECTION)
-    clerk.start(command=command, settle=False)
+    clerk.start(command=command, wait=False)
     (finding,) = wait_for(lambda: clerk.status()["root_findings"])
     advice = f"Full Disk Access to {os.path.realpath(sys.executable)}"
     assert finding["code"] == "permission-denied" and advice in finding["fix"]

@@ -33,7 +33,9 @@ STATUSES = st.sampled_from(["running", "done", "failed", "blocked", "unheard-of"
 
 
 class Agents(RuleBasedStateMachine):
-    """Any step may fail: the daemon can move a run at any moment, and a file can be where a folder is wanted."""
+    """Any step may fail: the daemon can move a run at any moment, and a file can be where a folder
+    is wanted.
+    """
 
     def __init__(self, folder):
         super().__init__()
@@ -121,7 +123,7 @@ class Agents(RuleBasedStateMachine):
     @rule()
     def let_it_catch_up(self):
         self.clerk.daemons[-1].send_signal(signal.SIGCONT)
-        self.clerk.settle()
+        self.clerk.wait_until_idle()
 
     def disagreements(self):
         """Rows may outlive their files only as `missing` findings."""
@@ -159,7 +161,7 @@ class Agents(RuleBasedStateMachine):
                 )
             )
         )
-        self.clerk.settle()
+        self.clerk.wait_until_idle()
         assert self.clerk.stop() == 0
         assert "fault in" not in self.clerk.output()
         before = contents(self.workspace)

@@ -52,7 +52,7 @@ def test_a_deleted_root_is_missing_until_it_returns(clerk, workspace, command):
 
     run = make_run(workspace / "again")
     wait_for(lambda: manifest_matches(run))
-    clerk.settle()
+    clerk.wait_until_idle()
     assert (clerk.workspace()["active"], clerk.workspace()["finished"]) == (1, 0)
     assert_seen(run, "later")
 
@@ -72,7 +72,7 @@ def test_a_renamed_root_is_left_alone_and_keeps_its_rows(clerk, tmp_path, what):
 
     (tmp_path / "away").rename(source)
     wait_for(lambda: list(rows(run)) == ["meanwhile", "out/a", "run.json"])
-    clerk.settle()
+    clerk.wait_until_idle()
     assert codes_in_status(clerk) == []
     assert_seen(run, "out/later")
 
@@ -89,7 +89,7 @@ def test_a_replaced_root_is_taken_on_and_the_old_one_let_go(clerk, workspace, tm
     write(old / "run/late", "text")
     before = snapshot(old / "run")
     wait_for(lambda: manifest_matches(workspace / "fresh"))
-    clerk.settle()
+    clerk.wait_until_idle()
     assert clerk.workspace()["active"] == (2 if how == "by its own copy" else 1)
     assert_seen(workspace / "fresh", "later")
     assert snapshot(old / "run") == before
@@ -139,7 +139,7 @@ def test_workspaces_come_and_go_in_a_project(clerk, tmp_path):
     wait_for(lambda: manifest_matches(plan))
     assert clerk.status()["root_findings"] == []
 
-    clerk.settle()
+    clerk.wait_until_idle()
     subprocess.run(["rm", "-rf", project / ".planning"], check=True)
     wait_for(lambda: clerk.status()["workspaces"] == [])
     assert sorted(path.name for path in project.rglob("*")) == ["pyproject.toml", "src"]
@@ -151,6 +151,6 @@ def test_an_emptied_root_gets_no_run_back(clerk, workspace):
     clerk.start(workspace)
     subprocess.run(["rm", "-rf", *workspace.iterdir()], check=True)
     wait_for(lambda: "Active (0)" in (workspace / "index.md").read_text())
-    clerk.settle()
+    clerk.wait_until_idle()
     assert sorted(os.listdir(workspace)) == [".runclerk", "index.md"]
     assert_seen(make_run(workspace / "next"), "later")

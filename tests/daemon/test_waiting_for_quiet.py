@@ -1,4 +1,7 @@
-"""The daemon waits its turn, so that ordinary tools work beside it. These run at the default `manifest_quiet`."""
+"""The daemon waits its turn, so that ordinary tools work beside it.
+
+These run at the default `manifest_quiet`.
+"""
 
 import os
 import shutil

@@ -59,7 +59,7 @@ def test_a_run_renamed_into_a_folder_just_made_stays_watched(clerk, tmp_path):
     for workspace in workspaces:
         os.mkdir(workspace / "completed")
         os.rename(workspace / "run", workspace / "completed/run")
-    clerk.settle()
+    clerk.wait_until_idle()
     for workspace in workspaces:
         assert_seen(workspace / "completed/run", "logs/later")
 
@@ -71,7 +71,7 @@ def test_a_folder_made_just_before_its_run_is_renamed_is_watched(clerk, workspac
     for number in range(20):
         os.mkdir(workspace / f"old{number}/logs")
         os.rename(workspace / f"old{number}", workspace / f"new{number}")
-    clerk.settle()
+    clerk.wait_until_idle()
     for number in range(20):
         assert_seen(workspace / f"new{number}", "logs/later")
     assert clerk.workspace()["active"] == 20
@@ -97,7 +97,7 @@ def test_random_folder_operations_leave_no_folder_unwatched(clerk, workspace, tm
             os.rename(away[0], target)
         elif not f"{parent}/".startswith(f"{source}/"):
             os.rename(source, target)
-    clerk.settle()
+    clerk.wait_until_idle()
     # A run that has had many passes rests before its last one, which does not count as backlog.
     inodes = {
         os.stat(folder).st_ino for folder, _, _ in os.walk(workspace) if ".runclerk" not in folder
@@ -116,7 +116,7 @@ def test_swapped_runs_are_each_watched_under_their_new_name(clerk, workspace):
         one.rename(workspace / "spare")
         two.rename(one)
         (workspace / "spare").rename(two)
-    clerk.settle()
+    clerk.wait_until_idle()
     for run in (one, two):
         assert_seen(run, "out/later")
         assert manifest_matches(run)
@@ -124,7 +124,7 @@ def test_swapped_runs_are_each_watched_under_their_new_name(clerk, workspace):
 
 @linux_only
 @pytest.mark.timeout(180 + FOLDERS // 30)
-def test_an_overflow_is_mended_by_one_rescan(clerk, workspace):
+def test_an_overflow_is_fixed_by_one_rescan(clerk, workspace):
     runs = [make_run(workspace / f"run{number}") for number in range(max(2, FOLDERS // 30))]
     for run in runs:
         for number in range(29):
@@ -132,8 +132,8 @@ def test_an_overflow_is_mended_by_one_rescan(clerk, workspace):
     quiet, doomed, renamed = (
         make_run(workspace / name, **{"out/a": "a"}) for name in ("quiet", "doomed", "before")
     )
-    daemon = clerk.start(workspace, settle=False)
-    clerk.settle(600)
+    daemon = clerk.start(workspace, wait=False)
+    clerk.wait_until_idle(600)
     assert len(watched_inodes(daemon)) > FOLDERS
 
     with stopped(daemon):
@@ -146,7 +146,7 @@ def test_an_overflow_is_mended_by_one_rescan(clerk, workspace):
         shutil.rmtree(doomed)
         renamed.rename(workspace / "after")
     wait_for(lambda: "events were lost" in clerk.output())
-    clerk.settle(600)
+    clerk.wait_until_idle(600)
 
     assert all(
         manifest_matches(run)
@@ -168,7 +168,7 @@ def test_letting_go_of_a_big_workspace_does_not_deafen_the_others(clerk, workspa
     clerk.configure([big, workspace], **QUICK)
     daemon = clerk.start()
     clerk.run("remove", big)
-    clerk.settle()
+    clerk.wait_until_idle()
     assert len(watched_inodes(daemon)) == 2
     assert_seen(run, "later")
     assert clerk.output().count("events were lost") <= 1
@@ -214,7 +214,7 @@ def test_a_file_that_is_never_closed_is_indexed(clerk, workspace, command):
         for _ in range(2):
             file.write(b"more\n")
             wait_for(lambda: manifest_matches(run))
-            clerk.settle()
+            clerk.wait_until_idle()
 
 
 @both_watchers
@@ -226,7 +226,7 @@ def test_moves_out_of_and_into_the_tree_are_followed(clerk, workspace, tmp_path,
     wait_for(lambda: list(rows(run)) == ["run.json"])
     (tmp_path / "out").rename(run / "back")
     wait_for(lambda: "back/a" in rows(run))
-    clerk.settle()
+    clerk.wait_until_idle()
     assert_seen(run, "back/later")
 
     run.rename(tmp_path / "run")
@@ -237,7 +237,7 @@ def test_moves_out_of_and_into_the_tree_are_followed(clerk, workspace, tmp_path,
             and "[run]" not in overview
         )
     )
-    clerk.settle()
+    clerk.wait_until_idle()
     assert_seen(workspace / "guest", "out/later")
 
 
@@ -253,11 +253,11 @@ def test_a_run_is_watched_after_runclerk_has_moved_it(clerk, workspace, command)
     write(run / "run.json", {"status": "done"})
     moved = workspace / "completed/run"
     wait_for(moved.exists)
-    clerk.settle()
+    clerk.wait_until_idle()
     assert_seen(moved, "out/later")
     write(moved / "run.json", {"status": "running"})
     wait_for(run.exists)
-    clerk.settle()
+    clerk.wait_until_idle()
     assert_seen(run, "out/last")
 
 
@@ -280,7 +280,7 @@ def test_overlapping_roots_do_not_take_each_others_watches(clerk, workspace, com
     for run in (outer, inner):
         assert_seen(run, "later")
     clerk.run("remove", workspace / ".planning")
-    clerk.settle()
+    clerk.wait_until_idle()
     assert_seen(outer, "last")
 
 
@@ -314,7 +314,7 @@ setattr(Owner, {method!r}, failing)
     write(fuse)
     assert_seen(run, "out/unannounced")
     wait_for(lambda: "the watcher has died" in clerk.output())
-    clerk.settle()
+    clerk.wait_until_idle()
     assert_seen(run, "out/later")
     assert clerk.workspace()["state"] == "watching"
     assert clerk.output().count("the watcher has died") == 1
@@ -327,7 +327,7 @@ def test_one_root_is_polled_while_another_is_watched(clerk, tmp_path):
     clerk.configure(
         [{"path": str(polled.parent), "poll": True}, watched.parent], **QUICK, poll_every="100ms"
     )
-    daemon = clerk.start(settle=False)
+    daemon = clerk.start(wait=False)
     wait_for(
         lambda: (
             [entry["state"] for entry in clerk.status()["workspaces"]] == ["polling", "watching"]
@@ -343,7 +343,7 @@ def test_one_root_is_polled_while_another_is_watched(clerk, tmp_path):
 
 
 def test_polling_does_all_the_jobs_without_a_watch(clerk, workspace):
-    clerk.start(workspace, "--poll", settle=False)
+    clerk.start(workspace, "--poll", wait=False)
     wait_for(lambda: clerk.workspace()["state"] == "polling")
     make_run(workspace / "run", "done", **{"progress.md": event(), "a/b/c": "c"})
     moved = workspace / "completed/run"
@@ -368,7 +368,7 @@ def test_at_the_watch_limit_it_polls_and_names_the_sysctl(clerk, workspace, reac
     if reached == "at start":
         (run / deep).mkdir(parents=True)
     daemon = clerk.start(
-        workspace, command=with_inotify_limit("max_inotify_watches", 20, command), settle=False
+        workspace, command=with_inotify_limit("max_inotify_watches", 20, command), wait=False
     )
     if reached == "later":
         wait_for(lambda: clerk.workspace()["state"] == "watching")
@@ -384,7 +384,7 @@ def test_at_the_watch_limit_it_polls_and_names_the_sysctl(clerk, workspace, reac
     shutil.rmtree(run / "d")
     clerk.run("reload")
     wait_for(lambda: clerk.workspace()["state"] == "watching")
-    clerk.settle()
+    clerk.wait_until_idle()
     assert codes_in_status(clerk) == []
     assert_seen(run, "last")
 
@@ -392,7 +392,7 @@ def test_at_the_watch_limit_it_polls_and_names_the_sysctl(clerk, workspace, reac
 @linux_only
 def test_with_no_inotify_instance_to_be_had_it_polls(clerk, workspace):
     run = make_run(workspace / "run")
-    clerk.start(workspace, command=with_inotify_limit("max_inotify_instances", 0), settle=False)
+    clerk.start(workspace, command=with_inotify_limit("max_inotify_instances", 0), wait=False)
     wait_for(lambda: clerk.workspace()["state"] == "polling")
     assert "fs.inotify.max_user_instances" in clerk.run("status", code=None).stdout
     assert_seen(run, "later")
@@ -410,7 +410,7 @@ def test_removing_runs_under_the_daemon_succeeds_and_nothing_comes_back(clerk, w
     for run in runs:
         subprocess.run(["rm", "-rf", run], check=True)
     wait_for(lambda: clerk.workspace()["active"] == 1)
-    clerk.settle()
+    clerk.wait_until_idle()
     assert sorted(os.listdir(workspace)) == [".runclerk", "index.md", "keeper"]
     assert is_indexed(keeper) and codes_in_status(clerk) == []
 

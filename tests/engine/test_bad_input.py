@@ -24,18 +24,18 @@ from support import (
 from support.launchers import assert_seen, codes_in_status
 
 NAMES = [
-    "two words", " padded ", "登录", "🎉", "new\nline", "carriage\rreturn", "-rf", "--help", "a|b", "a]b[c](d)", "a\\b",
-    "\x1b[31mred", "\x1b]0;title\x07", "\x9b31m", "\u202eright", "<b>", "`tick`", "$(true)", "100%41#?", "*", "e\u0301",
-    '"}, {"path": "', "x" * 240,
+    "two words", " padded ", "登录", "🎉", "new\nline", "carriage\rreturn", "-rf", "--help",
+    "a|b", "a]b[c](d)", "a\\b", "\x1b[31mred", "\x1b]0;title\x07", "\x9b31m", "\u202eright",
+    "<b>", "`tick`", "$(true)", "100%41#?", "*", "e\u0301", '"}, {"path": "', "x" * 240,
 ]  # fmt: skip
 NOT_UTF8 = (
     os.fsdecode(b"caf\xe9\xff") if sys.platform == "linux" else ""
 )  # macOS refuses such names.
 CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202e]")
 TITLES = [
-    "<script>alert(1)</script>", "[link](http://example.invalid)", "![image](x.png)", "a | b", "a \\| b",
-    "**bold** _it_", "`code`", "\x1b[2J\x1b]0;title\x07", "one\n# two", "<!-- hidden", "&lt;", "[red]markup[/red]",
-    "[/]", "\ud800 lone",
+    "<script>alert(1)</script>", "[link](http://example.invalid)", "![image](x.png)",
+    "a | b", "a \\| b", "**bold** _it_", "`code`", "\x1b[2J\x1b]0;title\x07", "one\n# two",
+    "<!-- hidden", "&lt;", "[red]markup[/red]", "[/]", "\ud800 lone",
 ]  # fmt: skip
 
 
@@ -70,7 +70,7 @@ def test_any_name_serves_for_a_run_a_folder_and_a_file(clerk, workspace):
         )
         write(workspace / name / "run.json", {"status": "done"})
     wait_for(lambda: sorted(os.listdir(workspace / "completed")) == sorted(names))
-    clerk.settle()
+    clerk.wait_until_idle()
     age(workspace / "completed", 30 * DAY)
     assert not CONTROLS.search(clerk.run("sync", workspace, "--now").stdout)
     for name in names:
@@ -147,8 +147,9 @@ FINISHED_STATES = {
     "state": DONE.replace("status", "state").encode(),
 }
 FAULTY_STATES = {
-    "empty": b"", "blank": b" \n", "list": b'["done"]', "string": b'"done"', "null": b"null", "number": b"1",
-    "half": b'{"status": "do', "typed": b'{"status": ["done"]}', "gbk": DONE.encode("gbk"), "nul": b"\0" * 64,
+    "empty": b"", "blank": b" \n", "list": b'["done"]', "string": b'"done"', "null": b"null",
+    "number": b"1", "half": b'{"status": "do', "typed": b'{"status": ["done"]}',
+    "gbk": DONE.encode("gbk"), "nul": b"\0" * 64,
     "long-number": b'{"status": "done", "n": ' + b"9" * 5000 + b"}",
 }  # fmt: skip
 

@@ -55,7 +55,7 @@ def test_two_folders_with_one_id_never_have_their_passes_at_once(clerk, workspac
     make_run(workspace / "completed/one", "done", **{"output.log": "a line\n" * 20_000})
     gate = clerk.home / "gate"
     clerk.start(
-        command=launcher.command(under=workspace, match=r"^move .*\.gz$", gate=gate), settle=False
+        command=launcher.command(under=workspace, match=r"^move .*\.gz$", gate=gate), wait=False
     )
     wait_for(gate.exists, message=clerk.output)
     duplicate, other = make_run(workspace / "one"), make_run(workspace / "two")

@@ -1,4 +1,6 @@
-"""When the disk fails: the originals stay whole, `status` says why, retries back off, and it recovers by itself."""
+"""When the disk fails: the originals stay whole, `status` says why, retries back off, and it
+recovers by itself.
+"""
 
 import contextlib
 import gzip
@@ -64,7 +66,10 @@ def assert_it_recovers(clerk, workspace):
 
 
 class Disk:
-    """A small tmpfs that only the commands run with `inside` see at `path`. Tests reach it through `view`."""
+    """A small tmpfs that only the commands run with `inside` see at `path`.
+
+    Tests reach it through `view`.
+    """
 
     def __init__(self, path, pid):
         self.path, self.view = path, Path(f"/proc/{pid}/root{path}")
@@ -101,7 +106,7 @@ def test_a_full_disk(clerk, disk, lease, spare_pages):
     before = give_every_job_work(disk.view)
     disk.fill(spare_pages * 4096)
     clerk.configure(**SETTINGS, lease=lease)
-    clerk.start(disk.path, command=[*disk.inside, *COMMAND], settle=False)
+    clerk.start(disk.path, command=[*disk.inside, *COMMAND], wait=False)
     wait_for(lambda: "disk-full" in codes(clerk))
     assert "No space left" in " ".join(clerk.run("status", code=None).stdout.split())
     clerk.run("pause")
@@ -127,7 +132,7 @@ def test_a_read_only_tree(clerk, disk):
     give_every_job_work(disk.view)
     disk.remount("ro")
     clerk.configure(**SETTINGS)
-    clerk.start(disk.path, command=[*disk.inside, *COMMAND], settle=False)
+    clerk.start(disk.path, command=[*disk.inside, *COMMAND], wait=False)
     wait_for(lambda: codes(clerk) == {"read-only"})
     disk.remount("rw")
     assert_it_recovers(clerk, disk.view)
@@ -152,7 +157,7 @@ def test_a_call_that_keeps_failing(clerk, workspace, step, error, code, lease):
     clerk.configure(**QUICK, lease=lease, compress_schedule="0 0 1 1 *")
     clerk.places.write_state("compressed", {"paths": {str(workspace): 0}})
     failing = launcher.command(under=workspace, match=step, error=error, switch=switch, trace=trace)
-    clerk.start(workspace, command=failing, settle=False)
+    clerk.start(workspace, command=failing, wait=False)
     wait_for(lambda: codes(clerk) == {code}, message=clerk.workspace)
 
     def attempts():
@@ -201,7 +206,7 @@ def test_unreadable_files_and_folders(clerk, workspace, unprivileged):
     for path in closed:
         path.chmod(0)
     clerk.configure(**SETTINGS)
-    clerk.start(workspace, command=unprivileged, settle=False)
+    clerk.start(workspace, command=unprivileged, wait=False)
     wanted = {("permission-denied", str(path)) for path in closed}
     wait_for(
         lambda: {(f["code"], f["path"]) for f in clerk.workspace()["finding_details"]} == wanted

@@ -1,4 +1,6 @@
-"""Hooks are called once for each change, with titles as text, and one that fails or hangs harms nothing."""
+"""Hooks are called once for each change, with titles as text, and one that fails or hangs harms
+nothing.
+"""
 
 import http.server
 import json
@@ -72,7 +74,9 @@ outcomes.log_activity, hooks.Hooks.fire = flush_first, lambda *_: os._exit(9)
 """
 
 
-def test_a_change_is_told_even_if_runclerk_is_killed_before_it_queues_the_call(clerk, workspace):
+def test_a_change_is_reported_even_if_runclerk_is_killed_before_it_queues_the_call(
+    clerk, workspace
+):
     configure(clerk, manifest=False)
     run = make_run(workspace / "a")
     sync(clerk, workspace)
@@ -83,7 +87,7 @@ def test_a_change_is_told_even_if_runclerk_is_killed_before_it_queues_the_call(c
     assert reported(clerk) == ["blocked a"]
 
 
-def test_each_change_is_told_once_by_whoever_sees_it(clerk, workspace):
+def test_each_change_is_reported_once_by_whoever_sees_it(clerk, workspace):
     configure(clerk, **QUICK)
     for name in ("live", "while-down", "by-sync", "by-hand"):
         make_run(workspace / name)
@@ -101,7 +105,7 @@ def test_each_change_is_told_once_by_whoever_sees_it(clerk, workspace):
     write(workspace / "while-down/run.json", {"status": "done", "title": TITLE})
     clerk.start(workspace)
     wait_for((workspace / "completed/while-down").exists)
-    clerk.settle()
+    clerk.wait_until_idle()
     assert hooks_are_done(clerk)
     assert reported(clerk) == [
         "blocked live",
@@ -198,7 +202,7 @@ def test_calls_left_by_a_shutdown_are_made_later_unless_their_hook_has_gone(cler
     assert not (clerk.home / "removed").exists()
 
 
-def test_a_run_that_flickers_is_told_a_few_times_and_then_as_it_stays(
+def test_a_run_that_flickers_is_reported_a_few_times_and_then_as_it_stays(
     clerk, workspace, monkeypatch
 ):
     monkeypatch.setattr(hooks, "_GRACE", 0)

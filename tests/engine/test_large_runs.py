@@ -1,4 +1,7 @@
-"""A large run is kept in memory, and its passes look only at what changed. The result is that of a whole scan."""
+"""A large run is kept in memory, and its passes look only at what changed.
+
+The result is that of a whole scan.
+"""
 
 import json
 import os
@@ -71,13 +74,13 @@ def test_an_agents_values_survive_and_a_finished_run_moves(clerk, workspace):
     next(row for row in document["artifacts"] if row["path"] == "out/1")["produced_by"] = "agent"
     write(run / "index.json", document)
     assert_seen(run, "a")
-    clerk.settle()
+    clerk.wait_until_idle()
     (run / "out/1").rename(run / "renamed")
     assert wait_for(lambda: rows(run)["renamed"])["produced_by"] == "agent"
     (run / "renamed").unlink()
     wait_for(lambda: clerk.workspace()["findings"] == 1)
     assert_seen(run, "b")
-    clerk.settle()
+    clerk.wait_until_idle()
     assert clerk.workspace()["finding_details"][0]["code"] == "missing"
     assert json.loads((run / "index.json").read_text())["note"] == {"artifacts": []}
     write(run / "run.json", {"status": "done"})
@@ -104,7 +107,7 @@ def test_after_random_changes_a_sync_with_no_cache_finds_nothing_to_do(clerk, wo
                 path.unlink(missing_ok=True)
         if step % 5 == 0:
             assert_seen(run, "marker")
-    clerk.settle()
+    clerk.wait_until_idle()
     clerk.stop()
     (clerk.home / "cache/cache.sqlite3").unlink()
     before = snapshot(run)

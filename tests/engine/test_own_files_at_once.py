@@ -138,7 +138,10 @@ def test_a_root_added_while_the_daemon_starts_is_followed(clerk, workspace):
 from runclerk.daemon.service import Daemon
 from runclerk.engine.config.config_file import edit_roots
 prepare = Daemon.prepare
-Daemon.prepare = lambda self: (prepare(self), edit_roots(self.places, {str(workspace)!r}, present=True))
+def prepare_and_add(self):
+    prepare(self)
+    edit_roots(self.places, {str(workspace)!r}, present=True)
+Daemon.prepare = prepare_and_add
 """
     clerk.start(command=patched(meanwhile))
     assert wait_for(lambda: clerk.status()["workspaces"])[0]["path"] == str(workspace)

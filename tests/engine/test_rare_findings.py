@@ -1,4 +1,6 @@
-"""Findings that ordinary work never raises: each names its path, changes nothing there, and goes with its cause."""
+"""Findings that ordinary work never raises: each names its path, changes nothing there, and goes
+with its cause.
+"""
 
 import os
 

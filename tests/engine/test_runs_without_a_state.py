@@ -1,4 +1,6 @@
-"""Runs that never say that they are done: `finish_after`, `compress_active` and `output_patterns`."""
+"""Runs that never say that they are done: `finish_after`, `compress_active` and
+`output_patterns`.
+"""
 
 import gzip
 

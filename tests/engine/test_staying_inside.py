@@ -1,4 +1,6 @@
-"""Links, FIFOs, sockets and rows that point outside: nothing there is read or written, and nothing hangs."""
+"""Links, FIFOs, sockets and rows that point outside: nothing there is read or written, and nothing
+hangs.
+"""
 
 import json
 import os
@@ -42,10 +44,10 @@ IMPOSTORS = {
 }
 MAIN_PLACES = ["run/progress.md", "run/index.json", "run/.state", "completed", ".runclerk"]
 PLACES = [
-    *MAIN_PLACES, "run/index.runclerk.json", "run/run.json", "run/DONE", "run/.state/events.log", "run/out.log",
-    "run/big.log.gz", "run/.git", "other", "tasks", "completed/run", "index.md",
-    ".runclerk/lock", ".runclerk/.gitignore", ".runclerk/staging", ".runclerk/journal",
-    ".runclerk/runs", ".runclerk/workspace.json",
+    *MAIN_PLACES, "run/index.runclerk.json", "run/run.json", "run/DONE",
+    "run/.state/events.log", "run/out.log", "run/big.log.gz", "run/.git", "other", "tasks",
+    "completed/run", "index.md", ".runclerk/lock", ".runclerk/.gitignore",
+    ".runclerk/staging", ".runclerk/journal", ".runclerk/runs", ".runclerk/workspace.json",
 ]  # fmt: skip
 AUDITED = """
 import os, stat, sys
@@ -60,7 +62,10 @@ sys.addaudithook(audit)
 
 @pytest.fixture
 def outside(tmp_path):
-    """What no link may lead runclerk to. Its access times are old, so that the first read renews them."""
+    """What no link may lead runclerk to.
+
+    Its access times are old, so that the first read renews them.
+    """
     folder = (
         tmp_path / "a/b/c/outside"
     )  # Deep, since a run given by path is sought in the folders above it.
@@ -153,7 +158,7 @@ def test_sync_opens_no_link_fifo_or_socket_in_any_place(clerk, tmp_path, outside
 def test_the_daemon_opens_no_link_fifo_or_socket_in_any_place(clerk, tmp_path, outside):
     planted = plant(tmp_path, outside, product(IMPOSTORS, MAIN_PLACES))
     clerk.configure([{"path": str(workspace), "layout": "plain"} for workspace in planted], **QUICK)
-    clerk.start(command=patched(AUDITED), settle=False)
+    clerk.start(command=patched(AUDITED), wait=False)
     usable = [
         workspace for workspace, (place, _) in planted.items() if not place.startswith(".runclerk")
     ]
@@ -187,7 +192,7 @@ def test_work_resumes_once_an_impostor_has_gone(clerk, workspace, place):
     )
     (workspace / place).unlink(missing_ok=True)
     os.mkfifo(workspace / place)
-    clerk.start(workspace, settle=False)
+    clerk.start(workspace, wait=False)
     wait_for(lambda: any(code.startswith("not-a-") for code in codes_in_status(clerk)))
     (workspace / place).unlink()
     if place == "run/progress.md":

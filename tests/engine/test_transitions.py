@@ -1,4 +1,6 @@
-"""A run keeps its identity, each change in its life is logged once, and its memo goes when it has long gone."""
+"""A run keeps its identity, each change in its life is logged once, and its metadata
+goes when it has long gone.
+"""
 
 import json
 import shutil
@@ -44,7 +46,7 @@ def test_both_drivers_log_the_same_life(clerk, workspace, driver):
     assert [line for line in transitions(clerk) if "old" in line] == ["appeared old"]
 
 
-def test_a_change_is_told_once_without_the_cache_and_not_by_a_dry_run(clerk, workspace):
+def test_a_change_is_reported_once_without_the_cache_and_not_by_a_dry_run(clerk, workspace):
     clerk.configure(relocate=False)
     run = make_run(workspace / "a")
     clerk.sync(workspace)
@@ -74,7 +76,7 @@ def test_sync_keeps_a_finished_run_that_was_put_back_by_hand(clerk, workspace):
     assert "completed/a" in (workspace / "index.md").read_text()
 
 
-def test_a_memo_goes_when_its_run_has_long_gone_or_on_doctor_fix(clerk, workspace):
+def test_a_metadata_goes_when_its_run_has_long_gone_or_on_doctor_fix(clerk, workspace):
     def metadata_after(days):
         with Session(clerk.places) as session:
             session.environment.clock = lambda: time.time() + days * DAY

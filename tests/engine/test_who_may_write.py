@@ -22,7 +22,8 @@ from runclerk.engine import pipeline
 
 def add_licence(run, layout):
     if "LICENSE" not in run.listing.files:
-        run.perform("licence", "wrote LICENSE", "it had none", Path(run.folder.path, "LICENSE").touch)
+        write = Path(run.folder.path, "LICENSE").touch
+        run.perform("licence", "wrote LICENSE", "it had none", write)
 
 pipeline.JOBS += (pipeline.Job("add its licence", add_licence),)
 """

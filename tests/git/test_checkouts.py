@@ -23,7 +23,7 @@ def test_stale_tracked_manifests_and_overviews_are_left_after_a_checkout(clerk, 
     clerk.start(workspace)
     git(project, "checkout", "stale")
     wait_for(lambda: clerk.workspace()["active"] == 2)
-    clerk.settle()
+    clerk.wait_until_idle()
     assert status(project) == []
     write(run / "new", "text")
     wait_for(lambda: manifest_matches(run) and "b/" in (workspace / "index.md").read_text())
@@ -46,7 +46,7 @@ def test_another_commits_version_of_a_finished_run_is_no_finding(clerk, workspac
     ]
 
 
-def test_a_checkout_leaves_no_ghosts(clerk, workspace):
+def test_a_checkout_leaves_no_leftover_manifests(clerk, workspace):
     project = workspace.parent
     git(project, "init")
     make_run(workspace / "moving", "done")

@@ -37,7 +37,7 @@ def indexes(project):
     return sorted(path.removeprefix("runs/") for path in committable(project) if "index." in path)
 
 
-def test_only_what_holds_nobodys_words_is_hidden(clerk, project, workspace, any_size):
+def test_only_what_holds_no_user_data_is_hidden(clerk, project, workspace, any_size):
     for name in ("plain", "valued", "extra", "odd [*] #!\\ name "):
         make_run(workspace / name)
     make_run(workspace / "finished", "done")
@@ -86,7 +86,7 @@ def test_the_rule_is_there_before_the_file(clerk, project, workspace, monkeypatc
     assert (workspace / "completed/a/index.json").exists() and indexes(project) == []
 
 
-def test_words_at_the_same_path_in_another_worktree_stay_visible(
+def test_user_data_at_the_same_path_in_another_worktree_stay_visible(
     clerk, project, workspace, tmp_path_factory
 ):
     commit(project)
@@ -255,7 +255,9 @@ def test_the_event_log_is_as_visible_as_its_narrative(clerk, project, workspace,
 
 
 def conflict(clerk, project, workspace, ours, theirs):
-    """Two branches that each add a file to one run and a run to the overview, and set these values on a row."""
+    """Two branches that each add a file to one run and a run to the overview, and set these values
+    on a row.
+    """
     clerk.configure(hide_from_git=False)
     run = make_run(workspace / "a")
     sync(clerk, workspace)
@@ -277,7 +279,7 @@ def unmerged(project):
     return git(project, "diff", "--name-only", "--diff-filter=U").split()
 
 
-def test_doctor_settles_a_merge_conflict_from_the_files(clerk, project, workspace):
+def test_doctor_resolves_a_merge_conflict_from_the_files(clerk, project, workspace):
     run = conflict(clerk, project, workspace, {"stage": "ours"}, {"produced_by": "theirs"})
     assert fix(clerk, workspace) == [] and unmerged(project) == []
     assert manifest_matches(run) and len(rows(run)) == 3

@@ -1,4 +1,6 @@
-"""A move or a compression changes nothing about what git would commit, and waits for whatever git is doing."""
+"""A move or a compression changes nothing about what git would commit, and waits for whatever git
+is doing.
+"""
 
 import os
 import subprocess

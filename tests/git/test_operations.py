@@ -46,7 +46,10 @@ def tracked_changes(repository):
 
 
 def two_branches(clerk, repository, workspace):
-    """Each is committed as runclerk would leave it. On `other`, one run has finished and one is new."""
+    """Each is committed as runclerk would leave it.
+
+    On `other`, one run has finished and one is new.
+    """
     for branch in ("main", "other"):
         git(repository, "checkout", "-B", branch)
         for number in range(8):
@@ -75,7 +78,7 @@ def test_switching_between_tidy_commits_changes_no_tracked_file(
     for turn in range(7):
         git(repository, *switch, commits[turn % 2])
         if turn % 3 == 0:
-            clerk.settle()
+            clerk.wait_until_idle()
             assert tracked_changes(repository) == ""
             assert clerk.workspace()["findings"] == 0
     assert (clerk.workspace()["active"], clerk.workspace()["finished"]) == (8, 0)
@@ -113,22 +116,24 @@ def test_stash_and_pop_keep_an_agents_work(clerk, repository, workspace):
             (run / ".state/events.log").read_text() == event(1) + event(2) and manifest_matches(run)
         )
     )
-    clerk.settle()
+    clerk.wait_until_idle()
     worked = contents(workspace)
 
     for _ in range(3):
         git(repository, "stash", "--include-untracked")
-        clerk.settle()
+        clerk.wait_until_idle()
         assert contents(workspace) == committed
         git(repository, "stash", "pop")
-        clerk.settle()
+        clerk.wait_until_idle()
         assert contents(workspace) == worked
 
 
 def test_nothing_is_written_in_the_middle_of_a_slow_checkout(
     clerk, repository, workspace, tmp_path_factory
 ):
-    """A smudge filter holds git, with its lock, after it has written one run and before the other."""
+    """A smudge filter holds git, with its lock, after it has written one run and before
+    the other.
+    """
     gate = tmp_path_factory.mktemp("gate")
     commit(repository)
     git(repository, "checkout", "-b", "other")
@@ -170,7 +175,7 @@ def test_nothing_is_written_in_the_middle_of_a_slow_checkout(
 
 
 @pytest.mark.parametrize("operation", ["merge", "rebase"])
-def test_a_conflict_holds_moves_rewrites_and_compression_until_it_is_settled(
+def test_a_conflict_holds_moves_rewrites_and_compression_until_it_is_resolved(
     clerk, repository, workspace, operation
 ):
     commit(repository)
@@ -182,7 +187,7 @@ def test_a_conflict_holds_moves_rewrites_and_compression_until_it_is_settled(
     files = {"progress.md": f"prose\n{event()}", "out.log": "line\n" * 500}
     run = make_run(workspace / "run", "done", **files)
     age(run, 30 * DAY)
-    clerk.start(workspace, settle=False)
+    clerk.start(workspace, wait=False)
     wait_for(
         lambda: rows(run)["out.log"]["sha"] == sha(files["out.log"])
     )  # An untracked manifest need not wait.

@@ -1,4 +1,7 @@
-"""Random git commands in two clones, one of them under the daemon. RUNCLERK_TEST_SEEDS asks for more trials."""
+"""Random git commands in two clones, one of them under the daemon.
+
+RUNCLERK_TEST_SEEDS asks for more trials.
+"""
 
 import json
 import os
@@ -86,9 +89,11 @@ def git_commands(dice):
 
 
 def let_the_daemon_act(clerk, dice):
-    """Sometimes the next command races with the daemon, and sometimes it meets all that the daemon does."""
+    """Sometimes the next command races with the daemon, and sometimes it meets all that the daemon
+    does.
+    """
     if dice.random() < 0.6:
-        clerk.settle()
+        clerk.wait_until_idle()
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -102,7 +107,8 @@ def test_git_does_the_same_with_the_daemon_as_without(clerk, tmp_path, seed):
     done = []
     for step in range(STEPS):
         if dice.random() < 0.4:
-            path = f"runs/{dice.choice(RUNS)}/{dice.choice(['progress.md', 'run.json', 'out/result', f'file-{step}'])}"
+            names = ["progress.md", "run.json", "out/result", f"file-{step}"]
+            path = f"runs/{dice.choice(RUNS)}/{dice.choice(names)}"
             done.append(path)
             for clone in clones:
                 write(
@@ -157,7 +163,9 @@ def work_on(clone, name, number, *, finishes):
 
 
 def committed_lines(clone, commit):
-    """Each line of a commit with its file, as if no run had moved and no machine line had left its narrative."""
+    """Each line of a commit with its file, as if no run had moved and no machine line had left its
+    narrative.
+    """
     rows = clone.git("grep", "-e", "", commit, "--", ":!*/.state/.gitignore").stdout.splitlines()
     names = clone.git("ls-tree", "-r", "--name-only", commit).stdout.splitlines()
     rows = [row.removeprefix(f"{commit}:") for row in rows] + [
@@ -222,7 +230,7 @@ def test_finished_runs_and_machine_lines_change_no_exit_code_and_no_committed_li
                 done.append(command)
                 assert watched.attempt(command) == control.attempt(command), done
             assert committed_lines(watched, "HEAD") == committed_lines(control, "HEAD"), done
-        clerk.settle()
+        clerk.wait_until_idle()
 
     add_run(watched.top / "runs/last", 0, is_finished=True)
     clerk.sync(watched.top / "runs")

@@ -107,7 +107,10 @@ def test_a_move_that_could_not_be_staged_is_staged_in_the_next_pass(clerk, proje
     sync(clerk, workspace, now=False)
     commit(project)
     clerk.configure(relocate=True)
-    dies = "import os\nfrom runclerk.git import index_file\nindex_file.stage_move = lambda *_: os._exit(9)"
+    dies = (
+        "import os\nfrom runclerk.git import index_file\n"
+        "index_file.stage_move = lambda *_: os._exit(9)"
+    )
     clerk.run("sync", workspace, "--now", command=patched(dies), code=9)
     assert status(project)[0] == " D runs/a/run.json"
     sync(clerk, workspace)
@@ -489,7 +492,7 @@ def test_the_daemon_goes_on_once_gitignore_has_been_edited_by_hand(clerk, projec
     hasty = patched(
         "from runclerk.engine import workspace_pass\nworkspace_pass._GITIGNORE_RECHECK = 0.1"
     )
-    clerk.start(workspace, command=hasty, settle=False)
+    clerk.start(workspace, command=hasty, wait=False)
     wait_for(
         lambda: (
             [finding["code"] for finding in clerk.workspace()["finding_details"]]

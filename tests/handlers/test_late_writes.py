@@ -1,4 +1,6 @@
-"""A folder at a moved run's old path: a late write joins the run, and anything else is a new run."""
+"""A folder at a moved run's old path: a late write joins the run, and anything else is
+a new run.
+"""
 
 import os
 import time
@@ -112,7 +114,7 @@ def test_a_new_run_takes_the_id_and_later_a_free_name(clerk, workspace, moved, f
     )
 
 
-def test_two_runs_with_one_id_each_have_their_own_memo(clerk, workspace, moved):
+def test_two_runs_with_one_id_each_have_their_own_metadata(clerk, workspace, moved):
     run = make_run(workspace / "login", **{"progress.md": event(1), "a.log": LOG + "new\n"})
     sync(clerk, workspace)
     append(run / "progress.md", event(2))

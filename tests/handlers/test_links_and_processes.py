@@ -82,7 +82,7 @@ def test_every_link_leads_to_the_same_content_there_and_back(clerk, workspace):
     assert os.listdir(workspace / "completed") == [] and read() == before
 
 
-def test_links_are_mended_after_a_failure_in_the_middle_of_a_move(clerk, workspace, monkeypatch):
+def test_links_are_fixed_after_a_failure_in_the_middle_of_a_move(clerk, workspace, monkeypatch):
     make_run(workspace / "a", "done")
     (workspace / "latest").symlink_to("a")
 

@@ -1,4 +1,6 @@
-"""What runclerk copies is readable by no more people than its source, and a secret's digest is not published."""
+"""What runclerk copies is readable by no more people than its source, and a secret's digest is not
+published.
+"""
 
 import os
 import shutil

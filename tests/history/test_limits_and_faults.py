@@ -223,7 +223,7 @@ def test_the_jobs_go_on_whatever_happens_to_the_store(clerk, workspace, harm, co
     assert not goes_on or kept(clerk) == {("quiet", 1): b"quiet"}
 
 
-def test_damage_is_told_once_for_all_workspaces(clerk, tmp_path):
+def test_damage_is_reported_once_for_all_workspaces(clerk, tmp_path):
     clerk.configure([make_run(tmp_path / name / "runs/a").parent for name in ("shop", "blog")])
     clerk.run("sync")
     spoil_the_head(clerk.home / "state/history/history.sqlite3")

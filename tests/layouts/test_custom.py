@@ -130,7 +130,7 @@ def test_life_cycle_by_a_marker_with_a_writer_and_a_kill(clerk, tmp_path):
     assert names(tmp_path / "work/old") == []
 
 
-def test_finishing_a_run_that_has_only_tasks_names_the_cure(clerk, tmp_path):
+def test_finishing_a_run_that_has_only_tasks_names_the_fix(clerk, tmp_path):
     clerk.configure(layouts={"tickets": {"workspace": ".tickets", "tasks_file": "ticket.md"}})
     put(tmp_path / ".tickets/dig", {"ticket.md": "- [ ] dig\n"})
     assert "marker_file" in clerk.run("run", "finish", tmp_path / ".tickets/dig", code=1).stderr

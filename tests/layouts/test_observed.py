@@ -1,4 +1,6 @@
-"""Tools that keep their own folders: runclerk lists their runs, and writes only if a harmless job is asked for."""
+"""Tools that keep their own folders: runclerk lists their runs, and writes only if a harmless job
+is asked for.
+"""
 
 import fcntl
 import shutil
@@ -121,7 +123,9 @@ def test_a_job_runs_where_it_is_harmless_and_is_refused_elsewhere(clerk, tmp_pat
 
 
 def kept_the_old_way(clerk, tmp_path):
-    """What the released version left, which took these folders for a plain and a planning workspace."""
+    """What the released version left, which took these folders for a plain and a planning
+    workspace.
+    """
     project = project_with(tmp_path, "openspec", "gsd")
     before = files_in(project).keys()
     for place, layout in (("openspec/changes", "plain"), (".planning", "planning")):
@@ -134,7 +138,7 @@ def kept_the_old_way(clerk, tmp_path):
     return project, before
 
 
-def test_leftovers_are_cleared_but_for_anyones_words(clerk, tmp_path):
+def test_leftovers_are_cleared_but_for_user_data(clerk, tmp_path):
     project, before = kept_the_old_way(clerk, tmp_path)
     noted = load(project / "openspec/changes/idea/index.json")
     noted["artifacts"][0]["type"] = "design"

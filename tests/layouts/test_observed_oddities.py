@@ -1,4 +1,6 @@
-"""Forms that agents and people give to the observed tools' files, beside those of the tools' templates."""
+"""Forms that agents and people give to the observed tools' files, beside those of the tools'
+templates.
+"""
 
 import json
 import shutil

@@ -8,7 +8,8 @@ DONE = "- **Status:** complete\n"
 PLANS = [
     # Marks from elsewhere do not make up for an open phase.
     (
-        f"### Phase 1\n#### 1a\n{DONE}#### 1b\n{DONE}### Phase 2\n- [ ] ship\n**Status:** in_progress\n",
+        f"### Phase 1\n#### 1a\n{DONE}#### 1b\n{DONE}### Phase 2\n- [ ] ship\n"
+        "**Status:** in_progress\n",
         "x-",
     ),
     (f"Write `**Status:** complete` when done.\n### Phase 1\n{DONE}### Phase 2\n", "x-"),
@@ -25,18 +26,21 @@ PLANS = [
     (f"### Phase 1\n## Notes\n{DONE}", "-"),
     ("### Phase 1 [complete]\nStatus: reopened\n", "-"),
     (
-        f"### Phase 1\n{DONE}## Second round\n- [x] a\n- [ ] b\n## Ideas for later\n- [x] c\n- [ ] d\n",
+        f"### Phase 1\n{DONE}## Second round\n- [x] a\n- [ ] b\n## Ideas for later\n"
+        "- [x] c\n- [ ] d\n",
         "x-",
     ),
     ("### Phase 1\n- [x] a\n-[ ] b\n### Phase 2\n-**Status:**done\n", "-x"),
     # Names that only look like marks.
     ("### Phase 1: Complete the form\n### Phase 2: Mark complete\n### Phase 3: Done\n", "---"),
     (
-        "### Phase 1: Parse `[complete]`\n### Phase 2 - Complete rewrite\n### Phase 3: Draw the ✅ icon\n",
+        "### Phase 1: Parse `[complete]`\n### Phase 2 - Complete rewrite\n"
+        "### Phase 3: Draw the ✅ icon\n",
         "---",
     ),
     (
-        "### Phase 1: Move cards to DONE\n- [ ] a\n### Phase 2: Go from running → completed\n- [ ] a\n",
+        "### Phase 1: Move cards to DONE\n- [ ] a\n"
+        "### Phase 2: Go from running → completed\n- [ ] a\n",
         "--",
     ),
     (
@@ -44,24 +48,29 @@ PLANS = [
         "--",
     ),
     (
-        "### Phase 1: Dig COMPLETE\n- [x] a\n### Phase 2 (skipped)\n- [ ] a\n### Phase 3 [complete]\n- [ ] a\n",
+        "### Phase 1: Dig COMPLETE\n- [x] a\n### Phase 2 (skipped)\n- [ ] a\n"
+        "### Phase 3 [complete]\n- [ ] a\n",
         "xxx",
     ),
     # A status with two readings does not outweigh an open box.
     (
-        "### Phase 1\n- [ ] a\nStatus: done (3/5)\n### Phase 2\n- [ ] a\nStatus: complete by Friday\n",
+        "### Phase 1\n- [ ] a\nStatus: done (3/5)\n### Phase 2\n- [ ] a\n"
+        "Status: complete by Friday\n",
         "--",
     ),
     (
-        "### Phase 1\n- [x] a\nStatus: done (3/5)\n### Phase 2\n- [ ] a\nStatus: done (5/5, 1/15/2026)\n",
+        "### Phase 1\n- [x] a\nStatus: done (3/5)\n### Phase 2\n- [ ] a\n"
+        "Status: done (5/5, 1/15/2026)\n",
         "xx",
     ),
     (
-        "### Phase 1\n- [x] a\n**Current status:** blocked\n### Phase 2\n- [x] a\n**Status** - in progress\n",
+        "### Phase 1\n- [x] a\n**Current status:** blocked\n### Phase 2\n- [x] a\n"
+        "**Status** - in progress\n",
         "--",
     ),
     (
-        "### Phase 1\n- ✅ a\n- b\n### Phase 2\n- ✅ a\n  - a note\n### Phase 3\n- [x] a\n- a note\n",
+        "### Phase 1\n- ✅ a\n- b\n### Phase 2\n- ✅ a\n  - a note\n"
+        "### Phase 3\n- [x] a\n- a note\n",
         "-xx",
     ),
     # Work that was added in another form.
@@ -81,7 +90,8 @@ PLANS = [
     (f"### Phase 1\n{DONE}```sh\nmake\n### Phase 2\n", "x-"),
     (f"### Phase 1\n{DONE}Strip each <!-- mark.\n### Phase 2\n<!-- Say what to do. -->\n", "x-"),
     (
-        f"### Phase 1\n**Phase 2: needs this**\n**Phase 3 may follow**\n{DONE}#### Phase 1.1\n### Phase 2\n{DONE}",
+        "### Phase 1\n**Phase 2: needs this**\n**Phase 3 may follow**\n"
+        f"{DONE}#### Phase 1.1\n### Phase 2\n{DONE}",
         "xx",
     ),
     # Headings.
@@ -90,15 +100,18 @@ PLANS = [
         "xxxx",
     ),
     (
-        "## Phase 1: Dig — DONE\n## Phase 2: Plant `complete`\n## Phase 3: Weed (in progress)\n- [x] a\n",
+        "## Phase 1: Dig — DONE\n## Phase 2: Plant `complete`\n"
+        "## Phase 3: Weed (in progress)\n- [x] a\n",
         "xx-",
     ),
     (
-        "### Phase 1\n- [x] a\n- [X] b\n### Phase 2\n- [x] a\n  - [ ] b\n### Phase 3\n- [x] a\n- [~] b\n",
+        "### Phase 1\n- [x] a\n- [X] b\n### Phase 2\n- [x] a\n  - [ ] b\n### Phase 3\n"
+        "- [x] a\n- [~] b\n",
         "x--",
     ),
     (
-        f"### Phase 1\n- [ ] never ticked\n{DONE}### Phase 2\n#### Tasks\n- [x] a\n#### Notes\nDry.\n{DONE}",
+        f"### Phase 1\n- [ ] never ticked\n{DONE}### Phase 2\n#### Tasks\n- [x] a\n"
+        f"#### Notes\nDry.\n{DONE}",
         "xx",
     ),
     (
@@ -142,17 +155,22 @@ def test_a_plan_that_is_too_long_to_read_is_not_called_finished():
 
 def test_status_lines_as_people_write_them():
     closed = [
-        "Status: complete", "status: COMPLETED.", "**Status**: Done", "- **Status:** ✅ complete", "Status: ✅",
-        "**Status: complete** (12 tests, 0 failed)", "* __Status:__ `complete`", "Status: complete on 3 May",
-        "Status:\u00a0skipped — no need", "Status: superseded by phase 4", "Status: [complete]", "状态：已完成",
+        "Status: complete", "status: COMPLETED.", "**Status**: Done",
+        "- **Status:** ✅ complete", "Status: ✅", "**Status: complete** (12 tests, 0 failed)",
+        "* __Status:__ `complete`", "Status: complete on 3 May",
+        "Status:\u00a0skipped — no need", "Status: superseded by phase 4",
+        "Status: [complete]", "状态：已完成",
     ]  # fmt: skip
     still_open = [
-        "Status: incomplete", "Status: not complete", "Status: 80% complete", "Status: completely stuck", "Status:",
-        "Status: complete except for the fence", "Status: done, review pending", "Status: complete?", "状态：未完成",
-        "Status: pending → complete", "Status: complete / pending", "Status: done 3/5", "Status: ✅ half of it",
-        "Status: deferred", "Then set Status: complete", "Status: ~~complete~~ pending", "Status: ~~complete~~",
-        "Status: done, needs testing", "Status: complete (not verified)", "Status: abgeschlossen (teilweise)",
-        "Estado: completado, falta probar", "状态：完成（除了测试）", "状态：已完成，尚未验证",
+        "Status: incomplete", "Status: not complete", "Status: 80% complete",
+        "Status: completely stuck", "Status:", "Status: complete except for the fence",
+        "Status: done, review pending", "Status: complete?", "状态：未完成",
+        "Status: pending → complete", "Status: complete / pending", "Status: done 3/5",
+        "Status: ✅ half of it", "Status: deferred", "Then set Status: complete",
+        "Status: ~~complete~~ pending", "Status: ~~complete~~",
+        "Status: done, needs testing", "Status: complete (not verified)",
+        "Status: abgeschlossen (teilweise)", "Estado: completado, falta probar",
+        "状态：完成（除了测试）", "状态：已完成，尚未验证",
     ]  # fmt: skip
     assert [line for line in closed if marks(f"### Phase 1\n{line}\n") != "x"] == []
     assert [line for line in still_open if marks(f"### Phase 1\n{line}\n") != "-"] == []
@@ -169,7 +187,10 @@ def test_status_lines_as_people_write_them():
     ],
 )
 def test_the_languages_of_the_tools_templates(label, phase, status):
-    plan = f"# {label}X\n### {phase} 1\n- **{status}** complete\n### {phase} 2\n- [x] a\n- **{status}** pending\n"
+    plan = (
+        f"# {label}X\n### {phase} 1\n- **{status}** complete\n### {phase} 2\n- [x] a\n"
+        f"- **{status}** pending\n"
+    )
     assert (phases.title(plan.encode()), marks(plan)) == ("X", "x-")
 
 

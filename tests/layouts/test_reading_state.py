@@ -1,4 +1,6 @@
-"""State as a person would read it: status words, the plan in use, a Harness retry, and names in either Unicode form."""
+"""State as a person would read it: status words, the plan in use, a Harness retry, and names in
+either Unicode form.
+"""
 
 import os
 
@@ -71,7 +73,7 @@ def test_a_harness_retry_under_the_same_id_is_not_given_the_earlier_result(clerk
     assert [(row["status"], row["finished_at"]) for row in generated_file()] == [
         ("failed", moment(6))
     ] * 2
-    harness_run(mission, "r", 9, "passed")  # A retry that left the derived files as they were.
+    harness_run(mission, "r", 9, "passed")  # A retry that left the generated files as they were.
     clerk.sync(tmp_path)
     assert [(row["status"], row["started_at"]) for row in generated_file()] == [
         ("passed", moment(9))

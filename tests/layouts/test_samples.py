@@ -104,7 +104,7 @@ def test_harness_gets_only_manifests_and_an_overview(sync_sample):
     assert len(manifests) == 5 and findings == []
 
 
-def test_harness_derived_files_are_rebuilt_in_the_tools_form(clerk, tmp_path):
+def test_harness_generated_files_are_rebuilt_in_the_tools_form(clerk, tmp_path):
     copy = samples.harness(tmp_path / "harness")
     mission = copy / ".harness/missions/weed"
     originals = {

@@ -23,7 +23,10 @@ def test_a_built_in_spec_is_what_a_user_would_get_from_the_same_text(name):
 
 
 def test_loading_the_layouts_needs_no_pydantic():
-    code = "import sys, runclerk.layouts.registry as r; r.layouts(()); assert 'pydantic' not in sys.modules"
+    code = (
+        "import sys, runclerk.layouts.registry as r; r.layouts(()); assert 'pydantic' not in "
+        "sys.modules"
+    )
     subprocess.run([sys.executable, "-c", code], check=True, cwd="/")
 
 

@@ -18,21 +18,25 @@ INIT_KEYS = [
     "intent", "knowledge_refs", "hot_memory", "map_find",
 ]  # fmt: skip
 RALPH = [
-    "init task-login", "init task-登录", "init RALPH-login-20260101", "gate analyze=PASS", "gate plan=N/A",
-    "deliver-attempt improved=true", "accept-layer mechanical=PASS", "review REV-12", "finding F-003",
-    "rollbackPhase DELIVER→PLAN", "setRunStatus IN_PROGRESS→BLOCKED", "archive status=COMPLETED",
-    "archive soft path=completed/x", "archive in-place status=COMPLETED", "resume moved", "scope in+=[src/a.js]",
-    "scope out+=[docs]", "promoted lite→full", "hot_memory promote", "knowledge-contribute written",
-    "knowledge-contribute skipped", "knowledge-contribute hook", "instruction-correction count=2",
-    "gate-issue error", "gate-issue warning", "gate-issue info",
+    "init task-login", "init task-登录", "init RALPH-login-20260101", "gate analyze=PASS",
+    "gate plan=N/A", "deliver-attempt improved=true", "accept-layer mechanical=PASS",
+    "review REV-12", "finding F-003", "rollbackPhase DELIVER→PLAN",
+    "setRunStatus IN_PROGRESS→BLOCKED", "archive status=COMPLETED",
+    "archive soft path=completed/x", "archive in-place status=COMPLETED", "resume moved",
+    "scope in+=[src/a.js]", "scope out+=[docs]", "promoted lite→full", "hot_memory promote",
+    "knowledge-contribute written", "knowledge-contribute skipped",
+    "knowledge-contribute hook", "instruction-correction count=2", "gate-issue error",
+    "gate-issue warning", "gate-issue info",
 ]  # fmt: skip
 PROSE_AFTER_A_TIME = [
-    "init", "init the database", "init task-", "gate", "gate keeping is hard", "gate analyze=passable",
-    "deliver-attempt went well", "accept-layer needs thought", "review the login flow", "review REV-", "review REV-1a",
-    "finding a bug", "finding F-x", "rollbackPhase was used", "setRunStatus by hand", "archive the old logs",
-    "archive soft toys", "resume work", "resume movedness", "scope is too wide", "promoted to lead",
-    "hot_memory promoted", "knowledge-contribute later", "instruction-correction needed", "gate-issue errors abound",
-    "Review REV-1", "Init task-login", "DELIVER: wrote the handler", "VERIFY: exit=0",
+    "init", "init the database", "init task-", "gate", "gate keeping is hard",
+    "gate analyze=passable", "deliver-attempt went well", "accept-layer needs thought",
+    "review the login flow", "review REV-", "review REV-1a", "finding a bug", "finding F-x",
+    "rollbackPhase was used", "setRunStatus by hand", "archive the old logs",
+    "archive soft toys", "resume work", "resume movedness", "scope is too wide",
+    "promoted to lead", "hot_memory promoted", "knowledge-contribute later",
+    "instruction-correction needed", "gate-issue errors abound", "Review REV-1",
+    "Init task-login", "DELIVER: wrote the handler", "VERIFY: exit=0",
 ]  # fmt: skip
 
 
@@ -73,7 +77,8 @@ def test_a_key_value_event_moves(words):
 @pytest.mark.parametrize(
     "words",
     [
-        "step", "n=1", "Step n=1", "set n=1 and it worked", "we set n=1", "step =1", "step: n=1", 'step a="b c',
+        "step", "n=1", "Step n=1", "set n=1 and it worked", "we set n=1", "step =1",
+        "step: n=1", 'step a="b c',
         "set retries=3，然后\u3000再试", "set n=1\u00a0and\u00a0it\u00a0worked", "step n=1\rprose",
     ],
 )  # fmt: skip
@@ -91,7 +96,8 @@ def test_each_form_of_timestamp_counts(time):
 @pytest.mark.parametrize(
     "start",
     [
-        "- 2026-03-04", "- 2026-03-04T05:06Z", "- 2026-03-04T05:06:07", "- 2026-03-04 05:06:07Z", "-", AT[2:],
+        "- 2026-03-04", "- 2026-03-04T05:06Z", "- 2026-03-04T05:06:07",
+        "- 2026-03-04 05:06:07Z", "-", AT[2:],
         f"*{AT[1:]}", f" {AT}", f"    {AT}", f"\t{AT}", f"> {AT}", f">{AT}", f"see {AT}", f"{AT}:",
     ],
 )  # fmt: skip
@@ -112,7 +118,8 @@ def test_an_init_key_moves_only_in_the_block_under_an_init(key):
 @pytest.mark.parametrize(
     "line",
     [
-        "- init: A title", "- user_correction: no", "- failed_must: M1", "- failed_evidence_class: test",
+        "- init: A title", "- user_correction: no", "- failed_must: M1",
+        "- failed_evidence_class: test",
         "- over_claimed: yes", "the second line of a reason",
     ],
 )  # fmt: skip
@@ -126,7 +133,8 @@ def test_notes_under_an_event_stay(line):
 
 @pytest.mark.parametrize(
     ("opening", "closing"),
-    [("```", "```"), ("~~~", "~~~"), ("```text", "`````"), ("````\n```", "````"), ("```\n~~~", "```"),
+    [("```", "```"), ("~~~", "~~~"), ("```text", "`````"), ("````\n```", "````"),
+    ("```\n~~~", "```"),
      ("   ```", " ```  "), ("```\n``` no", "```"), ("```\r", "```\r"), ("```\n    ```", "```")],
 )  # fmt: skip
 def test_a_fence_shields_its_lines(opening, closing):

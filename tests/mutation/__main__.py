@@ -1,8 +1,10 @@
-"""`make mutate`: changes the code that writes in one small way at a time, and fails if its tests do not notice.
+"""`make mutate`: changes the code that writes in one small way at a time, and fails if its tests do
+not notice.
 
     python tests/mutation [MODULE | MODULE.FUNCTION]...
 
-It works on a scratch copy. The mutants that may survive are in survivors.txt, each kind with its reason.
+It works on a scratch copy. The mutants that may survive are in survivors.txt, each kind with its
+reason.
 """
 
 import os

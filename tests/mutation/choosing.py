@@ -1,4 +1,7 @@
-"""Chooses the tests for a mutant. Leaving one out can only let a mutant survive, never hide a survivor."""
+"""Chooses the tests for a mutant.
+
+Leaving one out can only let a mutant survive, never hide a survivor.
+"""
 
 import re
 import sys
@@ -10,7 +13,8 @@ import pytest
 from _pytest.runner import runtestprotocol
 
 _OTHERS = 30
-"""How many tests a mutant gets at first, beyond those in the files that are named after its module."""
+"""How many tests a mutant gets at first, beyond those in the files that are named after its module.
+"""
 
 
 class Coverage:
@@ -77,7 +81,9 @@ class Coverage:
         return self._running((module, line) for line in lines)
 
     def tests_for(self, mutant, others=_OTHERS):
-        """The most promising first: by file name, by what the file imports, and then the cheapest."""
+        """The most promising first: by file name, by what the file imports, and then
+        the cheapest.
+        """
         module, tests = self.modules[mutant.module], self._covering(mutant)
         importers = {
             file

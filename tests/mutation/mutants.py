@@ -74,7 +74,9 @@ def _by_mutmut(source):
 
 
 def _removals(tree):
-    """mutmut never drops a statement or a condition, and that is how a guard or an fsync goes missing."""
+    """mutmut never drops a statement or a condition, and that is how a guard or an fsync goes
+    missing.
+    """
     for node in ast.walk(tree):
         is_call = isinstance(node, ast.Expr) and not isinstance(node.value, ast.Constant)
         if is_call or isinstance(node, ast.Raise | ast.Continue | ast.Break | ast.Return):
@@ -106,7 +108,9 @@ def _definitions(tree):
 
 
 class _WithoutWording(ast.NodeTransformer):
-    """A mutant does not count if it changes only a message, a `strict=`, or a keyword's False into None."""
+    """A mutant does not count if it changes only a message, a `strict=`, or a keyword's False into
+    None.
+    """
 
     def visit_Call(self, node):
         if getattr(node.func, "id", None) in _ERRORS:

@@ -1,4 +1,6 @@
-"""Reads survivors.txt: how many mutants of each function may survive, and the code that is not mutated."""
+"""Reads survivors.txt: how many mutants of each function may survive, and the code that is not
+mutated.
+"""
 
 import os
 import re

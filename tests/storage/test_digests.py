@@ -69,7 +69,7 @@ def test_a_leased_file_has_none_yet_but_an_error_is_raised(top, workspace, disk)
         digest_below(top, "a", stamp, carry_on)
 
 
-def test_a_stamp_settles_after_a_tick_or_after_two_seconds_where_times_are_coarse():
+def test_a_stamp_is_trusted_after_a_tick_or_after_two_seconds_where_times_are_coarse():
     assert trusted_at((0, 0, 5_500_000_000, 0)) == pytest.approx(5.52)
     assert trusted_at((0, 0, 5_000_000_000, 0)) == 7
 

@@ -14,7 +14,8 @@ as_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to give a fi
 
 @pytest.mark.parametrize(
     ("file", "folder", "denied"),
-    [(0o644, 0o711, 0), (0o640, 0o755, 0o007), (0o604, 0o755, 0o070), (0o633, 0o755, 0o077), (0o644, 0o766, 0o077),
+    [(0o644, 0o711, 0), (0o640, 0o755, 0o007), (0o604, 0o755, 0o070),
+    (0o633, 0o755, 0o077), (0o644, 0o766, 0o077),
      (0o640, 0o705, 0o077), (0o645, 0o756, 0o007), (0o641, 0o751, 0o007), (0o644, 0o752, 0o007)],
 )  # fmt: skip
 def test_a_file_is_closed_by_its_own_mode_or_a_folders(top, workspace, file, folder, denied):

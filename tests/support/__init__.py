@@ -32,7 +32,10 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
 
 def wait_for(condition, timeout=30, message=""):
-    """Poll until `condition` returns something true. A file that is not there yet counts as false."""
+    """Poll until `condition` returns something true.
+
+    A file that is not there yet counts as false.
+    """
     deadline = time.monotonic() + timeout
     while True:
         try:
@@ -42,7 +45,8 @@ def wait_for(condition, timeout=30, message=""):
             result = error
         if time.monotonic() > deadline:
             raise AssertionError(
-                f"timed out: {message() if callable(message) else message or condition} ({result!r})"
+                f"timed out: {message() if callable(message) else message or condition} "
+                f"({result!r})"
             )
         time.sleep(0.01)
 
@@ -110,7 +114,10 @@ def contents(folder):
 
 
 def snapshot(folder):
-    """Every entry's identity and times, `.runclerk/` included. Equal snapshots mean that nothing was written."""
+    """Every entry's identity and times, `.runclerk/` included.
+
+    Equal snapshots mean that nothing was written.
+    """
     statuses = {
         str(path.relative_to(folder)): path.lstat() for path in [folder, *folder.rglob("*")]
     }
@@ -186,8 +193,8 @@ class Clerk:
     def codes(self, *arguments):
         return sorted(finding["code"] for finding in self.json("doctor", *arguments))
 
-    def start(self, *arguments, command=COMMAND, settle=True, **environment):
-        """Start a daemon, and wait until it answers; with `settle`, until it has nothing to do."""
+    def start(self, *arguments, command=COMMAND, wait=True, **environment):
+        """Start a daemon, and wait until it answers; with `wait`, until it has nothing to do."""
         with open(self.home / "output", "ab") as output:
             process = subprocess.Popen(
                 [*command, "watch", *map(str, arguments)],
@@ -199,8 +206,8 @@ class Clerk:
         self.daemons.append(process)
         wait_for(lambda: process.poll() is not None or self.status(), message=self.output)
         assert process.poll() is None, self.output()
-        if settle:
-            self.settle()
+        if wait:
+            self.wait_until_idle()
         return process
 
     def output(self):
@@ -212,7 +219,7 @@ class Clerk:
     def workspace(self, index=0):
         return self.status()["workspaces"][index]
 
-    def settle(self, timeout=60):
+    def wait_until_idle(self, timeout=60):
         """Wait until the daemon has had no backlog several times in a row."""
         calm = 0
 

@@ -1,4 +1,6 @@
-"""Watches the system calls that storage/ makes on real folders, and lets a test step in before any of them."""
+"""Watches the system calls that storage/ makes on real folders, and lets a test step in before any
+of them.
+"""
 
 import errno
 import os
@@ -37,8 +39,8 @@ class Crash(BaseException):
 class Disk:
     """A step reads `call path`, such as `fsync one/progress.md` or `unlink journal/*.kept`.
 
-    A rename gives both paths: `rename` may replace its target, `move` never does, and `exchange` swaps the two.
-    Only calls that runclerk's own code makes through `os` are steps.
+    A rename gives both paths: `rename` may replace its target, `move` never does, and `exchange`
+    swaps the two. Only calls that runclerk's own code makes through `os` are steps.
     """
 
     def __init__(self, top, monkeypatch):
@@ -57,7 +59,10 @@ class Disk:
         """The steps that change something. Reads can be stepped in on, but are not listed."""
         self.pending = []
         self.descriptor = None
-        """That of the step under way. A write through it stands for a writer that got past the lease."""
+        """That of the step under way.
+
+        A write through it stands for a writer that got past the lease.
+        """
         self._dead = self._inside = False
         self._as_last_synced = {}
 
@@ -79,7 +84,9 @@ class Disk:
         self.before(pattern, die, nth)
 
     def cut_power(self):
-        """Keep every name and every shortening, and lose what was written to a file since its last fsync."""
+        """Keep every name and every shortening, and lose what was written to a file since its last
+        fsync.
+        """
         lost, self._as_last_synced, self._dead = self._as_last_synced, {}, False
         for path in self.top.rglob("*"):
             status = path.lstat()
@@ -127,7 +134,10 @@ class Disk:
                 return real(*arguments, **options)
             if name in _CALLS_ON_TWO_NAMES:
                 source = self._name(arguments[0], options.get("src_dir_fd"))
-                path = f"{source} {self._name(arguments[1], options.get('dst_dir_fd', options.get('dir_fd')))}"
+                path = (
+                    f"{source} "
+                    f"{self._name(arguments[1], options.get('dst_dir_fd', options.get('dir_fd')))}"
+                )
             else:
                 path = self._name(arguments[0], options.get("dir_fd"))
             if path.startswith(("pipe:", "socket:", "/proc/")):
@@ -169,7 +179,10 @@ class Disk:
         return self._rename(source, name, target, new_name, flag)
 
     def distinct_steps(self):
-        """(pattern, nth) for each step so far. Half-made files in staging are all alike, so those are left out."""
+        """(pattern, nth) for each step so far.
+
+        Half-made files in staging are all alike, so those are left out.
+        """
         seen = Counter()
         for step in self.steps:
             seen[step] += 1

@@ -1,6 +1,8 @@
-"""Kills a command at each of its writes in turn, each time in a fresh copy of a folder, and then runs `sync`.
+"""Kills a command at each of its writes in turn, each time in a fresh copy of a folder, and then
+runs `sync`.
 
-python -m support.kills FOLDER SETTINGS OUT MATCH ARGUMENT...    where {} in an argument stands for the copy
+python -m support.kills FOLDER SETTINGS OUT MATCH ARGUMENT... where {} in an argument stands for the
+copy
 """
 
 import multiprocessing

@@ -17,7 +17,10 @@ def patched(code):
 
 
 def capped(mebibytes):
-    """A command whose heap cannot pass this size. Unlike RLIMIT_AS, this leaves out what is only reserved."""
+    """A command whose heap cannot pass this size.
+
+    Unlike RLIMIT_AS, this leaves out what is only reserved.
+    """
     return patched(
         f"import resource\nresource.setrlimit(resource.RLIMIT_DATA, ({mebibytes << 20},) * 2)"
     )

@@ -167,11 +167,13 @@ def appending(path, line):
 
 def kill_and_restart(clerk, root):
     assert clerk.stop(signal.SIGKILL) == -signal.SIGKILL
-    clerk.start(root, settle=False)
+    clerk.start(root, wait=False)
 
 
 def killed_at_each_step(clerk, folder, match="", command=("sync", "{}", "--now")):
-    """Copies of `folder`, each recovered from a kill at another of the command's writes that `match`."""
+    """Copies of `folder`, each recovered from a kill at another of the command's writes that
+    `match`.
+    """
     out = folder.with_name("trials")
     script = [sys.executable, "-m", "support.kills"]
     arguments = [folder, clerk.home / "config.toml", out, match, *command]

@@ -13,7 +13,10 @@ ABSENT = "this clone lacks a released commit; `git fetch --unshallow` brings it"
 
 
 def unpack(folder, commit=RELEASES[0]):
-    """Put the released source in `folder`, to be imported from there. False if this clone lacks the commit."""
+    """Put the released source in `folder`, to be imported from there.
+
+    False if this clone lacks the commit.
+    """
     archive = subprocess.run(["git", "-C", REPOSITORY, "archive", commit], capture_output=True)
     if archive.returncode:
         return False
@@ -26,7 +29,9 @@ def unpack(folder, commit=RELEASES[0]):
 
 
 class Commands:
-    """Forks each command from a process that has imported runclerk once: that in `folder`, or else today's."""
+    """Forks each command from a process that has imported runclerk once: that in `folder`, or else
+    today's.
+    """
 
     def __init__(self, folder=None):
         paths = [folder, folder / "runclerk/tests"] if folder else [REPOSITORY / "tests"]

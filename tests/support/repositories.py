@@ -1,4 +1,7 @@
-"""For tests in git repositories. Commands run in this process, since starting one would cost more than the test."""
+"""For tests in git repositories.
+
+Commands run in this process, since starting one would cost more than the test.
+"""
 
 import os
 import shutil

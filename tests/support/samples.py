@@ -1,4 +1,6 @@
-"""Whole workspaces in the forms that jj-flow and Ultimate Harness write, with a run in each state."""
+"""Whole workspaces in the forms that jj-flow and Ultimate Harness write, with a run in
+each state.
+"""
 
 import json
 
@@ -9,7 +11,8 @@ GATES = ("analyze", "plan", "deliver", "accept", "archive")
 DELIVERED = [
     "gate analyze=PASS phase=PLAN status=IN_PROGRESS",
     "gate plan=PASS phase=DELIVER status=IN_PROGRESS",
-    "deliver-attempt improved=true source=explicit iteration=1 unchanged=0 signal=behavior-local:beds_dug",
+    "deliver-attempt improved=true source=explicit iteration=1 unchanged=0 "
+    "signal=behavior-local:beds_dug",
     "gate deliver=PASS phase=ACCEPT status=IN_PROGRESS",
 ]
 ARCHIVED = [
@@ -115,7 +118,7 @@ def _task(root, name, container, *, lines_in_narrative=True):
             root / place / ".state/events.jsonl",
             "".join(json.dumps({"line": line[:-1]}) + "\n" for line in lines),
         )
-        # jj 0.2 does not mend these when it moves a run.
+        # jj 0.2 does not fix these when it moves a run.
         state["handoff"]["path"] = f".workflow/ralph/task-{name}/.state"
         state["last_archive_path"] = f".workflow/ralph/completed/task-{name}"
     narrative = f"# Progress\n\n{''.join(lines) if lines_in_narrative else ''}{PROSE}"
@@ -166,7 +169,10 @@ def ralph_tasks(root):
 
 
 def harness(root):
-    """A mission with each kind of result, a dry run, and last a killed run. Its derived files are up to date."""
+    """A mission with each kind of result, a dry run, and last a killed run.
+
+    Its generated files are up to date.
+    """
     top = put(
         root / ".harness",
         {"project.yaml": "schema_version: uh.project.v0\n", "audit/events.ndjson": ""},

@@ -16,13 +16,17 @@ from support.disk import Clock, Crash, Disk
 
 
 def pytest_make_parametrize_id(val, argname):
-    """Content makes a poor id, and a gzip header has the time in it, so that no two workers would agree."""
+    """Content makes a poor id, and a gzip header has the time in it, so that no two workers would
+    agree.
+    """
     return argname if isinstance(val, bytes) else None
 
 
 @pytest.fixture(autouse=True)
 def confined(tmp_path, monkeypatch):
-    """Faulty code that falls back on the working directory or the home folder finds nothing there to harm."""
+    """Faulty code that falls back on the working directory or the home folder finds nothing there
+    to harm.
+    """
     if sys.platform != "linux":
         pytest.skip("needs Linux, for its leases")
     (tmp_path / "elsewhere").mkdir()
@@ -61,11 +65,15 @@ def top(workspace, disk):
 
 @pytest.fixture
 def start(top, run, disk, clock, monkeypatch):
-    """Takes the workspace as a new runclerk process would, and gives the run `one`. Call it again to restart."""
+    """Takes the workspace as a new runclerk process would, and gives the run `one`.
+
+    Call it again to restart.
+    """
     real, has_leases = leases.open_for_writing, True
 
     def open_for_writing(folder, paths, *, lease, **options):
-        # Listing processes is slow and leaves this one out, so where leases are off the kernel answers all the same.
+        # Listing processes is slow and leaves this one out, so where leases are off the kernel
+        # answers all the same.
         assert has_leases or not lease, "it trusts a lease where it was told not to"
         return real(folder, paths, lease=lease or not has_leases, **options)
 
@@ -100,7 +108,9 @@ def open_folder(start):
 
 @pytest.fixture
 def crashed(disk, start):
-    """`crashed(step, work, site, ...)` kills the work before that step, and gives the run after a restart."""
+    """`crashed(step, work, site, ...)` kills the work before that step, and gives the run after a
+    restart.
+    """
 
     def crashed(pattern, work, open_folder, *arguments, nth=1, **options):
         disk.crash(pattern, nth)

@@ -1,4 +1,6 @@
-"""A small project for each observed tool, in forms that public repositories have, and the runs that it holds."""
+"""A small project for each observed tool, in forms that public repositories have, and the runs that
+it holds.
+"""
 
 from support import git
 from support.layouts import OUTPUT, plan, put
@@ -14,7 +16,8 @@ FILES = {
     "openspec": {
         "openspec/changes/add-cart/proposal.md": "\ufeff# Change: Add a cart\r\n\r\n## Why\r\n",
         "openspec/changes/add-cart/tasks.md": (
-            "\ufeff- [x] a\r\n  1. [X] b\r\n+ [~] c\r\n2) [] d\r\n- [ x ] e\r\n```\r\n- [ ] f\r\n```\r\n"
+            "\ufeff- [x] a\r\n  1. [X] b\r\n+ [~] c\r\n2) [] d\r\n- [ x ] e\r\n```\r\n"
+            "- [ ] f\r\n```\r\n"
             "- [WIP] no\r\n- [1](./no)\r\n"
         ),
         "openspec/changes/fix-tax/proposal.md": "# Proposal\n",
@@ -26,14 +29,17 @@ FILES = {
         "openspec/changes/archive/2026-01-02-fix-tax/tasks.md": "- [ ] a\n",
         "openspec/schemas/split/schema.yaml": (
             "name: split\nversion: 1\nartifacts:\n"
-            "  - {id: steps, generates: 'steps/**/tasks.md', description: d, template: t.md, requires: []}\n"
+            "  - {id: steps, generates: 'steps/**/tasks.md', description: d, template: "
+            "t.md, requires: []}\n"
             "apply: {requires: [steps], tracks: 'steps/**/tasks.md'}\n"
         ),
     },
     "spec-kit": {
         ".specify/memory/constitution.md": "# Rules\n",
         "specs/001-cart/spec.md": "# Feature Specification: A cart\n\n**Status**: Draft\n",
-        "specs/001-cart/tasks.md": "- [P] is parallel\n- [X] T001 a\n- [x] **T002** [P] b\n- [ ] All are small\n",
+        "specs/001-cart/tasks.md": (
+            "- [P] is parallel\n- [X] T001 a\n- [x] **T002** [P] b\n- [ ] All are small\n"
+        ),
         "specs/001-cart/checklists/requirements.md": "- [ ] T001 c\n",
         "specs/001-tax/spec.md": "# Feature Specification: [FEATURE NAME]\n",
         "specs/001-tax/tasks.md": "- [x] a\n- [ ] b\n",
@@ -49,7 +55,9 @@ FILES = {
         ".planning/ROADMAP.md": "# Roadmap\n",
         ".planning/research/STACK.md": "",
         **{f"{PHASES}/01-the-cart/01-01-{kind}.md": "" for kind in ("PLAN", "SUMMARY")},
-        f"{PHASES}/01-the-cart/01-VERIFICATION.md": "---\nstatus: passed\n---\nstatus: failed before\n",
+        f"{PHASES}/01-the-cart/01-VERIFICATION.md": (
+            "---\nstatus: passed\n---\nstatus: failed before\n"
+        ),
         **{
             f"{PHASES}/02-tax/02-{name}.md": ""
             for name in ("01-PLAN", "01-SUMMARY", "02-PLAN", "SUMMARY")
@@ -64,9 +72,12 @@ FILES = {
     "conductor": {
         "conductor/index.md": "# Context\n",
         "conductor/tracks.md": (
-            "# Tracks\n\n- [x] **Track: A [new] cart** (done)\n  *Link: [./tracks/cart_1/](./tracks/cart_1/)*\n\n"
+            "# Tracks\n\n- [x] **Track: A [new] cart** (done)\n"
+            "  *Link: [./tracks/cart_1/](./tracks/cart_1/)*\n\n"
             "## [~] Track: Tax\n- [x] a step\n\n<!-- ## [x] Track: Old tracks/tax_2 -->\n"
-            "## [~] Track: Sales tax\n*Link: [./conductor/tracks/tax_2/index.md](./conductor/tracks/tax_2/index.md)*\n"
+            "## [~] Track: Sales tax\n"
+            "*Link: "
+            "[./conductor/tracks/tax_2/index.md](./conductor/tracks/tax_2/index.md)*\n"
             "| Status | Track ID | Title |\n| `[ ]` | search_3 | Search |\n"
         ),
         "conductor/tracks/cart_1/plan.md": "- [x] Task: a 9a8b7c6\n- [ ] Task: b\n",
@@ -83,7 +94,9 @@ FILES = {
         "archive/photos/cat.jpg": "",
     },
     "ralph-claude-code": {
-        ".ralph/fix_plan.md": "## Now\n- [x] a\n## Optional\n- [ ] b\n### More\n- [ ] c\n- [x] d\n## Next\n- [x] e\n",
+        ".ralph/fix_plan.md": (
+            "## Now\n- [x] a\n## Optional\n- [ ] b\n### More\n- [ ] c\n- [x] d\n## Next\n- [x] e\n"
+        ),
         ".ralph/status.json": {"status": "success", "last_action": "completed"},
         **{f".ralph/logs/claude_output_{number}.log": OUTPUT for number in range(5)},
         ".ralph/logs/ralph.log": OUTPUT,

@@ -22,10 +22,13 @@ FAKE_MANAGER = """#!/bin/sh
 echo "${0##*/} $*" >> "$CALLS"
 case "$*" in
   *Linger*) echo Linger=no ;;
-  *UnitPath*) echo "\\"${MANAGER_CONFIG:-$HOME/.config}/systemd/user.control\\" /etc/systemd/user" ;;
+  *UnitPath*)
+    echo "\\"${MANAGER_CONFIG:-$HOME/.config}/systemd/user.control\\" /etc/systemd/user" ;;
   *is-active*|"print gui/"*/*) test -e "$CALLS.active" ;;
-  bootstrap*) if [ ! -e "$CALLS.tried" ]; then touch "$CALLS.tried"; exit 5; fi; rm "$CALLS.tried"; "$0" restart ;;
-  *restart*) "$RUNCLERK" stop; touch "$CALLS.active"; "$RUNCLERK" watch </dev/null >/dev/null 2>&1 & ;;
+  bootstrap*) if [ ! -e "$CALLS.tried" ]; then touch "$CALLS.tried"; exit 5; fi
+    rm "$CALLS.tried"; "$0" restart ;;
+  *restart*) "$RUNCLERK" stop; touch "$CALLS.active"
+    "$RUNCLERK" watch </dev/null >/dev/null 2>&1 & ;;
   *disable*|bootout*) rm -f "$CALLS.active"; "$RUNCLERK" stop; true ;;
 esac
 """
@@ -209,9 +212,7 @@ def until(channel, wanted):
 def test_the_notify_protocol(clerk, workspace, abstract):
     make_run(workspace / "a")
     with notifications(abstract) as (channel, address):
-        process = clerk.start(
-            workspace, settle=False, NOTIFY_SOCKET=address, WATCHDOG_USEC="3000000"
-        )
+        process = clerk.start(workspace, wait=False, NOTIFY_SOCKET=address, WATCHDOG_USEC="3000000")
         assert channel.recv(4096).startswith(b"READY=1")
         assert until(channel, "STATUS=1 workspace, 1 active run") and until(channel, "WATCHDOG=1")
         process.send_signal(signal.SIGHUP)
@@ -222,12 +223,15 @@ def test_the_notify_protocol(clerk, workspace, abstract):
 
 def test_ready_comes_before_the_scan_and_pings_stop_when_it_hangs(clerk, workspace):
     make_run(workspace / "a")
-    hang = "import threading; from runclerk.daemon import live_workspace; from runclerk.cli import main; "
+    hang = (
+        "import threading; from runclerk.daemon import live_workspace; from runclerk.cli "
+        "import main; "
+    )
     hang += "live_workspace.reconcile = lambda *_: threading.Event().wait(); main.main()"
     with notifications() as (channel, address):
         command = [sys.executable, "-c", hang]
         clerk.start(
-            workspace, command=command, settle=False, NOTIFY_SOCKET=address, WATCHDOG_USEC="600000"
+            workspace, command=command, wait=False, NOTIFY_SOCKET=address, WATCHDOG_USEC="600000"
         )
         assert until(channel, "READY=1") and until(channel, "WATCHDOG=1")
         channel.settimeout(2)

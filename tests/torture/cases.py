@@ -34,9 +34,15 @@ class Case(NamedTuple):
     keeps_mtime: str | None = None
     """A folder whose mtime has to survive too."""
     disk: str = ""
-    """`fat` has no hard links or modes either. `lying` reports an exchange, and does a plain rename."""
+    """`fat` has no hard links or modes either.
+
+    `lying` reports an exchange, and does a plain rename.
+    """
     command: Callable | None = None
-    """Given the workspace, the arguments to stop in place of `sync`. The work may then be wholly done or undone."""
+    """Given the workspace, the arguments to stop in place of `sync`.
+
+    The work may then be wholly done or undone.
+    """
     touches: str | None = None
     """A file whose mtime is that of the trial."""
 
@@ -73,7 +79,9 @@ def is_cleaned(workspace, tail=""):
 
 
 def interrupted(step):
-    """A rewrite that was killed at `step` and then appended to, so the work to do is its recovery."""
+    """A rewrite that was killed at `step` and then appended to, so the work to do is
+    its recovery.
+    """
 
     def build(workspace, sync):
         narrative(workspace, sync)
@@ -177,7 +185,9 @@ def compressed_and_reopened(workspace, sync):
 
 
 def copied(workspace, sync):
-    """A restore from a backup gives every folder a new inode, while the journal names the old ones."""
+    """A restore from a backup gives every folder a new inode, while the journal names
+    the old ones.
+    """
     interrupted("torn-pwrite .*progress.md")(workspace, sync)
     original = workspace.rename(workspace.with_name("original"))
     shutil.copytree(original, workspace)

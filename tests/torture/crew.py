@@ -1,4 +1,6 @@
-"""Eight processes that append numbered lines to one file, each in its own way, and the audit of those lines."""
+"""Eight processes that append numbered lines to one file, each in its own way, and the audit of
+those lines.
+"""
 
 import fcntl
 import multiprocessing
@@ -130,7 +132,8 @@ class Crew:
                     return
                 seconds, started = chance.uniform(0.02, 0.2), time.monotonic()
                 end = min(self._each, done + 1 + int(seconds * self._rate))
-                # With no daemon at all, another writer's line would land between the pieces of a line.
+                # With no daemon at all, another writer's line would land between the pieces of a
+                # line.
                 fcntl.flock(turns, fcntl.LOCK_EX if way is in_pieces else fcntl.LOCK_SH)
                 burst([line(writer, number) for number in range(done, end)])
                 fcntl.flock(turns, fcntl.LOCK_UN)
@@ -139,7 +142,10 @@ class Crew:
 
 
 def audit(written, narrative, log):
-    """Count what is wrong. Prose belongs in the narrative and machine lines in the log, each in its writer's order."""
+    """Count what is wrong.
+
+    Prose belongs in the narrative and machine lines in the log, each in its writer's order.
+    """
     wrong = Counter(lost=0, doubled=0, reordered=0, misplaced=0, garbled=0)
     seen = [Counter() for _ in written]
     for data, holds_prose in ((narrative, True), (log, False)):

@@ -1,4 +1,6 @@
-"""Stops the history at any moment, or starves it of room, and checks that every version still reads back."""
+"""Stops the history at any moment, or starves it of room, and checks that every version still reads
+back.
+"""
 
 import json
 import os
@@ -41,7 +43,10 @@ class Project:
         self.written |= self.on_disk()
 
     def fill_large_run(self, round_number):
-        """Every other round brings a run with enough text for a bulk file. The next one replaces that text."""
+        """Every other round brings a run with enough text for a bulk file.
+
+        The next one replaces that text.
+        """
         size = 40 if round_number % 2 else 180_000
         files = {name: self.chance.randbytes(size) for name in _FILES}
         make_run(self.workspace / f"run-large-{round_number // 2}", **files)
@@ -121,7 +126,10 @@ def kills(folder, options, *, bounded):
 
 
 def no_room(folder, options):
-    """No file may grow past a random size. To SQLite that is a disk that fills up in the middle of a write."""
+    """No file may grow past a random size.
+
+    To SQLite that is a disk that fills up in the middle of a write.
+    """
     project, faults, refused = Project(folder, options.seed), [], 0
     usual, rounds = resource.getrlimit(resource.RLIMIT_FSIZE), max(3, options.kills // 8)
     for number in range(rounds):
@@ -146,7 +154,8 @@ def no_room(folder, options):
         faults += project.faults()
     faults += [] if refused else ["no write was ever refused"]
     return (
-        f"{refused} of {rounds} passes refused, {len(project.kept()):,} versions, {len(faults)} wrong",
+        f"{refused} of {rounds} passes refused, {len(project.kept()):,} versions, "
+        f"{len(faults)} wrong",
         faults,
     )
 

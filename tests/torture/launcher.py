@@ -1,6 +1,8 @@
-"""Runs the real command line with the system calls that change files wrapped, to kill it or make them fail.
+"""Runs the real command line with the system calls that change files wrapped, to kill it or make
+them fail.
 
-As a script: `python launcher.py PLAN_AS_JSON ARGUMENT...`. The keys of a plan are the arguments of `arrange`.
+As a script: `python launcher.py PLAN_AS_JSON ARGUMENT...`. The keys of a plan are the arguments of
+`arrange`.
 """
 
 import errno
@@ -61,7 +63,9 @@ def _first_pages(name, arguments):
 
 
 def _intercept(before, *, flags, durable):
-    """Call `before("call path")` ahead of each call, and `before("torn-call path", half)` ahead of a long write."""
+    """Call `before("call path")` ahead of each call, and `before("torn-call path", half)` ahead of
+    a long write.
+    """
     from runclerk.storage.writes import renames
 
     def wrap(name, real):
@@ -89,7 +93,8 @@ def _intercept(before, *, flags, durable):
             return errno.EINVAL
         try:
             before(
-                f"{'exchange' if flag == renames._EXCHANGE else 'move'} {_path_of(target)}/{os.fsdecode(new_name)}"
+                f"{'exchange' if flag == renames._EXCHANGE else 'move'} "
+                f"{_path_of(target)}/{os.fsdecode(new_name)}"
             )
         except OSError as error:
             return error.errno
@@ -141,12 +146,15 @@ def arrange(
     *, under="", match="", nth=None, error=None, switch=None, gate=None, trace=None,
     flags=True, durable=True, unsafe=False, hasty=False, disk="",
 ):  # fmt: skip
-    """A step is a call on a path `under` a folder whose "call path" has the pattern `match`. Reads need a `match`.
+    """A step is a call on a path `under` a folder whose "call path" has the pattern `match`.
 
-    At the `nth` step, or at every step while the file `switch` exists, raise `error`; with no error, SIGKILL.
-    With `gate`, that step (or the first) instead creates that file and waits for it to go.
-    Steps are listed in `trace`. Without `flags`, renames are as on a disk that cannot exchange two files.
-    `hasty` shortens the waits for late writers, where there are none. `disk` is as in `cases.Case`.
+    Reads need a `match`.
+
+    At the `nth` step, or at every step while the file `switch` exists, raise `error`; with no
+    error, SIGKILL. With `gate`, that step (or the first) instead creates that file and waits for it
+    to go. Steps are listed in `trace`. Without `flags`, renames are as on a disk that cannot
+    exchange two files. `hasty` shortens the waits for late writers, where there are none. `disk` is
+    as in `cases.Case`.
     """
     count = 0
 

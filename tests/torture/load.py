@@ -55,7 +55,10 @@ class Bench:
         assert code == -signal.SIGKILL, f"the daemon ended by itself: {self.clerk.output()}"
 
     def observe(self):
-        """Count a rewrite each time that the event log is seen to have grown. Two close together count as one."""
+        """Count a rewrite each time that the event log is seen to have grown.
+
+        Two close together count as one.
+        """
         size = self.log.stat().st_size if self.log.exists() else 0
         self.rewrites += size > self._logged
         self._logged = size
@@ -65,9 +68,10 @@ class Bench:
             return not leftovers(self.workspace) and b"step w=" not in self.narrative.read_bytes()
 
         with suppress(AssertionError):  # The audit says what is wrong.
-            wait_for(lambda: self.clerk.settle() or is_done(), 1 if self._unsafe else 60)
+            wait_for(lambda: self.clerk.wait_until_idle() or is_done(), 1 if self._unsafe else 60)
         narrative = self.narrative.read_bytes()
         wrong = audit(list(crew.written), narrative.removeprefix(_TITLE), self.log.read_bytes())
+        findings = self.clerk.workspace()["finding_details"]
         checks = {
             "lines are "
             + ", ".join(name for name, count in wrong.items() if count): not wrong.total(),
@@ -77,14 +81,13 @@ class Bench:
             "the title has gone": narrative.startswith(_TITLE),
             "the mode has changed": self.narrative.stat().st_mode & 0o777 == 0o640,
             "the manifest does not match": manifest_matches(self.run),
-            f"there are findings: {self.clerk.workspace()['finding_details']}": not self.clerk.workspace()[
-                "findings"
-            ],
+            f"there are findings: {findings}": not findings,
             f"the daemon logged a fault: {self.clerk.output()[-2000:]}": "Traceback"
             not in self.clerk.output(),
         }
         counts = (
-            f"{sum(crew.written):,} lines from {len(crew.written)} writers{'' if HAS_NODE else ' (no Node here)'}, "
+            f"{sum(crew.written):,} lines from {len(crew.written)} "
+            f"writers{'' if HAS_NODE else ' (no Node here)'}, "
             f"{self.rewrites:,} rewrites while they wrote; "
             + ", ".join(f"{n:,} {name}" for name, n in wrong.items())
         )
@@ -95,7 +98,8 @@ def writers(folder, options, *, lease):
     bench = Bench(folder, options, lease=lease)
     rate = min(10_000, options.lines / 3)
     least = 2 if options.quick else int(options.lines / rate / 10)
-    # A loaded machine gives the daemon fewer turns, so the quick form writes on until it has had enough.
+    # A loaded machine gives the daemon fewer turns, so the quick form writes on until it has had
+    # enough.
     crew = Crew(bench.narrative, options.seed, rate, options.lines * (20 if options.quick else 1))
     with bench.daemon():
         with crew:
@@ -108,7 +112,9 @@ def writers(folder, options, *, lease):
 
 
 class Bystanders:
-    """Runs that finish and reopen all the time, so that kills also meet moves, compression and restores."""
+    """Runs that finish and reopen all the time, so that kills also meet moves, compression and
+    restores.
+    """
 
     def __init__(self, workspace):
         self._workspace, self._output = (
@@ -165,7 +171,8 @@ def kills(folder, options, *, lease):
         for _ in range(count):
             before = entries()
             with bench.daemon():
-                # A write takes milliseconds, so every other kill is aimed: it comes soon after a journal entry.
+                # A write takes milliseconds, so every other kill is aimed: it comes soon after a
+                # journal entry.
                 aimed = chance.random() < 0.5
                 deadline = time.monotonic() + (1 if aimed else chance.uniform(0, 0.6))
                 while time.monotonic() < deadline and not (aimed and entries() - before):

@@ -1,4 +1,6 @@
-"""Stops `sync` at each of its steps in turn, and checks that the next one ends as if nothing had happened."""
+"""Stops `sync` at each of its steps in turn, and checks that the next one ends as if nothing had
+happened.
+"""
 
 import json
 import multiprocessing
@@ -14,7 +16,9 @@ from torture import launcher
 
 _OWN_FILES = ("index.json", "index.md", "events.log", "events.jsonl")
 _MOMENT = re.compile(r"(?<=- )\S+(?= resume moved)|[\d-]{10}(?= · resume)".encode())
-"""When a task was resumed, which differs from trial to trial, as do the digests of the files that say so."""
+"""When a task was resumed, which differs from trial to trial, as do the digests of the files that
+say so.
+"""
 _DIGEST = re.compile(rb"[0-9a-f]{64}")
 _EVERY_STEP = ""
 # To a kill, a flush changes nothing, and half-made files and folders in .runclerk/ are all alike.
@@ -56,7 +60,9 @@ class Trial:
         return launcher.wait(launcher.fork(self.clerk, *arguments, disk=self.case.disk, **plan))
 
     def outcome(self):
-        """Every file after one more `sync`, with its mode and, unless it is runclerk's own, its mtime."""
+        """Every file after one more `sync`, with its mode and, unless it is runclerk's own, its
+        mtime.
+        """
         assert self.sync() == 0, self.clerk.output()
         report = json.loads(self.clerk.output())
         assert not report["findings"] and not report["waiting"], (
@@ -99,7 +105,9 @@ def _differences(found, wanted):
 
 
 def _references(folder, case, match):
-    """The steps, the undisturbed outcome, and the outcomes with the meddling before and after the work."""
+    """The steps, the undisturbed outcome, and the outcomes with the meddling before and after the
+    work.
+    """
     trial = Trial(folder / "plain", case, hasty=False)
     assert trial.work() == 0, trial.clerk.output()
     assert case.is_done(trial.workspace), "one undisturbed sync did not do the work"
@@ -125,7 +133,8 @@ def _attempt(folder, case, match, outcomes, nth, step, meddled, error):
     killed = False
     try:
         trial = Trial(folder / name, case)
-        # Timing can save a pass, and with it the last few steps. Only kills that happened are counted.
+        # Timing can save a pass, and with it the last few steps. Only kills that happened are
+        # counted.
         killed = trial.work(match=match, nth=nth, error=error) == -signal.SIGKILL
         assert (
             "Traceback" not in trial.clerk.output() and "internal-error" not in trial.clerk.output()

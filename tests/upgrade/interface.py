@@ -30,7 +30,8 @@ verify {octopus} --json
 doctor {octopus} --json
 doctor {runs} --json
 doctor {octopus} --fix
-run note live text --goal g --note n --verify v --next x --correction c --rollback b --result r --round topic
+run note live text --goal g --note n --verify v --next x --correction c \
+--rollback b --result r --round topic
 run finish live
 run reopen live
 run archive live

@@ -1,4 +1,6 @@
-"""What each released commit stored is carried on with, and what its commands printed is still printed."""
+"""What each released commit stored is carried on with, and what its commands printed is still
+printed.
+"""
 
 import gzip
 import json
@@ -134,7 +136,8 @@ def test_workspaces_settings_and_state_of_the_release_are_carried_on_with(
     offered = json.loads(succeed(today, clerk, "prune", project / ".octopus/runs", "--json"))
     assert [Path(item["path"]).name for item in offered] == ["closed"]
 
-    # The memos still serve: a stale copy's lines are known again, and a lost manifest gets its originals back.
+    # The metadata files still serve: a stale copy's lines are known again, and a lost manifest gets
+    # its originals back.
     write(live / "saved", f"{narrative}second\n{event(3)}").replace(live / "progress.md")
     write(live / "why.md", "changed")
     write(ralph / "progress.md", f"# Progress\n{gate(2, 2)}")
@@ -146,7 +149,7 @@ def test_workspaces_settings_and_state_of_the_release_are_carried_on_with(
     assert len(json_lines(ralph / ".state/events.jsonl")) == 2
     assert rows(plain / "completed/old")["test.log.gz"]["original"]["sha"] == sha(OUTPUT)
 
-    clerk.start(settle=False)
+    clerk.start(wait=False)
     wait_for(
         lambda: (
             [each["path"] for each in clerk.status()["workspaces"] if each["state"] == "paused"]
@@ -157,14 +160,19 @@ def test_workspaces_settings_and_state_of_the_release_are_carried_on_with(
 
 @pytest.mark.parametrize("lease", [True, False])
 def test_a_write_that_the_release_was_killed_in_is_finished(release, today, clerk, tmp_path, lease):
-    """The release is killed at another write in each workspace, and one `sync` of today's mends them all."""
+    """The release is killed at another write in each workspace, and one `sync` of today's mends
+    them all.
+    """
     clerk.configure(lease=lease)
     workspaces, kinds = [], set()
     while True:
         workspace = tmp_path.resolve() / str(len(workspaces))
         files = {"progress.md": f"# A\n{event(1)}first\n{event(2)}second\n", "test.log": OUTPUT}
         age(make_run(workspace / "a", "done", **files), 15 * DAY)
-        steps = r"^(?!fsync|open|mkdir)\S+ \S*/(journal/\S+|progress\.md|events\.log|test\.log\S*|completed/a)$"
+        steps = (
+            r"^(?!fsync|open|mkdir)\S+ "
+            r"\S*/(journal/\S+|progress\.md|events\.log|test\.log\S*|completed/a)$"
+        )
         kill = {"under": workspace, "match": steps, "nth": len(workspaces) + 1}
         code, output = release.run(clerk.home, "sync", workspace, "--now", **kill)
         if code != -signal.SIGKILL:

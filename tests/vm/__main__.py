@@ -1,4 +1,6 @@
-"""`make vm-test`: the service under a real systemd, through power cuts and on six kinds of file system."""
+"""`make vm-test`: the service under a real systemd, through power cuts and on six kinds of file
+system.
+"""
 
 import argparse
 import itertools
@@ -17,7 +19,10 @@ WORKSPACES = ("ext4", "btrfs", "xfs", "ext4-no-lease")
 
 
 def power_cuts(machine, receipts, count, seed):
-    """Each boot first audits what the last cut left. An operation's cuts are spread from its start to its end."""
+    """Each boot first audits what the last cut left.
+
+    An operation's cuts are spread from its start to its end.
+    """
     chance, each = random.Random(seed), -(-count // len(OPERATIONS))
     aims = zip(range(count), itertools.cycle(OPERATIONS), itertools.cycle(WORKSPACES))
     for number, operation, workspace in aims:
@@ -54,7 +59,8 @@ def main():
         name for name in ("mmdebstrap", "qemu-system-x86_64", "mkfs.ext4") if not shutil.which(name)
     ]:
         parser.error(
-            f"{', '.join(missing)} not found; on Debian, install mmdebstrap, qemu-system-x86 and e2fsprogs"
+            f"{', '.join(missing)} not found; on Debian, install mmdebstrap, "
+            "qemu-system-x86 and e2fsprogs"
         )
     folder, receipts = Path(tempfile.mkdtemp(prefix="runclerk-vm-")), {}
     try:

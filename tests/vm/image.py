@@ -1,4 +1,6 @@
-"""Builds the guest's two disks: a Debian system, which is cached, and this checkout, which is copied at each run."""
+"""Builds the guest's two disks: a Debian system, which is cached, and this checkout, which is
+copied at each run.
+"""
 
 import compileall
 import hashlib
@@ -13,7 +15,8 @@ PROJECT = Path(__file__).resolve().parents[2]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "runclerk-vm-test")
 PYTHON = "3.11"  # Debian 12's.
 PACKAGES = (
-    "systemd-sysv dbus-user-session libpam-systemd udev kmod mount python3 git linux-image-amd64 tiny-initramfs "
+    "systemd-sysv dbus-user-session libpam-systemd udev kmod mount python3 git "
+    "linux-image-amd64 tiny-initramfs "
     "e2fsprogs btrfs-progs xfsprogs exfatprogs bindfs fuse3"
 )
 # Runs in the new system. The job is on the second disk, so a change to it needs no new image.
@@ -32,7 +35,8 @@ WantedBy=multi-user.target
 UNIT
 systemctl enable vm-test.service
 systemctl mask getty.target serial-getty@.service timers.target e2scrub_reap.service
-mktirfs -o /boot/initrd -m no -M no --include-modules=virtio_pci,virtio_blk,crc32c_generic,ext4 $(ls /lib/modules)
+mktirfs -o /boot/initrd -m no -M no \
+--include-modules=virtio_pci,virtio_blk,crc32c_generic,ext4 $(ls /lib/modules)
 cp /boot/vmlinuz-* /boot/kernel
 """
 
@@ -54,7 +58,10 @@ def _make_disk(tree: Path, disk: Path, size: str) -> None:
 
 
 def system() -> Path:
-    """A folder with `root.img`, `kernel` and `initrd`. Building it needs root and takes some minutes."""
+    """A folder with `root.img`, `kernel` and `initrd`.
+
+    Building it needs root and takes some minutes.
+    """
     folder = _cached("system", PACKAGES, SETUP)
     if not folder.exists():
         work = _fresh(folder.with_suffix(".partial"))

@@ -10,7 +10,8 @@ DATA_DISKS = ("btrfs", "xfs", "exfat")
 _LONGEST_BOOT = 3600
 _KERNEL_OPTIONS = (
     "root=/dev/vda rw console=ttyS0 quiet no_timer_check "
-    "mitigations=off cryptomgr.notests audit=0 apparmor=0 init_on_alloc=0 nokaslr"  # These only shorten the boot.
+    # These only shorten the boot.
+    "mitigations=off cryptomgr.notests audit=0 apparmor=0 init_on_alloc=0 nokaslr"
 )
 
 
@@ -34,7 +35,8 @@ class Machine:
         ]
         return [
             *["qemu-system-x86_64", "-accel", "tcg", "-m", "768", "-smp", "1"],
-            # The guest's clock counts its instructions, so a busy host slows the test but trips no timeout in it.
+            # The guest's clock counts its instructions, so a busy host slows the test but trips no
+            # timeout in it.
             *["-icount", "shift=1"],
             *[
                 "-nodefaults",
@@ -59,7 +61,10 @@ class Machine:
         ]
 
     def boot(self, job, receipts, **arguments):
-        """Run a job until it asks for the power to be cut. What its writers have synced is added to `receipts`."""
+        """Run a job until it asks for the power to be cut.
+
+        What its writers have synced is added to `receipts`.
+        """
         with subprocess.Popen(
             self._command(), stdin=subprocess.PIPE, stdout=subprocess.PIPE
         ) as qemu:

@@ -1,4 +1,6 @@
-"""The two things that runclerk has git write: one file's commit, and one file's entry in the index."""
+"""The two things that runclerk has git write: one file's commit, and one file's entry
+in the index.
+"""
 
 import pytest
 from support import git, write

@@ -90,7 +90,7 @@ def test_a_newer_releases_block_is_left_alone(owner, file):
     assert raised.value.finding[:2] == ("git-failed", str(file))
 
 
-def test_a_path_with_someones_words_is_hidden_in_no_worktree(owner, run, file):
+def test_a_path_with_user_data_is_hidden_in_no_worktree(owner, run, file):
     linked = owner._replace(worktree="linked")
     (run / "worktrees/linked").mkdir(parents=True)
     ours = Rules(RULES.hidden | {"/runs/index.md"}, frozenset(), frozenset({"!/a", "/b"}))

@@ -1,4 +1,6 @@
-"""First versions that come in together lie in a bulk file, and are as safe there as in the database."""
+"""First versions that come in together lie in a bulk file, and are as safe there as in the
+database.
+"""
 
 import errno
 import os

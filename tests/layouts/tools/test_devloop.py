@@ -200,7 +200,7 @@ def test_life_cycle_with_a_writer_and_a_kill(clerk, root):
     last_written(project / "stream.log", 1)
     clerk.configure(**QUICK | {"relocate_after": "500ms"}, relocate=True, roll_stream_log=True)
     with open(project / "stream.log", "a"):  # So that the roll falls among the writer's appends.
-        daemon = clerk.start(root, settle=False)
+        daemon = clerk.start(root, wait=False)
         wait_for((project / "index.md").exists)
         assert not watched_inodes(daemon) & {(project / folder).stat().st_ino for folder in OTHERS}
     with appending(project / "stream.log", "line {}\n".format) as writer:

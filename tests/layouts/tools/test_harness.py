@@ -1,4 +1,6 @@
-"""Ultimate Harness: its three derived files, its audit log, and the link that a moved run leaves."""
+"""Ultimate Harness: its three generated files, its audit log, and the link that a moved
+run leaves.
+"""
 
 import gzip
 import json
@@ -81,7 +83,7 @@ def all_work_on(name):
     ]
 
 
-def test_runs_written_without_the_tool_get_its_derived_files(clerk, harness, mission):
+def test_runs_written_without_the_tool_get_its_generated_files(clerk, harness, mission):
     words = ["passed", "failed", "cancelled", "timeout", "blocked"]
     for number, word in enumerate(words):
         harness_run(mission, f"r{9 - number}", 2 * number, word)
@@ -230,7 +232,7 @@ def test_life_cycle_with_the_tool_writing_and_a_kill(clerk, harness, mission):
         wait_for((mission / "completed/a").exists)
         kill_and_restart(clerk, harness)
         wait_for(lambda: (mission / RESULT).read_bytes() == (run / RESULT).read_bytes())
-        clerk.settle()
+        clerk.wait_until_idle()
         age(mission / "completed/a", 15 * DAY)
         wait_for(lambda: set(audited(harness)) == set(all_work_on("a")))
     assert os.readlink(run) == "../completed/a"

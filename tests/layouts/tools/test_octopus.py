@@ -304,7 +304,7 @@ def test_life_cycle_with_a_writer_and_a_kill(clerk, workspace):
             held.write(event())
     done = workspace / "completed/a"
     wait_for(lambda: (done / ".state/events.log").exists() and manifest_matches(done))
-    clerk.settle()
+    clerk.wait_until_idle()
     assert_bundled(workspace, "a")
     assert load(workspace / "archive/a.json")["working_notes"] == NOTE * (len(writer.lines) + 1)
     assert live_codes(clerk) == []

@@ -16,7 +16,10 @@ from support import (
 )
 from support.layouts import OUTPUT, appending, assert_still, kill_and_restart, names, put, statuses
 
-FINISHED = "completed complete done finished passed success succeeded failed error abandoned cancelled canceled"
+FINISHED = (
+    "completed complete done finished passed success succeeded failed error abandoned "
+    "cancelled canceled"
+)
 FINISHED += " timeout archived"
 ACTIVE = "running active in_progress pending paused blocked"
 
@@ -95,7 +98,7 @@ def test_life_cycle_with_a_writer_and_a_kill(clerk, workspace):
     wait_for(lambda: (done / "progress.md").read_text() == "# A\n")
     assert (done / ".state/events.log").read_text() == "".join(writer.lines)
 
-    clerk.settle()
+    clerk.wait_until_idle()
     age(done, 15 * DAY)
     wait_for(lambda: not (done / "test.log").exists())
     assert gzip.decompress((done / "test.log.gz").read_bytes()).decode() == OUTPUT

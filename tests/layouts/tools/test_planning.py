@@ -1,4 +1,6 @@
-"""planning-with-files: phases, the plan in use, and the folder times that its scripts choose a plan by."""
+"""planning-with-files: phases, the plan in use, and the folder times that its scripts choose a plan
+by.
+"""
 
 import pytest
 from support import DAY, QUICK, age, event, manifest_matches, snapshot, wait_for, write
@@ -100,7 +102,7 @@ def test_life_cycle_with_a_writer_and_a_kill(clerk, planning):
 
     write(run / "task_plan.md", COMPLETE)
     wait_for(lambda: clerk.workspace()["finished"] == clerk.workspace()["waiting"] == 1)
-    clerk.settle()
+    clerk.wait_until_idle()
     assert run.stat().st_mtime_ns == before["."][2]
     write(planning / ".active_plan", "another\n")
     wait_for(lambda: manifest_matches(planning / "completed/dark"))

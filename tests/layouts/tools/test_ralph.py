@@ -23,7 +23,10 @@ from support.layouts import (
 
 from runclerk.layouts.tools.ralph.json_log import JsonEventLog
 
-HEAD = "<!-- rounds:begin（CLI 维护，勿手改）-->\n| 轮次 | 日期 | 主题 | 结果 | 认知 |\n| --- | --- | --- | --- | --- |\n"
+HEAD = (
+    "<!-- rounds:begin（CLI 维护，勿手改）-->\n| 轮次 | 日期 | 主题 | 结果 | 认知 |\n"
+    "| --- | --- | --- | --- | --- |\n"
+)
 END = "<!-- rounds:end -->\n"
 RESULT = "### 本轮结果\n- 状态：COMPLETED\n- 认知：F-001\n"
 ROUND_1 = f"\n## 轮次 1 · 2026-08-25 · 表单（init）\n\n### 本轮目标\n- 预设\n\n{RESULT}"
@@ -55,9 +58,9 @@ def set_status(run, status):
 def assert_resumed_once(run):
     text = (run / "progress.md").read_text()
     date = re.search(r"## 轮次 2 · (\S+) · resume\n", text)[1]
-    assert (
-        text
-        == f"# 进度\n{HEAD}| 2 | {date} | resume |  |  |\n{ROW_1}{END}{ROUND_1}\n## 轮次 2 · {date} · resume\n"
+    assert text == (
+        f"# 进度\n{HEAD}| 2 | {date} | resume |  |  |\n{ROW_1}{END}{ROUND_1}\n"
+        f"## 轮次 2 · {date} · resume\n"
     )
     resumes = [
         line for line in (run / ".state/events.log").read_text().splitlines() if "resume" in line
@@ -106,7 +109,10 @@ def test_a_move_changes_only_the_three_path_hints(clerk, ralph):
 
 
 def test_the_rounds_table_is_the_only_part_that_is_rewritten(clerk, ralph):
-    second = "\n## Round 2 · 2026-08-26 · a | b\n### Goal\n- see F-002, F-003 and F-002\n```\n## Round 9\n```\n"
+    second = (
+        "\n## Round 2 · 2026-08-26 · a | b\n### Goal\n- see F-002, F-003 and F-002\n```\n"
+        "## Round 9\n```\n"
+    )
     remark = "a remark\n\n| someone's | own table |\n"
     texts = {
         "table": f"# 进度\n{HEAD}| 7 | out of date |\n{remark}{END}{ROUND_1}{second}",
@@ -323,7 +329,7 @@ def test_tasks_life_cycle_with_a_writer_and_kills(clerk, ralph):
     wait_for(run.exists)
     kill_and_restart(clerk, ralph)
     wait_for(lambda: "| resume |" in (run / "progress.md").read_text() and manifest_matches(run))
-    clerk.settle()
+    clerk.wait_until_idle()
     assert_resumed_once(run)
     assert live_codes(clerk) == []
 
@@ -357,7 +363,7 @@ def test_flat_life_cycle_with_two_writers_and_a_kill(clerk, ralph):
     wait_for(lambda: (ralph / "completed/task-a/late.txt").exists() and not run.exists())
     set_status(ralph / "completed/task-a", "IN_PROGRESS")
     wait_for(lambda: manifest_matches(run))
-    clerk.settle()
+    clerk.wait_until_idle()
     assert (run / "progress.md").read_text() == "# A\n"
     assert names(run / ".state") == ["events.jsonl", "run.json"]
 

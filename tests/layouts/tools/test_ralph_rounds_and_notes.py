@@ -1,4 +1,6 @@
-"""Ralph by its workspace document: notes, rounds, path hints, dialects, and what `prune` may offer."""
+"""Ralph by its workspace document: notes, rounds, path hints, dialects, and what
+`prune` may offer.
+"""
 
 import json
 import re
@@ -22,8 +24,9 @@ def ralph(tmp_path):
 def test_iterations_and_rollbacks_are_numbered_within_their_round():
     narrative = b"## Round 1 \n### Iteration 7\n- old\n## Round 2\n"
     calls = [
-        [("goal", "g")], [("note", "a")], [("note", "b"), ("verify", "v")], [("next", "n")], [("note", "c")],
-        [("failed_must", "REQ-1")], [("over_claimed", "o"), ("finding", "F-002")], [("verify", "w")],
+        [("goal", "g")], [("note", "a")], [("note", "b"), ("verify", "v")], [("next", "n")],
+        [("note", "c")], [("failed_must", "REQ-1")],
+        [("over_claimed", "o"), ("finding", "F-002")], [("verify", "w")],
         [("failed_must", "REQ-2"), ("evidence_class", "diff-only")],
     ]  # fmt: skip
     for notes in calls:
@@ -49,8 +52,14 @@ def test_iterations_and_rollbacks_are_numbered_within_their_round():
 )
 def test_a_result_cell_is_not_overwritten_with_less(cell, expected):
     def narrative(result):
-        rows = f"| 2 | 2026-01-02 | Sow | PAUSED (frost) | F-009 |\n| 1 | 2026-01-01 | Dig | {result} |  |\n"
-        table = f"<!-- rounds:begin -->\n| a | b | c | d | e |\n|-|-|-|-|-|\n{rows}<!-- rounds:end -->\n"
+        rows = (
+            "| 2 | 2026-01-02 | Sow | PAUSED (frost) | F-009 |\n"
+            f"| 1 | 2026-01-01 | Dig | {result} |  |\n"
+        )
+        table = (
+            "<!-- rounds:begin -->\n| a | b | c | d | e |\n|-|-|-|-|-|\n"
+            f"{rows}<!-- rounds:end -->\n"
+        )
         return f"{table}{ROUND}## Round 2 · 2026-01-02 · Sow\n".encode()
 
     assert rounds.with_table(narrative(cell), "en") == narrative(expected)
@@ -146,7 +155,7 @@ def test_the_overview_names_the_project_and_its_hot_memory(clerk, ralph):
         assert f"\n# Runs · {name}\n" in text and f"`~/.jj-flow/memory/{slug}.md`" in text
 
 
-def test_stale_path_hints_are_reported_and_mended(clerk, ralph):
+def test_stale_path_hints_are_reported_and_fixed(clerk, ralph):
     old = ".workflow/ralph/tasks/task-a"
     run = ralph_run(
         ralph / "completed/task-a",

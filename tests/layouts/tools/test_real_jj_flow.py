@@ -11,7 +11,10 @@ from support.layouts import json_lines, live_codes, load, names
 from support.samples import ralph_1_0
 
 PACKAGE = "@brewer/jj-flow@0.2.7"
-PLAN = "# Login\n\n## Goal\n\nRemind users\n\n## 验收\n\n1. [x] it exports\n\n## Steps\n\n1. [x] edit `src/app.js`\n"
+PLAN = (
+    "# Login\n\n## Goal\n\nRemind users\n\n## 验收\n\n1. [x] it exports\n\n## Steps\n\n"
+    "1. [x] edit `src/app.js`\n"
+)
 SETTINGS = QUICK | {"relocate_after": "1s"}
 """jj's own steps must come closer together than the wait, also on a busy machine."""
 
@@ -108,7 +111,7 @@ def test_a_task_from_init_to_abandon(clerk, project, jj):
     clerk.run("run", "finish", live)
     jj("resume", "task-login", "--reason", "after a finish by hand")
     wait_until_only_in(live)
-    clerk.settle()
+    clerk.wait_until_idle()
     assert load(live / ".state/run.json")["status"] == "IN_PROGRESS" and live_codes(clerk) == []
     assert (ralph / "index.md").read_text().startswith("# Ralph") and "events.log" not in names(
         live / ".state"
@@ -122,12 +125,13 @@ def test_metrics_are_the_same_after_the_events_have_moved(clerk, project, jj):
     runs = [*ralph.glob("task-*"), *ralph.glob("completed/task-*")]
     before = {run.name: jj("metrics", run.name)["metrics"] for run in runs}
     assert before["task-resumed"]["deliver_rework_cycles"] == 1
-    # Once it has written a row of its own, jj reads only rows, and the older ones have to come first.
+    # Once it has written a row of its own, jj reads only rows, and the older ones have to come
+    # first.
     jj("set-status", "task-resumed", "--status", "PAUSED", "--reason", "later")
     clerk.configure(**SETTINGS)
     clerk.start(project)
     wait_for(lambda: not any(" init RALPH-" in (run / "progress.md").read_text() for run in runs))
-    clerk.settle()
+    clerk.wait_until_idle()
     assert {run.name: jj("metrics", run.name)["metrics"] for run in runs} == before
     assert "PAUSED" in json_lines(ralph / "task-resumed/.state/events.jsonl")[-1]["line"]
 

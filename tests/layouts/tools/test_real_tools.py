@@ -1,4 +1,6 @@
-"""The real OpenSpec, Spec Kit and GSD, each driven through the same steps with and without a live daemon."""
+"""The real OpenSpec, Spec Kit and GSD, each driven through the same steps with and without a live
+daemon.
+"""
 
 import json
 import os
@@ -67,7 +69,7 @@ class Drive:
                 counts.items() <= entry.items() for entry in self.clerk.status()["workspaces"]
             )
         )
-        self.clerk.settle()
+        self.clerk.wait_until_idle()
         runs = facts(self.clerk.json("runs")).get(layout, {})
         assert {name: (run[1] or (0, 0), run[2]) for name, run in runs.items()} == wanted
         assert live_codes(self.clerk) == []
@@ -164,7 +166,10 @@ def test_spec_kit(clerk, tmp_path):
 
 
 GSD = {
-    "PROJECT.md": "# Shop\n\n## What This Is\n\nA shop.\n\n## Core Value\n\nSales.\n\n## Requirements\n\n- A cart.\n",
+    "PROJECT.md": (
+        "# Shop\n\n## What This Is\n\nA shop.\n\n## Core Value\n\nSales.\n\n## Requirements\n\n"
+        "- A cart.\n"
+    ),
     "ROADMAP.md": "# Roadmap\n\n## v1.0 Opening\n\n### Phase 1: Cart\n**Goal**: A cart\n",
     "STATE.md": "# Project State\n\nPhase: 1 of 1 (Cart)\n",
     "config.json": {"model_profile": "balanced"},

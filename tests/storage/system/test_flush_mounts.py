@@ -15,7 +15,8 @@ from runclerk.storage.flush import begin_flush, flush
 from runclerk.storage.system import mounts
 
 SHARED = (
-    "nfs nfs4 cifs smb3 smbfs afpfs webdav ceph afs coda lustre gpfs beegfs gfs2 ocfs2 9p drvfs virtiofs applevirtiofs "
+    "nfs nfs4 cifs smb3 smbfs afpfs webdav ceph afs coda lustre gpfs beegfs gfs2 ocfs2 9p "
+    "drvfs virtiofs applevirtiofs "
     "vboxsf vmhgfs prl_fs fakeowner fuse fuse.sshfs macfuse osxfuse"
 )
 

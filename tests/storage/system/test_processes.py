@@ -76,7 +76,9 @@ def test_only_a_move_overlooks_a_virtual_machines_hold_and_only_on_a_quiet_file(
 
 
 class FakeLibproc:
-    """Process 7 has a socket, a file that it reads, one that is closed meanwhile, and 600 that it writes."""
+    """Process 7 has a socket, a file that it reads, one that is closed meanwhile, and 600 that it
+    writes.
+    """
 
     def answer(self, data, buffer, size):
         buffer.raw = data[:size]

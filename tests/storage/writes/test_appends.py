@@ -131,7 +131,7 @@ def test_lines_that_a_killed_process_wrote_are_synced_with_their_files_name(top,
         (b"a\n", b"on\0\0" + bytes(20), b"a\non\0\0" + bytes(20) + b"\n" + LINES),
     ],
 )
-def test_holes_are_mended_only_within_its_own_lines(top, workspace, earlier, since, after):
+def test_holes_are_fixed_only_within_its_own_lines(top, workspace, earlier, since, after):
     write(workspace / "log", earlier + since)
     appends.complete_append(top, "log", LINES, len(earlier))
     assert (workspace / "log").read_bytes() == after

@@ -91,12 +91,14 @@ def test_each_copy_is_on_disk_before_the_other_goes(open_folder, file, disk):
     compress(open_folder)
     disk.assert_order(
         r"write staging/\*", r"fsync staging/\*", r"rename staging/\* staging/\*",
-        r"rename staging/\* journal/\*.gzip", r"move staging/\* one/out/a.log.gz", "fsync one/out", f"{SET_ASIDE}.*",
+        r"rename staging/\* journal/\*.gzip", r"move staging/\* one/out/a.log.gz",
+        "fsync one/out", f"{SET_ASIDE}.*",
     )  # fmt: skip
     disk.reset()
     restore(open_folder)
     disk.assert_order(
-        r"fsync staging/\*", r"move staging/\* one/out/a.log", "fsync one/out", r"\w+ one/out/a.log.gz.*"
+        r"fsync staging/\*", r"move staging/\* one/out/a.log", "fsync one/out",
+        r"\w+ one/out/a.log.gz.*"
     )  # fmt: skip
 
 
@@ -441,7 +443,7 @@ def test_where_a_rename_sets_no_ctime_the_wait_starts_with_the_entry(open_folder
         compressed.finish_interrupted(open_folder)
 
 
-def test_an_entry_of_the_first_release_is_settled(open_folder, file, clock, workspace):
+def test_an_entry_of_the_first_release_is_finished(open_folder, file, clock, workspace):
     compress(open_folder)
     (entry,) = open_folder.entries("gzip")
     open_folder.record(

@@ -69,7 +69,7 @@ def test_a_damaged_or_newer_entry_is_never_acted_on(open_folder, workspace, dama
     assert raised.value.finding[:2] == ("bad-journal", str(path)) and path.exists()
 
 
-def test_the_memo_is_written_only_when_it_changes(open_folder, disk, start):
+def test_the_metadata_is_written_only_when_it_changes(open_folder, disk, start):
     open_folder.remember(merged_sha="a", written={})
     open_folder.remember(written=None)
     disk.reset()

@@ -45,7 +45,9 @@ def late(open_folder):
 
 @pytest.fixture
 def open_under_way(file):
-    """An agent's open() that found the manifest before the exchange, and returns only when this is called."""
+    """An agent's open() that found the manifest before the exchange, and returns only when this is
+    called.
+    """
     found = os.open(file, os.O_PATH)
     yield lambda: open(f"/proc/self/fd/{found}", "r+b", buffering=0)  # noqa: SIM115
     os.close(found)

@@ -1,4 +1,6 @@
-"""Disks without an exchange, without hard links and modes, or with an exchange that is only a rename."""
+"""Disks without an exchange, without hard links and modes, or with an exchange that is only a
+rename.
+"""
 
 import errno
 import os

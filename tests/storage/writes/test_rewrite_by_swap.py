@@ -30,19 +30,21 @@ def file(run):
 
 
 @pytest.fixture
-def settle(clock):
-    def settle(open_folder):
+def carry_over_all(clock):
+    def carry_over_all(open_folder):
         """One pass, after the wait for late writers."""
         clock.advance()
         for path, source in rewrite_by_swap.late_arrivals(open_folder).items():
             rewrite_by_swap.carry_over(open_folder, path, source)
 
-    return settle
+    return carry_over_all
 
 
 @pytest.fixture
 def open_at_swap(disk, file):
-    """A writer whose open() comes after the last check, so that it holds the file that is swapped out."""
+    """A writer whose open() comes after the last check, so that it holds the file that is swapped
+    out.
+    """
     writers = []
 
     def open_at_swap(work, *arguments):
@@ -56,7 +58,7 @@ def open_at_swap(disk, file):
 
 
 def test_the_new_file_has_the_old_mode_and_mtime_and_what_was_appended(
-    open_folder, file, run, workspace, settle
+    open_folder, file, run, workspace, carry_over_all
 ):
     append(file, "late\n")
     file.chmod(0o640)
@@ -73,15 +75,17 @@ def test_the_new_file_has_the_old_mode_and_mtime_and_what_was_appended(
     assert [path.read_bytes() for path in own_files(workspace, "journal", "*.kept")] == [
         OLD + b"late\n"
     ]
-    settle(open_folder)
+    carry_over_all(open_folder)
     assert not leftovers(workspace) and not rescued(workspace)
 
 
 def test_each_stage_is_on_disk_before_the_next_begins(open_folder, file, disk):
     rewrite.rewrite(open_folder, CHANGE)
     disk.assert_order(
-        r"fsync staging/\*", r"rename staging/\* journal/\*.kept", r"rename staging/\* journal/\*.swap",
-        "fsync journal", "fsync one/events.log", SWAP, "fsync one", r"rename staging/\* journal/\*.swap",
+        r"fsync staging/\*", r"rename staging/\* journal/\*.kept",
+        r"rename staging/\* journal/\*.swap",
+        "fsync journal", "fsync one/events.log", SWAP, "fsync one",
+        r"rename staging/\* journal/\*.swap",
     )  # fmt: skip
 
 
@@ -139,7 +143,7 @@ def test_a_clock_that_was_set_back_does_not_stall_it(open_folder, file, clock):
 
 
 def test_late_lines_go_where_the_old_file_ended(
-    open_folder, file, open_at_swap, settle, clock, workspace
+    open_folder, file, open_at_swap, carry_over_all, clock, workspace
 ):
     with open_at_swap(rewrite.rewrite, open_folder, CHANGE) as writer:
         writer.write(b"first\n")
@@ -148,59 +152,59 @@ def test_late_lines_go_where_the_old_file_ended(
     set_times(file, MTIME + 1)
     clock.advance()
     assert rewrite.read_whole(open_folder, "progress.md") == NEW + b"first\nsecond\n"
-    settle(open_folder)
+    carry_over_all(open_folder)
     assert (file.read_bytes(), file.stat().st_mtime_ns) == (NEW + b"first\nsecond\n", MTIME + 9)
-    settle(open_folder)
+    carry_over_all(open_folder)
     assert not leftovers(workspace) and not rescued(workspace)
 
 
 def test_an_old_file_is_kept_for_as_long_as_it_is_open(
-    open_folder, file, open_at_swap, settle, start, workspace
+    open_folder, file, open_at_swap, carry_over_all, start, workspace
 ):
     with open_at_swap(rewrite.rewrite, open_folder, CHANGE) as writer:
-        settle(open_folder)
+        carry_over_all(open_folder)
         for line in (b"a1\n", b"a2\n"):
             writer.write(line)
             append(file, line.replace(b"a", b"b"))
-            settle(open_folder)
+            carry_over_all(open_folder)
             open_folder = start(lease=False)
             assert not recovery.recover(open_folder)
-        settle(open_folder)
+        carry_over_all(open_folder)
         with pytest.raises(Busy):
             rewrite.rewrite(open_folder, Change("progress.md", NEW, b""))
         writer.write(b"a3\n")
-    settle(open_folder)
-    settle(open_folder)
+    carry_over_all(open_folder)
+    carry_over_all(open_folder)
     assert file.read_bytes() == NEW + b"a1\na2\na3\nb1\nb2\n"
     assert not leftovers(workspace) and not rescued(workspace)
 
 
 def test_the_writers_of_three_old_files_each_keep_their_order(
-    open_folder, file, open_at_swap, settle, workspace
+    open_folder, file, open_at_swap, carry_over_all, workspace
 ):
     first = open_at_swap(rewrite.rewrite, open_folder, CHANGE)
     first.write(b"a1\n")
     append(file, "b0\n")
-    second = open_at_swap(settle, open_folder)
+    second = open_at_swap(carry_over_all, open_folder)
     first.write(b"a2\n")
     append(file, "c0\n")
-    third = open_at_swap(settle, open_folder)
+    third = open_at_swap(carry_over_all, open_folder)
     for number in (3, 4):
         for writer, name in ((first, b"a"), (second, b"bb"), (third, b"ccc")):
             writer.write(b"%s%d\n" % (name, number))
         append(file, f"d{number}\n")
-        settle(open_folder)
+        carry_over_all(open_folder)
     assert file.read_bytes() == NEW + b"a1\na2\na3\na4\nb0\nbb3\nbb4\nc0\nccc3\nccc4\nd3\nd4\n"
     assert not rescued(workspace)
 
 
 def test_a_line_written_just_before_its_writer_closes_is_seen(
-    open_folder, file, open_at_swap, settle, disk
+    open_folder, file, open_at_swap, carry_over_all, disk
 ):
     writer = open_at_swap(rewrite.rewrite, open_folder, CHANGE)
     disk.before(r"open journal/\*.kept", lambda: (writer.write(b"last\n"), writer.close()), nth=2)
-    settle(open_folder)
-    settle(open_folder)
+    carry_over_all(open_folder)
+    carry_over_all(open_folder)
     assert file.read_bytes() == NEW + b"last\n"
 
 
@@ -215,48 +219,52 @@ def test_the_next_rewrite_takes_the_late_lines_along(
     assert file.read_bytes() == b"shorter\nlate\n"
 
 
-def test_two_files_do_not_share_their_late_lines(open_folder, file, run, open_at_swap, settle):
+def test_two_files_do_not_share_their_late_lines(
+    open_folder, file, run, open_at_swap, carry_over_all
+):
     writer = open_at_swap(rewrite.rewrite, open_folder, CHANGE)
     other = write(run / "plan.md", OLD)
     rewrite.rewrite(open_folder, Change("plan.md", OLD, b"plan\n"))
-    settle(open_folder)
+    carry_over_all(open_folder)
     writer.write(b"late\n")
-    settle(open_folder)
+    carry_over_all(open_folder)
     assert (file.read_bytes(), other.read_bytes()) == (NEW + b"late\n", b"plan\n")
 
 
 def test_late_lines_go_to_the_end_of_a_file_that_was_edited_meanwhile(
-    open_folder, file, open_at_swap, settle
+    open_folder, file, open_at_swap, carry_over_all
 ):
     open_at_swap(rewrite.rewrite, open_folder, CHANGE).write(b"late\n")
     write(file, "an altogether different and longer text\n")
-    settle(open_folder)
+    carry_over_all(open_folder)
     assert file.read_bytes() == b"an altogether different and longer text\nlate\n"
 
 
 @pytest.mark.parametrize("save", [write, save_by_rename])
-def test_a_save_that_meets_the_swap_is_rescued(open_folder, file, disk, settle, workspace, save):
+def test_a_save_that_meets_the_swap_is_rescued(
+    open_folder, file, disk, carry_over_all, workspace, save
+):
     disk.before(
         SWAP, lambda: save(file, b"an editor's version, which is longer than the old one\n")
     )
     rewrite.rewrite(open_folder, CHANGE)
-    settle(open_folder)
+    carry_over_all(open_folder)
     assert file.read_bytes() == NEW
     assert rescued(workspace) == [b"an editor's version, which is longer than the old one\n"]
 
 
 @pytest.mark.parametrize("fate", ["overwritten", "deleted"])
 def test_the_fate_of_one_old_file_does_not_hide_the_next_ones_lines(
-    open_folder, file, open_at_swap, settle, workspace, fate
+    open_folder, file, open_at_swap, carry_over_all, workspace, fate
 ):
     first = open_at_swap(rewrite.rewrite, open_folder, CHANGE)
     first.write(b"a\n")
-    open_at_swap(settle, open_folder).write(b"b\n")
+    open_at_swap(carry_over_all, open_folder).write(b"b\n")
     if fate == "overwritten":
         first.truncate(0)
     else:
         own_files(workspace, "journal", "*.kept")[0].unlink()
-    settle(open_folder)
+    carry_over_all(open_folder)
     assert file.read_bytes() == NEW + b"a\nb\n"
 
 
@@ -272,12 +280,12 @@ def test_a_save_or_deletion_before_the_swap_calls_it_off(
 
 @pytest.mark.parametrize("late", [b"", b"late\n"])
 def test_late_lines_outlive_the_files_deletion(
-    open_folder, file, open_at_swap, settle, workspace, late
+    open_folder, file, open_at_swap, carry_over_all, workspace, late
 ):
     with open_at_swap(rewrite.rewrite, open_folder, CHANGE) as writer:
         writer.write(late)
     file.unlink()
-    settle(open_folder)
+    carry_over_all(open_folder)
     assert rescued(workspace) == ([OLD + late] if late else [])
     assert not file.exists() and not leftovers(workspace)
 
@@ -315,7 +323,7 @@ def test_nothing_is_planned_or_let_go_while_a_swap_is_unfinished(open_folder, fi
 
 
 def test_a_swap_that_was_made_is_not_made_again_after_an_editors_save(
-    open_folder, file, crashed, settle, workspace
+    open_folder, file, crashed, carry_over_all, workspace
 ):
     open_folder = crashed(
         "fsync one$", rewrite.rewrite, open_folder, CHANGE, nth=2
@@ -323,7 +331,7 @@ def test_a_swap_that_was_made_is_not_made_again_after_an_editors_save(
     append(own_files(workspace, "journal", "*.kept")[0], "late\n")
     save_by_rename(file, b"saved\n")
     recovery.recover(open_folder)
-    settle(open_folder)
+    carry_over_all(open_folder)
     assert file.read_bytes() == b"saved\nlate\n"
 
 
@@ -340,7 +348,7 @@ def test_nor_when_the_old_file_has_come_to_equal_the_new_one(
 
 @pytest.mark.parametrize("flags", [True, False], ids=["exchange", "plain renames"])
 def test_wherever_it_is_stopped_each_line_ends_up_in_one_place(
-    at_every_step, start, run, disk, settle, workspace, flags
+    at_every_step, start, run, disk, carry_over_all, workspace, flags
 ):
     file, log = run / "progress.md", run / "events.log"
     disk.has_rename_flags = flags
@@ -355,15 +363,15 @@ def test_wherever_it_is_stopped_each_line_ends_up_in_one_place(
     ):
         append(file, "late\n")
         recovery.recover(open_folder)
-        settle(open_folder)
+        carry_over_all(open_folder)
         outcomes = (OLD + b"late\n", b"earlier\n"), (NEW + b"late\n", b"earlier\n" + EVENT)
         assert (file.read_bytes(), log.read_bytes()) in outcomes
-        settle(open_folder)
+        carry_over_all(open_folder)
         assert not leftovers(workspace) and not rescued(workspace)
 
 
 def test_wherever_carrying_over_is_stopped_each_late_line_arrives_once(
-    at_every_step, start, run, settle, workspace
+    at_every_step, start, run, carry_over_all, workspace
 ):
     file = run / "progress.md"
 
@@ -374,22 +382,22 @@ def test_wherever_carrying_over_is_stopped_each_late_line_arrives_once(
         append(own_files(workspace, "journal", "*.kept")[0], "diverted\n")
         return open_folder
 
-    for open_folder in at_every_step(build, settle):
+    for open_folder in at_every_step(build, carry_over_all):
         append(file, "late\n")
         recovery.recover(open_folder)
-        settle(open_folder)
-        settle(open_folder)
+        carry_over_all(open_folder)
+        carry_over_all(open_folder)
         assert file.read_bytes() == NEW + b"diverted\nlate\n"
         assert not leftovers(workspace) and not rescued(workspace)
 
 
 def test_only_the_newest_entry_and_the_files_that_it_lists_are_kept(
-    open_folder, file, open_at_swap, settle, workspace
+    open_folder, file, open_at_swap, carry_over_all, workspace
 ):
     with open_at_swap(rewrite.rewrite, open_folder, CHANGE) as writer:
         writer.write(b"late\n")
     assert open_folder.metadata["written"]["progress.md"]["identity"][0] == file.stat().st_ino
-    settle(open_folder)
+    carry_over_all(open_folder)
     assert len(leftovers(workspace)) == 2
     open_folder.record("gzip", {})
     assert rewrite.is_unfinished(open_folder, "progress.md") and not rewrite.is_unfinished(
@@ -405,7 +413,7 @@ def test_an_error_is_not_taken_for_an_edit(open_folder, file, disk):
 
 
 def test_files_that_someone_deleted_stop_nothing(
-    open_folder, file, crashed, clock, settle, workspace
+    open_folder, file, crashed, clock, carry_over_all, workspace
 ):
     open_folder = crashed(SWAP, rewrite.rewrite, open_folder, CHANGE)
     own_files(workspace, "journal", "*.kept")[0].unlink()
@@ -415,5 +423,5 @@ def test_files_that_someone_deleted_stop_nothing(
     clock.advance()
     with pytest.raises(Busy):
         rewrite.rewrite(open_folder, CHANGE)
-    settle(open_folder)
+    carry_over_all(open_folder)
     assert not leftovers(workspace)

@@ -272,7 +272,7 @@ def test_a_failure_after_some_lines_were_logged_is_finished_not_undone(
     assert (file.read_bytes(), (run / "events.log").read_bytes()) == (NEW, EVENT + b"another's\n")
 
 
-def test_a_memo_that_cannot_be_written_does_not_stop_it(open_folder, file, disk):
+def test_a_metadata_that_cannot_be_written_does_not_stop_it(open_folder, file, disk):
     disk.fail(r"rename staging/\* runs/")
     rewrite.rewrite(open_folder, CHANGE)
     assert file.read_bytes() == NEW

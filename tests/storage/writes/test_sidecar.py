@@ -144,7 +144,7 @@ def test_names_differ_within_one_tick_of_the_clock(monkeypatch):
     assert len({unique() for _ in range(3)}) > 1
 
 
-def test_memos_are_kept_apart_by_key(sidecar, workspace):
+def test_metadata_files_are_kept_apart_by_key(sidecar, workspace):
     keys = "one", "two/../caf\udce9", WORKSPACE_KEY
     for key in keys:
         sidecar.write_metadata(key, {"about": key})
@@ -153,7 +153,7 @@ def test_memos_are_kept_apart_by_key(sidecar, workspace):
     assert sidecar.metadata(keys[1])["key"] == keys[1]
 
 
-def test_memos_of_the_first_release_are_found(sidecar, workspace):
+def test_metadata_files_of_the_first_release_are_found(sidecar, workspace):
     write(workspace / ".runclerk/workspace.json", {"version": 1, "a": 1})
     write(
         workspace / ".runclerk/runs/7692c3ad3540bb803c020b3aee66cd88.json", {"version": 1, "a": 2}
@@ -162,7 +162,7 @@ def test_memos_of_the_first_release_are_found(sidecar, workspace):
 
 
 @pytest.mark.parametrize("content", ["", "{", "[]", '{"version": 99}', "[" * 5000], ids=range(5))
-def test_a_damaged_or_newer_memo_is_empty(sidecar, workspace, content):
+def test_a_damaged_or_newer_metadata_is_empty(sidecar, workspace, content):
     write(workspace / ".runclerk/workspace.json", content)
     assert sidecar.metadata(WORKSPACE_KEY) == {}
 
@@ -211,7 +211,7 @@ def test_a_rescued_file_is_on_disk_in_its_new_place(sidecar, top, workspace, dis
     disk.assert_order("move file rescued/.*", "fsync rescued")
 
 
-def test_only_the_memos_of_other_keys_are_forgotten(sidecar):
+def test_only_the_metadata_files_of_other_keys_are_forgotten(sidecar):
     assert not sidecar.metadata_apart_from(["one"])
     for key in ("one", "gone"):
         sidecar.write_metadata(key, {})

@@ -28,7 +28,10 @@ def _manifest_matches(run):
 
 
 def _disorder(workspace, tidied):
-    """What the daemon has yet to do, cheapest check first. Without `tidied`, only the indexes are due."""
+    """What the daemon has yet to do, cheapest check first.
+
+    Without `tidied`, only the indexes are due.
+    """
     entry = next(entry for entry in status()["workspaces"] if entry["path"] == str(workspace))
     if entry["state"] == "scanning" or (tidied and entry["findings"]):
         yield f"it is {entry['state']}, with the findings {entry['finding_details']}"
@@ -73,7 +76,9 @@ def _by_writer(text):
 
 
 def check(workspace, receipts, *, tidied=True):
-    """Returns how many synced lines and runs were found: each line once and in order, each file byte for byte."""
+    """Returns how many synced lines and runs were found: each line once and in order, each file
+    byte for byte.
+    """
     wait_for(
         lambda: not _first_disorder(workspace, tidied),
         lambda: f"{workspace}: {_first_disorder(workspace, tidied)}",

@@ -45,7 +45,10 @@ def _five_jobs(name, seconds):
 
 
 def _unseen_writers(seconds):
-    """Writers behind a FUSE mount give no events and hold no lease back. Polling has to find their work."""
+    """Writers behind a FUSE mount give no events and hold no lease back.
+
+    Polling has to find their work.
+    """
     seen, receipts = MOUNTS / "fuse/shared", {}
     with writers.working([BEHIND_FUSE / "shared"], "", receipts):
         time.sleep(seconds)
@@ -61,7 +64,8 @@ def _unseen_writers(seconds):
     )
     assert set(_jobs_in(seen)) == {"manifest", "overview"}
     host.say(
-        f"ok: fuse, written from behind: {totals['lines']:,} lines and {totals['runs']} runs indexed, and left"
+        f"ok: fuse, written from behind: {totals['lines']:,} lines and {totals['runs']} "
+        "runs indexed, and left"
     )
 
 

@@ -54,5 +54,6 @@ def check(workspace):
     wait_for(lambda: _holds("bus-answer", 's "'), "the session bus to answer a hook")
     wait_for(lambda: _holds("outside", "NoNewPrivs:\t0"), "a hook that systemd-run starts")
     host.say(
-        "ok: hooks reach an HTTP server and the session bus, and systemd-run frees one of the unit's limits"
+        "ok: hooks reach an HTTP server and the session bus, and systemd-run frees one of "
+        "the unit's limits"
     )

@@ -1,4 +1,7 @@
-"""The guest's side of the power cuts. The service starts at boot, and nothing but it mends what a cut leaves."""
+"""The guest's side of the power cuts.
+
+The service starts at boot, and nothing but it fixes what a cut leaves.
+"""
 
 import json
 import os
@@ -28,7 +31,10 @@ def prepare(unsafe):
     )
     run("runclerk service install")
     (UNITS / "runclerk.service.d").mkdir()
-    override = f"[Service]\nExecStart=\nExecStart=/opt/venv/bin/python {tripwire.__file__} {'--unsafe' * unsafe}\n"
+    override = (
+        "[Service]\nExecStart=\n"
+        f"ExecStart=/opt/venv/bin/python {tripwire.__file__} {'--unsafe' * unsafe}\n"
+    )
     (UNITS / "runclerk.service.d/tripwire.conf").write_text(override)
 
 
@@ -54,12 +60,14 @@ def finish(receipts):
     lines, runs = (sum(total[kind] for total in totals) for kind in ("lines", "runs"))
     run("runclerk verify && runclerk doctor")
     host.say(
-        f"ok: all {lines:,} synced lines and {runs:,} runs are there; verify and doctor find nothing"
+        f"ok: all {lines:,} synced lines and {runs:,} runs are there; verify and doctor "
+        "find nothing"
     )
     kept, bulk_files = history_audit.check(receipts)
     assert bulk_files, "the history has no bulk file, so none was put to the test"
     host.say(
-        f"ok: the history's {kept:,} versions read back, from its database and {bulk_files} bulk files"
+        f"ok: the history's {kept:,} versions read back, from its database and {bulk_files} "
+        "bulk files"
     )
     pid = status()["pid"]
     run("runclerk service uninstall")

@@ -1,4 +1,6 @@
-"""The service's command during the power cuts: runclerk itself, stopped dead at one system call of one operation."""
+"""The service's command during the power cuts: runclerk itself, stopped dead at one system call of
+one operation.
+"""
 
 import json
 import os
@@ -11,7 +13,8 @@ from pathlib import Path
 import host
 
 AIM = Path("/run/user/1000/aim.json")
-# Calls are named as in the torture harness. Only those that change what a later boot finds are counted.
+# Calls are named as in the torture harness. Only those that change what a later boot finds are
+# counted.
 _COUNTED = r"(torn-)?p?write |(fsync|ftruncate|rename|move|exchange|unlink) "
 # Each operation's first call, and about how many it has.
 _OPERATIONS = {
@@ -48,7 +51,9 @@ class Tripwire:
         elif self._aim["late"]:
             time.sleep(
                 3
-            )  # The writers' syncs commit runclerk's renames, but not the data that it left unsynced.
+                # The writers' syncs commit runclerk's renames, but not the data that it left
+                # unsynced.
+            )
         host.say(f"CUT at {call.replace(self._aim['workspace'] + '/', '')}")
         threading.Event().wait()
 

@@ -36,7 +36,9 @@ def _sync(path):
 
 
 def _deliver(run, files, drafts=None):
-    """A run arrives whole, so that whatever is wrong with it after a cut is not its writer's fault."""
+    """A run arrives whole, so that whatever is wrong with it after a cut is not its
+    writer's fault.
+    """
     draft = (drafts or run.parent.parent) / f"draft-{run.parent.name}-{run.name}"
     draft.mkdir()
     for name, text in files.items():
@@ -91,7 +93,9 @@ def _finish_runs(workspace, writer):
 
 @contextmanager
 def working(workspaces, tag, receipts):
-    """In each workspace, one writer appends, one holds the file open before it does, and one finishes runs."""
+    """In each workspace, one writer appends, one holds the file open before it does, and one
+    finishes runs.
+    """
     stop, failures = threading.Event(), []
 
     def work(key, counts, pause):
