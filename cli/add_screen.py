@@ -1,4 +1,4 @@
-"""What `add` says of a root."""
+"""Formats what `add` prints about a root."""
 
 import os
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from runclerk.storage.folder import is_within
 from runclerk.storage.system.spelling import real_path
 
 _MOST_REASONS = 5
-_DEEDS = {
+_JOB_DESCRIPTIONS = {
     "manifest": "write an index.json in each of its folders",
     "overview": "write an index.md at its top",
     "events": "move machine lines out of each progress.md",
@@ -21,13 +21,12 @@ _DEEDS = {
 
 
 def table(candidate: Candidate) -> Iterator[str]:
+    """Yield a table of the root's workspaces, and their totals."""
     if not candidate.workspaces:
         return
-    above = (
-        real_path(candidate.root.path)
-        if candidate.projects
-        else os.path.dirname(real_path(candidate.root.path))
-    )
+    above = real_path(candidate.root.path)
+    if not candidate.projects:
+        above = os.path.dirname(above)
     rows = [_row(listed, above) for listed in candidate.workspaces]
     head = ["<PROJECT", "<WORKSPACE", "LAYOUT", ">RUNS", "WRITES THERE"]
     yield from ("", *terminal.table(head, rows, {"yes": "yellow", "no": "green"}), "")
@@ -35,7 +34,10 @@ def table(candidate: Candidate) -> Iterator[str]:
     searched = f"; {counted(candidate.projects, 'project')} searched" if candidate.projects else ""
     yield f"{runs} in {counted(len(rows), 'workspace')}{searched}."
     if candidate.projects and any(listed.jobs for listed in candidate.workspaces):
-        yield "`runclerk sync --dry-run` shows what it would write. `exclude` in the settings leaves a project out."
+        yield (
+            "`runclerk sync --dry-run` shows what it would write. "
+            "`exclude` in the settings leaves a project out."
+        )
 
 
 def _row(listed: Listed, above: str) -> list[str]:
@@ -66,17 +68,23 @@ def withheld(reasons: list[tuple[str, str]]) -> Iterator[str]:
 
 
 def ignore_lines(workspace: str, lines: list[IgnoreLine]) -> Iterator[str]:
-    reason = f"To keep ignored files ignored, runs in {terminal.short_path(workspace)} are tidied only with these rules:"
+    """Yield the `.gitignore` rules that a workspace needs before its runs can be tidied."""
+    reason = (
+        "To keep ignored files ignored, "
+        f"runs in {terminal.short_path(workspace)} are tidied only with these rules:"
+    )
     yield from terminal.wrapped(reason, "")
     yield from (printable(f"  {terminal.short_path(line.file)}: {line.text}") for line in lines)
 
 
 def warning(listed: Listed) -> Iterator[str]:
-    """For a root that would be kept as a folder of runs without any evidence that it is one."""
+    """Yield the warning for a root that would be managed as a folder of runs without evidence."""
     path = terminal.short_path(listed.workspace.path)
     yield from terminal.wrapped(
         f"No folder in {path} has a progress.md, run.json or DONE, as a run would.", ""
     )
-    yield f"Managed as a plain folder of runs, with {counted(listed.runs, 'run')} now, runclerk will:"
-    yield from (f"  {deed}" for job, deed in _DEEDS.items() if job in listed.jobs)
+    yield (
+        f"Managed as a plain folder of runs, with {counted(listed.runs, 'run')} now, runclerk will:"
+    )
+    yield from (f"  {text}" for job, text in _JOB_DESCRIPTIONS.items() if job in listed.jobs)
     yield "  keep its own files in .runclerk/"

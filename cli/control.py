@@ -63,7 +63,11 @@ def add(
     from runclerk.commands.session import Session
 
     added = []
-    jobs = ["relocate"] * relocate + ["events"] * events
+    jobs = []
+    if relocate:
+        jobs.append("relocate")
+    if events:
+        jobs.append("events")
     can_ask = sys.stdin.isatty() and sys.stdout.isatty()
     with Session() as session:
         candidates = command.candidates(session, roots, layout, jobs)
@@ -135,7 +139,8 @@ def pause(root: AnyRoot = None) -> None:
 
     Example: runclerk pause ~/code/shop
     """
-    terminal.show([f"Paused {counted(len(_ask('pause', root)['workspaces']), 'workspace')}."])
+    workspaces = _ask("pause", root)["workspaces"]
+    terminal.show([f"Paused {counted(len(workspaces), 'workspace')}."])
 
 
 def resume(root: AnyRoot = None) -> None:
@@ -143,7 +148,8 @@ def resume(root: AnyRoot = None) -> None:
 
     Example: runclerk resume
     """
-    terminal.show([f"Resumed {counted(len(_ask('resume', root)['workspaces']), 'workspace')}."])
+    workspaces = _ask("resume", root)["workspaces"]
+    terminal.show([f"Resumed {counted(len(workspaces), 'workspace')}."])
 
 
 def reload() -> None:

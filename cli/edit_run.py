@@ -20,9 +20,10 @@ app = typer.Typer(
 
 
 def _report(done: str, path: str, waiting: str | None) -> None:
-    terminal.show(
-        [printable(f"{done}: {path}"), *([printable(f"It waits: {waiting}.")] if waiting else [])]
-    )
+    lines = [printable(f"{done}: {path}")]
+    if waiting:
+        lines.append(printable(f"It waits: {waiting}."))
+    terminal.show(lines)
 
 
 @app.command()
@@ -70,11 +71,11 @@ def finish(
             if found
         }
         for workspace, found in chosen.items():
-            for done in (
-                command.check_all(workspace, found, status)
-                if dry_run
-                else command.finish_all(session, workspace, found, status, age)
-            ):
+            if dry_run:
+                results = command.check_all(workspace, found, status)
+            else:
+                results = command.finish_all(session, workspace, found, status, age)
+            for done in results:
                 if done.error:
                     refused = True
                     print(printable(f"runclerk: {done.path}: {done.error}"), file=sys.stderr)
@@ -113,7 +114,10 @@ def _text(name: str, meaning: str) -> Any:
 
 class _NoteCommand(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """`--rollback` needs no text where other options describe it, as with `jj ralph progress`."""
+        """Accept `--rollback` without text if another option, or nothing, follows it.
+
+        Other options may describe the rollback, as with `jj ralph progress`.
+        """
         names = {name for parameter in self.params for name in parameter.opts}
         bare = (
             word == "--rollback" and following.partition("=")[0] in names
@@ -156,7 +160,9 @@ def note(
         typer.Option(
             "--evidence-class",
             metavar="CLASS",
-            help="A rollback: diff-only, behavior-local, write-then-read, cross-path or runtime-env.",
+            help=(
+                "A rollback: diff-only, behavior-local, write-then-read, cross-path or runtime-env."
+            ),
         ),
     ] = None,
     over_claimed: Annotated[
@@ -175,17 +181,25 @@ def note(
     from runclerk.commands.session import Session
 
     given = [
-        ("goal", goal), ("correction", correction), ("rollback", rollback), ("failed_must", failed_must),
-        ("evidence_class", evidence), ("over_claimed", over_claimed), ("finding", finding),
-        ("note", text), ("note", remark), ("verify", verify), ("next", following), ("result", result),
-    ]  # fmt: skip
+        ("goal", goal),
+        ("correction", correction),
+        ("rollback", rollback),
+        ("failed_must", failed_must),
+        ("evidence_class", evidence),
+        ("over_claimed", over_claimed),
+        ("finding", finding),
+        ("note", text),
+        ("note", remark),
+        ("verify", verify),
+        ("next", following),
+        ("result", result),
+    ]
     notes = [(kind, words) for kind, words in given if words and words.strip()]
     if not notes and not new_round:
         raise UsageError("there is nothing to note; give some text, or an option such as --next")
     with Session() as session:
-        terminal.show(
-            [f"Noted in round {edit_run.note(session, *find_run(session, run), notes, new_round)}."]
-        )
+        number = edit_run.note(session, *find_run(session, run), notes, new_round)
+        terminal.show([f"Noted in round {number}."])
 
 
 @app.command()
@@ -255,22 +269,19 @@ def _show_pruned(items: list[dict[str, Any]], *, deleted: bool) -> None:
         ]
         names = item["only_copies"]
         if names:
-            more = (
-                f" and {len(names) - _MOST_NAMES:,} more (--json lists all)"
-                if len(names) > _MOST_NAMES
-                else ""
-            )
-            held = f"It {'held' if deleted else 'holds'} the only copy of {', '.join(names[:_MOST_NAMES])}{more}."
+            more = ""
+            if len(names) > _MOST_NAMES:
+                more = f" and {len(names) - _MOST_NAMES:,} more (--json lists all)"
+            listed = ", ".join(names[:_MOST_NAMES])
+            held = f"It {'held' if deleted else 'holds'} the only copy of {listed}{more}."
             lines += terminal.wrapped(held, " " * 12)
-    lines += [
-        line
-        for warning in {item["warning"] for item in items if item["warning"]}
-        for line in terminal.wrapped(f"Warning: {warning}.", "")
-    ]
+    for warning in {item["warning"] for item in items if item["warning"]}:
+        lines += terminal.wrapped(f"Warning: {warning}.", "")
     total = f"{counted(len(items), 'folder')}, {size(sum(item['size'] for item in items))}"
-    verdict = (
-        f"Deleted {total}."
-        if deleted
-        else f"{total}. Nothing was deleted; add --yes to delete them."
-    )
-    terminal.show([*lines, verdict if items else "Nothing to prune."])
+    if not items:
+        verdict = "Nothing to prune."
+    elif deleted:
+        verdict = f"Deleted {total}."
+    else:
+        verdict = f"{total}. Nothing was deleted; add --yes to delete them."
+    terminal.show([*lines, verdict])

@@ -1,4 +1,4 @@
-"""`runclerk grep`."""
+"""Defines `runclerk grep`, and formats its matches."""
 
 import json
 import re
@@ -57,14 +57,17 @@ def grep(
             else:
                 sys.stdout.write(f"{_line(match, files_only)}\n")
             matched = True
-    terminal.show(["\n]" if matched else "[]"] if as_json else [])
-    raise typer.Exit(UsageError.exit_code if errors else 0 if matched else 1)
+    closing = "\n]" if matched else "[]"
+    terminal.show([closing] if as_json else [])
+    if errors:
+        raise typer.Exit(UsageError.exit_code)
+    raise typer.Exit(0 if matched else 1)
 
 
 def _line(match: dict[str, Any], files_only: bool) -> str:
-    place = f"{terminal.styled(printable(match['id']), 'bold')}:{terminal.styled(printable(match['file']), 'green')}"
-    return (
-        place
-        if files_only
-        else f"{place}:{match['line']}:" + "\t".join(map(printable, match["text"].split("\t")))
-    )
+    run = terminal.styled(printable(match["id"]), "bold")
+    file = terminal.styled(printable(match["file"]), "green")
+    place = f"{run}:{file}"
+    if files_only:
+        return place
+    return f"{place}:{match['line']}:" + "\t".join(map(printable, match["text"].split("\t")))

@@ -65,7 +65,8 @@ def _show_forgotten(count: int, elsewhere: list[str], *, as_json: bool) -> None:
         return
     terminal.show(
         [
-            f"Forgot {counted(count, 'version')}. What is in the files now is stored again at the next change."
+            f"Forgot {counted(count, 'version')}. "
+            "What is in the files now is stored again at the next change."
         ]
     )
     terminal.show(
@@ -96,9 +97,8 @@ def diff(
         _require_file(file, at)
         for piece in command.diff(session, located, file, age, at):
             if sys.stdout.isatty():
-                lines = (
-                    piece.decode(errors="surrogateescape").expandtabs().rstrip("\r\n").split("\n")
-                )
+                text = piece.decode(errors="surrogateescape").expandtabs()
+                lines = text.rstrip("\r\n").split("\n")
                 terminal.show(
                     terminal.styled(printable(line), _DIFF_STYLES.get(line[:1], ""))
                     for line in lines
@@ -132,11 +132,10 @@ def restore(
         f"Restored version {each['version']} of {terminal.short_path(each['path'])}"
         for each in restored
     ]
-    nothing = (
-        f"{file} is that version already."
-        if file
-        else f"No file with a history has gone from {located.path}."
-    )
+    if file:
+        nothing = f"{file} is that version already."
+    else:
+        nothing = f"No file with a history has gone from {located.path}."
     hints = [
         f"For the deleted run of that name: runclerk restore {shlex.quote(other.path)}"
         for other in others
@@ -152,7 +151,7 @@ def _require_file(file: str | None, at: int | None) -> None:
 
 
 def cat(session: "Session", run: str, file: str, at: int) -> Iterator[bytes]:
-    """`cat --at`."""
+    """Yield a stored version of a run's file, for `cat --at`."""
     from runclerk.commands.history import file_versions as command
     from runclerk.commands.history.stored_runs import locate
 
@@ -162,7 +161,7 @@ def cat(session: "Session", run: str, file: str, at: int) -> Iterator[bytes]:
 def show_deleted(
     root: str | None, wanted: Callable[[dict[str, Any]], bool], *, as_json: bool
 ) -> None:
-    """`runs --deleted`."""
+    """Print the deleted runs that pass the filter, for `runs --deleted`."""
     from runclerk.commands.history.stored_runs import deleted_runs
     from runclerk.commands.session import Session
 

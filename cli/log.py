@@ -1,4 +1,4 @@
-"""`runclerk log`."""
+"""Defines `runclerk log`, and formats its entries."""
 
 import json
 import time
@@ -89,7 +89,8 @@ def log(
         ]
         if project and not (seen or since or run):
             hints = [
-                f'Is "{project}" the name or path of a project? `runclerk runs --sort project` lists them.'
+                f'Is "{project}" the name or path of a project? '
+                "`runclerk runs --sort project` lists them."
             ]
         terminal.show(map(printable, ["No actions.", *hints]))
 

@@ -70,8 +70,10 @@ def runs(
     from runclerk.commands import runs as command
     from runclerk.commands.session import Session
 
-    ages = options.seconds("--older-than", older_than), options.seconds("--newer-than", newer_than)
-    wanted = run_filters.Filter(state, run_filters.activities(activity or []), project, *ages)
+    min_age = options.seconds("--older-than", older_than)
+    max_age = options.seconds("--newer-than", newer_than)
+    activities = run_filters.activities(activity or [])
+    wanted = run_filters.Filter(state, activities, project, min_age, max_age)
     order = sort and run_filters.one_of("--sort", sort, run_filters.ORDERS)
     if deleted:
         if activity or sort:
@@ -86,7 +88,8 @@ def runs(
             for line in terminal.finding_lines(finding._asdict())
         ]
     rows = list(filter(wanted.keeps, every))
-    rows = rows if as_json and not order else run_filters.in_order(rows, order)
+    if order or not as_json:
+        rows = run_filters.in_order(rows, order)
     notes += map(printable, wanted.hints(every))
     terminal.show([json.dumps(rows, indent=2)] if as_json else [*run_tables.runs(rows), *notes])
 
@@ -122,10 +125,10 @@ def cat(
     from runclerk.commands.session import Session
 
     with Session() as session:
-        for chunk in (
-            command.cat(*find_run_or_offer_restore(session, run), file)
-            if at is None
-            else history.cat(session, run, file, at)
-        ):
+        if at is None:
+            chunks = command.cat(*find_run_or_offer_restore(session, run), file)
+        else:
+            chunks = history.cat(session, run, file, at)
+        for chunk in chunks:
             sys.stdout.buffer.write(chunk)
         sys.stdout.buffer.flush()

@@ -25,20 +25,18 @@ def _dispatch(arguments: list[str]) -> None:
 
 
 def main() -> None:
-    """Turn every expected failure into one line and its exit code."""
-    # A pass makes millions of small tuples and no cycles, so frequent collections would only cost time.
+    """Run the command, and turn every expected failure into one line and its exit code."""
+    # A pass makes millions of small tuples and no cycles, so frequent collections waste time.
     gc.set_threshold(20_000)
-    if isinstance(
-        sys.stdout, io.TextIOWrapper
-    ):  # A terminal that cannot show a title gets it spelled out.
+    # A character that the terminal cannot show, as in a title, is printed as an escape.
+    if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _dispatch(sys.argv[1:])
     except KeyboardInterrupt:
         sys.exit(130)
-    except (
-        BrokenPipeError
-    ):  # The reader has seen enough. Python must not try the pipe again as it exits.
+    except BrokenPipeError:
+        # The reader has seen enough. Python must not try the pipe again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
     except RunclerkError as error:
@@ -48,10 +46,8 @@ def main() -> None:
         where = f"{error.filename}: " if error.filename else ""
         refused = error.errno == errno.EPERM and is_protected(str(error.filename))
         advice = f". {privacy_fix()}" if refused else ""
-        print(
-            f"runclerk: {printable(where + (error.strerror or str(error)) + advice)}",
-            file=sys.stderr,
-        )
+        message = where + (error.strerror or str(error)) + advice
+        print(f"runclerk: {printable(message)}", file=sys.stderr)
         sys.exit(1)
     finally:
         gc.freeze()  # Spares the exit a last collection.

@@ -10,7 +10,10 @@ from runclerk.schemas.text import parse_duration
 
 
 def run_ids() -> list[str]:
-    """For shell completion, which has no way to show an error. Ids that a shell would expand are left out."""
+    """Return the run ids for shell completion, except those that a shell would expand.
+
+    An error gives an empty list, since completion has no way to show it.
+    """
     from runclerk.commands import find_run
     from runclerk.commands.session import Session
 
@@ -47,6 +50,7 @@ LayoutName = Annotated[
 
 
 def seconds(option: str, spelled: str | None) -> float | None:
+    """Parse an option's duration, if it was given. Raise UsageError if it is invalid."""
     try:
         return None if spelled is None else parse_duration(spelled)
     except ValueError as error:

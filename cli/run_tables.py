@@ -34,11 +34,15 @@ _MOST_REPEATS = 3
 
 
 def age(when: float) -> str:
+    """Return the time since `when`, in its largest unit only."""
     return duration(time.time() - when).split()[0]
 
 
 def _cells(rows: Sequence[Row]) -> dict[str, Callable[[Row], str]]:
-    """By heading. A project is shown by its folder's name, with its parent's if two have the same."""
+    """Return, for each heading, the function that makes a row's cell.
+
+    A project is shown by its folder's name, with its parent's if two have the same.
+    """
     names = Counter(os.path.basename(path) for path in {row["project"] for row in rows})
 
     def project(row: Row) -> str:
@@ -60,31 +64,42 @@ def _cells(rows: Sequence[Row]) -> dict[str, Callable[[Row], str]]:
 
 
 def _table(rows: Sequence[Row], headings: Sequence[str]) -> list[str]:
-    """A column that is empty in every row is left out."""
+    """Format the rows as a table, without the columns that are empty in every row."""
     cells = _cells(rows)
-    filled = {
-        heading: values for heading in headings if any(values := list(map(cells[heading], rows)))
-    }
+    filled = {}
+    for heading in headings:
+        values = list(map(cells[heading], rows))
+        if any(values):
+            filled[heading] = values
     return table(list(filled), list(zip(*filled.values(), strict=True)), _STYLES, styled_column=0)
 
 
 def headline(counts: Mapping[str, int]) -> list[str]:
+    """Return the sentence that counts the runs in each section of `status`."""
     needs = counts["needs_you"]
     working = counts["working"]
     idle = counts["idle"]
-    parts = [
-        f"{counted(needs, 'run')} {'needs' if needs == 1 else 'need'} you"
-        if needs
-        else "No run needs you",
-        f"{working:,} are working" if working > 1 else f"{working or 'none'} is working",
-        *([f"{idle:,} idle"] if idle else []),
-        *([f"{counts['finished']:,} finished in the last day"] if counts["finished"] else []),
-    ]
+    parts = []
+    if needs:
+        parts.append(f"{counted(needs, 'run')} {'needs' if needs == 1 else 'need'} you")
+    else:
+        parts.append("No run needs you")
+    if working > 1:
+        parts.append(f"{working:,} are working")
+    else:
+        parts.append(f"{working or 'none'} is working")
+    if idle:
+        parts.append(f"{idle:,} idle")
+    if counts["finished"]:
+        parts.append(f"{counts['finished']:,} finished in the last day")
     return [styled(line, "bold") for line in wrapped(f"{', '.join(parts)}.", "")]
 
 
 def board(rows: Sequence[Row], counts: Mapping[str, int], height: int) -> list[str]:
-    """Each section gets a share of the height, and a line that says how to see the rest of it."""
+    """Return the table of runs for `status`, giving each section a share of the height.
+
+    A section that is cut short gets a line that says how to see the rest of it.
+    """
     sections = {name: [row for row in rows if row["section"] == name] for name in _REST}
     shown = dict.fromkeys(_REST, 0)
 
@@ -97,14 +112,14 @@ def board(rows: Sequence[Row], counts: Mapping[str, int], height: int) -> list[s
     for name in _TURNS * min(height, max(map(len, sections.values()))):
         if shown[name] < len(sections[name]):
             shown[name] += 1
-            shown[name] -= lines_needed() > height
+            if lines_needed() > height:
+                shown[name] -= 1
     chosen = [row for name, members in sections.items() for row in members[: shown[name]]]
-    head, *body = (
-        _table(chosen, ("ACTIVITY", "<PROJECT", "<RUN", "~TITLE", ">DONE", ">AGE"))
-        if chosen
-        else [""]
-    )
-    lines = [head] if chosen else []
+    lines = []
+    body: list[str] = []
+    if chosen:
+        head, *body = _table(chosen, ("ACTIVITY", "<PROJECT", "<RUN", "~TITLE", ">DONE", ">AGE"))
+        lines.append(head)
     for name, options in _REST.items():
         lines = lines + body[: shown[name]]
         body = body[shown[name] :]
@@ -116,7 +131,10 @@ def board(rows: Sequence[Row], counts: Mapping[str, int], height: int) -> list[s
 
 
 def runs(rows: list[dict[str, Any]]) -> Iterator[str]:
-    """In the order given. A narrow terminal has no room for each run's own word for its state."""
+    """Yield the table of `runs` in the order given, with the reasons why runs wait or stay.
+
+    A narrow terminal has no room for each run's own word for its state.
+    """
     from runclerk.commands.runs import RELOCATION_OFF
 
     if not rows:
@@ -144,17 +162,15 @@ def runs(rows: list[dict[str, Any]]) -> Iterator[str]:
     shared = {reason: count for reason, count in Counter(reasons).items() if count > _MOST_REPEATS}
     for row, line, reason in zip(rows, lines, reasons, strict=True):
         yield line
-        for label in ("waiting",) if reason in shared else ("waiting", "stays"):
+        labels = ("waiting",) if reason in shared else ("waiting", "stays")
+        for label in labels:
             if row.get(label) not in (None, RELOCATION_OFF):
-                yield from (
-                    styled(part, "dim") for part in wrapped(f"{label}: {row[label]}", "    ")
-                )
+                for part in wrapped(f"{label}: {row[label]}", "    "):
+                    yield styled(part, "dim")
     for reason, count in shared.items():
         if reason not in ("", RELOCATION_OFF):
-            yield from (
-                styled(part, "dim")
-                for part in wrapped(f"For each of {count:,} runs: {reason}.", "")
-            )
+            for part in wrapped(f"For each of {count:,} runs: {reason}.", ""):
+                yield styled(part, "dim")
     staying = sum(row.get("stays") == RELOCATION_OFF for row in rows)
     if staying:
         yield styled(f"Relocation is off for {counted(staying, 'finished run')}.", "dim")

@@ -1,4 +1,4 @@
-"""`runclerk service`."""
+"""Defines `runclerk service`, which installs, removes or prints the user service."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

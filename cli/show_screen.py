@@ -1,4 +1,4 @@
-"""The screen of `show`."""
+"""Formats the screen of `show`."""
 
 import json
 import time
@@ -16,7 +16,7 @@ def _heading(text: str) -> list[str]:
 
 
 def _event(line: str) -> str:
-    """A JSON event that carries its plain line is shown as that."""
+    """Return the plain line that a JSON event carries, or else the line as it is."""
     try:
         return str(json.loads(line)["line"])
     except (ValueError, KeyError, TypeError):
@@ -34,6 +34,7 @@ def _state(details: dict[str, Any]) -> str:
 
 
 def run(details: dict[str, Any]) -> Iterator[str]:
+    """Yield the lines that describe one run."""
     yield styled(printable(": ".join(filter(None, (details["id"], details["title"])))), "bold")
     yield printable(_state(details))
     yield printable(short_path(details["path"]))

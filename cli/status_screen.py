@@ -1,4 +1,7 @@
-"""The screen of `status`: the runs, a line on the daemon, and the findings. Details fill what room is left."""
+"""Formats the screen of `status`: the runs, a line on the daemon, and the findings.
+
+Details fill what room is left.
+"""
 
 import time
 from collections import Counter
@@ -30,6 +33,7 @@ _MOST_RECENT = 5
 
 
 def status(answer: dict[str, Any], height: int) -> list[str]:
+    """Return the lines of the screen, fitted to `height`."""
     rows = answer["runs"]
     counts = answer["run_counts"]
     top = [*run_tables.headline(counts), ""] if any(counts.values()) else []
@@ -40,9 +44,11 @@ def status(answer: dict[str, Any], height: int) -> list[str]:
     board = run_tables.board(rows, counts, room - len(findings) - 1)
     if board:
         top += [*board, ""]
-    for details in _details(answer) if len(answer["workspaces"]) < height else ():
-        if len(lines := [*top, *_daemon(answer, hint=False), *details, *findings]) <= height:
-            return lines
+    if len(answer["workspaces"]) < height:
+        for details in _details(answer):
+            lines = [*top, *_daemon(answer, hint=False), *details, *findings]
+            if len(lines) <= height:
+                return lines
     return [*top, *brief, *findings]
 
 
@@ -64,7 +70,7 @@ def _daemon(status: dict[str, Any], *, hint: bool) -> list[str]:
 
 
 def _details(status: dict[str, Any]) -> Iterator[list[str]]:
-    """Ever shorter forms. Each has every workspace or root."""
+    """Yield ever shorter forms of the details. Each lists every workspace or root."""
     workspaces = status["workspaces"]
     if not status["roots"]:
         yield ["There are no roots yet. Add one with `runclerk add ROOT`."]
@@ -105,10 +111,10 @@ def _totals(status: dict[str, Any]) -> Iterator[str]:
         (entry["next_compression"] for entry in workspaces if entry["next_compression"]),
         default=None,
     )
-    when = (
-        upcoming
-        and f"{time.strftime('%a %H:%M', time.localtime(upcoming))}, in {duration(upcoming - time.time())}"
-    )
+    when = None
+    if upcoming:
+        day_and_time = time.strftime("%a %H:%M", time.localtime(upcoming))
+        when = f"{day_and_time}, in {duration(upcoming - time.time())}"
     saved = size(sum(entry["saved_bytes"] for entry in workspaces))
     yield from wrapped(f"Space saved: {saved}. Next compression: {when or 'none'}.", "")
     waiting = sum(entry["waiting"] for entry in workspaces)
@@ -123,23 +129,26 @@ def _totals(status: dict[str, Any]) -> Iterator[str]:
 
 
 def _recent(actions: list[dict[str, Any]]) -> Iterator[str]:
-    yield from ["", styled("Recent", "bold")] if actions else []
+    if actions:
+        yield ""
+        yield styled("Recent", "bold")
     for action in reversed(actions[-_MOST_RECENT:]):
         when = styled(run_tables.age(action["time"]).rjust(3), "dim")
         yield f"  {when}  {clipped(action_line(action), columns() - 7)}"
 
 
 def _findings(status: dict[str, Any], height: int) -> list[str]:
-    """As many as fit, one of each kind before a second of any. If none does, a line that counts them."""
+    """Return the lines of as many findings as fit, one of each kind before a second of any.
+
+    If none fits, return a line that counts them.
+    """
     own = status["root_findings"]
     workspaces = status["workspaces"]
     reported = [*own, *(found for entry in workspaces for found in entry["finding_details"])]
-    distinct = {
-        tuple(finding.values()): finding for finding in reported
-    }.values()  # All share one history, and its faults.
-    total = len(distinct) + sum(
-        entry["findings"] - len(entry["finding_details"]) for entry in workspaces
-    )
+    # The workspaces share one history, so each of them reports its faults.
+    distinct = {tuple(finding.values()): finding for finding in reported}.values()
+    unlisted = sum(entry["findings"] - len(entry["finding_details"]) for entry in workspaces)
+    total = len(distinct) + unlisted
     kinds: dict[str, list[dict[str, str]]] = {}
     for finding in distinct:
         kinds.setdefault(finding["code"], []).append(finding)
@@ -155,11 +164,8 @@ def _findings(status: dict[str, Any], height: int) -> list[str]:
             styled("Findings", "bold"),
             *(line for found in first[:count] for line in finding_lines(found)),
         ]
-        lines += (
-            [f"  {total - count:,} more; `runclerk doctor` lists them all."]
-            if total > count
-            else []
-        )
+        if total > count:
+            lines.append(f"  {total - count:,} more; `runclerk doctor` lists them all.")
         if len(lines) <= height:
             return lines
     summary = f"{counted(total, 'finding')}; `runclerk doctor` explains: {', '.join(kinds)}"

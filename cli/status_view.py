@@ -1,4 +1,7 @@
-"""`status`, once or as a live view. It does not import typer, which takes longer than all the rest."""
+"""Shows `status`, once or as a live view.
+
+This module does not import typer, which takes longer than all the rest.
+"""
 
 import json
 import os
@@ -14,7 +17,10 @@ from runclerk.schemas import VERSION
 from runclerk.schemas.errors import NoDaemonError, RunclerkError
 
 _BUSY_SHARE = 0.05
-"""The most of its time that the live view spends on looking, which is slow only without a daemon."""
+"""The largest share of its time that the live view spends on getting the status.
+
+That is slow only without a daemon.
+"""
 
 
 def _status() -> dict[str, Any]:
@@ -37,13 +43,12 @@ def _status() -> dict[str, Any]:
 
 def _screen(answer: dict[str, Any], *, everything: bool = False) -> list[str]:
     fits = sys.stdout.isatty() and not everything
-    return status_screen.status(
-        answer, shutil.get_terminal_size().lines - 1 if fits else sys.maxsize
-    )
+    height = shutil.get_terminal_size().lines - 1 if fits else sys.maxsize
+    return status_screen.status(answer, height)
 
 
 def show(as_json: bool, everything: bool = False) -> int:
-    """Returns the exit code."""
+    """Print the status once, and return the exit code."""
     answer = _status()
     terminal.show(
         [json.dumps(answer, indent=2)] if as_json else _screen(answer, everything=everything)
@@ -52,11 +57,13 @@ def show(as_json: bool, everything: bool = False) -> int:
 
 
 def follow(as_json: bool) -> int:
+    """Print the status over and over until interrupted, and return the exit code."""
     live = sys.stdout.isatty() and not as_json and os.environ.get("TERM") != "dumb"
     try:
         with _full_screen() if live else nullcontext(time.sleep) as pause:
             while True:
-                started, answer = time.process_time(), _status()
+                started = time.process_time()
+                answer = _status()
                 if live:
                     lines = _screen(answer)[: shutil.get_terminal_size().lines - 1]
                     print(
@@ -73,7 +80,10 @@ def follow(as_json: bool) -> int:
 
 @contextmanager
 def _full_screen() -> Iterator[Callable[[float], None]]:
-    """The alternate screen, with no cursor and no echo. Yields a way to pause that `q` interrupts."""
+    """Switch to the alternate screen, with no cursor and no echo.
+
+    Yield a function that pauses, and that `q` interrupts.
+    """
     import select
     import signal
     import termios

@@ -24,24 +24,28 @@ def _takes_escapes(stream: TextIO) -> bool:
 
 
 def styled(text: str, style: str) -> str:
+    """Return the text in a colour or style, if standard output takes escape codes."""
     return f"\x1b[{_CODES[style]}m{text}\x1b[0m" if style and _takes_escapes(sys.stdout) else text
 
 
 def columns() -> int:
-    """The terminal's width. Piped output is neither cut nor wrapped."""
+    """Return the terminal's width, or one so large that piped output is never cut or wrapped."""
     return shutil.get_terminal_size().columns if sys.stdout.isatty() else 100_000
 
 
 def width(text: str) -> int:
+    """Return how many columns the text takes on screen."""
     if text.isascii():
         return len(text)
-    return sum(
-        0 if unicodedata.combining(each) else 1 + (unicodedata.east_asian_width(each) in "WF")
-        for each in text
-    )
+    total = 0
+    for character in text:
+        if not unicodedata.combining(character):
+            total += 2 if unicodedata.east_asian_width(character) in "WF" else 1
+    return total
 
 
 def clipped(text: str, room: int, *, from_left: bool = False) -> str:
+    """Cut the text to `room` columns, with an ellipsis where it was cut."""
     if width(text) <= room:
         return text
     text = text[-room:] if from_left else text[:room]
@@ -51,20 +55,24 @@ def clipped(text: str, room: int, *, from_left: bool = False) -> str:
 
 
 def wrapped(text: str, indent: str) -> list[str]:
-    """Break at spaces, by the width that the text has on screen. A `command` stays whole if a line can hold it."""
+    """Break the text into indented lines at spaces, by the width that it has on screen.
+
+    A `command` stays whole if a line can hold it.
+    """
     lines = [""]
     room = columns() - len(indent)
     pieces = re.findall(r"`[^`]*`[^ ]*|[^ ]+", printable(text))
-    for word in (
-        word for piece in pieces for word in (piece.split(" ") if width(piece) > room else [piece])
-    ):
-        if lines[-1] and width(f"{lines[-1]} {word}") > room:
-            lines.append("")
-        lines[-1] = f"{lines[-1]} {word}" if lines[-1] else word
+    for piece in pieces:
+        words = piece.split(" ") if width(piece) > room else [piece]
+        for word in words:
+            if lines[-1] and width(f"{lines[-1]} {word}") > room:
+                lines.append("")
+            lines[-1] = f"{lines[-1]} {word}" if lines[-1] else word
     return [indent + line for line in lines]
 
 
 def short_path(path: str) -> str:
+    """Return the path with `~` for the home folder, if the output is a terminal."""
     home = os.path.expanduser("~")
     return f"~{path[len(home) :]}" if sys.stdout.isatty() and path.startswith(f"{home}/") else path
 
@@ -75,9 +83,12 @@ def table(
     styles: Mapping[str, str] = {},
     styled_column: int | None = None,
 ) -> list[str]:
-    """Aligned lines, the heading first. A heading's first character may be `>` to align right, `~` to let
-    the column lose its end when room is short, or `<` to let it lose its start. `styles` goes by a cell's text,
-    in every column or only in `styled_column`."""
+    """Return a table's aligned lines, the heading first.
+
+    A heading's first character may be `>` to align right, `~` to let the column lose its end when
+    room is short, or `<` to let it lose its start. `styles` goes by a cell's text, in every column
+    or only in `styled_column`.
+    """
     marks = [title[0] if title[:1] in (">", "~", "<") else "" for title in head]
     cells = [
         [title.lstrip("<>~") for title in head],
@@ -85,9 +96,11 @@ def table(
     ]
     widths = [max(width(row[index]) for row in cells) for index in range(len(head))]
     flexible = [index for index, mark in enumerate(marks) if mark in ("~", "<")]
-    for _ in range(sum(widths) + 2 * (len(head) - 1) - columns() if flexible else 0):
-        widest = max(flexible, key=widths.__getitem__)
-        widths[widest] = max(6, widths[widest] - 1)
+    if flexible:
+        excess = sum(widths) + 2 * (len(head) - 1) - columns()
+        for _ in range(excess):
+            widest = max(flexible, key=widths.__getitem__)
+            widths[widest] = max(6, widths[widest] - 1)
     lines = []
     for row in cells:
         parts = []
@@ -102,20 +115,25 @@ def table(
 
 
 def finding_lines(finding: Mapping[str, str]) -> list[str]:
+    """Return the lines for one finding: its code and path, then its message and fix."""
     where = clipped(
         printable(short_path(finding["path"])), columns() - len(finding["code"]) - 4, from_left=True
     )
     message = finding["message"]
     home = os.path.expanduser("~")
     fix = finding["fix"].replace(f" {home}/", f" {short_path(f'{home}/')}")
+    sentence = message if message.endswith("?") else f"{message}."
     return [
         f"  {styled(finding['code'], 'yellow')}  {where}",
-        *wrapped(f"{message if message.endswith('?') else f'{message}.'} {fix}", "    "),
+        *wrapped(f"{sentence} {fix}", "    "),
     ]
 
 
 def grouped_findings(findings: Iterable[Mapping[str, str]]) -> Iterator[str]:
-    """Findings with one code and cure together: the cure once, and each message once, above its paths."""
+    """Yield the lines for findings, grouped by their code and fix.
+
+    A group shows its fix once, and each message once, above its paths.
+    """
     groups: dict[tuple[str, str], list[Mapping[str, str]]] = {}
     for finding in findings:
         groups.setdefault((finding["code"], finding["fix"]), []).append(finding)
@@ -134,17 +152,19 @@ def grouped_findings(findings: Iterable[Mapping[str, str]]) -> Iterator[str]:
 
 
 def for_any_run(reason: str, path: str) -> str:
-    """Return a run's reason with RUN for its path, so that runs with the same reason can share a line."""
+    """Return a run's reason with RUN for its path, so that runs with one reason share a line."""
     return reason.replace(f"{shlex.quote(path)}`", "RUN`")
 
 
 def action_line(action: Mapping[str, Any]) -> str:
+    """Return an action as one line, led by the name of its run or workspace."""
     return printable(
         f"{action['run'] or os.path.basename(action['workspace'])}: {action['detail']}"
     )
 
 
 def show(lines: Iterable[str]) -> None:
+    """Write the lines to standard output, and flush it."""
     sys.stdout.write("".join(f"{line}\n" for line in lines))
     sys.stdout.flush()
 
@@ -155,7 +175,10 @@ def show_json(document: object) -> None:
 
 @contextmanager
 def progress_bar(label: str) -> Iterator[Callable[[int, int], None] | None]:
-    """On a terminal, a bar that appears once the work has proved long. It draws on standard error."""
+    """Yield a function that updates a bar on standard error, or None if no bar can be drawn.
+
+    The bar appears only once the work has proved long.
+    """
     if not _takes_escapes(sys.stderr):
         yield None
         return

@@ -1,4 +1,4 @@
-"""`wait`, for scripts."""
+"""Defines `runclerk wait`, which lets a script wait for a run to end."""
 
 from typing import Annotated
 
@@ -33,11 +33,6 @@ def wait(
     if as_json:
         terminal.show_json(facts)
     else:
-        terminal.show(
-            [
-                printable(
-                    f"{facts['id']} has ended ({facts['status']}): {terminal.short_path(facts['path'])}"
-                )
-            ]
-        )
+        path = terminal.short_path(facts["path"])
+        terminal.show([printable(f"{facts['id']} has ended ({facts['status']}): {path}")])
     raise typer.Exit(0 if facts["activity"] == "finished" else 1)

@@ -73,11 +73,8 @@ def _sync_lines(report: dict[str, Any]) -> Iterator[str]:
         yield from (f"  {terminal.action_line(action)}" for action in actions)
     else:
         jobs = Counter(action["job"] for action in actions)
-        yield (
-            "  "
-            + ", ".join(f"{job}: {count:,}" for job, count in jobs.items())
-            + "; `runclerk log --all` has each."
-        )
+        counts = ", ".join(f"{job}: {count:,}" for job, count in jobs.items())
+        yield f"  {counts}; `runclerk log --all` has each."
     for item in waiting[:_MOST_LINES]:
         yield from terminal.wrapped(f"{item['id']} waits: {item['reason']}", "  ")
     for item in report["stays"][:_MOST_LINES]:
@@ -144,9 +141,8 @@ def doctor(
                 ]
             with terminal.progress_bar(workspace.path) as progress:
                 findings += command.examine(session, workspace, progress)
-    findings = list(
-        dict.fromkeys(findings)
-    )  # Each workspace reports what is wrong with the one history store.
+    # Each workspace reports what is wrong with the one history store.
+    findings = list(dict.fromkeys(findings))
     if as_json:
         terminal.show_json([finding._asdict() for finding in findings])
     else:

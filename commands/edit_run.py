@@ -1,4 +1,8 @@
-"""The few things that a person does to runs by hand. Each ends with a pass, so the daemon agrees with it."""
+"""Makes the few changes that a person asks for in a run.
+
+Each ends with a pass, so that the daemon agrees with it. A note in a run that has not been moved is
+only appended.
+"""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -37,17 +41,18 @@ def _require_sound(run: RunContext) -> None:
     if run.trouble == "busy" and run.waiting:
         raise Busy(run.waiting[0])
     if run.state.life == "broken" or run.state.untouched:
-        raise (
-            Problem(*run.findings[0])
-            if run.findings
-            else RunclerkError(f"{run.folder.path} is not a run")
-        )
+        if run.findings:
+            raise Problem(*run.findings[0])
+        raise RunclerkError(f"{run.folder.path} is not a run")
 
 
 def _perform_by_hand(
     run: RunContext, detail: str, edit: Callable[[RunContext], object], path: str = "."
 ) -> None:
-    """An observed layout refuses each edit itself, and names its tool."""
+    """Make an edit that a person asked for, and record it as an action.
+
+    An observed layout refuses each edit itself, and names its tool.
+    """
     run.perform(
         "by-hand", detail, "a person asked", partial(edit, run), path, "none", even_if_observed=True
     )
@@ -55,7 +60,10 @@ def _perform_by_hand(
 
 @contextmanager
 def editing(session: Session, workspace: Workspace) -> Iterator[set[str]]:
-    """Own the workspace for calls of `change_run`. Then tidy the runs that are not in the set, and the overview."""
+    """Own the workspace for calls of `change_run`, and yield a set for the runs that they change.
+
+    Afterwards, tidy the runs that are not in the set, and the overview.
+    """
     with session.owning(workspace):
         load_records(workspace)
         list_runs(workspace, _NOW)
@@ -72,14 +80,13 @@ def change_run(
     edit: Callable[[RunContext], object],
     mode: Mode,
 ) -> str:
-    """Edit a run's state and bring the run up to date. Returns its place, which may be new."""
+    """Edit a run's state, bring the run up to date, and return its place, which may be new."""
     relative = place_now(workspace, relative)
     late = late_folder_of(workspace, relative)
     if late:
         batch.reconcile_runs(workspace, [late], mode)
-    batch.reconcile_runs(
-        workspace, [relative], Mode()
-    )  # The edit must not meet a write that a crash cut short.
+    # The edit must not meet a write that a crash cut short.
+    batch.reconcile_runs(workspace, [relative], Mode())
     relative = place_now(workspace, relative)
     with open_run(workspace, relative, _NOW) as run:
         _require_sound(run)
@@ -100,7 +107,7 @@ def _change(
     edit: Callable[[RunContext], object],
     mode: Mode,
 ) -> tuple[str, str | None]:
-    """Change one run. Returns its path, and why it waits."""
+    """Change one run, and return its path and why it waits."""
     with editing(session, workspace) as changed:
         relative = change_run(workspace, relative, detail, edit, mode)
         changed.add(relative)
@@ -109,18 +116,21 @@ def _change(
 
 
 def finish_mode(workspace: Workspace) -> Mode:
+    """Return the mode for the pass that follows `run finish`."""
     return _NOW._replace(force_move=workspace.layout.finish_moves, asked=True)
 
 
 def _status_to_set(run: RunContext, layout: Layout, status: str | None) -> str | None:
-    """Without a status, a run that had failed before it was reopened has failed again, and any other is completed."""
+    """Return the status that finishing gives the run, or None if it keeps the one it has.
+
+    Without a given status, an unfinished run that had failed before it was reopened has failed
+    again, and any other is completed.
+    """
     if run.state.life != "finished":
         return status or run.open_folder.metadata.get("reopened_from") or "completed"
-    return (
-        status
-        if status != run.state.status.lower() and (status != "completed" or has_failed(run, layout))
-        else None
-    )
+    if status != run.state.status.lower() and (status != "completed" or has_failed(run, layout)):
+        return status
+    return None
 
 
 def check_finish(workspace: Workspace, relative: str, status: str | None) -> None:
@@ -133,6 +143,7 @@ def check_finish(workspace: Workspace, relative: str, status: str | None) -> Non
 
 
 def mark_finished(run: RunContext, layout: Layout, status: str | None = None) -> None:
+    """Mark a run finished, and backdate the state files that this changes, so it keeps its age."""
     wanted = _status_to_set(run, layout, status)
     if wanted:
         layout.finish_as(run, wanted)
@@ -153,13 +164,12 @@ def mark_finished(run: RunContext, layout: Layout, status: str | None = None) ->
 def reopen(
     session: Session, workspace: Workspace, relative: str, reason: str | None = None
 ) -> tuple[str, str | None]:
+    """Mark a run active and move it back. Return its path, and why it waits."""
+
     def edit(run: RunContext) -> None:
         if run.state.life != "active":
-            run.remember(
-                reopened_from=run.state.status.lower()
-                if has_failed(run, workspace.layout)
-                else None
-            )
+            failed_as = run.state.status.lower() if has_failed(run, workspace.layout) else None
+            run.remember(reopened_from=failed_as)
             workspace.layout.reopen(run)
         if reason and workspace.layout.event_log(run):
             _append_notes(run, [], reason)
@@ -177,6 +187,7 @@ def archive(
     commit: bool,
     message: str | None = None,
 ) -> dict[str, Any]:
+    """Close a run and write its bundle. With `commit`, commit the bundle alone."""
     repository = repositories.repository_of(workspace.path)
     bundles = []
     messages = []
@@ -242,16 +253,14 @@ def note(
 
     def attempt() -> None:
         place = place_now(workspace, relative)
-        if workspace.layout.in_completed(
-            place
-        ):  # There, anyone else's write is `changed-after-finish`.
+        if workspace.layout.in_completed(place):
+            # There, anyone else's write is `changed-after-finish`.
             _change(session, workspace, place, "added a note", edit_as_own_write, Mode())
             return
         with open_run(workspace, place, _NOW) as run:
             _require_sound(run)
-            run.guards_folder_mtime = (
-                False  # That needs the workspace's lock, which an append does not.
-            )
+            # Guarding the mtime needs the workspace's lock, which an append does not.
+            run.guards_folder_mtime = False
             _perform_by_hand(run, "added a note", edit, run.narrative_name)
             log_activity(workspace, run.actions)
 
@@ -259,10 +268,8 @@ def note(
     while not numbers:
         try:
             attempt()
-        except (
-            Busy,
-            FileNotFoundError,
-        ):  # The daemon is rewriting the narrative, or moving the run.
+        except (Busy, FileNotFoundError):
+            # The daemon is rewriting the narrative, or moving the run.
             if numbers or time.monotonic() > deadline:
                 raise
             time.sleep(0.02)

@@ -37,9 +37,14 @@ class AmbiguousRunError(RunclerkError):
 
 
 def find_run(session: Session, name: str) -> Place:
-    """A run by its id, by the end of its path, or by a path that it has or once had. Of several, the nearest."""
-    if ("/" in name or os.path.isdir(name)) and (found := run_at(session, name)):
-        return found
+    """Return a run by its id, by the end of its path, or by a path that it has or once had.
+
+    Of several matches, return the nearest.
+    """
+    if "/" in name or os.path.isdir(name):
+        found = run_at(session, name)
+        if found:
+            return found
     runs = [
         (workspace, run)
         for workspace in session.search_roots(session.usual_roots())
@@ -47,17 +52,16 @@ def find_run(session: Session, name: str) -> Place:
     ]
     matches = ending_in(name, runs, _paths_of)
     matches = list(dict.fromkeys(_meant_by(name, *match) for match in matches))
-    matches = copies.nearest(matches) if len(matches) > 1 else matches
+    if len(matches) > 1:
+        matches = copies.nearest(matches)
     if len(matches) == 1:
         return matches[0]
     if matches:
         raise AmbiguousRunError(name, (workspace.top.path_of(run) for workspace, run in matches))
-    if (
-        os.path.exists(name)
-        and ("/" in name or name in (".", ".."))
-        and (found := _around(session, real_path(name)))
-    ):
-        return found
+    if os.path.exists(name) and ("/" in name or name in (".", "..")):
+        found = _around(session, real_path(name))
+        if found:
+            return found
     typed = composed(os.path.basename(os.path.normpath(name)))
     hint = suggestion(
         typed, run_ids(session), "give its path, or set up its root with `runclerk add ROOT`"
@@ -66,17 +70,21 @@ def find_run(session: Session, name: str) -> Place:
 
 
 def run_at(session: Session, path: str) -> Place | None:
-    """The run that has this path, or once had it."""
+    """Return the run that has this path, or once had it."""
     return _by_path(session, real_path(as_on_disk(absolute(path))))
 
 
 def _around(session: Session, path: str) -> Place | None:
-    """The run that a file or folder lies in."""
-    parents = (path.rsplit("/", up)[0] for up in range(1, path.count("/")))
-    return next(filter(None, (_by_path(session, parent) for parent in parents)), None)
+    """Return the run that a file or folder lies in."""
+    for up in range(1, path.count("/")):
+        found = _by_path(session, path.rsplit("/", up)[0])
+        if found:
+            return found
+    return None
 
 
 def run_ids(session: Session) -> set[str]:
+    """Return the id of every run under the usual roots."""
     workspaces = session.search_roots(session.usual_roots())
     return {
         os.path.basename(workspace.top.path_of(run))
@@ -86,31 +94,29 @@ def run_ids(session: Session) -> set[str]:
 
 
 def _recognise(session: Session, folder: str) -> dict[str, Found]:
-    """The workspaces that lie in this very folder, by address."""
+    """Return the workspaces that lie in this very folder, by address."""
     loaded = session.environment.config
     root = loaded.root_for(folder)
-    links = (
-        each.path
-        for each in loaded.roots
-        if os.path.islink(each.path) and real_path(each.path) == folder
-    )
-    link = next(links, None)
+    link = None
+    for configured in loaded.roots:
+        if os.path.islink(configured.path) and real_path(configured.path) == folder:
+            link = configured.path
+            break
     recogniser = registry.recogniser(root.layout, loaded.custom)
     with suppress(OSError):
+        workspaces = recogniser.search(folder, thorough=False, link=link).workspaces
         return {
             address: Found(
                 name, folder, root.options, not root.exclude_base, link, root.layout != "auto"
             )
-            for address, name in recogniser.search(
-                folder, thorough=False, link=link
-            ).workspaces.items()
+            for address, name in workspaces.items()
             if recognition.folder_at(recogniser.every[name], address) == folder
         }
     return {}
 
 
 def _by_files(session: Session, path: str) -> Place | None:
-    """A run that is a few named files, by its folder or its first file."""
+    """Return a run that is a few named files, given its folder or its first file."""
     folder = path if os.path.isdir(path) else os.path.dirname(path)
     found = {
         key: each
@@ -119,18 +125,24 @@ def _by_files(session: Session, path: str) -> Place | None:
     }
     if len(found) > 1:
         raise RunclerkError(f"{path} is ambiguous; give one of these paths: {', '.join(found)}")
-    workspaces = (session.open_workspace(*item) for item in found.items())
-    return next(((workspace, ".") for workspace in workspaces if "." in _runs_of(workspace)), None)
+    for address, each in found.items():
+        workspace = session.open_workspace(address, each)
+        if "." in _runs_of(workspace):
+            return workspace, "."
+    return None
 
 
 def _as_its_root_finds(session: Session, found: Found) -> Found:
-    """A folder of runs that its root only observes is not tidied because a command names one of its runs."""
+    """Return a plain workspace as the search of its root finds it.
+
+    A folder of runs that its root only observes must not be tidied because a command names one of
+    its runs.
+    """
     base = session.environment.config.root_for(found.folder).exclude_base
     if found.layout != "plain" or not base or os.path.isdir(f"{found.folder}/.runclerk"):
         return found
-    return session.contents(session.environment.config.root_for(base)).workspaces.get(
-        found.folder, found
-    )
+    contents = session.contents(session.environment.config.root_for(base))
+    return contents.workspaces.get(found.folder, found)
 
 
 def _by_path(session: Session, path: str) -> Place | None:
@@ -141,15 +153,20 @@ def _by_path(session: Session, path: str) -> Place | None:
     guesses: list[tuple[int, Found]] = []
     for folder in filter(os.path.isdir, ancestors):
         found = _recognise(session, folder).get(folder)
-        kept = (
+        is_managed = (
             os.path.isdir(f"{folder}/.runclerk")
             or session.environment.config.root_for(folder).layout != "auto"
         )
-        # Nearly any folder passes for a plain workspace, a run too, so that guess needs a sign and comes last.
-        if found and (
-            kept or found.layout != "plain" or (folder != path and holds_any(path, EVIDENCE))
-        ):
-            guesses.append((0 if kept else 2 if found.layout == "plain" else 1, found))
+        # Nearly any folder passes for a plain workspace, a run too, so that guess needs a sign
+        # and comes last.
+        if not found:
+            continue
+        if is_managed:
+            guesses.append((0, found))
+        elif found.layout != "plain":
+            guesses.append((1, found))
+        elif folder != path and holds_any(path, EVIDENCE):
+            guesses.append((2, found))
     guesses.sort(key=lambda guess: (guess[0], os.path.basename(guess[1].folder) in _CONTAINERS))
     for _, found in guesses:
         folder = found.folder
@@ -167,7 +184,11 @@ def _by_path(session: Session, path: str) -> Place | None:
 
 
 def _meant_by(name: str, workspace: Workspace, relative: str) -> Place:
-    """A moved run's own path means that run. Its id and its old path mean the newest run that had them."""
+    """Return the run that `name` means, given a run that matches it.
+
+    A moved run's own path means that run. Its id and its old path mean the newest run that had
+    them.
+    """
     by_id = ending_in(
         name, [workspace.top.path_of(workspace.layout.key(relative))], lambda path: [path]
     )
@@ -176,7 +197,7 @@ def _meant_by(name: str, workspace: Workspace, relative: str) -> Place:
 
 
 def _paths_of(run: Place) -> tuple[str, str]:
-    """Where it is, and its key as a path, which a move does not change."""
+    """Return the run's path, and its key as a path, which a move does not change."""
     workspace, relative = run
     return workspace.top.path_of(relative), workspace.top.path_of(workspace.layout.key(relative))
 
@@ -187,26 +208,30 @@ def _runs_of(workspace: Workspace) -> list[str]:
 
 
 def composed(text: str) -> str:
+    """Return the text in Unicode's composed form, NFC."""
     return unicodedata.normalize("NFC", text)
 
 
 def as_on_disk(path: str) -> str:
-    """The path with each name in the Unicode form that its folder has it in."""
+    """Return the path with each name in the Unicode form that its folder has it in."""
     parent, name = os.path.split(path)
     if path.isascii() or os.path.lexists(path):
         return path
     parent = as_on_disk(parent)
     with suppress(OSError):
-        name = next(
-            (entry for entry in os.listdir(parent) if composed(entry) == composed(name)), name
-        )
+        for entry in os.listdir(parent):
+            if composed(entry) == composed(name):
+                return os.path.join(parent, entry)
     return os.path.join(parent, name)
 
 
 def ending_in(
     name: str, candidates: Iterable[Candidate], paths_of: Callable[[Candidate], Sequence[str]]
 ) -> list[Candidate]:
-    """Those with a path that ends in `name`. Of two that differ only in Unicode form, the one spelled as typed."""
+    """Return the candidates with a path that ends in `name`.
+
+    Of two that differ only in Unicode form, return the one spelled as typed.
+    """
     ending = f"/{os.path.normpath(name).strip('/')}"
     wanted = composed(ending)
     last = os.path.basename(ending)
@@ -215,9 +240,8 @@ def ending_in(
         for each in candidates
         if any(composed(path).endswith(wanted) for path in paths_of(each))
     ]
-    return [
-        each for each in matches if any(path.endswith(last) for path in paths_of(each))
-    ] or matches
+    as_typed = [each for each in matches if any(path.endswith(last) for path in paths_of(each))]
+    return as_typed or matches
 
 
 def place_now(workspace: Workspace, relative: str) -> str:
@@ -225,6 +249,7 @@ def place_now(workspace: Workspace, relative: str) -> str:
     if workspace.top.has_folder(relative):
         return relative
     list_runs(workspace, QUICK_LOOK)
-    return last_moved_from(workspace, relative) or next(
-        iter(workspace.duplicates(relative)), relative
-    )
+    moved_to = last_moved_from(workspace, relative)
+    if moved_to:
+        return moved_to
+    return next(iter(workspace.duplicates(relative)), relative)

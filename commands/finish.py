@@ -1,4 +1,4 @@
-"""`run finish`: ends one run or many, as completed, failed or abandoned, and leaves their age as it was."""
+"""`run finish`: ends runs as completed, failed or abandoned, and leaves their age as it was."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -14,6 +14,8 @@ from runclerk.schemas.errors import RunclerkError
 
 
 class Finished(NamedTuple):
+    """The outcome of finishing one run."""
+
     path: str
     status: str = ""
     waiting: str | None = None
@@ -23,7 +25,11 @@ class Finished(NamedTuple):
 def choose(
     session: Session, names: Sequence[str], older_than: float | None
 ) -> dict[Workspace, list[str]]:
-    """The named runs. With an age, a name may be a root too, and only unfinished runs that quiet are chosen."""
+    """Return the named runs, by workspace.
+
+    With an age, a name may be a root too, and only unfinished runs that have been quiet that long
+    are chosen.
+    """
     chosen: dict[Workspace, list[str]] = {}
     roots = []
     for name in names:
@@ -55,7 +61,7 @@ def _quiet_runs(workspace: Workspace, seconds: float) -> list[str]:
 
 
 def check_all(workspace: Workspace, runs: Sequence[str], status: str | None) -> Iterator[Finished]:
-    """The dry run of `finish_all`."""
+    """Yield whether `finish_all` would refuse each run, and write nothing."""
     for relative in dict.fromkeys(runs):
         try:
             edit_run.check_finish(workspace, relative, status)
@@ -71,7 +77,7 @@ def finish_all(
     status: str | None,
     older_than: float | None,
 ) -> Iterator[Finished]:
-    """One run's refusal does not stop the others."""
+    """Finish each run, and yield its outcome. One run's refusal does not stop the others."""
 
     def edit(run: RunContext) -> None:
         if older_than is not None and run.now - run.last_change < older_than:

@@ -18,12 +18,18 @@ from runclerk.storage.writes import compressed
 
 
 def runs_under(session: Session, root: str | None, on_error: Callable[[str], None]) -> list[Place]:
-    """`root` may be one run. A run that is its whole workspace may share the folder with others, so it is a root."""
-    if root and (run := run_at(session, root)) and run[1] != ".":
-        return [run]
+    """Return the runs to search in `root`, which may be one run.
+
+    A run that is its whole workspace may share the folder with others, so it counts as a root.
+    """
+    if root:
+        run = run_at(session, root)
+        if run and run[1] != ".":
+            return [run]
     workspaces = session.workspaces([root] if root else [])
-    for finding in session.root_findings if not workspaces else ():
-        on_error(f"{finding.path}: {finding.message}")
+    if not workspaces:
+        for finding in session.root_findings:
+            on_error(f"{finding.path}: {finding.message}")
     for workspace in workspaces:
         list_runs(workspace, QUICK_LOOK)
     return [
@@ -40,7 +46,10 @@ def grep(
     *,
     first_only: bool,
 ) -> Iterator[dict[str, Any]]:
-    """Each matching line; with `first_only`, the first of each file. Equal copies of a run are searched once."""
+    """Yield each matching line, or with `first_only` the first of each file.
+
+    Equal copies of a run are searched once.
+    """
     for (workspace, relative), *_ in same_runs(places):
         relative = place_now(workspace, relative)
         try:
@@ -66,17 +75,15 @@ def _in_run(
         except FileNotFoundError:
             continue
         except OSError as error:
-            on_error(
-                f"{run.folder.path_of(path)}: {finding_for(error, path, 'read it', reading=True).message}"
-            )
+            message = finding_for(error, path, "read it", reading=True).message
+            on_error(f"{run.folder.path_of(path)}: {message}")
         except (Problem, Busy) as error:
             on_error(str(error))
 
 
 def _chunks(run: Run, path: str) -> Iterator[bytes]:
-    if not run.folder.has_file(
-        path
-    ):  # It has been compressed or unpacked since the run was listed.
+    if not run.folder.has_file(path):
+        # The file has been compressed or unpacked since the run was listed.
         path = path.removesuffix(".gz") if path.endswith(".gz") else f"{path}.gz"
     return (
         compressed.unpacked(run.folder, path) if path.endswith(".gz") else run.folder.chunks(path)

@@ -14,19 +14,22 @@ _TIMEOUT = 20
 
 
 def install(places: AppPaths, manager: Manager) -> int:
-    """The pid of the running service."""
+    """Install and start the service, and return its daemon's pid."""
     config_file.load(places)
     cache = environment.cache_around_interpreter()
     if cache:
         raise RunclerkError(
-            f"this runclerk runs from the cache {cache}, as under `uvx` or `pipx run`, and the service would break "
-            "when that is cleaned. Install runclerk with `uv tool install` or `pipx install`, and try again"
+            f"this runclerk runs from the cache {cache}, as under `uvx` or `pipx run`, "
+            "and the service would break "
+            "when that is cleaned. Install runclerk with `uv tool install` or `pipx install`, "
+            "and try again"
         )
     manager.require_running()
     running = client.status(places)
     if running and not manager.runs_service():
         raise RunclerkError(
-            f"a daemon (pid {running['pid']}) is running outside the service; run `runclerk stop` first"
+            f"a daemon (pid {running['pid']}) is running outside the service; "
+            "run `runclerk stop` first"
         )
     manager.install()
     deadline = time.monotonic() + _TIMEOUT
@@ -41,19 +44,22 @@ def install(places: AppPaths, manager: Manager) -> int:
 
 
 def advice(places: AppPaths, manager: Manager) -> list[str]:
-    """What the user still has to do for the installed service."""
+    """Return what the user still has to do for the installed service."""
     protected = [root.path for root in config_file.load(places).roots if is_protected(root.path)]
-    privacy = (
-        protected and f"macOS may keep the service out of {', '.join(protected)}. {privacy_fix()}"
-    )
+    privacy = None
+    if protected:
+        privacy = f"macOS may keep the service out of {', '.join(protected)}. {privacy_fix()}"
     return [text for text in (manager.advice(), privacy) if text]
 
 
 def uninstall(places: AppPaths, manager: Manager) -> bool:
-    """False if it was not installed."""
-    if manager.path.exists() and not manager.is_running() and (running := client.status(places)):
-        raise RunclerkError(
-            f"{manager.name} cannot be reached from this shell, so the daemon (pid {running['pid']}) would run on. "
-            "Run `runclerk stop` first, or uninstall from a login session"
-        )
+    """Stop and remove the service. Return False if it was not installed."""
+    if manager.path.exists() and not manager.is_running():
+        running = client.status(places)
+        if running:
+            raise RunclerkError(
+                f"{manager.name} cannot be reached from this shell, "
+                f"so the daemon (pid {running['pid']}) would run on. "
+                "Run `runclerk stop` first, or uninstall from a login session"
+            )
     return manager.uninstall()

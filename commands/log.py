@@ -23,6 +23,7 @@ def actions(
     project: str | None = None,
     transitions: bool = False,
 ) -> Iterator[dict[str, Any]]:
+    """Yield the log's entries that match the run, the age and the project."""
     places = AppPaths.find()
     workspace = None
     # An id needs no run to exist any more, only to be in the log. Anything else is looked up.
@@ -53,17 +54,15 @@ def actions(
 def _entries(
     places: AppPaths, *, follow: bool = False, transitions: bool = True
 ) -> Iterator[dict[str, Any]]:
-    """A transition gets the keys of an action too."""
+    """Yield the log's entries, giving each transition the keys of an action too."""
     for entry in activity.read(places, follow=follow, transitions=transitions):
         kind = entry.get("transition")
         if kind:
             run = os.path.basename(entry["path"])
             status = entry["status"]
-            detail = (
-                f"moved from {os.path.relpath(entry['previous_path'], entry['workspace'])}"
-                if kind == "moved"
-                else kind
-            )
+            detail = kind
+            if kind == "moved":
+                detail = f"moved from {os.path.relpath(entry['previous_path'], entry['workspace'])}"
             entry = {
                 **entry,
                 "job": STATE_JOB,
@@ -77,7 +76,10 @@ def _entries(
 
 
 def _project_test(project: str) -> Callable[[str], bool]:
-    """Goes by the workspace's path, since its project may have gone."""
+    """Return a function that says whether a workspace is in the project.
+
+    It goes by the workspace's path, since its project may have gone.
+    """
     from runclerk.layouts.projects import worktree_around
 
     is_path = "/" in project or project in (".", "..", "~")

@@ -24,9 +24,10 @@ _LOOK = Mode(dry_run=True, skip_waits=True)
 def prune(
     session: Session, workspace: Workspace, *, delete: bool, refusals: list[str] | None = None
 ) -> list[dict[str, Any]]:
-    """What can be deleted, with sizes. With `delete`, it is.
+    """Return what can be deleted, with sizes. With `delete`, delete it too.
 
-    A folder that is in use raises Busy. With `refusals`, the reason is added there instead, and the rest go on.
+    A folder that is in use raises Busy. With `refusals`, the reason is added there instead, and the
+    rest go on.
     """
     if not delete:
         return _prune(workspace, _LOOK, refusals)
@@ -78,7 +79,7 @@ def _prune(workspace: Workspace, mode: Mode, refusals: list[str] | None) -> list
 
 
 def _only_copies(context: PassContext, item: Prunable, seen: deletion.Seen) -> list[str]:
-    """Return the files in a folder whose text is neither where the layout has copied it, nor in git."""
+    """Return a folder's files whose text is neither where the layout has copied it, nor in git."""
     repository = repositories.repository_of(context.top.path)
     tracked = visibility.tracked(context, context.top.path_of(item.relative))
     in_git = {

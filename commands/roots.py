@@ -1,4 +1,4 @@
-"""`add` and `remove`: what each new root holds, what runclerk would write there, and what it takes back."""
+"""`add` and `remove`: what a new root holds, and what runclerk writes there or takes back."""
 
 import os
 from collections.abc import Collection
@@ -30,22 +30,26 @@ _RUNS_FORESEEN = 20
 
 
 class Listed(NamedTuple):
+    """A workspace as `add` lists it."""
+
     workspace: Workspace
     runs: int
     jobs: tuple[str, ...]
-    """Those that are on there."""
+    """The jobs that are on in the workspace."""
 
 
 class Candidate(NamedTuple):
+    """A root that is about to be added, with what it holds."""
+
     root: Root
     workspaces: list[Listed]
     projects: int
-    """Below the root, worktrees included."""
+    """The number of projects below the root, worktrees included."""
     doubtful: Listed | None
-    """The root itself, if it would be kept as a folder of runs though nothing in it shows that it is one."""
+    """The root itself, if it would be managed as a folder of runs with no sign that it is one."""
 
     def distinct_runs(self) -> int:
-        """Equal copies in several worktrees count once, as in `runs`."""
+        """Count the runs. Equal copies in several worktrees count once, as in `runs`."""
         opened = (listed.workspace for listed in self.workspaces)
         return len(
             same_runs((each, run.relative) for each in opened for run in each.table.summaries())
@@ -55,7 +59,7 @@ class Candidate(NamedTuple):
 def candidates(
     session: Session, paths: list[str], layout: str | None, jobs: Collection[str] = ()
 ) -> list[Candidate]:
-    """Nothing is written. Raises if any of the paths is not a folder."""
+    """Return what each path holds, and write nothing. Raise if any is not a folder."""
     opened = session.workspaces(paths, layout)
     found = []
     for workspace in opened:
@@ -69,18 +73,18 @@ def candidates(
             for workspace in opened
             if (workspace.path, workspace.layout.name) in kinds
         ]
-        plain = (
-            each
-            for each in listed
-            if (each.workspace.path, each.workspace.layout.name) == (path, "plain")
-        )
-        doubtful = next((each for each in plain if not shows_evidence(each.workspace.top)), None)
+        doubtful = None
+        for each in listed:
+            is_plain_root = (each.workspace.path, each.workspace.layout.name) == (path, "plain")
+            if is_plain_root and not shows_evidence(each.workspace.top):
+                doubtful = each
+                break
         found.append(Candidate(root, listed, len(contents.projects), doubtful))
     return found
 
 
 def _listed(workspace: Workspace) -> Listed:
-    look_at_runs(workspace)  # Only its state tells whether a folder is a run.
+    look_at_runs(workspace)  # Only its state shows whether a folder is a run.
     jobs = tuple(job for job in JOBS if getattr(workspace.settings, job))
     return Listed(workspace, len(workspace.table.summaries()), jobs)
 
@@ -88,7 +92,7 @@ def _listed(workspace: Workspace) -> Listed:
 def add(
     session: Session, candidate: Candidate, layout: str | None, jobs: Collection[str] = ()
 ) -> bool:
-    """Put a root in the settings, with these jobs turned on. Returns False if they had it so already."""
+    """Put a root in the settings, with these jobs turned on. Return False if nothing changed."""
     if candidate.projects:
         project_folders.note(session.places, real_path(candidate.root.path), holds_projects=True)
     return config_file.edit_roots(
@@ -107,7 +111,7 @@ def withheld(workspace: Workspace) -> list[tuple[str, str]]:
 
 
 def lines_needed(workspace: Workspace) -> list[IgnoreLine]:
-    """Return what `.gitignore` needs now, and what it will need once the runs have finished and aged."""
+    """Return what `.gitignore` needs now, and will need once the runs have finished and aged."""
     lines = workspace.ignore_lines()
     layout = workspace.layout
     settings = workspace.settings
@@ -125,15 +129,12 @@ def lines_needed(workspace: Workspace) -> list[IgnoreLine]:
                     visibility.require_same_after_move(
                         run, run.relative, destination, (), is_leaving=True, asked=False
                     )
-            logs = (
-                map(run.folder.path_of, filter(layout.is_output, run.listing.files))
-                if settings.compress
-                else ()
-            )
-            for log in islice(logs, _RUNS_FORESEEN):
-                with run.guard("check it"):
-                    if not visibility.tracked(run, log):
-                        visibility.require_same_for_sibling(run, log, f"{log}.gz", "")
+            if settings.compress:
+                logs = map(run.folder.path_of, filter(layout.is_output, run.listing.files))
+                for log in islice(logs, _RUNS_FORESEEN):
+                    with run.guard("check it"):
+                        if not visibility.tracked(run, log):
+                            visibility.require_same_for_sibling(run, log, f"{log}.gz", "")
             lines += run.ignore_lines
     return list(dict.fromkeys(lines))
 
@@ -153,18 +154,18 @@ def add_lines(session: Session, workspace: Workspace, lines: list[IgnoreLine]) -
 
 
 def remove_exclude_rules(session: Session, root: str) -> None:
-    """Take runclerk's exclude rules away for a root that has been removed, unless another root keeps the folder."""
+    """Remove the exclude rules of a removed root, except for folders that another root manages."""
     found = session.workspaces([root]) if os.path.isdir(root) else []
-    kept = (
-        {workspace.path for workspace in session.workspaces()} if session.usual_roots() else set()
-    )
+    managed = set()
+    if session.usual_roots():
+        managed = {workspace.path for workspace in session.workspaces()}
     folders = {workspace.path for workspace in found}
     logged = {action["workspace"] for action in activity.read(session.places)}
     folders |= traces.former_workspaces(real_path(root), folders, logged)
     for workspace in found:
-        if workspace.path not in kept:
+        if workspace.path not in managed:
             list_runs(workspace, QUICK_LOOK)
             runs = map(workspace.top.path_of, workspace.table.runs)
             folders.update(run for run in runs if os.path.lexists(f"{run}/.git"))
-    for folder in sorted(folders - kept):
+    for folder in sorted(folders - managed):
         kept_rules.remove_own(folder)

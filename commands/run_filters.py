@@ -28,7 +28,7 @@ ORDERS: dict[str, Callable[[Row], Any]] = {
         -row["progress"]["done"] / (row["progress"]["total"] or 1) if row["progress"] else 1
     ),
 }
-"""Ties go to the newest."""
+"""The sort key for each value of `--sort`. Ties go to the newest run."""
 
 
 def _activities(row: Row) -> set[str]:
@@ -36,7 +36,7 @@ def _activities(row: Row) -> set[str]:
 
 
 def _states(row: Row) -> set[str]:
-    """A deleted run's row has only its status."""
+    """Return the values of `--state` that match a row. A deleted run's row has only its status."""
     word = status_word(row["status"])
     is_finished = row.get("finished")
     states = {
@@ -46,7 +46,9 @@ def _states(row: Row) -> set[str]:
     }
     if row["running"]:
         states.add("running")
-    return states | {"waiting"} if row.get("waiting") else states
+    if row.get("waiting"):
+        states.add("waiting")
+    return states
 
 
 def _places(row: Row) -> list[str]:
@@ -54,6 +56,7 @@ def _places(row: Row) -> list[str]:
 
 
 def one_of(option: str, word: str, choices: Collection[str]) -> str:
+    """Return the choice that `word` names, in any letter case, or raise UsageError."""
     chosen = word.strip().lower()
     if chosen not in choices:
         raise UsageError(f'{option}: there is no "{word}"; {suggestion(word, choices)}')
@@ -61,19 +64,22 @@ def one_of(option: str, word: str, choices: Collection[str]) -> str:
 
 
 def activities(lists: Iterable[str]) -> frozenset[str]:
+    """Parse the comma-separated values of `--activity`."""
     return frozenset(
         one_of("--activity", word, ACTIVITIES) for words in lists for word in words.split(",")
     )
 
 
 def in_order(rows: list[Row], order: str | None) -> list[Row]:
-    """By default the unfinished runs come first."""
+    """Return the rows sorted by `order`. By default the unfinished runs come first."""
     key = ORDERS[order] if order else lambda row: row["finished"]
     return sorted(rows, key=lambda row: (key(row), -row["last_write"]))
 
 
 @dataclass
 class Filter:
+    """The options of `runs` that choose its rows."""
+
     state: str | None = None
     activities: frozenset[str] = frozenset()
     project: str | None = None
@@ -82,6 +88,7 @@ class Filter:
     newer_than: float | None = None
 
     def keeps(self, row: Row) -> bool:
+        """Return whether the row meets every condition."""
         age = time.time() - row["last_change"]
         return (
             (not self.state or status_word(self.state) in _states(row))
@@ -102,12 +109,11 @@ class Filter:
         )
 
     def hints(self, rows: list[Row]) -> Iterator[str]:
-        """For a state or a project that no run has, which may be mistyped."""
+        """Yield a hint for a state or a project that no run has, since it may be mistyped."""
         if self.state:
             usual = {"active", "running", "finished", "waiting", *_OF_ACTIVE_RUNS}
-            if status_word(self.state) not in (
-                known := usual | {status_word(row["status"]) for row in rows}
-            ):
+            known = usual | {status_word(row["status"]) for row in rows}
+            if status_word(self.state) not in known:
                 yield f'No run has the state "{self.state}"; {suggestion(self.state, known)}'
         if self.project and not any(map(self._is_in_project, rows)):
             names = {os.path.basename(path) for row in rows for path in _places(row)}

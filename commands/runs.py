@@ -1,4 +1,7 @@
-"""`runs`: a row for each run. Why one waits is learned from a dry run of the jobs that would act on it."""
+"""`runs`: makes a row for each run.
+
+Why a run waits is learned from a dry run of the jobs that would act on it.
+"""
 
 import os
 import shlex
@@ -31,13 +34,11 @@ def _daemon_entry(session: Session, workspace: Workspace) -> dict[str, Any] | No
 
 
 def daemon_findings(session: Session, workspace: Workspace) -> list[Finding]:
-    """Failures that only a real write meets, which a look at the tree cannot find."""
+    """Return the failures that the daemon met in real writes, which a dry run cannot find."""
     entry = _daemon_entry(session, workspace)
-    return (
-        [Finding(**found) for found in entry["finding_details"] if found["code"] in FAILURES]
-        if entry
-        else []
-    )
+    if not entry:
+        return []
+    return [Finding(**found) for found in entry["finding_details"] if found["code"] in FAILURES]
 
 
 def _why_waiting(
@@ -45,24 +46,18 @@ def _why_waiting(
 ) -> tuple[str | None, float | None]:
     if record.waiting:
         reason, until = record.waiting
-        return (
-            f"{reason}: {text.duration(max(1, until - workspace.clock()))} left"
-            if until
-            else reason,
-            until,
-        )
+        if until:
+            return f"{reason}: {text.duration(max(1, until - workspace.clock()))} left", until
+        return reason, until
     if not due:
         return None, None
     job = "its move" if any(action.job == "relocate" for action in due) else "tidying"
     entry = _daemon_entry(session, workspace)
     place = due[0].path
     folder = workspace.top.path_of(record.summary.relative) if record.summary else place
-    failure = next(
-        (found for found in daemon_findings(session, workspace) if is_within(found.path, folder)),
-        None,
-    )
-    if failure:
-        return failure.message, None
+    for failure in daemon_findings(session, workspace):
+        if is_within(failure.path, folder):
+            return failure.message, None
     if entry is None:
         return f"{job} is due, but no daemon keeps this workspace; run `runclerk sync`", None
     if entry["state"] == "paused":
@@ -71,18 +66,23 @@ def _why_waiting(
 
 
 def _left_to_its_tool(workspace: Workspace, run: Summary) -> str | None:
-    """In an observed workspace it is normal for a finished run to stay, so there is seldom anything to say."""
+    """Return why a finished run stays in an observed workspace.
+
+    That is normal there, so there is seldom anything to say.
+    """
     spec = workspace.layout.spec
     if isinstance(workspace.layout, ObservedPlain):
         return ObservedPlain.explanation(workspace.path)
     if spec.archive_command:
-        return f"it is not archived yet; `{spec.archive_command.replace('{id}', shlex.quote(run.id))}` does that"
+        command = spec.archive_command.replace("{id}", shlex.quote(run.id))
+        return f"it is not archived yet; `{command}` does that"
     return spec.refusal("relocate") if workspace.options.get("relocate") else None
 
 
 def run_row(
     session: Session, workspace: Workspace, run: Summary, record: Record, due: list[Action]
 ) -> dict[str, Any]:
+    """Return a run's row: its facts, and why it waits or stays."""
     late = late_folder_of(workspace, run.relative)
     if late:
         outcome = reconcile(workspace, late, QUICK_LOOK, no_checkpoint)
@@ -98,11 +98,10 @@ def run_row(
             workspace.settings.relocate and workspace.layout.completed_path(run.relative)
         ):
             stays = RELOCATION_OFF
+        elif run.finished and record.findings:
+            stays = record.findings[0].message
         elif run.finished or run.life == "unknown":
-            stays = next(
-                (found.message for found in record.findings if run.finished),
-                "its status is unknown",
-            )
+            stays = "its status is unknown"
     return {
         **run_facts(workspace, run, workspace.clock()),
         "finished": run.finished,
@@ -128,6 +127,7 @@ def look_at_runs(workspace: Workspace) -> list[Action]:
 
 
 def runs(session: Session, workspace: Workspace) -> list[dict[str, Any]]:
+    """Return a row for each run of one workspace."""
     due: dict[str | None, list[Action]] = {}
     for action in look_at_runs(workspace):
         due.setdefault(action.run, []).append(action)
@@ -145,7 +145,10 @@ def runs(session: Session, workspace: Workspace) -> list[dict[str, Any]]:
 
 
 def every_run(session: Session, workspaces: list[Workspace]) -> list[dict[str, Any]]:
-    """A run that is the same in several worktrees has one row, whose `copies` are its other paths."""
+    """Return a row for each run of these workspaces.
+
+    A run that is the same in several worktrees has one row, whose `copies` are its other paths.
+    """
     rows = {
         (workspace, os.path.relpath(row["path"], workspace.path)): row
         for workspace in workspaces

@@ -1,4 +1,4 @@
-"""What a one-off command works with: the settings, the workspaces it was pointed at, and their ownership."""
+"""Holds what a one-off command works with: the settings, its workspaces, and their ownership."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -28,6 +28,8 @@ _MANY_WORKSPACES = 50
 
 
 class Session:
+    """The settings and open workspaces of one command. Leaving the `with` block closes them."""
+
     def __init__(self, places: AppPaths | None = None) -> None:
         self.places = places or AppPaths.find()
         cache = Cache(self.places.cache)
@@ -50,7 +52,7 @@ class Session:
         return client.status(self.places)
 
     def usual_roots(self, layout: str | None = None) -> list[Root]:
-        """The configured roots, and those that a running daemon was given."""
+        """Return the configured roots, and those that a running daemon was given."""
         loaded = self.environment.config
         watched = self.daemon_status["roots"] if self.daemon_status else []
         roots = {root["path"]: loaded.root_for(root["path"], root["layout"]) for root in watched}
@@ -61,17 +63,17 @@ class Session:
         ]
 
     def workspaces(self, paths: Sequence[str] = (), layout: str | None = None) -> list[Workspace]:
-        roots = (
-            self.environment.config.given_roots(paths, layout)
-            if paths
-            else self.usual_roots(layout)
-        )
+        """Open and return the workspaces in these paths, or by default in the usual roots."""
+        if paths:
+            roots = self.environment.config.given_roots(paths, layout)
+        else:
+            roots = self.usual_roots(layout)
         if not roots:
             raise UsageError("there are no roots; name one, or set one up with `runclerk add ROOT`")
         return self.search_roots(roots)
 
     def contents(self, root: Root) -> RootContents:
-        """What a root holds. Each is searched once."""
+        """Return what a root holds. Each root is searched once."""
         key = root.path, root.layout
         if key not in self._contents:
             path = real_path(root.path)
@@ -87,11 +89,11 @@ class Session:
         return project_folders.known(self.places)
 
     def search_roots(self, roots: Sequence[Root]) -> list[Workspace]:
+        """Open and return the workspaces in these roots, and add any trouble to `root_findings`."""
         wanted: dict[str, Found] = {}
         findings = self.root_findings
-        for root in sorted(
-            roots, key=lambda root: real_path(root.path)
-        ):  # The settings of an inner root win.
+        # The settings of an inner root win.
+        for root in sorted(roots, key=lambda root: real_path(root.path)):
             try:
                 contents = self.contents(root)
             except (FileNotFoundError, NotADirectoryError):
@@ -112,9 +114,8 @@ class Session:
             except OSError as error:
                 if len(wanted) == 1:
                     raise
-                findings += (
-                    [] if error.errno in ABSENT else [finding_for(error, found.folder, "open it")]
-                )
+                if error.errno not in ABSENT:
+                    findings.append(finding_for(error, found.folder, "open it"))
         links = [root.path for root in self.environment.config.roots if os.path.islink(root.path)]
         findings[:] = still_open(
             findings, [*(each.path for each in opened), *map(real_path, links)]
@@ -122,7 +123,10 @@ class Session:
         return opened
 
     def _as_set(self, root: Root, workspaces: dict[str, Found]) -> dict[str, Found]:
-        """Under a root from the command line, a workspace takes the options that the daemon would give it."""
+        """Return the workspaces with the options that the daemon would give them.
+
+        That changes only those under a root from the command line.
+        """
         loaded = self.environment.config
         if root in loaded.roots:
             return workspaces
@@ -157,16 +161,18 @@ class Session:
 
     @contextmanager
     def owning(self, workspace: Workspace) -> Iterator[None]:
-        """Take a workspace's lock. A running daemon lends it, and takes it back even if this process dies."""
+        """Hold a workspace's lock.
+
+        A running daemon lends it, and takes it back even if this process dies.
+        """
         with ExitStack() as stack:
             lender = None
             with suppress(NoDaemonError):
                 connection = stack.enter_context(
                     closing(client.Connection(self.places, timeout=3600))
                 )
-                lender = (
-                    connection if connection.ask("lend", path=workspace.address)["lent"] else None
-                )
+                if connection.ask("lend", path=workspace.address)["lent"]:
+                    lender = connection
             try:
                 try:
                     workspace.acquire(timeout=_LOCK_TIMEOUT)

@@ -19,7 +19,7 @@ from runclerk.model.mode import QUICK_LOOK
 from runclerk.model.run import Run
 from runclerk.schemas import text
 from runclerk.schemas.errors import RunclerkError, UsageError
-from runclerk.storage.folder import MIB, Folder, is_inside
+from runclerk.storage.folder import MIB, MTIME_NS, SIZE, Folder, is_inside
 from runclerk.storage.writes import compressed
 
 _CURRENT = re.compile(r"(?i)当前|current\b")
@@ -41,10 +41,10 @@ def _last_lines(folder: Folder, path: str, count: int) -> list[str]:
 
 
 def _newest_log(run: Run, layout: Layout) -> tuple[str | None, list[str]]:
-    """Its name before any compression, and its last lines as a terminal would have left them."""
+    """Return the newest log's original name, and its last lines as a terminal would show them."""
     files = run.listing.files
     patterns = run.settings.output_patterns or ()
-    names = ((path, path.removesuffix(".gz")) for path in files if files[path][0])
+    names = ((path, path.removesuffix(".gz")) for path in files if files[path][SIZE])
     logs = [
         (path, name)
         for path, name in names
@@ -52,12 +52,11 @@ def _newest_log(run: Run, layout: Layout) -> tuple[str | None, list[str]]:
     ]
     if not logs:
         return None, []
-    path, name = max(logs, key=lambda log: files[log[0]][1])
-    data = (
-        _tail(run.folder, path)
-        if path == name
-        else b"".join(deque(compressed.unpacked(run.folder, path), 2))
-    )
+    path, name = max(logs, key=lambda log: files[log[0]][MTIME_NS])
+    if path == name:
+        data = _tail(run.folder, path)
+    else:
+        data = b"".join(deque(compressed.unpacked(run.folder, path), 2))
     redrawn = b"\n".join(
         line.rstrip(b"\r").rpartition(b"\r")[2]
         for line in data[-MIB:].rstrip().split(b"\n")[-_LOG:]
@@ -70,7 +69,10 @@ def _lines(data: bytes) -> list[str]:
 
 
 def _current_plan(plan: bytes, phase: str) -> list[str]:
-    """The section of the current phase; failing that, one headed "current", or the plan's beginning."""
+    """Return the plan's section for the current phase.
+
+    Failing that, return one headed "current" or "Steps", or else the plan's beginning.
+    """
     found = markdown.headings(plan)
     tests = (
         lambda heading: bool(phase) and heading == phase,
@@ -85,6 +87,7 @@ def _current_plan(plan: bytes, phase: str) -> list[str]:
 
 
 def show(session: Session, workspace: Workspace, relative: str) -> dict[str, Any]:
+    """Return the details of a run: its row, findings, files, and the ends of its notes and logs."""
     outcome = reconcile(workspace, relative, QUICK_LOOK, no_checkpoint)
     record = outcome.record
     layout = workspace.layout
@@ -94,23 +97,24 @@ def show(session: Session, workspace: Workspace, relative: str) -> dict[str, Any
         )
     with read_run(workspace, relative, QUICK_LOOK) as run:
         details: dict[str, Any] = {"plan": [], "files": [], "log_file": None, "log": []}
-        with run.guard("read it", plan_file := layout.plan_of(run), reading=True):
+        plan_file = layout.plan_of(run)
+        with run.guard("read it", plan_file, reading=True):
             details["plan"] = _current_plan(run.text(plan_file), run.state.phase)
         with run.guard("read its newest log", reading=True):
             details["log_file"], details["log"] = _newest_log(run, layout)
         details["files"] = _files(run)
         logs = [path for path in sorted(run.listing.files) if layout.is_event_log(path)]
+        row = run_row(session, workspace, record.summary, record, list(outcome.actions))
+        findings = dict.fromkeys([*record.findings, *run.findings])
+        narrative = _last_lines(run.folder, layout.narrative, _TAIL)
+        events = [line for path in logs for line in _last_lines(run.folder, path, _EVENTS)]
         return {
-            **run_row(session, workspace, record.summary, record, list(outcome.actions)),
-            "finding_details": [
-                finding._asdict() for finding in dict.fromkeys([*record.findings, *run.findings])
-            ],
-            "narrative": _last_lines(run.folder, layout.narrative, _TAIL),
+            **row,
+            "finding_details": [finding._asdict() for finding in findings],
+            "narrative": narrative,
             "narrative_file": layout.narrative,
             "plan_file": plan_file,
-            "events": [line for path in logs for line in _last_lines(run.folder, path, _EVENTS)][
-                -_EVENTS:
-            ],
+            "events": events[-_EVENTS:],
             **details,
         }
 
@@ -119,12 +123,13 @@ def _files(run: Run) -> list[dict[str, Any]]:
     document = None
     with run.guard("read it", run.manifest_name, reading=True):
         document = manifest.load(run)[0]
-    listed = (row for row in (document["artifacts"] if document else ()) if isinstance(row, dict))
+    artifacts = document["artifacts"] if document else ()
+    listed = (row for row in artifacts if isinstance(row, dict))
     rows = {row["path"]: row for row in listed if isinstance(row.get("path"), str)}
     return [
         {
             "path": path,
-            "size": stamp[0],
+            "size": stamp[SIZE],
             **{key: rows.get(path, {}).get(key) for key in ("sha", "type", "original")},
         }
         for path, stamp in sorted(run.listing.files.items())
@@ -133,6 +138,7 @@ def _files(run: Run) -> list[dict[str, Any]]:
 
 
 def cat(workspace: Workspace, relative: str, name: str) -> Iterator[bytes]:
+    """Yield the content of a run's file, even if it is compressed or lies in a late write."""
     path = name.removeprefix("./")
     if not is_inside(path):
         raise UsageError(f'"{name}" is not a path inside the run')
@@ -143,12 +149,11 @@ def cat(workspace: Workspace, relative: str, name: str) -> Iterator[bytes]:
             yield from run.folder.chunks(path)
         elif run.folder.has_file(f"{path}.gz"):
             yield from compressed.unpacked(run.folder, f"{path}.gz")
-        elif (late := late_folder_of(workspace, relative)) and workspace.top.has_file(
-            f"{late}/{path}"
-        ):
-            yield from workspace.top.chunks(f"{late}/{path}")
         else:
+            late = late_folder_of(workspace, relative)
+            if late and workspace.top.has_file(f"{late}/{path}"):
+                yield from workspace.top.chunks(f"{late}/{path}")
+                return
             close = text.nearest(path, (file.removesuffix(".gz") for file in run.listing.files))
-            raise RunclerkError(
-                f'{run.id} has no file "{name}"' + (f'; did you mean "{close}"?' if close else "")
-            )
+            hint = f'; did you mean "{close}"?' if close else ""
+            raise RunclerkError(f'{run.id} has no file "{name}"{hint}')

@@ -11,6 +11,7 @@ from runclerk.storage.state.app_paths import AppPaths
 
 
 def without_daemon(places: AppPaths) -> dict[str, Any]:
+    """Return the status in the form of the daemon's answer, from a dry run of each workspace."""
     with Session(places) as session:
         environment = session.environment
         workspaces = []

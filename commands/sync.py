@@ -23,7 +23,10 @@ def sync_workspaces(
     skip_waits: bool = False,
     dry_run: bool = False,
 ) -> dict[str, Any]:
-    """A workspace that cannot be worked on at all is an error, and does not stop the others."""
+    """Make one pass over each workspace, and return the report.
+
+    A workspace that cannot be worked on at all is an error, and does not stop the others.
+    """
     mode = Mode(dry_run=dry_run, skip_waits=skip_waits, compress=True)
     absent = [finding for finding in session.root_findings if finding.code == "missing-root"]
     findings = [finding for finding in session.root_findings if finding not in absent]
@@ -85,13 +88,16 @@ def sync_workspaces(
 
 
 def _failed_writes(workspace: Workspace, *, changed: bool) -> list[str]:
-    """An error if the system refused a write, or let none succeed. An unreadable or faulty file is only a finding."""
+    """Return one error if the system refused a write, or let none succeed.
+
+    An unreadable or faulty file is only a finding.
+    """
     codes = _REFUSALS if changed else (*_REFUSALS, "io-error")
     failed = [
         finding for finding in workspace.findings() if finding.code in codes and not finding.reading
     ]
+    if not failed:
+        return []
+    first = failed[0]
     more = f" (and {len(failed) - 1:,} more)" if len(failed) > 1 else ""
-    return [
-        f"{first.path}: {first.message}{more}. {first.fix.partition(';')[0]}"
-        for first in failed[:1]
-    ]
+    return [f"{first.path}: {first.message}{more}. {first.fix.partition(';')[0]}"]

@@ -1,4 +1,7 @@
-"""`wait`: looks at one run's files until it has ended. It takes no lock, so it is the same with or without a daemon."""
+"""`wait`: looks at one run's files until it has ended.
+
+It takes no lock, so it works the same with or without a daemon.
+"""
 
 import math
 import time
@@ -18,7 +21,10 @@ _SHORTEST_PAUSE = 0.2
 _LONGEST_PAUSE = 2
 _BUSY_SHARE = 0.01
 GONE_AFTER = 3.0
-"""A checkout, or a tool that archives by copying, takes a run away for a moment."""
+"""How many seconds a run may be missing before it counts as gone.
+
+A checkout, or a tool that archives by copying, takes a run away for a moment.
+"""
 
 
 class TimedOut(RunclerkError):
@@ -26,25 +32,25 @@ class TimedOut(RunclerkError):
 
 
 class _Follower:
-    """Knows where one run is."""
+    """Follows one run as it moves."""
 
     def __init__(self, workspace: Workspace, relative: str, stack: ExitStack) -> None:
         self._workspace = workspace
         self._stack = stack
         self.relative = relative
-        self._inode, self._others = 0, set(workspace.table.runs)
+        self._inode = 0
+        self._others = set(workspace.table.runs)
 
     def locate(self) -> bool:
+        """Update `relative` to where the run is now, and return whether it was found."""
         workspace = self._workspace
         top = self._workspace.top
         list_runs(workspace, QUICK_LOOK)
         runs = dict(workspace.table.runs)
         is_in_place = runs.get(self.relative) == self._inode and top.has_folder(self.relative)
-        place = (
-            self.relative
-            if is_in_place
-            else self._find({path: runs[path] for path in filter(top.has_folder, runs)})
-        )
+        place: str | None = self.relative
+        if not is_in_place:
+            place = self._find({path: runs[path] for path in filter(top.has_folder, runs)})
         if place is None:
             return False
         if runs[place] != self._inode:
@@ -55,7 +61,10 @@ class _Follower:
         return True
 
     def _find(self, runs: dict[str, int]) -> str | None:
-        """Return where the run is now. An archived run that was there from the start is another one."""
+        """Return where the run is now.
+
+        An archived run that was there from the start is another run.
+        """
         layout = self._workspace.layout
         candidates = [
             Sighting(path, inode)
@@ -69,6 +78,10 @@ class _Follower:
 
 
 def until_ended(workspace: Workspace, relative: str, timeout: float | None) -> Summary:
+    """Wait until a run has finished, and return its summary.
+
+    Raise TimedOut after `timeout` seconds, and RunclerkError if the run has gone.
+    """
     deadline = time.monotonic() + (math.inf if timeout is None else timeout)
     run = None
     gone_by = math.inf
@@ -82,9 +95,8 @@ def until_ended(workspace: Workspace, relative: str, timeout: float | None) -> S
                 record = workspace.table.records.get(follower.relative)
             now = time.monotonic()
             path = workspace.top.path_of(follower.relative)
-            if record and (
-                record.summary or not run
-            ):  # Its agent may have yet to write in the folder.
+            # A folder without a summary counts at first: its agent may have yet to write in it.
+            if record and (record.summary or not run):
                 run = record.summary
                 gone_by = math.inf
             else:

@@ -1,4 +1,4 @@
-"""`verify` and `doctor`: the slow checks of every run, and the cures that a person may ask for."""
+"""`verify` and `doctor`: the slow checks of every run, and the fixes that a person may ask for."""
 
 import os
 from collections.abc import Iterator
@@ -25,10 +25,8 @@ _EXAMINE = Mode(dry_run=True, skip_waits=True)
 def _each_run(workspace: Workspace, progress: batch.Progress | None) -> Iterator[Run]:
     list_runs(workspace, _EXAMINE)
     for done, relative in enumerate(sorted(workspace.table.runs), 1):
-        with (
-            suppress(FileNotFoundError),
-            read_run(workspace, relative, _EXAMINE) as run,
-        ):  # It may have just moved.
+        # The run may have just moved.
+        with suppress(FileNotFoundError), read_run(workspace, relative, _EXAMINE) as run:
             if progress:
                 run.checkpoint = partial(progress, done - 1, len(workspace.table.runs))
             yield run
@@ -39,10 +37,12 @@ def _each_run(workspace: Workspace, progress: batch.Progress | None) -> Iterator
 def verify(
     workspace: Workspace, progress: batch.Progress | None = None
 ) -> tuple[int, int, list[Finding]]:
-    """How many runs and files were checked, and what is wrong."""
+    """Check each run against its manifest. Return the counts of runs and files, and the faults."""
     counts: list[int] = []
     problems: list[Finding] = []
-    for run in _each_run(workspace, progress) if workspace.settings.manifest else ():
+    if not workspace.settings.manifest:
+        return 0, 0, problems
+    for run in _each_run(workspace, progress):
         if (run.state.life != "broken" or run.findings) and not run.state.untouched:
             run.findings.clear()
             with run.guard("verify it"):
@@ -54,7 +54,7 @@ def verify(
 def examine(
     session: Session, workspace: Workspace, progress: batch.Progress | None = None
 ) -> list[Finding]:
-    """Every finding: those of a pass, those that only the daemon has met, and the slow checks of `doctor`."""
+    """Return every finding: a pass's, those that only the daemon has met, and the slow checks'."""
     batch.sweep(workspace, _EXAMINE)
     context = pass_context(workspace, _EXAMINE)
     with context.guard("examine it"):
@@ -64,18 +64,21 @@ def examine(
     for run in _each_run(workspace, progress):
         for path in run.listing.files:
             context.findings += secrets.search(run.folder, path)
-    for folder in {
-        *workspace.structure,
-        *workspace.layout.side_folders(workspace.top),
-    } - workspace.table.runs.keys():
+    folders = {*workspace.structure, *workspace.layout.side_folders(workspace.top)}
+    for folder in folders - workspace.table.runs.keys():
         for name in workspace.top.names(folder):
-            if workspace.top.has_file(path := os.path.normpath(f"{folder}/{name}")):
+            path = os.path.normpath(f"{folder}/{name}")
+            if workspace.top.has_file(path):
                 context.findings += secrets.search(workspace.top, path)
     return sorted({*workspace.findings(), *context.findings, *daemon_findings(session, workspace)})
 
 
 def fix(session: Session, workspace: Workspace) -> list[Action]:
-    """Accept what only a person may accept, settle conflicts in runclerk's files, and add missing ignore rules."""
+    """Make the fixes of `doctor --fix`, and return the actions.
+
+    Accept what only a person may accept, resolve conflicts in runclerk's files, and add missing
+    ignore rules.
+    """
     mode = Mode(fix=True)
     with session.owning(workspace):
         context = pass_context(workspace, mode)

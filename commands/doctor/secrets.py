@@ -1,4 +1,7 @@
-"""Looks for well-known shapes of tokens and private keys. A finding names the line, never the value."""
+"""Looks for well-known shapes of tokens and private keys.
+
+A finding names the line, never the value.
+"""
 
 import re
 
@@ -25,19 +28,18 @@ _MOST_PER_FILE = 10
 
 
 def search(folder: Folder, path: str) -> list[Finding]:
+    """Return a finding for each likely secret in a file, up to a limit. A `.gz` is unpacked."""
     hits: dict[tuple[int, str], None] = {}
     line = 1
     carried = b""
     try:
-        for chunk in (
-            compressed.unpacked(folder, path) if path.endswith(".gz") else folder.chunks(path)
-        ):
+        chunks = compressed.unpacked(folder, path) if path.endswith(".gz") else folder.chunks(path)
+        for chunk in chunks:
             text = carried + chunk
             for kind, shape in _SHAPES.items():
                 for match in re.finditer(shape, text):
-                    inside_word = text[
-                        match.start() - 1 : match.start()
-                    ].isalnum() and not kind.endswith("private key")
+                    previous = text[match.start() - 1 : match.start()]
+                    inside_word = previous.isalnum() and not kind.endswith("private key")
                     escaped_break = text[max(0, match.start() - 2) : match.start()] == rb"\n"
                     if (not inside_word or escaped_break) and len(hits) < _MOST_PER_FILE:
                         hits[line + text.count(b"\n", 0, match.start()), kind] = None

@@ -15,7 +15,10 @@ from runclerk.storage.writes import compressed
 
 
 def verify(run: Run, layout: Layout, counted: Callable[[int], None]) -> Iterator[Finding]:
-    """Each changed, missing or unlisted file. `counted` is told how many files were read."""
+    """Yield a finding for each changed, missing or unlisted file.
+
+    `counted` is called with the number of files that were read.
+    """
     document = manifest.load(run)[0]
     rows, _ = merge_rows(run, layout, document["artifacts"] if document else [], [])
     files = {path: stamp for path, stamp in run.listing.files.items() if path != run.manifest_name}

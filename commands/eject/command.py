@@ -1,7 +1,8 @@
 """`eject`: takes runclerk out of a root's workspaces, and the root out of the settings.
 
-The settings go first, so that no daemon writes anything back. What a second attempt could then no longer find out
-is kept in the state folder until the end: the workspaces, their folders' mtimes and the folders that runclerk made.
+The settings go first, so that no daemon writes anything back. What a second attempt could then no
+longer find out is stored in the state folder until the end: the workspaces, their folders' mtimes
+and the folders that runclerk made.
 """
 
 import os
@@ -36,10 +37,13 @@ _LOCK_TIMEOUT = 5.0
 
 
 class Ejection:
+    """One attempt to take runclerk out of a root. It goes on from where an earlier one stopped."""
+
     def __init__(self, session: Session, root: str) -> None:
         self._session = session
         self._places = session.places
-        self._root, self._path = config_file.absolute(root), real_path(config_file.absolute(root))
+        self._root = config_file.absolute(root)
+        self._path = real_path(config_file.absolute(root))
         self._name = f"ejecting-{fingerprint(os.fsencode(self._path))[:16]}"
         self._progress: dict[str, Any] = self._places.read_state(self._name).get("workspaces", {})
         self._actions: dict[str, list[dict[str, Any]]] = defaultdict(list)
@@ -52,6 +56,7 @@ class Ejection:
         }
 
     def run(self, *, carry_out: bool) -> dict[str, Any]:
+        """Plan the eject, carry it out if asked to, and return the report."""
         self._progress = {**dict(self._find()), **self._progress}
         if carry_out:
             self._save()
@@ -66,7 +71,10 @@ class Ejection:
                     self._remove_rules(entry["folder"], carry_out)
                 else:
                     with closing(self._open(address, entry)) as workspace:
-                        self._eject(workspace, entry) if carry_out else self._preview(workspace)
+                        if carry_out:
+                            self._eject(workspace, entry)
+                        else:
+                            self._preview(workspace)
             except (RunclerkError, OSError) as error:
                 self.report["left"].append(
                     {"path": entry["folder"], "reason": str(error), "blocks": True}
@@ -74,9 +82,8 @@ class Ejection:
         self.report["done"] = carry_out and not any(each["blocks"] for each in self.report["left"])
         if self.report["done"]:
             self._places.remove_state(self._name)
-        elif (
-            carry_out
-        ):  # The next attempt may be days later, and has to take the times as they are then.
+        elif carry_out:
+            # The next attempt may be days later, and has to take the times as they are then.
             for entry in self._progress.values():
                 entry.pop("mtimes", None)
                 entry.pop("began", None)
@@ -87,7 +94,7 @@ class Ejection:
         self._places.write_state(self._name, {"root": self._path, "workspaces": self._progress})
 
     def _find(self) -> Iterator[tuple[str, dict[str, Any]]]:
-        """The root's workspaces, those of roots inside it, and folders that were kept earlier."""
+        """Yield the workspaces of the root and of roots inside it, and folders managed earlier."""
         session = self._session
         inner = [root.path for root in session.usual_roots() if self._takes_in(root.path)]
         found = session.workspaces([self._root, *filter(os.path.isdir, inner)])
@@ -116,14 +123,22 @@ class Ejection:
     def _entry(
         self, address: str, folder: str, layout: str, options: dict[str, Any]
     ) -> Iterator[tuple[str, dict[str, Any]]]:
-        """With the layout that it was kept in. None if that is unknown, since as `plain` its moves would be missed."""
-        kept = None
+        """Yield a workspace's address and entry, with the layout that it was managed with.
+
+        If that layout is unknown and `layout` is `plain`, report that and yield nothing: as
+        `plain`, its moves would be missed.
+        """
+        stored_layout = None
         with suppress(OSError), Folder.open(folder) as top:
-            kept = Sidecar(top).metadata(WORKSPACE_KEY).get("layout") if address == folder else None
-        if kept in registry.layouts(self._session.environment.config.custom):
-            layout = kept
-        elif kept and layout == "plain":
-            reason = f'it was managed with the layout "{kept}"; put that back in the settings, or delete its {SIDECAR}/'
+            if address == folder:
+                stored_layout = Sidecar(top).metadata(WORKSPACE_KEY).get("layout")
+        if stored_layout in registry.layouts(self._session.environment.config.custom):
+            layout = stored_layout
+        elif stored_layout and layout == "plain":
+            reason = (
+                f'it was managed with the layout "{stored_layout}"; put that back in the settings, '
+                f"or delete its {SIDECAR}/"
+            )
             self.report["left"].append({"path": folder, "reason": reason, "blocks": True})
             return
         simple = {
@@ -132,14 +147,18 @@ class Ejection:
         yield address, {"folder": folder, "layout": layout, "options": simple}
 
     def _takes_in(self, root: str) -> bool:
-        """Whether a root lies in the one that is ejected, if only by a link, or in one of its worktrees."""
-        main = (projects.worktree_around(real_path(root)) or ("", real_path(root)))[1]
+        """Return whether a root lies in the ejected one, if only by a link, or in its worktrees."""
+        worktree = projects.worktree_around(real_path(root))
+        main = worktree[1] if worktree else real_path(root)
         return is_within(root, self._root) or any(
             is_within(each, self._path) for each in (real_path(root), main)
         )
 
     def _require_whole(self, found: list[Workspace]) -> None:
-        """Nearly any folder passes for a plain workspace, so a run or `completed/` would."""
+        """Raise UsageError if the root is only a part of a workspace.
+
+        Nearly any folder passes for a plain workspace, so a run or `completed/` would.
+        """
         if (
             any(each.layout.name != "plain" or each.top.has_folder(SIDECAR) for each in found)
             or self._progress
@@ -153,7 +172,7 @@ class Ejection:
                 and not projects.is_project(self._path)
             ):
                 raise UsageError(f"{self._root} lies in the workspace {parent}; eject that")
-        try:  # An observed workspace has no folder of runclerk's to tell it by.
+        try:  # An observed workspace has no folder of runclerk's to recognise it by.
             workspace, run = find_run(self._session, self._path)
         except RunclerkError:
             return
@@ -165,7 +184,8 @@ class Ejection:
         path = self._path
         changes = self.report["settings"]
         configured = {root.path for root in self._session.environment.config.roots}
-        main = (projects.worktree_around(path) or ("", path))[1]
+        worktree = projects.worktree_around(path)
+        main = worktree[1] if worktree else path
         gone = []
         only_watched = False
         for root in self._session.usual_roots():
@@ -173,11 +193,11 @@ class Ejection:
             if self._takes_in(root.path):
                 gone.append(root.path)
                 changes.append({"action": "remove", "root": root.path})
-            elif (is_within(path, base) or is_within(main, base)) and not excluder(
-                base, root.exclude
-            )(path):
-                only_watched |= root.path not in configured
-                changes.append({"action": "exclude", "root": root.path})
+            elif is_within(path, base) or is_within(main, base):
+                is_excluded = excluder(base, root.exclude)
+                if not is_excluded(path):
+                    only_watched |= root.path not in configured
+                    changes.append({"action": "exclude", "root": root.path})
         if not carry_out:
             return
         for each in gone:
@@ -192,14 +212,13 @@ class Ejection:
     def _open(self, address: str, entry: dict[str, Any]) -> Workspace:
         options = entry["options"] | _JOBS_OFF
         workspace = Workspace(address, entry["layout"], options, self._session.environment)
-        if (
-            not workspace.writes
-        ):  # An earlier layout or setting may have written there all the same.
+        if not workspace.writes:
+            # An earlier layout or setting may have written there all the same.
             workspace.sidecar = Sidecar(workspace.top)
         return workspace
 
     def _remove_rules(self, folder: str, carry_out: bool) -> None:
-        """They are all that is left of a workspace whose folder has gone."""
+        """Remove the exclude rules, which are all that is left of a workspace that has gone."""
         repository = repositories.ignoring_repository_of(folder)
         if repository and any(exclude_file.rules_of(repository.owner(folder))):
             path = f"{repository.common_folder}/info/exclude"
@@ -217,7 +236,8 @@ class Ejection:
             if all(f"{path}/{name}" in going for name in plan.top.names(path)):
                 going.add(path)
                 empty.append(path)
-        empty += [SIDECAR] if plan.top.has_folder(SIDECAR) else []
+        if plan.top.has_folder(SIDECAR):
+            empty.append(SIDECAR)
         self._add_to_report(
             plan, [*plan.steps, *(Step(Stage.CLEAR, path, "", None) for path in empty)]
         )
@@ -251,9 +271,8 @@ class Ejection:
             return os.path.normpath(plan.top.path_of(path))
 
         for step in steps:
-            action = {Stage.CLEAR: "remove", Stage.UNHIDE: "restore"}.get(
-                step.stage, step.stage.name.lower()
-            )
+            names = {Stage.CLEAR: "remove", Stage.UNHIDE: "restore"}
+            action = names.get(step.stage, step.stage.name.lower())
             detail = step.detail or "runclerk's own folder"
             self.report["steps"].append(
                 {"action": action, "path": whole(step.path), "detail": detail}

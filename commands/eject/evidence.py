@@ -1,4 +1,7 @@
-"""What runclerk has done in a workspace, by the undo log and the activity log. The memos say the rest."""
+"""Reads what runclerk has done in a workspace from the undo log and the activity log.
+
+The runs' metadata says the rest.
+"""
 
 import os
 from collections.abc import Iterable
@@ -13,6 +16,8 @@ _CLOCK_TICK = 0.02
 
 
 class Evidence:
+    """The logged moves, compressions and changes of mtime in one workspace."""
+
     def __init__(self, top: Folder, actions: Iterable[dict[str, Any]]) -> None:
         self._top = top
         self.notes = list(undo.notes(top))
@@ -23,9 +28,9 @@ class Evidence:
             else:
                 self.actions.append({**action, "path": os.path.relpath(action["path"], top.path)})
         self.moves: dict[str, tuple[str, float]] = {}
-        """By a folder's place: where it was before runclerk first moved it, and the time of its last move."""
+        """By a folder's place: its place before runclerk's first move, and the last move's time."""
         self.remnants: dict[str, tuple[str, float]] = {}
-        """The same for Ralph's remnants, which are not runs."""
+        """The origin and the time of the move of each Ralph remnant. These are not runs."""
         self.rolled = {note["rolled"] for note in self.notes if "rolled" in note}
         self.compressed: list[tuple[str, str]] = []
         """Each file's run, at its place of that time, and its path in the run."""
@@ -62,27 +67,36 @@ class Evidence:
                 self.rolled.add(facts["to"])
 
     def mtime_without_runclerk(self, path: str, mtime_ns: int) -> int:
-        """Goes back through runclerk's own changes, as far as the last that anyone else made."""
+        """Return the mtime that a path would have without runclerk.
+
+        Go back through runclerk's own changes, as far as the last that anyone else made.
+        """
         pairs = (pair for pair in self._mtimes.get(path, ()) if None not in pair)
         for before, after in sorted(pairs, key=lambda pair: pair[::-1], reverse=True):
-            if (
-                mtime_ns == after or before < mtime_ns < after
-            ):  # Runs move several at a time, so these overlap.
+            # Runs move several at a time, so these spans overlap.
+            if mtime_ns == after or before < mtime_ns < after:
                 mtime_ns = before
         return mtime_ns
 
     def born_after(self, folder: str, when: float) -> bool | None:
-        """None where the disk does not say, or the whole workspace is a later copy."""
+        """Return whether a folder was created after `when`.
+
+        Return None where the disk does not say, or the whole workspace is a later copy.
+        """
         with self._top.child(folder) as opened:
-            born, top_born = (identity_of(each.descriptor)[1] / 1e9 for each in (opened, self._top))
+            born = identity_of(opened.descriptor)[1] / 1e9
+            top_born = identity_of(self._top.descriptor)[1] / 1e9
         return born > when if born and top_born <= when + _CLOCK_TICK else None
 
     def made(self, path: str, first_use: float) -> bool:
-        """Whether runclerk made a file or folder. The first release noted nothing, so there its age decides."""
+        """Return whether runclerk made a file or folder.
+
+        The first release noted nothing, so without a note a folder's age decides.
+        """
         pairs = self._mtimes.get(path, [])
         if any(before is None for before, _ in pairs):
             return True
-        is_new = (
-            self.born_after(path, first_use - _CLOCK_TICK) if self._top.has_folder(path) else False
-        )
+        if not self._top.has_folder(path):
+            return False
+        is_new = self.born_after(path, first_use - _CLOCK_TICK)
         return not pairs if is_new is None else is_new

@@ -1,4 +1,7 @@
-"""Makes a workspace's plan, and carries it out in an order that can be broken off anywhere and begun again."""
+"""Makes a workspace's plan, and carries it out.
+
+The steps are in an order that can be broken off anywhere and begun again.
+"""
 
 import os
 import time
@@ -32,6 +35,7 @@ _JOURNAL_PATIENCE = 5.0
 
 
 def make_plan(workspace: Workspace, actions: Iterable[dict[str, Any]]) -> Plan:
+    """Return the plan for a workspace, with its steps in the order of their stages."""
     list_runs(workspace, LOOK)
     plan = Plan(workspace, Evidence(workspace.top, actions))
     for planner in (plan_moves, plan_files, workspace.layout.plan_eject, plan_rules):
@@ -50,7 +54,8 @@ def make_plan(workspace: Workspace, actions: Iterable[dict[str, Any]]) -> Plan:
     if had_leftovers and plan.leftovers.issuperset(plan.runs):
         plan.leave(
             ".",
-            "its runs have gone, and runclerk's files may be all that kept this folder; you can remove it",
+            "its runs have gone, and runclerk's files may be all that kept this folder; "
+            "you can remove it",
         )
     with plan.guard("."):
         _mark_tracked(plan)
@@ -69,7 +74,10 @@ def _mark_tracked(plan: Plan) -> None:
 
 
 def is_git_idle(plan: Plan) -> bool:
-    """If it is not, the plan says so once, and not for each of its steps."""
+    """Return whether the plan has no steps, or no git operation is in their way.
+
+    If one is, the plan says so once, and not for each of its steps.
+    """
     with plan.guard("."):
         if plan.steps:
             operations.require_idle(plan.context)
@@ -78,7 +86,10 @@ def is_git_idle(plan: Plan) -> bool:
 
 
 def finish_journal(workspace: Workspace) -> None:
-    """Complete the writes that a crash cut short. The workspace's jobs are off, so no new one begins."""
+    """Complete the writes that a crash cut short.
+
+    The workspace's jobs are off, so no new write begins.
+    """
     sidecar = workspace.sidecar
     deadline = time.monotonic() + _JOURNAL_PATIENCE
     while sidecar.journal.names() and time.monotonic() < deadline:
@@ -89,9 +100,8 @@ def finish_journal(workspace: Workspace) -> None:
         inodes = {name.partition(".")[0] for name in sidecar.journal.names()}
         owners = {str(inode) for inode in (open_folder.inode, *runs.values())}
         for name in sidecar.journal.names():
-            if (
-                name.partition(".")[0] not in owners
-            ):  # Its run has gone, and it may hold a text of that run's.
+            if name.partition(".")[0] not in owners:
+                # The entry's run has gone, and the entry may hold a text of that run's.
                 sidecar.rescue(sidecar.journal, name, name)
         with suppress(Busy):
             recovery.recover(open_folder)
@@ -107,7 +117,10 @@ def finish_journal(workspace: Workspace) -> None:
 
 
 def wanted_mtimes(plan: Plan) -> Mtimes:
-    """Of each folder that the plan touches or a move has."""
+    """Return the mtimes to restore.
+
+    They are those in `plan.mtimes`, and those of each folder that the plan or a move touches.
+    """
     paths = [*(step.path for step in plan.steps), *plan.homes.values()]
     folders = {
         ".",
@@ -118,20 +131,20 @@ def wanted_mtimes(plan: Plan) -> Mtimes:
     folders |= {os.path.dirname(folder) or "." for folder in plan.first_uses}
     wanted: Mtimes = {path: [path, mtime] for path, mtime in plan.mtimes.items()}
     for path in folders:
-        if (
-            not path.startswith("..")
-            and plan.top.has_folder(path)
-            and (status := plan.top.stat(path))
-        ):
-            wanted[plan.home_of(path)] = [
-                path,
-                plan.evidence.mtime_without_runclerk(path, status.st_mtime_ns),
-            ]
+        if path.startswith("..") or not plan.top.has_folder(path):
+            continue
+        status = plan.top.stat(path)
+        if status:
+            mtime_ns = plan.evidence.mtime_without_runclerk(path, status.st_mtime_ns)
+            wanted[plan.home_of(path)] = [path, mtime_ns]
     return wanted
 
 
 def restore_mtimes(top: Folder, wanted: Mtimes, began_ns: int) -> None:
-    """Deepest first. A folder in which someone has written since the eject began keeps its time."""
+    """Set the wanted mtimes, deepest path first.
+
+    A folder in which someone has written since the eject began keeps its time.
+    """
     for home in sorted(wanted, key=lambda path: (path != ".", path.count("/")), reverse=True):
         place, mtime_ns = wanted[home]
         path = place if top.has_folder(place) else home
@@ -150,7 +163,7 @@ def restore_mtimes(top: Folder, wanted: Mtimes, began_ns: int) -> None:
 
 
 def made_folders(plan: Plan) -> list[str]:
-    """Those that runclerk made or kept in being, and that go if they end up empty."""
+    """Return the folders that runclerk made or caused to remain. They go if they end up empty."""
     uses = dict.fromkeys(plan.evidence.folders, plan.context.now) | plan.first_uses
     made = {
         path
@@ -161,7 +174,10 @@ def made_folders(plan: Plan) -> list[str]:
 
 
 def carry_out(plan: Plan, folders: Sequence[str]) -> list[Step]:
-    """Returns the steps that were made. A failure is added to what is left, and holds back only what depends on it."""
+    """Carry out the plan, and return the steps that were made.
+
+    A failure is added to what is left, and holds back only what depends on it.
+    """
     done: list[Step] = []
 
     def attempt(steps: list[Step], write: Callable[[], object]) -> None:
@@ -184,11 +200,10 @@ def carry_out(plan: Plan, folders: Sequence[str]) -> list[Step]:
             if step.write and not _is_held_back(plan, step):
                 attempt([step], step.write)
     for path in sorted(folders, reverse=True):
-        if (
-            plan.top.has_folder(path)
-            and (seen := deletion.look(plan.top, path))
-            and len(seen.trees[path]) == 1
-        ):
+        if not plan.top.has_folder(path):
+            continue
+        seen = deletion.look(plan.top, path)
+        if seen and len(seen.trees[path]) == 1:
             attempt(
                 [Step(Stage.CLEAR, path, "", None)],
                 partial(deletion.delete, plan.context.open_folder, seen, grace=0.01),
@@ -212,15 +227,16 @@ def carry_out(plan: Plan, folders: Sequence[str]) -> list[Step]:
     ending = Action(
         now, "eject", top.path, None, top.path, "left the workspace", "a person asked", "ejected"
     )
-    log_activity(plan.workspace, [*actions, *([] if plan.is_blocked else [ending])])
+    if not plan.is_blocked:
+        actions.append(ending)
+    log_activity(plan.workspace, actions)
     return done
 
 
 def _is_held_back(plan: Plan, step: Step) -> bool:
     if step.stage is Stage.UNHIDE:
-        return (
-            plan.is_blocked
-        )  # The rules may be all that keeps an ignored file of a moved run out of commits.
+        # The rules may be all that keeps an ignored file of a moved run out of commits.
+        return plan.is_blocked
     if step.stage is Stage.MOVE:
         return plan.has_trouble_in(step.path)
     # A manifest may be the only record of what a `.gz` beside it came from.

@@ -15,10 +15,14 @@ from runclerk.storage.state import activity
 from runclerk.storage.writes import compressed, links, replace, undo
 
 _PLAIN_GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0"
-"""runclerk's has no name and no time. It keeps someone else's `.gz` of the same content in place of its own."""
+"""The header of runclerk's own `.gz` files, which has no name and no time.
+
+Where someone else's `.gz` has the same content, runclerk uses that in place of its own.
+"""
 
 
 def plan_files(plan: Plan) -> None:
+    """Add the steps that unpack output, and that remove or restore manifests and overviews."""
     top = plan.top
     logged = defaultdict[str, list[str]](list)
     for run, path in plan.evidence.compressed:
@@ -32,11 +36,8 @@ def plan_files(plan: Plan) -> None:
     for relative in sorted({".", *plan.runs, *others}):
         with plan.guard(relative):
             if relative in plan.runs or os.access(top.path_of(relative), os.R_OK | os.X_OK):
-                _plan_folder(
-                    plan,
-                    relative,
-                    logged[plan.layout.key(relative)] if relative in plan.runs else [],
-                )
+                paths = logged[plan.layout.key(relative)] if relative in plan.runs else []
+                _plan_folder(plan, relative, paths)
     for name in generated.OVERVIEWS:
         seen, content = plan.look(name)
         if content and generated.is_overview(content.data):
@@ -44,7 +45,11 @@ def plan_files(plan: Plan) -> None:
 
 
 def _plan_folder(plan: Plan, relative: str, logged: list[str]) -> None:
-    """`logged` are the files that the activity log says were compressed, which outlasts `git clean -x`."""
+    """Add the steps for one folder's event logs, manifests and compressed files.
+
+    `logged` are the files that the activity log says were compressed. That log outlasts `git clean
+    -x`.
+    """
     packed = dict.fromkeys(logged, "")
     if relative in plan.runs:
         with plan.open_folder(relative) as open_folder:
@@ -102,18 +107,20 @@ def _plan_event_logs(plan: Plan, relative: str) -> None:
         has_moved_lines = (
             "lines_moved_at" in open_folder.metadata or "moved" in open_folder.metadata
         )
-    for log in plan.layout.event_logs if has_moved_lines else ():
-        if plan.top.has_file(path := joined(relative, log)):
+    if not has_moved_lines:
+        return
+    for log in plan.layout.event_logs:
+        path = joined(relative, log)
+        if plan.top.has_file(path):
             plan.leave(path, f"it holds the lines that were moved from {plan.layout.narrative}")
-    if has_moved_lines:
-        for log in ("events.log", "events.jsonl"):
-            seen, marker = plan.look(joined(relative, ".state/.gitignore"))
-            if marker and marker.data == f"!/{repositories.literal(log)}\n".encode():
-                plan.remove(seen, f"the rule that kept git from ignoring {log}")
+    for log in ("events.log", "events.jsonl"):
+        seen, marker = plan.look(joined(relative, ".state/.gitignore"))
+        if marker and marker.data == f"!/{repositories.literal(log)}\n".encode():
+            plan.remove(seen, f"the rule that kept git from ignoring {log}")
 
 
 def _values(plan: Plan, relative: str, document: dict[str, Any]) -> list[Any]:
-    """What someone has set in a manifest, whether or not runclerk has filled in the rest."""
+    """Return the user data in a manifest, whether or not runclerk has filled in the rest."""
     found: list[Any] = [
         item for item in document.items() if item[0] not in manifest_format.OWN_KEYS
     ]
@@ -123,11 +130,8 @@ def _values(plan: Plan, relative: str, document: dict[str, Any]) -> list[Any]:
             continue
         path = (original_of(row) or row)["path"].removeprefix("./")
         found += [(path, *item) for item in agents_values(row, plan.layout, relative).items()]
-        found += (
-            []
-            if isinstance(row.get("sha"), str) and plan.top.stat(joined(relative, row["path"]))
-            else [path]
-        )
+        if not (isinstance(row.get("sha"), str) and plan.top.stat(joined(relative, row["path"]))):
+            found.append(path)
     return found
 
 
@@ -142,11 +146,10 @@ def _plan_manifest(plan: Plan, relative: str, name: str) -> dict[str, Any] | Non
     is_own_text = manifest_format.is_as_rendered(document, content.data)
     theirs = manifest_format.parse(original.data) if original and original.data else None
     is_generated = generated.is_generated(plan.layout, path, content.data)
-    is_own = (
-        manifest_format.has_own_rows(theirs)
-        if theirs
-        else is_own_text or manifest_format.has_own_rows(document)
-    )
+    if theirs:
+        is_own = manifest_format.has_own_rows(theirs)
+    else:
+        is_own = is_own_text or manifest_format.has_own_rows(document)
     if is_generated and is_own and not _was_the_tools(plan, relative):
         plan.remove(seen, "a manifest")
         return document
@@ -177,12 +180,10 @@ def _was_the_tools(plan: Plan, relative: str) -> bool:
     if plan.layout.rows_have_size or activity.has_dropped_lines(plan.workspace.environment.places):
         return False
     run = os.path.basename(relative)
-    kinds = (
-        each["kind"]
-        for each in plan.evidence.actions
-        if each["job"] == "manifest" and each["run"] == run
-    )
-    return next(kinds, None) == "updated"
+    for action in plan.evidence.actions:
+        if action["job"] == "manifest" and action["run"] == run:
+            return bool(action["kind"] == "updated")
+    return False
 
 
 def _plan_rows(plan: Plan, path: str, document: dict[str, Any]) -> None:
@@ -201,7 +202,10 @@ def _plan_rows(plan: Plan, path: str, document: dict[str, Any]) -> None:
 def _unpack_rows(plan: Plan, path: str) -> None:
     top = plan.top
     seen = plan.top.read(path, 1 << 30)
-    if seen and (document := manifest_format.parse(seen.data)):
+    if not seen:
+        return
+    document = manifest_format.parse(seen.data)
+    if document:
         for row in document["artifacts"]:
             original = isinstance(row, dict) and "path" in row and original_of(row)
             if (

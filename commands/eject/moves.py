@@ -23,14 +23,13 @@ _CLOCK_TICK = 0.02
 
 
 def _last_move(plan: Plan, relative: str) -> tuple[str, float] | None:
-    """Where a run would be without runclerk, and when runclerk last moved it."""
+    """Return where a run would be without runclerk, and when runclerk last moved it."""
     layout = plan.layout
     logged = plan.evidence.moves.get(relative)
     with plan.open_folder(relative) as open_folder:
         move = open_folder.metadata.get("move", {})
-    if (
-        move.get("from") == relative and not move.get("done") and "home" in move
-    ):  # That move never took place.
+    if move.get("from") == relative and not move.get("done") and "home" in move:
+        # That move never took place.
         return move["home"], move["at"]
     if move.get("to") == relative and "home" in move:
         return move["home"], move["at"]
@@ -43,7 +42,10 @@ def _last_move(plan: Plan, relative: str) -> tuple[str, float] | None:
 
 
 def _is_leftover(plan: Plan, relative: str) -> bool:
-    """Whether only its manifest has kept the folder, after git or someone else took the run's files."""
+    """Return whether the folder holds only a leftover manifest.
+
+    That happens when git or someone else takes the run's files away.
+    """
     if relative == "." or not set(plan.top.names(relative)) <= set(generated.MANIFESTS):
         return False
     with plan.open_folder(relative) as open_folder:
@@ -55,12 +57,13 @@ def _is_leftover(plan: Plan, relative: str) -> bool:
             ASKED,
             plan.context.checkpoint,
         )
-        return leftover_manifests.is_leftover(
-            run, plan.layout
-        ) and b'"path"' in open_folder.folder.read_bytes(min(run.listing.files))
+        if not leftover_manifests.is_leftover(run, plan.layout):
+            return False
+        return b'"path"' in open_folder.folder.read_bytes(min(run.listing.files))
 
 
 def plan_moves(plan: Plan) -> None:
+    """Add the steps that move runs and remnants back, and that restore or remove links."""
     top = plan.top
     layout = plan.layout
     unknown = dict[str, int]()
@@ -79,9 +82,8 @@ def plan_moves(plan: Plan) -> None:
                 due.append((move[1], relative, move[0]))
             elif layout.in_completed(relative) and not layout.spec.observed:
                 unknown[os.path.dirname(relative)] = unknown.get(os.path.dirname(relative), 0) + 1
-    for when, relative, home in sorted(
-        due, reverse=True
-    ):  # Of runs that had one id, the last gets it back.
+    # Of runs that had one id, the last gets it back.
+    for when, relative, home in sorted(due, reverse=True):
         with plan.guard(relative):
             _plan_move(plan, relative, home, when, has_late_write=late.get(home) == relative)
     for relative, move in plan.evidence.remnants.items():
@@ -151,7 +153,7 @@ def _plan_move(
 
 
 def _require_free(plan: Plan, relative: str) -> list[str]:
-    """Returns the links and special files in the folder."""
+    """Raise if the folder is in use. Return the links and special files in it."""
     with plan.open_folder(relative) as open_folder:
         listing = scan(open_folder.folder, None)
         run = run_context(plan.workspace, open_folder, listing, [], ASKED, plan.context.checkpoint)
@@ -171,27 +173,27 @@ def _move_back(plan: Plan, relative: str, home: str) -> None:
     top = plan.top
     sidecar = plan.workspace.sidecar
     notes = plan.evidence.notes
-    found = links.read_all(top, _require_free(plan, relative)) + links.leading_into(
-        sidecar, relative
-    )
-    # The first release changed no link, so one that leads nowhere now may be right again after the move.
+    found = links.read_all(top, _require_free(plan, relative))
+    found = found + links.leading_into(sidecar, relative)
+    # The first release changed no link, so one that leads nowhere now may be right again after
+    # the move.
     own_texts = {note["new"] for note in notes if "link" in note} if found else set()
-    changes = [
-        change
-        for link in found
-        if link.path != home and (link.text in own_texts or os.path.exists(top.path_of(link.path)))
-        if (change := links.retarget(top, link, relative, home))
-    ]
+    changes = []
+    for link in found:
+        if link.path != home and (link.text in own_texts or os.path.exists(top.path_of(link.path))):
+            change = links.retarget(top, link, relative, home)
+            if change:
+                changes.append(change)
     if changes:
         undo.note(top, relinked=changes, origin=relative)
-    old_link = deletion.look(top, *([home] if moves.is_link_to(top, home, relative) else []))
+    link_paths = [home] if moves.is_link_to(top, home, relative) else []
+    old_link = deletion.look(top, *link_paths)
     if moves.is_link_to(top, home, relative):
         deletion.delete(plan.context.open_folder, old_link, grace=0)
     if top.stat(home):
         raise Busy(f"{home} is taken; rename that, and eject again")
-    visibility.stage_move(
-        plan.context, relative, home
-    )  # First, since nothing would tell of it after a crash.
+    # Stage the move first: after a crash, nothing would show that it still had to be staged.
+    visibility.stage_move(plan.context, relative, home)
     moves.move(top, relative, home)
     for change in changes:
         notes.append({"link": change.path, "new": change.new})
@@ -201,43 +203,42 @@ def _move_back(plan: Plan, relative: str, home: str) -> None:
 
 
 def _restore_links(plan: Plan) -> None:
-    """Finish what an interruption left. Then spell each link as its maker did, if that leads to the same place."""
+    """Finish any interrupted changes to links, and give links their old texts.
+
+    A link is spelled as its maker did only if that leads to the same place.
+    """
     top = plan.top
     sidecar = plan.workspace.sidecar
     notes = list(undo.notes(plan.top))
     for note in notes:
-        for change in (
-            note["relinked"] if "relinked" in note and not top.stat(note["origin"]) else ()
-        ):
-            if is_inside(change[0]):
-                links.apply(sidecar, links.Retarget(*change))
+        if "relinked" in note and not top.stat(note["origin"]):
+            for change in note["relinked"]:
+                if is_inside(change[0]):
+                    links.apply(sidecar, links.Retarget(*change))
     for note in reversed(notes):
-        if (
-            "link" in note
-            and is_inside(path := plan.home_of(note["link"]))
-            and (text := links.text_of(top, path))
-        ):
-            folder = os.path.dirname(top.path_of(path))
-            if (
-                text != note["old"]
-                and len({os.path.normpath(os.path.join(folder, t)) for t in (text, note["old"])})
-                == 1
-            ):
-                links.apply(sidecar, links.Retarget(path, text, note["old"]))
+        if "link" not in note:
+            continue
+        path = plan.home_of(note["link"])
+        if not is_inside(path):
+            continue
+        text = links.text_of(top, path)
+        if not text or text == note["old"]:
+            continue
+        folder = os.path.dirname(top.path_of(path))
+        target = os.path.normpath(os.path.join(folder, text))
+        old_target = os.path.normpath(os.path.join(folder, note["old"]))
+        if target == old_target:
+            links.apply(sidecar, links.Retarget(path, text, note["old"]))
 
 
 def _plan_dead_links(plan: Plan) -> None:
     top = plan.top
     layout = plan.layout
-    for container in (
-        plan.workspace.containers
-        if layout.leaves_link or plan.workspace.settings.leave_link
-        else ()
-    ):
-        for path in (
-            joined(container, name)
-            for name in set(top.names(container)) - set(top.subfolders(container))
-        ):
+    if not (layout.leaves_link or plan.workspace.settings.leave_link):
+        return
+    for container in plan.workspace.containers:
+        for name in set(top.names(container)) - set(top.subfolders(container)):
+            path = joined(container, name)
             target = None if layout.in_completed(path) else layout.completed_path(path)
             if (
                 target

@@ -22,7 +22,7 @@ LOOK = ASKED._replace(dry_run=True, skip_hashing=True)
 
 
 class Stage(IntEnum):
-    """Files are dealt with where they lie now, and then their runs move."""
+    """The order of the steps: files are dealt with where they lie now, and then their runs move."""
 
     UNPACK = 1
     RESTORE = 2
@@ -43,6 +43,8 @@ class Step(NamedTuple):
 
 
 class Left(NamedTuple):
+    """A path that `eject` leaves as it is, and why."""
+
     path: str
     reason: str
     blocks: bool = False
@@ -50,6 +52,8 @@ class Left(NamedTuple):
 
 
 class Plan:
+    """The steps for one workspace, and what they leave behind."""
+
     def __init__(self, workspace: Workspace, evidence: Evidence) -> None:
         self.workspace = workspace
         self.top = workspace.top
@@ -65,11 +69,11 @@ class Plan:
         """The folders that hold nothing but the manifest of a run that has gone."""
         self.removals: dict[str, deletion.Tree] = {}
         self.mtimes: dict[str, int] = {}
-        """Of files, where `evidence` does not give them."""
+        """The mtimes to give to files, where `evidence` does not have them."""
         self.first_uses: dict[str, float] = {}
         """The folders that runclerk may have made, each with when it first put something there."""
         self.packed: set[str] = set()
-        """Every file that it is known to have compressed."""
+        """Every file that runclerk is known to have compressed."""
 
     @property
     def is_blocked(self) -> bool:
@@ -79,19 +83,22 @@ class Plan:
         self.steps.append(Step(stage, path, detail, write))
 
     def leave(self, path: str, reason: str, *, blocks: bool = False) -> None:
+        """Record that a path stays. With `blocks`, the eject is unfinished until it is undone."""
         self.left.append(Left(path, reason, blocks))
 
     def look(self, path: str) -> tuple[deletion.Seen, Content | None]:
-        """A file, and what `remove` needs to be sure that it has not changed since."""
+        """Return what `remove` needs to be sure that a file has not changed, and its content."""
         if not self.top.has_file(path):
             return deletion.Seen(self.top, {}), None
         return deletion.look(self.top, path), self.top.read(path, 1 << 30)
 
     def remove(self, seen: deletion.Seen, what: str) -> None:
+        """Add a step that removes each path in `seen`."""
         self.removals.update(seen.trees)
         self.steps += [Step(Stage.REMOVE, path, what, None) for path in seen.trees]
 
     def restore(self, path: str, seen: Content, data: bytes, mtime_ns: int, detail: str) -> None:
+        """Add a step that replaces a file's content with `data`, and sets its mtime."""
         open_folder = self.context.open_folder
         self.add(
             Stage.RESTORE,
@@ -109,7 +116,10 @@ class Plan:
         self.add(Stage.UNPACK, path, detail, write)
 
     def undo_write(self, path: str) -> bytes | None:
-        """Undo runclerk's write to a file of the workspace, if nobody has written since. Returns what it will hold."""
+        """Plan to undo runclerk's write to a file of the workspace, if nobody has written since.
+
+        Return what the file will hold.
+        """
         seen, content = self.look(path)
         original = undo.original(self.context.open_folder, path)
         logged = [
@@ -143,11 +153,12 @@ class Plan:
         return content.data
 
     def note_use(self, path: str, when: float) -> None:
+        """Record that runclerk put something at `path` at this time, for each folder above it."""
         while path := os.path.dirname(path):
             self.first_uses[path] = min(when, self.first_uses.get(path, when))
 
     def home_of(self, path: str) -> str:
-        """Where a path will be after the moves."""
+        """Return where a path will be after the moves."""
         folder = path
         while folder and folder not in self.homes:
             folder = os.path.dirname(folder)
@@ -163,7 +174,7 @@ class Plan:
 
     @contextmanager
     def guard(self, path: str) -> Iterator[None]:
-        """One path's trouble stops no other."""
+        """Record an error as blocking this path, so that it stops no other."""
         try:
             yield
         except RunclerkError as error:

@@ -1,4 +1,7 @@
-"""Takes a workspace's rules out of git's exclude files: its part of the block, and the first release's plain lines."""
+"""Takes a workspace's rules out of git's exclude files.
+
+They are its part of the block, and the plain lines that the first release wrote.
+"""
 
 import os
 from functools import partial
@@ -12,7 +15,7 @@ from runclerk.model.generated import MANIFESTS, OVERVIEWS
 
 
 def _released_patterns(plan: Plan) -> set[str]:
-    """Those that the first release would have added for what it did here."""
+    """Return the patterns that the first release would have added for what was done here."""
     actions = plan.evidence.actions
     packed = plan.packed | {each["path"] for each in actions if each["job"] == "compress"}
     patterns = {f"**/{repositories.literal(os.path.basename(path))}.gz" for path in packed}
@@ -28,15 +31,15 @@ def _released_patterns(plan: Plan) -> set[str]:
 
 
 def plan_rules(plan: Plan) -> None:
+    """Add the steps that remove the workspace's exclude rules from each repository."""
     top = plan.top
     inner = {*plan.runs, *(os.path.dirname(path) or "." for path in plan.packed)}
     folders = {
         top.path,
         *(top.path_of(each) for each in inner if plan.packed or top.stat(f"{each}/.git")),
     }
-    for repository in {
-        found for folder in folders if (found := repositories.ignoring_repository_of(folder))
-    }:
+    ignoring = set(filter(None, map(repositories.ignoring_repository_of, folders)))
+    for repository in ignoring:
         with plan.guard("."):
             _plan_repository(plan, repository)
 
@@ -46,14 +49,13 @@ def _plan_repository(plan: Plan, repository: Repository) -> None:
     owner = repository.owner(plan.top.path)
     rules = exclude_file.rules_of(owner)
     base = max(top.path, repository.top, key=len)
-    lines = {
-        os.fsencode(rule)
-        for each in _released_patterns(plan)
-        if (rule := repository.rule_for(base, each))
-    }
-    lines -= set(
-        map(os.fsencode, rules.kept)
-    )  # Today's rule is in the block, so the same one outside is the user's.
+    lines = set()
+    for pattern in _released_patterns(plan):
+        released_rule = repository.rule_for(base, pattern)
+        if released_rule:
+            lines.add(os.fsencode(released_rule))
+    # Today's rule is in the block, so the same one outside is the user's.
+    lines -= set(map(os.fsencode, rules.kept))
     has_lines = not lines.isdisjoint(exclude_file.users_text(owner.common_folder).splitlines())
     staying = [
         run

@@ -1,4 +1,4 @@
-"""Finds the workspaces that a search no longer does: deleted, renamed, excluded, or taken off the roots."""
+"""Finds the workspaces that a search misses: deleted, renamed, excluded, or taken off the roots."""
 
 import os
 from collections.abc import Collection
@@ -11,7 +11,10 @@ from runclerk.storage.listing import SIDECAR
 
 
 def former_workspaces(root: str, found: Collection[str], logged: Collection[str]) -> set[str]:
-    """The folders, in the root and its worktrees, that still have a `.runclerk/` or exclude rules."""
+    """Return the folders that still have a `.runclerk/` or exclude rules, apart from `found`.
+
+    Only folders in the root and its worktrees count.
+    """
     folders = {root, *found, *(folder for folder in logged if is_within(folder, root))}
     tops = {root}
     with_rules = set[str]()

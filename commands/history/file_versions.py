@@ -19,7 +19,7 @@ from runclerk.storage.system.spelling import real_path
 
 
 def file_in(located: Located, name: str) -> str:
-    """A file's path in its run. A whole path, as a finding gives it, will do too."""
+    """Return a file's path in its run. A whole path, as a finding gives it, will do too."""
     path = os.path.normpath(name).removeprefix(f"{located.path}/")
     if not is_inside(path):
         raise UsageError(f'"{name}" is not a path inside the run')
@@ -27,17 +27,22 @@ def file_in(located: Located, name: str) -> str:
 
 
 def run_and_file(session: Session, run: str, file: str | None) -> tuple[Located, str | None]:
-    """Without FILE, RUN may be the path of a file, also of one that has gone."""
+    """Return the run and the file that the arguments RUN and FILE mean.
+
+    Without FILE, RUN may be the path of a file, also of one that has gone.
+    """
     path = real_path(absolute(run))
-    if file is None and (owner := run_with_versions_of(session, path)):
-        return owner, path
+    if file is None:
+        owner = run_with_versions_of(session, path)
+        if owner:
+            return owner, path
     located = locate(session, run)
     is_file = file is None and "/" in run and os.path.isfile(path) and is_within(path, located.path)
     return located, path if is_file else file
 
 
 def by_file(session: Session, located: Located, name: str | None) -> dict[str, list[Version]]:
-    """The versions of every file, or of this one, which has to have some."""
+    """Return the versions of every file, or of the named one. Raise if that one has none."""
     files: dict[str, list[Version]] = {}
     for version in versions_of(session, located):
         files.setdefault(version.file, []).append(version)
@@ -57,25 +62,30 @@ def by_file(session: Session, located: Located, name: str | None) -> dict[str, l
     raise RunclerkError(f'{located.run.name} has no versions of "{name}"; {hint}')
 
 
-def numbered(kept: Sequence[Version], number: int) -> Version:
-    found = next((version for version in kept if version.number == number), None)
-    if found:
-        return found
-    first = kept[0].number
-    last = kept[-1].number
+def numbered(stored: Sequence[Version], number: int) -> Version:
+    """Return the version with this number, or raise an error that says which there are."""
+    for version in stored:
+        if version.number == number:
+            return version
+    first = stored[0].number
+    last = stored[-1].number
     have = f"only version {last}" if first == last else f"versions {first} to {last}"
-    raise RunclerkError(f"there is no version {number} of {kept[0].file}; the history has {have}")
+    raise RunclerkError(f"there is no version {number} of {stored[0].file}; the history has {have}")
 
 
-def version_before(kept: Sequence[Version], current: bytes | None) -> Version | None:
-    """The last version that is not what is there now. runclerk's own cleaning does not count as a step."""
-    if current is None or hashlib.sha256(current).digest() != kept[-1].sha:
-        return kept[-1]
-    steps = 2 if kept[-1].author == "cleaning" and len(kept) > 2 else 1
-    return kept[-1 - steps] if len(kept) > steps else None
+def version_before(stored: Sequence[Version], current: bytes | None) -> Version | None:
+    """Return the version before the current content, or None if there is none.
+
+    runclerk's own cleaning does not count as a step.
+    """
+    if current is None or hashlib.sha256(current).digest() != stored[-1].sha:
+        return stored[-1]
+    steps = 2 if stored[-1].author == "cleaning" and len(stored) > 2 else 1
+    return stored[-1 - steps] if len(stored) > steps else None
 
 
 def content_of(session: Session, version: Version) -> bytes:
+    """Return a version's content. Raise if it is damaged in the history."""
     with session.environment.history.reading() as database:
         data = texts.read(database, version.sha)
     if data is None:
@@ -86,6 +96,7 @@ def content_of(session: Session, version: Version) -> bytes:
 
 
 def on_disk(located: Located, file: str) -> bytes | None:
+    """Return what a run's file holds now, or None if it has gone."""
     try:
         with Folder.open(located.workspace.path) as top:
             content = top.read(joined(located.run.relative, file), NARRATIVE_LIMIT)
@@ -97,9 +108,10 @@ def on_disk(located: Located, file: str) -> bytes | None:
 
 
 def rows(session: Session, located: Located, name: str | None) -> list[dict[str, Any]]:
+    """Return a row for each version of every file, or of the named one."""
     path = name and file_in(located, name)
     if path and not os.path.lexists(f"{located.path}/{path}"):
-        by_file(session, located, name)  # It says what is wrong with the name.
+        by_file(session, located, name)  # Raises an error that says what is wrong with the name.
     return [
         {
             "file": each.file,
@@ -114,12 +126,16 @@ def rows(session: Session, located: Located, name: str | None) -> list[dict[str,
 
 
 def cat(session: Session, located: Located, name: str, number: int) -> bytes:
-    (kept,) = by_file(session, located, name).values()
-    return content_of(session, numbered(kept, number))
+    """Return the content of one version of a file."""
+    (stored,) = by_file(session, located, name).values()
+    return content_of(session, numbered(stored, number))
 
 
 def forget(session: Session, located: Located, name: str | None) -> tuple[int, list[str]]:
-    """How many versions were dropped, and the places where some of their text is still kept."""
+    """Drop the versions of every file, or of the named one.
+
+    Return how many were dropped, and the places where some of their text is still stored.
+    """
     store = session.environment.history
     dropped = by_file(session, located, name)
     elsewhere = [store.set_aside] if store.damage_finding() else []
@@ -127,39 +143,43 @@ def forget(session: Session, located: Located, name: str | None) -> tuple[int, l
         return 0, elsewhere
     count = trimming.forget(store, located.run.id, name and file_in(located, name))
     with store.reading() as database:
-        shas = {version.sha for kept in dropped.values() for version in kept}
+        shas = {version.sha for stored in dropped.values() for version in stored}
         return count, elsewhere + versions.runs_with(database, shas)
 
 
 def diff(
     session: Session, located: Located, name: str | None, since: float | None, number: int | None
 ) -> Iterator[bytes]:
-    """From an earlier version of each file to what is on disk now, in the form that `patch` reads."""
-    for file, kept in sorted(by_file(session, located, name).items()):
+    """Yield the diff from an earlier version of each file to the disk, as `patch` reads it."""
+    for file, stored in sorted(by_file(session, located, name).items()):
         current = on_disk(located, file)
         if number is not None:
-            old: Version | None = numbered(kept, number)
+            old: Version | None = numbered(stored, number)
         elif since is not None:
-            old = _as_of(kept, session.environment.clock() - since)
-        elif (old := version_before(kept, current)) is None:
-            continue
-        names = f"a/{file}" if old else "/dev/null", "/dev/null" if current is None else f"b/{file}"
-        notes = f"version {old.number}" if old else "", "" if current is None else "now"
-        before, after = (
-            io.BytesIO(data or b"").readlines()
-            for data in (old and content_of(session, old), current)
-        )
-        old_name, new_name = map(os.fsencode, names)
-        old_note, new_note = map(os.fsencode, notes)
+            old = _as_of(stored, session.environment.clock() - since)
+        else:
+            old = version_before(stored, current)
+            if old is None:
+                continue
+        old_content = content_of(session, old) if old else b""
+        before = io.BytesIO(old_content).readlines()
+        after = io.BytesIO(current or b"").readlines()
+        old_name = os.fsencode(f"a/{file}" if old else "/dev/null")
+        new_name = os.fsencode("/dev/null" if current is None else f"b/{file}")
+        old_note = os.fsencode(f"version {old.number}" if old else "")
+        new_note = os.fsencode("" if current is None else "now")
         for line in difflib.diff_bytes(
             difflib.unified_diff, before, after, old_name, new_name, old_note, new_note
         ):
             yield line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
 
 
-def _as_of(kept: Sequence[Version], when: float) -> Version | None:
-    """None if the file was not there. Where the versions of that time have expired, the oldest that is left."""
-    old = next((version for version in reversed(kept) if version.time <= when), None)
+def _as_of(stored: Sequence[Version], when: float) -> Version | None:
+    """Return the version that was current at `when`, or None if the file was not there.
+
+    Where the versions of that time have expired, return the oldest that is left.
+    """
+    old = next((version for version in reversed(stored) if version.time <= when), None)
     if old is None:
-        return kept[0] if kept[0].number > 1 else None
-    return None if old is kept[-1] and old.ended and old.ended < when else old
+        return stored[0] if stored[0].number > 1 else None
+    return None if old is stored[-1] and old.ended and old.ended < when else old

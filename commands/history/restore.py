@@ -1,4 +1,7 @@
-"""`restore`: puts versions back. It borrows the workspace from the daemon, like every command that writes."""
+"""`restore`: puts versions back.
+
+Like every command that writes, it borrows the workspace from the daemon.
+"""
 
 import os
 from collections.abc import Iterator
@@ -31,7 +34,10 @@ _BY_HAND = Mode(asked=True)
 def restore(
     session: Session, located: Located, name: str | None, number: int | None
 ) -> list[dict[str, Any]]:
-    """One file's version, or the last version of each file that has gone. Returns what was written."""
+    """Restore a version of one file, or the last version of each file that has gone.
+
+    Return what was written.
+    """
     wanted = [
         (version, file_versions.content_of(session, version))
         for version in _choose(session, located, name, number)
@@ -82,14 +88,14 @@ def _choose(
     files = file_versions.by_file(session, located, name)
     if name is None:
         return [
-            kept[-1]
-            for file, kept in sorted(files.items())
+            stored[-1]
+            for file, stored in sorted(files.items())
             if not os.path.lexists(f"{located.path}/{file}")
         ]
-    ((file, kept),) = files.items()
+    ((file, stored),) = files.items()
     if number is not None:
-        return [file_versions.numbered(kept, number)]
-    before = file_versions.version_before(kept, file_versions.on_disk(located, file))
+        return [file_versions.numbered(stored, number)]
+    before = file_versions.version_before(stored, file_versions.on_disk(located, file))
     if before:
         return [before]
     raise RunclerkError(f"{file} has no version before the one that is there")
@@ -97,7 +103,11 @@ def _choose(
 
 @contextmanager
 def _writable(workspace: Workspace, run: RunContext) -> Iterator[JournaledFolder]:
-    """A file is staged on its own file system, so an observed workspace gets a `.runclerk/` for the moment."""
+    """Yield the run's folder, open for writing.
+
+    A file is staged on its own file system, so an observed workspace gets a `.runclerk/` for the
+    moment.
+    """
     if workspace.writes:
         yield run.open_folder
         return
@@ -108,7 +118,7 @@ def _writable(workspace: Workspace, run: RunContext) -> Iterator[JournaledFolder
 
 
 def _keep_safe(workspace: Workspace, run: RunContext, file: str, data: bytes) -> None:
-    """What is about to be replaced has to be in the history, and on the disk."""
+    """Store the content that is about to be replaced. Raise unless it is in the history on disk."""
     store = workspace.history.store
     path = run.folder.path_of(file)
     sha = fingerprint(data)
@@ -118,7 +128,8 @@ def _keep_safe(workspace: Workspace, run: RunContext, file: str, data: bytes) ->
     with store.reading() as database:
         if texts.read(database, bytes.fromhex(sha)) is None:
             raise RunclerkError(
-                f"the history cannot hold what is in {path} now; move it aside, or raise history_max"
+                f"the history cannot hold what is in {path} now; move it aside, "
+                "or raise history_max"
             )
 
 

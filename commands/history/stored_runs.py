@@ -1,4 +1,4 @@
-"""Finds runs in the history: those that are there, and those that have gone, even with their whole workspace."""
+"""Finds runs in the history, including those that have gone, even with their whole workspace."""
 
 import os
 import shlex
@@ -29,6 +29,8 @@ _OWN_ENTRIES = {manifest_format.NAME, manifest_format.OTHER_NAME, SIDECAR}
 
 
 class Located(NamedTuple):
+    """A run and its workspace, as the history records them."""
+
     run: StoredRun
     """Its `id` is None if it has no history."""
     workspace: StoredWorkspace
@@ -46,13 +48,16 @@ def versions_of(session: Session, located: Located) -> list[Version]:
 
 
 @contextmanager
-def opened(session: Session, kept: StoredWorkspace) -> Iterator[Workspace]:
-    """It need not be under a root, nor still have the signs of its layout."""
+def opened(session: Session, stored: StoredWorkspace) -> Iterator[Workspace]:
+    """Open a workspace that the history records, and list its runs.
+
+    It need not be under a root, nor still have the signs of its layout.
+    """
     config = session.environment.config
-    layout = kept.layout if kept.layout in registry.layouts(config.custom) else "plain"
-    address = kept.address if layout == kept.layout else kept.path
+    layout = stored.layout if stored.layout in registry.layouts(config.custom) else "plain"
+    address = stored.address if layout == stored.layout else stored.path
     with closing(
-        Workspace(address, layout, config.root_for(kept.path).options, session.environment)
+        Workspace(address, layout, config.root_for(stored.path).options, session.environment)
     ) as workspace:
         list_runs(workspace, QUICK_LOOK)
         yield workspace
@@ -75,17 +80,20 @@ def _is_empty(located: Located, run_files: tuple[str, ...]) -> bool:
 
 
 def _deleted(session: Session, candidates: list[Located]) -> list[Located]:
-    """The disk says which have gone. One that was renamed since the last pass has not."""
+    """Return the candidates that have gone from the disk.
+
+    A run that was renamed since the last pass has not gone.
+    """
     layouts = registry.layouts(session.environment.config.custom)
     by_workspace: dict[StoredWorkspace, list[Located]] = {}
     for located in candidates:
         by_workspace.setdefault(located.workspace, []).append(located)
     found: list[Located] = []
-    for kept, members in by_workspace.items():
-        run_files = layouts[kept.layout]().spec.run_files if kept.layout in layouts else ()
+    for stored, members in by_workspace.items():
+        run_files = layouts[stored.layout]().spec.run_files if stored.layout in layouts else ()
         empty = [located for located in members if _is_empty(located, run_files)]
         if empty:
-            with suppress(OSError), opened(session, kept) as workspace:
+            with suppress(OSError), opened(session, stored) as workspace:
                 place_of = workspace.history.finder.place_of
                 empty = [
                     located
@@ -97,7 +105,7 @@ def _deleted(session: Session, candidates: list[Located]) -> list[Located]:
 
 
 def _named(session: Session, name: str) -> list[Located]:
-    """By its path, or else by the end of that or of its key, as for a run that is there."""
+    """Return the stored runs with this path, or else those whose path or key ends in `name`."""
     every = _all(session)
     path = real_path(absolute(name))
     layouts = {
@@ -113,11 +121,15 @@ def _named(session: Session, name: str) -> list[Located]:
 
 
 def deleted_namesakes(session: Session, name: str) -> list[Located]:
+    """Return the deleted runs that `name` could mean."""
     return _deleted(session, _named(session, name))
 
 
 def _nearest(candidates: list[Located]) -> list[Located]:
-    """Those whose path has most in common with the current folder's. More than one is a tie."""
+    """Return the candidates whose path has most in common with the current folder's.
+
+    More than one is a tie.
+    """
     here = copies.current_folder()
     shared = [len(os.path.commonpath([here, each.path])) for each in candidates]
     return [each for each, length in zip(candidates, shared, strict=True) if length == max(shared)]
@@ -129,9 +141,8 @@ def find_run_or_offer_restore(session: Session, name: str) -> tuple[Workspace, s
         return find_run(session, name)
     except NoSuchRunError as error:
         gone: list[Located] = []
-        with suppress(
-            RunclerkError
-        ):  # A store that cannot be read is not what the user asked about.
+        # A store that cannot be read is not what the user asked about.
+        with suppress(RunclerkError):
             gone = [each for each in deleted_namesakes(session, name) if versions_of(session, each)]
         if not gone:
             raise
@@ -140,7 +151,11 @@ def find_run_or_offer_restore(session: Session, name: str) -> tuple[Workspace, s
 
 
 def locate(session: Session, name: str) -> Located:
-    """A deleted run at this very path comes first, then a run that is there, then any other with a history."""
+    """Return the run that `name` means, whether or not it is still there.
+
+    A deleted run at this very path comes first, then a run that is there, then any other with a
+    history.
+    """
     named = _named(session, name)
     deleted = _deleted(session, named)
     if deleted and deleted[0].path == real_path(absolute(name)):
@@ -164,22 +179,18 @@ def locate(session: Session, name: str) -> Located:
 
 
 def run_with_versions_of(session: Session, path: str) -> Located | None:
-    """The innermost run that has versions of the file at this path."""
+    """Return the innermost run that has versions of the file at this path."""
     around = [each for each in _all(session) if is_within(os.path.dirname(path), each.path)]
-    for each in (
-        sorted(around, key=lambda each: len(each.path), reverse=True)
-        if not os.path.isdir(path)
-        else ()
-    ):
-        if os.path.relpath(path, each.path) in {
-            version.file for version in versions_of(session, each)
-        }:
-            # A run of a few files may share its folder with another, so that path would not name it.
-            return (
-                each
-                if each.workspace.address != each.workspace.path
-                else locate(session, each.path)
-            )
+    if os.path.isdir(path):
+        return None
+    for each in sorted(around, key=lambda each: len(each.path), reverse=True):
+        file = os.path.relpath(path, each.path)
+        if file in {version.file for version in versions_of(session, each)}:
+            if each.workspace.address != each.workspace.path:
+                # A run of a few files may share its folder with another, so its path would not
+                # name it.
+                return each
+            return locate(session, each.path)
     return None
 
 
@@ -193,7 +204,10 @@ def _narrative_title(session: Session, layout: Layout, stored: Iterable[Version]
 
 
 def deleted_runs(session: Session, root: str | None = None) -> list[dict[str, Any]]:
-    """`root` need not exist any more. A project's takes in its worktrees, wherever they were."""
+    """Return a row for each deleted run that has versions.
+
+    `root` need not exist any more. A project's root includes its worktrees, wherever they were.
+    """
     top = real_path(absolute(root)) if root else "/"
     wanted = [
         each
