@@ -1,4 +1,4 @@
-"""Scheduled compression in one workspace. A round lasts until each run that was due has had its turn."""
+"""Scheduled compression in one workspace."""
 
 from runclerk.daemon.queue import Lane
 from runclerk.daemon.tasks import Tasks
@@ -7,6 +7,8 @@ from runclerk.engine.workspace import Workspace
 
 
 class CompressionRounds:
+    """Tracks a round of compression, which lasts until each run that was due has had its turn."""
+
     def __init__(self, workspace: Workspace, tasks: Tasks, last: float) -> None:
         self._workspace = workspace
         self._tasks = tasks
@@ -33,7 +35,11 @@ class CompressionRounds:
         self._tasks.put(relative, Lane.HEAVY)
 
     def is_only_turn(self, relative: str, lane: Lane) -> bool:
-        """An active run may never be quiet, so under `compress_active` it gets one pass a round, with no wait."""
+        """Return whether this is an active run's one compressing pass of the round.
+
+        An active run may never be quiet, so under `compress_active` it gets one pass a round, with
+        no wait.
+        """
         record = self._workspace.table.records.get(relative) if lane is Lane.HEAVY else None
         is_active = (
             record is not None and record.summary is not None and not record.summary.finished
@@ -41,7 +47,11 @@ class CompressionRounds:
         return is_active and self._workspace.settings.compress_active
 
     def note(self, outcome: Outcome, lane: Lane) -> None:
-        """A run stays in the round through a move, and until a compressing pass leaves nothing to wait for."""
+        """Update the round after a pass over a run.
+
+        A run stays in the round through a move, and until a compressing pass leaves nothing to wait
+        for.
+        """
         record = outcome.record
         if outcome.follow and outcome.relative in self.pending:
             self._add(outcome.follow)

@@ -1,4 +1,7 @@
-"""Turns a watcher's events in one workspace into tasks. Where watching fails, the workspace is polled."""
+"""Turns a watcher's events in one workspace into tasks.
+
+Where watching fails, the workspace is polled.
+"""
 
 import errno
 import logging
@@ -19,13 +22,15 @@ from runclerk.storage.listing import SIDECAR, Watch
 log = logging.getLogger("runclerk")
 WATCH_SYSCTL = "fs.inotify.max_user_watches"
 _PARTIAL_DELAY = 0.01
+"""Seconds to wait after a write to a file that is still open."""
 _GROWING_DELAY = 0.5
+"""Seconds to wait after a write to an ignored or growing file."""
 _STRUCTURE_DELAY = 0.005
-"""Seconds to wait after a write to an open file, to an ignored or growing one, and to a folder outside any run."""
+"""Seconds to wait after a change to a folder outside any run."""
 
 
 class EventRouter:
-    """The watcher's `Listener`."""
+    """The watcher's `Listener` for one workspace."""
 
     def __init__(
         self,
@@ -47,6 +52,7 @@ class EventRouter:
         self.finding: Finding | None = None
 
     def start(self) -> None:
+        """Start watching or polling, and queue a rescan."""
         watcher = None if self._workspace.settings.poll else self._services.watcher
         self.polling = watcher is None
         self.finding = None
@@ -60,7 +66,7 @@ class EventRouter:
             watcher.remove(self)
 
     def watching(self, run: str | None) -> AbstractContextManager[Watch | None]:
-        """Around a scan of a run, or with None of the workspace's own folders."""
+        """Return a context for a scan of a run, or with None, of the workspace's own folders."""
         watcher = self._services.watcher
         return watcher.scanning(self, run) if watcher and not self.polling else nullcontext()
 
@@ -76,9 +82,13 @@ class EventRouter:
         fix = "Restart runclerk to try again."
         if error.errno == errno.ENOSPC:
             message = f"the limit on watched folders ({WATCH_SYSCTL}) is reached, so it is polled"
-            fix = f"Raise it, as with `sudo sysctl {WATCH_SYSCTL}=524288`, then run `runclerk reload`."
+            fix = (
+                f"Raise it, as with `sudo sysctl {WATCH_SYSCTL}=524288`, "
+                "then run `runclerk reload`."
+            )
             self._services.on_watch_limit()
-        self.polling, self.finding = True, Finding("watch-limit", self.path, message, fix)
+        self.polling = True
+        self.finding = Finding("watch-limit", self.path, message, fix)
         log.warning("%s: %s", printable(self.path), message)
         self.stop()  # Other programs need watches too.
         self._tasks.put(RESCAN, Lane.SCAN, self._workspace.settings.poll_every)
@@ -95,15 +105,19 @@ class EventRouter:
         if name and not self._is_of_run(prefix + name):
             return False
         self._pacing.note_change(run, None if is_folder else prefix + name)
-        is_news = (
-            is_folder
-            or not name
-            or not (
-                workspace.ignore.file(prefix, name)
-                or self._hasher.goes_on_growing(f"{workspace.top.path_of(run)}/{prefix}{name}")
-            )
-        )
-        delay = _GROWING_DELAY if not is_news else _PARTIAL_DELAY if partial else 0.0
+        if is_folder or not name:
+            is_news = True
+        elif workspace.ignore.file(prefix, name):
+            is_news = False
+        else:
+            absolute = f"{workspace.top.path_of(run)}/{prefix}{name}"
+            is_news = not self._hasher.goes_on_growing(absolute)
+        if not is_news:
+            delay = _GROWING_DELAY
+        elif partial:
+            delay = _PARTIAL_DELAY
+        else:
+            delay = 0.0
         self._tasks.put(
             run,
             Lane.EVENT if is_news else Lane.TIMER,
@@ -112,7 +126,10 @@ class EventRouter:
         return is_news and not quiet
 
     def _is_of_run(self, path: str) -> bool:
-        """A run that is made of named files shares its folder with whatever else."""
+        """Return whether the path belongs to the run.
+
+        A run that is made of named files shares its folder with other files.
+        """
         return not self._workspace.ignore.only or path in self._workspace.ignore.only
 
     def on_structure_event(self, folder: str, name: str, *, is_folder: bool) -> bool:
@@ -126,10 +143,10 @@ class EventRouter:
             and folder in workspace.containers
             and workspace.layout.is_run_name(folder, name)
         ):
-            workspace.table.register(run := joined(folder, name))
-            self._pacing.note_change(
-                run, ""
-            )  # If the folder was replaced, its own watch says so too.
+            run = joined(folder, name)
+            workspace.table.register(run)
+            # If the folder was replaced, its own watch says so too.
+            self._pacing.note_change(run, "")
             tasks.put(run, Lane.EVENT, workspace.settings.manifest_quiet)
         elif is_folder:
             tasks.put(LIST_RUNS, Lane.EVENT, _STRUCTURE_DELAY)

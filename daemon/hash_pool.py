@@ -9,13 +9,18 @@ HUGE = 256 * MIB
 
 
 class HashPool:
-    """Huge files have threads of their own, so that no number of them keeps a smaller file waiting."""
+    """Runs hashing work in the background.
+
+    Huge files have threads of their own, so that no number of them makes a smaller file wait.
+    """
 
     def __init__(self) -> None:
-        self._large, self._huge = ThreadPoolExecutor(4, "hash"), ThreadPoolExecutor(2, "hash-huge")
+        self._large = ThreadPoolExecutor(4, "hash")
+        self._huge = ThreadPoolExecutor(2, "hash-huge")
 
     def submit(self, size: int, work: Callable[[], None]) -> None:
-        (self._huge if size >= HUGE else self._large).submit(work)
+        pool = self._huge if size >= HUGE else self._large
+        pool.submit(work)
 
     def close(self) -> None:
         for pool in (self._large, self._huge):

@@ -9,7 +9,7 @@ from functools import partial
 from runclerk.daemon.hash_pool import HashPool
 from runclerk.schemas.errors import Cancelled
 from runclerk.storage.digests import LARGE, Checkpoint, Digests, Hasher, digest_below, trusted_at
-from runclerk.storage.folder import Folder, Stamp
+from runclerk.storage.folder import CTIME_NS, INODE, SIZE, Folder, Stamp
 
 _STREAK = 4
 """How many times in a row a file must have grown to count as growing."""
@@ -28,14 +28,19 @@ class _Growth:
 
     @property
     def lull(self) -> float:
-        """How long a pause in its growth has to be to count as the end."""
+        """Return how many seconds a pause in the file's growth has to last to count as the end."""
         return max(0.2, 10 * self.cost)
 
     def is_growing(self, now: float) -> bool:
-        return self.streak >= _STREAK and now - max(self.stamp[2] / 1e9, self.heard_at) < self.lull
+        if self.streak < _STREAK:
+            return False
+        last_change = max(self.stamp[CTIME_NS] / 1e9, self.heard_at)
+        return now - last_change < self.lull
 
 
 class LiveHasher(Hasher):
+    """A `Hasher` that does not make a pass wait for large or growing files."""
+
     def __init__(
         self, pool: HashPool, on_done: Callable[[str], None], checkpoint: Checkpoint
     ) -> None:
@@ -48,6 +53,7 @@ class LiveHasher(Hasher):
 
     @property
     def backlog(self) -> int:
+        """Return how many files are queued or being hashed in the background."""
         return len(self._underway)
 
     def is_growing(self, top: Folder, path: str) -> bool:
@@ -55,7 +61,7 @@ class LiveHasher(Hasher):
         return growth is not None and growth.is_growing(time.time())
 
     def goes_on_growing(self, absolute: str) -> bool:
-        """Note an event on a file. True if it was growing already, so that the event is no news."""
+        """Note an event on a file. Return True if it was growing already, so this is no news."""
         growth = self._growth.get(absolute)
         now = time.time()
         if growth is None or not growth.is_growing(now):
@@ -71,9 +77,8 @@ class LiveHasher(Hasher):
         due = {}
         timed = []
         for path, stamp in files.items():
-            growth = (
-                self._observe(top.path_of(path), stamp) if now - stamp[2] / 1e9 < _RECENT else None
-            )
+            is_recent = now - stamp[CTIME_NS] / 1e9 < _RECENT
+            growth = self._observe(top.path_of(path), stamp) if is_recent else None
             if (
                 growth
                 and growth.is_growing(now)
@@ -81,24 +86,33 @@ class LiveHasher(Hasher):
             ):
                 continue
             due[path] = stamp
-            if growth and growth.streak and stamp[0] < LARGE:
+            if growth and growth.streak and stamp[SIZE] < LARGE:
                 timed.append(growth)
         digests = super().hash_files(top, due, checkpoint)
         for growth in timed:
-            growth.hashed_at, growth.cost = now, min(time.time() - now, growth.stamp[0] / 100e6)
+            growth.hashed_at = now
+            growth.cost = min(time.time() - now, growth.stamp[SIZE] / 100e6)
         return {**dict.fromkeys(files), **digests}
 
     def _observe(self, absolute: str, stamp: Stamp) -> _Growth:
+        """Update and return the record of how the file has been growing."""
         growth = self._growth.setdefault(absolute, _Growth(stamp))
         before = growth.stamp
         if stamp != before:
-            steady = (stamp[2] - before[2]) / 1e9 < max(1, 5 * growth.lull, 10 * stamp[0] / 100e6)
-            # A large file that changes in place, as a database does, costs as much as one that grows.
-            grew = stamp[3] == before[3] and (stamp[0] > before[0] or stamp[0] >= LARGE)
-            # runclerk's own rewrite shrinks a narrative, which should not make a busy one look calm.
-            growth.streak = (
-                growth.streak + 1 if steady and grew else growth.streak // 2 if steady else 0
-            )
+            interval = (stamp[CTIME_NS] - before[CTIME_NS]) / 1e9
+            steady = interval < max(1, 5 * growth.lull, 10 * stamp[SIZE] / 100e6)
+            # A large file that changes in place, as a database does, costs as much as one that
+            # grows.
+            is_same_file = stamp[INODE] == before[INODE]
+            grew = is_same_file and (stamp[SIZE] > before[SIZE] or stamp[SIZE] >= LARGE)
+            if steady and grew:
+                growth.streak += 1
+            elif steady:
+                # runclerk's own rewrite shrinks a narrative, which should not make a busy one
+                # look calm.
+                growth.streak //= 2
+            else:
+                growth.streak = 0
             growth.stamp = stamp
         return growth
 
@@ -109,15 +123,17 @@ class LiveHasher(Hasher):
             digests[path] = result and result[0]
             if result is None and not self.is_hashing(top, path):
                 self._underway.add(top.path_of(path))
-                self._pool.submit(stamp[0], partial(self._hash_apart, top.path, path, stamp))
+                self._pool.submit(stamp[SIZE], partial(self._hash_apart, top.path, path, stamp))
         return digests
 
     def _hash_apart(self, run_path: str, path: str, stamp: Stamp) -> None:
+        """Hash one file on a thread of the pool, store the result, and call `on_done`."""
         absolute = f"{run_path}/{path}"
         time.sleep(min(2, max(0, trusted_at(stamp) - time.time())))
         started = time.time()
         try:
-            # The path is only a hint: the stamp decides whether what is found there is the file meant.
+            # The path is only a hint: the stamp decides whether what is found there is the file
+            # meant.
             with (
                 suppress(Cancelled, FileNotFoundError, NotADirectoryError),
                 Folder.open(run_path) as run,
@@ -131,14 +147,16 @@ class LiveHasher(Hasher):
         finally:
             growth = self._growth.get(absolute)
             if growth:
-                growth.hashed_at, growth.cost = time.time(), time.time() - started
+                growth.hashed_at = time.time()
+                growth.cost = time.time() - started
             self._underway.discard(absolute)
             self._on_done(run_path)
 
     def forget_old(self) -> None:
+        """Forget files that have stopped changing, and results that no pass has collected."""
         now = time.time()
         for absolute, growth in list(self._growth.items()):
-            if now - growth.stamp[2] / 1e9 > (_RECENT if growth.streak else 2):
+            if now - growth.stamp[CTIME_NS] / 1e9 > (_RECENT if growth.streak else 2):
                 self._growth.pop(absolute, None)
         for stamp, (_, when) in list(self._results.items()):
             if now - when > 10 * _RECENT:

@@ -33,16 +33,24 @@ from runclerk.storage.folder import Stamp, stamp_of
 
 _MODE = Mode(live=True)
 _MOST_URGENT_RUNS = 20
-"""A survey that finds more than these leaves them to the lane of scans, so that events do not wait behind them."""
+"""If listing the runs finds more than this many due, they go to the lane of scans.
+
+That way, events do not wait behind them.
+"""
 
 
 def _repository_stamp(path: str) -> Stamp | None:
-    """That of git's settings file, which is new with each `git init` and seldom changes otherwise."""
+    """Return the stamp of git's settings file, or None outside a repository.
+
+    That file is new with each `git init`, and seldom changes otherwise.
+    """
     repository = repositories.ignoring_repository_of(path)
     return repository and repositories.stamp_at(f"{repository.common_folder}/config")
 
 
 class LiveWorkspace:
+    """One managed workspace, with its lock, its events and its tasks."""
+
     def __init__(
         self,
         path: str,
@@ -68,7 +76,7 @@ class LiveWorkspace:
         self.compression = CompressionRounds(workspace, self._tasks, last_compression)
         self.overview_behind = False
         self._unscanned: set[str] | None = None
-        """The runs of the first survey that have not had their pass."""
+        """The runs of the first listing that have not had their pass."""
         self._overview_stamps: object = None
         self.repository_stamp = _repository_stamp(self.path)
         self._git_version: tuple[object, object] = None, None
@@ -81,9 +89,11 @@ class LiveWorkspace:
 
     @property
     def scanning(self) -> bool:
+        """Return True until every run of the first listing has had its pass."""
         return self._unscanned is None or bool(self._unscanned)
 
     def is_in_place(self) -> bool:
+        """Return whether the workspace's path still leads to the folder that was opened."""
         try:
             return os.path.samestat(os.stat(self.path), self.identity)
         except OSError:
@@ -101,7 +111,10 @@ class LiveWorkspace:
         self._tasks.put(RESCAN, Lane.SCAN)
 
     def notice_new_repository(self) -> None:
-        """After a `git init` around the workspace, runclerk's files have to be hidden before the first `git add`."""
+        """Queue a workspace pass if a repository has appeared around the workspace.
+
+        After a `git init`, runclerk's files have to be hidden before the first `git add`.
+        """
         before = self.repository_stamp
         self.repository_stamp = _repository_stamp(self.path)
         if self.repository_stamp not in (None, before):
@@ -122,7 +135,10 @@ class LiveWorkspace:
         self._services.ask_for_tick(delay)
 
     def tick(self) -> None:
-        """Notice what no event tells. There is a tick after each task, and then for as long as one may find work."""
+        """Notice what no event reports.
+
+        There is a tick after each task, and then for as long as one may find work.
+        """
         workspace = self.workspace
         if len(workspace.displaced) or any(
             finding.code == "rescued" for finding in workspace.own_record.findings
@@ -161,29 +177,31 @@ class LiveWorkspace:
         elif name == CHECK_OVERVIEW:
             if self._stamp_overview() != self._overview_stamps:
                 self._list_runs(everything=False)
-        elif left := self._quiet_left(name, lane):
-            self._tasks.put(name, lane, left + 0.001)
         else:
-            self._reconcile(name, lane, checkpoint)
+            left = self._quiet_left(name, lane)
+            if left:
+                self._tasks.put(name, lane, left + 0.001)
+            else:
+                self._reconcile(name, lane, checkpoint)
 
     def _list_runs(self, *, everything: bool) -> None:
         with self.router.watching(None) as watch:
             due = list_runs(self.workspace, _MODE, watch)
-        due |= set(self.workspace.table.runs) if everything else set()
+        if everything:
+            due |= set(self.workspace.table.runs)
         if self._unscanned is None:
             self._unscanned = set(due)
         if everything:
             self._recheck_withheld(with_index=True)
+        lane = Lane.SCAN if everything or len(due) > _MOST_URGENT_RUNS else Lane.EVENT
         for relative in sorted(due):
-            self._tasks.put(
-                relative, Lane.SCAN if everything or len(due) > _MOST_URGENT_RUNS else Lane.EVENT
-            )
+            self._tasks.put(relative, lane)
         self._tasks.put(WORKSPACE_PASS, Lane.TIMER, self._pacing.workspace_pass_delay)
         if everything and self.router.polling:
             self._tasks.put(RESCAN, Lane.SCAN, self._pacing.poll_delay(len(due)))
 
     def _recheck_withheld(self, *, with_index: bool) -> None:
-        """Give the runs with withheld jobs a pass, if git's ignore rules or its index have changed."""
+        """Queue the runs with withheld jobs, if git's ignore rules or its index have changed."""
         records = list(self.workspace.table.records.items())
         withheld = [relative for relative, record in records if record.stays or record.ignore_lines]
         repository = repositories.ignoring_repository_of(self.path) if withheld else None
@@ -192,8 +210,9 @@ class LiveWorkspace:
         try:
             rules = check_ignore.version(repository, *map(self.workspace.top.path_of, withheld))
         except (OSError, Problem, Busy):
-            return  # The chores report what is wrong with the exclude file.
-        version = rules, repository.index_stamp if with_index else self._git_version[1]
+            return  # The workspace pass reports what is wrong with the exclude file.
+        index_stamp = repository.index_stamp if with_index else self._git_version[1]
+        version = rules, index_stamp
         if version != self._git_version:
             self._git_version = version
             self._to_recheck.update(withheld)
@@ -204,13 +223,12 @@ class LiveWorkspace:
         record = self.workspace.table.records.get(relative)
         if self.compression.is_only_turn(relative, lane):
             return 0
-        return (
-            0
-            if lane is Lane.TIMER and record and record.has_journal
-            else self._pacing.quiet_left(relative)
-        )
+        if lane is Lane.TIMER and record and record.has_journal:
+            return 0
+        return self._pacing.quiet_left(relative)
 
     def _reconcile(self, relative: str, lane: Lane, checkpoint: Checkpoint) -> None:
+        """Give one run its pass, and queue the tasks that follow from it."""
         started = time.monotonic()
         changes = self._pacing.take_changes(relative)
         follows_events = lane in (Lane.EVENT, Lane.TIMER)
@@ -254,9 +272,8 @@ class LiveWorkspace:
         awaits_compression = relative in self.compression.pending
         if awaits_compression and lane is Lane.HEAVY:
             self._tasks.put(relative, Lane.HEAVY, delay)
-        if not (
-            awaits_compression and record.failures
-        ):  # A pass that skips compression would end the back-off.
+        # A pass that skips compression would end the back-off.
+        if not (awaits_compression and record.failures):
             self._tasks.put(relative, Lane.TIMER, delay)
 
     def _on_hashed(self, run_path: str) -> None:
@@ -272,7 +289,8 @@ class LiveWorkspace:
 
     def _workspace_pass(self, checkpoint: Checkpoint) -> None:
         if self.scanning:
-            return  # An overview of only some of the runs would be wrong. The end of the scan asks again.
+            # An overview of only some of the runs would be wrong. The end of the scan asks again.
+            return
         left = self._pacing.workspace_quiet_left()
         if left:
             self._tasks.put(WORKSPACE_PASS, Lane.TIMER, left + 0.001)

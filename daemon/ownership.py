@@ -1,4 +1,4 @@
-"""Whether the daemon may work in a workspace: it holds the lock, and the workspace is neither paused nor lent."""
+"""Decides whether the daemon may work in a workspace."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -17,6 +17,8 @@ _RETRY = 3.0
 
 
 class Ownership:
+    """Lets tasks run only while the workspace is locked, and is neither paused nor lent."""
+
     def __init__(
         self, workspace: Workspace, tasks: Tasks, ask_for_tick: Callable[[float], None]
     ) -> None:
@@ -32,7 +34,10 @@ class Ownership:
         """Asked once more just before the first lock, which creates `.runclerk/`."""
 
     def claim(self, timeout: float = 0) -> None:
-        """Lock the workspace and start work, unless it is paused or lent. Also mends a deleted `.runclerk/`."""
+        """Lock the workspace and start work, unless it is paused or lent.
+
+        This also makes `.runclerk/` again if it was deleted.
+        """
         if not self._lock.acquire(blocking=False):
             return
         workspace = self._workspace
@@ -65,7 +70,7 @@ class Ownership:
                 self._ask_for_tick(_RETRY)
 
     def set_paused(self, paused: bool) -> None:
-        """Pausing returns once writing has stopped."""
+        """Record whether the workspace is paused. Pausing returns once writing has stopped."""
         if paused != self.paused:
             with self._lock:
                 self.paused = paused

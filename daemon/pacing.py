@@ -11,8 +11,9 @@ from runclerk.engine.workspace import Workspace
 _MOST_PATHS = 512
 """Past this many changed files, a whole scan is as cheap."""
 _RUN_SHARE = 0.25
+"""A run's passes may take this share of the time, once they have used up `_RUN_BURST`."""
 _RUN_BURST = 3.0
-"""A run's passes may take this share of the time, after a burst of so many seconds."""
+"""Seconds of passes over one run that need no rest."""
 _WORKSPACE_PASS_SHARE = 0.04
 _SHORTEST_WORKSPACE_DELAY = 0.05
 _LONGEST_WORKSPACE_DELAY = 5.0
@@ -28,7 +29,10 @@ class _Pending:
 
 
 class Pacing:
-    """Times are monotonic. The watcher's thread notes events, and the workers ask."""
+    """Decides how long each pass in one workspace has to wait.
+
+    Times are monotonic. The watcher's thread notes events, and the workers ask.
+    """
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
@@ -43,11 +47,15 @@ class Pacing:
         self._last_event = time.monotonic()
 
     def note_change(self, run: str, path: str | None, *, urgent: bool = False) -> None:
-        """With no `path`, anything in the run may have changed. An `urgent` pass does not wait for quiet."""
+        """Record that `path` in the run has changed; with None, that anything may have.
+
+        An `urgent` pass does not wait for quiet.
+        """
         now = self._last_event = time.monotonic()
         with self._lock:
             pending = self._pending.get(run) or self._pending.setdefault(run, _Pending(now, now))
-            pending.last, pending.urgent = now, pending.urgent or urgent
+            pending.last = now
+            pending.urgent = pending.urgent or urgent
             if path is None or pending.paths is None or len(pending.paths) >= _MOST_PATHS:
                 pending.paths = None
             else:
@@ -59,7 +67,7 @@ class Pacing:
         return pending.first + max(wait, self._workspace.settings.manifest_quiet)
 
     def quiet_left(self, run: str) -> float:
-        """Seconds until the run has been quiet for long enough, or has been changing for too long."""
+        """Return the seconds until the run has been quiet long enough, or changing too long."""
         pending = self._pending.get(run)
         quiet = self._workspace.settings.manifest_quiet
         if pending is None or pending.urgent or not quiet:
@@ -67,24 +75,28 @@ class Pacing:
         return max(0, min(pending.last + quiet, self._overdue_at(run, pending)) - time.monotonic())
 
     def take_changes(self, run: str) -> Changes:
-        """What has changed since the last call. Call it before the pass looks, so that no event falls between."""
+        """Return what has changed since the last call.
+
+        Call this before the pass looks at the run, so that no event falls between the two.
+        """
         with self._lock:
             pending = self._pending.pop(run, None)
         if pending is None:
             return Changes(())
-        return Changes(
-            pending.paths, pending.urgent or time.monotonic() >= self._overdue_at(run, pending)
-        )
+        overdue = pending.urgent or time.monotonic() >= self._overdue_at(run, pending)
+        return Changes(pending.paths, overdue)
 
     def rest_left(self, run: str) -> float:
-        """Seconds until a run whose passes have used up their share may have another."""
+        """Return the seconds until a run that has used up its share may have another pass."""
         return self._busy_until.get(run, 0) - time.monotonic()
 
     def charge_pass(self, run: str, started: float) -> None:
+        """Count the time since `started` against the run's share."""
         since = max(self._busy_until.get(run, 0), started - _RUN_BURST / _RUN_SHARE)
         self._busy_until[run] = since + (time.monotonic() - started) / _RUN_SHARE
 
     def forget_old(self) -> None:
+        """Forget the runs whose earlier passes no longer count against their share."""
         horizon = time.monotonic() - _RUN_BURST / _RUN_SHARE
         if self._busy_until:
             self._busy_until = {
@@ -92,7 +104,10 @@ class Pacing:
             }
 
     def workspace_quiet_left(self) -> float:
-        """The same as `quiet_left` for the overview, which waits for the whole workspace."""
+        """Return the seconds until the whole workspace is quiet, or has been changing too long.
+
+        The overview waits for this.
+        """
         now = time.monotonic()
         quiet = self._workspace.settings.manifest_quiet
         since = self._workspace_pass_put_off_since or now
@@ -101,11 +116,12 @@ class Pacing:
         return left
 
     def charge_workspace_pass(self, cpu_seconds: float) -> None:
+        """Set the delay before the next workspace pass from the cost of the last one."""
         self.workspace_pass_delay = min(
             _LONGEST_WORKSPACE_DELAY,
             max(_SHORTEST_WORKSPACE_DELAY, cpu_seconds / _WORKSPACE_PASS_SHARE),
         )
 
     def poll_delay(self, runs: int) -> float:
-        """Polling may take about a tenth of the time."""
+        """Return the seconds between polls, so that polling takes about a tenth of the time."""
         return max(self._workspace.settings.poll_every, runs / _RUNS_POLLED_A_SECOND)

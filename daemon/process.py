@@ -1,4 +1,4 @@
-"""Runs the daemon as a process: its lock, signals, log, and its word with the service manager."""
+"""Runs the daemon as a process: its lock, signals, log, and messages to the service manager."""
 
 import logging
 import logging.handlers
@@ -31,7 +31,10 @@ log = logging.getLogger("runclerk")
 
 
 class Alarm:
-    """What the main thread sleeps on. A pipe, unlike a lock, is safe to touch from a signal handler."""
+    """The timer that the main thread sleeps on.
+
+    It uses a pipe, which, unlike a lock, is safe to touch from a signal handler.
+    """
 
     def __init__(self) -> None:
         self._reader, self._writer = os.pipe()
@@ -39,6 +42,7 @@ class Alarm:
         self._deadline = 0.0
 
     def ring_in(self, delay: float) -> None:
+        """Bring the deadline forward to `delay` seconds from now, unless it is sooner already."""
         deadline = time.monotonic() + max(delay, _SHORTEST_TICK)
         if deadline < self._deadline:
             self._deadline = deadline
@@ -56,9 +60,12 @@ class Alarm:
 
 class _JournalFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        priority = (
-            3 if record.levelno >= logging.ERROR else 4 if record.levelno >= logging.WARNING else 6
-        )
+        if record.levelno >= logging.ERROR:
+            priority = 3
+        elif record.levelno >= logging.WARNING:
+            priority = 4
+        else:
+            priority = 6
         return "\n".join(f"<{priority}>{line}" for line in super().format(record).splitlines())
 
 
@@ -70,7 +77,7 @@ def _stderr_is_launchd_log() -> bool:
 
 
 def _start_logging(places: AppPaths) -> None:
-    """Called again, it opens the log afresh."""
+    """Set up the log's handlers. A second call opens the log afresh."""
     for handler in list(log.handlers):
         log.removeHandler(handler)
         handler.close()
@@ -78,9 +85,8 @@ def _start_logging(places: AppPaths) -> None:
     log.setLevel(logging.DEBUG if sys.stderr.isatty() else logging.INFO)
     log.propagate = False
     stream = logging.StreamHandler()
-    if (
-        not _stderr_is_launchd_log()
-    ):  # Nothing rotates that file, so it is kept for failures to start.
+    # Nothing rotates launchd's log, so it is used only for failures to start.
+    if not _stderr_is_launchd_log():
         log.addHandler(stream)
     if notify.stderr_is_journal():
         stream.setFormatter(_JournalFormatter())
@@ -96,17 +102,20 @@ def _start_logging(places: AppPaths) -> None:
 
 def _status_line(daemon: Daemon) -> str:
     workspaces = requests.status(daemon)["workspaces"]
-    active, findings = (sum(entry[key] for entry in workspaces) for key in ("active", "findings"))
-    return f"{counted(len(workspaces), 'workspace')}, {counted(active, 'active run')}, {counted(findings, 'finding')}"
+    active = sum(entry["active"] for entry in workspaces)
+    findings = sum(entry["findings"] for entry in workspaces)
+    return (
+        f"{counted(len(workspaces), 'workspace')}, {counted(active, 'active run')}, "
+        f"{counted(findings, 'finding')}"
+    )
 
 
 def run(places: AppPaths, paths: Sequence[str], layout: str | None, **options: Any) -> None:
     """Run until stopped. `options` go to `Daemon`."""
     alarm = Alarm()
     signals = set[int]()
-    if (
-        _stderr_is_launchd_log() and os.fstat(2).st_size > LOG_LIMIT
-    ):  # launchd retries a failed start for ever.
+    # launchd retries a failed start for ever.
+    if _stderr_is_launchd_log() and os.fstat(2).st_size > LOG_LIMIT:
         os.ftruncate(2, 0)
 
     def on_signal(number: int, _: object) -> None:
@@ -115,9 +124,8 @@ def run(places: AppPaths, paths: Sequence[str], layout: str | None, **options: A
 
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, on_signal)
-    sys.setswitchinterval(
-        0.0005
-    )  # An event's many short system calls each wait this long behind busy threads.
+    # An event's many short system calls each wait this long behind busy threads.
+    sys.setswitchinterval(0.0005)
     raise_limit_on_open_files()
     with ExitStack() as stack:
         daemon = Daemon(places, paths, layout, ask_for_tick=alarm.ring_in, **options)
@@ -137,7 +145,7 @@ def run(places: AppPaths, paths: Sequence[str], layout: str | None, **options: A
             log.info("there are no roots yet; add one with `runclerk add ROOT`")
         endpoint.listen()
         stack.callback(endpoint.stop_listening)
-        with suppress(UsageError):  # An `add` during the start found no daemon to tell.
+        with suppress(UsageError):  # An `add` during the start found no daemon to notify.
             if config_file.load(places) != daemon.environment.config:
                 signals.add(signal.SIGHUP)
         notify.send("READY=1\nSTATUS=Scanning")
@@ -171,7 +179,9 @@ def _loop(daemon: Daemon, endpoint: Endpoint, alarm: Alarm, signals: set[int]) -
         trimmer.tick(daemon.workers.tasks_done)
         if watchdog and daemon.workers.longest_silence() < watchdog:
             notify.send("WATCHDOG=1")
-        if notify.is_wanted() and (change := daemon.workers.tasks_done) != reported:
-            reported = change
-            notify.send(f"STATUS={_status_line(daemon)}")
+        if notify.is_wanted():
+            tasks_done = daemon.workers.tasks_done
+            if tasks_done != reported:
+                reported = tasks_done
+                notify.send(f"STATUS={_status_line(daemon)}")
         alarm.wait()

@@ -1,4 +1,4 @@
-"""The work queue. A task that is queued twice runs once, and tasks of one group never run together."""
+"""The work queue."""
 
 import heapq
 import itertools
@@ -12,7 +12,7 @@ Scope = TypeVar("Scope", bound=Hashable)
 
 
 class Lane(Enum):
-    """Each lane has its own threads, so slow work never stands before an event."""
+    """A kind of work. Each lane has its own threads, so slow work never delays an event."""
 
     EVENT = "event"
     TIMER = "timer"
@@ -21,12 +21,19 @@ class Lane(Enum):
 
 
 class Task(NamedTuple, Generic[Scope]):
+    """One piece of work. Its scope is the workspace that it belongs to."""
+
     scope: Scope
     group: str
     name: str
 
 
 class WorkQueue(Generic[Scope]):
+    """Holds tasks until they are due.
+
+    A task that is queued twice runs once, and tasks of one group never run together.
+    """
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._ready = {lane: threading.Condition(self._lock) for lane in Lane}
@@ -34,7 +41,7 @@ class WorkQueue(Generic[Scope]):
         self._heaps: dict[Lane, list[tuple[float, int, Task[Scope]]]] = {lane: [] for lane in Lane}
         self._due: dict[Lane, dict[Task[Scope], float]] = {lane: {} for lane in Lane}
         self._running: dict[tuple[Scope, str], set[tuple[Lane, Task[Scope]]]] = {}
-        """By group, with the tasks that wait for it."""
+        """The groups that have a running task, each with the tasks that wait for it."""
         self._held: dict[Scope, set[tuple[Lane, Task[Scope]]]] = {}
         self._order = itertools.count()
         self._closed = False
@@ -57,7 +64,7 @@ class WorkQueue(Generic[Scope]):
             self._ready[lane].notify()
 
     def take(self, lane: Lane) -> Task[Scope] | None:
-        """Wait for a task; None once the queue is closed. Call `done` after it."""
+        """Wait for a task and return it; None once the queue is closed. Call `done` after it."""
         due = self._due[lane]
         heap = self._heaps[lane]
         with self._lock:
@@ -72,18 +79,18 @@ class WorkQueue(Generic[Scope]):
                 del due[task]
                 if task.scope in self._held:
                     self._held[task.scope].add((lane, task))
-                elif task[:2] in self._running:
+                elif (task.scope, task.group) in self._running:
                     self._running[task.scope, task.group].add((lane, task))
                 else:
                     self._running[task.scope, task.group] = set()
                     if due:
-                        self._ready[
-                            lane
-                        ].notify()  # Another thread takes over the wait for the next one.
+                        # Another thread takes over the wait for the next one.
+                        self._ready[lane].notify()
                     return task
         return None
 
     def done(self, task: Task[Scope]) -> None:
+        """Mark a task as finished, and queue those that waited for its group."""
         with self._lock:
             for lane, waiting in self._running.pop((task.scope, task.group)):
                 self._put(waiting, lane, time.monotonic())
@@ -96,6 +103,7 @@ class WorkQueue(Generic[Scope]):
             self._idle.wait_for(lambda: all(group[0] is not scope for group in self._running))
 
     def release(self, scope: Scope) -> None:
+        """Let a held scope's tasks run again."""
         with self._lock:
             for lane, task in self._held.pop(scope, ()):
                 self._put(task, lane, time.monotonic())
@@ -112,17 +120,18 @@ class WorkQueue(Generic[Scope]):
                 )
 
     def backlog(self, horizon: float) -> dict[Scope, int]:
-        """How many tasks each scope has running, or due within `horizon` seconds."""
+        """Count each scope's groups that are running, held, or due within `horizon` seconds."""
         with self._lock:
             limit = time.monotonic() + horizon
             groups = {
-                task[:2]
+                (task.scope, task.group)
                 for due in self._due.values()
                 for task, when in due.items()
                 if when <= limit
             }
             groups.update(
-                self._running, (task[:2] for held in self._held.values() for _, task in held)
+                self._running,
+                ((task.scope, task.group) for held in self._held.values() for _, task in held),
             )
         counts: dict[Scope, int] = {}
         for scope, _ in groups:

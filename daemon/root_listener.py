@@ -1,4 +1,4 @@
-"""Watches the folders in which a project, a worktree or a workspace may come or go below one root."""
+"""Watches the folders below one root in which a project, worktree or workspace may come or go."""
 
 import errno
 import os
@@ -12,18 +12,26 @@ from runclerk.engine.discovery.inspection import Attention, FolderStamp, names_t
 from runclerk.storage.listing import SIDECAR
 
 _DELAY = 0.1
-"""From an event to the search. It is shorter than the wait for quiet, so a clone is known before it is written in."""
+"""Seconds from an event to the search.
+
+This is shorter than the wait for quiet, so a clone is known before it is written in.
+"""
 _SHARE = 0.01
+"""Searches may take this share of the time, once they have used up `_BURST`."""
 _BURST = 0.3
+"""Seconds of searching that need no rest."""
 _LONGEST_REST = 4.0
-"""Searches may take this share of the time after a burst of so many seconds, but are never put off for longer."""
+"""A search is never put off for more seconds than this."""
 _MOST_WATCHES = 4000
 
 Check = Callable[[], None]
 
 
 class RootListener:
-    """The watcher's `Listener`. Each watched folder stands as a run of its own, named by its path."""
+    """The watcher's `Listener` for one root.
+
+    To the watcher, each watched folder is a run of its own, named by its path.
+    """
 
     def __init__(self, followed: FollowedRoot, services: DaemonServices) -> None:
         self.followed = followed
@@ -32,16 +40,18 @@ class RootListener:
         self.is_stale = True
         self.searches = 0
         self.checks: dict[Attention, list[Check]] = {}
-        """For each path that the last search depends on, a call that notices its change without an event."""
+        """Calls that notice a change without an event: one for each path that the search used."""
         self._is_distinctive = names_that_matter(followed.recogniser)
         self._watched: dict[str, FolderStamp] = {}
         self._busy_until = self._searched_at = 0.0
         self._may_watch = True
 
     def rest_left(self) -> float:
+        """Return the seconds until the root may be searched again; 0 or less if it may be now."""
         return min(self._busy_until, self._searched_at + _LONGEST_REST) - time.monotonic()
 
     def search(self) -> None:
+        """Search the root, update its watches, and work out how long to rest afterwards."""
         started = time.thread_time()
         self.is_stale = False
         self.followed.refresh()
@@ -49,11 +59,11 @@ class RootListener:
         self._follow_contents()
         self._searched_at = time.monotonic()
         since = max(self._busy_until, self._searched_at - _BURST / _SHARE)
-        self._busy_until = min(
-            since + (time.thread_time() - started) / _SHARE, self._searched_at + _LONGEST_REST
-        )
+        cpu_seconds = time.thread_time() - started
+        self._busy_until = min(since + cpu_seconds / _SHARE, self._searched_at + _LONGEST_REST)
 
     def _follow_contents(self) -> None:
+        """Watch or poll each path that the last search depends on."""
         stamps = self.followed.contents.stamps
         watcher = self._services.watcher
         self.checks = {attention: [] for attention in Attention}
@@ -65,7 +75,8 @@ class RootListener:
                     watched[path] = stamp
                 else:
                     attention = Attention.POLLED
-            # A workspace's own writes change its stamp, so checking a watched one would only bring idle searches.
+            # A workspace's own writes change its stamp, so checking a watched one would only bring
+            # idle searches.
             if not (path in watched and self.followed.contents.is_closed):
                 self.checks[attention].append(partial(self._check, path, stamp))
         before = self._watched
@@ -88,9 +99,9 @@ class RootListener:
         return True
 
     def _check(self, path: str, stamp: FolderStamp) -> None:
-        if (
-            stamp_at(path) != stamp if stamp else os.access(path, os.F_OK)
-        ):  # A stat that fails costs far more.
+        # A path that was missing is checked with `access`: a stat that fails costs far more.
+        has_changed = stamp_at(path) != stamp if stamp else os.access(path, os.F_OK)
+        if has_changed:
             self.mark_stale()
 
     def _check_root(self) -> None:
@@ -98,18 +109,23 @@ class RootListener:
             self.mark_stale()
 
     def mark_stale(self) -> None:
+        """Ask for the root to be searched again soon."""
         if not self.is_stale:
             self.is_stale = True
             self._services.ask_for_tick(_DELAY)
 
     def restart(self) -> None:
-        """For a new watcher, or a limit on watches that may have been raised."""
+        """Drop the watches, and have the root searched and watched afresh.
+
+        Call this for a new watcher, or when the limit on watches may have been raised.
+        """
         self.stop()
         self.is_stale = True
         self._may_watch = True
         self._busy_until = 0.0
 
     def give_up_watches(self) -> None:
+        """Drop the watches, and poll until the next `restart`."""
         if self._may_watch:
             self._may_watch = False
             self.stop()
@@ -125,11 +141,11 @@ class RootListener:
         self, run: str, prefix: str, name: str, *, is_folder: bool, partial: bool
     ) -> bool:
         if not name and is_folder and run in self._watched:
-            self._watched[run] = (
-                None  # Its watch may have ended, and a new folder may get its inode.
-            )
+            # Its watch may have ended, and a new folder may get its inode.
+            self._watched[run] = None
+        is_hidden_or_itself = name[:1] in ("", ".")
         may_be_anything = is_folder and (
-            name[:1] in ("", ".") or not self.followed.contents.is_closed
+            is_hidden_or_itself or not self.followed.contents.is_closed
         )
         if name != SIDECAR and (may_be_anything or self._is_distinctive(name)):
             self.mark_stale()
@@ -139,13 +155,13 @@ class RootListener:
         return False
 
     def on_path_event(self, relative: str, *, is_folder: bool) -> None:
-        """Only a watcher of whole trees sends these, and it watches nothing for a root."""
+        """Do nothing: only a watcher of whole trees sends these, and it watches no root."""
 
     def on_events_lost(self) -> None:
         self._watched = dict.fromkeys(self._watched)
         self.mark_stale()
 
     def on_watch_failure(self, error: OSError) -> None:
-        """Such a folder is polled."""
+        """Report that the limit on watches is reached, if so. The folder is polled either way."""
         if error.errno == errno.ENOSPC:
             self._services.on_watch_limit()

@@ -1,4 +1,7 @@
-"""The daemon's roots. Each is searched again when an event, or a look at its folders, says that it has changed."""
+"""The daemon's roots.
+
+Each is searched again when an event, or a look at its folders, shows that it has changed.
+"""
 
 from collections.abc import Sequence
 
@@ -10,11 +13,17 @@ from runclerk.engine.discovery.inspection import Attention
 from runclerk.storage.state import project_folders
 
 _TICKS_A_BATCH = 3
-"""Nine seconds. A sleeping process starts with cold caches, so one batch costs less than three small ones."""
+"""The ticks from one batch of checks to the next: nine seconds.
+
+A sleeping process starts with cold caches, so one batch costs less than three small ones.
+"""
 _FEW_CHECKS = 50
 _MOST_CHECKS = 3000
 _BATCHES_A_ROUND = {Attention.POLLED: 1, Attention.OCCASIONAL: 13, Attention.WATCHED: 33}
-"""What is watched is checked too, in case an event was lost."""
+"""The batches over which each kind of check is spread.
+
+What is watched is checked too, in case an event was lost.
+"""
 
 
 class _Rotation:
@@ -34,11 +43,11 @@ class _Rotation:
         total = len(self._checks)
         batches = _BATCHES_A_ROUND[self._attention]
         self._ticks += 1
-        if self._ticks % _TICKS_A_BATCH and (
-            total > _FEW_CHECKS or self._attention is Attention.WATCHED
-        ):
+        is_watched = self._attention is Attention.WATCHED
+        is_batched = total > _FEW_CHECKS or is_watched
+        if is_batched and self._ticks % _TICKS_A_BATCH:
             return
-        fewest = 0 if self._attention is Attention.WATCHED else _FEW_CHECKS
+        fewest = 0 if is_watched else _FEW_CHECKS
         count = min(max(total // batches + 1, fewest), _MOST_CHECKS)
         start = self._position if self._position < total else 0
         self._position = start + count
@@ -47,31 +56,37 @@ class _Rotation:
 
 
 class RootSet:
+    """Holds a listener for each root, and searches the roots that have changed."""
+
     def __init__(self, services: DaemonServices) -> None:
         self._services = services
         self._environment = services.environment
         self.listeners: list[RootListener] = []
-        """A root inside another comes later."""
+        """Sorted by path, so that a root inside another comes later."""
         self._rotations = [_Rotation(attention) for attention in Attention]
         self._has_changed = False
         services.on_watch_limit = self._give_up_watches
 
     def _give_up_watches(self) -> None:
-        """Workspaces and other programs need them more. The roots are polled until the next reload."""
+        """Drop the roots' watches, and poll the roots until the next reload.
+
+        Workspaces and other programs need the watches more.
+        """
         for listener in self.listeners:
             listener.give_up_watches()
 
     def replace(self, wanted: Sequence[Root]) -> None:
-        kept = [listener for listener in self.listeners if listener.followed.root in wanted]
-        for listener in set(self.listeners) - set(kept):
+        """Follow exactly the `wanted` roots, reusing the listeners of those already followed."""
+        listeners = [listener for listener in self.listeners if listener.followed.root in wanted]
+        for listener in set(self.listeners) - set(listeners):
             listener.stop()
         folders_of_projects = project_folders.known(self._environment.places)
         for root in wanted:
-            if all(root != listener.followed.root for listener in kept):
+            if all(root != listener.followed.root for listener in listeners):
                 followed = FollowedRoot(root, self._environment.config.custom)
                 followed.held_projects = followed.real_path in folders_of_projects
-                kept.append(RootListener(followed, self._services))
-        self.listeners = sorted(kept, key=lambda each: each.followed.real_path)
+                listeners.append(RootListener(followed, self._services))
+        self.listeners = sorted(listeners, key=lambda each: each.followed.real_path)
         self._has_changed = True
 
     def restart(self) -> None:
@@ -79,7 +94,7 @@ class RootSet:
             listener.restart()
 
     def refresh(self) -> bool:
-        """Search the roots that are due. False if there was none."""
+        """Search the roots that are due. Return whether any was searched, or the set replaced."""
         for rotation in self._rotations:
             rotation.tick()
         changed = self._has_changed
@@ -97,6 +112,7 @@ class RootSet:
                 project_folders.note(
                     self._environment.places, followed.real_path, holds_projects=True
                 )
-        for rotation in self._rotations if changed else ():
-            rotation.gather(self.listeners)
+        if changed:
+            for rotation in self._rotations:
+                rotation.gather(self.listeners)
         return changed

@@ -14,7 +14,7 @@ from apscheduler.triggers.interval import IntervalTrigger
 from runclerk.schemas.cron import next_time
 
 _CLOCK_JUMP = 2.0
-"""A difference of this many seconds between the two clocks is a suspend, or a clock that was set."""
+"""If the two clocks drift apart by this many seconds, there was a suspend or one was set."""
 
 
 class _Cron(BaseTrigger):  # type: ignore[misc]
@@ -35,14 +35,13 @@ class _Cron(BaseTrigger):  # type: ignore[misc]
 
     def get_next_fire_time(self, previous_fire_time: datetime | None, now: datetime) -> datetime:
         if previous_fire_time:
-            self.due_at = next_time(
-                self._expression, self._clock() + 1
-            )  # It may have fired a moment early.
+            # It may have fired a moment early.
+            self.due_at = next_time(self._expression, self._clock() + 1)
         return self.fire_time()
 
 
 class Scheduler:
-    """The only one that decides when a rescan or a round of compression is due."""
+    """Decides when each rescan and each round of compression is due."""
 
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
@@ -50,9 +49,7 @@ class Scheduler:
         self._schedules: dict[str, _Cron] = {}
         self._scheduler = BackgroundScheduler(
             timezone=UTC,  # Left to itself it reads TZ, and fails on forms such as JST-9.
-            executors={
-                "default": DebugExecutor()
-            },  # Jobs only queue work, so they need no threads.
+            executors={"default": DebugExecutor()},  # Jobs only queue work, and need no threads.
             job_defaults={"coalesce": True, "misfire_grace_time": None},
         )
         self._scheduler.start()
@@ -77,7 +74,7 @@ class Scheduler:
         return schedule and schedule.due_at
 
     def notice_clock_jump(self) -> None:
-        """Set the timers again after a suspend, during which APScheduler's own wait stands still."""
+        """Set the timers again after a suspend, during which APScheduler's wait stands still."""
         offset = self._clock() - time.monotonic()
         if abs(offset - self._offset) > _CLOCK_JUMP:
             self._offset = offset

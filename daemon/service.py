@@ -1,4 +1,4 @@
-"""The daemon: puts its parts together, and carries out what the control socket and signals ask of it."""
+"""Puts the daemon's parts together, and does what the control socket and signals ask of it."""
 
 import logging
 import os
@@ -32,6 +32,8 @@ _LOCK_TIMEOUT = 1.0
 
 
 class Daemon:
+    """The running service: its settings, watcher, work queue and workspaces."""
+
     def __init__(
         self,
         places: AppPaths,
@@ -44,11 +46,16 @@ class Daemon:
         ask_for_tick: Callable[[float], None] = lambda delay: None,
     ) -> None:
         loaded = config_file.load(places)
-        self.places, self.started, self.poll = places, clock(), poll
+        self.places = places
+        self.started = clock()
+        self.poll = poll
         self._layout = layout and loaded.check_layout(layout)
         self._given = [root.path for root in loaded.given_roots(paths, layout)]
         self._passed_over = {root.path for root in loaded.roots} if paths else set()
-        """Roots on the command line stand in for those configured then. One added later is followed."""
+        """The configured roots that are not followed, because the command line named others.
+
+        A root that is added later is followed.
+        """
         self._make_watcher = make_watcher
         self.environment = Environment(places, loaded, Cache(places.cache), clock)
         self.queue: WorkQueue[TaskRunner] = WorkQueue()
@@ -65,7 +72,7 @@ class Daemon:
         self._lock = threading.RLock()
 
     def prepare(self) -> None:
-        """Find and lock the workspaces. Raises if another daemon has one of them."""
+        """Find and lock the workspaces. Raise OwnedElsewhere if another daemon has one of them."""
         self._set_roots()
         self._fix_watcher()
         self.workspaces.refresh()
@@ -81,6 +88,7 @@ class Daemon:
         self.environment.hooks.resume()
 
     def stop(self) -> None:
+        """Ask the main loop to end."""
         self.stopping = True
         self._services.ask_for_tick(0)
 
@@ -95,17 +103,16 @@ class Daemon:
             self.environment.close()
 
     def tick(self) -> None:
-        """Every few seconds: notice what no event tells, and save what has piled up."""
+        """Notice what no event reports, and save what has piled up. This runs every few seconds."""
         with self._lock:
             self._fix_watcher()
             self.workspaces.tick()
         self.environment.cache.flush()
 
     def reload(self, added: str | None = None, removed: str | None = None) -> None:
-        """Take on new settings. Bad ones raise, and the old ones stay in force."""
-        with (
-            self._lock
-        ):  # Also around the read, or of two reloads at once the older settings might win.
+        """Load the settings again. If they are bad, raise UsageError and leave the old in force."""
+        # The lock covers the read too. Otherwise, of two reloads at once, the older might win.
+        with self._lock:
             loaded = self._load_settings()
             if loaded.custom != self.environment.config.custom:
                 self.workspaces.set_roots([])
@@ -127,13 +134,14 @@ class Daemon:
             self.workspaces.save_compression_times(even_unchanged=True)
 
     def set_paused(self, path: str | None, paused: bool) -> list[str]:
-        """Returns the workspaces that it applies to."""
+        """Pause or resume the workspaces at or under `path`, or all. Return their paths."""
         with self._lock:
             roots = (followed.real_path for followed in self.workspaces.roots)
             known = [*self.workspaces.live, *self.workspaces.arriving, *roots]
             if path and not any(is_within(place, path) for place in known):
                 raise UsageError(
-                    f"the daemon keeps no workspace at or under {path}; `runclerk status` lists them"
+                    f"the daemon keeps no workspace at or under {path}; "
+                    "`runclerk status` lists them"
                 )
             self.pauses.set(path or "/", paused)
             affected = [
@@ -162,12 +170,14 @@ class Daemon:
         wanted = [loaded.root_for(path, self._layout) for path in self._given]
         for root in loaded.roots:
             if root.path not in self._passed_over and root.path not in self._given:
-                wanted.append(
-                    root._replace(layout=self._layout) if self._layout and not self._given else root
-                )
+                if self._layout and not self._given:
+                    wanted.append(root._replace(layout=self._layout))
+                else:
+                    wanted.append(root)
         self.workspaces.set_roots(wanted)
 
     def _fix_watcher(self) -> None:
+        """Start a watcher if one is wanted and none is alive."""
         watcher = self._services.watcher
         if self.poll or (watcher and watcher.is_alive()):
             return
@@ -190,7 +200,9 @@ class Daemon:
 
     def _on_actions(self, actions: tuple[Action, ...]) -> None:
         self.recent.extend(action for action in actions if action.job != "overview")
-        for action in actions if log.isEnabledFor(logging.DEBUG) else ():
+        if not log.isEnabledFor(logging.DEBUG):
+            return
+        for action in actions:
             log.debug(
                 "%s: %s",
                 printable(action.run or os.path.basename(action.workspace)),

@@ -23,6 +23,8 @@ CHECK_OVERVIEW = "/check-overview"
 
 
 class TaskRunner(Hashable, Protocol):
+    """Carries out the tasks of one workspace."""
+
     path: str
 
     def work(self, name: str, lane: Lane, heartbeat: Checkpoint) -> None: ...
@@ -30,6 +32,8 @@ class TaskRunner(Hashable, Protocol):
 
 @dataclass
 class DaemonServices:
+    """The parts of the daemon that its workspaces and roots share."""
+
     environment: Environment
     queue: WorkQueue[TaskRunner]
     pool: HashPool
@@ -42,7 +46,10 @@ class DaemonServices:
 
 
 class Tasks:
-    """A workspace's tasks in the shared queue. None runs while they are held, as they are until it is locked."""
+    """A workspace's tasks in the shared queue.
+
+    None runs while they are held, and they are held until the workspace is locked.
+    """
 
     def __init__(
         self, queue: WorkQueue[TaskRunner], runner: TaskRunner, key_of: Callable[[str], str]
@@ -55,16 +62,17 @@ class Tasks:
         queue.hold(runner)
 
     def put(self, name: str, lane: Lane, delay: float = 0) -> None:
-        """Tasks on folders with one id never run together, and neither do those on the workspace itself."""
+        """Queue a task, unless the workspace is closed.
+
+        Tasks on folders with one id never run together, and neither do those on the workspace
+        itself.
+        """
         if not self.closed:
-            self._queue.put(
-                Task(self._runner, "/" if name.startswith("/") else self._key_of(name), name),
-                lane,
-                delay,
-            )
+            group = "/" if name.startswith("/") else self._key_of(name)
+            self._queue.put(Task(self._runner, group, name), lane, delay)
 
     def hold(self) -> None:
-        """Returns once the running tasks have stopped."""
+        """Start no more tasks, and wait until the running ones have stopped."""
         self.held = True
         self._queue.hold(self._runner)
 

@@ -43,5 +43,5 @@ class Workers:
                 self._queue.done(task)
 
     def longest_silence(self) -> float:
-        """For how long the most silent busy worker has shown no sign of life."""
+        """Return the most seconds for which any busy worker has shown no sign of life."""
         return time.monotonic() - min(list(self._heartbeats.values()), default=time.monotonic())

@@ -21,26 +21,32 @@ from runclerk.schemas.text import printable
 
 log = logging.getLogger("runclerk")
 _CHECK_ALL_EVERY = 300.0
-"""A tick attends to the workspaces in which something has happened. This often, it looks at all of them."""
+"""Seconds between looks at every workspace.
+
+Other ticks attend only to the workspaces in which something has happened.
+"""
 _REPOSITORY_CHECKS_A_TICK = 2
 
 
 class WorkspaceSet:
-    """Only one thread changes it at a time. Others may read its attributes, which are replaced, not edited."""
+    """Starts and stops managing workspaces as they come and go under the roots.
+
+    Only one thread changes it at a time. Others may read its attributes, which are replaced, not
+    edited.
+    """
 
     def __init__(self, services: DaemonServices, pauses: Pauses) -> None:
         self._services = services
         self._environment = services.environment
         self._pauses = pauses
         self.scheduler = Scheduler(self._environment.clock)
-        self._compressed: dict[str, float] = self._environment.places.read_state("compressed").get(
-            "paths", {}
-        )
+        stored = self._environment.places.read_state("compressed")
+        self._compressed: dict[str, float] = stored.get("paths", {})
         self.root_set = RootSet(services)
         self.live: dict[str, LiveWorkspace] = {}
-        """By address."""
+        """The managed workspaces, by address."""
         self.arriving: dict[str, Found] = {}
-        """Those that are found, but still being copied or checked out."""
+        """The workspaces that have been found, but are still being copied or checked out."""
         self._arrivals: dict[str, Arrival] = {}
         self._found: dict[str, Found] = {}
         self._refused: dict[str, Finding] = {}
@@ -57,7 +63,7 @@ class WorkspaceSet:
         self.root_set.replace(wanted)
 
     def findings(self) -> list[Finding]:
-        """Those of the roots and their searches."""
+        """Return the findings of the roots and their searches."""
         found = [
             each for root in self.roots for each in (root.finding, *root.contents.findings) if each
         ]
@@ -66,11 +72,10 @@ class WorkspaceSet:
         )
 
     def refresh(self) -> None:
-        """Search the roots that have changed, take on the workspaces that have come, and let go of those gone."""
+        """Search the roots that have changed, take on new workspaces, and let go of those gone."""
         for listener in self._awaited_roots:
-            listener.is_stale = (
-                True  # Half copied, a workspace may have looked like another layout.
-            )
+            # Half copied, a workspace may have looked like another layout.
+            listener.is_stale = True
         before = {listener: listener.searches for listener in self.root_set.listeners}
         searched = set[RootListener]()
         if self.root_set.refresh():
@@ -82,9 +87,10 @@ class WorkspaceSet:
         self._just_searched = searched
 
     def _look_for_new_repositories(self, searched: set[RootListener]) -> None:
-        """A new `.git` at a project's top leads to a search, perhaps before git has filled it.
+        """Have some workspaces check whether a git repository has appeared around them.
 
-        One above a root gives no event, so the workspaces that lie in no repository take turns to look.
+        A new `.git` at a project's top leads to a search, perhaps before git has filled it. One
+        above a root gives no event, so the workspaces that lie in no repository take turns to look.
         """
         due = [
             address for listener in searched for address in listener.followed.contents.workspaces
@@ -95,11 +101,13 @@ class WorkspaceSet:
                 for key, live in self.live.items()
                 if live.workspace.is_given and not live.repository_stamp
             ]
-        due += (self._outside_git.pop() for _ in self._outside_git[:_REPOSITORY_CHECKS_A_TICK])
+        for _ in range(min(len(self._outside_git), _REPOSITORY_CHECKS_A_TICK)):
+            due.append(self._outside_git.pop())
         for live in filter(None, map(self.live.get, due)):
             live.notice_new_repository()
 
     def tick(self) -> None:
+        """Refresh the roots, and give a tick to each workspace that is awake."""
         self.scheduler.notice_clock_jump()
         awake = self._services.awake
         if time.monotonic() >= self._next_check_of_all:
@@ -129,16 +137,12 @@ class WorkspaceSet:
             live.close()
 
     def _match_roots(self) -> None:
+        """Make the live workspaces match what the roots' searches have found."""
         wanted: dict[str, tuple[Found, RootListener]] = {}
-        for (
-            listener
-        ) in self.root_set.listeners:  # A root inside another comes later, so its settings win.
-            wanted.update(
-                {
-                    key: (found, listener)
-                    for key, found in listener.followed.contents.workspaces.items()
-                }
-            )
+        # A root inside another comes later, so its settings win.
+        for listener in self.root_set.listeners:
+            for address, found in listener.followed.contents.workspaces.items():
+                wanted[address] = found, listener
         replaced = {address for address, live in self.live.items() if not live.is_in_place()}
         for address in self.live:
             if (
@@ -153,13 +157,15 @@ class WorkspaceSet:
         for address in sorted(wanted.keys() - self.live.keys()):
             found, listener = wanted[address]
             try:
-                # What the user has just named is not waited for, nor named files, beside which nothing is written.
+                # Do not wait for a root that the user has just named, nor for named files, beside
+                # which nothing is written.
                 is_new_root = found.is_given and listener.searches == 1 and address not in replaced
                 is_awaited = not is_new_root and address == found.folder
-                arrival = (
-                    self._arrivals.setdefault(address, Arrival(address)) if is_awaited else None
-                )
-                if arrival and (left := arrival.wait_left()):
+                arrival = None
+                if is_awaited:
+                    arrival = self._arrivals.setdefault(address, Arrival(address))
+                left = arrival.wait_left() if arrival else 0
+                if left:
                     arriving[address] = found
                     self._awaited_roots.add(listener)
                     self._services.ask_for_tick(left)
@@ -196,18 +202,18 @@ class WorkspaceSet:
         self.save_compression_times()
         live = self.live[address]
         found = self._found.pop(address)
-        self.live = {other: kept for other, kept in self.live.items() if other != address}
+        self.live = {other: each for other, each in self.live.items() if other != address}
         self.scheduler.remove(address)
         log.info("%s: no longer kept", printable(address))
         live.close()
-        if not (
-            found.is_given or os.path.lexists(found.folder)
-        ):  # Worktrees come and go without end.
+        # Worktrees come and go without end, so what is stored about them must not pile up.
+        if not (found.is_given or os.path.lexists(found.folder)):
             self._environment.cache.forget(live.path)
             self._compressed.pop(address, None)
             self.save_compression_times(even_unchanged=True)
 
     def save_compression_times(self, *, even_unchanged: bool = False) -> None:
+        """Store when each workspace was last compressed, for the schedule after a restart."""
         times = {
             **self._compressed,
             **{address: live.compression.last for address, live in self.live.items()},

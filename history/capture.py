@@ -14,9 +14,13 @@ from runclerk.model.context import RunContext
 from runclerk.schemas.errors import Busy, Problem
 from runclerk.storage.digests import LARGE, trusted_at
 from runclerk.storage.folder import (
+    CTIME_NS,
+    INODE,
     MIB,
+    MTIME_NS,
     NARRATIVE_LIMIT,
     OPEN_SAFELY,
+    SIZE,
     STATE_LIMIT,
     Folder,
     Stamp,
@@ -31,7 +35,7 @@ _GROWING_EVERY = 30
 
 
 class StoredFiles:
-    """Which files of a layout's runs have a history."""
+    """Decides which files of a layout's runs have a history."""
 
     def __init__(self, layout: Layout) -> None:
         prose = (
@@ -46,11 +50,12 @@ class StoredFiles:
         self._is_named = any_of((*prose, *layout.state_files, *logs)).match
 
     def among(self, files: Mapping[str, Stamp]) -> dict[str, Stamp]:
+        """Return the files that get a history: Markdown and the layout's own, if small enough."""
         return {
             path: stamp
             for path, stamp in files.items()
-            if (stamp[0] <= MIB and path.lower().endswith(_MARKDOWN))
-            or (self._is_named(path) and stamp[0] <= self._limit(path))
+            if (stamp[SIZE] <= MIB and path.lower().endswith(_MARKDOWN))
+            or (self._is_named(path) and stamp[SIZE] <= self._limit(path))
         }
 
     def _limit(self, path: str) -> int:
@@ -58,16 +63,21 @@ class StoredFiles:
 
 
 class Found(NamedTuple):
+    """What reading found: new versions, and by path, stored ones whose details have changed."""
+
     added: list[NewVersion]
     revised: dict[str, Version]
 
 
 def _mark(stamp: Stamp) -> str:
-    return f"{stamp[0]} {stamp[1]} {stamp[2]} {stamp[3]}"
+    return f"{stamp[SIZE]} {stamp[MTIME_NS]} {stamp[CTIME_NS]} {stamp[INODE]}"
 
 
 def changed(files: Mapping[str, Stamp], last: Mapping[str, Version], listing: Listing) -> list[str]:
-    """Return the files that differ from their last versions, or that a folder has made more private since."""
+    """Return the files that differ from their last versions.
+
+    That includes a file that its folder has made more private since.
+    """
 
     def has_changed(path: str) -> bool:
         old = last.get(path)
@@ -82,7 +92,10 @@ def changed(files: Mapping[str, Stamp], last: Mapping[str, Version], listing: Li
 
 
 def read_versions(run: RunContext, paths: Collection[str], last: Mapping[str, Version]) -> Found:
-    """Each file is read and hashed once: the manifest job takes the digests from `run.hashed`."""
+    """Read the files, and return their new and revised versions.
+
+    Each file is read and hashed once: the manifest job takes the digests from `run.hashed`.
+    """
     found = Found([], {})
     by_folder: dict[str, list[str]] = {}
     for path in paths:
@@ -95,18 +108,18 @@ def read_versions(run: RunContext, paths: Collection[str], last: Mapping[str, Ve
                 for path in members:
                     _read_version(run, folder, path, last.get(path), found)
         except (OSError, Problem, Busy):
-            continue  # It has just gone, or cannot be opened. The scan tells of either.
+            continue  # It has just gone, or cannot be opened. The scan reports either.
     return found
 
 
 def _is_put_off(run: RunContext, path: str, last: Version | None) -> bool:
+    """Return whether to read the file later, because it seems to be in the middle of a write."""
     stamp = run.listing.files[path]
     now = time.time()
-    size = stamp[0]
-    age = abs(now - stamp[2] / 1e9)
-    if (
-        last is None
-    ):  # An empty file may be about to be written. Its fresh stamp brings another pass anyway.
+    size = stamp[SIZE]
+    age = abs(now - stamp[CTIME_NS] / 1e9)
+    if last is None:
+        # An empty file may be about to be written. Its fresh stamp brings another pass anyway.
         return size == 0 and now < trusted_at(stamp) < now + 5
     if (
         age < waits.SAVE_IN_PROGRESS
@@ -126,18 +139,17 @@ def _is_put_off(run: RunContext, path: str, last: Version | None) -> bool:
 
 
 def _cleaned_to(run: RunContext, path: str, **facts: object) -> bool:
-    """Whether runclerk's own last rewrite left the narrative so."""
-    left = (
-        run.open_folder.metadata.get("written", {}).get(path, {})
-        if path == run.narrative_name
-        else {}
-    )
+    """Return whether this is the narrative, and runclerk's last rewrite left it with `facts`."""
+    left = {}
+    if path == run.narrative_name:
+        left = run.open_folder.metadata.get("written", {}).get(path, {})
     return not left.get("foreign") and facts.items() <= left.items()
 
 
 def _read_version(
     run: RunContext, folder: Folder, path: str, last: Version | None, found: Found
 ) -> None:
+    """Read one file, and add its version to `found` if anything about it has changed."""
     now = time.time()
     try:
         content = _read_steadily(folder, path.rpartition("/")[2])
@@ -147,42 +159,47 @@ def _read_version(
         run.soon(run.now + waits.SAVE_IN_PROGRESS)
         return
     data, stamp, mode = content
-    mode &= ~run.listing.denied_for(
-        path
-    )  # It may be restored without the folder that protects it now.
+    # The file may be restored without the folder that protects it now.
+    mode &= ~run.listing.denied_for(path)
     sha = hashlib.sha256(data).digest()
-    mark = (
-        "" if now < trusted_at(stamp) < now + 5 else _mark(stamp)
-    )  # A second write may yet get the same stamp.
+    # A second write may yet get the same stamp, so a fresh stamp is not stored.
+    is_fresh = now < trusted_at(stamp) < now + 5
+    mark = "" if is_fresh else _mark(stamp)
     run.hashed[path] = stamp, sha.hex()
     if last is None:
-        version = Version(path, 1, min(stamp[1] / 1e9, now), len(data), sha, mode, mark)
+        version = Version(path, 1, min(stamp[MTIME_NS] / 1e9, now), len(data), sha, mode, mark)
         found.added.append(NewVersion(version, data, None))
     elif sha != last.sha:
-        when = max(last.time, min(stamp[2] / 1e9, now))  # A copied file may have an old mtime.
+        # A copied file may have an old mtime.
+        when = max(last.time, min(stamp[CTIME_NS] / 1e9, now))
         version = Version(path, last.number + 1, when, len(data), sha, mode, mark)
         if _cleaned_to(run, path, sha=sha.hex()):
             version = version._replace(author="cleaning")
         found.added.append(NewVersion(version, data, last._replace(ended=last.ended or run.now)))
-    elif (same := last._replace(mode=mode, stamp=mark, ended=None)) != last:
-        found.revised[path] = same
+    else:
+        same = last._replace(mode=mode, stamp=mark, ended=None)
+        if same != last:
+            found.revised[path] = same
 
 
 def _read_steadily(folder: Folder, name: str) -> tuple[bytes, Stamp, int] | None:
-    """A file's bytes, stamp and mode; None if it kept changing while it was read."""
+    """Return a file's bytes, stamp and mode.
+
+    Return None if it changed during each try, is leased, is too large or is not a regular file.
+    """
     try:
         descriptor = os.open(name, OPEN_SAFELY, dir_fd=folder.descriptor)
     except BlockingIOError:
         return None
     try:
         status = os.fstat(descriptor)
-        for _ in range(
-            3 if stat.S_ISREG(status.st_mode) and status.st_size <= NARRATIVE_LIMIT else 0
-        ):
-            stamp, data = stamp_of(status), os.pread(descriptor, status.st_size, 0)
-            data = (
-                data if len(data) == stamp[0] else read_all(descriptor)
-            )  # Some file systems return less.
+        if not stat.S_ISREG(status.st_mode) or status.st_size > NARRATIVE_LIMIT:
+            return None
+        for _ in range(3):
+            stamp = stamp_of(status)
+            data = os.pread(descriptor, status.st_size, 0)
+            if len(data) != stamp[SIZE]:  # Some file systems return less.
+                data = read_all(descriptor)
             status = os.fstat(descriptor)
             if stamp_of(status) == stamp:
                 return data, stamp, stat.S_IMODE(status.st_mode)

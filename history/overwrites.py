@@ -17,11 +17,14 @@ from runclerk.model.context import RunContext
 from runclerk.schemas.errors import Busy, Problem
 
 LASTS = 3 * 86400
-"""Long enough for a weekend. The version itself stays for `history_keep`."""
+"""Seconds for which an overwrite is reported: long enough for a weekend.
+
+The version itself stays for `history_keep`.
+"""
 
 
 class Overwrites:
-    """For one pass over one run."""
+    """Finds and reports the overwrites in one pass over one run."""
 
     def __init__(
         self,
@@ -37,27 +40,35 @@ class Overwrites:
         self._layout = layout
         self._is_guarded = is_guarded
         self.count = 0
-        """How many this pass has found."""
+        """How many overwrites this pass has found."""
 
     def judge(self, added: list[NewVersion]) -> list[NewVersion]:
-        """Marks the results of overwrites. One that git may still own up to is left for the next pass."""
+        """Return the new versions, with those that overwrote an earlier text marked.
+
+        While git is running, such a version is left out until the next pass: git may have made the
+        change.
+        """
         judged = []
         for new in added:
             try:
-                judged.append(
-                    new._replace(version=self._judge(new, partial(self._elsewhere, new, added)))
-                )
+                version = self._judge(new, partial(self._elsewhere, new, added))
+                judged.append(new._replace(version=version))
             except Busy:
                 self._run.soon(self._run.now + 0.2)
         return judged
 
     def _elsewhere(self, moved: NewVersion, added: list[NewVersion]) -> Iterator[bytes]:
-        """Where a file's text may have been moved: to a file written with it, or to its tool's archive."""
+        """Yield the texts to which a file's content may have been moved.
+
+        These are the files written with it, and recent copies in its tool's archive.
+        """
         version = moved.version
         since = moved.before.time if moved.before else 0
         yield from (new.data for new in added if new.version.file != version.file)
         top = self._run.top
-        for pattern in self._layout.spec.archived if self._run.relative == "." else ():
+        if self._run.relative != ".":
+            return
+        for pattern in self._layout.spec.archived:
             for folder in glob_folders(top.subfolders, pattern):
                 with suppress(OSError, Problem, Busy):
                     copy = top.read(f"{folder}/{version.file}")
@@ -65,6 +76,7 @@ class Overwrites:
                         yield copy.data
 
     def _judge(self, new: NewVersion, others: Callable[[], Iterable[bytes]]) -> Version:
+        """Return the version, marked as an overwrite or as git's work if it has lost most text."""
         version, data, before = new
         if before is None or version.author == "restore" or not self._is_guarded(version.file):
             return version
@@ -83,7 +95,7 @@ class Overwrites:
         return version._replace(overwrote=lost.number, overwrote_at=self._run.now)
 
     def report(self, version: Version) -> Version:
-        """Raise a marked version's finding, or return it unmarked once that is over."""
+        """Report a marked version's finding, and return the version, unmarked once that is over."""
         run = self._run
         if not (version.overwrote and version.overwrote_at):
             return version
@@ -111,6 +123,7 @@ class Overwrites:
     def _has_lost(
         self, version: Version, data: bytes, others: Callable[[], Iterable[bytes]]
     ) -> bool:
+        """Return whether most of the version's text is in neither `data` nor `others()`."""
         if texts.is_extended(version.sha, version.size, data):
             return False
         with self._store.reading(renew=not self._run.mode.dry_run) as database:
@@ -126,6 +139,7 @@ class Overwrites:
         return has_lost_most(old, data, others())
 
     def _is_gits(self, version: Version, before: Version) -> bool:
+        """Return whether git wrote this version. Raise Busy while git is writing its index."""
         run = self._run
         repository = repositories.repository_of(run.folder.path)
         if repository is None:
@@ -134,9 +148,9 @@ class Overwrites:
             raise Busy("git is at work")
         if authorship.file_written_by_git(run, version.file):
             return True
-        # `stash pop` leaves a modified file, like anyone's edit. It brings back the version before git's last.
+        # `stash pop` leaves a modified file, like anyone's edit. It brings back the version before
+        # git's last.
         stashed = self._version(version.file, before.number - 1) if before.author == "git" else None
-        is_popped = stashed is not None and stashed.sha == version.sha
-        return is_popped or run.folder.path_of(version.file) in index_file.conflicts(
-            repository, run.top.path
-        )
+        if stashed is not None and stashed.sha == version.sha:
+            return True
+        return run.folder.path_of(version.file) in index_file.conflicts(repository, run.top.path)

@@ -1,4 +1,4 @@
-"""Finds a run's history, wherever the run was when that was kept."""
+"""Finds a run's history, wherever the run was when that was stored."""
 
 import os
 from collections.abc import Mapping
@@ -15,21 +15,29 @@ from runclerk.storage.system.identity import identity_of
 
 
 class RunFinder:
+    """Matches the runs of one workspace to the runs in the history's store."""
+
     def __init__(
         self, address: str, top: Folder, layout: Layout, inodes: Mapping[str, int]
     ) -> None:
-        """`inodes` has those of the workspace's runs, by relative path."""
+        """Set up the finder. `inodes` has the inode of each run, by relative path."""
         self.address = address
         self._top = top
         self._layout = layout
         self._inodes = inodes
 
     def _identity(self, folder: Folder) -> str:
-        """Two layouts may each have some files of one folder."""
+        """Return a string that identifies this run's folder.
+
+        Two layouts may each have some files of one folder, so for a run of named files it includes
+        the layout's name.
+        """
         inode, born = identity_of(folder.descriptor)
-        return f"{inode} {born or self.address} {self._layout.name if self._layout.spec.run_files else ''}"
+        layout_name = self._layout.name if self._layout.spec.run_files else ""
+        return f"{inode} {born or self.address} {layout_name}"
 
     def describe(self, run: Run) -> StoredRun:
+        """Return the run in the form that the store uses, without an id."""
         name = os.path.basename(run.folder.path)
         identity = self._identity(run.folder)
         return StoredRun(
@@ -45,9 +53,11 @@ class RunFinder:
             for old in versions.runs_like(database, now, names)
         }
         matches = same_run.matches(self._layout, Sighting(now.relative, now.identity), stored)
-        before = next(
-            (stored[each] for each in matches if self._may_continue(stored[each], now)), None
-        )
+        before = None
+        for sighting in matches:
+            if self._may_continue(stored[sighting], now):
+                before = stored[sighting]
+                break
         if before and run.state.life == "broken":  # Its state file is faulty, or has gone.
             now = now._replace(status=before.status, title=before.title)
         return now._replace(id=before and before.id), before
@@ -60,11 +70,10 @@ class RunFinder:
         return is_vacated and self.place_of(old) is None
 
     def place_of(self, old: StoredRun) -> str | None:
-        """Where in this workspace that very folder is now."""
+        """Return where the old run's own folder is now; None if it is not in this workspace."""
         inode = int(old.identity.partition(" ")[0])
-        for relative in [
-            relative for relative, other in list(self._inodes.items()) if other == inode
-        ]:
+        candidates = [relative for relative, other in list(self._inodes.items()) if other == inode]
+        for relative in candidates:
             if self._top.has_folder(relative):
                 with self._top.child(relative) as folder:
                     if self._identity(folder) == old.identity:

@@ -1,7 +1,8 @@
-"""Whether most of a text is missing from its next version.
+"""Decides whether most of a text is missing from its next version.
 
-Texts are compared as pairs of neighbouring words, so that ticking boxes, wrapping, reordering and a change of line
-ends or indentation lose nothing, while another text on the same subject keeps little.
+Texts are compared as pairs of neighbouring words, so that ticking boxes, wrapping, reordering and a
+change of line ends or indentation lose nothing, while another text on the same subject shares few
+pairs.
 """
 
 import io
@@ -13,7 +14,7 @@ from itertools import pairwise
 _MOST = 0.6
 """The share that has to be missing. docs/history.md has the edits that this was chosen on."""
 _MOST_BESIDE_TEMPLATE = 0.3
-"""The same for a text that went back to its template, whose words it had kept."""
+"""The share for a text that went back to its template, whose words it still contained."""
 _FEWEST_WORDS = 20
 _WORDS_PER_BLANK = 20
 _COMPARED = 2 << 20
@@ -22,7 +23,10 @@ _WORD = r"[\u2e80-\u9fff]|[^\W_\u2e80-\u9fff]+"
 """Chinese and Japanese have no spaces, so there each character counts as a word."""
 _BOX = r"\[.\]"
 _BLANK = r"\[[^\W\d_][^\[\]\n\"\d]{2,200}\](?![(\[:])|\{\{[\w -]{3,60}\}\}"
-"""What a template leaves to be filled in: `[FEATURE NAME]` or `{{goal}}`. Links, dates and `[US1]` are none."""
+"""What a template leaves to be filled in: `[FEATURE NAME]` or `{{goal}}`.
+
+Links, dates and `[US1]` are not blanks.
+"""
 _FRAME = r"(?m)^#.*|^\|.*\n\|[ :]*-"
 """Headings, and the heads of tables."""
 
@@ -36,7 +40,11 @@ def _count_words(text: str) -> int:
 
 
 def _is_template(old: str, new: str) -> bool:
-    """Whether `new` fills in blanks of `old`: the one in its title, or so many that there is little else."""
+    """Return whether `old` is a template whose blanks `new` fills in.
+
+    At least two must be filled: either one is in the title, or there are so many that there is
+    little else.
+    """
     title = re.search(r"(?m)^# .*", old[:500])
     filled = {blank for blank in re.findall(_BLANK, old) if blank not in new}
     in_title = title is not None and any(blank in title[0] for blank in filled)
@@ -44,15 +52,20 @@ def _is_template(old: str, new: str) -> bool:
 
 
 def _prose(data: bytes) -> str:
-    """Without comments. Plans often keep their template's, which can be longer than all that was written."""
+    """Decode a file's text, and remove its HTML comments.
+
+    Plans often still have their template's comments, which can be longer than all that was written.
+    """
     text = io.TextIOWrapper(io.BytesIO(data[:_COMPARED]), "utf-8-sig", "replace").read()
-    return re.sub(
-        r"(?s)<!--.{0,2000}?-->", "", text.replace("\0", "")
-    )  # In UTF-16, a NUL follows each Latin letter.
+    text = text.replace("\0", "")  # In UTF-16, a NUL follows each Latin letter.
+    return re.sub(r"(?s)<!--.{0,2000}?-->", "", text)
 
 
 def has_lost_most(old: bytes, new: bytes, elsewhere: Iterable[bytes] = ()) -> bool:
-    """What is found `elsewhere` has only moved. A stub or a template has nothing to lose."""
+    """Return whether most of the text of `old` is missing from `new`.
+
+    What is found `elsewhere` has only moved. A stub or a template has nothing to lose.
+    """
     if len(old) > _COMPARED or len(new) > _COMPARED:
         return len(new) + sum(map(len, elsewhere)) < (1 - _MOST) * len(old)
     before = _prose(old)
@@ -62,6 +75,7 @@ def has_lost_most(old: bytes, new: bytes, elsewhere: Iterable[bytes] = ()) -> bo
     pairs = _pairs(before)
     bearable = pairs.total() * (_MOST_BESIDE_TEMPLATE if _is_template(after, before) else _MOST)
     missing = pairs - _pairs(after)
-    for other in elsewhere if missing.total() > bearable else ():
-        missing -= _pairs(_prose(other))
+    if missing.total() > bearable:
+        for other in elsewhere:
+            missing -= _pairs(_prose(other))
     return missing.total() > bearable

@@ -1,4 +1,4 @@
-"""The history's part of a workspace's chores: notes what has gone, keeps the store in bounds, and reports on it."""
+"""The history's part of a workspace pass."""
 
 import os
 from collections.abc import Iterable
@@ -13,7 +13,11 @@ from runclerk.storage.folder import joined
 
 
 def tidy_history(history: History, context: PassContext, vacated: Iterable[str]) -> None:
-    """`vacated` has the paths that no longer hold a run. With nothing to do, this is a few reads of indexes."""
+    """Record what has gone, trim the store to its limits, and report its problems.
+
+    `vacated` has the paths that no longer hold a run. With nothing to do, this is a few reads of
+    indexes.
+    """
     store = history.store
     settings = context.settings
     now = context.now
@@ -30,23 +34,28 @@ def tidy_history(history: History, context: PassContext, vacated: Iterable[str])
             _report_overflow(history, context)
     except Problem as problem:
         findings.append(problem.finding)
-    context.findings += filter(None, findings if settings.history else ())
+    if settings.history:
+        context.findings += filter(None, findings)
 
 
 def _end_what_has_gone(history: History, context: PassContext, vacated: Iterable[str]) -> None:
-    """A workspace that has gone has no chores, so the others do this for it."""
+    """Mark the versions of files and workspaces that have gone as ended.
+
+    A workspace that has gone gets no workspace pass, so the others do this for it.
+    """
     own = history.entry.address
     with history.store.reading(renew=True) as database:
-        kept = [entry for entry in versions.workspaces(database) if entry.token]
+        registered = [entry for entry in versions.workspaces(database) if entry.token]
         present = {
             relative: versions.present_files(database, own, relative) for relative in vacated
         }
     ended = [
         entry.address
-        for entry in kept
+        for entry in registered
         if not os.path.isdir(entry.path) or (entry.address == own and not context.settings.history)
     ]
-    # A folder that is no longer a run may still have most of its files, and their versions must not expire.
+    # A folder that is no longer a run may still have most of its files, and their versions must not
+    # expire.
     gone = [
         (run, file)
         for relative, files in present.items()
@@ -62,7 +71,8 @@ def _end_what_has_gone(history: History, context: PassContext, vacated: Iterable
 
 def _report_overflow(history: History, context: PassContext) -> None:
     with history.store.reading() as database:
-        entry = next(iter(versions.workspaces(database, history.entry.address)), history.entry)
+        stored = versions.workspaces(database, history.entry.address)
+        entry = next(iter(stored), history.entry)
     limits = history.store_limit, context.settings.history_max
     if not (entry.overflowed_at and entry.overflowed_max and entry.overflowed_max in limits):
         return
@@ -70,7 +80,10 @@ def _report_overflow(history: History, context: PassContext) -> None:
         with history.store.writing() as database:
             versions.save_workspace(database, entry._replace(overflowed_at=None))
     elif context.now < entry.overflowed_at + LASTS:
-        message = f"the history is at its limit of {text.size(entry.overflowed_max)}, so some files have no version"
+        message = (
+            f"the history is at its limit of {text.size(entry.overflowed_max)}, "
+            "so some files have no version"
+        )
         context.report(
             "history-full", ".", message, "Raise history_max; `runclerk doctor --fix` accepts it."
         )

@@ -20,7 +20,7 @@ from runclerk.model.context import PassContext, RunContext
 from runclerk.schemas.errors import Finding, Problem
 from runclerk.schemas.settings import Settings
 from runclerk.schemas.transition import Transition
-from runclerk.storage.folder import MIB
+from runclerk.storage.folder import MIB, SIZE
 
 RETRY_AFTER = 30.0
 _MOST_UNSAVED = 8 * MIB
@@ -33,7 +33,10 @@ class _Known(NamedTuple):
 
 
 class History:
-    """Whatever goes wrong here becomes a finding, and stops no other job."""
+    """Stores the versions of one workspace's files.
+
+    Whatever goes wrong here becomes a finding, and stops no other job.
+    """
 
     def __init__(
         self, store: Database, entry: StoredWorkspace, finder: RunFinder, layout: Layout
@@ -43,7 +46,7 @@ class History:
         self.finder = finder
         self._layout = layout
         self.store_limit = Settings.history_max
-        """For the whole store. A root's own `history_max` can only be a smaller share of it."""
+        """The size limit of the whole store. A root's own `history_max` can only be smaller."""
         self._unsaved: dict[str, Update] = {}
         """First versions, which `sync` saves for many runs at once."""
         self._unsaved_size = 0
@@ -54,17 +57,21 @@ class History:
         return capture.StoredFiles(self._layout)
 
     def register(self, context: PassContext, store_limit: int) -> str | None:
-        """Returns a token that changes when the store has lost track of the workspace, so every run needs a pass."""
+        """Record the workspace in the store, and return its token, if it has one.
+
+        The token changes when the store has lost track of the workspace, and every run then needs a
+        pass.
+        """
         self.store_limit = store_limit
         may_write = context.open_folder.sidecar.owned and not context.mode.dry_run
-        for _ in range(2 if context.settings.history and (may_write or self.store.exists()) else 0):
-            with suppress(
-                Problem
-            ):  # The second try is on a new store. `tidy_history` reports what is wrong.
+        if not (context.settings.history and (may_write or self.store.exists())):
+            return None
+        # The second try is on a new store. `tidy_history` reports what is wrong.
+        for _ in range(2):
+            with suppress(Problem):
                 with self.store.reading(renew=may_write) as database:
-                    stored = next(
-                        iter(versions.workspaces(database, self.entry.address)), self.entry
-                    )
+                    entries = versions.workspaces(database, self.entry.address)
+                    stored = next(iter(entries), self.entry)
                 entry = stored._replace(
                     project=self.entry.project, layout=self.entry.layout, keep=self.entry.keep
                 )
@@ -76,7 +83,10 @@ class History:
         return None
 
     def keep(self, run: RunContext, only: Collection[str] | None = None) -> bool:
-        """Give each changed file a version; with `only`, each of these. False if some have to be tried again."""
+        """Store a version of each changed file, or of each changed file in `only`.
+
+        Return False if some have to be tried again.
+        """
         if not run.settings.history or (run.mode.dry_run and not self.store.exists()):
             return True
         try:
@@ -91,17 +101,23 @@ class History:
         return is_whole
 
     def keep_if_known(self, run: RunContext) -> None:
-        """For a folder that is no run. If it was one until its plan or state file went, its other files go on."""
+        """Store versions for a folder that is not a run, if the history knows it as one.
+
+        If it was a run until its plan or state file went, its other files still get versions.
+        """
         with suppress(Problem):  # `tidy_history` reports what is wrong.
             if run.settings.history and self.store.exists() and self._look_up(run, ()).before:
                 self.keep(run)
 
     def _keep_some(self, run: RunContext, only: Collection[str] | None) -> tuple[set[str], bool]:
-        """As many files as fit in memory at once. Returns the rest, and whether those could all be read."""
+        """Store versions of as many changed files as fit in memory at once.
+
+        Return the paths that are left, and whether all the others could be read.
+        """
         listed = run.listing.files
-        files = self.files.among(
-            listed if only is None else {path: listed[path] for path in only if path in listed}
-        )
+        if only is not None:
+            listed = {path: listed[path] for path in only if path in listed}
+        files = self.files.among(listed)
         known = self._look_up(run, only)
         paths = capture.changed(files, known.last, run.listing)
         if run.mode.dry_run:  # It needs only the findings.
@@ -110,21 +126,23 @@ class History:
                 for path in paths
                 if path in known.last and self.files.is_narrative_or_plan(path)
             ]
-        count = max(1, bisect(list(accumulate(files[path][0] for path in paths)), _MOST_UNSAVED))
+        running_totals = list(accumulate(files[path][SIZE] for path in paths))
+        count = max(1, bisect(running_totals, _MOST_UNSAVED))
         found = capture.read_versions(run, paths[:count], known.last)
         for path in known.last.keys() - files.keys():
-            was_looked_for = (only is None or path in only) and not path.startswith(
-                tuple(run.listing.unseen)
-            )
+            is_wanted = only is None or path in only
+            was_looked_for = is_wanted and not path.startswith(tuple(run.listing.unseen))
             if was_looked_for and not known.last[path].ended:
                 found.revised[path] = known.last[path]._replace(ended=run.now)
         self._submit(run, known, found)
-        return set(paths[count:]), all(
-            path in run.hashed or path == run.narrative_name for path in paths[:count]
-        )
+        all_read = all(path in run.hashed or path == run.narrative_name for path in paths[:count])
+        return set(paths[count:]), all_read
 
     def keep_file(self, run: RunContext, path: str, restored: bytes = b"") -> str | None:
-        """For `restore`: a version of this file now, whatever its size and the settings. Returns its digest."""
+        """Store a version of this file now, and return its digest; None if it was not read.
+
+        This is for `restore`, so it ignores the settings and which files usually get a history.
+        """
         known = self._look_up(run, [path])
         run.hashed.pop(path, None)
         found = capture.read_versions(run, [path], known.last)
@@ -139,19 +157,20 @@ class History:
             self.save()
         with self.store.reading(renew=not run.mode.dry_run) as database:
             now, before = self.finder.identify(database, run)
-            return _Known(
-                now, before, versions.last_versions(database, now.id, only) if now.id else {}
-            )
+            last = versions.last_versions(database, now.id, only) if now.id else {}
+            return _Known(now, before, last)
 
     def _submit(self, run: RunContext, known: _Known, found: capture.Found) -> None:
-        (now, before, last), (added, revised), overwritten = known, found, 0
+        """Check the versions for overwrites, then save them, or queue a new run's for `save`."""
+        now, before, last = known
+        added, revised = found
+        overwritten = 0
         if before and now.id:
             overwrites = Overwrites(
                 run, self.store, now.id, self._layout, self.files.is_narrative_or_plan
             )
-            if (
-                before.identity == now.identity
-            ):  # A new folder in an old one's place has overwritten nothing.
+            # A new folder in an old one's place has overwritten nothing.
+            if before.identity == now.identity:
                 added = overwrites.judge(added)
             added = [new._replace(version=overwrites.report(new.version)) for new in added]
             for path in last.keys() - {new.version.file for new in added}:
@@ -165,11 +184,11 @@ class History:
         if before or run.mode.live or run.mode.asked:
             self._write([update])
             place = self.entry.path, self._layout.key(run.relative), run.folder.path
-            run.transitions += [
-                Transition(run.now, "overwritten", *place, now.status, now.title)
-            ] * overwritten
+            transition = Transition(run.now, "overwritten", *place, now.status, now.title)
+            run.transitions += [transition] * overwritten
             return
-        self._unsaved[run.relative], run.before_change = update, self.save
+        self._unsaved[run.relative] = update
+        run.before_change = self.save
         self._unsaved_size += sum(new.version.size for new in added)
         if self._unsaved_size > _MOST_UNSAVED:
             self.save()
@@ -181,6 +200,7 @@ class History:
         trimming.shrink(self.store, self.store_limit, time.time())
 
     def save(self) -> None:
+        """Write the queued first versions. A failure is held for `take_failures`."""
         updates = list(self._unsaved.values())
         self._unsaved = {}
         self._unsaved_size = 0

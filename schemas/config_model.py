@@ -1,4 +1,4 @@
-"""Checks the settings file. Its keys and their defaults come from `Policy` and `LayoutSpec`."""
+"""Checks the settings file. Its keys and their defaults come from `Settings` and `LayoutSpec`."""
 
 import dataclasses
 import re
@@ -54,9 +54,8 @@ def _seconds_or_off(value: object) -> float:
 def _bytes(value: object) -> int:
     with suppress(ValidationError):
         size = TypeAdapter(ByteSize).validate_python(str(value))
-        if 0 < size < 1 << 62 and re.fullmatch(
-            r"[\d.]+ *[a-zA-Z]*", str(value)
-        ):  # It would read "1,5GB" as 1.
+        # The pattern is needed because pydantic would read "1,5GB" as 1.
+        if 0 < size < 1 << 62 and re.fullmatch(r"[\d.]+ *[a-zA-Z]*", str(value)):
             return int(size)
     raise ValueError(f'{value!r} is not a size; write one such as "500MB" or "2GiB"')
 
@@ -84,9 +83,9 @@ def _ignore_rule(value: str) -> str:
 
 
 def _command(value: object) -> object:
-    words = (
-        value if isinstance(value, list) and all(isinstance(word, str) for word in value) else []
-    )
+    words = []
+    if isinstance(value, list) and all(isinstance(word, str) for word in value):
+        words = value
     if not (words and words[0]) or "\0" in "".join(words):
         raise ValueError(
             'it takes a program and its arguments, as in ["notify-send", "Done"]; no shell reads it'
@@ -129,7 +128,9 @@ class _Table(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, table: Any) -> Any:
-        for key in table if isinstance(table, dict) else ():
+        if not isinstance(table, dict):
+            return table
+        for key in table:
             if key in cls.model_fields:
                 continue
             if key in RootOptions.model_fields:
@@ -142,7 +143,7 @@ class _Table(BaseModel):
 def _fields_of(
     source: type, checks: dict[str, Any]
 ) -> Iterator[tuple[dataclasses.Field[Any], Any]]:
-    """Yield each field of a dataclass with the type that checks it: its own, unless `checks` has one."""
+    """Yield each field of a dataclass with its type in `checks`, or else its own type."""
     for field in dataclasses.fields(source):
         yield field, checks.get(field.name, field.type)
 
@@ -248,9 +249,8 @@ class LayoutEntry(_LayoutKeys):
     @model_validator(mode="after")
     def _check_consistency(self) -> Self:
         spec = LayoutSpec("", **dict(self))
-        if spec.state_file and not spec.state_file.lower().endswith(
-            (".json", ".yaml", ".yml", ".toml")
-        ):
+        state_suffixes = (".json", ".yaml", ".yml", ".toml")
+        if spec.state_file and not spec.state_file.lower().endswith(state_suffixes):
             raise ValueError("state_file must end in .json, .yaml, .yml or .toml")
         if spec.completed_folder and ("." in spec.run_globs or spec.completed_folder == "."):
             raise ValueError("completed_folder needs runs that are folders inside the workspace")
@@ -263,19 +263,16 @@ class LayoutEntry(_LayoutKeys):
             )
         if any("/" in name for name in spec.run_files):
             raise ValueError("run_files takes names of files that lie directly in the run's folder")
-        for key in (
-            ("state_file", "marker_file", "title_file", "tasks_file") if spec.run_files else ()
-        ):
-            if getattr(spec, key) not in (None, *spec.run_files):
-                raise ValueError(f"{key} is never seen unless run_files lists it")
-        if (
-            "." in spec.run_globs
-            and not spec.run_files
-            and (len(spec.run_globs) > 1 or spec.archived)
-        ):
+        if spec.run_files:
+            for key in ("state_file", "marker_file", "title_file", "tasks_file"):
+                if getattr(spec, key) not in (None, *spec.run_files):
+                    raise ValueError(f"{key} is never seen unless run_files lists it")
+        has_other_runs = len(spec.run_globs) > 1 or spec.archived
+        if "." in spec.run_globs and not spec.run_files and has_other_runs:
             raise ValueError('the run "." would hold the other runs; name its files with run_files')
         for job in JOBS:
-            if spec.defaults.get(job) and (reason := spec.refusal(job)):
+            reason = spec.refusal(job) if spec.defaults.get(job) else None
+            if reason:
                 raise ValueError(f"defaults.{job} cannot be on: {reason}")
         return self
 

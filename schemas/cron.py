@@ -16,7 +16,7 @@ _NICKNAMES = {
 
 
 def next_time(expression: str, after: float) -> float:
-    """The first time later than `after` that the expression names."""
+    """Return the first time later than `after` that the expression names."""
     fields = _NICKNAMES.get(expression.strip().lower(), expression)
     try:
         # Naive times leave the zone to the C library, which knows every form of TZ.

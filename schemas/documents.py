@@ -1,6 +1,7 @@
-"""Models of the files in a run. `publish.py` turns them into the JSON Schemas that check those files.
+"""Models of the files in a run.
 
-The Octopus models follow that tool's layout document: its own schemas are not public.
+`publish.py` turns them into the JSON Schemas that check those files. The Octopus models follow that
+tool's layout document: its own schemas are not public.
 """
 
 from typing import Annotated, Any, Literal
@@ -103,14 +104,15 @@ class OctopusArtifact(BaseModel):
     path: str
     type: Literal[
         "meta", "index", "design", "plan", "review-findings", "review-status", "review-synthesis",
-        "synthesis-prompt", "precondition-gate", "working-notes", "analysis", "browser-evidence", "other",
+        "synthesis-prompt", "precondition-gate", "working-notes", "analysis", "browser-evidence",
+        "other",
     ]  # fmt: skip
     schema_: str | None = Field(alias="schema")
     tier: Literal[1]
     stage: str | None = Field(description="The layout document leaves this list open.")
     produced_by: Literal[
-        "Producer", "Reviewer", "Verifier", "Tool", "Coordinator", "Analyst", "Architect", "Planner",
-        "Developer", "Synthesizer", "Orchestrator", "Remediator", "Auditor",
+        "Producer", "Reviewer", "Verifier", "Tool", "Coordinator", "Analyst", "Architect",
+        "Planner", "Developer", "Synthesizer", "Orchestrator", "Remediator", "Auditor",
     ] | None  # fmt: skip
     sha: Digest | None
     tier2_ref: str | None

@@ -36,13 +36,13 @@ class Finding(NamedTuple):
     message: str
     fix: str
     reading: bool = False
-    """Whether it is a failure to read or list something, so that no write was refused."""
+    """True for a failure to read or list something, where no write was refused."""
 
 
 FAILURES = frozenset({
-    "disk-full", "read-only", "io-error", "permission-denied", "watch-limit", "owned-elsewhere", "not-a-folder",
-    "not-a-file", "hard-linked", "not-owner", "git-failed", "bad-journal", "internal-error",
-    "history-full", "history-failed",
+    "disk-full", "read-only", "io-error", "permission-denied", "watch-limit", "owned-elsewhere",
+    "not-a-folder", "not-a-file", "hard-linked", "not-owner", "git-failed", "bad-journal",
+    "internal-error", "history-full", "history-failed",
 })  # fmt: skip
 """Codes that mean runclerk could not do its work. Some show only when it really writes."""
 
@@ -65,7 +65,7 @@ class IgnoreLine(NamedTuple):
     file: str
     text: str
     below: str = ""
-    """The rule that it has to follow, since the last match decides. Empty for the end of the file."""
+    """The rule that it must follow, since the last match decides. Empty for the file's end."""
 
 
 class Withheld(RunclerkError):

@@ -1,4 +1,7 @@
-"""A layout as data. Each `layouts/tools/*/*.toml` is one, and so is each `[layouts.NAME]` table of the settings."""
+"""A layout as data.
+
+Each `layouts/tools/*/*.toml` is one, and so is each `[layouts.NAME]` table of the settings.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,7 +12,10 @@ JOBS = ("manifest", "events", "overview", "relocate", "compress")
 
 @dataclass(frozen=True)
 class LayoutSpec:
-    """docs/writing-a-layout.md explains each key. The first eleven keep their order, for callers that rely on it."""
+    """The keys that describe a layout. docs/writing-a-layout.md explains each one.
+
+    The first eleven must stay in this order, for callers that rely on it.
+    """
 
     name: str
     runs: str | tuple[str, ...] = "*"
@@ -69,8 +75,10 @@ class LayoutSpec:
 
     @property
     def places(self) -> tuple[str, ...]:
-        """Globs for where the workspace lies in a project."""
-        return (self.workspace,) if isinstance(self.workspace, str) else self.workspace or ()
+        """Return the globs for where the workspace lies in a project."""
+        if isinstance(self.workspace, str):
+            return (self.workspace,)
+        return self.workspace or ()
 
     @property
     def run_globs(self) -> tuple[str, ...]:
@@ -78,16 +86,23 @@ class LayoutSpec:
 
     @property
     def top_names(self) -> tuple[str, ...]:
-        """Globs for a project's own entries. Without a match it has no such workspace; empty if that cannot be told."""
+        """Return globs for the entries at a project's top that may lead to such a workspace.
+
+        A project with no match has no such workspace. The result is empty if names cannot show
+        that.
+        """
         at_top = self.run_files[0] if self.run_files else "*"
         return tuple(at_top if place == "." else place.partition("/")[0] for place in self.places)
 
     def refusal(self, job: str) -> str | None:
-        """Why this job may not be turned on; None if it may."""
+        """Return why this job may not be turned on; None if it may."""
         if job in self.refusals:
             return self.refusals[job]
         if self.run_files:
             return "its run is only a few files in a folder that is not its own"
         if self.observed and job not in self.harmless:
-            return "the tool keeps these folders itself, and the job has not been tested with that tool"
+            return (
+                "the tool keeps these folders itself, "
+                "and the job has not been tested with that tool"
+            )
         return None

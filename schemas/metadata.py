@@ -1,4 +1,7 @@
-"""What runclerk remembers about a run or a workspace between passes. Losing it makes runclerk more careful."""
+"""What runclerk remembers about a run or a workspace between passes.
+
+Losing it makes runclerk more careful.
+"""
 
 from typing import Any, TypedDict
 
@@ -10,7 +13,7 @@ Move = TypedDict(
 """A run's last move. It is `done` once the follow-up at the new place has been made.
 
 `home` is where the run would be without runclerk.
-`links` are those that have to be changed until then: each one's path, its old text and its new text.
+`links` lists the links to change until then: each one's path, its old text and its new text.
 """
 
 
@@ -27,13 +30,16 @@ class Metadata(TypedDict, total=False):
     """Release 0.1.0 set this once it had moved machine lines."""
     lines_moved_at: float
     first_lines: list[str]
-    """A short digest of the first machine line of each recent move. A stale copy begins with one of them."""
+    """A short digest of the first machine line of each recent move.
+
+    A stale copy begins with one of those lines.
+    """
     successor: str
     """Where a later run with this id was moved to, under another name."""
     move_asked_for: list[int] | None
     """The identity of the folder whose move a person asked for, while that move has to wait."""
     merged_sha: str
-    """The narrative's digest after runclerk's own change to a finished run, which is not tampering."""
+    """The narrative's digest after runclerk changed a finished run, which is not tampering."""
     unordered_from: int | None
     """The offset in the event log from which rows have yet to be put in order."""
     reopened_from: str | None
@@ -43,16 +49,16 @@ class Metadata(TypedDict, total=False):
     bundles: dict[str, list[Any]]
     """Octopus: for each bundle that runclerk wrote, by digest, the run that it was for."""
     rounds: dict[str, Any] | None
-    """Ralph: the run's creation time, and the length and digest of each round that has its result."""
+    """Ralph: the run's creation time, and the length and digest of each round with a result."""
     taken_out: float
     """Ralph: when jj took the run out of `completed/`."""
 
     # Of a workspace
     layout: str
     named: bool | None
-    """Whether the user named that layout, so that it is no guess."""
+    """True if the user named that layout, so that it is no guess."""
     gone: dict[str, float] | None
-    """By file name: since when a run's memo has had no run."""
+    """By file name: since when a run's metadata has had no run."""
     ledgers: dict[str, int]
     """DevLoop: the last size of each ledger."""
     stream_began: str | None

@@ -1,4 +1,7 @@
-"""Checks for the paths, globs and patterns in the settings. One that could match nothing is refused."""
+"""Checks for the paths, globs and patterns in the settings.
+
+One that could match nothing is refused.
+"""
 
 import re
 from typing import Annotated, Literal
@@ -17,6 +20,7 @@ def _pattern(value: str) -> str:
 
 
 def _inside(value: str) -> str:
+    """Return the path in its normal form. Raise ValueError if it leaves its folder."""
     parts = [part for part in value.split("/") if part not in ("", ".")]
     if not value or value.startswith("/") or ".." in parts:
         raise ValueError(f"{value!r} must be a relative path that stays inside its folder")
@@ -63,7 +67,10 @@ def _output_glob(value: str) -> str:
 
 
 def _some_output_globs(values: tuple[str, ...]) -> tuple[str, ...]:
-    """A layout's list is refused only if none of it can match, so settings that did their job keep opening."""
+    """Return the usable globs of a layout's list.
+
+    The list is refused only if none of it can match, so that settings that worked still load.
+    """
     usable = []
     refusals = []
     for value in values:
@@ -83,7 +90,10 @@ def _sign(value: str) -> str:
 
 def _field_path(value: str) -> str:
     if re.search(r"\*|\[\d*\]", value) or "" in value.split("."):
-        advice = 'name one field, as in "result.state", or count a list with tasks_field = "stories.*.done"'
+        advice = (
+            'name one field, as in "result.state", '
+            'or count a list with tasks_field = "stories.*.done"'
+        )
         raise ValueError(f"{value!r} would match nothing; {advice}")
     return value
 
@@ -99,7 +109,8 @@ def _list_field(value: str) -> str:
 def _task_pattern(value: str) -> str:
     if "mark" not in re.compile(_pattern(value)).groupindex:
         raise ValueError(
-            f"{value!r} would find no task done: it needs a group (?P<mark>...) for what is in the box"
+            f"{value!r} would find no task done: "
+            "it needs a group (?P<mark>...) for what is in the box"
         )
     return value
 

@@ -25,6 +25,7 @@ MODELS: dict[str, type[BaseModel]] = {
 
 
 def render(name: str) -> str:
+    """Return the text of the JSON Schema with this name."""
     schema = {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         **MODELS[name].model_json_schema(),

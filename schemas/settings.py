@@ -5,7 +5,10 @@ from dataclasses import dataclass, fields
 
 @dataclass(frozen=True)
 class Settings:
-    """These defaults, overlaid by the layout's, then `[defaults]`, then the root's. Durations are seconds."""
+    """One workspace's settings. Durations are in seconds.
+
+    These defaults are overlaid by the layout's, then by `[defaults]`, then by the root's.
+    """
 
     progress_quiet: float = 10
     relocate_after: float = 60
@@ -32,10 +35,10 @@ class Settings:
     assume_local_writers: bool = False
     poll: bool = False
     hide_from_git: bool | None = None
-    """None: unless git tracks a manifest or overview of runclerk's in the workspace."""
+    """None means yes, unless git tracks a manifest or overview of runclerk's in the workspace."""
     leave_link: bool = False
     relocate_failed_after: float | None = None
-    """None: as `relocate_after`."""
+    """None means the same as `relocate_after`."""
     history: bool = True
     history_keep: float = 30 * 86400
     history_max: int = 500_000_000

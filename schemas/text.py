@@ -4,7 +4,8 @@ import re
 import time
 from collections.abc import Iterable
 
-# Controls, line separators, direction overrides, and the surrogates that stand for undecodable bytes.
+# Controls, line separators, direction overrides, and the surrogates that stand for undecodable
+# bytes.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _MOST_DAYS = 36500
@@ -23,29 +24,34 @@ def _spell(match: re.Match[str]) -> str:
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:
-    """The choice most like a mistyped word, or else the shortest that holds it; empty if none is much like it."""
+    """Return the choice most like a mistyped word, or else the shortest that contains it.
+
+    Return an empty string if none is much like it.
+    """
     from difflib import get_close_matches
 
     word = word.lower()
     by_lower = {choice.lower(): choice for choice in choices}
     close = get_close_matches(word, by_lower, n=1, cutoff=0.65 if len(word) > 2 else 0.5)
     holding = sorted((choice for choice in by_lower if word in choice and len(word) > 2), key=len)
-    return next((by_lower[choice] for choice in (*close, *holding)), "")
+    candidates = close or holding
+    return by_lower[candidates[0]] if candidates else ""
 
 
 def suggestion(word: str, choices: Iterable[str], otherwise: str = "") -> str:
-    """A hint for a mistyped word. Where no choice is like it, `otherwise`, or else the list of them."""
+    """Return a hint for a mistyped word.
+
+    If no choice is like it, the hint is `otherwise`, or else the list of choices.
+    """
     choices = list(choices)
     close = nearest(word, choices)
-    return (
-        f'did you mean "{close}"?'
-        if close
-        else otherwise or f"choose from {', '.join(sorted(choices))}"
-    )
+    if close:
+        return f'did you mean "{close}"?'
+    return otherwise or f"choose from {', '.join(sorted(choices))}"
 
 
 def parse_duration(text: str) -> float:
-    """Seconds in `200ms`, `10s`, `14d` or `1h30m`."""
+    """Return the seconds in a duration such as `200ms`, `10s`, `14d` or `1h30m`."""
     spelled = text.strip().lower()
     if spelled != "0" and not re.fullmatch(f"(?:{_AMOUNT})+", spelled):
         raise ValueError(
@@ -58,7 +64,7 @@ def parse_duration(text: str) -> float:
 
 
 def duration(seconds: float) -> str:
-    """A duration in its two largest units: `45s`, `3m 20s`, `2d 4h`."""
+    """Format a duration in its two largest units: `45s`, `3m 20s`, `2d 4h`."""
     whole = max(0, round(seconds))
     for large, small in ("dh", "hm", "ms"):
         count, rest = divmod(whole, int(_UNITS[large]))
@@ -69,6 +75,7 @@ def duration(seconds: float) -> str:
 
 
 def size(count: float) -> str:
+    """Format a number of bytes: `12 B`, `1.5 MiB`."""
     for unit in ("B", "KiB", "MiB", "GiB"):
         if abs(count) < 1024:
             return f"{count:.0f} B" if unit == "B" else f"{count:.1f} {unit}"
@@ -77,12 +84,12 @@ def size(count: float) -> str:
 
 
 def counted(count: int, noun: str) -> str:
+    """Format a count with its noun: `1 run`, `1,200 runs`."""
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def timestamp(seconds: float) -> str:
-    """RFC 3339 in UTC, with milliseconds."""
-    return (
-        time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
-        + f".{int(seconds % 1 * 1000):03d}Z"
-    )
+    """Format a time as RFC 3339 in UTC, with milliseconds."""
+    whole = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
+    milliseconds = int(seconds % 1 * 1000)
+    return f"{whole}.{milliseconds:03d}Z"

@@ -4,7 +4,10 @@ from typing import Literal, NamedTuple
 
 Stage = Literal["active", "stalled", "blocked", "finished", "failed"]
 TransitionKind = Literal["appeared", "moved", "gone", "overwritten", Stage]
-"""A stage is the one that the run has just entered. A run that is first seen in any stage has only `appeared`."""
+"""What happened to a run. A stage means that the run has just entered it.
+
+A run that is first seen in any stage has only `appeared`.
+"""
 
 
 class Transition(NamedTuple):
@@ -12,7 +15,7 @@ class Transition(NamedTuple):
     transition: TransitionKind
     workspace: str
     key: str
-    """The run's identity in its workspace. It stays the same through a move, but not through a rename."""
+    """The run's identity in its workspace. A move leaves it the same, but a rename does not."""
     path: str
     status: str = ""
     title: str = ""

@@ -1,4 +1,4 @@
-"""What the service takes over from the shell that installs it: its command line and its variables."""
+"""The command line and variables that the service takes from the shell that installs it."""
 
 import os
 import sys
@@ -10,12 +10,16 @@ _GIT_VARIABLES = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM")
 
 
 def command() -> list[str]:
+    """Return the command that runs this installation of runclerk."""
     # -P keeps the working folder, which is the user's home, off the import path.
     return [sys.executable, "-P", "-m", "runclerk.cli"]
 
 
 def variables() -> dict[str, str]:
-    """With these, the service finds the same settings, socket, git and hook programs as this shell."""
+    """Return the environment variables for the service.
+
+    With these, it finds the same settings, socket, git and hook programs as this shell.
+    """
     names = (name for name in (*FOLDER_VARIABLES, *_GIT_VARIABLES) if os.environ.get(name))
     found = {name: os.path.abspath(os.path.expanduser(os.environ[name])) for name in names}
     # A relative entry would mean another folder to the service.
@@ -24,7 +28,10 @@ def variables() -> dict[str, str]:
 
 
 def cache_around_interpreter() -> Path | None:
-    """The cache that this installation lies in, as under `uvx` or `pipx run`. Cleaning it would break the service."""
+    """Return the cache folder that this installation lies in, if any.
+
+    That happens under `uvx` or `pipx run`. Cleaning the cache would break the service.
+    """
     named = [
         os.environ.get("UV_CACHE_DIR"),
         os.environ.get("XDG_CACHE_HOME"),
@@ -34,16 +41,15 @@ def cache_around_interpreter() -> Path | None:
     caches = {Path(name).expanduser().resolve() for name in named if name}
     installation = Path(sys.executable).parent.parent.resolve()
     # Only the folders above it count: uv and virtualenv tag every environment itself as a cache.
-    return next(
-        (
-            above
-            for above in installation.parents
-            if above in caches or (above / "CACHEDIR.TAG").exists()
-        ),
-        None,
-    )
+    for above in installation.parents:
+        if above in caches or (above / "CACHEDIR.TAG").exists():
+            return above
+    return None
 
 
 def launchd_log() -> Path:
-    """Where launchd puts the daemon's standard error. Unlike the state folder, its folder is always there."""
+    """Return the file in which launchd puts the daemon's standard error.
+
+    Unlike the state folder, its folder is always there.
+    """
     return Path.home() / "Library" / "Logs" / "runclerk.log"

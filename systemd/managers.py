@@ -19,7 +19,7 @@ _INSTEAD = "Run `runclerk watch` under tmux, cron's @reboot or your own supervis
 
 
 class ServiceError(Exception):
-    """The message names the cause and the cure."""
+    """The service could not be managed. The message names the cause and the fix."""
 
 
 def _template(name: str) -> Template:
@@ -27,7 +27,11 @@ def _template(name: str) -> Template:
 
 
 def _runtime_folder() -> dict[str, str]:
-    """systemctl finds the user's manager by XDG_RUNTIME_DIR, which cron and `su` leave unset or someone else's."""
+    """Return XDG_RUNTIME_DIR set to this user's runtime folder; empty if there is none.
+
+    systemctl finds the user's manager by that variable, which cron and `su` leave unset or set to
+    another user's.
+    """
     for folder in (os.environ.get("XDG_RUNTIME_DIR", ""), f"{_RUNTIME_FOLDERS}/{os.getuid()}"):
         if os.path.isdir(folder) and os.stat(folder).st_uid == os.getuid():
             return {"XDG_RUNTIME_DIR": folder}
@@ -45,26 +49,33 @@ def _run(*command: str) -> subprocess.CompletedProcess[str]:
 
 
 def _require(*command: str, hint: str) -> None:
+    """Run a command, and raise ServiceError if it fails."""
     done = _run(*command)
     if done.returncode:
         raise ServiceError(f"`{' '.join(command)}` failed: {' '.join(done.stderr.split())}. {hint}")
 
 
 class Manager:
+    """A service manager that can run the daemon for this user."""
+
     name: str
     where_logs_are: str
 
     @property
     def path(self) -> Path:
+        """Return where the service's file belongs."""
         raise NotImplementedError
 
     def render(self) -> str:
+        """Return the text of the service's file."""
         raise NotImplementedError
 
     def is_running(self) -> bool:
+        """Return whether the manager itself is running for this user."""
         raise NotImplementedError
 
     def runs_service(self) -> bool:
+        """Return whether the manager is running runclerk's service."""
         raise NotImplementedError
 
     def start(self) -> None:
@@ -74,15 +85,17 @@ class Manager:
         raise NotImplementedError
 
     def forget(self) -> None:
-        """After the file has gone."""
+        """Clear what the manager still knows of the service, after its file has gone."""
 
     def advice(self) -> str | None:
+        """Return a tip for the user about the installed service, if there is one."""
         return None
 
     def require_running(self) -> None:
         if not self.is_running():
             raise ServiceError(
-                f"{self.name} is not running for this user. {_INSTEAD}; `runclerk service print` shows the file."
+                f"{self.name} is not running for this user. {_INSTEAD}; "
+                "`runclerk service print` shows the file."
             )
 
     def install(self) -> None:
@@ -90,7 +103,7 @@ class Manager:
         self.start()
 
     def uninstall(self) -> bool:
-        """False if it was not installed."""
+        """Stop the service and remove its file. Return False if it was not installed."""
         if not (self.path.exists() or self.runs_service()):
             return False
         if self.is_running():
@@ -101,15 +114,12 @@ class Manager:
 
 
 def _unit_word(word: str) -> str:
-    """One quoted word of a unit file, in which nothing expands."""
+    """Quote a word for a unit file, so that nothing in it expands."""
     escaped = re.sub(r'[\\"]', r"\\\g<0>", word).replace("%", "%%")
-    return (
-        '"'
-        + re.sub(
-            "[\x00-\x1f\x7f\udc80-\udcff]", lambda match: f"\\x{ord(match[0]) & 0xFF:02x}", escaped
-        )
-        + '"'
+    escaped = re.sub(
+        "[\x00-\x1f\x7f\udc80-\udcff]", lambda match: f"\\x{ord(match[0]) & 0xFF:02x}", escaped
     )
+    return '"' + escaped + '"'
 
 
 class Systemd(Manager):
@@ -123,29 +133,32 @@ class Systemd(Manager):
 
     @cached_property
     def _folder(self) -> Path:
-        """The manager is asked, since its XDG_CONFIG_HOME need not be this shell's."""
+        """Return the folder for the user's own units.
+
+        The manager is asked, since its XDG_CONFIG_HOME need not be this shell's.
+        """
         searched = shlex.split(
             _run("systemctl", "--user", "show", "--property=UnitPath", "--value").stdout
         )
         # The first `user.control` lies beside the folder for the user's own units.
-        beside = next((path for path in searched if path.endswith("/user.control")), None)
-        return (
-            Path(beside).with_name("user")
-            if beside
-            else Path.home() / ".config" / "systemd" / "user"
-        )
+        for path in searched:
+            if path.endswith("/user.control"):
+                return Path(path).with_name("user")
+        return Path.home() / ".config" / "systemd" / "user"
 
     def render(self) -> str:
         program, *arguments = environment.command()
         if re.search("['\"\\\\$\x00-\x1f\x7f\udc80-\udcff]", program):
             # systemd refuses these in a program's path, but takes them in an argument.
-            program, arguments = "/bin/sh", ["-c", 'exec "$0" "$@"', program, *arguments]
+            arguments = ["-c", 'exec "$0" "$@"', program, *arguments]
+            program = "/bin/sh"
         words = [_unit_word(program), *(_unit_word(word.replace("$", "$$")) for word in arguments)]
         inherited = environment.variables()
         variables = "".join(
             f"Environment={_unit_word(f'{name}={value}')}\n" for name, value in inherited.items()
         )
-        # The manager may have a variable that this shell lacks, and the daemon would then be out of its reach.
+        # The manager may have a variable that this shell lacks, and the daemon would then be out of
+        # the shell's reach.
         variables += "".join(
             f"UnsetEnvironment={name}\n"
             for name in environment.FOLDER_VARIABLES
@@ -171,7 +184,10 @@ class Systemd(Manager):
         self._systemctl("restart", self._UNIT)
 
     def stop(self) -> None:
-        self._systemctl(*(("disable", "--now") if self.path.exists() else ("stop",)), self._UNIT)
+        if self.path.exists():
+            self._systemctl("disable", "--now", self._UNIT)
+        else:
+            self._systemctl("stop", self._UNIT)
 
     def forget(self) -> None:
         # `disable` has removed this link, unless the manager is not running.
@@ -180,12 +196,13 @@ class Systemd(Manager):
             self._systemctl("daemon-reload")
 
     def advice(self) -> str | None:
-        if _run("loginctl", "show-user", str(os.getuid()), "--property=Linger").stdout.strip() in (
-            "Linger=yes",
-            "yes",
-        ):
+        linger = _run("loginctl", "show-user", str(os.getuid()), "--property=Linger")
+        if linger.stdout.strip() in ("Linger=yes", "yes"):
             return None
-        return "Lingering is off, so the service stops when you log out. To keep it, run `loginctl enable-linger`."
+        return (
+            "Lingering is off, so the service stops when you log out. "
+            "To keep it, run `loginctl enable-linger`."
+        )
 
 
 class Launchd(Manager):
@@ -240,8 +257,7 @@ class Launchd(Manager):
 
 
 def manager(name: str | None) -> Manager:
-    return (
-        Launchd()
-        if (name or ("launchd" if sys.platform == "darwin" else "systemd")) == "launchd"
-        else Systemd()
-    )
+    """Return the manager with this name, or without a name, this system's own."""
+    if not name:
+        name = "launchd" if sys.platform == "darwin" else "systemd"
+    return Launchd() if name == "launchd" else Systemd()

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 
 def is_wanted() -> bool:
+    """Return whether a service manager is listening for messages."""
     return bool(os.environ.get("NOTIFY_SOCKET"))
 
 
@@ -14,13 +15,13 @@ def send(message: str) -> None:
     if address:
         with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
             channel.settimeout(1)
-            channel.sendto(
-                message.encode(), "\0" + address[1:] if address.startswith("@") else address
-            )
+            if address.startswith("@"):
+                address = "\0" + address[1:]
+            channel.sendto(message.encode(), address)
 
 
 def watchdog_interval() -> float | None:
-    """Seconds within which the manager expects each ping, if it expects any from this process."""
+    """Return the seconds within which the manager expects each ping; None if it expects none."""
     microseconds = os.environ.get("WATCHDOG_USEC", "")
     pid = os.environ.get("WATCHDOG_PID")
     if not microseconds.isdigit() or pid not in (None, str(os.getpid())):

@@ -1,4 +1,7 @@
-"""Talks to the daemon: one line of JSON each way on its control socket. Kept light, for `status`."""
+"""Talks to the daemon: one line of JSON each way on its control socket.
+
+This module imports little, so that `status` starts quickly.
+"""
 
 import json
 import os
@@ -17,9 +20,11 @@ _LONGEST_SOCKET_PATH = 100
 
 @contextmanager
 def socket_address(places: AppPaths) -> Iterator[str]:
-    """The socket lies in the state folder, which cron, ssh and the service manager all agree on.
+    """Yield the address at which to bind or connect to the control socket.
 
-    A socket's path holds only about 100 bytes, so under a longer one it is reached from inside that folder.
+    The socket lies in the state folder, which cron, ssh and the service manager all agree on. A
+    socket's path holds only about 100 bytes, so if it is longer, the working folder is changed to
+    the state folder for the duration.
     """
     path = f"{places.state}/{SOCKET_NAME}"
     if len(os.fsencode(path)) <= _LONGEST_SOCKET_PATH:
@@ -35,6 +40,8 @@ def socket_address(places: AppPaths) -> Iterator[str]:
 
 
 class Connection:
+    """A connection to the daemon. Opening one raises NoDaemonError if none is running."""
+
     def __init__(self, places: AppPaths, timeout: float) -> None:
         self._socket = socket.socket(socket.AF_UNIX)
         self._socket.settimeout(timeout)
@@ -47,6 +54,7 @@ class Connection:
         self._replies = self._socket.makefile("rb")
 
     def ask(self, command: str, **arguments: Any) -> dict[str, Any]:
+        """Send a request and return the reply. Raise the daemon's error if it replies with one."""
         try:
             self._socket.sendall(json.dumps({"command": command, **arguments}).encode() + b"\n")
             line = self._replies.readline()
@@ -60,9 +68,9 @@ class Connection:
             raise NoDaemonError
         reply: dict[str, Any] = json.loads(line)
         if "error" in reply:
-            raise (UsageError if reply.get("exit_code") == UsageError.exit_code else RunclerkError)(
-                reply["error"]
-            )
+            if reply.get("exit_code") == UsageError.exit_code:
+                raise UsageError(reply["error"])
+            raise RunclerkError(reply["error"])
         return reply
 
     def close(self) -> None:
@@ -71,6 +79,7 @@ class Connection:
 
 
 def ask(places: AppPaths, command: str, timeout: float = 60, **arguments: Any) -> dict[str, Any]:
+    """Send one request on a new connection, and return the reply."""
     connection = Connection(places, timeout)
     try:
         return connection.ask(command, **arguments)
@@ -79,7 +88,7 @@ def ask(places: AppPaths, command: str, timeout: float = 60, **arguments: Any) -
 
 
 def status(places: AppPaths, *, with_runs: bool = False) -> dict[str, Any] | None:
-    """The daemon's status, or None if there is no daemon."""
+    """Return the daemon's status, or None if there is no daemon."""
     try:
         return ask(places, "status", timeout=10, with_runs=with_runs)
     except NoDaemonError:

@@ -1,4 +1,4 @@
-"""What lets commands find the daemon: its lock and its socket in the state folder. Both are remade if deleted."""
+"""The lock and the socket in the state folder, by which commands find the daemon."""
 
 import logging
 import os
@@ -14,6 +14,8 @@ log = logging.getLogger("runclerk")
 
 
 class Endpoint:
+    """Holds the daemon's lock and socket, and can make them again if they are deleted."""
+
     def __init__(self, places: AppPaths, handler: Handler) -> None:
         self._places = places
         self._handler = handler
@@ -57,7 +59,10 @@ class Endpoint:
         return False
 
     def restore(self) -> bool:
-        """True if something had been deleted and is back. Raises if another daemon has taken this one's place."""
+        """Make the lock and the socket again if either was deleted, and return whether it did.
+
+        Raise RunclerkError if another daemon has taken this one's place.
+        """
         locked = self._holds_lock()
         listening = bool(self._server and self._server.is_reachable())
         if locked and listening:
@@ -68,7 +73,8 @@ class Endpoint:
             if not listening:
                 self.listen()
         except RunclerkError:
-            # A daemon with no socket yet may still give up, on finding that its workspaces are taken.
+            # A daemon with no socket yet may still give up, on finding that its workspaces are
+            # taken.
             if not listening and os.path.exists(f"{self._places.state}/{SOCKET_NAME}"):
                 raise
             return False

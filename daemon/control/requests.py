@@ -18,6 +18,7 @@ _HORIZON = 1.0
 def _entry(
     path: str, layout: str, state: str, findings: list[Finding], **counts: Any
 ) -> dict[str, Any]:
+    """Return a workspace's entry in the status. Failures come first among its findings."""
     first = sorted(findings, key=lambda finding: finding.code not in FAILURES)[:_MOST_FINDINGS]
     return {
         "path": path,
@@ -41,7 +42,12 @@ def _live_entry(
     workspace = live.workspace
     runs = workspace.table.summaries()
     finished = sum(run.life == "finished" for run in runs)
-    working = "scanning" if live.scanning else "polling" if live.router.polling else "watching"
+    if live.scanning:
+        working = "scanning"
+    elif live.router.polling:
+        working = "polling"
+    else:
+        working = "watching"
     return _entry(
         live.path,
         workspace.layout.shown_name,
@@ -59,14 +65,13 @@ def _live_entry(
 
 
 def status(daemon: Daemon) -> dict[str, Any]:
+    """Return the state of the daemon and of each workspace, for the `status` request."""
     backlog = daemon.queue.backlog(_HORIZON)
-    kept = daemon.workspaces.live
-    entries = {
-        path: _live_entry(
-            live, backlog.get(live, 0), daemon.workspaces.scheduler.next_compression(path)
-        )
-        for path, live in kept.items()
-    }
+    entries = {}
+    for path, live in daemon.workspaces.live.items():
+        pending = backlog.get(live, 0)
+        next_compression = daemon.workspaces.scheduler.next_compression(path)
+        entries[path] = _live_entry(live, pending, next_compression)
     for followed in daemon.workspaces.roots:
         path = followed.real_path
         if not (followed.present or followed.finding):
@@ -93,14 +98,16 @@ def status(daemon: Daemon) -> dict[str, Any]:
 
 
 def answer(daemon: Daemon, request: dict[str, Any], loans: ExitStack) -> dict[str, Any]:
+    """Carry out a request and return the reply. A lent workspace comes back when `loans` closes."""
     command = request.get("command")
     path = request.get("path")
     match command:
         case "status":
-            kept = (live.workspace for live in list(daemon.workspaces.live.values()))
-            return status(daemon) | (
-                board(kept, daemon.environment.clock()) if request.get("with_runs") else {}
-            )
+            workspaces = (live.workspace for live in list(daemon.workspaces.live.values()))
+            reply = status(daemon)
+            if request.get("with_runs"):
+                reply |= board(workspaces, daemon.environment.clock())
+            return reply
         case "pause" | "resume":
             return {"workspaces": daemon.set_paused(path, command == "pause")}
         case "reload" | "add" | "remove":

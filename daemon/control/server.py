@@ -1,4 +1,4 @@
-"""The daemon's end of the control socket. Each client has a thread, so one that stalls blocks nobody."""
+"""The daemon's end of the control socket."""
 
 import json
 import logging
@@ -15,7 +15,10 @@ from runclerk.schemas.errors import RunclerkError, UsageError
 from runclerk.storage.state.app_paths import AppPaths
 
 Handler = Callable[[dict[str, Any], ExitStack], dict[str, Any]]
-"""Answers a request. What it puts on the stack is undone when the client goes, or sends `return`."""
+"""Answers a request.
+
+What it puts on the stack is undone when the client goes, or sends `return`.
+"""
 
 _REQUEST_LIMIT = 1 << 16
 _TIMEOUT = 5.0
@@ -23,9 +26,15 @@ log = logging.getLogger("runclerk")
 
 
 class ControlServer:
+    """Serves each client on a thread of its own, so that one that stalls blocks nobody."""
+
     def __init__(self, places: AppPaths, handler: Handler) -> None:
-        """The caller holds the daemon lock, so a socket that is in the way is a dead daemon's."""
-        self._handler, self._path = handler, places.in_state(SOCKET_NAME)
+        """Bind the socket, replacing any that is in the way.
+
+        The caller holds the daemon lock, so an existing socket is a dead daemon's.
+        """
+        self._handler = handler
+        self._path = places.in_state(SOCKET_NAME)
         self._closed = False
         with suppress(FileNotFoundError):
             os.unlink(self._path)
@@ -37,7 +46,7 @@ class ControlServer:
         self._socket.listen(128)
 
     def is_reachable(self) -> bool:
-        """False once the socket's file has been deleted or replaced."""
+        """Return False once the socket's file has been deleted or replaced."""
         try:
             return os.path.samestat(os.stat(self._path), self._identity)
         except OSError:
@@ -63,9 +72,8 @@ class ControlServer:
                     target=self._serve, args=(client,), name="client", daemon=True
                 ).start()
             except (OSError, RuntimeError):
-                time.sleep(
-                    0.1
-                )  # Out of descriptors or threads; stalled clients time out and free them.
+                # Out of descriptors or threads; stalled clients time out and free them.
+                time.sleep(0.1)
 
     def _serve(self, client: socket.socket) -> None:
         with suppress(OSError), client, client.makefile("rb") as requests:

@@ -1,4 +1,7 @@
-"""Events for files that grow while they are held open. FSEvents says nothing about those until they are closed."""
+"""Makes events for files that grow while they are held open.
+
+FSEvents says nothing about such files until they are closed.
+"""
 
 import os
 import threading
@@ -17,7 +20,7 @@ _REST_FACTOR = 1000
 
 
 class HeldFiles:
-    """Searches the processes for such files now and then, and checks the few that it found every second."""
+    """Searches the processes for open files now and then, and checks those found every second."""
 
     def __init__(self, listeners: Callable[[], Iterable[Listener]]) -> None:
         self._listeners = listeners
@@ -39,12 +42,12 @@ class HeldFiles:
                 began = time.thread_time()
                 with suppress(OSError):
                     self.search()
-                search_at = time.monotonic() + max(
-                    _SEARCH_EVERY, _REST_FACTOR * (time.thread_time() - began)
-                )
+                rest = max(_SEARCH_EVERY, _REST_FACTOR * (time.thread_time() - began))
+                search_at = time.monotonic() + rest
             self.check()
 
     def search(self) -> None:
+        """Find the files in watched workspaces that a process has open for writing."""
         paths = processes.written_paths()
         listeners = list(self._listeners())
         found = (
@@ -56,6 +59,7 @@ class HeldFiles:
         self._stamps = {key: self._stamps.get(key) for key in found}
 
     def check(self) -> None:
+        """Send an event for each held file that has changed since the last check."""
         for (listener, path), before in self._stamps.items():
             with suppress(OSError):  # A rename or a deletion has an event of its own.
                 stamp = stamp_of(os.lstat(path))

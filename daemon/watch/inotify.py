@@ -1,9 +1,11 @@
 """The Linux watcher: watchdog's inotify reader, with the book-keeping of watches replaced.
 
-Stock watchdog tracks folders by path, so renames leave some unwatched, and it recovers from an overflow by
-removing every watch, which overflows again. Here a scan watches each folder through its open descriptor
-just before it lists it, and an event only names the run to scan. So whatever a scan has seen is watched,
-and recovery from anything is another scan. This uses watchdog's private API; its minor version is pinned.
+Stock watchdog tracks folders by path, so renames leave some unwatched, and it recovers from an
+overflow by removing every watch, which overflows again. Here a scan watches each folder through its
+open descriptor just before it lists it, and an event only names the run to scan. So whatever a scan
+has seen is watched, and recovery from anything is another scan.
+
+This uses watchdog's private API, so its minor version is pinned.
 """
 
 import ctypes
@@ -28,7 +30,8 @@ _MASK = (
 )  # fmt: skip
 _MASK_ADD = 0x20000000
 _ENTRIES = (
-    Flags.IN_CREATE | Flags.IN_MOVE | Flags.IN_DELETE | Flags.IN_DELETE_SELF | Flags.IN_MOVE_SELF | Flags.IN_ONLYDIR
+    Flags.IN_CREATE | Flags.IN_MOVE | Flags.IN_DELETE
+    | Flags.IN_DELETE_SELF | Flags.IN_MOVE_SELF | Flags.IN_ONLYDIR
     | _MASK_ADD  # The folder may be a workspace's too, whose watch must stay as wide.
 )  # fmt: skip
 _REPEATS_BEFORE_NAP = 20
@@ -38,12 +41,17 @@ Owner = tuple[Listener, str | None]
 
 
 class InotifyWatcher(InotifyFD):
+    """A `Watcher` with one inotify watch for each folder, read on a thread of its own."""
+
     def __init__(self) -> None:
         super().__init__()
         self._watches_lock = threading.Lock()
         self._listeners: set[Listener] = set()
         self._owners: dict[int, dict[Owner, str]] = {}
-        """By watch. While a folder moves between runs, both own it, and neither can end the other's watch."""
+        """The owners of each watch, with the folder's prefix in each owner's run.
+
+        While a folder moves between runs, both own it, and neither can end the other's watch.
+        """
         self._watches: dict[Owner, tuple[int, ...]] = {}
         self.name = "watcher"
         self.start()
@@ -87,11 +95,10 @@ class InotifyWatcher(InotifyFD):
 
     def watch_entries(self, listener: Listener, path: str) -> bool:
         with self._watches_lock:
-            number = (
-                -1
-                if self._closed
-                else inotify_c.inotify_add_watch(self._inotify_fd, os.fsencode(path), _ENTRIES)
-            )
+            if self._closed:
+                number = -1
+            else:
+                number = inotify_c.inotify_add_watch(self._inotify_fd, os.fsencode(path), _ENTRIES)
             code = ctypes.get_errno()
             if number >= 0:
                 self._listeners.add(listener)
@@ -106,14 +113,13 @@ class InotifyWatcher(InotifyFD):
             self._keep_only((listener, run), {})
 
     def _keep_only(self, owner: Owner, wanted: dict[int, None]) -> None:
+        """Give up the owner's watches that are not `wanted`, and remove those with no owner."""
         for number in self._watches.pop(owner, ()):
             owners = self._owners.get(number)
-            if (
-                number not in wanted
-                and owners
-                and owners.pop(owner, None) is not None
-                and not owners
-            ):
+            if number in wanted or not owners:
+                continue
+            was_owner = owners.pop(owner, None) is not None
+            if was_owner and not owners:
                 del self._owners[number]
                 if not self._closed:
                     inotify_c.inotify_rm_watch(self._inotify_fd, WatchDescriptor(number))
@@ -121,7 +127,10 @@ class InotifyWatcher(InotifyFD):
             self._watches[owner] = tuple(wanted)
 
     def run(self) -> None:
-        """A fault ends this thread, and the daemon then replaces the watcher."""
+        """Read and deliver events until the watcher is closed.
+
+        A fault ends this thread, and the daemon then replaces the watcher.
+        """
         repeats = 0
         while not self._closed:
             buffer = self._read_event_buffer(inotify_c.DEFAULT_EVENT_BUFFER_SIZE)
@@ -132,12 +141,14 @@ class InotifyWatcher(InotifyFD):
                 self._deliver(number, os.fsdecode(name), mask)
                 for (number, name), mask in events.items()
             ]
-            # A busy log would wake this thread for every line. Letting its events pile up costs far less.
+            # A busy log would wake this thread for every line. Letting its events pile up costs far
+            # less.
             repeats = 0 if any(mattered) else repeats + 1
             if repeats >= _REPEATS_BEFORE_NAP:
                 time.sleep(_NAP)
 
     def _deliver(self, number: int, name: str, mask: int) -> bool:
+        """Pass an event to the owners of its watch. Return whether any found it urgent."""
         if mask & Flags.IN_Q_OVERFLOW:
             for listener in list(self._listeners):
                 listener.on_events_lost()
@@ -151,10 +162,10 @@ class InotifyWatcher(InotifyFD):
         for (listener, run), prefix in owners:
             if run is not None:
                 partial = not mask & ~_WRITING
-                # A folder's times change with each of runclerk's own writes, which must not cost a whole scan.
-                came_or_went = (is_folder or not name) and bool(
-                    mask & ~(Flags.IN_ATTRIB | Flags.IN_ISDIR)
-                )
+                # A folder's times change with each of runclerk's own writes, which must not cost a
+                # whole scan.
+                is_about_folder = is_folder or not name
+                came_or_went = is_about_folder and bool(mask & ~(Flags.IN_ATTRIB | Flags.IN_ISDIR))
                 mattered |= listener.on_run_event(
                     run, prefix, name, is_folder=came_or_went, partial=partial
                 )

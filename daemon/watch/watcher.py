@@ -36,7 +36,8 @@ class TreeWatcher:
                     relative = os.path.relpath(os.fsdecode(path), listener.path)
                     listener.on_path_event(relative, is_folder=event.is_directory)
 
-        # Named one by one, which keeps runclerk's own reads out, and keeps the notice of lost events in.
+        # Naming the events one by one leaves out runclerk's own reads, and still includes the
+        # notice of lost events.
         changes = ("Created", "Deleted", "Moved", "Attrib")
         wanted = [
             getattr(events, f"{kind}{change}Event")
@@ -60,10 +61,11 @@ class TreeWatcher:
         yield None
 
     def watch_entries(self, listener: Listener, path: str) -> bool:
-        return False  # Each watch here takes a thread, and FSEvents reports a whole tree. Polling costs less.
+        # Each watch here takes a thread, and FSEvents reports a whole tree. Polling costs less.
+        return False
 
     def forget(self, listener: Listener, run: str) -> None:
-        """The one watch covers whatever is there."""
+        """Do nothing: the workspace's one watch covers whatever is there."""
 
     def is_alive(self) -> bool:
         return self._observer.is_alive() and all(
@@ -76,7 +78,10 @@ class TreeWatcher:
 
 
 def _fsevents_observer() -> Any:
-    """Stock watchdog ignores the flags by which FSEvents says that it dropped events."""
+    """Return an FSEvents observer that reports lost events.
+
+    Stock watchdog ignores the flags by which FSEvents says that it dropped events.
+    """
     from watchdog.events import EventsLostEvent
     from watchdog.observers import api, fsevents
 
@@ -92,6 +97,7 @@ def _fsevents_observer() -> Any:
 
 
 def best_watcher() -> Watcher:
+    """Start and return the watcher that suits this system."""
     if sys.platform == "linux":
         from runclerk.daemon.watch.inotify import InotifyWatcher
 
