@@ -1,1 +1,1 @@
-"""One module for each layout: where runs are, what state they are in, what is allowed."""
+"""The layouts: where each tool's runs are, what state they are in, and what is allowed."""

@@ -1,4 +1,7 @@
-"""A layout that is all data: a `[layouts.NAME]` table of the settings, or a built-in one that needs no code."""
+"""A layout that is all data.
+
+It comes from a `[layouts.NAME]` table of the settings, or is a built-in one that needs no code.
+"""
 
 import os
 from typing import Any, Literal
@@ -23,8 +26,10 @@ def _field(document: Any, dotted: str | Literal[False]) -> Any:
 
 
 class Custom(Layout):
+    """A layout that reads, finishes and reopens runs as its spec says."""
+
     def __init__(self, shape: LayoutSpec | None = None) -> None:
-        """`shape` becomes this instance's `spec`. A subclass that sets `spec` needs no argument."""
+        """Take `shape` as this instance's `spec`. A subclass that sets `spec` can omit it."""
         if shape:
             self.spec = shape
 
@@ -90,14 +95,15 @@ class Custom(Layout):
         )
 
     def title(self, run: Run, document: Any) -> str:
-        """`document` is what the state file holds, or None."""
+        """Return the run's title. `document` is what the state file holds, or None."""
         spec = self.spec
-        heading = (
-            tasks.title_in(tasks.markdown_of(run, spec.title_file), spec) if spec.title_file else ""
-        )
+        heading = ""
+        if spec.title_file:
+            heading = tasks.title_in(tasks.markdown_of(run, spec.title_file), spec)
         return heading or words(_field(document, spec.title_field))
 
     def progress(self, run: Run, document: Any) -> tasks.Progress | None:
+        """Return how many of the run's tasks are done and their total, or None if unknown."""
         spec = self.spec
         if spec.tasks_file:
             return tasks.count_boxes(tasks.markdown_of(run, spec.tasks_file), spec)
@@ -123,7 +129,10 @@ class Custom(Layout):
         return Problem("bad-state", run.folder.path_of(self.spec.state_file or "."), message, fix)
 
     def _was_shelved(self, run: Run) -> bool:
-        """Whether a run that says nothing of itself is finished by its place. One that lost its marker is not."""
+        """Return whether a run that states no status is finished because of where it lies.
+
+        A run that has lost its marker is not.
+        """
         lost_marker = (
             self.spec.marker_file
             and run.open_folder.metadata.get("move", {}).get("to") == run.relative
@@ -145,7 +154,8 @@ class Custom(Layout):
             return
         elif not spec.state_file:
             raise RunclerkError(
-                f"the {self.name} layout has no state_file or marker_file in which to mark it finished"
+                f"the {self.name} layout has no state_file or marker_file "
+                "in which to mark it finished"
             )
         self._declaration(run, self._spelling(status))
 
@@ -166,7 +176,7 @@ class Custom(Layout):
             set_fields(run, *self._declaration(run, self._spelling(status)))
 
     def _spelling(self, status: str) -> str:
-        """The tool's own word for a status."""
+        """Return the tool's own word for a status."""
         if status == "completed":
             return next(iter(self.spec.finished_values), status)
         values = (*self.spec.failed_values, *self.spec.finished_values)
@@ -188,14 +198,18 @@ class Custom(Layout):
         return status_word(_field(document, self.spec.state_field)) in self.finished_words
 
     def _declaration(self, run: Run, status: str) -> tuple[str, dict[tuple[str, ...], object]]:
-        """The file and the field to set. Raises if runclerk cannot edit them."""
+        """Return the file and the field value that declare this status.
+
+        Raise RunclerkError if runclerk cannot edit them.
+        """
         path = self.spec.state_file
         dotted = self.spec.state_field
         current = _field(run.load_table(path), dotted) if path else None
         if not path or not dotted or not path.lower().endswith(".json") or current is None:
             where = f"{dotted} in {path}" if path else "its state"
             raise RunclerkError(
-                f'runclerk edits only an existing field of a JSON file; set {where} to "{status}" by hand'
+                "runclerk edits only an existing field of a JSON file; "
+                f'set {where} to "{status}" by hand'
             )
         value: object = status
         if isinstance(current, bool):  # The tool that owns the file expects the same type back.

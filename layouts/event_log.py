@@ -1,4 +1,7 @@
-"""The log that a run's machine lines move to. A layout whose tool reads another form subclasses it."""
+"""The log that a run's machine lines move to.
+
+A layout whose tool reads another format subclasses it.
+"""
 
 from collections.abc import Iterable, Sequence
 
@@ -11,13 +14,16 @@ class EventLog:
     """Whether its readers need older lines first."""
 
     def encode(self, lines: Sequence[bytes]) -> list[bytes]:
-        """One row for each line. Every line ends in a newline."""
+        """Return one row for each line. Every line ends in a newline."""
         return list(lines)
 
     def is_in_order(self, rows: Iterable[bytes], offset: int) -> bool:
-        """True if `merge` is sure to change nothing, so that a long log need not be held in memory."""
+        """Return True if `merge` is sure to change nothing.
+
+        A long log then need not be held in memory.
+        """
         return False
 
     def merge(self, log: bytes, offset: int) -> bytes:
-        """The log, with the rows that were moved into it from `offset` on in their right places."""
+        """Return the log with the rows that were moved in, from `offset` on, put in order."""
         return log

@@ -10,6 +10,8 @@ Phrase = tuple[str, str]
 
 
 class Column(NamedTuple):
+    """A column in the overview's table of runs."""
+
     cell: str
     """run, title, state, status, heading, artifacts, changed, or a key of the run's `extra`."""
     heading: Phrase
@@ -34,8 +36,13 @@ class Groups(NamedTuple):
 
 
 class OverviewSpec(NamedTuple):
+    """What a layout wants its overview to show."""
+
     resume: Phrase = (
-        "Pick a run below. Read the last 30 lines of its `progress.md`, then its `index.json` for its files.",
+        (
+            "Pick a run below. Read the last 30 lines of its `progress.md`, "
+            "then its `index.json` for its files."
+        ),
         "在下表选一个运行：先读其 `progress.md` 的最后 30 行，再读 `index.json` 了解全部文件。",
     )
     active: Sequence[Column] = COLUMNS

@@ -15,20 +15,26 @@ Look = Callable[[str], list[str]]
 
 
 def name_matches(name: str, pattern: str) -> bool:
+    """Return whether a name matches a glob. As in a shell, `*` skips hidden names."""
     return fnmatchcase(name, pattern) and (pattern.startswith(".") or not name.startswith("."))
 
 
 def path_matches(path: str, pattern: str) -> bool:
-    """With one `*` for each level."""
+    """Return whether a path matches a glob level by level, so that no `*` spans a slash."""
     parts = path.split("/")
     wanted = pattern.split("/")
     return len(parts) == len(wanted) and all(map(name_matches, parts, wanted))
 
 
 def glob_folders(subfolders: Look, pattern: str) -> list[str]:
-    """The folders that match a pattern with one `*` for each level. As in a shell, `*` skips hidden names."""
+    """Return the folders that match a glob, level by level.
+
+    As in a shell, `*` skips hidden names.
+    """
     found = ["."]
-    for part in pattern.split("/") if pattern != "." else ():
+    if pattern == ".":
+        return found
+    for part in pattern.split("/"):
         found = [
             joined(parent, name)
             for parent in found
@@ -47,12 +53,18 @@ def _ends_in(path: str, pattern: str) -> bool:
 
 
 def is_at(path: str, place: str) -> bool:
-    """Whether a path ends as a glob says. Any path would end in a bare `*`, so that does not count."""
+    """Return whether the end of a path matches the glob `place`.
+
+    Any path would end in a bare `*`, so that does not count.
+    """
     return place.rpartition("/")[2] != "*" and _ends_in(path, place)
 
 
 def find_workspaces(root: Folder, spec: LayoutSpec) -> list[str]:
-    """The root may be a project, the workspace itself, or a folder on the way from one to the other."""
+    """Return the relative paths of the spec's workspaces in a root.
+
+    The root may be a project, the workspace itself, or a folder on the way from one to the other.
+    """
     found = []
     for place in spec.places:
         parts = place.split("/")
@@ -80,7 +92,10 @@ def _has_folder(root: Folder, path: str) -> bool:
 
 
 def has_signs(root: Folder, folder: str, spec: LayoutSpec) -> bool:
-    """Whether a folder in the right place is such a workspace. Only `sign_fields` makes it read a file."""
+    """Return whether a folder in the right place has the signs of the spec's workspace.
+
+    Only `sign_fields` makes this read a file.
+    """
     groups = [(sign,) if isinstance(sign, str) else sign for sign in spec.signs] or [()]
     try:
         if (
@@ -100,16 +115,17 @@ def has_signs(root: Folder, folder: str, spec: LayoutSpec) -> bool:
         return False
     try:
         document = documents.parse(spec.state_file, data)
-    except (
-        ValueError,
-        Problem,
-    ):  # A run whose agent broke the file must raise a finding, and not vanish.
+    except (ValueError, Problem):
+        # A run whose agent broke the file must raise a finding, and not vanish.
         return all(name.encode() in data for name in spec.sign_fields)
     return isinstance(document, dict) and all(name in document for name in spec.sign_fields)
 
 
 def _is_archived_run(root: Folder, folder: str, spec: LayoutSpec) -> bool:
-    """Such a run has the same files as the workspace that it lies in."""
+    """Return whether the folder is an archived run of a workspace above it.
+
+    Such a run has the same files as the workspace that it lies in.
+    """
     depths = (
         pattern.count("/") + 1
         for pattern in spec.archived
@@ -119,7 +135,11 @@ def _is_archived_run(root: Folder, folder: str, spec: LayoutSpec) -> bool:
 
 
 class _Glob(NamedTuple):
-    """`jobs/*/runs/r-*` has the group `jobs/*`, in which lie the live folder `runs` and the completed one."""
+    """A pattern for runs, split into its group, its folder and the run's name.
+
+    `jobs/*/runs/r-*` has the group `jobs/*`, which holds the live folder `runs` and the completed
+    one.
+    """
 
     group: tuple[str, ...]
     folder: str
@@ -138,7 +158,7 @@ def _split(pattern: str, *, grouped: bool = False) -> _Glob:
 
 
 class RunPlaces:
-    """Answers from `runs`, `completed_folder`, `archived` and `not_runs`."""
+    """Says where runs lie, from a spec's `runs`, `completed_folder`, `archived` and `not_runs`."""
 
     def __init__(self, spec: LayoutSpec, *, grouped: bool = False) -> None:
         self._spec = spec
@@ -156,7 +176,11 @@ class RunPlaces:
         self._rules: dict[str, tuple[list[str], list[str]]] = {}
 
     def containers(self, look: Look) -> list[str]:
-        """One that the spec names outright counts while it is absent too, since a run may have come from there."""
+        """Return the folders that hold runs.
+
+        A folder that the spec names without wildcards counts even while it is absent, since a run
+        may have come from there.
+        """
         found = [(pattern, glob_folders(look, pattern)) for pattern in self._containers]
         return [
             path for pattern, paths in found for path in (paths if _is_glob(pattern) else [pattern])
@@ -173,7 +197,10 @@ class RunPlaces:
         )
 
     def _rules_for(self, container: str) -> tuple[list[str], list[str]]:
-        """Patterns for the names of runs there, and for those of folders that lead to other runs or are none."""
+        """Return the patterns that a run's name in this folder must match, and must not match.
+
+        The second list is for folders that lead to other runs, or that are not runs.
+        """
         above = [] if container == "." else container.split("/")
         wanted = [glob.name for glob in self._globs if path_matches(container, glob.container)]
         others = [
@@ -185,19 +212,19 @@ class RunPlaces:
             for parts in (pattern.split("/") for pattern in others)
             if len(parts) > len(above) and all(map(name_matches, above, parts))
         ]
-        return wanted or [
-            "*"
-        ], barred  # A folder that a layout's code added holds runs of any name.
+        # A folder that a layout's code added holds runs of any name.
+        return wanted or ["*"], barred
 
     def is_archived(self, relative: str) -> bool:
         patterns = self._spec.archived
         return bool(patterns) and any(path_matches(relative, pattern) for pattern in patterns)
 
     def is_container(self, relative: str) -> bool:
+        """Return whether this is a folder that holds runs."""
         return any(path_matches(relative, pattern) for pattern in self._containers)
 
     def leads_to_runs(self, relative: str) -> bool:
-        """Whether this folder is a run, lies in one, or holds some."""
+        """Return whether this folder is a run, lies in one, or holds some."""
         parts = relative.split("/")
         patterns = (joined(glob.container, glob.name).split("/") for glob in self._globs)
         return any(
@@ -208,7 +235,8 @@ class RunPlaces:
     def key(self, relative: str) -> str:
         """Return what a run's live path and its completed path have in common."""
         spec = self._spec
-        # Only a run that runclerk may move has two places. Elsewhere, runs with one name are unrelated.
+        # Only a run that runclerk may move has two places. Elsewhere, runs with one name are
+        # unrelated.
         is_movable = spec.completed_folder and not self.is_archived(relative)
         has_one_place = len(spec.run_globs) == 1 and not spec.archived
         return self.moved(relative, "") if is_movable or has_one_place else relative

@@ -1,4 +1,4 @@
-"""What marks a folder as a project or as a folder of runs, and which project a workspace belongs to."""
+"""What marks a folder as a project or as a folder of runs, and which project a workspace is in."""
 
 import os
 from collections.abc import Iterable
@@ -10,14 +10,15 @@ from runclerk.layouts.places import is_at
 from runclerk.schemas.layout_spec import LayoutSpec
 
 PROJECT_FILES = frozenset({
-    ".git", ".hg", ".svn", ".jj", "pyproject.toml", "setup.py", "package.json", "deno.json", "Cargo.toml", "go.mod",
-    "pom.xml", "build.gradle", "build.gradle.kts", "build.sbt", "Gemfile", "composer.json", "CMakeLists.txt",
-    "meson.build", "build.zig", "mix.exs", "Package.swift", "pubspec.yaml", "flake.nix",
+    ".git", ".hg", ".svn", ".jj", "pyproject.toml", "setup.py", "package.json", "deno.json",
+    "Cargo.toml", "go.mod", "pom.xml", "build.gradle", "build.gradle.kts", "build.sbt", "Gemfile",
+    "composer.json", "CMakeLists.txt", "meson.build", "build.zig", "mix.exs", "Package.swift",
+    "pubspec.yaml", "flake.nix",
 })  # fmt: skip
 RUNS_FOLDERS = ("runs", ".runs")
 PROJECT_HINTS = frozenset({
-    "src", "node_modules", ".venv", "Makefile", "Dockerfile", "requirements.txt", "setup.cfg", "AGENTS.md",
-    "CLAUDE.md", *RUNS_FOLDERS,
+    "src", "node_modules", ".venv", "Makefile", "Dockerfile", "requirements.txt", "setup.cfg",
+    "AGENTS.md", "CLAUDE.md", *RUNS_FOLDERS,
 })  # fmt: skip
 """These suggest a project too, but a run or a folder of runs may have them."""
 STATE_EVIDENCE = ("run.json", "DONE")
@@ -28,6 +29,7 @@ AGENT_EVIDENCE = ("progress.md", "DONE")
 
 
 def is_home(path: str) -> bool:
+    """Return whether the path is the user's home folder or `/`."""
     return path in ("/", os.path.realpath(os.path.expanduser("~")))
 
 
@@ -42,6 +44,8 @@ def holds_any(folder: str, names: Iterable[str]) -> bool:
 
 
 class Origin(NamedTuple):
+    """The project and the checkout that a workspace belongs to."""
+
     project: str
     """The project's folder; for a linked worktree, the same folder in the main checkout."""
     checkout: str
@@ -51,7 +55,7 @@ class Origin(NamedTuple):
 
 
 def origin_of(folder: str, spec: LayoutSpec) -> Origin:
-    """The project of the workspace in `folder`."""
+    """Return the project and the checkout of the workspace in `folder`."""
     checkout = project_around(folder, spec)
     worktree = worktree_around(checkout)
     if worktree:
@@ -61,28 +65,26 @@ def origin_of(folder: str, spec: LayoutSpec) -> Origin:
 
 
 def worktree_around(folder: str) -> tuple[str, str] | None:
-    """If the folder lies in a linked worktree: its top, and the main checkout's."""
+    """Return the tops of the linked worktree around a folder and of its main checkout, or None."""
     top = next((path for path in _upwards(folder) if os.access(f"{path}/.git", os.F_OK)), None)
     main = top and worktrees.main_checkout(top)
     return (top, main) if top and main else None
 
 
 def project_around(folder: str, spec: LayoutSpec) -> str:
-    if "." in spec.places and os.access(
-        f"{folder}/.git", os.F_OK
-    ):  # A repository may be named as a workspace is.
+    """Return the folder of the project that the workspace in `folder` belongs to."""
+    # A repository may have the same name as a workspace.
+    if "." in spec.places and os.access(f"{folder}/.git", os.F_OK):
         return folder
     for place in spec.places:
         if is_at(folder, place):
             return folder.rsplit("/", place.count("/") + 1)[0] or "/"
     if "." in spec.places:
         return folder
-    nearest = next(
-        (path for path in _upwards(folder) if is_project(path) and not is_home(path)), None
-    )
-    return nearest or (
-        os.path.dirname(folder) if os.path.basename(folder) in RUNS_FOLDERS else folder
-    )
+    for path in _upwards(folder):
+        if is_project(path) and not is_home(path):
+            return path
+    return os.path.dirname(folder) if os.path.basename(folder) in RUNS_FOLDERS else folder
 
 
 def _upwards(path: str) -> list[str]:

@@ -1,4 +1,7 @@
-"""Tells which workspaces one folder is or holds. `engine/discovery/` goes through a folder of projects."""
+"""Works out which workspaces one folder is or holds.
+
+`engine/discovery/` goes through a folder of projects.
+"""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -25,29 +28,41 @@ _PLAIN = Plain()
 
 
 class Search(NamedTuple):
+    """The workspaces found in a root, or a finding that says why there are none."""
+
     workspaces: dict[str, str]
-    """Layout names by address: the workspace's absolute path, or its first file's if it is made of `run_files`."""
+    """Layout names by address.
+
+    An address is the workspace's absolute path, or its first file's if it is made of `run_files`.
+    """
     finding: Finding | None = None
 
 
 def address(layout: Layout, folder: str) -> str:
-    """What tells a workspace from others. Several that are made of named files may share a folder."""
+    """Return the path that identifies a workspace.
+
+    Several workspaces that are made of named files may share a folder.
+    """
     return joined(folder, layout.spec.run_files[0]) if layout.spec.run_files else folder
 
 
 def folder_at(layout: Layout, address: str) -> str:
+    """Return the folder of the workspace that has this address."""
     return (
         address.removesuffix(f"/{layout.spec.run_files[0]}") if layout.spec.run_files else address
     )
 
 
 def would_be_runs(root: Folder) -> Iterator[str]:
-    """The absolute paths of the folders that would be runs if this were a plain workspace."""
+    """Return the absolute paths of the folders that would be runs in a plain workspace here."""
     return map(root.path_of, islice(_PLAIN.runs_in(root), _MOST_RUNS_PROBED))
 
 
 def shows_evidence(root: Folder) -> bool:
-    """Whether a would-be run here is plainly one. A `progress.md` in a project does not count."""
+    """Return whether a folder here is clearly an agent's run.
+
+    A `progress.md` in a project does not count.
+    """
     has_source = root.has_folder("src")
     for run in would_be_runs(root):
         if projects.holds_any(run, projects.STATE_EVIDENCE) and not run.endswith("/src"):
@@ -62,8 +77,10 @@ def shows_evidence(root: Folder) -> bool:
 
 
 class Recogniser:
+    """Finds the workspaces in a root, and the layout of each."""
+
     def __init__(self, every: Mapping[str, Layout], wanted: str) -> None:
-        """`wanted` is a layout's name or "auto"."""
+        """Choose the layouts to try. `wanted` is a layout's name or "auto"."""
         self.early_homes = {
             layout.home for layout in every.values() if layout.home and layout.home_comes_first
         }
@@ -82,34 +99,32 @@ class Recogniser:
         fallback: bool = True,
         link: str | None = None,
     ) -> Search:
-        """The workspaces of a root. `known` is an earlier result, and `link` the root's own path if it is a link.
+        """Return the workspaces of a root.
 
-        Without `fallback`, the root itself is not taken for a workspace merely because nothing else fits.
+        `known` is an earlier result, and `link` is the root's own path if it is a link. Without
+        `fallback`, the root itself is not taken for a workspace merely because nothing else fits.
         """
         with Folder.open(path) as root:
-            kept = self.stored_layout(root, known.get(path))
+            stored = self.stored_layout(root, known.get(path))
             is_bare_guess = (
                 not fallback
                 and self.wanted == "auto"
-                and kept == Plain.name
+                and stored == Plain.name
                 and not shows_evidence(root)
             )
             found: dict[str, str] = {}
-            if (
-                link
-            ):  # Its name says which layout this is, and the name of the folder behind it may not.
+            if link:
+                # The link's name may show the layout where its target's name does not.
                 self.add_workspaces(Folder(root.descriptor, link), self.candidates.values(), found)
-            if kept and (not is_bare_guess or _was_named(root)):
-                found.setdefault(".", kept)
+            if stored and (not is_bare_guess or _was_named(root)):
+                found.setdefault(".", stored)
             self.add_workspaces(root, self.candidates.values(), found, thorough=thorough)
             is_here = any(address(self.every[name], ".") == place for place, name in found.items())
-            may_be_a_part = self.wanted == "auto" and not kept and not (link and found)
-            if (
-                may_be_a_part
-                and (is_here or not (found or known))
-                and (part := self._as_a_part(path))
-            ):
-                return part
+            may_be_a_part = self.wanted == "auto" and not stored and not (link and found)
+            if may_be_a_part and (is_here or not (found or known)):
+                part = self._as_a_part(path)
+                if part:
+                    return part
             if found or known or not fallback:
                 return Search({root.path_of(relative): name for relative, name in found.items()})
             objection = self._objection(root)
@@ -125,34 +140,40 @@ class Recogniser:
         *,
         thorough: bool = False,
     ) -> None:
-        """Add to `found`, which has layout names by address relative to the root. The first layout to fit wins."""
+        """Add the root's workspaces to `found`. The first layout to fit wins.
+
+        `found` has layout names by address, relative to the root.
+        """
         for layout in layouts:
             # Below a workspace lie its runs, so only a hidden folder there can be another.
             if "." in found and not (layout.home and root.has_folder(layout.home)):
                 continue
             for relative in _readable(layout, root, thorough=thorough):
-                if ("." in found and relative != layout.home) or any(
-                    is_within(relative, other) for other in found
-                ):
+                if "." in found and relative != layout.home:
                     continue
-                kept = None
+                if any(is_within(relative, other) for other in found):
+                    continue
+                stored = None
                 if not layout.spec.run_files and os.access(
                     f"{root.path_of(relative)}/{SIDECAR}", os.F_OK
                 ):
                     with root.child(relative) as folder:
-                        kept = self.stored_layout(folder, fitting=layout.name)
+                        stored = self.stored_layout(folder, fitting=layout.name)
                 if (
-                    kept
+                    stored
                     or self.wanted != "auto"
                     or layout.name != Planning.name
                     or not may_be_gsds(root, relative)
                 ):
-                    found.setdefault(address(layout, relative), kept or layout.name)
+                    found.setdefault(address(layout, relative), stored or layout.name)
 
     def stored_layout(
         self, folder: Folder, known: str | None = None, *, fitting: str | None = None
     ) -> str | None:
-        """The layout that a workspace was first found to have, unless that was a guess which has proved wrong."""
+        """Return the name of the layout that a workspace was first found to have.
+
+        Return None if there is none, or if it was a guess that has proved wrong.
+        """
         metadata = Sidecar(folder).metadata(WORKSPACE_KEY)
         name = known or metadata.get("layout")
         if not isinstance(name, str) or name not in self.candidates:
@@ -161,7 +182,11 @@ class Recogniser:
         return None if is_guess and self._gives_way(name, folder) else name
 
     def _gives_way(self, name: str, folder: Folder) -> bool:
-        """`plain` takes any folder, and `planning` any `.planning`, so a layout with real marks is a better guess."""
+        """Return whether another layout fits the folder better than the one that was guessed.
+
+        `plain` takes any folder, and `planning` any `.planning`, so a layout with real signs is a
+        better guess.
+        """
         others = self.candidates.values()
         if name == Planning.name:
             rivals = (layout for layout in others if layout.spec.observed and layout.home)
@@ -182,11 +207,12 @@ class Recogniser:
             for place in places
         ):
             return True
-        # A hidden workspace or a named file can lie beside plain runs, so there must be a second reason.
+        # A hidden workspace or a named file can lie beside plain runs, so there must be a second
+        # reason.
         return bool(places) and not (any(plain.runs_in(folder)) and plain.objection(folder) is None)
 
     def _as_a_part(self, path: str) -> Search | None:
-        """The answer for a folder that lies inside a workspace."""
+        """Return the search result for a folder inside a workspace, or None if it is in none."""
         around = _workspace_around(path, self.every)
         if not around:
             return None
@@ -197,33 +223,38 @@ class Recogniser:
             and owner.run_places.is_container(os.path.relpath(path, whole))
         ):
             return Search({address(owner, whole): owner.name})  # Such as openspec/changes.
-        fix = "Give that folder instead. To keep this one by itself, name its layout, as with --layout plain."
+        fix = (
+            "Give that folder instead. "
+            "To keep this one by itself, name its layout, as with --layout plain."
+        )
         return Search(
             {}, Finding("no-workspace", path, f"this is only a part of the workspace {whole}", fix)
         )
 
     def _objection(self, root: Folder) -> str | None:
-        """Why the root itself cannot serve as the workspace."""
+        """Return why the root itself cannot serve as the workspace, or None if it can."""
         if any(layout.expects(root) for layout in self.candidates.values()):
             return "its folders suggest that one is on its way"
-        if self.wanted != "auto" and isinstance(
-            layout := next(iter(self.candidates.values())), Custom
-        ):
-            return (
-                f"the {self.wanted} layout has its workspace in {layout.place}"
-                if layout.place
-                else None
-            )
+        if self.wanted != "auto":
+            layout = next(iter(self.candidates.values()))
+            if isinstance(layout, Custom):
+                if layout.place:
+                    return f"the {self.wanted} layout has its workspace in {layout.place}"
+                return None
         return None if self.wanted == Plain.name else _PLAIN.objection(root)
 
 
 def _readable(layout: Layout, root: Folder, *, thorough: bool) -> Iterator[str]:
-    """A closed folder that one layout looks into must not hide the workspaces of the others."""
+    """Yield a layout's workspaces, and stop quietly at a folder that cannot be read.
+
+    Such a folder must not hide the workspaces of the other layouts.
+    """
     with suppress(PermissionError):
         yield from layout.find(root, thorough=thorough)
 
 
 def none_yet(path: str, reason: str) -> Finding:
+    """Return the finding for a root that has no workspace yet."""
     fix = "runclerk waits for one. If an agent keeps its runs in a folder here, add that folder."
     return Finding("no-workspace", path, f"there is no workspace here yet, and {reason}", fix)
 
@@ -233,7 +264,10 @@ def _was_named(folder: Folder) -> bool:
 
 
 def _workspace_around(path: str, every: Mapping[str, Layout]) -> tuple[str, Layout | None] | None:
-    """The workspace that has this folder as a run, or to hold runs. Kept by itself, its runs would be misplaced."""
+    """Return the workspace in which this folder is a run or holds runs, and its layout if known.
+
+    If the folder were managed by itself, its runs would be moved to the wrong place.
+    """
     parent, name = os.path.split(path)
     if name == "completed":
         return parent, None
@@ -258,7 +292,7 @@ def _workspace_around(path: str, every: Mapping[str, Layout]) -> tuple[str, Layo
 
 
 def _encloses(layout: Layout, folder: Folder, below: str) -> bool:
-    """Whether a folder is this layout's workspace by its spec, and the path below it is part of that."""
+    """Return whether the spec makes `folder` a workspace, with the path `below` as part of it."""
     spec = layout.spec
     if not any(
         is_at(folder.path, place) or (place == "." and spec.run_files) for place in spec.places

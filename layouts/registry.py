@@ -20,14 +20,20 @@ from runclerk.layouts.tools.ralph_loop.layout import RalphLoop
 from runclerk.schemas.layout_spec import LayoutSpec
 
 BUILT_IN: tuple[type[Layout], ...] = (
-    Ralph, Harness, Gsd, Planning, DevLoop, Octopus, OpenSpec, Conductor, RalphLoop, PlanningRoot, Plain,
-    ObservedPlain,
+    Ralph, Harness, Gsd, Planning, DevLoop, Octopus, OpenSpec, Conductor, RalphLoop, PlanningRoot,
+    Plain, ObservedPlain,
 )  # fmt: skip
-"""The layouts that have code, in the order in which they are tried. Any other folder in `tools/` is all data."""
+"""The layouts that have code, in the order in which they are tried.
+
+Any other folder in `tools/` is all data.
+"""
 
 
 def layouts(custom: Sequence[LayoutSpec]) -> dict[str, Callable[[], Layout]]:
-    """A maker for each name, in the order in which they are tried. A workspace gets an instance of its own."""
+    """Return a factory for each layout name, in the order in which layouts are tried.
+
+    Each workspace gets an instance of its own.
+    """
     makers: dict[str, Callable[[], Layout]] = {spec.name: partial(Custom, spec) for spec in custom}
     for kind in BUILT_IN:
         makers.setdefault(kind.name, kind)
@@ -37,9 +43,13 @@ def layouts(custom: Sequence[LayoutSpec]) -> dict[str, Callable[[], Layout]]:
 
 
 def reserved_names() -> set[str]:
-    """Those that a user's layout cannot take. It may take an observed one's, which it then replaces."""
+    """Return the names that a user's layout cannot take.
+
+    It may take the name of an observed layout, which it then replaces.
+    """
     return {"auto", *(kind.name for kind in BUILT_IN if not kind.spec.observed)}
 
 
 def recogniser(wanted: str, custom: Sequence[LayoutSpec]) -> Recogniser:
+    """Return a Recogniser for all layouts. `wanted` is a layout's name or "auto"."""
     return Recogniser({name: make() for name, make in layouts(custom).items()}, wanted)

@@ -10,7 +10,7 @@ from runclerk.storage.writes import replace, undo
 
 
 def field_at(document: Any, keys: Iterable[str]) -> Any:
-    """The value under a path of keys; None if the document has no such path."""
+    """Return the value under a path of keys, or None if the document has no such path."""
     for key in keys:
         document = document.get(key) if isinstance(document, dict) else None
     return document
@@ -24,7 +24,10 @@ def set_fields(
     keep_mtime: bool = False,
     undoable: bool = False,
 ) -> None:
-    """Change values in a JSON state file, and nothing else in it. `eject` takes back a change that is `undoable`."""
+    """Change values in a JSON state file, and nothing else in it.
+
+    `eject` takes back a change that is `undoable`.
+    """
     seen = run.folder.read(path)
     if seen:
         if not isinstance(run.parse(path, seen), dict):  # Its owner may be rewriting it in place.

@@ -1,4 +1,4 @@
-"""The words by which runs say how they stand."""
+"""The words that runs use for their status."""
 
 import re
 import unicodedata
@@ -16,17 +16,21 @@ _FAILURES = {"fail", *(word.replace("_", "") for word in FAILED)}
 
 
 def status_word(value: object) -> str:
-    """` In-Progress. `, `InProgress` and `in_progress` are the same word."""
+    """Return a status in its canonical spelling.
+
+    ` In-Progress. `, `InProgress` and `in_progress` are the same word.
+    """
     return _canonical(words(value))
 
 
 def is_among(status: str, values: Iterable[str]) -> bool:
+    """Return whether the status is one of the values, however each is spelled."""
     return _canonical(status) in map(_canonical, values)
 
 
 @lru_cache(maxsize=256)
 def is_failure(status: str) -> bool:
-    """Whether it is a word for ending badly in any layout, whatever signs stand around it."""
+    """Return whether the status means failure in every layout, ignoring punctuation and symbols."""
     return re.sub(r"[\W_]", "", _canonical(status)) in _FAILURES
 
 

@@ -1,4 +1,4 @@
-"""Finds the phases in a plan's headings, lists and tables, and weighs the marks that belong to each."""
+"""Finds the phases in a plan's headings, lists and tables, and weighs the marks of each."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -35,15 +35,18 @@ _Found = tuple[str, bool | None]
 
 
 def phases_in(plan: bytes) -> list[_Found]:
+    """Return each phase of the plan, with its mark."""
     top = outline(plan)
     headed, listed = _search(top, _PHASE_LIST)
     if not headed and not listed:
         headed, listed = _search(top, _STEP_LIST)
-    # A plan may have a checklist of its phases as well as a section for each. Neither overrules an open mark.
+    # A plan may have a checklist of its phases as well as a section for each. Neither overrules an
+    # open mark.
     places = {_number(name): place for place, (name, _) in enumerate(headed)}
     for name, closed in listed:
         number = _number(name)
-        if number and (place := places.get(number)) is not None:
+        place = places.get(number)
+        if number and place is not None:
             headed[place] = headed[place][0], _all_of([headed[place][1], closed])
         elif closed is not None or not places or number:
             headed.append((name, closed))
@@ -59,7 +62,10 @@ def _number(name: str) -> str:
 
 
 def _search(section: Section, list_heading: re.Pattern[str]) -> tuple[list[_Found], list[_Found]]:
-    """The phases in and under a section: those with headings, and those in lists and tables."""
+    """Return the phases in and under a section: those with headings, then those listed.
+
+    A listed phase is an item of a list or a row of a table.
+    """
     is_list = section.level > 1 and bool(list_heading.match(section.heading))
     headed: list[_Found] = []
     listed = [
@@ -88,7 +94,10 @@ def _search(section: Section, list_heading: re.Pattern[str]) -> tuple[list[_Foun
 
 
 def _half_done(section: Section, phases: set[str]) -> Iterator[str]:
-    """Sections beside the phases with work that was added later: partly ticked, or headed as yet to do."""
+    """Yield the headings of sections, other than phases, with work that was added later.
+
+    Such a section is partly ticked, or its heading says that it is yet to do.
+    """
     for child in section.children:
         if child.heading not in phases and (child.level == 1 or not _ASIDE.search(child.heading)):
             items = [item for item in _items(child.lines) if marks.of_box(item[0]) is not None]
@@ -102,12 +111,13 @@ def _half_done(section: Section, phases: set[str]) -> Iterator[str]:
 
 
 def _all_of(found: Iterable[bool | None]) -> bool | None:
+    """Return whether every mark that is given is closed, or None if none is given."""
     given = [mark for mark in found if mark is not None]
     return all(given) if given else None
 
 
 def _declared(section: Section) -> bool | None:
-    """What a section's heading and its own status lines say."""
+    """Return the mark that a section's heading and its own status lines give."""
     lines = [line for line in section.lines if not line.startswith("  ")]
     below = [marks.of_value(child.lines[0]) for child in section.children if _is_status(child)]
     return _all_of([marks.of_label(section.heading), *map(marks.of_status_line, lines), *below])
@@ -118,7 +128,11 @@ def _is_status(section: Section) -> bool:
 
 
 def _judge(section: Section) -> bool | None:
-    """A firm status outweighs boxes, which are often left unticked, but not a step that is declared open."""
+    """Return whether a section is closed, weighing all of its marks; None if it has none.
+
+    A firm status outweighs boxes, which are often left unticked. It does not outweigh a step that
+    is declared open.
+    """
     declared = _declared(section)
     steps = [_declared(child) for child in section.children]
     if False in (declared, *steps, *map(marks.of_status_line, section.lines)):
@@ -128,7 +142,8 @@ def _judge(section: Section) -> bool | None:
     found = [_boxes(section.lines)]
     if any(line.startswith("  ") and marks.of_status_line(line) for line in section.lines):
         found += [bool(closed) for _, closed in _items(section.lines)] or [True]
-    # Where one step has a status, a step without a mark is not done. A last status line may be the phase's own.
+    # Where one step has a status, a step without a mark is not done. A last status line may be the
+    # phase's own.
     marked = any(steps[:-1])
     for child in section.children:
         closed = _judge(child)
@@ -137,21 +152,28 @@ def _judge(section: Section) -> bool | None:
 
 
 def _boxes(lines: list[str]) -> bool | None:
-    """Beside boxes, a bare item is a note. Beside items that are ticked without a box, it is yet to be done."""
-    outer = [
-        item[2]
-        for line in lines
-        if (item := _ITEM.match(line)) and not item[1] and not marks.of_status_line(line)
-    ]
-    if {marks.of_box(text) for text in outer} == {True, None} and not any(
-        text.startswith("[") for text in outer
-    ):
+    """Return whether all boxes in these lines are ticked, or None if there are none.
+
+    Beside boxes, a bare item is a note. Beside items that are ticked without a box, it is yet to be
+    done.
+    """
+    outer = []
+    for line in lines:
+        item = _ITEM.match(line)
+        if item and not item[1] and not marks.of_status_line(line):
+            outer.append(item[2])
+    is_partly_ticked = {marks.of_box(text) for text in outer} == {True, None}
+    if is_partly_ticked and not any(text.startswith("[") for text in outer):
         return False
-    return _all_of(marks.of_box(item[2] if (item := _ITEM.match(line)) else line) for line in lines)
+    found = []
+    for line in lines:
+        item = _ITEM.match(line)
+        found.append(marks.of_box(item[2] if item else line))
+    return _all_of(found)
 
 
 def _items(lines: list[str]) -> Iterator[_Found]:
-    """The outermost list items, each judged with the lines that are indented under it."""
+    """Yield the outermost list items, each judged with the lines that are indented under it."""
     items: list[tuple[str, list[str]]] = []
     margin = LINE_LIMIT
     for line in lines:
@@ -170,7 +192,7 @@ def _items(lines: list[str]) -> Iterator[_Found]:
 
 
 def _rows(lines: list[str], *, is_list: bool) -> Iterator[_Found]:
-    """The rows of tables that have a status column and are about phases."""
+    """Yield the rows of tables that have a status column and are about phases."""
     column = None
     about_phases = False
     for line in lines:
@@ -178,10 +200,11 @@ def _rows(lines: list[str], *, is_list: bool) -> Iterator[_Found]:
         if not line.lstrip().startswith("|"):
             column = None
         elif column is None:
-            column = next(
-                (place for place, cell in enumerate(cells) if marks.STATUS_HEADING.fullmatch(cell)),
-                -1,
-            )
+            column = -1
+            for place, cell in enumerate(cells):
+                if marks.STATUS_HEADING.fullmatch(cell):
+                    column = place
+                    break
             about_phases = is_list or any(
                 re.fullmatch(rf"(?i)\W*{PHASE_WORD}\W*", cell) for cell in cells[:2]
             )

@@ -1,6 +1,7 @@
 """The phases of a Markdown plan, each judged by its own marks. A phase in doubt is open.
 
-The readers are imported on first use, since compiling their patterns would slow the start of every command.
+The readers are imported on first use, since compiling their patterns would slow the start of every
+command.
 """
 
 from typing import NamedTuple
@@ -16,7 +17,10 @@ class Phase(NamedTuple):
 
 
 def read(plan: bytes) -> list[Phase]:
-    """Each phase, whether written as a heading, a list item or a table row. Empty if none can be made out."""
+    """Return each phase, whether written as a heading, a list item or a table row.
+
+    The list is empty if none can be made out.
+    """
     from runclerk.layouts.progress import phase_search
 
     found = phase_search.phases_in(plan) if plan.count(b"\n") <= MOST_LINES else []
@@ -24,7 +28,7 @@ def read(plan: bytes) -> list[Phase]:
 
 
 def title(plan: bytes) -> str:
-    """The first heading, without the template's label."""
+    """Return the first heading, without the template's label."""
     from runclerk.layouts.progress import plan_outline
 
     return plan_outline.title(plan)

@@ -1,4 +1,4 @@
-"""Turns notes into the lines of a round: its goal, numbered iterations and rollbacks, and its result."""
+"""Turns notes into the lines of a round: goal, numbered iterations and rollbacks, and result."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -29,7 +29,10 @@ _KINDS: dict[str, tuple[str | None, str, str]] = {
     "next": ("iteration", "Next: ", "下一步："),
     "result": ("result", "", ""),
 }
-"""For each kind of note, in the order of a round: its section, if it needs one, and its English and Chinese label."""
+"""Each kind of note, in the order of a round.
+
+The values are its section, if it needs one, and its English and Chinese labels.
+"""
 
 
 def _section_of(heading: str) -> str | None:
@@ -38,12 +41,13 @@ def _section_of(heading: str) -> str | None:
 
 
 def _has_moved_past(kind: str, lines: list[str]) -> bool:
-    """Whether a section holds what comes after this kind of note, so that the note begins the next one."""
+    """Return whether a section already has a later kind of note, so this one starts a new one."""
     section = _KINDS[kind][0]
     order = list(_KINDS)
-    later = order[
-        order.index(kind) + (kind == "verify") :
-    ]  # One iteration may have several checks.
+    first_later = order.index(kind)
+    if kind == "verify":  # One iteration may have several checks.
+        first_later += 1
+    later = order[first_later:]
     labels = [
         label
         for other in later
@@ -55,7 +59,10 @@ def _has_moved_past(kind: str, lines: list[str]) -> bool:
 
 
 def lines_for(round_text: bytes, notes: Sequence[tuple[str, str]], tongue: int) -> Iterator[str]:
-    """The lines to append to a round, with the subheadings that they need. `tongue` is 1 for Chinese."""
+    """Yield the lines to append to a round, with the subheadings that they need.
+
+    `tongue` is 0 for English and 1 for Chinese.
+    """
     found = [heading for heading in markdown.headings(round_text) if heading.level == 3]
     headings = [heading.text for heading in found]
     current = _section_of(headings[-1]) if found else None
@@ -65,22 +72,22 @@ def lines_for(round_text: bytes, notes: Sequence[tuple[str, str]], tongue: int) 
         section = _KINDS[kind][0]
         label = _KINDS[kind][1 + tongue]
         if section == "iteration" and (current == "result" or is_lone_remark):
-            section = None  # A remark on the result, or in a round that is kept without sections.
+            section = None  # A remark on the result, or in a round that has no sections.
         if section and (section != current or _has_moved_past(kind, written)):
             heading = _SECTIONS[section][tongue]
             if section in ("iteration", "rollback"):
                 earlier = [
                     re.search(r"\d{1,9}", text) for text in headings if _section_of(text) == section
                 ]
-                heading += (
-                    f" {max([len(earlier), *(int(number[0]) for number in earlier if number)]) + 1}"
-                )
+                numbers = [int(number[0]) for number in earlier if number]
+                heading += f" {max([len(earlier), *numbers]) + 1}"
             current = section
             written = []
             headings = [*headings, heading]
             yield from ("", f"### {heading}")
         first, *more = text.strip().splitlines() or [""]
         if first:
-            # Indented, the later lines of a note cannot turn into a heading, a fence or a machine line.
+            # Indented, the later lines of a note cannot turn into a heading, a fence or a machine
+            # line.
             written.append(f"- {label}**{first}**" if kind == "finding" else f"- {label}{first}")
             yield from (written[-1], *(f"    {line}".rstrip() for line in more))

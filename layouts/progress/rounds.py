@@ -47,14 +47,16 @@ class Round(NamedTuple):
         return _TEXT_LINE.search(self.text) is None
 
     def digest(self, end: int | None = None, limit: int = sys.maxsize) -> tuple[int, str]:
-        """The size and sha256 of its text up to `end`, without white space, and cut at `limit` bytes."""
+        """Return the size and sha256 of the round's text up to `end`.
+
+        White space is left out, and the rest is cut at `limit` bytes.
+        """
         view = memoryview(self.text)[:end]
         digest = hashlib.sha256()
         size = 0
         for start in range(0, len(view), _PIECE):
-            piece = bytes(view[start : start + _PIECE]).translate(None, b" \t\n\r\v\f")[
-                : limit - size
-            ]
+            piece = bytes(view[start : start + _PIECE]).translate(None, b" \t\n\r\v\f")
+            piece = piece[: limit - size]
             digest.update(piece)
             size += len(piece)
         return size, digest.hexdigest()
@@ -65,16 +67,18 @@ def _block(body: bytes) -> re.Match[bytes] | None:
 
 
 def _without_table(body: bytes, block: re.Match[bytes] | None, start: int, end: int) -> bytes:
-    """The table and its markers are no part of the round that they may stand in."""
+    """Return `body[start:end]` without the table of rounds and its markers.
+
+    They are no part of the round that they may stand in.
+    """
     parts = []
     view = memoryview(body)
     if block:
         table = _ROWS.search(body, *block.span(2))
-        cuts = [
-            (block.start(), block.start(2)),
-            *([table.span()] if table else []),
-            (block.end(2), block.end()),
-        ]
+        cuts = [(block.start(), block.start(2))]
+        if table:
+            cuts.append(table.span())
+        cuts.append((block.end(2), block.end()))
         for first, last in cuts:
             if start <= first < end:
                 parts.append(view[start:first])
@@ -83,6 +87,7 @@ def _without_table(body: bytes, block: re.Match[bytes] | None, start: int, end: 
 
 
 def parse(narrative: bytes) -> list[Round]:
+    """Return the narrative's rounds, in the order in which they appear."""
     narrative = markdown.split_bom(narrative)[1]
     block = _block(narrative)
     found = markdown.headings(narrative)
@@ -98,7 +103,7 @@ def parse(narrative: bytes) -> list[Round]:
 
 
 def _result(text: bytes) -> str | None:
-    """The first line under the result heading, without its label."""
+    """Return the first line under the result heading, without its label."""
     found = markdown.headings(text)
     for index, heading in enumerate(found):
         if _RESULT_HEADING.fullmatch(heading.text):
@@ -111,7 +116,7 @@ def _result(text: bytes) -> str | None:
 
 
 def _language(narrative: bytes, fallback: str) -> int:
-    """An index into `_WORDS`: the file's own language where it shows one."""
+    """Return an index into the pairs of `_WORDS`, by the file's own language if it shows one."""
     rounds = parse(narrative)
     if rounds:
         return int(rounds[-1].heading.startswith("轮次"))
@@ -119,18 +124,25 @@ def _language(narrative: bytes, fallback: str) -> int:
 
 
 def _cell(text: str, limit: int) -> str:
-    """Text from the narrative is Markdown already; only what would end the cell or the block is escaped."""
+    """Return text shortened and escaped for a table cell.
+
+    Text from the narrative is Markdown already, so only what would end the cell or the block is
+    escaped.
+    """
     text = text if len(text) <= limit else text[: limit - 1] + "…"
     return re.sub(r"\\?\|", r"\\|", text).replace("<", "&lt;")
 
 
-def _fuller_result(written: str, generated_file: str) -> str:
-    """A cell that someone wrote stays while it agrees with the round's result, since it may say more."""
-    ours = _STATUS_WORD.match(generated_file)
+def _fuller_result(written: str, generated: str) -> str:
+    """Return the text for a result cell: what is written there, or the generated text.
+
+    A cell that someone wrote stays while it agrees with the round's result, since it may say more.
+    """
+    ours = _STATUS_WORD.match(generated)
     theirs = _STATUS_WORD.match(written)
     same_status = ours and theirs and theirs[1] == ours[1].upper()
-    agrees = same_status or written.casefold().startswith(generated_file.casefold())
-    return written if agrees and not generated_file.startswith(written) else generated_file
+    agrees = same_status or written.casefold().startswith(generated.casefold())
+    return written if agrees and not generated.startswith(written) else generated
 
 
 def with_table(narrative: bytes, language: str) -> bytes:
@@ -150,9 +162,9 @@ def with_table(narrative: bytes, language: str) -> bytes:
     def row_of(item: Round) -> bytes:
         result, noted = old.get(str(item.number), ("", ""))
         result = _fuller_result(result, _cell(item.result or "", 80))
-        findings = _FINDING.findall(item.text) or _FINDING.findall(
-            noted.encode(errors="surrogateescape")
-        )
+        findings = _FINDING.findall(item.text)
+        if not findings:
+            findings = _FINDING.findall(noted.encode(errors="surrogateescape"))
         cells = (
             str(item.number),
             item.date,
@@ -184,7 +196,10 @@ def _addition(narrative: bytes, lines: Sequence[str]) -> bytes:
 
 
 def opening(narrative: bytes, topic: str, when: float, language: str) -> tuple[int, bytes]:
-    """The number of the round to write in next, and what to append to open it. An empty last round serves."""
+    """Return the number of the round to write in next, and what to append to open it.
+
+    An empty last round is used as it is.
+    """
     rounds = parse(narrative)
     if rounds and rounds[-1].is_empty:
         return rounds[-1].number, b""
@@ -197,7 +212,7 @@ def opening(narrative: bytes, topic: str, when: float, language: str) -> tuple[i
 
 
 def entries(narrative: bytes, notes: Sequence[tuple[str, str]], language: str) -> bytes:
-    """What to append to the last round for notes, each a kind and a text."""
+    """Return what to append to the last round for the notes, each a kind and a text."""
     rounds = parse(narrative)
     lines = round_notes.lines_for(
         rounds[-1].text if rounds else narrative, notes, _language(narrative, language)

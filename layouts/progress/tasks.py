@@ -19,11 +19,12 @@ _LINE_LIMIT = 2000
 
 
 def markdown_of(run: Run, name: str) -> bytes:
-    """The file under any letter case, as a Mac would find it."""
+    """Return the file's bytes, finding it under any letter case as a Mac would."""
     if name not in run.listing.files:
-        name = next(
-            (path for path in sorted(run.listing.files) if path.lower() == name.lower()), name
-        )
+        for path in sorted(run.listing.files):
+            if path.lower() == name.lower():
+                name = path
+                break
     data = run.text(name)
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         run.report(
@@ -36,29 +37,37 @@ def markdown_of(run: Run, name: str) -> bytes:
 
 
 def lines_of(data: bytes, *, fenced: bool) -> Iterator[str]:
+    """Yield the lines of a Markdown file, including those in fenced code only if `fenced`."""
     body = markdown.split_bom(data)[1]
     spans = [(0, len(body))] if fenced else list(markdown.outside_fences(body))
-    spans.append(
-        (spans[-1][1], len(body))
-    )  # A fence that is never closed must not hide the open tasks below it.
+    # A fence that is never closed must not hide the open tasks below it.
+    spans.append((spans[-1][1], len(body)))
     for start, end in spans:
         for line in body[start:end].splitlines():
             yield line[:_LINE_LIMIT].decode(errors="replace")
 
 
 def title_in(data: bytes, spec: LayoutSpec) -> str:
-    """The first top-level heading, less its label; empty if it only names the kind of document."""
+    """Return the first top-level heading without its label.
+
+    The result is empty if the heading only names the kind of document.
+    """
     title = words(markdown.title(data, top_level=True))
     title = re.sub(r"\*\*(.+?)\*\*", r"\1", title)
-    prefix = next(
-        (each for each in spec.title_prefixes if title.lower().startswith(each.lower())), ""
-    )
+    prefix = ""
+    for each in spec.title_prefixes:
+        if title.lower().startswith(each.lower()):
+            prefix = each
+            break
     title = title[len(prefix) :].strip()
     return "" if title.lower() in map(str.lower, spec.placeholder_titles) else title
 
 
 def count_boxes(data: bytes, spec: LayoutSpec) -> Progress:
-    """By the first task pattern that finds a box. A task may have none, and is then open."""
+    """Count the done tasks and all tasks, by the first task pattern that finds a box.
+
+    A task may have no box, and is then open.
+    """
     patterns = (spec.task_pattern,) if isinstance(spec.task_pattern, str) else spec.task_pattern
     boxless = 0
     for pattern in patterns:
@@ -70,7 +79,11 @@ def count_boxes(data: bytes, spec: LayoutSpec) -> Progress:
 
 
 def _count_matches(data: bytes, task: re.Pattern[str], spec: LayoutSpec) -> tuple[int, int, bool]:
-    """Open boxes under an optional heading do not count, down to the next heading of its level or above."""
+    """Return the number of done tasks, the total, and whether any task has a box.
+
+    Open boxes under an optional heading do not count, down to the next heading of its level or
+    above.
+    """
     optional = {name.lower() for name in spec.optional_sections}
     done = total = optional_level = 0
     has_box = False
@@ -81,17 +94,18 @@ def _count_matches(data: bytes, task: re.Pattern[str], spec: LayoutSpec) -> tupl
             has_box = has_box or match["mark"] is not None
             done += is_done
             total += is_done or not optional_level
-        elif (
-            optional
-            and (heading := markdown.HEADING_LINE.match(line))
-            and not 0 < optional_level < len(heading[1])
-        ):
-            optional_level = len(heading[1]) if heading[2].strip().lower() in optional else 0
+        elif optional:
+            heading = markdown.HEADING_LINE.match(line)
+            if heading and not 0 < optional_level < len(heading[1]):
+                optional_level = len(heading[1]) if heading[2].strip().lower() in optional else 0
     return done, total, has_box
 
 
 def count_items(document: Any, tasks_field: str, finished: Container[str]) -> Progress | None:
-    """`stories.*.done` counts the items of a list or table. None if the document has no such list."""
+    """Count the done items and all items of a list or table, given a field like `stories.*.done`.
+
+    Return None if the document has no such list.
+    """
     above, _, below = tasks_field.partition("*.")
     items = field_at(document, above.split(".")[:-1])
     if not isinstance(items, list | dict):
@@ -104,7 +118,10 @@ def count_items(document: Any, tasks_field: str, finished: Container[str]) -> Pr
 
 
 def task_files(paths: Iterable[str], spec: LayoutSpec) -> tuple[dict[str, str], dict[str, str]]:
-    """The files that are tasks and those that end one, each with what its pattern's `*` stood for."""
+    """Return the files that are tasks, and the files that end a task.
+
+    Each path maps to what the `*` in its pattern stood for.
+    """
     tasks = dict[str, str]()
     ends = dict[str, str]()
     for path in paths:
@@ -120,5 +137,8 @@ def task_files(paths: Iterable[str], spec: LayoutSpec) -> tuple[dict[str, str], 
 
 
 def count_pairs(tasks: Collection[str], ends: Collection[str]) -> Progress:
-    """A task is ended by the file of its name. Where no names agree at all, any file ends one."""
+    """Count the ended tasks and all tasks.
+
+    A task is ended by the file of its name. Where no names agree at all, any file ends one.
+    """
     return sum(name in ends for name in tasks) or min(len(ends), len(tasks)), len(tasks)

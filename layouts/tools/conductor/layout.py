@@ -1,4 +1,7 @@
-"""Conductor: `tracks.md` has each track's title and state. One that it leaves out is judged by its plan."""
+"""The layout of Conductor, whose `tracks.md` has each track's title and state.
+
+A track that it leaves out is judged by its plan.
+"""
 
 import re
 from typing import NamedTuple
@@ -26,15 +29,17 @@ class _Track(NamedTuple):
 
 
 def _title(text: str) -> str:
-    bold = re.match(
-        r"\*\*((?:\s\*\*\w[^*]*\*\*|.)+?)\*\*", text
-    )  # The title may have bold words of its own.
+    # The title may have bold words of its own.
+    bold = re.match(r"\*\*((?:\s\*\*\w[^*]*\*\*|.)+?)\*\*", text)
     text = (bold[1] if bold and bold[1].strip(": ").lower() != "track" else text).replace("**", "")
     return words(re.sub(r"(?i)^\s*track\s*:", "", re.sub(_LINK, r"\1", text)))
 
 
 def tracks_in(registry: bytes) -> dict[str, _Track]:
-    """By folder name. An entry is a heading or list item with a box, and its folder is the first that it links to."""
+    """Return the tracks that `tracks.md` lists, by folder name.
+
+    An entry is a heading or list item with a box, and its folder is the first that it links to.
+    """
     tracks: dict[str, _Track] = {}
     mentioned: dict[str, _Track] = {}
     unlinked = None

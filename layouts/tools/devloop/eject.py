@@ -15,7 +15,10 @@ if TYPE_CHECKING:
 
 
 def add_steps(plan: "Plan") -> None:
-    """Newest first, since each goes in front of what stream.log holds."""
+    """Add the steps that put the rolled days back into stream.log.
+
+    The newest comes first, since each goes in front of what stream.log holds.
+    """
     top = plan.top
     stream = project_logs.STREAM
     order = sorted(
@@ -23,12 +26,16 @@ def add_steps(plan: "Plan") -> None:
         key=lambda name: (name[:21], len(name), name),
         reverse=True,
     )
-    parts = [
-        path for name in order if top.has_file(path := name if top.stat(name) else f"{name}.gz")
-    ]
+    parts = []
+    for name in order:
+        path = name if top.stat(name) else f"{name}.gz"
+        if top.has_file(path):
+            parts.append(path)
     live = top.stat(stream)
-    if parts and live and not live.st_size and (newest := top.stat(parts[0])):
-        plan.mtimes[stream] = newest.st_mtime_ns
+    if parts and live and not live.st_size:
+        newest = top.stat(parts[0])
+        if newest:
+            plan.mtimes[stream] = newest.st_mtime_ns
     for path in parts:
         plan.unpack(
             path, f"back into {stream}", partial(_unroll, plan, path, parts[: parts.index(path)])

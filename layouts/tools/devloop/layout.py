@@ -1,4 +1,7 @@
-"""DevLoop: each `data/companies/<company>/projects/<project>/` is a workspace, with runs by unit."""
+"""The layout of DevLoop.
+
+Each `data/companies/<company>/projects/<project>/` is a workspace, with runs by unit.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -28,7 +31,7 @@ _COLUMNS = (overview_spec.RUN, overview_spec.STATE, overview_spec.ARTIFACTS, ove
 
 
 def _level_of(path: str) -> int:
-    """How many of `_LEVELS` the path ends in."""
+    """Return how many of `_LEVELS` the path ends in."""
     parts = path.split("/")
     for count in range(min(len(_LEVELS), len(parts)), 0, -1):
         tail = zip(_LEVELS, parts[-count:], strict=False)
@@ -46,7 +49,10 @@ def _is_project(root: Folder, path: str) -> bool:
 
 
 def _unit_statuses(document: Any) -> dict[str, str]:
-    """units.json has no published shape: a list of units or a table of them, maybe under `units`."""
+    """Return each unit's status by name, from what units.json holds.
+
+    That file has no published shape: it is a list of units or a table of them, maybe under `units`.
+    """
     units = document.get("units", document) if isinstance(document, dict) else document
     if isinstance(units, list):
         names = ("id", "unitId", "unit_id", "name")
@@ -75,11 +81,9 @@ class DevLoop(GroupedLayout):
         if level == len(_LEVELS) or _is_project(root, "."):
             return ["."]
         whole = "/".join(_LEVELS)
-        patterns = [
-            "/".join(_LEVELS[level:]),
-            whole,
-            *(f"{above}/{whole}" for above in _ABOVE if thorough),
-        ]
+        patterns = ["/".join(_LEVELS[level:]), whole]
+        if thorough:
+            patterns += [f"{above}/{whole}" for above in _ABOVE]
         found = [
             project
             for pattern in dict.fromkeys(patterns)
@@ -157,7 +161,10 @@ class DevLoop(GroupedLayout):
         ]
         return OverviewSpec(
             resume=(
-                "Pick a unit below. Read its `spec.json`, then the `result.json` of its latest run.",
+                (
+                    "Pick a unit below. Read its `spec.json`, "
+                    "then the `result.json` of its latest run."
+                ),
                 "在下表选一个单元：先读其 `spec.json`，再读最近一次运行的 `result.json`。",
             ),
             active=_COLUMNS,

@@ -1,4 +1,7 @@
-"""DevLoop's project logs: three ledgers that are checked and never written, and stream.log, which rolls."""
+"""DevLoop's project logs.
+
+Its three ledgers are checked and never written. Its stream.log is rolled.
+"""
 
 import json
 import os
@@ -32,10 +35,13 @@ class _Progress:
 
 
 class Ledgers:
+    """Checks the append-only ledgers, and remembers how far each has been read."""
+
     def __init__(self) -> None:
         self._progress: dict[str, _Progress] = {}
 
     def check(self, context: PassContext, name: str) -> None:
+        """Report a ledger that has shrunk, or that has lines which are not JSON objects."""
         status = context.top.stat(name)
         size = status.st_size if status else 0
         sizes = context.open_folder.metadata.get("ledgers", {})
@@ -74,11 +80,9 @@ class Ledgers:
                 done = self._progress[name] = _Progress(status.st_ino)
             file.seek(done.offset)
             while (line := file.readline(STATE_LIMIT)).endswith(b"\n") or len(line) == STATE_LIMIT:
-                done.offset, done.lines, done.last_line = (
-                    done.offset + len(line),
-                    done.lines + 1,
-                    line[-200:],
-                )
+                done.offset += len(line)
+                done.lines += 1
+                done.last_line = line[-200:]
                 if line.strip() and not _is_object(line):
                     done.bad.append(done.lines)
                 context.checkpoint()
@@ -98,14 +102,14 @@ def _is_object(line: bytes) -> bool:
 
 
 def finish_rolling(context: PassContext) -> None:
-    """Conclude a compression that an earlier pass began, even if rolling has been turned off since."""
+    """Finish a compression that an earlier pass began, even if rolling is now off."""
     if not context.mode.dry_run and context.open_folder.sequences():
         recovery.recover(context.open_folder)
         compressed.finish_interrupted(context.open_folder)
 
 
 def roll_stream_log(context: PassContext) -> None:
-    """Rename the log once a day, compress it when its last writer has gone, and delete week-old ones."""
+    """Rename the log once a day, compress it once no writer has it, and delete week-old ones."""
     today = date.fromtimestamp(context.now)
     context.wake_at(datetime.combine(today + timedelta(days=1), datetime.min.time()).timestamp())
     rolled = None
@@ -140,7 +144,7 @@ def _free_name(context: PassContext, day: str) -> str:
 
 
 def _set_aside(context: PassContext, today: date) -> str | None:
-    """The log's new name, if it was due."""
+    """Rename the log if that is due, and return its new name; otherwise return None."""
     status = context.top.stat(STREAM) if context.top.has_file(STREAM) else None
     if status is None or not status.st_size:
         context.remember(stream_began=None)
@@ -148,9 +152,8 @@ def _set_aside(context: PassContext, today: date) -> str | None:
     # The name bears the day of the last line, so nothing younger than a week is ever deleted.
     last_day = _last_day(status)
     began = min(context.open_folder.metadata.get("stream_began") or last_day, last_day)
-    context.remember(
-        stream_began=began
-    )  # If the roll has to wait, a new line will hide how old the log is.
+    # If the roll has to wait, a new line will hide how old the log is.
+    context.remember(stream_began=began)
     if began >= today.isoformat():
         return None
     if open_for_writing(context.top, [STREAM], lease=context.open_folder.lease):
@@ -187,7 +190,10 @@ def _rename(context: PassContext, name: str, new_name: str) -> None:
 
 
 def _compress(context: PassContext, name: str, day: str) -> None:
-    """Only the version whose last line is of that `day`, since the day in a `.gz`'s name decides when it goes."""
+    """Compress a rolled log, or rename it if its last line is of a later day than `day`.
+
+    The day in the name of a `.gz` decides when it is deleted.
+    """
     if open_for_writing(context.top, [name], lease=context.open_folder.lease):
         raise Busy(f"a writer holds {name} open")
     path = context.top.path_of(name)

@@ -1,4 +1,7 @@
-"""Get Shit Done: a phase is finished when each plan has its summary, unless its verification says otherwise."""
+"""The layout of Get Shit Done.
+
+A phase is finished when each plan has its summary, unless its verification says otherwise.
+"""
 
 import re
 from collections.abc import Iterable
@@ -26,17 +29,27 @@ _EARLY_SIGNS = ("codebase", "phases", "PROJECT.md", "STATE.md", "ROADMAP.md", "c
 
 
 def _by_number(names: list[str], others: list[str]) -> list[str]:
-    """`04-01-login-PLAN.md` is ended by `04-01-SUMMARY.md`, so a name without its match is cut to its number."""
-    return [
-        name if name in others or not (number := re.match(_PLAN_NUMBER, name)) else number[0]
-        for name in names
-    ]
+    """Return the names, with each one that has no match in `others` cut to its number.
+
+    `04-01-login-PLAN.md` is ended by `04-01-SUMMARY.md`.
+    """
+    shortened = []
+    for name in names:
+        number = re.match(_PLAN_NUMBER, name)
+        shortened.append(number[0] if number and name not in others else name)
+    return shortened
 
 
 def _status(data: bytes, *, anywhere: bool = False) -> str:
+    """Return the status in a file's front matter; with `anywhere`, in a file that has none."""
     body = markdown.split_bom(data[:65536])[1]
     front = re.match(_FRONT_MATTER, body)
-    found = re.search(_STATUS, front[1] if front else body if anywhere else b"")
+    if front:
+        found = re.search(_STATUS, front[1])
+    elif anywhere:
+        found = re.search(_STATUS, body)
+    else:
+        found = None
     return status_word(found[1].decode()) if found else ""
 
 
@@ -45,12 +58,12 @@ class Gsd(Custom):
     _early_spec = replace(spec, signs=_EARLY_SIGNS)
 
     def find(self, root: Folder, *, thorough: bool) -> Iterable[str]:
-        """One early sign is enough where there are no other plans."""
+        """Return GSD's workspaces. One early sign is enough where there are no other plans."""
         early = find_workspaces(root, self._early_spec)
-        return early and (
-            find_workspaces(root, self.spec)
-            or [path for path in early if not has_plans(root, path)]
-        )
+        if not early:
+            return []
+        certain = find_workspaces(root, self.spec)
+        return certain or [path for path in early if not has_plans(root, path)]
 
     def title(self, run: Run, document: Any) -> str:
         name = run.relative.rpartition("/")[2]
@@ -58,7 +71,10 @@ class Gsd(Custom):
         return words(name[number.end() if number else 0 :].replace("-", " "))
 
     def progress(self, run: Run, document: Any) -> tasks.Progress:
-        """A superseded plan needs no summary, and a summary that says `blocked` ends nothing."""
+        """Count the plans that have a summary, and all plans.
+
+        A superseded plan needs no summary, and a summary that says `blocked` ends nothing.
+        """
         plans, summaries = tasks.task_files(run.listing.files, self.spec)
         due = [
             plans[path]
@@ -74,15 +90,14 @@ class Gsd(Custom):
             return state
         if run.relative.split("/")[-2] == "quick":
             is_summed_up = not state.progress and tasks.task_files(run.listing.files, self.spec)[1]
-            return (
-                state._replace(status="complete", life="finished", says_nothing=False)
-                if is_summed_up
-                else state
-            )
+            if is_summed_up:
+                return state._replace(status="complete", life="finished", says_nothing=False)
+            return state
         reports = sorted(
             path for path in run.listing.files if re.fullmatch(r"([^/]+-)?VERIFICATION\.md", path)
         )
-        # The phase's own report has the shortest name. Others are for one plan, or for a correction.
+        # The phase's own report has the shortest name. Others are for one plan, or for a
+        # correction.
         verdict = _status(run.text(min(reports, key=len)), anywhere=True) if reports else ""
         if state.life == "finished" and verdict not in ("", "passed"):
             return state._replace(status=verdict, life="active")

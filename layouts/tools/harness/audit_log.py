@@ -8,7 +8,7 @@ from runclerk.git import operations
 from runclerk.model.context import PassContext, RunContext
 from runclerk.schemas.text import timestamp
 from runclerk.storage import modes
-from runclerk.storage.folder import Content
+from runclerk.storage.folder import CTIME_NS, Content
 from runclerk.storage.writes import appends, replace, undo
 from runclerk.storage.writes.sidecar import fingerprint
 
@@ -21,7 +21,10 @@ def _line(job: str, when: float, detail: str, facts: dict[str, Any]) -> str:
 
 
 def _append_once(context: PassContext, line: str) -> None:
-    """A line's time is that of its cause, so a second attempt has the same bytes."""
+    """Append a line to the audit log, unless it is there already.
+
+    A line's time is that of its cause, so a second attempt has the same bytes.
+    """
     if not (
         context.top.has_file(AUDIT_LOG)
         and line.encode() in context.top.read_bytes(AUDIT_LOG, 1 << 30)
@@ -32,13 +35,17 @@ def _append_once(context: PassContext, line: str) -> None:
 
 
 def note_run(run: RunContext, job: str, when: float, detail: str) -> None:
+    """Log what a job did to a run."""
     _append_once(
         run, _line(job, when, detail, {"mission_id": run.relative.split("/")[1], "run_id": run.id})
     )
 
 
 def note_compression(run: RunContext) -> None:
-    """Goes by the files, which outlast a pass that was killed."""
+    """Log each compressed file that has not been logged yet.
+
+    This goes by the files, which outlast a pass that was killed.
+    """
     files = run.listing.files
     noted = run.open_folder.metadata.get("audited") or []
     packed = sorted(
@@ -46,25 +53,24 @@ def note_compression(run: RunContext) -> None:
         for path in run.open_folder.metadata.get("compressed", ())
         if f"{path}.gz" in files and path not in files
     )
-    for path in packed if not run.mode.dry_run else ():
-        if path not in noted:
-            note_run(run, "compress", files[f"{path}.gz"][2] / 1e9, f"compressed {path}")
+    if not run.mode.dry_run:
+        for path in packed:
+            if path not in noted:
+                when = files[f"{path}.gz"][CTIME_NS] / 1e9
+                note_run(run, "compress", when, f"compressed {path}")
     run.remember(audited=packed or None)
 
 
 def repair(
     context: PassContext, path: str, seen: Content | None, data: bytes, verdict: object
 ) -> None:
-    """Replace a derived file, and say so in the log."""
+    """Replace a generated file, and say so in the log."""
     facts: dict[str, Any] = {"mission_id": path.split("/")[1], "path": path}
-    if (
-        seen and verdict
-    ):  # A verdict lives only in the mirror, so it goes on record before that is replaced.
-        kept = {**facts, "verdict": verdict}
-        _append_once(
-            context,
-            _line("verdict.kept", seen.status.st_mtime, "the verdict on the run before", kept),
-        )
+    # A verdict lives only in the mirror, so it goes on record before that is replaced.
+    if seen and verdict:
+        record = {**facts, "verdict": verdict}
+        line = _line("verdict.kept", seen.status.st_mtime, "the verdict on the run before", record)
+        _append_once(context, line)
     finish_repair(context)
     context.open_folder.remember(
         repair=[path, fingerprint(data), _line("repair", context.now, f"wrote {path}", facts)]

@@ -19,31 +19,35 @@ _OWN_AUDIT_LINE = b'{"event":"runclerk.'
 
 
 def add_steps(plan: "Plan") -> None:
+    """Add the steps that undo the generated files and remove runclerk's audit lines."""
     verdicts = {}
     for mission in plan.top.subfolders("missions"):
         for name in ("runs/index.json", "latest.json", RESULT):
-            with plan.guard(path := f"missions/{mission}/{name}"), suppress(ValueError):
+            path = f"missions/{mission}/{name}"
+            with plan.guard(path), suppress(ValueError):
                 data = plan.undo_write(path)
                 if data and name == RESULT:
                     verdicts[path] = field_at(documents.parse(path, data), ["verdict"])
 
     def is_spent(line: bytes) -> bool:
-        """A verdict is someone's words, and its line may be the only copy."""
+        """Return whether this is a line of runclerk's that can be removed.
+
+        A verdict is user data, and its line may be the only copy.
+        """
         with suppress(ValueError):
-            if line.startswith(_OWN_AUDIT_LINE) and "verdict" in (event := json.loads(line)):
-                return bool(
-                    json.loads(json.dumps(verdicts.get(event.get("path")), default=str))
-                    == event["verdict"]
-                )
-            return line.startswith(_OWN_AUDIT_LINE)
+            if not line.startswith(_OWN_AUDIT_LINE):
+                return False
+            event = json.loads(line)
+            if "verdict" not in event:
+                return True
+            restored = json.loads(json.dumps(verdicts.get(event.get("path")), default=str))
+            return bool(restored == event["verdict"])
         return False
 
     seen, log = plan.look(AUDIT_LOG)
-    rest = (
-        b"".join(line for line in log.data.splitlines(keepends=True) if not is_spent(line))
-        if log
-        else b""
-    )
+    rest = b""
+    if log:
+        rest = b"".join(line for line in log.data.splitlines(keepends=True) if not is_spent(line))
     if _OWN_AUDIT_LINE in rest:
         plan.leave(AUDIT_LOG, "a line of runclerk's in it holds the only copy of a verdict")
     if log and rest != log.data:

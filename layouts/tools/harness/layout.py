@@ -59,18 +59,17 @@ class Harness(GroupedLayout):
                 fields.update({key: value for key, value in document.items() if value is not None})
                 declared_at = changed_at(loaded[1].status)
         if session.get("status") != "planned" and began_after(session, result):
-            result = {}  # A retry under the same id. The result is the earlier attempt's until this one ends.
+            # A retry under the same id. The result is the earlier attempt's until this one ends.
+            result = {}
         if (result or session).get("status") == "planned":
             return None
         group = ("group", run.relative.split("/")[1])
-        if (
-            declared_at is None
-        ):  # The tool writes the prompt before it says whether this is a dry run.
-            settled = run.listing.files and run.has_waited(run.last_change, waits.HALF_WRITTEN)
-            return RunState("unknown", "unknown", extra=(group,)) if settled else None
-        status = result.get(
-            "status", "running"
-        )  # The session calls blocked runs `succeeded`, so it never decides.
+        if declared_at is None:
+            # The tool writes the prompt before it says whether this is a dry run.
+            is_quiet = run.listing.files and run.has_waited(run.last_change, waits.HALF_WRITTEN)
+            return RunState("unknown", "unknown", extra=(group,)) if is_quiet else None
+        # The session calls blocked runs `succeeded`, so it never decides.
+        status = result.get("status", "running")
         extra = {
             "started_at": result.get("started_at")
             or session.get("started_at")
@@ -121,8 +120,14 @@ class Harness(GroupedLayout):
         ]
         return OverviewSpec(
             resume=(
-                "Pick a mission below. Read its `mission.yaml`, then the `runtime-result.yaml` of its latest run.",
-                "在下表选一个任务：先读其 `mission.yaml`，再读最近一次运行的 `runtime-result.yaml`。",
+                (
+                    "Pick a mission below. Read its `mission.yaml`, "
+                    "then the `runtime-result.yaml` of its latest run."
+                ),
+                (
+                    "在下表选一个任务：先读其 `mission.yaml`，"
+                    "再读最近一次运行的 `runtime-result.yaml`。"
+                ),
             ),
             active=_COLUMNS,
             finished=_COLUMNS,

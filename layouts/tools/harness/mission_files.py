@@ -1,7 +1,7 @@
-"""The three files that Ultimate Harness derives from a mission's runs, written when missing or behind.
+"""Writes the three files that Ultimate Harness generates for a mission, if missing or behind.
 
-One unknown key or status voids runs/index.json for the tool, whose repair then deletes every run. So
-whatever is written here has been checked against a schema that allows nothing else.
+One unknown key or status voids runs/index.json for the tool, whose repair then deletes every run.
+So whatever is written here has been checked against a schema that allows nothing else.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -16,10 +16,16 @@ from runclerk.storage import documents
 from runclerk.storage.folder import changed_at
 
 RESULT = "runtime-result.yaml"
-_VOID = "Correct it by hand. Do not run `uh validate --repair` first: it deletes the runs of an index it cannot read."
+_VOID = (
+    "Correct it by hand. Do not run `uh validate --repair` first: "
+    "it deletes the runs of an index it cannot read."
+)
 
 Planner = Callable[[PassContext, str, Any, Sequence[Summary]], bytes | None]
-"""From a file's path, its document (None if absent) and the runs by start: its new content, if it is behind."""
+"""A function that returns a file's new content if it is behind, and otherwise None.
+
+It is given the file's path, its document (None if absent), and the runs in order of their start.
+"""
 
 
 def _moment(spelled: object) -> float:
@@ -31,13 +37,16 @@ def _moment(spelled: object) -> float:
 
 
 def began_after(attempt: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
-    """Whether one record of a run is of a later attempt than another. A retry may reuse the run's id."""
+    """Return whether one record of a run is of a later attempt than another.
+
+    A retry may reuse the run's id.
+    """
     ended = _moment(other.get("finished_at") or other.get("started_at"))
     return 0 < ended < _moment(attempt.get("started_at"))
 
 
 def _is_behind(row: dict[str, Any], run: Summary) -> bool:
-    """Whether the row lacks the result of the attempt that it describes, or describes an earlier attempt."""
+    """Return whether the row lacks its attempt's result, or describes an earlier attempt."""
     if row["status"] == "running":
         return run.finished and not ("finished_at" in _row(run) and began_after(row, run.extra))
     return row["status"] != run.status and "finished_at" in row and began_after(run.extra, row)
@@ -65,7 +74,10 @@ def _plan_index(
     rows = list(index["runs"]) if index else []
     positions = {row["run_id"]: position for position, row in enumerate(rows)}
     for run in runs:
-        if run.id in positions and _is_behind(listed := rows[positions[run.id]], run):
+        if run.id not in positions:
+            continue
+        listed = rows[positions[run.id]]
+        if _is_behind(listed, run):
             if listed["status"] != "running":  # The earlier attempt's times go with it.
                 listed = {
                     key: value
@@ -94,9 +106,8 @@ def _plan_latest(
     if latest is not None:
         context.check(path, latest, "harness-latest")
         named = next((run for run in runs if run.id == latest["run_id"]), None)
-        if _moment(wanted.extra["started_at"]) <= _moment(
-            (named.extra if named else latest)["started_at"]
-        ):
+        recorded = named.extra if named else latest
+        if _moment(wanted.extra["started_at"]) <= _moment(recorded["started_at"]):
             if not (named and _is_behind(latest, named)):
                 return None
             wanted = named
@@ -135,6 +146,7 @@ def _plan_mirror(
 
 
 def keep_generated_files(context: PassContext, mission: str, members: Sequence[Summary]) -> None:
+    """Bring a mission's generated files up to date, once the mission has been quiet."""
     runs = sorted(
         (run for run in members if "started_at" in run.extra),
         key=lambda run: _moment(run.extra["started_at"]),

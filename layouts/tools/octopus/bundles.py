@@ -1,4 +1,4 @@
-"""`archive/<slug>.json`, the record of a closed Octopus run: writing it, and comparing a run with it."""
+"""Writes `archive/<slug>.json`, the record of a closed Octopus run, and compares a run with it."""
 
 from typing import Any
 
@@ -20,10 +20,12 @@ _ROUND_KEYS = ("round", "overall_verdict", "blockers", "majors", "minors")
 
 
 def path_of(run: Run) -> str:
+    """Return the path of the run's bundle, relative to the workspace."""
     return f"archive/{dict(run.state.extra)['slug']}.json"
 
 
 def review_history(run: RunContext, paths: list[str]) -> list[dict[str, Any]]:
+    """Check each review status file, and return its summary for the bundle."""
     stages = []
     for path in sorted(paths):
         loaded = run.load(path)
@@ -40,7 +42,7 @@ def review_history(run: RunContext, paths: list[str]) -> list[dict[str, Any]]:
 
 
 def write_if_due(run: RunContext, history: list[dict[str, Any]], *, has_moved: bool) -> bool:
-    """True once nothing remains to be done about the bundle."""
+    """Write the run's bundle if it is due. Return True once nothing remains to be done about it."""
     path = path_of(run)
     seen = run.top.read(path, NARRATIVE_LIMIT)
     meta = run.load_table(META)
@@ -106,7 +108,10 @@ def write_if_due(run: RunContext, history: list[dict[str, Any]], *, has_moved: b
 
 
 def matches(context: PassContext, run: Summary) -> bool:
-    """Judged by the bytes on disk. A file that no manifest lists, such as an ignored one, is a mismatch."""
+    """Return whether the run's bundle describes it, judged by the bytes on disk.
+
+    A file that no manifest lists, such as an ignored one, is a mismatch.
+    """
     bundle = context.load_table(f"archive/{run.extra['slug']}.json", "bad-bundle")
     index = bundle.get("index")
     meta = context.load_table(f"{run.relative}/{META}")
@@ -136,7 +141,7 @@ def matches(context: PassContext, run: Summary) -> bool:
 
 
 def digests_by_path(rows: Any) -> dict[str, str]:
-    """Digests by path, with a compressed file standing for its original."""
+    """Return the rows' digests by path, with a compressed file standing for its original."""
     files = (row.get("original") or row for row in rows if isinstance(row, dict))
     return {
         str(file.get("path")): file["sha"]
@@ -154,14 +159,16 @@ def _is_of_another_run(bundle: bytes, meta: dict[str, Any]) -> bool:
 
 
 def _is_bundled(bundle: Any, meta: dict[str, Any], rows: list[Any]) -> bool:
-    """Whether a bundle describes these files. It cannot know its own commit, which meta.json gets afterwards."""
+    """Return whether a bundle describes these files.
+
+    A bundle cannot know its own commit, which meta.json gets afterwards.
+    """
     theirs = digests_by_path(bundle["index"]["artifacts"])
     ours = digests_by_path(rows)
-    if isinstance(bundle.get("meta"), dict) and {**bundle["meta"], COMMIT_FIELD: None} == {
-        **meta,
-        COMMIT_FIELD: None,
-    }:
-        theirs[META] = ours[META] = ""
+    if isinstance(bundle.get("meta"), dict):
+        bundled_meta = {**bundle["meta"], COMMIT_FIELD: None}
+        if bundled_meta == {**meta, COMMIT_FIELD: None}:
+            theirs[META] = ours[META] = ""
     return theirs == ours
 
 
@@ -170,5 +177,5 @@ def _report_taken(run: RunContext, path: str) -> bool:
     fix = "Rename that bundle; the run then gets its own."
     run.findings.append(Finding("bundle-exists", run.top.path_of(path), message, fix))
     run.hold(f"{path} is another run's bundle")
-    run.trouble = "error"  # The cure lies outside the run, so only a retry sees it.
+    run.trouble = "error"  # The fix lies outside the run, so only a retry sees it.
     return False

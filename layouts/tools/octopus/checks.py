@@ -10,6 +10,7 @@ _NOTE_HEADING = re.compile(rf"\[[^\]]+\] \S.* @ {grammars.TIMESTAMP}")
 
 
 def check_notes(run: RunContext) -> None:
+    """Report the entries of the working notes that are malformed or too long."""
     notes = run.text(NOTES)
     found = [heading for heading in markdown.headings(notes) if heading.level <= 2]
     for index, heading in enumerate(found):
@@ -28,8 +29,11 @@ def check_notes(run: RunContext) -> None:
 
 
 def check_evidence(run: RunContext, path: str, digests: dict[str, str]) -> None:
+    """Report the rows of a browser pack's manifest whose digest does not match a file."""
     rows = run.load_table(path, "bad-evidence").get("artifacts")
-    for row in rows if isinstance(rows, list) else ():
+    if not isinstance(rows, list):
+        return
+    for row in rows:
         if isinstance(row, dict) and "sha256_16" in row:
             name = str(row.get("path"))
             sha = digests.get(f"{path.rpartition('/')[0]}/{name}") or digests.get(name)

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 
 
 def add_steps(plan: "Plan") -> None:
+    """Add the steps that remove runclerk's `.gitignore` and its uncommitted bundles."""
     plan.undo_write(".gitignore")
     own = set()
     for relative in plan.runs:

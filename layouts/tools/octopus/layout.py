@@ -84,9 +84,8 @@ class Octopus(Layout):
         for path, kind in types.items():
             if run.manifest and kind == "browser-evidence":
                 with run.guard("read it", path, reading=True):
-                    checks.check_evidence(
-                        run, path, run.digests | bundles.digests_by_path(run.manifest["artifacts"])
-                    )
+                    digests = run.digests | bundles.digests_by_path(run.manifest["artifacts"])
+                    checks.check_evidence(run, path, digests)
         history = bundles.review_history(
             run, [path for path, kind in types.items() if kind == "review-status"]
         )
@@ -110,7 +109,10 @@ class Octopus(Layout):
                 )
         return OverviewSpec(
             resume=(
-                "Pick a run below. Read its `working-notes.md` first, then its `index.json` for its files.",
+                (
+                    "Pick a run below. Read its `working-notes.md` first, "
+                    "then its `index.json` for its files."
+                ),
                 "在下表选一个运行：先读其 `working-notes.md`，再读 `index.json` 了解全部文件。",
             )
         )
@@ -124,7 +126,10 @@ class Octopus(Layout):
         return bundles.path_of(run)
 
     def archive_message(self, run: Run) -> str:
-        """In the form that Octopus's commit hook accepts. Workers' reports name the chunk; nothing names the iteration."""
+        """Return a commit message in the form that Octopus's commit hook accepts.
+
+        Workers' reports name the chunk; nothing names the iteration.
+        """
         slug = dict(run.state.extra)["slug"]
         chunks = {
             match[1] for path in run.listing.files if (match := _WORKER_REPORT.fullmatch(path))
@@ -152,7 +157,10 @@ class Octopus(Layout):
             if run.finished and self.in_completed(run.relative):
                 with context.guard("compare it with its bundle", run.relative):
                     if bundles.matches(context, run):
-                        warning = "a bundle holds only digests, so all that the history lacks is gone for good"
+                        warning = (
+                            "a bundle holds only digests, "
+                            "so all that the history lacks is gone for good"
+                        )
                         reason = f"archive/{run.extra['slug']}.json matches it"
                         yield Prunable(
                             run.relative, reason, warning, (META, row_types.NOTES, "index.json")

@@ -1,4 +1,7 @@
-"""What Octopus's layout document fixes about a file's manifest row, and the browser packs that share one row."""
+"""The manifest values that Octopus's layout document sets for each kind of file.
+
+It also covers browser packs, whose files share one row.
+"""
 
 import re
 from collections.abc import Collection
@@ -47,6 +50,7 @@ _STAGE_FOLDERS = ("requirements", "design", "plan-iterations", "roadmap", "imple
 
 
 def inferred(path: str) -> dict[str, Any]:
+    """Return the type, schema, producer and stage that a file's path implies."""
     return {
         **next(values for pattern, values in _KINDS if pattern.fullmatch(path)),
         "stage": stage(path),
@@ -54,6 +58,7 @@ def inferred(path: str) -> dict[str, Any]:
 
 
 def stage(path: str) -> str | None:
+    """Return the stage that a file's path implies, or None."""
     first, *below = path.split("/")
     if first == "reviews" and len(below) > 1:
         return below[0] if below[0] in _REVIEW_STAGES.values() else _REVIEW_STAGES.get(below[0])
@@ -61,7 +66,10 @@ def stage(path: str) -> str | None:
 
 
 def pack_members(reader: Reader, run: str, files: Collection[str]) -> dict[str, str]:
-    """The files in a run's browser packs, with the start of each one's digest; empty where its pack gives none."""
+    """Return the files in a run's browser packs, each with the start of its digest.
+
+    The digest is empty where the pack gives none.
+    """
     packs: dict[str, list[str]] = {}
     for path in files:
         if path.startswith("browser/") and path.count("/") > 1:

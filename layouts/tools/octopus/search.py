@@ -13,18 +13,23 @@ _PROBE_LIMIT = 200
 
 
 def runs_roots(root: Folder, *, thorough: bool) -> Iterator[str]:
-    """A runs root has no fixed name, so this searches three levels down; by name only, unless thorough."""
+    """Yield the folders that hold Octopus's runs.
+
+    A runs root has no fixed name, so this searches three levels down. Unless `thorough`, it enters
+    only folders with a likely name.
+    """
     level = ["."]
     for depth in range(4):
         following = []
         for folder in level:
-            names = [name for name in root.subfolders(folder) if name not in IGNORED_FOLDERS][
-                :_PROBE_LIMIT
-            ]
+            names = [name for name in root.subfolders(folder) if name not in IGNORED_FOLDERS]
+            names = names[:_PROBE_LIMIT]
             if _is_runs_root(root, folder, names):
                 yield folder
                 continue
-            for name in names if depth < 3 else ():
+            if depth >= 3:
+                continue
+            for name in names:
                 likely = re.search("runs|octopus", name, re.IGNORECASE)
                 if likely or (
                     thorough and depth < 2 and name not in (".harness", ".planning", ".cache")
@@ -45,11 +50,9 @@ def _is_runs_root(root: Folder, folder: str, names: list[str]) -> bool:
     ):
         return True
     archive = joined(folder, "archive")
-    bundles = (
-        [name for name in root.names(archive) if name.endswith(".json")]
-        if "archive" in names
-        else []
-    )
+    if "archive" not in names:
+        return False
+    bundles = [name for name in root.names(archive) if name.endswith(".json")]
     return any(
         _has_keys(root, f"{archive}/{name}", {"schema_version", "meta", "index"})
         for name in bundles[:5]

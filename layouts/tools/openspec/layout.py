@@ -14,16 +14,15 @@ _CONFIGS = ("config.yaml", "config.yml")
 
 
 def _tasks_glob(schema: dict[str, Any]) -> object:
-    """That of the artifact which `apply` tracks, or else of the one named `tasks`."""
+    """Return the glob of the artifact that `apply` tracks, or else of the one named `tasks`."""
     tracked = field_at(schema, ("apply", "tracks"))
     artifacts = schema.get("artifacts")
     key, value = ("generates", tracked) if tracked else ("id", "tasks")
-    fitting = (
-        (each for each in artifacts if field_at(each, [key]) == value)
-        if isinstance(artifacts, list)
-        else ()
-    )
-    return next((each.get("generates") for each in fitting), None)
+    if isinstance(artifacts, list):
+        for artifact in artifacts:
+            if field_at(artifact, [key]) == value:
+                return artifact.get("generates")
+    return None
 
 
 class OpenSpec(Custom):

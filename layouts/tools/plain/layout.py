@@ -28,7 +28,10 @@ _PROBE_LIMIT = 200
 
 
 def remove_marker(run: RunContext, marker: str) -> None:
-    """Take away a file that marks a run as finished. If it holds text, or may yet, it stays under another name."""
+    """Take away a file that marks a run as finished.
+
+    If it holds text, or may yet, it is renamed instead of deleted.
+    """
     seen = deletion.look(run.folder, marker)
     if not any(status.st_size for status in seen.statuses()):
         with suppress(Busy, Problem):  # `command > DONE` is empty until the command prints.
@@ -50,7 +53,7 @@ class Plain(Layout):
         self._live = "."
 
     def objection(self, root: Folder) -> str | None:
-        """Why this root must not be taken for a folder of runs without being told so."""
+        """Return why this root must not be assumed to be a folder of runs, or None if it may be."""
         if is_home(root.path):
             return "it is a home folder or /"
         mark = next(filter(root.has_file, (_STATE, f".state/{_STATE}")), None)
@@ -66,11 +69,14 @@ class Plain(Layout):
             except PermissionError:
                 continue
             if marks:
-                return f"it holds {joined(folder, min(marks))}, so it looks like a project and not a folder of runs"
+                return (
+                    f"it holds {joined(folder, min(marks))}, "
+                    "so it looks like a project and not a folder of runs"
+                )
         return None
 
     def runs_in(self, root: Folder) -> Iterator[str]:
-        """The folders that would be runs."""
+        """Yield the folders that would be runs."""
         top = root.subfolders()
         yield from (name for name in top if self.is_run_name(".", name))
         for container in self.run_places.containers(
@@ -82,7 +88,10 @@ class Plain(Layout):
             )
 
     def has_own_marks(self, root: Folder) -> bool:
-        """Whether a run here has a state file of this layout's, so that it is more than a fallback."""
+        """Return whether a run here has one of this layout's state files.
+
+        The layout is then more than a fallback.
+        """
         for run in islice(self.runs_in(root), _PROBE_LIMIT):
             with suppress(PermissionError):
                 # jj-flow 1.0 has a run.json too.
@@ -110,9 +119,8 @@ class Plain(Layout):
             if not isinstance(document, dict):
                 run.check(_STATE, document, "plain-run")
             fields = {word: document[key] for word, key in _keys(document).items()}
-            key = (
-                "state" if fields.get("status") is None else "status"
-            )  # Beside a status, `state` is free.
+            # Beside a status, `state` may mean anything.
+            key = "state" if fields.get("status") is None else "status"
             fields["status"] = fields.get(key)
             if not isinstance(fields["status"], str | None):  # The validator is slow to import.
                 run.check(_STATE, {key: fields["status"]}, "plain-run")
@@ -154,7 +162,10 @@ class Plain(Layout):
 
 
 class ObservedPlain(Plain):
-    """A `runs/` that the search found, whose runs have only `run.json`. Experiment trackers write that too."""
+    """A `runs/` that the search found, whose runs have only `run.json`.
+
+    It is only observed, since experiment trackers write that file too.
+    """
 
     spec = dataclasses.replace(
         Plain.spec, name="plain-observed", variant_of=Plain.name, observed=True
@@ -162,8 +173,12 @@ class ObservedPlain(Plain):
 
     @staticmethod
     def explanation(workspace: str) -> str:
+        """Return the message that says why the workspace is only observed, and what to do."""
         remedy = visibility.command("add", workspace)
-        return f"this folder is only observed, since no run in it has progress.md or DONE; {remedy} has it tidied"
+        return (
+            "this folder is only observed, since no run in it has progress.md or DONE; "
+            f"{remedy} has it tidied"
+        )
 
     def check_finish(self, run: RunContext, status: str) -> None:
         raise RunclerkError(self.explanation(run.top.path))

@@ -24,19 +24,25 @@ _POINTER = ".active_plan"
 _BAD_ENDS = (b"failed", b"abandoned")
 """What the marker holds for a plan that did not end well."""
 _SOONEST_RECHECK = 5
-"""Seconds. No event in the newest plan tells when another has become newer."""
+"""Seconds. No event in the newest plan shows when another has become newer."""
 _TOP_PLAN_RECHECK = 60
-"""Seconds. That plan lies outside this workspace, so no event here tells of it."""
+"""Seconds. That plan lies outside this workspace, so its changes raise no event here."""
 _REOPENED = ".state/reopened"
-"""Holds the digest of a complete plan that `run reopen` made active, since the plan itself is never written."""
+"""The file with the digest of a complete plan that `run reopen` made active.
+
+It is needed because the plan itself is never written.
+"""
 _GSD_FOLDERS = frozenset({
-    "codebase", "phases", "quick", "milestones", "workstreams", "research", "debug", "todos", "notes", "seeds",
-    "spikes", "sketches", "threads", "intel", "graphs",
+    "codebase", "phases", "quick", "milestones", "workstreams", "research", "debug", "todos",
+    "notes", "seeds", "spikes", "sketches", "threads", "intel", "graphs",
 })  # fmt: skip
 
 
 def has_plans(root: Folder, folder: str) -> bool:
-    """Whether planning-with-files may use this .planning. A new folder counts, unless GSD has one of that name."""
+    """Return whether planning-with-files may be using this `.planning` folder.
+
+    A new subfolder counts, unless GSD has one of that name.
+    """
     names = (name for name in root.subfolders(folder) if not name.startswith("."))
     return any(
         name not in _GSD_FOLDERS or root.has_file(joined(folder, f"{name}/{_PLAN}"))
@@ -45,14 +51,21 @@ def has_plans(root: Folder, folder: str) -> bool:
 
 
 def may_be_gsds(root: Folder, folder: str) -> bool:
-    """GSD begins with the bare folder. A closed one is taken on, so that it is reported."""
+    """Return whether this `.planning` shows no sign of planning-with-files, so may be GSD's.
+
+    GSD begins with the bare folder. An unreadable folder gives False, so that it becomes a
+    workspace and is reported.
+    """
     with suppress(PermissionError):
         return not (has_plans(root, folder) or root.has_file(joined(folder, _POINTER)))
     return False
 
 
 def _plan_time(top: Folder, name: str) -> int:
-    """The mtime by which the tool picks a plan when none is named; 0 if the folder holds no plan."""
+    """Return the mtime by which the tool picks a plan when none is named.
+
+    Return 0 if the folder holds no plan.
+    """
     with suppress(PermissionError):
         if top.has_file(f"{name}/{_PLAN}") and (status := top.stat(name)):
             return status.st_mtime_ns
@@ -60,7 +73,7 @@ def _plan_time(top: Folder, name: str) -> int:
 
 
 def plan_state(plan: bytes, declared_at: float) -> RunState:
-    """What the phases alone say."""
+    """Return the state that the plan's phases alone give."""
     title = words(phases.title(plan))
     found = phases.read(plan)
     if not found:
@@ -75,6 +88,8 @@ def plan_state(plan: bytes, declared_at: float) -> RunState:
 
 
 class Planning(Layout):
+    """planning-with-files, with a folder for each plan."""
+
     spec = SPECS["planning"]
     home_comes_first = True
     guards_folder_mtime = True
@@ -99,6 +114,7 @@ class Planning(Layout):
         return max(names, key=lambda name: _plan_time(top, name), default="")
 
     def _pointer(self, top: Folder) -> str:
+        """Return the name of the plan that `.active_plan` names; empty if it names none."""
         return (
             top.read_bytes(_POINTER)
             .decode("utf-8-sig", "surrogateescape")
@@ -137,39 +153,47 @@ class Planning(Layout):
         named = self._pointer(run.top)
         if named:
             return f"{_POINTER} names it" if named == run.id else None
-        # Plans appear and folder times change without a survey, so its answer serves only to rule a plan out.
+        # Plans appear and folder times change between listings of the runs, so the stored `_newest`
+        # serves only to rule a plan out.
         own = _plan_time(run.top, run.relative)
         if run.mode.force_move or own < _plan_time(run.top, self._newest):
             return None
-        # runclerk's own write in another plan advances that folder's time for a moment, so it must have settled.
+        # runclerk's own write in another plan advances that folder's time for a moment, so the
+        # rival must have been unchanged for a second.
         rival = self._newest_plan(run.top)
-        if (
-            own < _plan_time(run.top, rival)
-            and (status := run.top.stat(rival))
-            and status.st_ctime < run.now - 1
-        ):
-            return None
+        if own < _plan_time(run.top, rival):
+            status = run.top.stat(rival)
+            if status and status.st_ctime < run.now - 1:
+                return None
         run.wake_at(run.now + max(run.settings.relocate_after, _SOONEST_RECHECK))
         return f"it is the newest plan and there is no {_POINTER}, so it is the one in use"
 
     def workspace_chores(self, context: PassContext, runs: Sequence[Summary]) -> OverviewSpec:
         return OverviewSpec(
             resume=(
-                "Pick a plan below. Read its `task_plan.md`, the last 30 lines of `progress.md`, then `findings.md`.",
-                "在下表选一个计划：依次读 `task_plan.md`、`progress.md` 的最后 30 行和 `findings.md`。",
+                (
+                    "Pick a plan below. Read its `task_plan.md`, "
+                    "the last 30 lines of `progress.md`, then `findings.md`."
+                ),
+                (
+                    "在下表选一个计划：依次读 `task_plan.md`、"
+                    "`progress.md` 的最后 30 行和 `findings.md`。"
+                ),
             ),
             pointers=[(_POINTER, ("names the plan in use", "当前计划")), *OverviewSpec().pointers],
             neighbours=self._plan_at_top(context),
         )
 
     def _plan_at_top(self, context: PassContext) -> list[Summary]:
-        """An agent that reads this overview should know of a plan beside `.planning`, which may be the live one."""
+        """Return a summary of the plan beside `.planning`, if there is one.
+
+        An agent that reads this overview should know of that plan, which may be the live one.
+        """
         path = f"../{_PLAN}"
         content = None
         if context.top.path.endswith(f"/{self.home}"):
-            with suppress(
-                OSError, RunclerkError
-            ):  # Its own workspace reports what is wrong with it.
+            # Its own workspace reports what is wrong with it.
+            with suppress(OSError, RunclerkError):
                 content = context.top.read(path)
         if content is None:
             return []
@@ -216,6 +240,8 @@ class Planning(Layout):
 
 
 class PlanningRoot(Custom):
+    """planning-with-files, with its three files at a project's top."""
+
     spec = SPECS["planning-root"]
 
     def read(self, run: Run) -> RunState | None:

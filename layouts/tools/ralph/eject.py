@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 
 def add_steps(plan: "Plan") -> None:
+    """Add the steps that restore the path hints, and list the edits to rounds that stay."""
     for relative, home in plan.homes.items():
         with plan.guard(relative), suppress(ValueError):
             _plan_hints(plan, relative, home)
@@ -33,16 +34,16 @@ def _plan_hints(plan: "Plan", relative: str, home: str) -> None:
         content = plan.top.read(path)
         original = undo.original(open_folder, path_hints.STATE)
         is_noted = "home" in open_folder.metadata.get("move", {})
-    if (
-        content is None
-        or relative not in plan.runs
-        or (original.data == content.data if original else is_noted)
-    ):
+    if content is None or relative not in plan.runs:
+        return
+    is_unchanged = original.data == content.data if original else is_noted
+    if is_unchanged:
         return
     if original and original.data and fingerprint(content.data) in original.written:
         plan.restore(path, content, original.data, original.mtime_ns, detail)
         return
-    values = path_hints.corrections(document := documents.parse(path, content.data), home)
+    document = documents.parse(path, content.data)
+    values = path_hints.corrections(document, home)
     if original and original.data:
         before = documents.parse(path, original.data)
         written = path_hints.corrections(before, relative)

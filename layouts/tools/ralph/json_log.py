@@ -32,22 +32,19 @@ def _time_of(fields: dict[str, Any], otherwise: float) -> float:
 
 
 def _timed(rows: Iterable[bytes], offset: int) -> Iterator[tuple[bool, float, bytes]]:
-    """Each whole row, with whether it was moved in from `offset` on, and its time."""
+    """Yield (moved, time, row) for each whole row. A moved row is a note from `offset` on."""
     end = 0
     for row in rows:
         end += len(row)
         if row.endswith(b"\n"):
             fields = _fields(row)
             moved = end > offset + 1 and fields.get("type") == "note"
-            yield (
-                moved,
-                _time_of(fields, math.inf if moved else 0),
-                row,
-            )  # With no time, a moved row stays put.
+            # With no time, a moved row stays put.
+            yield moved, _time_of(fields, math.inf if moved else 0), row
 
 
 class JsonEventLog(EventLog):
-    """jj's metrics are computed from these rows, in their order."""
+    """An event log of JSON rows. jj's metrics are computed from these rows, in their order."""
 
     path = ".state/events.jsonl"
     ordered = True
@@ -68,16 +65,21 @@ class JsonEventLog(EventLog):
     def is_in_order(self, rows: Iterable[bytes], offset: int) -> bool:
         latest = {False: -math.inf, True: -math.inf}
         for moved, when, _ in _timed(rows, offset):
-            if when < latest[False] if moved else when <= latest[True]:
+            if moved and when < latest[False]:
+                return False
+            if not moved and when <= latest[True]:
                 return False
             latest[moved] = max(latest[moved], when)
         return True
 
     def merge(self, log: bytes, offset: int) -> bytes:
-        """By time, keeping the order of jj's rows and that of the moved ones. jj may have appended among those."""
-        settled = ((when, row) for moved, when, row in _timed(io.BytesIO(log), offset) if not moved)
+        """Merge the moved rows and jj's rows by time, keeping the order within each.
+
+        jj may have appended rows among the moved ones.
+        """
+        others = ((when, row) for moved, when, row in _timed(io.BytesIO(log), offset) if not moved)
         late = ((when, row) for moved, when, row in _timed(io.BytesIO(log), offset) if moved)
         merged = io.BytesIO()
-        merged.writelines(row for _, row in heapq.merge(settled, late, key=lambda pair: pair[0]))
+        merged.writelines(row for _, row in heapq.merge(others, late, key=lambda pair: pair[0]))
         merged.write(log[log.rfind(b"\n") + 1 :])
         return merged.getvalue()

@@ -1,4 +1,7 @@
-"""jj-flow's Ralph workspace, in its three dialects: tasks, flat, and the 1.0 form that is left alone."""
+"""jj-flow's Ralph workspace.
+
+It has three dialects: tasks, flat, and the 1.0 form, which is left alone.
+"""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -79,7 +82,7 @@ class Ralph(Layout):
             "/" not in task or top.has_file(f"{task}/{JsonEventLog.path}") for task in sample
         )
         nested = sum(_is_of_tasks_dialect(top, task) for task in sample)
-        # One stray run does not outvote the others. jj's own index settles it.
+        # One odd run does not outvote the others. jj's own index is decisive.
         self._flat = flat > nested or base.begins_with(top, "index.md", _FLAT_INDEX)
         self._shows_tasks = nested > 0 and not self._flat
         return super().survey(context, look)
@@ -106,7 +109,8 @@ class Ralph(Layout):
         if isinstance(document, dict) and isinstance(document.get("status"), str):
             document["status"] = status_word(document["status"]).upper()
         run.check(_STATE, document, "ralph-run")
-        # A new run comes here without a survey, and may be the workspace's first sign of its dialect.
+        # A new run is read before the runs are listed again, and may be the workspace's first sign
+        # of its dialect.
         self._flat |= not self._shows_tasks and (
             "/" not in run.relative or JsonEventLog.path in run.listing.files
         )
@@ -119,18 +123,12 @@ class Ralph(Layout):
             "created": words(document.get("created_at")),
         }
         state = _state(document, changed_at(content.status))
-        if (
-            state.life == "finished"
-            and not self.in_completed(run.relative)
-            and (when := _taken_out_at(run))
-        ):
-            extra["taken_out"] = repr(when)
-        if (
-            state.life == "finished"
-            and not self.in_completed(run.relative)
-            and _awaits_finalize(run, document)
-        ):
-            extra["awaits"] = "finalize"
+        if state.life == "finished" and not self.in_completed(run.relative):
+            when = _taken_out_at(run)
+            if when:
+                extra["taken_out"] = repr(when)
+            if _awaits_finalize(run, document):
+                extra["awaits"] = "finalize"
         stale = path_hints.stale(document, run.relative, flat=self._flat)
         if stale:
             extra["stale"] = ", ".join(stale)
@@ -139,7 +137,10 @@ class Ralph(Layout):
     def _read_unmigrated(self, run: Run) -> RunState | None:
         if run.mtime_of("run.json") is None:
             return None
-        message = "this run has jj-flow 1.0's form, which breaks if it moves or its lines do, so it is left alone"
+        message = (
+            "this run has jj-flow 1.0's form, which breaks if it moves or its lines do, "
+            "so it is left alone"
+        )
         run.report("needs-migrate", ".", message, "Run `jj ralph migrate`.")
         return _state(run.load_table("run.json"), None)._replace(untouched=True)
 
@@ -154,18 +155,20 @@ class Ralph(Layout):
 
     def refuses_move(self, run: RunContext) -> str | None:
         if "awaits" in dict(run.state.extra) and not run.mode.asked:
-            return "it waits for `jj ralph finalize` to enter it in business-map.json (`run finish` moves it without)"
-        # `jj ralph resume` takes a run out of completed/ before it changes the status, and changes no mtime.
+            return (
+                "it waits for `jj ralph finalize` to enter it in business-map.json "
+                "(`run finish` moves it without)"
+            )
+        # `jj ralph resume` takes a run out of completed/ before it changes the status, and changes
+        # no mtime.
         when = dict(run.state.extra).get("taken_out")
         if when:
             run.remember(taken_out=float(when))
         since = run.open_folder.metadata.get("taken_out", float(when or 0))
         reason = "it has just been taken out of completed/"
-        return (
-            None
-            if run.has_waited(min(since, run.now), run.settings.relocate_after, reason)
-            else reason
-        )
+        if run.has_waited(min(since, run.now), run.settings.relocate_after, reason):
+            return None
+        return reason
 
     def after_move(self, run: RunContext, origin: str, when: float) -> None:
         path_hints.update(run, "the run moved")
@@ -190,7 +193,7 @@ class Ralph(Layout):
                 "it lies at the top, but the others are in tasks/",
                 "Move it into tasks/.",
             )
-        # A move mends the hints by itself.
+        # A move fixes the hints by itself.
         stale = dict(run.state.extra).get("stale")
         if stale and finished == self.in_completed(run.relative):
             path_hints.report_or_fix(run, stale)
@@ -244,13 +247,16 @@ class Ralph(Layout):
 
 def _is_of_tasks_dialect(top: Folder, task: str) -> bool:
     has_text_log = task.startswith("completed/") and top.has_file(f"{task}/{EventLog.path}")
-    return (task.startswith("tasks/") or has_text_log) and not top.has_file(
-        f"{task}/{JsonEventLog.path}"
-    )
+    looks_nested = task.startswith("tasks/") or has_text_log
+    return looks_nested and not top.has_file(f"{task}/{JsonEventLog.path}")
 
 
 def _awaits_finalize(run: Run, document: dict[str, Any]) -> bool:
-    """jj's archive gate sets COMPLETED. Once such a run is in completed/, jj no longer asks for its `finalize`."""
+    """Return whether the run has passed its archive gate and still needs `jj ralph finalize`.
+
+    jj's archive gate sets COMPLETED. Once such a run is in completed/, jj no longer asks for its
+    `finalize`.
+    """
     if (
         document["status"] != "COMPLETED"
         or state_fields.field_at(document, ("gates", "archive")) != "PASS"
@@ -265,7 +271,7 @@ def _awaits_finalize(run: Run, document: dict[str, Any]) -> bool:
 
 
 def _taken_out_at(run: Run) -> float | None:
-    """When the run's folder was renamed out of completed/, if that was the last change to both."""
+    """Return when the run was renamed out of completed/, if that was the last change to both."""
     completed = run.top.stat("completed")
     renamed = os.fstat(run.folder.descriptor).st_ctime
     return renamed if completed and abs(completed.st_mtime - renamed) < _ONE_RENAME else None

@@ -11,7 +11,10 @@ from runclerk.storage.folder import Folder
 _TASK = Column("run", ("Task", "任务"))
 _OVERVIEW = OverviewSpec(
     resume=(
-        "Pick a task below. Read the last 30 lines of its `progress.md`, then the current part of its `task_plan.md`.",
+        (
+            "Pick a task below. Read the last 30 lines of its `progress.md`, "
+            "then the current part of its `task_plan.md`."
+        ),
         "恢复顺序：本文件 → 活跃任务 `progress.md` 最后 30 行 → `task_plan.md` 的 `### 当前`。",
     ),
     active=(
@@ -41,24 +44,27 @@ _OVERVIEW = OverviewSpec(
 
 
 def overview(top: Folder, runs: Sequence[Summary]) -> OverviewSpec:
+    """Return what the overview of this workspace shows."""
     count = len(top.subfolders("migrated"))
     remnants = (
         f"{count} migrated remnant{'s' * (count != 1)}; `runclerk prune` lists those that can go",
         f"{count} 个迁移残骸；`runclerk prune` 列出可删除的",
     )
     project = _project_name(top, runs)
-    slug = (
-        re.sub(r"[^a-z0-9]+", "-", project.lower()).strip("-") or "unknown-project"
-    )  # As jj names the file.
+    # As jj names the file.
+    slug = re.sub(r"[^a-z0-9]+", "-", project.lower()).strip("-") or "unknown-project"
+    pointers = list(_OVERVIEW.pointers)
+    if count:
+        pointers.append(("migrated", remnants))
     return _OVERVIEW._replace(
-        pointers=[*_OVERVIEW.pointers, *([("migrated", remnants)] if count else [])],
+        pointers=pointers,
         project=project,
         outside=[(f"~/.jj-flow/memory/{slug}.md", ("hot memory", "热层知识"))] if project else [],
     )
 
 
 def _project_name(top: Folder, runs: Sequence[Summary]) -> str:
-    """jj's key for the project, or else the name of the folder that holds `.workflow/ralph`."""
+    """Return jj's key for the project, or else the name of the folder with `.workflow/ralph`."""
     keys = (run.extra["project"] for run in runs if run.extra.get("project"))
     project, inside, _ = top.path.rpartition("/.workflow/ralph")
     return min(keys, default=os.path.basename(project) if inside else "")

@@ -1,4 +1,4 @@
-"""What a Ralph run's machine lines tell, whether they are in an event log or still in the narrative."""
+"""Reads a Ralph run's machine lines, whether they are in an event log or still in the narrative."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -15,13 +15,17 @@ from runclerk.storage.listing import scan
 _GATE_OR_ARCHIVE = r'(?:gate|archive(?: soft| in-place)?) [\w.-]+=[^\r\n"\\]*'
 """It stops where JSON would escape, so that a line reads the same in a row of events.jsonl."""
 _REFUSED_IN_NOTES = re.compile(
-    r"(?:- )?\d{4}-\d\d-\d\dT.*\b(?:gate|deliver-attempt|archive|setRunStatus|rollbackPhase|hot_memory|scope)\b",
+    r"(?:- )?\d{4}-\d\d-\d\dT.*"
+    r"\b(?:gate|deliver-attempt|archive|setRunStatus|rollbackPhase|hot_memory|scope)\b",
     re.ASCII,
 )
 
 
 def _events(folder: Folder, run: str, pattern: str) -> list[tuple[str, str]]:
-    """The time and text of each line that matches, oldest first. jj spells every time alike, in UTC."""
+    """Return the time and text of each line that matches, oldest first.
+
+    jj spells every time alike, in UTC, so times sort as text.
+    """
     paths = (joined(run, path) for path in (EventLog.path, JsonEventLog.path, NARRATIVE))
     texts = (
         folder.read_bytes(path, 4 * NARRATIVE_LIMIT).decode(errors="replace") for path in paths
@@ -31,26 +35,33 @@ def _events(folder: Folder, run: str, pattern: str) -> list[tuple[str, str]]:
 
 
 def looks_like_event(line: str) -> bool:
-    """jj's rule for notes, which is wider than the grammar of the lines that runclerk moves."""
+    """Return whether jj would refuse this line in a note.
+
+    Its rule is wider than the grammar of the lines that runclerk moves.
+    """
     return bool(_REFUSED_IN_NOTES.match(line))
 
 
 def resume_reason(run: Run) -> str:
-    """The reason given for the last change of status, unless that has opened a round already."""
+    """Return the reason given for the last change of status, unless it has opened a round."""
     events = _events(run.folder, ".", r"(?:setRunStatus|resume moved) [^\r\n]*")
-    given = events and re.match(
-        r"setRunStatus \w+→(?!COMPLETED|ABANDONED)\w+ .*?reason=(.*)", events[-1][1]
-    )
+    if not events:
+        return ""
+    _, latest = events[-1]
+    given = re.match(r"setRunStatus \w+→(?!COMPLETED|ABANDONED)\w+ .*?reason=(.*)", latest)
     return words(given[1]) if given else ""
 
 
 def gated_since(run: Run, archived_at: str) -> bool:
-    """Whether the archive gate has been passed since the run was last archived."""
+    """Return whether the archive gate has been passed since the run was last archived."""
     return any(when > archived_at for when, _ in _events(run.folder, ".", "gate archive=PASS"))
 
 
 def prunable_remnants(top: Folder, runs: Sequence[Summary]) -> Iterator[Prunable]:
-    """Remnants whose task has passed a gate or been archived since. The lines that it inherited do not count."""
+    """Yield the remnants whose task has passed a gate or been archived since its migration.
+
+    The lines that the task inherited do not count.
+    """
     tasks = {run.id: run for run in runs if run.life in ("active", "finished")}
     for name in top.subfolders("migrated"):
         slug = name.removeprefix("RALPH-").lower()

@@ -1,4 +1,4 @@
-"""The three fields of a Ralph run.json that name the run's own folder, and go stale when it moves."""
+"""The three fields of a Ralph run.json that name the run's folder, and go stale when it moves."""
 
 import re
 from functools import partial
@@ -15,7 +15,7 @@ _HINTS = (_ARCHIVE_PATH, ("handoff", "path"), ("artifact_refs", "handoff_ref"))
 
 
 def corrections(document: Any, relative: str) -> dict[tuple[str, ...], str]:
-    """New values for the hints that name this run at another place than `relative`."""
+    """Return new values for the hints that name this run at another place than `relative`."""
     values: dict[tuple[str, ...], str] = {}
     for keys in _HINTS:
         hint = field_at(document, keys)
@@ -31,7 +31,10 @@ def corrections(document: Any, relative: str) -> dict[tuple[str, ...], str]:
 
 
 def stale(document: Any, relative: str, *, flat: bool) -> list[str]:
-    """The names of the stale hints, without those that jj 0.2 leaves so at every `finalize` and `resume`."""
+    """Return the names of the stale hints.
+
+    The hints that jj 0.2 leaves stale at every `finalize` and `resume` are left out.
+    """
     completed = relative.startswith("completed/")
     checked = document
     if flat:
@@ -41,6 +44,7 @@ def stale(document: Any, relative: str, *, flat: bool) -> list[str]:
 
 
 def update(run: RunContext, reason: str) -> None:
+    """Point the hints at the place where the run is now."""
     loaded = run.load(STATE)
     values = corrections(loaded and loaded[0], run.relative)
     if values:
@@ -49,6 +53,7 @@ def update(run: RunContext, reason: str) -> None:
 
 
 def report_or_fix(run: RunContext, fields: str) -> None:
+    """Report the stale hints, or update them under `doctor --fix`."""
     if run.mode.fix:
         update(run, "they named another")
         return

@@ -11,6 +11,7 @@ PREFIX = ".migrated-"
 
 
 def shelve(context: PassContext, name: str) -> None:
+    """Move a remnant into `migrated/` when that is due, or report it if relocation is off."""
     status = context.top.stat(name)
     target = f"migrated/{name.removeprefix(PREFIX)}"
     if status is None or not context.top.has_folder(name):
@@ -42,9 +43,8 @@ def _move_if_due(context: PassContext, name: str, target: str, quiet_since: floa
 
     def write() -> None:
         undo.note(context.top, shelved=target, origin=name, at=context.now)
-        visibility.stage_move(
-            context, name, target
-        )  # First, since nothing would tell of it after a crash.
+        # This comes first, since after a crash nothing would show that it is still to do.
+        visibility.stage_move(context, name, target)
         with undo.noting_mtimes(context.top, ".", "migrated"):
             moves.move(context.top, name, target)
 

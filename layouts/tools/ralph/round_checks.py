@@ -1,4 +1,4 @@
-"""A Ralph run's rounds: opens one for a resumed run, and reports those that lack a result or were rewritten."""
+"""Opens a round for a resumed Ralph run, and checks the rounds that it has."""
 
 from functools import partial
 
@@ -16,6 +16,7 @@ from runclerk.storage.writes.change import Change
 
 
 def open_next(run: RunContext, when: float) -> None:
+    """Open the next round of a run that was resumed at `when`, unless that is already logged."""
     log = EventLog.path
     stem = f"- {timestamp(when)} resume moved completed/→tasks/ round=".encode()
     if stem in run.folder.read_bytes(log, 4 * NARRATIVE_LIMIT):
@@ -42,34 +43,42 @@ def open_next(run: RunContext, when: float) -> None:
 
 
 def check(run: RunContext) -> None:
-    """Also notes the count of rounds and the latest one, for the overview."""
+    """Report the rounds that lack a result or were rewritten.
+
+    Also note the count of rounds and the latest one, for the overview.
+    """
     if run.narrative is None:
         return
     found = rounds.parse(run.narrative)
-    sections = [item.heading for item in found] or [
-        item.text for item in markdown.headings(run.narrative) if item.level == 2
-    ]
+    sections = [item.heading for item in found]
+    if not sections:
+        sections = [item.text for item in markdown.headings(run.narrative) if item.level == 2]
     shown = {
         "rounds": str(len(found) or ""),
         "latest": words(sections[-1])[:200] if sections else "",
     }
     run.state = run.state._replace(extra=(*run.state.extra, *shown.items()))
-    for item in found if run.state.life == "finished" else found[:-1]:
+    ended = found if run.state.life == "finished" else found[:-1]
+    for item in ended:
         if item.result is None and not item.is_empty:
-            fix = "Add its result; `runclerk run note --result` does so for the last round. This blocks nothing."
+            fix = (
+                "Add its result; `runclerk run note --result` does so for the last round. "
+                "This blocks nothing."
+            )
             run.report("round-without-result", NARRATIVE, f"round {item.number} has no result", fix)
     _check_history(run, found)
 
 
 def _check_history(run: RunContext, found: list[rounds.Round]) -> None:
-    """A round that has its result may grow, but what it said must stay."""
+    """Report the rounds that were edited after they had their result.
+
+    Such a round may grow, but what it said must stay.
+    """
     created = dict(run.state.extra)["created"]
     metadata = run.open_folder.metadata.get("rounds") or {}
-    known = (
-        dict(metadata.get("closed", {}))
-        if metadata.get("created") == created and not run.mode.fix
-        else {}
-    )
+    known = {}
+    if metadata.get("created") == created and not run.mode.fix:
+        known = dict(metadata.get("closed", {}))
     if not found and not metadata:
         return
     if not (
@@ -85,10 +94,14 @@ def _check_history(run: RunContext, found: list[rounds.Round]) -> None:
     ]
     for number in edited:
         message = f"round {number} was edited after it had its result"
-        fix = "Put its text back and add the correction to the current round, or accept it with `doctor --fix`."
+        fix = (
+            "Put its text back and add the correction to the current round, "
+            "or accept it with `doctor --fix`."
+        )
         run.report("history-rewritten", NARRATIVE, message, fix)
     for item in found:
-        if item.result is not None and (number := str(item.number)) not in edited:
+        number = str(item.number)
+        if item.result is not None and number not in edited:
             # An open last line may yet turn into a machine line, and be moved.
             known[number] = list(first[number].digest(end=first[number].text.rfind(b"\n") + 1))
     run.remember(rounds={"created": created, "closed": known} if known else None)

@@ -11,5 +11,9 @@ class RalphLoop(Custom):
     spec = SPECS["ralph-loop"]
 
     def title(self, run: Run, document: Any) -> str:
-        """The script archives a run after prd.json was replaced, so the copy may describe the next one."""
+        """Return the run's title, or nothing for an archived run.
+
+        The script archives a run after prd.json was replaced, so the copy may describe the next
+        one.
+        """
         return "" if self.run_places.is_archived(run.relative) else super().title(run, document)
