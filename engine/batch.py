@@ -1,4 +1,4 @@
-"""Passes over a whole workspace, outside the daemon: what `sync`, `doctor` and `runs` are made of."""
+"""Passes over a whole workspace outside the daemon, for `sync`, `doctor` and `runs`."""
 
 import os
 import time
@@ -17,7 +17,10 @@ from runclerk.storage.digests import Checkpoint
 from runclerk.storage.state.activity import Action
 
 Progress = Callable[[int, int], None]
-"""Told how many runs are done, and of how many. It is told again during a long run, from any thread."""
+"""Called with how many runs are done, and of how many.
+
+It is called again during a long run, from any thread.
+"""
 
 _ROUNDS = 20
 _LONGEST_PAUSE = 1.0
@@ -30,13 +33,15 @@ _FLUSH_EVERY = 500
 def _in_batches(
     workspace: Workspace, runs: Iterable[str], mode: Mode, meanwhile: Checkpoint
 ) -> Iterator[tuple[int, list[Outcome]]]:
-    """The outcomes that changed anything, with how many runs each batch covered."""
+    """Reconcile the runs, and yield each batch's size and the outcomes that changed anything."""
     groups: dict[str, list[str]] = {}  # Folders with one id must not be worked on at once.
     for relative in sorted(runs):
         groups.setdefault(workspace.layout.key(relative), []).append(relative)
-    workers = min(
-        8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
+    if hasattr(os, "sched_getaffinity"):
+        cores = len(os.sched_getaffinity(0))
+    else:
+        cores = os.cpu_count() or 1
+    workers = min(8, cores)
     count = min(len(groups), 256 if len(groups) > 5000 else 64)
     ordered = list(groups.values())
     batches = [
@@ -59,7 +64,8 @@ def _in_batches(
         finally:
             workspace.displaced.sweep(closing=True)
 
-    # Forking costs more than a few small runs do, and a folder of projects has hundreds of such workspaces.
+    # Forking costs more than a few small runs do, and a folder of projects has hundreds of such
+    # workspaces.
     if len(batches) <= _FEW_RUNS and not (mode.compress and _has_output_to_compress(workspace)):
         deadline = time.process_time() + _FORK_AFTER
         while batches and time.process_time() < deadline:
@@ -101,7 +107,10 @@ def _has_output_to_compress(workspace: Workspace) -> bool:
 def reconcile_runs(
     workspace: Workspace, runs: Iterable[str], mode: Mode, progress: Progress | None = None
 ) -> list[Action]:
-    """Reconcile the runs; then, round by round, their follow-ups and those that need only a moment more."""
+    """Reconcile the runs, and return the actions taken.
+
+    Further rounds take their follow-ups, and the runs that need only a moment more.
+    """
     actions: list[Action] = []
     due = set(runs)
     done = 0
@@ -145,7 +154,10 @@ def reconcile_runs(
 
 
 def _with_journal(workspace: Workspace, runs: set[str]) -> Iterator[str]:
-    """Runs whose displaced manifest a worker found written to, after it had finished with them."""
+    """Return the runs that have a displaced manifest in the journal.
+
+    A worker found that manifest written to after it had finished with the run.
+    """
     inodes = {
         name.partition(".")[0]
         for name in workspace.sidecar.journal.names()
@@ -155,7 +167,7 @@ def _with_journal(workspace: Workspace, runs: set[str]) -> Iterator[str]:
 
 
 def sweep(workspace: Workspace, mode: Mode, progress: Progress | None = None) -> list[Action]:
-    """All the jobs on every run, then the workspace's chores and overview."""
+    """Run all the jobs on every run, then the workspace pass. Return the actions taken."""
     load_records(workspace)
     list_runs(workspace, mode)
     actions = reconcile_runs(workspace, workspace.table.paths(), mode, progress)
@@ -163,6 +175,7 @@ def sweep(workspace: Workspace, mode: Mode, progress: Progress | None = None) ->
 
 
 def finish(workspace: Workspace, mode: Mode) -> list[Action]:
+    """Run the workspace pass until it needs no prompt repeat. Return the actions taken."""
     actions: list[Action] = []
     for _ in range(_ROUNDS):
         actions += workspace_pass(workspace, mode).actions

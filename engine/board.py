@@ -10,10 +10,11 @@ from runclerk.engine.workspace import Workspace
 from runclerk.model.state import Summary
 
 MOST_ROWS = 30
-"""In each section."""
+"""The most runs shown in each section."""
 _FINISHED_FOR = 86400
+"""For how many seconds a finished run is shown."""
 _FAILED_FOR = 3 * 86400
-"""For how long a run that ended is shown. Friday's failure is still there on Monday."""
+"""For how many seconds a failed run is shown. Friday's failure is still there on Monday."""
 
 
 class _Entry(NamedTuple):
@@ -27,7 +28,7 @@ def is_overwritten(record: Record) -> bool:
 
 
 def run_facts(workspace: Workspace, run: Summary, now: float) -> dict[str, Any]:
-    """What `status` and `runs` both say of a run."""
+    """Return the fields that `status` and `runs` both show for a run."""
     return {
         "id": run.id,
         "path": workspace.top.path_of(run.relative),
@@ -44,7 +45,10 @@ def run_facts(workspace: Workspace, run: Summary, now: float) -> dict[str, Any]:
 
 
 def _distinct(checkouts: list[Workspace]) -> Iterator[_Entry]:
-    """Yield each run once. Of equal copies take the oldest, as a checkout gives the others its own time."""
+    """Yield each run once.
+
+    Of equal copies the oldest is taken, because a checkout gives the others its own time.
+    """
     maybe_copies: dict[Place, _Entry] = {}
     for workspace in checkouts:
         for relative, record in list(workspace.table.records.items()):
@@ -75,7 +79,7 @@ def _section(entry: _Entry, now: float) -> str:
 
 
 def board(workspaces: Iterable[Workspace], now: float) -> dict[str, Any]:
-    """The newest runs of each section, and how many each has."""
+    """Return the newest runs of each section, and how many runs each section has."""
     by_name: dict[Hashable, list[Workspace]] = {}
     for workspace in workspaces:
         by_name.setdefault(workspace.shared_name, []).append(workspace)
@@ -89,11 +93,10 @@ def board(workspaces: Iterable[Workspace], now: float) -> dict[str, Any]:
     # A run that says it is running must not drop out of sight between working and stalling.
     sections["idle"] = [entry for entry in sections["idle"] if entry.run.stalls_at]
     del sections["older"]
-    rows = [
-        {**run_facts(workspace, run, now), "overwritten": overwritten, "section": name}
-        for name, entries in sections.items()
-        for workspace, run, overwritten in heapq.nlargest(
-            MOST_ROWS, entries, key=lambda entry: entry.run.last_write
-        )
-    ]
+    rows = []
+    for name, entries in sections.items():
+        newest = heapq.nlargest(MOST_ROWS, entries, key=lambda entry: entry.run.last_write)
+        for workspace, run, overwritten in newest:
+            facts = run_facts(workspace, run, now)
+            rows.append({**facts, "overwritten": overwritten, "section": name})
     return {"runs": rows, "run_counts": counts}

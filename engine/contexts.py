@@ -1,4 +1,4 @@
-"""Makes what jobs and queries are given: the context of a pass, over a workspace or over one of its runs."""
+"""Makes the contexts that jobs and queries are given, for a workspace or for one of its runs."""
 
 import os
 from collections.abc import Iterator
@@ -48,7 +48,7 @@ def run_context(
 
 @contextmanager
 def open_run(workspace: Workspace, relative: str, mode: Mode) -> Iterator[RunContext]:
-    """A run with its state read, for a write that is not part of a pass."""
+    """Yield a run with its state read, for a write that is not part of a pass."""
     with workspace.top.child(relative) as folder:
         open_folder = workspace.open_folder(folder, relative)
         listing = scan(folder, workspace.ignore)
@@ -61,7 +61,10 @@ def open_run(workspace: Workspace, relative: str, mode: Mode) -> Iterator[RunCon
 
 @contextmanager
 def read_run(workspace: Workspace, relative: str, mode: Mode) -> Iterator[Run]:
-    """The same for a query. It has no `perform`, no journal, and a memo that can only be read."""
+    """Yield a run with its state read, for a query.
+
+    It has no `perform`, no journal, and metadata that can only be read.
+    """
     with workspace.top.child(relative) as folder:
         key = workspace.metadata_key(relative)
         lease = workspace.settings.lease
@@ -85,6 +88,7 @@ def _fill_in_state(workspace: Workspace, run: Run) -> None:
 def _run_fields(
     workspace: Workspace, open_folder: FolderView, listing: Listing, duplicates: list[str]
 ) -> dict[str, Any]:
+    has_other_name = manifest_format.OTHER_NAME in listing.files
     return {
         "open_folder": open_folder,
         "id": os.path.basename(open_folder.folder.path),
@@ -92,9 +96,7 @@ def _run_fields(
         "listing": listing,
         "duplicates": duplicates,
         "narrative_name": workspace.layout.narrative,
-        "manifest_name": manifest_format.OTHER_NAME
-        if manifest_format.OTHER_NAME in listing.files
-        else manifest_format.NAME,
+        "manifest_name": manifest_format.OTHER_NAME if has_other_name else manifest_format.NAME,
     }
 
 

@@ -1,4 +1,7 @@
-"""Each worktree has a copy of every committed run. Tells which copies are the same, and which run is the nearest."""
+"""Finds which copies of a run are equal, and which run is nearest to the current folder.
+
+Each worktree has a copy of every committed run.
+"""
 
 import hashlib
 import marshal
@@ -20,7 +23,7 @@ Place = tuple[Workspace, str]
 
 
 def same_runs(places: Iterable[Place]) -> list[list[Place]]:
-    """Group the runs into equal copies. Each group begins with the nearest copy, or the main one."""
+    """Group the runs into equal copies. Each group begins with the nearest copy or the main one."""
     by_name: dict[Hashable, list[Place]] = {}
     for workspace, relative in places:
         name = workspace.shared_name, workspace.layout.key(relative)
@@ -30,9 +33,8 @@ def same_runs(places: Iterable[Place]) -> list[list[Place]]:
     for copies in by_name.values():
         checkouts = {workspace.origin for workspace, _ in copies}
         if len(copies) == 1 or len(checkouts) < len(copies):
-            groups += (
-                [copy] for copy in copies
-            )  # Two folders with one id in one checkout are no copies.
+            # Two folders with one id in one checkout are not copies.
+            groups += ([copy] for copy in copies)
         else:
             copies.sort(
                 key=lambda copy: (-_depth_around(copy, here), copy[0].origin.worktree or "")
@@ -53,7 +55,10 @@ def _by_content(copies: list[Place]) -> Iterable[list[Place]]:
 
 
 def nearest(matches: Sequence[Place]) -> list[Place]:
-    """Of the runs that a name may mean, those nearest to the current folder. More than one is a tie."""
+    """Return those of the matching runs that are nearest to the current folder.
+
+    More than one is a tie.
+    """
     here = current_folder()
 
     def closeness(place: Place) -> tuple[int, int]:
@@ -66,13 +71,18 @@ def nearest(matches: Sequence[Place]) -> list[Place]:
 
 
 def current_folder() -> str:
+    """Return the real path of the current folder, or `/` if it has been deleted."""
     with suppress(OSError):  # It may have been deleted.
         return real_path(os.getcwd())
     return "/"
 
 
 def _depth_around(place: Place, here: str) -> int:
-    """A worktree may lie inside its main checkout, so the deeper of two that hold the current folder is nearer."""
+    """Return the path length of the run's checkout if that holds `here`, or else 0.
+
+    A worktree may lie inside its main checkout, so the deeper of two that hold the current folder
+    is nearer.
+    """
     origin = place[0].origin
     return max(
         (len(top) for top in (origin.checkout, origin.worktree) if top and is_within(here, top)),

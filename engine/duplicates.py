@@ -1,4 +1,4 @@
-"""A folder that has a moved run's id: a late write to that run, a new run, or a collision."""
+"""Decides whether a folder with a moved run's id is a late write, a new run, or a collision."""
 
 import re
 
@@ -45,7 +45,7 @@ def late_write_to(workspace: Workspace, run: Run) -> str | None:
     home = last_moved_from(workspace, run.relative) if _is_bare(run) else None
     if home is None:
         return None
-    if run.settings.finish_after:  # There every run may be bare.
+    if run.settings.finish_after:  # With this setting, any run may be bare.
         with read_run(workspace, home, Mode()) as moved:
             return None if _is_bare(moved) else home
     return home
@@ -76,7 +76,9 @@ def run_meant_by(workspace: Workspace, relative: str) -> str:
     if not live:
         origin = workspace.sidecar.metadata(layout.key(relative)).get("move", {}).get("from")
         is_reused = layout.reuses_ids and origin and layout.key(origin) == layout.key(relative)
-        return (is_reused and last_moved_from(workspace, str(origin))) or relative
+        if not is_reused:
+            return relative
+        return last_moved_from(workspace, str(origin)) or relative
     if len(live) > 1:
         return relative
     if last_moved_from(workspace, live[0]):
@@ -88,7 +90,10 @@ def run_meant_by(workspace: Workspace, relative: str) -> str:
 
 
 def resolve_duplicates(workspace: Workspace, run: RunContext) -> str | None:
-    """Join a late write with its run, and return that run's place. For any other folder, report a collision."""
+    """Join a late write with its run, and return that run's place.
+
+    For any other folder return None, and report a collision if its id clashes with another's.
+    """
     layout = workspace.layout
     home = None
     with run.guard("join it with its run"):
@@ -115,6 +120,6 @@ def resolve_duplicates(workspace: Workspace, run: RunContext) -> str | None:
         run.collides = not (is_reuse and is_over)
         if not is_reuse:
             collisions.report(run, run.duplicates[0], other_failed=has_failed)
-        elif run.collides:  # That one reports it.
+        elif run.collides:  # The moved run's pass reports it.
             run.hold(f"it collides with {moved}")
     return None

@@ -1,4 +1,7 @@
-"""Finds what `.gitignore` lacks for a run that release 0.1.0 moved or compressed, and hid in this clone only."""
+"""Finds what `.gitignore` lacks for a run that release 0.1.0 moved or compressed.
+
+That release hid the result in this clone only.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +15,7 @@ from runclerk.schemas.errors import Withheld
 
 
 def find_missing_lines(run: RunContext, layout: Layout) -> None:
+    """Add to `run.ignore_lines` the lines that an earlier move or compression needs."""
     repository = repositories.ignoring_repository_of(run.top.path)
     if not (
         run.state.life == "finished"

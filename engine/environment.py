@@ -1,4 +1,4 @@
-"""What all the workspaces of one process share: the settings, the clock, and runclerk's own stores."""
+"""What all the workspaces of one process share: the settings, the clock, and runclerk's stores."""
 
 import time
 from collections.abc import Callable
@@ -36,7 +36,10 @@ class Environment:
 
     @property
     def history_max(self) -> int:
-        """The most that any root may have. One with a lower setting is held to that within it."""
+        """Return the highest `history_max` of the defaults and of any root.
+
+        A root with a lower setting is held to that, within this limit.
+        """
         usual = self.config.defaults.get("history_max", Settings.history_max)
         return int(
             max([usual, *(root.options.get("history_max", usual) for root in self.config.roots)])

@@ -1,7 +1,8 @@
 """Spreads work that holds the GIL over the cores, in forked processes.
 
-The standard pools either hang when a worker is killed, or leave workers waiting forever when the parent
-is, and here they would keep a workspace's lock. These workers end as soon as nobody reads their results.
+The standard pools either hang when a worker is killed, or leave workers waiting forever when the
+parent is, and here they would keep a workspace's lock. These workers end as soon as nobody reads
+their results.
 """
 
 import fcntl
@@ -30,10 +31,12 @@ def in_processes(
     workers: int,
     while_waiting: Callable[[], None],
 ) -> Iterator[Result]:
-    """Results in the order that they are ready. There may be 256 items at most: each is a one-byte ticket."""
-    if (
-        sys.platform == "darwin"
-    ):  # Python loads CoreFoundation there, after which a forked child can crash.
+    """Call `work` on each item in forked workers, and yield the results as they are ready.
+
+    There may be 256 items at most, because each is handed out as a one-byte ticket.
+    """
+    if sys.platform == "darwin":
+        # Python loads CoreFoundation there, after which a forked child can crash.
         yield from map(work, items)
         return
     tickets, dispenser = os.pipe()
@@ -64,9 +67,8 @@ def in_processes(
         os.close(tickets)
         for reader, pid in children.items():
             os.close(reader)
-            os.kill(
-                pid, signal.SIGKILL
-            )  # It has ended, unless the caller gave up. Every write survives this.
+            # It has ended, unless the caller gave up. Every write survives this.
+            os.kill(pid, signal.SIGKILL)
             os.waitpid(pid, 0)
 
 
@@ -99,8 +101,9 @@ def _collect(readers: list[int], while_waiting: Callable[[], None]) -> Iterator[
                 if not chunk:
                     selector.unregister(key.fd)
                 buffer += chunk
-                while len(buffer) >= _LENGTH.size and len(buffer) >= (
-                    end := _LENGTH.size + _LENGTH.unpack_from(buffer)[0]
-                ):
+                while len(buffer) >= _LENGTH.size:
+                    end = _LENGTH.size + _LENGTH.unpack_from(buffer)[0]
+                    if len(buffer) < end:
+                        break
                     yield pickle.loads(buffer[_LENGTH.size : end])
                     del buffer[:end]

@@ -19,7 +19,7 @@ from runclerk.storage.state.app_paths import AppPaths
 from runclerk.storage.system import locks
 
 AT_ONCE = 8
-"""Calls of one hook. Each hook has its own share, so one that hangs holds up no other."""
+"""The most calls of one hook at a time. A hook that hangs therefore holds up no other."""
 _LAST_WORDS = 200
 _OF_THE_SERVICE = ("NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID", "JOURNAL_STREAM")
 
@@ -34,8 +34,11 @@ def _environment(facts: dict[str, str]) -> dict[str, str]:
 
 
 class RunningHook:
+    """The process of one hook call."""
+
     def __init__(self, call: Call) -> None:
-        self.call, self.started = call, time.time()
+        self.call = call
+        self.started = time.time()
         self._deadline = time.monotonic() + call.timeout
         self._errors = b""
         self._process = subprocess.Popen(
@@ -55,7 +58,10 @@ class RunningHook:
             pipe.write(json.dumps(call.facts).encode() + b"\n")
 
     def verdict(self) -> str | None:
-        """None while it runs. Then what went wrong, which is empty if nothing did."""
+        """Return what went wrong: empty if nothing did, and None while the hook still runs.
+
+        A hook that is past its timeout is killed.
+        """
         code = self._process.poll()
         self._errors = (self._errors + (self._pipe.read(1 << 16) or b""))[-4 * _LAST_WORDS :]
         if code is None and time.monotonic() < self._deadline:
@@ -65,13 +71,15 @@ class RunningHook:
             with suppress(OSError):
                 os.killpg(self._process.pid, signal.SIGKILL)
             return f"was stopped after {duration(max(1, self.call.timeout))}"
+        if code == 0:
+            return ""
         said = self._errors.decode(errors="replace").strip().rpartition("\n")[2][-_LAST_WORDS:]
         ending = f"exited with {code}" if code > 0 else f"was ended by signal {-code}"
-        return "" if code == 0 else f'{ending}, saying "{said}"' if said else ending
+        return f'{ending}, saying "{said}"' if said else ending
 
 
 def _note_result(places: AppPaths, call: Call, started: float, fault: str) -> None:
-    """A failure stands until a call that began after it succeeds."""
+    """Record a hook's failure, or clear it when a call that began after it succeeds."""
     failed = hook_queue.failures(places)
     key = hook_queue.hook_key(call.command)
     if fault:
@@ -84,7 +92,7 @@ def _note_result(places: AppPaths, call: Call, started: float, fault: str) -> No
 
 
 def _take_calls(places: AppPaths, running: list[RunningHook]) -> tuple[list[Call], bool]:
-    """The calls to make now, and whether there were any in the queue."""
+    """Take the calls to make now. Return them, and whether the queue held any calls at all."""
     with suppress(OSError):
         if hook_queue.exists(places):
             with hook_queue.transaction(places) as queue:
@@ -99,7 +107,7 @@ def _take_calls(places: AppPaths, running: list[RunningHook]) -> tuple[list[Call
 
 
 def serve(places: AppPaths, lock: int) -> None:
-    """`lock` is held already."""
+    """Make the queued calls until none is left. The caller already holds `lock`."""
     running: list[RunningHook] = []
     while True:
         calls, any_queued = _take_calls(places, running)
@@ -122,7 +130,10 @@ def serve(places: AppPaths, lock: int) -> None:
 
 
 def _relock_if_needed(places: AppPaths, lock: int) -> bool:
-    """Whoever queued a call just before the lock was let go has started no other runner."""
+    """Release the lock, take it again if calls are queued, and return whether it is held.
+
+    Whoever queued a call just before the lock was released has started no other runner.
+    """
     fcntl.flock(lock, fcntl.LOCK_UN)
     with suppress(OSError):
         if hook_queue.exists(places):

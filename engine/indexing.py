@@ -1,4 +1,4 @@
-"""The first job of a pass: hashes the files whose stamps are new, and brings the manifest in step."""
+"""The first job of a pass: hashes the files whose stamps are new, and updates the manifest."""
 
 import marshal
 from collections.abc import Iterable
@@ -10,17 +10,17 @@ from runclerk.handlers.manifest import job as manifest
 from runclerk.model import waits
 from runclerk.model.context import RunContext
 from runclerk.storage.digests import trusted_at
-from runclerk.storage.folder import Stamp
+from runclerk.storage.folder import CTIME_NS, SIZE, Stamp
 from runclerk.storage.system.identity import born_at
 
 _GROWING_RETRY = 0.5
 _CHANGED_RETRY = 0.05
 _WITHOUT_REFERENCES = 2
-"""The last version of marshal that does not look for shared objects, which takes half of its time."""
+"""The last marshal version that does not look for shared objects, which takes half its time."""
 
 
 class Indexer:
-    """It is called again after each job that wrote."""
+    """Keeps a run's digests and manifest current during one pass."""
 
     def __init__(
         self,
@@ -39,11 +39,15 @@ class Indexer:
         self.scanned_at = scanned_at
         """A time from before the listing was made."""
         self.incomplete = False
-        """Some file has no digest yet, so the listing's signature does not vouch for the manifest."""
+        """Whether a file lacks a digest, so that the signature does not vouch for the manifest."""
         self._cached: dict[str, tuple[Stamp, str]] | None = None
         self._known = index.digests if index else {}
 
     def update(self, *, may_create: bool) -> None:
+        """Hash what changed and update the manifest.
+
+        This is called again after each job that wrote.
+        """
         run = self._run
         layout = self._workspace.layout
         index = self.index
@@ -52,7 +56,8 @@ class Indexer:
         run.findings += run.listing.unseen.values()
         if any(finding.code != "too-deep" for finding in run.listing.unseen.values()):
             run.trouble = "error"
-        # A strict manifest is the owning tool's file, and is left alone while that tool's state is faulty.
+        # A strict manifest is the owning tool's file, and is left alone while that tool's state is
+        # faulty.
         is_theirs = run.state.life == "broken" and not layout.rows_have_size
         if run.mode.skip_hashing or not run.settings.manifest or is_theirs:
             return
@@ -111,17 +116,22 @@ class Indexer:
         return index if sound else None
 
     def _without_digest(self, paths: Iterable[str]) -> set[str]:
-        return {path for path in paths if not self._known.get(path, ((), ""))[1]} - {
-            self._run.manifest_name
-        }
+        missing = {path for path in paths if not self._known.get(path, ((), ""))[1]}
+        return missing - {self._run.manifest_name}
 
     def digests_to_cache(self) -> bytes | None:
-        """After a whole scan only: saving them costs as much as the run is large."""
+        """Return the marshalled digests if a whole scan changed them, or else None.
+
+        Only a whole scan saves them, since the cost of that grows with the run.
+        """
         is_new = self._cached is not None and self._known and self._known != self._cached
         return marshal.dumps(self._known, _WITHOUT_REFERENCES) if is_new else None
 
     def _hash(self, files: dict[str, Stamp]) -> dict[str, tuple[Stamp, str]]:
-        """Fill `run.digests`, and return what may be cached. An empty digest there is one not to be trusted."""
+        """Fill `run.digests`, and return the stamps and digests that may be cached.
+
+        An empty digest in the result is one that must not be trusted.
+        """
         run = self._run
         hasher = self._workspace.hasher
         known = {}
@@ -135,17 +145,18 @@ class Indexer:
             elif path == run.manifest_name:
                 continue
             elif path in run.made:
-                known[path], run.digests[path] = (stamp, ""), run.made.pop(path)
-            elif run.mode.live and (left := self._too_young(path, stamp, is_new=entry is None)):
+                run.digests[path] = run.made.pop(path)
+                known[path] = stamp, ""
+            elif left := self._too_young(path, stamp, is_new=entry is None):
                 self.put_off(left)
             elif (hashed := run.hashed.get(path)) and hashed[0] == stamp:
                 known[path] = (stamp, "" if self._is_recent(stamp) else hashed[1])
                 run.digests[path] = hashed[1]
             else:
                 wanted[path] = stamp
-        for path, digest in (
-            hasher.hash_files(run.folder, wanted, run.checkpoint).items() if wanted else ()
-        ):
+        if not wanted:
+            return known
+        for path, digest in hasher.hash_files(run.folder, wanted, run.checkpoint).items():
             if isinstance(digest, str):
                 run.digests[path] = digest
                 known[path] = wanted[path], "" if self._is_recent(wanted[path]) else digest
@@ -160,22 +171,25 @@ class Indexer:
         return known
 
     def _too_young(self, path: str, stamp: Stamp, *, is_new: bool) -> float:
-        """Seconds until a file has lived long enough to get a row, which a lock never does.
+        """Return the seconds until a file has lived long enough to get a row. A lock never does.
 
-        There is no wait after a failed write. That leaves a new, empty log, and coming back for it would undo the
-        back-off.
+        Only the daemon waits, and not after a failed write. That leaves a new, empty log, and
+        coming back for it would undo the back-off.
         """
         run = self._run
-        age = abs(self.scanned_at - stamp[2] / 1e9)
+        if not run.mode.live:
+            return 0
+        age = abs(self.scanned_at - stamp[CTIME_NS] / 1e9)
         if run.trouble or self._after_failure:
             return 0
         if is_new and age < run.settings.manifest_quiet:
             lived = self.scanned_at - born_at(run.folder, path)
             if -1 < lived < run.settings.manifest_quiet:
                 return run.settings.manifest_quiet - lived
-        return waits.EMPTY_FILE if stamp[0] == 0 and age < waits.EMPTY_FILE else 0
+        return waits.EMPTY_FILE if stamp[SIZE] == 0 and age < waits.EMPTY_FILE else 0
 
     def put_off(self, seconds: float) -> None:
+        """Mark the digests as incomplete, and ask for another pass in `seconds`."""
         self.incomplete = True
         self._run.soon(self._run.now + seconds)
 
@@ -184,13 +198,16 @@ class Indexer:
         return self.scanned_at < trusted_at(stamp) < self.scanned_at + 5
 
     def recheck_recent(self) -> None:
-        """Ask for another pass if a file changed so lately that a second write could leave it the same stamp."""
+        """Ask for another pass if a file changed very recently.
+
+        A second write so soon could leave it with the same stamp.
+        """
         run = self._run
         long_ago = (self.scanned_at - 5) * 1e9
         times = [
             trusted_at(stamp)
             for path, stamp in run.listing.files.items()
-            if stamp[2] > long_ago
+            if stamp[CTIME_NS] > long_ago
             and self._is_recent(stamp)
             and stamp != run.own_manifest
             and not self._workspace.hasher.is_growing(run.folder, path)

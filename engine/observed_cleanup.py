@@ -1,4 +1,7 @@
-"""Takes runclerk's own files out of an observed workspace, where an earlier version or setting put them."""
+"""Removes runclerk's own files from an observed workspace.
+
+An earlier version or setting may have put them there.
+"""
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
@@ -15,7 +18,11 @@ from runclerk.storage.writes.sidecar import WORKSPACE_KEY, OwnedElsewhere, Sidec
 
 
 def clear_leftovers(context: PassContext, layout: Layout, containers: Iterable[str]) -> None:
-    """The top, and each folder of runs, may once have been kept as a workspace. What holds anyone's words stays."""
+    """Remove the `.runclerk/` folders, overviews and manifests that no longer belong here.
+
+    The top, and each folder of runs, may once have been managed as a workspace. Anything that holds
+    user data stays.
+    """
     top = context.top
     settings = context.settings
     places = sorted({".", *containers})
@@ -34,17 +41,15 @@ def clear_leftovers(context: PassContext, layout: Layout, containers: Iterable[s
     ]
     if not (sidecars or overviews):
         return
-    folders = {
-        ".",
-        *(joined(place, name) for place in places for name in top.subfolders(place)),
-    } - {*theirs}
+    subfolders = [joined(place, name) for place in places for name in top.subfolders(place)]
+    folders = {".", *subfolders} - {*theirs}
     if settings.manifest:
         folders = {path for path in folders if not _is_run(layout, containers, path)}
     manifests = (joined(folder, name) for folder in folders for name in MANIFESTS)
     seen = deletion.look(top, *overviews, *filter(top.has_file, manifests))
     files = [path for path in sorted(seen.trees) if holds_generated(layout, top, path, path)]
     files = _untracked(context, files)
-    sidecars = list(_spent(context, sidecars))
+    sidecars = list(_without_user_data(context, sidecars))
     if not (files or sidecars):
         return
 
@@ -59,13 +64,13 @@ def clear_leftovers(context: PassContext, layout: Layout, containers: Iterable[s
             deletion.delete(
                 open_folder, seen._replace(trees={path: seen.trees[path] for path in files})
             )
-            for place in _spent(context, locked):
+            for place in _without_user_data(context, locked):
                 deletion.delete_sidecar(locked[place])
 
     names = [*(joined(place, SIDECAR) for place in sidecars), *files]
-    detail = f"removed its own {', '.join(names[:3])}" + (
-        f" and {len(names) - 3} more" if names[3:] else ""
-    )
+    detail = f"removed its own {', '.join(names[:3])}"
+    if len(names) > 3:
+        detail += f" and {len(names) - 3} more"
     try:
         context.perform(
             "repair",
@@ -80,7 +85,7 @@ def clear_leftovers(context: PassContext, layout: Layout, containers: Iterable[s
         context.report(
             "leftover", ".", f"{owned.finding.message}, so runclerk's own files stay in it", fix
         )
-        context.trouble = "error"  # No event tells when a lock is released.
+        context.trouble = "error"  # No event reports when a lock is released.
 
 
 def _is_run(layout: Layout, containers: Iterable[str], path: str) -> bool:
@@ -96,25 +101,28 @@ def _is_named_workspace(top: Folder, place: str) -> bool:
 
 
 def _untracked(context: PassContext, paths: list[str]) -> list[str]:
-    """The daemon leaves what git put there. `sync` was asked for, and takes that too."""
+    """Return the paths that may be removed: in the daemon, only those that git does not track.
+
+    The daemon reports a tracked file and leaves it. `sync` was asked for, and removes that too.
+    """
     repository = (
         repositories.repository_of(context.top.path) if paths and context.mode.live else None
     )
     tracked = repository.tracked_under(context.top.path) if repository else set()
-    kept = [path for path in paths if context.top.path_of(path) in tracked]
-    if kept:
+    in_git = [path for path in paths if context.top.path_of(path) in tracked]
+    if in_git:
         fix = "Run `runclerk sync` to remove such files, then commit that."
         context.report(
             "leftover",
-            kept[0],
+            in_git[0],
             "runclerk wrote this in a tool's own folder, and git tracks it",
             fix,
         )
-    return [path for path in paths if path not in kept]
+    return [path for path in paths if path not in in_git]
 
 
-def _spent(context: PassContext, places: Iterable[str]) -> Iterator[str]:
-    """Those whose `.runclerk/` holds nothing of a user's."""
+def _without_user_data(context: PassContext, places: Iterable[str]) -> Iterator[str]:
+    """Yield the places whose `.runclerk/` has no user data, and report the others."""
     for place in places:
         home = joined(place, SIDECAR)
         if any(context.top.names(f"{home}/{name}") for name in ("journal", "rescued")):

@@ -1,4 +1,7 @@
-"""Keeps what passes leave: records in the run table and the cache, actions and transitions in the activity log."""
+"""Stores the results of passes.
+
+Records go into the run table and the cache, and actions and transitions into the activity log.
+"""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -22,6 +25,7 @@ _LARGEST_COMPARED = 64 * MIB
 
 
 def load_records(workspace: Workspace) -> None:
+    """Fill the workspace's run table from the cache."""
     cached = workspace.environment.cache.all(workspace.address, CACHE_KIND)
     workspace.table.load({relative: Record.unpack(values) for relative, values in cached.items()})
 
@@ -31,7 +35,7 @@ def cached_digests(workspace: Workspace, key: str) -> dict[str, tuple[Stamp, str
 
 
 def apply_outcomes(workspace: Workspace, outcomes: Iterable[Outcome], mode: Mode) -> Applied:
-    """A dry run's outcomes go only into the table."""
+    """Store outcomes in the table, the activity log and the cache; in a dry run, the table only."""
     changed = [outcome for outcome in outcomes if not outcome.unchanged]
     cache = workspace.environment.cache
     if mode.dry_run:
@@ -45,9 +49,8 @@ def apply_outcomes(workspace: Workspace, outcomes: Iterable[Outcome], mode: Mode
         log_activity(
             workspace, [action for outcome in changed for action in outcome.actions], transitions
         )
-    for (
-        outcome
-    ) in changed:  # Only now, since a run whose record is cached gets no pass after a kill.
+    # Cache them last, since a run whose record is cached gets no pass after a kill.
+    for outcome in changed:
         key = workspace.layout.key(outcome.relative)
         cache.put(
             workspace.address,
@@ -63,7 +66,10 @@ def apply_outcomes(workspace: Workspace, outcomes: Iterable[Outcome], mode: Mode
 def log_activity(
     workspace: Workspace, actions: Sequence[Action], transitions: Sequence[Transition] = ()
 ) -> None:
-    """Every action and transition passes through here once, whichever process saw it."""
+    """Log actions and transitions, and call the hooks for the transitions.
+
+    Each passes through here once, whichever process saw it.
+    """
     environment = workspace.environment
     activity.record(environment.places, [*actions, *transitions])
     if transitions and environment.config.hooks:

@@ -1,4 +1,7 @@
-"""The jobs of a pass over one run, in their order. To add a job, write its function and give it a line in `JOBS`."""
+"""The jobs of a pass over one run, in their order.
+
+To add a job, write its function and give it a line in `JOBS`.
+"""
 
 import time
 from collections.abc import Callable
@@ -46,7 +49,10 @@ JOBS = (
     Job("compress its output", compression.compress_output),
     Job("check its ignore rules", earlier_tidying.find_missing_lines),
 )
-"""These follow the history and the manifest, which are also brought up to date after each one that wrote."""
+"""The jobs that run after the history and the manifest are updated.
+
+Those two are updated again after each job that wrote.
+"""
 
 
 class Pipeline:
@@ -102,13 +108,16 @@ class Pipeline:
                 self._record_files(may_create_manifest)
 
     def _record_files(self, may_create_manifest: bool) -> None:
-        """The history goes first, so that it has an agent's version before any job changes that."""
+        """Update the history, then the manifest.
+
+        The history goes first, so that it has an agent's version before any job changes that.
+        """
         run = self._run
         index = self._indexer.index
         only = {*index.pending, run.narrative_name} if index else None
-        is_kept = self._workspace.history.keep(run, only)
+        is_stored = self._workspace.history.keep(run, only)
         self._indexer.update(may_create=may_create_manifest)
-        if not is_kept:
+        if not is_stored:
             self._indexer.index = None  # The next pass has to look at every file.
 
     def _clear_leftover(self) -> None:
@@ -136,7 +145,8 @@ class Pipeline:
         state_before = {
             path: stamp for path, stamp in run.listing.files.items() if self._layout.is_state(path)
         }
-        self._indexer.index, run.listing = None, scan(run.folder, ignore, self._watch)
+        run.listing = scan(run.folder, ignore, self._watch)
+        self._indexer.index = None
         measure_quiet(run, self._layout.is_event_log)
         if any(run.listing.files.get(path) != stamp for path, stamp in state_before.items()):
             self._read_state()

@@ -1,4 +1,7 @@
-"""The one pass that brings a run up to date. Events, start-up, rescans, `sync` and dry runs all use it."""
+"""The one pass that brings a run up to date.
+
+Events, start-up, rescans, `sync` and dry runs all use it.
+"""
 
 import time
 
@@ -32,7 +35,10 @@ def reconcile(
     watch: Watch | None = None,
     changes: Changes = _WHOLE_SCAN,
 ) -> Outcome:
-    """Whatever goes wrong becomes a finding on this run, and stops no other."""
+    """Bring one run up to date, and return the outcome.
+
+    Whatever goes wrong becomes a finding on this run, and stops no other.
+    """
     previous = workspace.table.records.get(relative, Record())
     path = workspace.top.path_of(relative)
     index = workspace.environment.indexes.take(path)
@@ -100,7 +106,8 @@ def _reconcile(
             not previous.signature
             or listing.signature((workspace.settings_digest, duplicates)) != previous.signature
         )
-        index = None if differs or mode.compress else index
+        if differs or mode.compress:
+            index = None
         differs |= mode.live and index is None and _lacks_index(workspace, previous)
     must_recover = journalled and not (mode.live and previous.wake)
     if not (differs or must_recover or changes.git_changed) and _has_nothing_due(
@@ -120,7 +127,8 @@ def _reconcile(
         run.dirty_since = previous.dirty_since
         run.had_manifest = previous.had_manifest
         run.own_manifest = previous.own_manifest
-        if not changes.overdue and (left := quiet.deferral(run, previous.deferred_since)):
+        left = 0 if changes.overdue else quiet.deferral(run, previous.deferred_since)
+        if left:
             since = previous.deferred_since or scanned_at
             wake = run.now + left
             outcome = Outcome(
@@ -140,7 +148,10 @@ def _reconcile(
 
 
 def _lacks_index(workspace: Workspace, previous: Record) -> bool:
-    """Whether an unchanged run should get a pass all the same, so that its first write is cheap too."""
+    """Return whether an unchanged run should get a pass just to build its index.
+
+    The pass after its first write is then cheap too.
+    """
     summary = previous.summary
     if (
         summary is None
@@ -154,11 +165,9 @@ def _lacks_index(workspace: Workspace, previous: Record) -> bool:
 
 
 def _has_nothing_due(record: Record, mode: Mode, now: float) -> bool:
-    if (
-        mode.fix
-        or mode.force_move
-        or ((record.wake is not None or record.stays or record.ignore_lines) and not mode.live)
-    ):
+    if mode.fix or mode.force_move:
+        return False
+    if (record.wake is not None or record.stays or record.ignore_lines) and not mode.live:
         return False
     times = [
         record.expires,
@@ -193,12 +202,12 @@ def _run_jobs(
     expires = check_stale(run, workspace.layout) if pipeline.is_run else None
     if pipeline.is_run and run.state.life == "broken":
         run.hold("its state file is faulty")
-    # A failed write changes the run's stamps too. More passes on that account would retry it with no back-off.
+    # A failed write changes the run's stamps too. More passes on that account would retry it with
+    # no back-off.
     if run.trouble is None or run.actions:
         indexer.recheck_recent()
-        if (
-            pipeline.rescanned
-        ):  # The earlier jobs did not see this listing, so they need another pass.
+        if pipeline.rescanned:
+            # The earlier jobs did not see this listing, so they need another pass.
             indexer.put_off(0.025)
     failures = schedule_retry(run, previous.failures)
     saw_every_file = scanned_whole and not indexer.incomplete

@@ -1,4 +1,4 @@
-"""What one pass over a run is told, and what it leaves behind for the next pass and for those who ask."""
+"""The input of one pass over a run, and what it leaves for the next pass and for queries."""
 
 import marshal
 import zlib
@@ -56,15 +56,23 @@ class Record(NamedTuple):
     manifests: tuple[tuple[str, bool], ...] = ()
     """Its files with a manifest's name, each with whether runclerk can make it again."""
     ignore_lines: tuple[tuple[str, ...], ...] = ()
-    """Each an `IgnoreLine`."""
+    """The lines that `.gitignore` needs, each an `IgnoreLine` as a plain tuple."""
 
     @property
     def reason(self) -> str | None:
-        """Why a job has not been done, for a person who asked for it."""
-        return "; ".join(self.stays) or (self.waiting and self.waiting[0]) or None
+        """Return why a job has not been done, for a person who asked for it."""
+        withheld = "; ".join(self.stays)
+        if withheld:
+            return withheld
+        if self.waiting:
+            return self.waiting[0] or None
+        return None
 
     def shown(self) -> object:
-        """What the overview and git's exclude rules depend on. An active run's last change counts to the minute."""
+        """Return the values that the overview and git's exclude rules depend on.
+
+        An unfinished run's last change counts only to the minute.
+        """
         run = self.summary
         if run and not run.finished:
             run = run._replace(
@@ -73,12 +81,14 @@ class Record(NamedTuple):
         return self.findings, self.manifests, self.ignore_lines, run
 
     def pack(self) -> bytes:
+        """Return the record as bytes for the cache."""
         return marshal.dumps(
             (self.summary and tuple(self.summary), tuple(map(tuple, self.findings)), *self[2:])
         )
 
     @classmethod
     def unpack(cls, values: tuple[Any, ...]) -> "Record":
+        """Rebuild a record from the unmarshalled result of `pack`."""
         summary, findings, *rest = values
         return cls(
             summary and Summary(*summary), tuple(Finding(*finding) for finding in findings), *rest
@@ -90,6 +100,8 @@ CACHE_KIND = f"run {zlib.crc32(repr((Record._fields, Summary._fields)).encode())
 
 
 class Outcome(NamedTuple):
+    """The result of one pass over a run."""
+
     relative: str
     record: Record | None
     """None if the folder has gone."""
@@ -100,4 +112,4 @@ class Outcome(NamedTuple):
     follow: str | None = None
     """A run that this pass moved or wrote to, and that needs a pass now."""
     transitions: tuple[Transition, ...] = ()
-    """Those that its jobs saw."""
+    """The transitions that its jobs saw."""

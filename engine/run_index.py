@@ -1,6 +1,7 @@
-"""Keeps the listing, digests and manifest rows of large, active runs in memory, so that a pass costs what changed.
+"""Keeps the listing, digests and manifest rows of large, active runs in memory.
 
-An index may be thrown away at any time: the next pass then scans the whole run.
+A pass then costs only as much as what changed. An index may be thrown away at any time: the next
+pass then scans the whole run.
 """
 
 import stat
@@ -14,14 +15,16 @@ from runclerk.storage.folder import Folder, Stamp, stamp_of
 from runclerk.storage.listing import Ignore, Listing
 
 SMALLEST = 500
-"""In files. A smaller run is scanned whole in a few milliseconds."""
+"""The fewest files for which a run gets an index. A smaller run is scanned in milliseconds."""
 _CAPACITY = 60_000
-"""In files, over all runs. Each takes about 700 bytes."""
+"""The most files in all indexes together. Each takes about 700 bytes."""
 _OPEN_FOLDER = stat.S_IFDIR | stat.S_IRUSR | stat.S_IXUSR
 
 
 @dataclass
 class RunIndex:
+    """What is held in memory for one run between passes."""
+
     listing: Listing
     digests: dict[str, tuple[Stamp, str]]
     manifest: RenderedManifest
@@ -32,7 +35,10 @@ class RunIndex:
     """Files whose rows may be behind."""
 
     def refresh(self, folder: Folder, paths: Collection[str], ignore: Ignore) -> bool | None:
-        """Look at these files again. Returns whether anything differs, or None if only a whole scan can tell."""
+        """Look at these files again, and return whether anything differs.
+
+        Return None if only a whole scan can tell.
+        """
         listing = self.listing
         folders = set[str]()
         for path in {*paths, *self.pending}:
@@ -41,9 +47,9 @@ class RunIndex:
             if name and f"{path}/" in listing.folders:
                 prefix = f"{path}/"
                 name = ""
-            if prefix not in listing.folders or (
-                name and not self._refresh_file(folder, prefix, name, ignore)
-            ):
+            if prefix not in listing.folders:
+                return None
+            if name and not self._refresh_file(folder, prefix, name, ignore):
                 return None
             folders.add(prefix)
         differs = bool(self.pending)
@@ -62,7 +68,7 @@ class RunIndex:
             status = folder.stat(path)
         except PermissionError:
             return False
-        # A `.gz` takes over its original's row, which needs the run's memo and all its rows.
+        # A `.gz` takes over its original's row, which needs the run's metadata and all its rows.
         if (
             path in listing.others
             or (status and not stat.S_ISREG(status.st_mode))
@@ -82,7 +88,10 @@ class RunIndex:
 
 
 class RunIndexes:
-    """By the run's absolute path. A pass takes its index out, and puts it back only if it kept it true."""
+    """The indexes of all runs, by absolute path.
+
+    A pass takes its index out, and puts it back only if it is still accurate.
+    """
 
     def __init__(self) -> None:
         self._indexes: dict[str, RunIndex] = {}
@@ -93,7 +102,7 @@ class RunIndexes:
             return self._indexes.pop(path, None)
 
     def put(self, path: str, index: RunIndex) -> None:
-        """Those that were used longest ago make room."""
+        """Store an index, and drop the least recently used ones to make room."""
         with self._lock:
             self._indexes[path] = index
             while self._size() > _CAPACITY:

@@ -1,4 +1,4 @@
-"""Finds which runs a workspace has, and which of them need a pass because they or the settings are new."""
+"""Lists a workspace's runs, and finds which need a pass because they or the settings are new."""
 
 import os
 from collections.abc import Iterable
@@ -21,7 +21,10 @@ from runclerk.storage.writes.sidecar import fingerprint
 
 
 def list_runs(workspace: Workspace, mode: Mode, watch: Watch | None = None) -> set[str]:
-    """List the runs. Returns those that are new, replaced or gone; all, if the settings changed."""
+    """List the runs, and return those that are new, replaced or gone.
+
+    If the settings have changed, return all of them.
+    """
     context = pass_context(workspace, mode)
     layout = workspace.layout
     table = workspace.table
@@ -52,7 +55,10 @@ def list_runs(workspace: Workspace, mode: Mode, watch: Watch | None = None) -> s
 
 
 def _list_runs(workspace: Workspace, context: PassContext, watch: Watch | None) -> dict[str, int]:
-    """Inodes by relative path. The containers of the last survey serve if the layout fails to name them."""
+    """Return the inode of each run folder, by relative path.
+
+    If the layout fails to name the containers, those of the last listing are used.
+    """
     layout = workspace.layout
     containers = list(workspace.containers)
     structure: set[str] = set()
@@ -92,7 +98,7 @@ def _list_runs(workspace: Workspace, context: PassContext, watch: Watch | None) 
 
 
 def _take_over(workspace: Workspace, context: PassContext, inodes: Iterable[int]) -> None:
-    """What a new owner does once: adopt the journal, and note the layout."""
+    """Adopt the journal and record the layout, as each new owner does once."""
     rebind_journal(workspace.sidecar, {context.open_folder.inode, *inodes})
     metadata = context.open_folder.metadata
     name = workspace.layout.name
@@ -102,7 +108,10 @@ def _take_over(workspace: Workspace, context: PassContext, inodes: Iterable[int]
 
 
 def _renew_settings(workspace: Workspace) -> list[Finding]:
-    """A layout's defaults may depend on what the survey found. Returns a finding for each setting that is not met."""
+    """Work out the settings again, and return a finding for each that cannot be applied.
+
+    A layout's defaults may depend on what it found while listing the runs.
+    """
     layout = workspace.layout
     options = workspace.options
     mount = workspace.mount
@@ -125,7 +134,10 @@ def _settings_digest(workspace: Workspace, context: PassContext) -> str:
 
 
 def _drop_former_runs(workspace: Workspace, paths: set[str], mode: Mode) -> None:
-    """Folders that were runs by an earlier layout, and are still there, must get no pass by this one."""
+    """Drop the records of folders that still exist, but were runs only under an earlier layout.
+
+    The current layout must give them no pass.
+    """
     for relative in paths:
         container = os.path.dirname(relative) or "."
         name = os.path.basename(relative)
@@ -135,7 +147,7 @@ def _drop_former_runs(workspace: Workspace, paths: set[str], mode: Mode) -> None
 
 
 def _forget_gone_runs(context: PassContext, keys: Iterable[str]) -> None:
-    """Remove each memo that has had no run for `LONG_GONE`; under `doctor --fix`, at once."""
+    """Remove metadata that has had no run for `LONG_GONE`, or at once under `doctor --fix`."""
     sidecar = context.open_folder.sidecar
     noted = context.open_folder.metadata.get("gone") or {}
     gone = {name: noted.get(name, context.now) for name in sidecar.metadata_apart_from(keys)}

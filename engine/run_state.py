@@ -1,4 +1,4 @@
-"""A run's state: what its layout reads, and what `finish_after` makes of a run that says nothing."""
+"""Reads a run's state with its layout, and applies `finish_after` to a run with no status."""
 
 from runclerk.layouts.base import Layout
 from runclerk.model.run import Run
@@ -14,10 +14,12 @@ def _was_moved_here(run: Run) -> bool:
 
 
 def read_state(run: Run, layout: Layout) -> RunState | None:
+    """Return the run's state with `finish_after` applied, or None if the folder is not a run."""
     state = layout.read(run)
     if state is None or not run.settings.finish_after or not _is_silent(state) or state.untouched:
         return state
-    # A run that a person or its tool put among the finished ones stays finished, whatever is written to it.
+    # A run that a person or its tool put among the finished ones stays finished, whatever is
+    # written to it.
     if state.life != "active" and not (state.life == "finished" and _was_moved_here(run)):
         return state
     if run.now >= run.last_change + run.settings.finish_after:
@@ -26,6 +28,6 @@ def read_state(run: Run, layout: Layout) -> RunState | None:
 
 
 def finishes_at(run: Run) -> float | None:
-    """When quiet alone will have finished this run."""
+    """Return when `finish_after` will finish this run if it stays quiet, or None if it will not."""
     is_waiting = run.settings.finish_after and run.state.life == "active" and _is_silent(run.state)
     return run.last_change + run.settings.finish_after if is_waiting else None

@@ -1,4 +1,7 @@
-"""The runs of one workspace, with what the last pass learned of each. The daemon and `sync` both feed it."""
+"""The runs of one workspace, with what the last pass learned of each.
+
+The daemon and `sync` both feed it.
+"""
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -12,13 +15,20 @@ from runclerk.schemas.transition import Transition
 
 
 class Applied(NamedTuple):
+    """What follows from storing some outcomes in the table."""
+
     transitions: list[Transition]
     follow_ups: set[str]
-    """Runs that need a pass now: a moved run's new place, and folders that share an id with one that came or went."""
+    """Runs that need a pass now.
+
+    These are a moved run's new place, and folders that share an id with one that came or went.
+    """
     overview_changed: bool
 
 
 class RunTable:
+    """The run folders of one workspace, and their records."""
+
     def __init__(self, key_of: Callable[[str], str], tracker: TransitionTracker) -> None:
         self._key_of = key_of
         self._tracker = tracker
@@ -26,7 +36,8 @@ class RunTable:
         """The inode of each folder that may be a run, by relative path."""
         self.records: dict[str, Record] = {}
         self._by_key: dict[str, tuple[str, ...]] = {}
-        self._lock, self._reporting_lock = threading.RLock(), threading.Lock()
+        self._lock = threading.RLock()
+        self._reporting_lock = threading.Lock()
 
     def load(self, records: dict[str, Record]) -> None:
         with self._lock:
@@ -34,13 +45,14 @@ class RunTable:
             self._tracker.reload()
 
     def paths(self) -> set[str]:
-        """Every run that is there, or was at its last pass."""
+        """Return the path of every run that is there, or was at its last pass."""
         return {*self.runs, *self.records}
 
     def has_key(self, key: str) -> bool:
         return key in self._by_key
 
     def register(self, relative: str, inode: int = 0) -> None:
+        """Add a folder that may be a run. Without an `inode`, the known one is left as it is."""
         with self._lock:
             if relative not in self.runs:
                 key = self._key_of(relative)
@@ -57,7 +69,7 @@ class RunTable:
             self._by_key.pop(self._key_of(relative), None)
 
     def namesakes(self, relative: str) -> list[str]:
-        """Other known folders with this run's key. Some may have gone since."""
+        """Return the other known folders with this run's key. Some may have gone since."""
         return [
             other for other in self._by_key.get(self._key_of(relative), ()) if other != relative
         ]
@@ -66,7 +78,10 @@ class RunTable:
         return [record.summary for record in list(self.records.values()) if record.summary]
 
     def apply(self, outcomes: Iterable[Outcome], now: float, *, dry_run: bool) -> Applied:
-        """Take in the results of passes. A dry run has no transitions, so that the real pass still finds them."""
+        """Store the results of passes, and return what follows from them.
+
+        A dry run has no transitions, so that the real pass still finds them.
+        """
         transitions: list[Transition] = []
         follow_ups: set[str] = set()
         changed = False
@@ -91,9 +106,9 @@ class RunTable:
         return Applied(transitions, follow_ups, changed)
 
     def conclude(self, now: float) -> tuple[set[str], list[Transition]]:
-        """The paths that no longer hold a run, and the transitions of the runs that have gone.
+        """Return the paths that no longer hold a run, and the transitions of runs that have gone.
 
-        Both wait while any folder has yet to get its first pass.
+        Both are empty while any folder has yet to get its first pass.
         """
         with self._lock:
             unread = (self.records.get(relative) for relative in self.runs)
@@ -106,7 +121,10 @@ class RunTable:
 
     @contextmanager
     def reporting(self) -> Iterator[None]:
-        """Find and tell transitions in here. They are saved last, so that after a kill they are found again."""
+        """Hold a lock while transitions are found and reported, then save the runs' states.
+
+        They are saved last, so that after a kill the transitions are found again.
+        """
         with self._reporting_lock:
             yield
             with self._lock:

@@ -1,4 +1,4 @@
-"""What is said of a run after its jobs have run: its summary, and whether it has gone stale."""
+"""Summarizes a run after its jobs have run, and checks whether it has gone stale."""
 
 from itertools import dropwhile
 
@@ -10,11 +10,14 @@ from runclerk.model.context import RunContext
 from runclerk.model.state import Summary, words
 from runclerk.schemas import text
 from runclerk.storage import modes
-from runclerk.storage.folder import joined
+from runclerk.storage.folder import SIZE, joined
 
 
 def summarize(run: RunContext, layout: Layout, before: Summary | None) -> Summary:
-    """What comes from the narrative is taken from `before` if this pass did not read it."""
+    """Return the run's summary.
+
+    What comes from the narrative is taken from `before` if this pass did not read it.
+    """
     state = run.state
     files = run.listing.files
     title, heading = (before.title, before.heading) if before else ("", "")
@@ -26,6 +29,7 @@ def summarize(run: RunContext, layout: Layout, before: Summary | None) -> Summar
         extra = {**before.extra, **extra}
     last_write = _last_write(run, layout)
     packed = compression.originals(run) if any(path.endswith(".gz") for path in files) else {}
+    manifest_size = files[run.manifest_name][SIZE] if run.manifest_name in files else 0
     return Summary(
         relative=run.relative,
         status=state.status,
@@ -36,12 +40,12 @@ def summarize(run: RunContext, layout: Layout, before: Summary | None) -> Summar
         has_narrative=run.narrative_name in files,
         artifacts=len(files) - (run.manifest_name in files),
         last_change=run.last_change,
-        saved=sum(size - files[f"{path}.gz"][0] for path, (_, size) in packed.items()),
+        saved=sum(size - files[f"{path}.gz"][SIZE] for path, (_, size) in packed.items()),
         extra=extra,
         progress=state.progress,
         narrative=run.narrative_name,
         condition=layout.condition(state.status, finished=state.life == "finished"),
-        size=sum(stamp[0] for stamp in files.values()) - files.get(run.manifest_name, (0,))[0],
+        size=sum(stamp[SIZE] for stamp in files.values()) - manifest_size,
         last_write=last_write,
         stalls_at=last_write + run.settings.stall_after if _can_stall(run, layout) else None,
         denied=modes.denied_for(
@@ -59,7 +63,11 @@ def _latest_heading(narrative: bytes, title: str) -> str:
 
 
 def _last_write(run: RunContext, layout: Layout) -> float:
-    """Some tools write nothing but events for long. Beside a narrative, though, runclerk may have written them."""
+    """Return the run's last change, counting the event logs that only its tool writes.
+
+    Some tools write nothing but events for a long time. Beside a narrative, though, runclerk may
+    have written them.
+    """
     if run.state.life == "finished" or (
         run.settings.events and run.narrative_name in run.listing.files
     ):
@@ -77,11 +85,17 @@ def _can_stall(run: RunContext, layout: Layout) -> bool:
 
 
 def check_stale(run: RunContext, layout: Layout) -> float | None:
-    """Report an unfinished run that has been quiet for too long. Return when quiet will next change it."""
-    stalls = _can_stall(run, layout) and _last_write(run, layout) + run.settings.stall_after
-    return min(
-        filter(None, (stalls > run.now and stalls, _report_stale(run, layout))), default=None
-    )
+    """Report an unfinished run that has been quiet for too long.
+
+    Return when quiet alone will next change the run, or None if it will not.
+    """
+    stalls_at = None
+    if _can_stall(run, layout):
+        deadline = _last_write(run, layout) + run.settings.stall_after
+        if deadline > run.now:
+            stalls_at = deadline
+    expires = _report_stale(run, layout)
+    return min(filter(None, (stalls_at, expires)), default=None)
 
 
 def _report_stale(run: RunContext, layout: Layout) -> float | None:
@@ -94,6 +108,7 @@ def _report_stale(run: RunContext, layout: Layout) -> float | None:
     expires = run.last_change + run.settings.stale_after
     if run.now < expires:
         return expires
-    message = f"it is still {run.state.status}, but has been quiet for over {text.duration(run.settings.stale_after)}"
+    quiet_for = text.duration(run.settings.stale_after)
+    message = f"it is still {run.state.status}, but has been quiet for over {quiet_for}"
     run.report("stale", ".", message, "Resume it, or finish it if it was killed or abandoned.")
     return None

@@ -1,4 +1,4 @@
-"""Turns the results of passes into transitions, by comparing them with each run's last known place and stage."""
+"""Finds transitions by comparing the results of passes with each run's last place and stage."""
 
 from collections.abc import Iterator
 
@@ -12,10 +12,15 @@ from runclerk.storage.folder import Folder
 from runclerk.storage.state.run_states import KnownRun, RunStates
 
 LONG_GONE = 30 * 86400
-"""A branch that is checked out again may bring a run back, so it is forgotten only after this many seconds."""
+"""A run that has gone is forgotten only after this many seconds.
+
+A branch that is checked out again may bring it back.
+"""
 
 
 class TransitionTracker:
+    """Remembers the place and stage of each run in a workspace, and yields their changes."""
+
     def __init__(self, top: Folder, layout: Layout, store: RunStates, address: str = "") -> None:
         self._address = address or top.path
         self._top = top
@@ -30,7 +35,7 @@ class TransitionTracker:
         """Paths that hold no run now. Their runs may yet turn up elsewhere."""
 
     def reload(self) -> None:
-        """After another process has owned the workspace."""
+        """Read the stored states again on next use, as another process may have changed them."""
         self._loaded = None
 
     @property
@@ -54,7 +59,11 @@ class TransitionTracker:
             self._places[run.identity] = self._places[f"/{self._key_of(relative)}"] = relative
 
     def _origin(self, relative: str, identity: str) -> str | None:
-        """Where this run was: the same folder under another name, or else a folder with its key that has gone."""
+        """Return where this run was before, or None if it is new.
+
+        That is the same folder under this or another name, or else a folder with its key that has
+        gone.
+        """
         here = self._known.get(relative)
         if here and here.identity == identity:
             return relative
@@ -72,6 +81,7 @@ class TransitionTracker:
         return matches[0].relative if matches else None
 
     def observe(self, relative: str, record: Record | None, now: float) -> Iterator[Transition]:
+        """Yield the transitions that a run's new record shows, and remember its new state."""
         if record is None or record.summary is None:
             self.vanished.add(relative)
             return
@@ -92,11 +102,15 @@ class TransitionTracker:
             yield moved._replace(
                 previous_key=self._key_of(origin), previous_path=self._top.path_of(origin)
             )
-        if self._known.get(relative) != (run := KnownRun(record.identity, stage)):
+        run = KnownRun(record.identity, stage)
+        if self._known.get(relative) != run:
             self._set(relative, run)
 
     def conclude(self, now: float) -> Iterator[Transition]:
-        """Once every folder has had its pass, the runs that did not turn up elsewhere have gone."""
+        """Yield a `gone` transition for each run that vanished and did not turn up elsewhere.
+
+        Call this only once every folder has had its pass.
+        """
         vanished = self.vanished
         self.vanished = set()
         for relative in sorted(vanished):
@@ -104,7 +118,9 @@ class TransitionTracker:
             if run and not run.gone_at:
                 self._set(relative, run._replace(gone_at=now))
                 yield self._transition("gone", relative, now)
-        for relative, run in list(self._known.items()) if vanished else ():
+        if not vanished:
+            return
+        for relative, run in list(self._known.items()):
             if run.gone_at and now - run.gone_at > LONG_GONE:
                 self._set(relative, None)
 

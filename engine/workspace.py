@@ -1,6 +1,6 @@
 """One open workspace: its folder, layout, settings and lock, and what is known of its runs.
 
-What is done with one is in survey.py, contexts.py and outcomes.py.
+What is done with one is in run_listing.py, contexts.py and outcomes.py.
 """
 
 from functools import cached_property
@@ -31,7 +31,7 @@ from runclerk.storage.writes.sidecar import WORKSPACE_KEY, Sidecar
 
 
 def no_checkpoint() -> None:
-    """For work that nothing interrupts."""
+    """Do nothing. This is the checkpoint for work that nothing interrupts."""
 
 
 class Workspace:
@@ -43,7 +43,7 @@ class Workspace:
         environment: Environment,
         hasher: Hasher | None = None,
     ) -> None:
-        """`path` is an address that a search gave."""
+        """Open the workspace at `path`, which is an address that a search gave."""
         self.address = path
         self.options = options
         self.environment = environment
@@ -57,7 +57,10 @@ class Workspace:
         self.writes = not self.layout.spec.observed or any(
             getattr(self.settings, job) for job in JOBS
         )
-        """Whether runclerk may put anything there. A job that does needs `.runclerk/` on the same file system."""
+        """Whether runclerk may put anything there.
+
+        A job that does needs `.runclerk/` on the same file system.
+        """
         self.allowed_jobs = allowed_jobs(self.layout, writes=self.writes)
         self.sidecar = (
             Sidecar(self.top) if self.writes else OutsideSidecar(environment.places, path)
@@ -79,13 +82,16 @@ class Workspace:
         """The folders outside any run that bear on which runs there are."""
         self.listing_findings: tuple[Finding, ...] = ()
         self.newly_locked = False
-        """Whether the next survey is the first since it was acquired."""
+        """Whether the runs have yet to be listed since the lock was acquired."""
         self.link: str | None = None
         """The path by which its project reaches it, if that goes through a link."""
         self.named = False
         """Whether the user named its layout, which then never gives way to another."""
         self.is_given = True
-        """Whether the user named it or its project. Not so for a worktree, or a project found in a folder of them."""
+        """Whether the user named it or its project.
+
+        That is not so for a worktree, or for a project found in a folder of projects.
+        """
 
     @cached_property
     def origin(self) -> projects.Origin:
@@ -93,7 +99,7 @@ class Workspace:
 
     @property
     def project(self) -> str:
-        """Its project's folder, which is the same for all of that project's worktrees."""
+        """Return its project's folder, which is the same for all of that project's worktrees."""
         return self.origin.project
 
     @cached_property
@@ -111,7 +117,7 @@ class Workspace:
 
     @cached_property
     def shared_name(self) -> tuple[str, str, str]:
-        """The same for this workspace in each of its project's worktrees."""
+        """Return a name that this workspace has in each of its project's worktrees."""
         return (
             self.project,
             (self.link or self.top.path).removeprefix(self.origin.checkout),
@@ -135,7 +141,7 @@ class Workspace:
             self.sidecar.release()
 
     def duplicates(self, relative: str) -> list[str]:
-        """Other folders that have this run's id."""
+        """Return the other folders that have this run's id."""
         return sorted(
             other for other in self.table.namesakes(relative) if self.top.has_folder(other)
         )
@@ -159,17 +165,24 @@ class Workspace:
         return sorted(found)
 
     def metadata_key(self, relative: str) -> str:
-        """Return the key of a run's memo. While two folders have one id, that id's memo is the moved run's."""
+        """Return the key of a run's metadata.
+
+        While two folders have one id, that id's metadata belongs to the moved run.
+        """
         if not self.layout.in_completed(relative) and self.duplicates(relative):
             return f"{relative}/"
         return self.layout.key(relative)
 
     def open_folder(self, folder: Folder, relative: str) -> JournaledFolder:
+        """Wrap a run's folder, or the top, with its journal and metadata."""
         key = WORKSPACE_KEY if folder is self.top else self.metadata_key(relative)
         return JournaledFolder(self.sidecar, folder, relative, key, lease=self.settings.lease)
 
     def can_index(self, relative: str) -> bool:
-        """Whether a run here may be kept in memory. Not with strict rows, whose checks read the whole manifest."""
+        """Return whether this run may have an index in memory.
+
+        A layout with strict rows allows none, as their checks read the whole manifest.
+        """
         return (
             self.settings.manifest
             and self.layout.rows_have_size
@@ -177,5 +190,5 @@ class Workspace:
         )
 
     def index_tag(self, open_folder: FolderView) -> object:
-        """A run's index holds only while this stays the same."""
+        """Return a value that has to stay the same for a run's index to stay valid."""
         return open_folder.inode, self.settings_digest

@@ -1,4 +1,7 @@
-"""The pass over a workspace itself, after those over its runs: the layout's chores, then the overview."""
+"""The pass over a workspace itself, which follows the passes over its runs.
+
+It does the layout's own work, then writes the overview.
+"""
 
 import dataclasses
 import os
@@ -27,12 +30,13 @@ from runclerk.storage.listing import SIDECAR
 from runclerk.storage.writes.sidecar import WORKSPACE_KEY, Sidecar
 
 _GITIGNORE_RECHECK = 15.0
-"""No event tells of an edit outside the workspace."""
+"""Seconds between checks of `.gitignore`. No event reports an edit outside the workspace."""
 
 
 def workspace_pass(
     workspace: Workspace, mode: Mode, checkpoint: Checkpoint = no_checkpoint
 ) -> PassContext:
+    """Do the work that belongs to no single run, and return the context with its results."""
     context = pass_context(workspace, mode, checkpoint)
     runs = workspace.table.summaries()
     spec = None
@@ -65,11 +69,9 @@ def workspace_pass(
         with context.guard("write the overview"), _at_overview(workspace, context) as there:
             if there:
                 if there is not context:
+                    base = there.open_folder.relative
                     runs = [
-                        run._replace(
-                            relative=posixpath.relpath(run.relative, there.open_folder.relative)
-                        )
-                        for run in runs
+                        run._replace(relative=posixpath.relpath(run.relative, base)) for run in runs
                     ]
                 runs += spec.neighbours
                 denied = modes.denied_for(workspace.top, *context.sources)
@@ -94,7 +96,10 @@ def workspace_pass(
 
 
 def _clear_former_guess(workspace: Workspace, context: PassContext) -> None:
-    """The project itself may have been taken for a plain workspace, before its tool was known or had begun."""
+    """Remove runclerk's files from a project that was once taken for a plain workspace.
+
+    That may have happened before its tool was known or had begun.
+    """
     config = workspace.environment.config
     path = workspace.origin.checkout
     if not os.access(f"{path}/{SIDECAR}", os.F_OK) or config.root_for(path).layout != "auto":
@@ -118,7 +123,10 @@ def _clear_former_guess(workspace: Workspace, context: PassContext) -> None:
 
 
 def _refresh_exclude_rules(workspace: Workspace, context: PassContext) -> bool:
-    """False if an overview that has yet to be written could not be hidden first."""
+    """Hide runclerk's files from git, and return whether the overview may be written.
+
+    It may not if it has yet to be created, and could not be hidden first.
+    """
     if not (workspace.settings.manifest or workspace.settings.overview):
         return True
     table = workspace.table
@@ -146,15 +154,13 @@ def _refresh_exclude_rules(workspace: Workspace, context: PassContext) -> bool:
 
 @contextmanager
 def _at_overview(workspace: Workspace, context: PassContext) -> Iterator[PassContext | None]:
-    """The pass as seen from the folder that the layout has for its overview; None while that is absent."""
+    """Yield the context as seen from the layout's overview folder, or None if that is absent."""
     place = workspace.layout.spec.overview_folder
     if place == "." or not context.top.has_folder(place):
         yield context if place == "." else None
         return
     with context.top.child(place) as folder:
-        yield (
-            there := dataclasses.replace(
-                context, top=folder, open_folder=workspace.open_folder(folder, place)
-            )
-        )
+        open_folder = workspace.open_folder(folder, place)
+        there = dataclasses.replace(context, top=folder, open_folder=open_folder)
+        yield there
         context.wake = there.wake

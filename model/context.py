@@ -1,7 +1,9 @@
-"""What a job may do. Every write goes through `perform`, which may refuse it, and applies the dry run and the log."""
+"""The contexts through which a job acts.
+
+Every write goes through `perform`, which may refuse it, and applies the dry run and the log.
+"""
 
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Literal, Unpack
 
@@ -37,11 +39,11 @@ class PassContext(Reader):
     """In an observed workspace, the only jobs that may write."""
     actions: list[Action] = field(default_factory=list)
     wrote: bool = False
-    """Whether the current job has changed anything on disk, so that the run has to be listed again."""
+    """Whether the current job has changed anything on disk, so the run has to be listed again."""
     writes_held: str | None = None
     """Why nothing may be written in this pass."""
     before_change: Callable[[], None] | None = None
-    """Saves the versions that this pass has read, before a job changes anything but a derived file."""
+    """Saves the versions that this pass has read, before any change but to a generated file."""
 
     def perform(
         self,
@@ -58,12 +60,13 @@ class PassContext(Reader):
     ) -> None:
         """Do a write and log it. A dry run comes this far too, and only notes it.
 
-        `job` is its name in the log, `detail` what was done, and `reason` why. `path` is relative to this folder.
-        `gate` is what the write needs of git. `even_if_observed` is for what a person asked for, and for
-        taking runclerk's own files away. `kind` and `facts` tell `eject` what was done.
+        `job` is its name in the log, `detail` what was done, and `reason` why. `path` is relative
+        to this folder. `gate` is what the write needs of git. `even_if_observed` is for what a
+        person asked for, and for taking runclerk's own files away. `kind` and `facts` record for
+        `eject` what was done.
 
-        Raises Busy while git or a copy is at work. Raises Withheld in a workspace that is only observed, and
-        for a write that would show in a folder that is clean in `git status`.
+        Raise Busy while git or a copy is at work. Raise Withheld in a workspace that is only
+        observed, and for a write that would show in a folder that is clean in `git status`.
         """
         if not (self.allowed_jobs is None or job in self.allowed_jobs or even_if_observed):
             raise Withheld(f"{job} writes nothing here, as the tool keeps these folders itself")
@@ -73,11 +76,10 @@ class PassContext(Reader):
             if self.before_change and gate != "generated":
                 self.before_change()
             self.wrote = True
-            with (
-                folder_mtime_journalled(self.open_folder)
-                if self.guards_folder_mtime
-                else nullcontext()
-            ):
+            if self.guards_folder_mtime:
+                with folder_mtime_journalled(self.open_folder):
+                    write()
+            else:
                 write()
         place = self.folder.path_of(path)
         self.actions.append(
@@ -87,11 +89,13 @@ class PassContext(Reader):
     def _require_quiet(self) -> None:
         if self.writes_held:
             raise Busy(self.writes_held)
-        if self.waits_for_quiet and (name := copier_in(self.folder.path, self.top.path)):
-            raise Busy(f"{name} is at work in it")
+        if self.waits_for_quiet:
+            name = copier_in(self.folder.path, self.top.path)
+            if name:
+                raise Busy(f"{name} is at work in it")
 
     def remember(self, **changes: Unpack[Metadata]) -> None:
-        """Save values in this folder's memo, for later passes."""
+        """Save values in this folder's metadata, for later passes."""
         if not self.mode.dry_run:
             self.open_folder.remember(**changes)
 
@@ -105,11 +109,11 @@ class RunContext(PassContext, Run):
     journalled: bool = False
     """Whether the journal held anything for this run when the pass began."""
     digests: dict[str, str] = field(default_factory=dict)
-    """Of the files as listed."""
+    """The digests of the files as listed."""
     hashed: dict[str, tuple[Stamp, str]] = field(default_factory=dict)
     """The stamps and digests of files that the history has read in this pass."""
     transitions: list[Transition] = field(default_factory=list)
-    """Those that a job has seen. The others come from comparing records."""
+    """The transitions that a job has seen. The others come from comparing records."""
     manifest: dict[str, Any] | None = None
     """The manifest, if this pass has read it and it covers every file."""
     had_manifest: bool = False
@@ -119,7 +123,10 @@ class RunContext(PassContext, Run):
     made: dict[str, str] = field(default_factory=dict)
     """Digests of files that this pass has written, which need not be read again."""
     narrative: bytes | None = None
-    """The narrative without its machine lines, once the events job has read it. `text()` reads the file itself."""
+    """The narrative without its machine lines, once the events job has read it.
+
+    `text()` reads the file itself.
+    """
     moved_to: str | None = None
     """The run's new place. No later job runs in this pass."""
     dirty_since: float | None = None
@@ -129,16 +136,16 @@ class RunContext(PassContext, Run):
     collides: bool = False
     """Whether another folder with its id keeps it from moving."""
     manifest_is_generated: bool = False
-    """Whether runclerk could make its manifest again: it is known to hold nobody's words."""
+    """Whether runclerk could make its manifest again: it is known to hold no user data."""
 
     def _require_quiet(self) -> None:
         super()._require_quiet()
         if self.waits_for_quiet and self.manifest_name not in self.listing.files:
-            # A deletion that began during this pass has listed the folder already, and would fail on a new entry.
-            statuses = {
-                prefix: self.folder.stat(prefix[:-1] or ".") for prefix in self.listing.folders
-            }
-            if {
-                prefix: status and status.st_mtime_ns for prefix, status in statuses.items()
-            } != self.listing.folders:
+            # A deletion that began during this pass has listed the folder already, and would fail
+            # on a new entry.
+            mtimes = {}
+            for prefix in self.listing.folders:
+                status = self.folder.stat(prefix[:-1] or ".")
+                mtimes[prefix] = status.st_mtime_ns if status else None
+            if mtimes != self.listing.folders:
                 raise Busy("it has just changed")

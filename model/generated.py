@@ -1,4 +1,4 @@
-"""Tells the files that runclerk can make again from those of the same names that hold someone's words."""
+"""Distinguishes the files that runclerk can make again from same-named files with user data."""
 
 import os
 from typing import TYPE_CHECKING
@@ -22,7 +22,10 @@ def is_overview(data: bytes) -> bool:
 
 
 def is_generated(layout: "Layout", path: str, data: bytes) -> bool:
-    """Whether runclerk wrote this, and nobody has added to it. `path` is relative to the workspace."""
+    """Return whether runclerk wrote this data, and nobody has added to it.
+
+    `path` is relative to the workspace.
+    """
     if path.endswith(".md"):
         return is_overview(data)
     document = manifest_format.parse_own(data)
@@ -32,7 +35,10 @@ def is_generated(layout: "Layout", path: str, data: bytes) -> bool:
 
 
 def holds_generated(layout: "Layout", folder: Folder, name: str, path: str) -> bool:
-    """The same for the file `name` in a folder. One that cannot be read counts as someone's."""
+    """Return whether the file `name` in a folder is generated, as `is_generated` decides.
+
+    A file that cannot be read counts as user data.
+    """
     try:
         return is_generated(layout, path, folder.read_bytes(name, NARRATIVE_LIMIT))
     except (OSError, Problem, Busy):

@@ -22,7 +22,10 @@ _VALUE = rf'(?:"[^"\r\n]*"|(?:[^\s\xc2\xe2\xe3]++|(?!{_WIDE_SPACE})\S)*+)'
 _CHANGE = r"[A-Z][A-Z_]*→[A-Z][A-Z_]*"
 _VERDICT = r"[\w-]+=[A-Z][A-Z_/]*"
 _INIT = r"init (?:task|RALPH)-\S"
-_INIT_KEYS = "intensity|gate_set|gate_set_suggestion|max_iterations|intent|knowledge_refs|hot_memory|map_find"
+_INIT_KEYS = (
+    "intensity|gate_set|gate_set_suggestion|max_iterations|"
+    "intent|knowledge_refs|hot_memory|map_find"
+)
 _RALPH_EVENTS = (
     f"(?:gate|accept-layer) {_VERDICT}{_WORD_END}",
     "deliver-attempt improved=",
@@ -32,16 +35,21 @@ _RALPH_EVENTS = (
     r"scope (?:in|out)\+=",
     "instruction-correction count=",
     f"(?:resume moved|promoted lite→full|hot_memory promote){_WORD_END}",
-    f"(?:knowledge-contribute (?:written|skipped|hook)|gate-issue (?:error|warning|info)){_WORD_END}",
+    f"(?:knowledge-contribute (?:written|skipped|hook)"
+    f"|gate-issue (?:error|warning|info)){_WORD_END}",
 )
 _GRAMMARS = {
     "ralph": (
         rf"{_ITEM}{TIMESTAMP} (?:{_INIT}{_REST}(?:\r?\n- (?:{_INIT_KEYS}):{_REST}(?=\r?\n|\Z))*"
         rf"|(?:{'|'.join(_RALPH_EVENTS)}){_REST})"
     ),
-    "key-value": rf"{_ITEM}{TIMESTAMP} [a-z][a-z0-9_.-]*(?>[ \t]+[A-Za-z_][\w.-]*={_VALUE})++[ \t]*",
+    "key-value": (
+        rf"{_ITEM}{TIMESTAMP} [a-z][a-z0-9_.-]*"
+        rf"(?>[ \t]+[A-Za-z_][\w.-]*={_VALUE})++[ \t]*"
+    ),
     "session-log": (
-        rf"^(?:\r?\n)?### \d{{4}}-\d\d-\d\d \d\d:\d\d:\d\d[ \t]*\r?\n\*\*Session \d+ (?:started|ended)\*\*{_REST}"
+        rf"^(?:\r?\n)?### \d{{4}}-\d\d-\d\d \d\d:\d\d:\d\d[ \t]*\r?\n"
+        rf"\*\*Session \d+ (?:started|ended)\*\*{_REST}"
     ),
 }
 _LINE = re.compile(rb"^(?![>\s])([^\n]*?)(?:\r?\n|\Z)", re.MULTILINE)
@@ -64,10 +72,14 @@ def _by_user(body: bytes, patterns: tuple[str, ...]) -> Iterator[Span]:
 
 
 class Spans(Sequence[Span]):
-    """Eight bytes for each span. A list of tuples would take three times the memory of the lines themselves."""
+    """A sequence of spans that takes eight bytes for each.
+
+    A list of tuples would take three times the memory of the lines themselves.
+    """
 
     def __init__(self) -> None:
-        self.starts, self.ends = array("I"), array("I")
+        self.starts = array("I")
+        self.ends = array("I")
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -88,7 +100,10 @@ class Spans(Sequence[Span]):
 def find_spans(
     data: bytes, grammars: tuple[str, ...], patterns: tuple[str, ...], *, complete: bool
 ) -> Spans:
-    """Where the machine records are, in order. Unless the file is `complete`, an unterminated last one stays."""
+    """Return the spans of the machine records, in order.
+
+    Unless the file is `complete`, an unterminated last record is left out.
+    """
     bom, body = markdown.split_bom(data)
     found: Iterator[Span] = (match.span() for match in markdown.search(_compiled(grammars), body))
     if patterns:
@@ -110,11 +125,12 @@ def find_spans(
 def machine_spans(
     data: bytes, grammars: tuple[str, ...], patterns: tuple[str, ...], *, complete: bool
 ) -> list[Span]:
-    """The same as a list."""
+    """Return the result of `find_spans` as a list."""
     return list(find_spans(data, grammars, patterns, complete=complete))
 
 
 def without(data: bytes, spans: Iterable[Span]) -> bytes:
+    """Return the data with these spans cut out. They have to be in order."""
     rest = io.BytesIO()
     view = memoryview(data)
     position = 0

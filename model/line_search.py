@@ -14,21 +14,26 @@ _SHORTEST_NEEDLE = 3
 
 class LineSearch:
     def __init__(self, pattern: str, *, ignore_case: bool) -> None:
-        """Raises re.error."""
+        """Compile the pattern. Raise re.error if it is not valid."""
         self._regex = re.compile(pattern, re.MULTILINE | (re.IGNORECASE if ignore_case else 0))
         self._folds_case = bool(self._regex.flags & re.IGNORECASE)
         needles = _needles(_parser.parse(pattern))
         self._needles = [(each.lower() if self._folds_case else each).encode() for each in needles]
 
     def matches(self, chunks: Iterable[bytes]) -> Iterator[tuple[int, str]]:
-        """Each matching line with its number. It stops at a NUL byte, which marks a binary file."""
+        """Yield each matching line with its number.
+
+        The search stops at a chunk with a NUL byte, which marks a binary file.
+        """
         number = 1
         rest = b""
         for chunk in chunks:
             if b"\0" in chunk:
                 return
             data = rest + chunk
-            end = data.rfind(b"\n") + 1 or (len(data) if len(data) > _LONGEST_LINE else 0)
+            end = data.rfind(b"\n") + 1
+            if not end and len(data) > _LONGEST_LINE:
+                end = len(data)
             lines = data[:end]
             rest = data[end:]
             yield from self._in_lines(lines, number)
@@ -39,16 +44,19 @@ class LineSearch:
         if self._needles:
             candidates = self._with_a_needle(data, number)
         else:
-            candidates = enumerate(data.removesuffix(b"\n").split(b"\n") if data else (), number)
+            lines = data.removesuffix(b"\n").split(b"\n") if data else []
+            candidates = enumerate(lines, number)
         for number, raw in candidates:
-            line = raw.decode(
-                "utf-8-sig" if number == 1 else "utf-8", "surrogateescape"
-            ).removesuffix("\r")
+            encoding = "utf-8-sig" if number == 1 else "utf-8"
+            line = raw.decode(encoding, "surrogateescape").removesuffix("\r")
             if self._regex.search(line):
                 yield number, line
 
     def _with_a_needle(self, data: bytes, number: int) -> Iterator[tuple[int, bytes]]:
-        """Looking for fixed text is many times faster than trying the expression on each line."""
+        """Yield the lines that contain a needle, with their numbers.
+
+        Looking for fixed text is many times faster than trying the expression on each line.
+        """
         haystack = data.lower() if self._folds_case else data
         spans = {}
         for needle in self._needles:
@@ -64,7 +72,10 @@ class LineSearch:
 
 
 def _needles(parsed: Iterable[tuple[Any, Any]]) -> list[str]:
-    """Pieces of ASCII text, one of which is in every match; none if the expression has no such pieces."""
+    """Return pieces of ASCII text, one of which is in every match.
+
+    The list is empty if the expression has no such pieces.
+    """
     choices: list[list[str]] = []
     for is_text, items in groupby(parsed, lambda item: item[0] is ops.LITERAL and item[1] < 128):
         if is_text:
@@ -73,7 +84,9 @@ def _needles(parsed: Iterable[tuple[Any, Any]]) -> list[str]:
         for kind, value in items:
             if kind is ops.SUBPATTERN and not value[1]:  # A group that sets no flags.
                 choices.append(_needles(value[3]))
-            elif kind is ops.BRANCH and all(branches := [_needles(branch) for branch in value[1]]):
-                choices.append([needle for branch in branches for needle in branch])
+            elif kind is ops.BRANCH:
+                branches = [_needles(branch) for branch in value[1]]
+                if all(branches):
+                    choices.append([needle for branch in branches for needle in branch])
     usable = [choice for choice in choices if choice and min(map(len, choice)) >= _SHORTEST_NEEDLE]
     return max(usable, key=lambda choice: min(map(len, choice)), default=[])

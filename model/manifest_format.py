@@ -71,7 +71,7 @@ def render(document: dict[str, Any]) -> bytes:
 
 
 def was_saved_by_runclerk(data: bytes) -> bool:
-    """Return whether the text is laid out as `render` does it. Other writers lay it out differently."""
+    """Return whether the text is laid out as `render` does it, and as other writers do not."""
     return b', "artifacts": [\n  {"' in data or b', "artifacts": []}\n' in data
 
 
@@ -110,7 +110,10 @@ def original_of(row: Row) -> Row | None:
 
 
 def values_beyond(row: Row, blank: Row) -> Row:
-    """Return the row's values that differ from a blank row's. A null in a standard key is no value."""
+    """Return the row's values that differ from a blank row's.
+
+    A null in a standard key counts as no value.
+    """
     return {
         key: value
         for key, value in row.items()
@@ -127,7 +130,7 @@ def agents_values(row: Row, layout: "Layout", relative: str) -> Row:
 
 
 def user_data_in(document: dict[str, Any], layout: "Layout", relative: str) -> list[Any]:
-    """Return the manifest's extra keys, the values set on its rows, and its rows without a digest."""
+    """Return the manifest's extra keys, the values set on its rows, and rows without a digest."""
     found: list[Any] = [{key: value} for key, value in document.items() if key not in OWN_KEYS]
     for row in document["artifacts"]:
         if not _has_path_and_digest(row):

@@ -10,7 +10,8 @@ from typing import NamedTuple
 _FENCE = re.compile(
     rb"^( *+)((?:(?:[-*+]|\d{1,9}[.)]) ++)*+)(`{3,}+|~{3,}+)([^\n]*)\n?", re.MULTILINE
 )
-# `#(?<![^\n]#)` means `^#`, and is far quicker: a search skips ahead only to a first character that it knows.
+# `#(?<![^\n]#)` means `^#`, and is far quicker: a search skips ahead only to a first character that
+# it knows.
 _HEADING = re.compile(rb"(#(?<![^\n]#)#{0,5})[ \t]+([^\r\n]*)")
 HEADING_LIMIT = 100_000
 HEADING_LINE = re.compile(r" {0,3}(#{1,6})\s+(.*)")
@@ -31,17 +32,21 @@ def split_bom(data: bytes) -> tuple[bytes, bytes]:
 
 
 def outside_fences(body: bytes) -> Iterator[tuple[int, int]]:
-    """The spans of whole lines that are not fenced code. An unclosed fence runs to the end."""
+    """Yield the spans of whole lines outside fenced code. An unclosed fence runs to the end."""
+    if b"```" not in body and b"~~~" not in body:
+        yield 0, len(body)
+        return
     start = 0
     opening = b""
     margin = 0
-    for fence in _FENCE.finditer(body) if b"```" in body or b"~~~" in body else ():
+    for fence in _FENCE.finditer(body):
         indent, bullets, marks, rest = fence.groups()
         if len(indent) > margin + 3:
             continue
         if not opening and not (marks[:1] == b"`" and b"`" in rest):
             yield start, fence.start()
-            # One that opens behind a list marker closes as far in. Missing that would turn later ones inside out.
+            # A fence that opens behind a list marker closes as far in. Missing that would turn
+            # later fences inside out.
             opening = marks
             margin = len(indent + bullets) if bullets else 0
         elif opening and marks.startswith(opening) and not bullets and not rest.strip():
@@ -53,6 +58,7 @@ def outside_fences(body: bytes) -> Iterator[tuple[int, int]]:
 
 
 def search(pattern: re.Pattern[bytes], body: bytes) -> Iterator[re.Match[bytes]]:
+    """Yield the pattern's matches outside fenced code."""
     for start, end in outside_fences(body):
         yield from pattern.finditer(body, start, end)
 
@@ -64,7 +70,11 @@ class Heading(NamedTuple):
 
 
 def headings(data: bytes) -> list[Heading]:
-    """Past the limit, those in the middle are left out: a heading takes fifty times its bytes in memory."""
+    """Return the headings outside fenced code.
+
+    Past `HEADING_LIMIT`, those in the middle are left out: a heading takes fifty times its bytes in
+    memory.
+    """
     bom, body = split_bom(data)
     found = search(_HEADING, body)
     half = HEADING_LIMIT // 2
@@ -92,7 +102,7 @@ def visible_lines(data: bytes) -> Iterator[str]:
 
 
 def title(data: bytes, *, top_level: bool = False) -> str:
-    """Return the first heading that a reader sees; with `top_level`, the first with a single `#`."""
+    """Return the first heading that a reader sees; with `top_level`, the first with one `#`."""
     body = _FRONT_MATTER.sub(b"", split_bom(data[:_TITLE_LIMIT])[1])
     for line in visible_lines(body):
         heading = HEADING_LINE.match(line)
@@ -102,19 +112,19 @@ def title(data: bytes, *, top_level: bool = False) -> str:
 
 
 def section_span(data: bytes, found: list[Heading], index: int) -> tuple[int, int]:
-    ends = (
-        found[later].start
-        for later in range(index + 1, len(found))
-        if found[later].level <= found[index].level
-    )
-    return found[index].start, next(ends, len(data))
+    """Return the start and end of the section under the heading `found[index]`."""
+    heading = found[index]
+    for later in range(index + 1, len(found)):
+        if found[later].level <= heading.level:
+            return heading.start, found[later].start
+    return heading.start, len(data)
 
 
 def section(data: bytes, found: list[Heading], index: int) -> bytes:
-    """A heading and all that lies under it."""
+    """Return a heading and all that lies under it."""
     return data[slice(*section_span(data, found, index))]
 
 
 def line_end(data: bytes) -> bytes:
-    """The line end that the file's last line has."""
+    """Return the line end of the file's last terminated line, or LF if there is none."""
     return b"\r\n" if data[: data.rfind(b"\n") + 1].endswith(b"\r\n") else b"\n"

@@ -14,7 +14,10 @@ class Mode(NamedTuple):
     skip_hashing: bool = False
     """A dry run that reads no artifact."""
     live: bool = False
-    """The daemon's pass: it lets a run settle first, and leaves an unchanged one until its own time to retry."""
+    """Whether this is the daemon's pass.
+
+    It waits for a run to be quiet first, and leaves an unchanged one until its own time to retry.
+    """
     force_move: bool = False
     """A person asked for this run to move."""
     asked: bool = False
@@ -22,9 +25,9 @@ class Mode(NamedTuple):
 
     @property
     def names_run(self) -> bool:
-        """A person named this very run."""
+        """Return whether a person named this very run."""
         return self.asked or self.force_move
 
 
 QUICK_LOOK = Mode(dry_run=True, skip_hashing=True)
-"""For queries."""
+"""The mode for queries."""

@@ -1,4 +1,4 @@
-"""Reads a folder of the user's, and collects what is wrong with it and what has to be waited for."""
+"""Reads a folder of the user's, and collects what is wrong with it and what has to wait."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -29,12 +29,12 @@ class Unparsed(Problem):
 
 @dataclass(kw_only=True)
 class Reader:
-    """Reads a folder's files, and collects the findings and waits that come of it. It cannot write."""
+    """Reads a folder's files, and collects the resulting findings and waits. It cannot write."""
 
     top: Folder
     """The workspace."""
     open_folder: FolderView
-    """The folder being read, which is a run or the workspace, with its memo."""
+    """The folder being read, which is a run or the workspace, with its metadata."""
     settings: Settings
     mode: Mode
     now: float
@@ -65,23 +65,27 @@ class Reader:
 
     @property
     def waits_for_quiet(self) -> bool:
-        """Whether this pass holds its writes back while others write. Only the daemon's passes do."""
+        """Return whether this pass holds its writes back while others write.
+
+        Only the daemon's passes do.
+        """
         return self.mode.live and self.settings.manifest_quiet > 0
 
     @property
     def short_wait(self) -> float:
-        """How long to wait for a tool or a copy to end."""
+        """Return how many seconds to wait for a tool or a copy to end."""
         return min(self.settings.relocate_after, waits.TOOL_FINISHES)
 
     def report(self, code: str, path: str, message: str, fix: str) -> None:
-        """Raise a finding about a path in this folder, and go on."""
+        """Add a finding about a path in this folder, and go on."""
         self.findings.append(Finding(code, self.folder.path_of(path), message, fix))
 
     def wake_at(self, when: float) -> None:
+        """Ask for another pass at `when`, unless one is due earlier."""
         self.wake = when if self.wake is None else min(self.wake, when)
 
     def soon(self, when: float) -> None:
-        """As `wake_at`, for a pass that `sync` waits for too."""
+        """Ask for another pass at `when`, and have `sync` wait for it too."""
         self.again = True
         self.wake_at(when)
 
@@ -90,12 +94,12 @@ class Reader:
         self.waiting = self.waiting or (reason, until)
 
     def retry_soon(self, reason: str) -> None:
-        """Someone else is at work here. The pass is repeated, with back-off."""
+        """Ask for the pass to be repeated with back-off, because someone else is at work here."""
         self.hold(reason)
         self.trouble = self.trouble or "busy"
 
     def has_waited(self, since: float, seconds: float, reason: str = "") -> bool:
-        """Whether `seconds` have passed. If not, another pass is due when they have."""
+        """Return whether `seconds` have passed. If not, ask for another pass when they have."""
         if self.mode.skip_waits or self.now >= since + seconds:
             return True
         if reason:
@@ -104,7 +108,10 @@ class Reader:
         return False
 
     def may_be_a_lock(self, name: str) -> bool:
-        """Whether an entry has gone, or may have lived for less than the daemon's wait. Then a new pass is due."""
+        """Return whether an entry has gone, or may have lived for less than the daemon's wait.
+
+        If it is that young, a new pass is due when the wait ends.
+        """
         if not self.waits_for_quiet:
             return False
         entry = self.folder.stat(name)
@@ -132,21 +139,21 @@ class Reader:
                 self.findings.append(problem.finding)
         except Problem as problem:
             self.findings.append(problem.finding)
-            if problem.finding.code in (
-                "git-failed",
-                "not-a-folder",
-            ):  # The cause may lie outside the run.
+            if problem.finding.code in ("git-failed", "not-a-folder"):
+                # The cause may lie outside the run.
                 self.trouble = "error"
         except OSError as error:
             self.fail(error, doing, path, reading=reading)
 
     def fail(self, error: OSError, doing: str, path: str = ".", *, reading: bool = False) -> None:
+        """Report a failed system call, and ask for the pass to be repeated with back-off."""
         finding = finding_for(error, self.folder.path_of(path), doing, reading=reading)
         self.findings.append(finding)
         self.hold(finding.message)
         self.trouble = "error"
 
     def parse(self, path: str, content: Content, code: str = "bad-state", fix: str = "") -> Any:
+        """Return a file's parsed content. Raise Unparsed if it does not parse."""
         try:
             document = documents.parse(path, content.data)
         except ValueError as error:
@@ -161,6 +168,7 @@ class Reader:
     def check(
         self, path: str, document: Any, schema: str, code: str = "bad-state", fix: str = ""
     ) -> None:
+        """Raise Problem if the document does not fit the schema."""
         violation = first_violation(schema, document)
         if violation:
             where = f"field {violation[0]}: " if violation[0] else ""
@@ -170,13 +178,19 @@ class Reader:
             raise Problem(code, self.folder.path_of(path), where + violation[1], fix or advice)
 
     def load(self, path: str, code: str = "bad-state") -> tuple[Any, Content] | None:
-        """A JSON, YAML or TOML file, parsed and as read; None if it is absent. Raises Unparsed, a finding of `code`."""
+        """Return a JSON, YAML or TOML file both parsed and as read, or None if it is absent.
+
+        Raise Unparsed, with a finding of `code`, if it does not parse.
+        """
         self.sources.add(path)
         content = self.folder.read(path)
         return content and (self.parse(path, content, code), content)
 
     def load_table(self, path: str, code: str = "bad-state") -> dict[str, Any]:
-        """A side file that only decorates the overview: empty if it is absent or faulty."""
+        """Return the table in a side file, or an empty one if the file is absent or faulty.
+
+        This is for files that only decorate the overview.
+        """
         with self.guard("read it", path, reading=True):
             loaded = self.load(path, code)
             if loaded and isinstance(loaded[0], dict):

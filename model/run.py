@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from runclerk.model.reader import Reader
 from runclerk.model.state import RunState
 from runclerk.schemas.layout_spec import LayoutSpec
-from runclerk.storage.folder import NARRATIVE_LIMIT, Stamp
+from runclerk.storage.folder import CTIME_NS, MTIME_NS, NARRATIVE_LIMIT, Stamp
 from runclerk.storage.listing import Listing
 
 NARRATIVE = LayoutSpec.narrative
@@ -31,7 +31,10 @@ class Run(Reader):
     _texts: dict[str, tuple[Stamp, bytes]] = field(default_factory=dict)
 
     def text(self, path: str | None = None) -> bytes:
-        """A Markdown file of the run, by default its narrative, read once in a pass; empty if there is none."""
+        """Return a Markdown file of the run, by default its narrative; empty if there is none.
+
+        It is read once in a pass, unless its listed stamp changes.
+        """
         path = path or self.narrative_name
         stamp = self.listing.files.get(path) or self.listing.ignored.get(path)
         if stamp is None:
@@ -45,9 +48,14 @@ class Run(Reader):
         self._texts.clear()
 
     def mtime_of(self, path: str) -> float | None:
-        """In seconds; None if there is no such file. The ctime caps it, in case it was set in the future."""
+        """Return a file's mtime in seconds, or None if there is no such file.
+
+        The ctime caps it, in case it was set in the future.
+        """
         stamp = self.listing.files.get(path) or self.listing.ignored.get(path)
-        return stamp and min(stamp[1], stamp[2]) / 1e9
+        if stamp is None:
+            return None
+        return min(stamp[MTIME_NS], stamp[CTIME_NS]) / 1e9
 
 
 def measure_quiet(run: Run, is_event_log: Callable[[str], bool]) -> None:
@@ -55,11 +63,14 @@ def measure_quiet(run: Run, is_event_log: Callable[[str], bool]) -> None:
     newest = None
     for path, stamp in run.listing.files.items():
         if (
-            (newest is None or stamp[1] > newest[1])
+            (newest is None or stamp[MTIME_NS] > newest[MTIME_NS])
             and path != run.manifest_name
             and not is_event_log(path)
         ):
             newest = stamp
-    run.last_change = (min(newest[1], newest[2]) if newest else run.listing.folders[""]) / 1e9
+    if newest:
+        run.last_change = min(newest[MTIME_NS], newest[CTIME_NS]) / 1e9
+    else:
+        run.last_change = run.listing.folders[""] / 1e9
     entries = (mtime / 1e9 for mtime in run.listing.folders.values())
     run.last_entry = max([run.last_change, *(when for when in entries if when <= run.now + 1)])

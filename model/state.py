@@ -24,13 +24,19 @@ class RunState(NamedTuple):
     declared_at: float | None = None
     """The mtime of its state file; None if it has none."""
     extra: tuple[tuple[str, str], ...] = ()
-    """Named values for the layout's own hooks and overview columns. runclerk itself reads `id`, `group` and `slug`."""
+    """Named values for the layout's own hooks and overview columns.
+
+    runclerk itself reads `id`, `group` and `slug`.
+    """
     untouched: bool = False
     """Listed, but no job may act on it."""
     progress: tuple[int, int] | None = None
     """How many of its tasks are done, and of how many."""
     says_nothing: bool = False
-    """Its files give no status, so `finish_after` applies. That also holds of any run with no `declared_at`."""
+    """Whether its files give no status, so that `finish_after` applies.
+
+    That setting also applies to any run with no `declared_at`.
+    """
 
 
 class Summary(NamedTuple):
@@ -51,13 +57,13 @@ class Summary(NamedTuple):
     extra: dict[str, str]
     progress: tuple[int, int] | None = None
     size: int = 0
-    """Of its files, in bytes, without the manifest."""
+    """The size of its files in bytes, without the manifest."""
     narrative: str = "progress.md"
     condition: Condition | None = None
     last_write: float = 0
     """As `last_change`, but an event log that only the run's tool writes counts too."""
     stalls_at: float | None = None
-    """None unless its own state says that it is running."""
+    """When it counts as stalled; None unless its own state says that it is running."""
     denied: int = 0
     """The mode bits of those who may not read the files that this was taken from."""
 
@@ -72,17 +78,15 @@ class Summary(NamedTuple):
         return "finished" if self.finished else "active"
 
     def stage_at(self, now: float) -> Stage:
+        """Return the run's stage, or `stalled` once `stalls_at` has come."""
         return "stalled" if self.stalls_at is not None and now >= self.stalls_at else self.stage
 
     def activity(self, now: float) -> Activity:
+        """Return the run's stage, with `active` divided into `working` and `idle`."""
         stage = self.stage_at(now)
-        return (
-            stage
-            if stage != "active"
-            else "working"
-            if now - self.last_write < WORKING_FOR
-            else "idle"
-        )
+        if stage != "active":
+            return stage
+        return "working" if now - self.last_write < WORKING_FOR else "idle"
 
     @property
     def id(self) -> str:
@@ -90,5 +94,5 @@ class Summary(NamedTuple):
 
 
 def words(value: object) -> str:
-    """A state file's value as one line of display text."""
+    """Return a state file's value as one line of display text."""
     return "" if value is None else " ".join(str(value)[:500].split())

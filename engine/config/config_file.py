@@ -26,6 +26,8 @@ def absolute(path: str) -> str:
 
 
 class Root(NamedTuple):
+    """A folder in which runclerk looks for workspaces, with its options."""
+
     path: str
     layout: str
     options: dict[str, Any]
@@ -37,39 +39,51 @@ class Root(NamedTuple):
 
 
 def _root(path: str, layout: str, *tables: dict[str, Any]) -> Root:
-    """From `[defaults]` and then the root's own entry. Their `exclude` lists add up."""
+    """Build a root from `[defaults]` and then its own entry. Their `exclude` lists add up."""
     options = {key: value for table in tables for key, value in table.items() if key != "exclude"}
     exclude = tuple(pattern for table in tables for pattern in table.get("exclude", ()))
     return Root(path, layout, options, exclude, options.pop("worktrees", True))
 
 
 class Config(NamedTuple):
+    """The contents of the settings file."""
+
     defaults: dict[str, Any]
     roots: tuple[Root, ...] = ()
     custom: tuple[LayoutSpec, ...] = ()
     hooks: tuple[Hook, ...] = ()
 
     def check_layout(self, name: str) -> str:
+        """Return a layout's name in its proper spelling. Raise UsageError if it is unknown."""
         names = ["auto", *registry.layouts(self.custom)]
-        chosen = next((known for known in names if known.lower() == name.strip().lower()), None)
-        if chosen is None:
-            raise UsageError(f'unknown layout "{name}"; {suggestion(name, names)}')
-        return chosen
+        for known in names:
+            if known.lower() == name.strip().lower():
+                return known
+        raise UsageError(f'unknown layout "{name}"; {suggestion(name, names)}')
 
     def root_for(self, path: str, layout: str | None = None) -> Root:
-        """A root that was not read from the settings. It takes the options of a configured one around it."""
+        """Make a root for a path that was not read from the settings.
+
+        It takes the options of the innermost configured root around it.
+        """
         real = real_path(path)
-        around = [
-            (place, root) for root in self.roots if is_within(real, place := real_path(root.path))
-        ]
-        place, root = max(
-            around, key=lambda pair: len(pair[0]), default=("", _root("", "auto", self.defaults))
-        )
-        chosen = self.check_layout(layout) if layout else root.layout if place == real else "auto"
+        around = []
+        for configured in self.roots:
+            place = real_path(configured.path)
+            if is_within(real, place):
+                around.append((place, configured))
+        fallback = "", _root("", "auto", self.defaults)
+        place, root = max(around, key=lambda pair: len(pair[0]), default=fallback)
+        if layout:
+            chosen = self.check_layout(layout)
+        elif place == real:
+            chosen = root.layout
+        else:
+            chosen = "auto"
         return root._replace(path=path, layout=chosen, exclude_base="" if place == real else place)
 
     def given_roots(self, paths: Sequence[str], layout: str | None = None) -> list[Root]:
-        """Roots from the command line, which have to exist."""
+        """Return roots for paths from the command line. Raise UsageError if one is no folder."""
         for path in map(absolute, paths):
             if not os.path.isdir(path):
                 cause = "is not a folder" if os.path.exists(path) else "does not exist"
@@ -90,7 +104,11 @@ def _read(places: AppPaths) -> bytes:
 
 
 def load(places: AppPaths, cache: Cache | None = None) -> Config:
-    """Validating costs a third of a second in imports, so a cache may vouch for a file that it has seen."""
+    """Read the settings file, and raise UsageError if it is faulty.
+
+    Validating costs a third of a second in imports, so `cache` may answer for a file that it has
+    seen.
+    """
     data = _read(places)
     if cache is None or not data:
         return _parse(places.settings, data)
@@ -123,7 +141,8 @@ def _parse(path: str, data: bytes) -> Config:
             f"[{part}]" if isinstance(part, int) else f".{part}" for part in first["loc"]
         ).lstrip(".")
         message = first["msg"].removeprefix("Value error, ").replace("a valid tuple", "a list")
-        raise UsageError(f"{path}: {f'{key}: ' if key else ''}{message}") from None
+        where = f"{key}: " if key else ""
+        raise UsageError(f"{path}: {where}{message}") from None
     except UnicodeDecodeError:
         raise UsageError(
             f"{path}: this is not UTF-8, which TOML requires; save it as UTF-8"
@@ -163,15 +182,19 @@ def edit_roots(
     layout: str | None = None,
     jobs: Collection[str] = (),
 ) -> bool:
-    """Add or remove a root, keeping comments, and turn `jobs` on for it. False if the file was already so."""
+    """Add or remove a root, keeping comments, and turn `jobs` on for it.
+
+    Return whether the file changed.
+    """
     with locks.exclusive(os.path.dirname(os.path.realpath(places.settings))):
         return _edit_roots(places, path, present, layout, jobs)
 
 
 def exclude_project(places: AppPaths, project: str, *, everywhere: bool = False) -> list[str]:
-    """Add a folder to the `exclude` of each root around it, keeping comments and all else. Returns those roots.
+    """Add a folder to the `exclude` of each root around it, and return the roots that changed.
 
-    `everywhere` adds it to that of `[defaults]`, for a root from the command line. A daemon has to be told to reload.
+    Comments and all else in the file stay. `everywhere` adds it to the `exclude` of `[defaults]`,
+    for a root from the command line. A daemon has to be asked to reload.
     """
     import tomlkit
 
@@ -182,9 +205,9 @@ def exclude_project(places: AppPaths, project: str, *, everywhere: bool = False)
         changed = []
         roots = _parse(places.settings, data).roots
         document: Any = tomlkit.parse(source.replace("\r\n", "\n"))
-        main = (projects.worktree_around(project) or ("", project))[
-            1
-        ]  # A worktree may lie outside the root.
+        # A worktree may lie outside the root.
+        worktree = projects.worktree_around(project)
+        main = worktree[1] if worktree else project
         for root, entry in zip(roots, document.get("roots", ()), strict=True):
             base = real_path(root.path)
             reaches = base != project and (is_within(project, base) or is_within(main, base))
@@ -192,9 +215,8 @@ def exclude_project(places: AppPaths, project: str, *, everywhere: bool = False)
                 entry.setdefault("exclude", []).append(pattern_for(project, base))
                 changed.append(root.path)
         if everywhere:
-            whole = pattern_for(
-                project, f"{project}/none"
-            )  # Seen from elsewhere, the pattern is its whole path.
+            # Seen from elsewhere, the pattern is its whole path.
+            whole = pattern_for(project, f"{project}/none")
             document.setdefault("defaults", tomlkit.table()).setdefault("exclude", []).append(whole)
         if changed or everywhere:
             _save(places, source, tomlkit.dumps(document))
@@ -221,14 +243,14 @@ def _edit_roots(
     comments: list[str] = []
     if not present:
         for index in reversed(matches):
-            # The parser files every comment down to the next table under this entry. They are put back below.
+            # The parser files every comment down to the next table under this entry. They are put
+            # back below.
             lines = document["roots"][index].as_string().splitlines(keepends=True)
             comments[:0] = [line for line in lines if line.lstrip().startswith("#")]
             del document["roots"][index]
         if matches and not document["roots"]:
-            del document[
-                "roots"
-            ]  # Left as `roots = []`, it would clash with a [[roots]] added by hand.
+            # Left as `roots = []`, it would clash with a [[roots]] added by hand.
+            del document["roots"]
     elif not matches:
         inline = isinstance(document.get("roots"), tomlkit.items.Array)
         entry = tomlkit.inline_table() if inline else tomlkit.table()
@@ -241,16 +263,19 @@ def _edit_roots(
     text = tomlkit.dumps(document)
     if comments:
         pairs = zip(text.splitlines(keepends=True), source.splitlines(), strict=False)
-        cut = sum(
-            len(new) for new, _ in takewhile(lambda pair: pair[0].rstrip("\n") == pair[1], pairs)
-        )
-        cut -= len("[[roots]]\n") if text[:cut].endswith("[[roots]]\n") else 0
+        unchanged = takewhile(lambda pair: pair[0].rstrip("\n") == pair[1], pairs)
+        cut = sum(len(new) for new, _ in unchanged)
+        if text[:cut].endswith("[[roots]]\n"):
+            cut -= len("[[roots]]\n")
         text = text[:cut] + "".join(line.rstrip("\n") + "\n" for line in comments) + text[cut:]
     return _save(places, source, text)
 
 
 def _options_around(config: Config, document: Any, path: str) -> dict[str, Any]:
-    """Return the options of the root around a new one. An inner root's settings win, so it starts with those."""
+    """Return the options of the root around a new one.
+
+    An inner root's settings win, so the new root starts with a copy of these.
+    """
     around = config.root_for(path).exclude_base
     for root, entry in zip(config.roots, document.get("roots", ()), strict=True):
         if real_path(root.path) == around:

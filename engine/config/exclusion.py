@@ -1,4 +1,4 @@
-"""A root's `exclude` patterns."""
+"""Matches folders against a root's `exclude` patterns."""
 
 import os
 import re
@@ -9,7 +9,10 @@ from runclerk.storage.system.spelling import real_path
 
 
 def excluder(base: str, patterns: Sequence[str]) -> Callable[[str], bool]:
-    """A test of a folder's path. The patterns are gitignore's, from `base`; a whole path, as with `~`, works too."""
+    """Return a function that says whether a folder's path is excluded.
+
+    The patterns are gitignore's, relative to `base`. A whole path, as with `~`, works too.
+    """
     if not patterns:
         return lambda path: False
     from pathspec import GitIgnoreSpec
@@ -23,18 +26,16 @@ def excluder(base: str, patterns: Sequence[str]) -> Callable[[str], bool]:
     def is_excluded(path: str) -> bool:
         if any(is_within(path, each) for each in whole) or matches_whole(f"{path}/"):
             return True
+        if path == base:
+            return False
         # Outside the root, where a worktree may lie, only a folder's own name is matched.
-        return path != base and matches(
-            f"{path[len(base) :] if is_within(path, base) else os.path.basename(path)}/"
-        )
+        relative = path[len(base) :] if is_within(path, base) else os.path.basename(path)
+        return matches(f"{relative}/")
 
     return is_excluded
 
 
 def pattern_for(path: str, base: str) -> str:
-    """A pattern that matches just this folder."""
-    return re.sub(
-        r"([\\*?\[])",
-        r"\\\1",
-        f"/{os.path.relpath(path, base)}/" if is_within(path, base) else path,
-    )
+    """Return a pattern that matches just this folder."""
+    literal = f"/{os.path.relpath(path, base)}/" if is_within(path, base) else path
+    return re.sub(r"([\\*?\[])", r"\\\1", literal)

@@ -1,1 +1,1 @@
-"""Finds the workspaces of a root, which may be one workspace, a project, or a folder of projects."""
+"""Finds the workspaces of a root, which may be a workspace, a project, or a folder of projects."""

@@ -19,12 +19,18 @@ def missing_finding(path: str) -> Finding:
 
 
 class FollowedRoot:
+    """A root, with the result of its latest search."""
+
     def __init__(self, root: Root, custom: Sequence[LayoutSpec]) -> None:
-        self.root, self.recogniser = root, registry.recogniser(root.layout, custom)
+        self.root = root
+        self.recogniser = registry.recogniser(root.layout, custom)
         self.real_path = spelling.real_path(root.path)
         self.contents = RootContents()
         self.workspaces: dict[str, str] = {}
-        """Layout names by address. A root that is itself a workspace keeps its entry while it is missing."""
+        """Layout names by address.
+
+        A root that is itself a workspace keeps its entry while it is missing.
+        """
         self.finding: Finding | None = None
         self.present = False
         self.held_projects = False
@@ -39,17 +45,19 @@ class FollowedRoot:
         return status.st_dev, status.st_ino
 
     def has_moved(self) -> bool:
-        """Whether its path has come to lead elsewhere, or could not be searched."""
+        """Return whether the root's path leads elsewhere than at the last successful search."""
         try:
             return self._identify() != self._identity
         except OSError:
             return self._identity is not None
 
     def refresh(self) -> None:
+        """Search the root again, or record why it cannot be searched."""
         try:
             identity = self._identify()
             if identity != self._identity or self._search is None:
-                self._identity, real_path = identity, spelling.real_path(self.root.path)
+                real_path = spelling.real_path(self.root.path)
+                self._identity = identity
                 if identity and real_path != self.real_path:
                     self.real_path = real_path
                     self.workspaces = {}
@@ -60,18 +68,17 @@ class FollowedRoot:
             }
             self.contents = self._search.run(self.workspaces, held_projects=self.held_projects)
         except (FileNotFoundError, NotADirectoryError):
-            self.present, self.finding, self.contents, self._identity = (
-                False,
-                None,
-                RootContents(),
-                None,
-            )
+            self.present = False
+            self.finding = None
+            self.contents = RootContents()
+            self._identity = None
             return
         except OSError as error:
             self.finding = finding_for(error, self.root.path, "search it")
             self._identity = None
             return
-        self.present, self.held_projects = True, self.held_projects or bool(self.contents.projects)
+        self.present = True
+        self.held_projects = self.held_projects or bool(self.contents.projects)
         self.workspaces = {
             address: found.layout for address, found in self.contents.workspaces.items()
         }

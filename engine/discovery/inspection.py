@@ -1,4 +1,4 @@
-"""What one folder on the way holds: marks of a project, workspaces, and worktrees."""
+"""Inspects one folder below a root for marks of a project, workspaces, and worktrees."""
 
 import os
 import re
@@ -47,6 +47,8 @@ class Attention(IntEnum):
 
 @dataclass(slots=True)
 class Inspection:
+    """What one folder holds, and the paths on which that result depends."""
+
     subfolders: list[str] = field(default_factory=list)
     is_project: bool = False
     has_hints: bool = False
@@ -56,27 +58,29 @@ class Inspection:
     links: list[Finding] = field(default_factory=list)
     worktrees: list[str] = field(default_factory=list)
     main_checkout: str | None = None
-    """If the folder is a linked worktree."""
+    """The folder's main checkout, if it is a linked worktree."""
     trouble: str | None = None
     stamps: dict[str, tuple[FolderStamp, Attention]] = field(default_factory=dict)
     """All of this holds while these paths keep their stamps."""
 
     def is_current(self) -> bool:
+        """Return whether every path that this depends on still has its stamp."""
         return all(stamp_at(path) == stamp for path, (stamp, _) in self.stamps.items())
 
     def depend_on(self, path: str, attention: Attention = Attention.WATCHED) -> None:
-        """Call it before looking there."""
+        """Record a path's stamp. Call this before looking at the path."""
         if path not in self.stamps:
             stamp = stamp_at(path)
             if stamp and abs(time.time() - stamp[1] / 1e9) < _CLOCK_STEP:
-                stamp = (
-                    stamp[0],
-                    0,
-                )  # A second change this soon might leave the same ctime, so look again.
+                # A second change this soon might leave the same ctime, so look again.
+                stamp = stamp[0], 0
             self.stamps[path] = stamp, attention
 
     def depend_on_home(self, home: str, workspaces: Container[str]) -> None:
-        """Follow a tool's folder that is no workspace yet. A new entry in it, or one level down, may make it one."""
+        """Follow a tool's folder that is not a workspace yet.
+
+        A new entry in it, or one level down, may make it one.
+        """
         if home not in workspaces:
             with suppress(OSError):
                 for path in (home, *(f"{home}/{name}" for name in os.listdir(home))):
@@ -84,8 +88,10 @@ class Inspection:
 
 
 class Inspector:
+    """Inspects folders for the layouts that a root may have."""
+
     def __init__(self, recogniser: Recogniser, *, follows_worktrees: bool, tracks: bool) -> None:
-        """With `tracks`, each inspection says what it depends on."""
+        """Prepare the name patterns. With `tracks`, each inspection records what it depends on."""
         self._recogniser = recogniser
         self._follows_worktrees = follows_worktrees
         self._tracks = tracks
@@ -152,7 +158,8 @@ class Inspector:
     def _add_worktrees(self, found: Inspection, git_folder: str) -> None:
         if not self._follows_worktrees:
             return
-        if self._tracks:  # Until git makes this folder it is polled, since `.git` itself is far too busy to watch.
+        if self._tracks:
+            # Until git makes this folder it is polled, since `.git` is far too busy to watch.
             found.depend_on(f"{git_folder}/worktrees")
         for entry, top in worktrees.listed(git_folder).items():
             if self._tracks:
@@ -163,7 +170,10 @@ class Inspector:
                 found.worktrees.append(top)
 
     def _layouts_for_names(self, names: frozenset[str], is_project: bool) -> list[Layout]:
-        """Those that a folder with such entries may hold. A bare name such as `work` says little outside a project."""
+        """Return the layouts that a folder with these entries may hold.
+
+        A bare name such as `work` says little outside a project.
+        """
         matching = (layout for layout, trigger in self._triggers if any(map(trigger.match, names)))
         return [layout for layout in matching if is_project or _is_distinctive(layout)]
 
@@ -171,8 +181,9 @@ class Inspector:
         self, found: Inspection, folder: Folder, entries: list[os.DirEntry[str]]
     ) -> None:
         layouts = self._layouts_for(frozenset(entry.name for entry in entries), found.is_project)
-        for layout in layouts if self._tracks else ():
-            _depend_on_places(found, folder, layout)
+        if self._tracks:
+            for layout in layouts:
+                _depend_on_places(found, folder, layout)
         inside: dict[str, str] = {}
         self._recogniser.add_workspaces(folder, layouts, inside)
         inside.pop(".", None)
@@ -192,7 +203,8 @@ class Inspector:
                             inside.setdefault(os.path.normpath(f"{entry.name}/{relative}"), name)
                 except PermissionError as error:
                     found.trouble = f"its folder {entry.name} cannot be searched: {error.strerror}"
-        # A tool that has a workspace for each of its projects, as DevLoop does, owns the whole tree above them.
+        # A tool that has a workspace for each of its projects, as DevLoop does, owns the whole tree
+        # above them.
         places = (
             place
             for layout in layouts
@@ -207,14 +219,17 @@ class Inspector:
                 found.depend_on_home(folder.path_of(home), found.workspaces)
 
     def _runs_folder(self, found: Inspection, folder: Folder, name: str) -> dict[str, str]:
-        """A folder whose name suggests runs is a workspace only if what it holds says so too."""
+        """Return the workspaces in a folder whose name suggests runs, as layout names by path.
+
+        The name is not enough: what the folder holds has to say so too.
+        """
         may_be_plain = name in projects.RUNS_FOLDERS and Plain.name in self._recogniser.candidates
-        kept = self._recogniser.stored_layout(folder)
-        if kept and (
-            kept != Plain.name
+        stored = self._recogniser.stored_layout(folder)
+        if stored and (
+            stored != Plain.name
             or (may_be_plain and self._has_evidence(found, folder, projects.EVIDENCE, or_none=True))
         ):
-            return {".": kept}
+            return {".": stored}
         inside = {
             relative: layout.name
             for layout in reversed(self._known_by_content)
@@ -232,7 +247,10 @@ class Inspector:
     def _has_evidence(
         self, found: Inspection, folder: Folder, names: tuple[str, ...], *, or_none: bool = False
     ) -> bool:
-        """With `or_none`, a folder without any run passes too."""
+        """Return whether any would-be run in the folder holds one of `names`.
+
+        With `or_none`, a folder without any run passes too.
+        """
         runs = []
         for run in would_be_runs(folder):
             if projects.holds_any(run, names):
@@ -240,14 +258,15 @@ class Inspector:
             runs.append(run)
         if not (runs and self._tracks):
             return or_none and not runs
-        newest = set(sorted(runs, key=lambda run: (stamp_at(run) or (0, 0))[1])[-_RUNS_WATCHED:])
+        by_ctime = sorted(runs, key=lambda run: (stamp_at(run) or (0, 0))[1])
+        newest = set(by_ctime[-_RUNS_WATCHED:])
         for run in runs:
             found.depend_on(os.path.dirname(run))
             found.depend_on(run, Attention.WATCHED if run in newest else Attention.OCCASIONAL)
         return any(projects.holds_any(run, names) for run in newest)  # It may have come just now.
 
     def _linked(self, link: str, layouts: list[Layout]) -> list[Finding]:
-        """runclerk follows no link by itself, but says where one leads to a workspace."""
+        """Return a finding if the link leads to a workspace. runclerk follows no link by itself."""
         name = os.path.basename(link)
         with suppress(OSError), Folder.open(os.path.realpath(link)) as target:
             behind = Folder(target.descriptor, link)
@@ -259,20 +278,17 @@ class Inspector:
             if is_workspace or (
                 self._runs_like.search(name) and self._runs_folder(Inspection(), target, name)
             ):
-                message = f"this is a link to {target.path}, which holds runs; runclerk follows no link unasked"
-                return [
-                    Finding(
-                        "linked-workspace",
-                        link,
-                        message,
-                        f"Add the link itself: `runclerk add {link}`.",
-                    )
-                ]
+                message = (
+                    f"this is a link to {target.path}, which holds runs; "
+                    "runclerk follows no link unasked"
+                )
+                fix = f"Add the link itself: `runclerk add {link}`."
+                return [Finding("linked-workspace", link, message, fix)]
         return []
 
 
 def names_that_matter(recogniser: Recogniser) -> Callable[[str], object]:
-    """A test of whether a file or link of some name may change what a search finds."""
+    """Return a test of whether a file or link of some name may change what a search finds."""
     paths = [*projects.PROJECT_FILES, *projects.PROJECT_HINTS, *projects.EVIDENCE, "gitdir"]
     paths += (
         name
@@ -281,9 +297,12 @@ def names_that_matter(recogniser: Recogniser) -> Callable[[str], object]:
         for name in layout.state_files
     )
     for spec in (layout.spec for layout in recogniser.candidates.values()):
-        signs = [
-            sign for group in spec.signs for sign in ([group] if isinstance(group, str) else group)
-        ]
+        signs: list[str] = []
+        for group in spec.signs:
+            if isinstance(group, str):
+                signs.append(group)
+            else:
+                signs.extend(group)
         paths += [*spec.places, *spec.run_files[:1], *signs]
     return _any_of(sorted({name for path in paths for name in path.split("/")} - {"*"})).match
 

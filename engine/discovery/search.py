@@ -1,4 +1,4 @@
-"""The search of one root."""
+"""Searches one root for its workspaces."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -19,10 +19,12 @@ from runclerk.storage.system.spelling import real_path
 
 
 class Found(NamedTuple):
+    """A workspace that a search found."""
+
     layout: str
     folder: str
     options: dict[str, Any]
-    """The root's."""
+    """The options of its root."""
     is_given: bool
     """Whether the root is this workspace or its project, and no linked worktree."""
     link: str | None = None
@@ -33,24 +35,27 @@ class Found(NamedTuple):
 
 @dataclass
 class RootContents:
+    """The result of searching one root."""
+
     workspaces: dict[str, Found] = field(default_factory=dict)
-    """By address."""
+    """The workspaces, by address."""
     findings: list[Finding] = field(default_factory=list)
     projects: list[str] = field(default_factory=list)
-    """Those below the root, and their worktrees."""
+    """The projects below the root, and their worktrees."""
     stamps: dict[str, tuple[FolderStamp, Attention]] = field(default_factory=dict)
     """With `tracks`: the paths whose change calls for another search."""
     is_closed: bool = False
-    """Whether the root is surely a workspace itself, so that its folders are runs and were not searched."""
+    """Whether the root is surely a workspace itself. Its folders are then runs, and not searched.
+    """
 
 
 class RootSearch:
-    """With `tracks`, a later search lists only the folders that have changed."""
+    """Searches one root. With `tracks`, a later search lists only the folders that have changed."""
 
     def __init__(
         self, root: Root, path: str, recogniser: Recogniser, *, tracks: bool = False
     ) -> None:
-        """`path` is the root's real path."""
+        """Prepare a search of the root, whose real path is `path`."""
         self._root = root
         self._path = path
         self._recogniser = recogniser
@@ -60,14 +65,17 @@ class RootSearch:
         self._is_excluded = excluder(
             real_path(root.exclude_base) if root.exclude_base else path, root.exclude
         )
-        if self._is_excluded(
-            path
-        ):  # Named outright, it is searched in spite of the root around it.
+        # A root that is named outright is searched, even if the root around it excludes it.
+        if self._is_excluded(path):
             self._is_excluded = excluder(path, ())
         self._inspected: dict[str, Inspection] = {}
 
     def run(self, known: Mapping[str, str] = {}, *, held_projects: bool = False) -> RootContents:
-        """`known` may give the root's own layout. One that has `held_projects` is not guessed to be plain later."""
+        """Search the root, and return what it holds.
+
+        `known` may give the root's own layout. A root that has `held_projects` is not guessed to be
+        plain later.
+        """
         path = self._path
         top = Inspection()
         if self._tracks:
@@ -79,9 +87,8 @@ class RootSearch:
         if own.finding or path in own.workspaces:
             return self._contents(own, Walk(stamps=top.stamps), is_closed=not own.finding)
         if not any(layout.spec.places for layout in self._recogniser.candidates.values()):
-            own = self._search_top(
-                known
-            )  # A named layout with no place in a project, such as plain.
+            # A named layout with no place in a project, such as plain.
+            own = self._search_top(known)
             return self._contents(own, Walk(stamps=top.stamps), is_closed=path in own.workspaces)
         below = self._walk(closed=own.workspaces)
         is_project = below.folders[path].is_project
@@ -100,9 +107,9 @@ class RootSearch:
         ):
             return self._contents(Search(own.workspaces), below)
         is_emptied = below.has_excluded or (held_projects and not below.projects)
-        return self._contents(
-            own if own.finding or is_emptied else Search({}, self._none_yet(below)), below
-        )
+        if own.finding or is_emptied:
+            return self._contents(own, below)
+        return self._contents(Search({}, self._none_yet(below)), below)
 
     def _walk(self, closed: Iterable[str]) -> Walk:
         inspector = Inspector(
@@ -124,7 +131,7 @@ class RootSearch:
         return below
 
     def _may_lack_evidence(self, below: Walk, held_projects: bool) -> bool:
-        """Whether the root may be taken for a workspace though no run shows that it is one."""
+        """Return whether the root may be taken for a workspace though no run shows it to be one."""
         if below.projects or any(map(os.path.isdir, below.workspaces)):
             return False
         if self._recogniser.wanted != "auto":
@@ -141,7 +148,8 @@ class RootSearch:
         )
         finding = none_yet(self._path, reason or "it seems to hold source code, not runs")
         if os.path.isdir(f"{self._path}/{SIDECAR}") and not (top.is_project or top.has_hints):
-            # It was kept as a folder of runs, so what looks like a project may be an agent's output.
+            # It was managed as a folder of runs, so what looks like a project may be an agent's
+            # output.
             return finding._replace(
                 fix="If every folder in it is a run, add it with --layout plain."
             )
@@ -177,15 +185,15 @@ class RootSearch:
         return RootContents(workspaces, findings, below.projects, below.stamps, is_closed)
 
 
-def still_open(findings: Iterable[Finding], kept: Sequence[str]) -> list[Finding]:
-    """The findings, less those about a link that leads to one of the `kept` workspaces."""
+def still_open(findings: Iterable[Finding], managed: Sequence[str]) -> list[Finding]:
+    """Return the findings, less those about a link that leads to a `managed` workspace."""
 
-    def is_kept(link: str) -> bool:
+    def is_managed(link: str) -> bool:
         target = real_path(link)
-        return any(is_within(folder, target) for folder in kept)
+        return any(is_within(folder, target) for folder in managed)
 
     return [
         each
         for each in dict.fromkeys(findings)
-        if each.code != "linked-workspace" or not is_kept(each.path)
+        if each.code != "linked-workspace" or not is_managed(each.path)
     ]

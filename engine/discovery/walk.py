@@ -14,18 +14,20 @@ from runclerk.storage.folder import is_within
 DEPTH = 4
 MOST_FOLDERS = 20_000
 _MOST_IN_A_PROJECT = 200
+"""How many of a project's folders are searched for other projects, such as monorepo packages."""
 _MOST_IN_A_NAMED_PROJECT = 2000
-"""How many of a project's own folders are searched for other projects, such as a monorepo's packages."""
+"""The limit instead of `_MOST_IN_A_PROJECT` where the root itself is the project."""
 _NEVER = frozenset(
     {"node_modules", "bower_components", "site-packages", "__pycache__", "lost+found"}
 )
 _NOT_ENTERED = frozenset({
-    "vendor", "third_party", "third-party", "deps", "Pods", "venv", "env", "target", "build", "dist", "out", "Library",
+    "vendor", "third_party", "third-party", "deps", "Pods", "venv", "env",
+    "target", "build", "dist", "out", "Library",
 })  # fmt: skip
 """Dependencies and build output. Outside a project, such a folder may itself be one."""
 _NOT_IN_A_PROJECT = _NOT_ENTERED | {
-    "src", "lib", "docs", "test", "tests", "__tests__", "testdata", "fixtures", "example", "examples", "samples",
-    "template", "templates", *projects.RUNS_FOLDERS,
+    "src", "lib", "docs", "test", "tests", "__tests__", "testdata", "fixtures",
+    "example", "examples", "samples", "template", "templates", *projects.RUNS_FOLDERS,
 }  # fmt: skip
 """What looks like a project in these is a sample, and nobody's work."""
 
@@ -39,12 +41,14 @@ class _Step(NamedTuple):
 
 @dataclass
 class Walk:
+    """What a walk found below a root."""
+
     folders: dict[str, Inspection] = field(default_factory=dict)
     workspaces: dict[str, str] = field(default_factory=dict)
     """Layout names by address."""
     findings: list[Finding] = field(default_factory=list)
     projects: list[str] = field(default_factory=list)
-    """Those below the root."""
+    """The projects below the root."""
     has_hints: bool = False
     """Whether the root, or a folder near it, looks somewhat like a project."""
     has_excluded: bool = False
@@ -59,7 +63,11 @@ def walk(
     closed: Iterable[str],
     follows_worktrees: bool,
 ) -> Walk:
-    """Breadth first, so that a limit costs the deepest folders. `closed` are workspaces that are known already."""
+    """Inspect the folders below a root, and return what they hold.
+
+    The walk is breadth first, so that a limit costs the deepest folders. `closed` are workspaces
+    that are known already.
+    """
     result = Walk()
     closed = set(closed)
     is_cut_short = False
@@ -85,12 +93,8 @@ def walk(
             and not folder.is_project
             and (folder.is_run or path.rpartition("/")[2] in _NOT_ENTERED)
         )
-        _note_stamps(
-            result,
-            path,
-            folder,
-            is_minor=is_dead_end or (project is not None and not folder.is_project),
-        )
+        is_minor = is_dead_end or (project is not None and not folder.is_project)
+        _note_stamps(result, path, folder, is_minor=is_minor)
         if is_dead_end:
             continue
         _collect(result, _Step(path, depth, project), folder)
@@ -141,13 +145,13 @@ def _collect(result: Walk, step: _Step, folder: Inspection) -> None:
 
 
 def _note_stamps(result: Walk, path: str, folder: Inspection, *, is_minor: bool) -> None:
-    """A project's own folders are many and busy, and seldom come to hold a workspace."""
+    """Add a folder's stamps to the result, and lower the attention that a minor folder gets.
+
+    A project's own folders are many and busy, and seldom come to hold a workspace.
+    """
     for each, (stamp, attention) in folder.stamps.items():
-        attention = (
-            Attention.OCCASIONAL
-            if is_minor and each == path and not folder.workspaces
-            else attention
-        )
+        if is_minor and each == path and not folder.workspaces:
+            attention = Attention.OCCASIONAL
         result.stamps[each] = stamp, max(attention, result.stamps.get(each, (None, attention))[1])
 
 

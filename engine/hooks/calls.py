@@ -1,4 +1,4 @@
-"""Decides which transitions are news, queues a call of each hook that wants one, and starts the hook runner."""
+"""Decides which transitions call which hooks, queues those calls, and starts the hook runner."""
 
 import os
 import sys
@@ -18,9 +18,10 @@ from runclerk.storage.state.app_paths import AppPaths
 from runclerk.storage.system import locks
 
 FLICKER_COUNT = 3
+"""After this many of one event within `FLICKER_WINDOW` seconds, the next call is held back."""
 FLICKER_WINDOW = 600
 FLICKER_HOLD = 60
-"""After so many of one event within the window, the next is told only if the run stays so for the hold."""
+"""A held call is made only if the run stays as it is for this many seconds."""
 _FAILURE_LASTS = 3 * 86400
 _GRACE = 1.0
 _FIX = "Fix the hook or its entry. This goes when the hook next succeeds; the call is not repeated."
@@ -33,24 +34,26 @@ class Change(NamedTuple):
     run: Summary | None
     project: str
     name: tuple[str, ...]
-    """The same for the run's copies in other worktrees."""
+    """A name that the run shares with its copies in other worktrees."""
     is_from_git: Callable[[], bool]
     content_digest: Callable[[], str]
     """Equal for equal copies of the run; empty if that is not known."""
 
     def event(self) -> str | None:
+        """Return the hook event that this transition amounts to, or None if there is none."""
         kind = self.transition.transition
         now = self.transition.time
         run = self.run
-        if (
-            kind == "appeared" and run and not run.finished
-        ):  # It may need the user from its first moment.
+        if kind == "appeared" and run and not run.finished:
+            # It may need the user from its first moment.
             since = run.last_write if run.stage == "blocked" else run.stalls_at or 0
             return run.stage_at(now) if 0 <= now - since < WORKING_FOR else None
         return kind if kind in EVENTS and run else None
 
 
 class Hooks:
+    """Calls the user's hooks through the queue, and reports their failures."""
+
     def __init__(self, places: AppPaths, configured: Callable[[], Sequence[Hook]]) -> None:
         self._places = places
         self._configured = configured
@@ -58,6 +61,7 @@ class Hooks:
         self._trouble: Finding | None = None
 
     def fire(self, changes: Sequence[Change]) -> None:
+        """Queue the calls that these changes need, and withdraw held calls that they outdate."""
         hooks = self._configured()
         wanted = {event for hook in hooks for event in hook.on}
         events = {(change.transition.path, change.event()): change for change in changes}
@@ -95,16 +99,22 @@ class Hooks:
                 self._start_runner()
 
     def linger(self) -> None:
-        """Before a command ends, so that a quick hook has run even where the end of a CI job kills what is left."""
+        """Wait a moment for the hook runner, before a command ends.
+
+        A quick hook has then run even where the end of a CI job kills what is left.
+        """
         reaper = self._reaper
         if reaper:
             self._reaper = None
             reaper.join(_GRACE)
 
     def findings(self) -> list[Finding]:
+        """Return the findings for hooks that failed lately, or that could not be called."""
         found = [self._trouble] if self._trouble else []
         failed = hook_queue.failures(self._places) if self._configured() else {}
-        for command in dict.fromkeys(hook.run for hook in self._configured()) if failed else ():
+        if not failed:
+            return found
+        for command in dict.fromkeys(hook.run for hook in self._configured()):
             failure = failed.get(hook_queue.hook_key(command))
             if failure and time.time() - failure["time"] < _FAILURE_LASTS:
                 found.append(
@@ -113,7 +123,10 @@ class Hooks:
         return found
 
     def _start_runner(self) -> None:
-        """Unless one is at work. It inherits the lock, so there are never two."""
+        """Start the hook runner, unless one is at work or no call is queued.
+
+        It inherits the lock, so there are never two.
+        """
         import subprocess
 
         with open(self._places.in_state(hook_queue.LOCK_NAME), "ab") as lock:
@@ -122,7 +135,8 @@ class Hooks:
             with hook_queue.transaction(self._places) as queue:
                 queue.keep_only([hook.run for hook in self._configured()])
                 if not queue.commands():
-                    lock.close()  # Within the transaction, so that whoever adds a call next finds the lock free.
+                    # Within the transaction, so that whoever adds a call next finds the lock free.
+                    lock.close()
                     return
             home = os.path.expanduser("~")
             runner = subprocess.Popen(
@@ -137,9 +151,8 @@ class Hooks:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
-                cwd=home
-                if os.path.isdir(home)
-                else "/",  # Never in a run, which would keep that from moving.
+                # Never in a run, which would keep that run from moving.
+                cwd=home if os.path.isdir(home) else "/",
                 pass_fds=[lock.fileno()],
                 start_new_session=True,
             )
@@ -148,7 +161,10 @@ class Hooks:
 
 
 def _hold_name(change: Change, event: str) -> str:
-    """A run's next stage withdraws a held stage, and its next overwrite a held overwrite."""
+    """Return the name under which a call is held, and by which it is withdrawn.
+
+    A run's next stage withdraws a held stage, and its next overwrite a held overwrite.
+    """
     return ascii((change.transition.workspace, change.name, event == "overwritten"))
 
 

@@ -25,12 +25,15 @@ PRAGMA secure_delete = ON;
 CREATE TABLE IF NOT EXISTS events (run TEXT, event TEXT, workspace BLOB, likeness TEXT, time REAL);
 CREATE INDEX IF NOT EXISTS events_of_run ON events (run, event);
 CREATE TABLE IF NOT EXISTS calls (
-    id INTEGER PRIMARY KEY AUTOINCREMENT, held_for TEXT, due REAL, command TEXT, timeout REAL, facts TEXT
+    id INTEGER PRIMARY KEY AUTOINCREMENT, held_for TEXT, due REAL, command TEXT, \
+timeout REAL, facts TEXT
 );
 """
 
 
 class Event(NamedTuple):
+    """A hook event that has happened, stored so that repeats and copies can be recognised."""
+
     run: str
     """The run's name, which its copies in other worktrees share."""
     event: str
@@ -40,16 +43,21 @@ class Event(NamedTuple):
 
 
 class Call(NamedTuple):
+    """One call of a hook, with the facts that it is given."""
+
     command: tuple[str, ...]
     timeout: float
     facts: dict[str, str]
 
 
 class HookQueue:
+    """The stored calls and events, within one transaction."""
+
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
 
     def events(self, run: str, event: str, since: float = 0) -> list[Event]:
+        """Return a run's events of one kind that came after `since`."""
         query = (
             "SELECT workspace, likeness, time FROM events WHERE run = ? AND event = ? AND time > ?"
         )
@@ -57,12 +65,13 @@ class HookQueue:
         return [Event(run, event, os.fsdecode(workspace), *rest) for workspace, *rest in rows]
 
     def note(self, event: Event) -> None:
+        """Store an event, and delete those that are more than a day older."""
         self._database.execute("DELETE FROM events WHERE time < ?", (event.time - _KEEP,))
         row = *event[:2], os.fsencode(event.workspace), *event[3:]
         self._database.execute("INSERT INTO events VALUES (?, ?, ?, ?, ?)", row)
 
     def add(self, call: Call, due: float = 0, held_for: str | None = None) -> None:
-        """Until it is made, a call that is `held_for` a run can be withdrawn."""
+        """Queue a call. Until it is made, a call that is `held_for` a run can be withdrawn."""
         row = held_for, due, json.dumps(call.command), call.timeout, json.dumps(call.facts)
         self._database.execute("INSERT INTO calls VALUES (NULL, ?, ?, ?, ?, ?)", row)
 
@@ -70,19 +79,26 @@ class HookQueue:
         self._database.execute("DELETE FROM calls WHERE held_for = ?", (held_for,))
 
     def commands(self) -> list[tuple[str, ...]]:
-        """Of the calls that wait."""
+        """Return the distinct commands of the queued calls."""
         return [
             tuple(json.loads(text))
             for (text,) in self._database.execute("SELECT DISTINCT command FROM calls")
         ]
 
     def keep_only(self, commands: Collection[tuple[str, ...]]) -> None:
+        """Delete the queued calls of every command but these."""
         for command in set(self.commands()) - set(commands):
             self._database.execute("DELETE FROM calls WHERE command = ?", (json.dumps(command),))
 
     def take(self, command: tuple[str, ...], now: float, most: int) -> list[Call]:
-        """Remove the oldest due calls of one hook. A crash after this loses a call rather than repeat it."""
-        query = "SELECT id, timeout, facts FROM calls WHERE command = ? AND due <= ? ORDER BY id LIMIT ?"
+        """Remove and return the oldest due calls of one hook.
+
+        A crash after this loses a call rather than repeats it.
+        """
+        query = (
+            "SELECT id, timeout, facts FROM calls "
+            "WHERE command = ? AND due <= ? ORDER BY id LIMIT ?"
+        )
         rows = self._database.execute(query, (json.dumps(command), now, most)).fetchall()
         self._database.executemany("DELETE FROM calls WHERE id = ?", [row[:1] for row in rows])
         return [Call(command, timeout, json.loads(facts)) for _, timeout, facts in rows]
@@ -94,13 +110,14 @@ def exists(places: AppPaths) -> bool:
 
 @contextmanager
 def transaction(places: AppPaths) -> Iterator[HookQueue]:
-    """Raises OSError, whatever goes wrong. A damaged file is replaced."""
+    """Open the queue for one transaction.
+
+    Any database error is raised as OSError. A damaged file is replaced.
+    """
     try:
         with closing(Store(f"{places.state}/{_NAME}", _SETUP)) as store:
-            with (
-                suppress(sqlite3.DatabaseError),
-                store.transaction(),
-            ):  # Opening a damaged file deletes it.
+            # Opening a damaged file deletes it.
+            with suppress(sqlite3.DatabaseError), store.transaction():
                 pass
             with store.transaction() as database:
                 database.execute("BEGIN IMMEDIATE")
@@ -110,14 +127,14 @@ def transaction(places: AppPaths) -> Iterator[HookQueue]:
 
 
 def hook_key(command: tuple[str, ...]) -> str:
-    """Stands for a hook without giving away its arguments, which may hold a token."""
+    """Return a key for a hook that does not give away its arguments, which may hold a token."""
     from hashlib import sha256
 
     return sha256(json.dumps(command).encode()).hexdigest()[:16]
 
 
 def failures(places: AppPaths) -> dict[str, Any]:
-    """The `time` and `message` of each hook's last failure, by `hook_key`."""
+    """Return the `time` and `message` of each hook's last failure, by `hook_key`."""
     return dict(places.read_state(_FAILURES).get("hooks", {}))
 
 
