@@ -4,7 +4,16 @@ import hashlib
 import os
 from collections.abc import Callable
 
-from runclerk.storage.folder import ABSENT, MIB, OPEN_SAFELY, Folder, Stamp, stamp_of
+from runclerk.storage.folder import (
+    ABSENT,
+    CTIME_NS,
+    MIB,
+    OPEN_SAFELY,
+    SIZE,
+    Folder,
+    Stamp,
+    stamp_of,
+)
 
 LARGE = 2 * MIB
 """From this size on, a file is worth a thread of its own."""
@@ -14,13 +23,19 @@ Checkpoint = Callable[[], None]
 
 
 def trusted_at(stamp: Stamp) -> float:
-    """From when a stamp can be trusted. Until the kernel's clock ticks, a second write may get the same one."""
-    ctime = stamp[2]
+    """Return the time from which a stamp can be trusted.
+
+    Until the kernel's clock ticks, a second write may get the same stamp.
+    """
+    ctime = stamp[CTIME_NS]
     return ctime / 1e9 + (0.02 if ctime % 1_000_000_000 else 2.0)
 
 
 def digest_of(folder: Folder, name: str, stamp: Stamp, checkpoint: Checkpoint) -> str | None:
-    """The digest of a file directly in `folder`; None unless it is, throughout, the version stamped."""
+    """Return the digest of a file directly in `folder`.
+
+    Return None unless the file is the stamped version throughout the read.
+    """
     try:
         descriptor = os.open(name, OPEN_SAFELY, dir_fd=folder.descriptor)
     except OSError as error:
@@ -28,16 +43,16 @@ def digest_of(folder: Folder, name: str, stamp: Stamp, checkpoint: Checkpoint) -
             return None
         raise
     try:
-        if stamp[0] <= MIB:
-            data = os.read(descriptor, stamp[0] + 1)
+        if stamp[SIZE] <= MIB:
+            data = os.read(descriptor, stamp[SIZE] + 1)
             if stamp_of(os.fstat(descriptor)) != stamp:
                 return None
-            if len(data) == stamp[0]:
+            if len(data) == stamp[SIZE]:
                 return hashlib.sha256(data).hexdigest()
-            os.lseek(
-                descriptor, 0, os.SEEK_SET
-            )  # Some file systems return less than was asked for.
-        digest, buffer = hashlib.sha256(), memoryview(bytearray(MIB))
+            # Some file systems return less than was asked for.
+            os.lseek(descriptor, 0, os.SEEK_SET)
+        digest = hashlib.sha256()
+        buffer = memoryview(bytearray(MIB))
         while count := os.readv(descriptor, [buffer]):
             digest.update(buffer[:count])
             if stamp_of(os.fstat(descriptor)) != stamp:
@@ -49,6 +64,7 @@ def digest_of(folder: Folder, name: str, stamp: Stamp, checkpoint: Checkpoint) -
 
 
 def digest_below(top: Folder, path: str, stamp: Stamp, checkpoint: Checkpoint) -> str | None:
+    """Return the digest of a file at any depth below `top`, or None as `digest_of` does."""
     try:
         with top.parent_of(path) as (folder, name):
             return digest_of(folder, name, stamp, checkpoint)
@@ -66,10 +82,11 @@ class Hasher:
     """Hashes a batch of files and waits for all of them. The daemon's variant does not wait."""
 
     def hash_files(self, top: Folder, files: dict[str, Stamp], checkpoint: Checkpoint) -> Digests:
+        """Hash the files, the small ones a folder at a time and the rest by `hash_large`."""
         by_folder: dict[str, list[tuple[str, str, Stamp]]] = {}
         large = {}
         for path, stamp in files.items():
-            if stamp[0] >= LARGE:
+            if stamp[SIZE] >= LARGE:
                 large[path] = stamp
             else:
                 parent, _, name = path.rpartition("/")
@@ -94,6 +111,7 @@ class Hasher:
         return digests
 
     def hash_large(self, top: Folder, files: dict[str, Stamp], checkpoint: Checkpoint) -> Digests:
+        """Hash the files in threads, largest first."""
         from runclerk.storage.system.threads import in_threads
 
         def one(path: str, checkpoint: Checkpoint) -> str | OSError | None:
@@ -102,13 +120,13 @@ class Hasher:
             except OSError as error:
                 return error
 
-        paths = sorted(files, key=lambda path: -files[path][0])
+        paths = sorted(files, key=lambda path: -files[path][SIZE])
         return dict(zip(paths, in_threads(one, paths, checkpoint), strict=True))
 
     def is_growing(self, top: Folder, path: str) -> bool:
-        """Whether the file is being appended to so steadily that its digest is put off."""
+        """Return whether the file is being appended to so steadily that its digest is put off."""
         return False
 
     def is_hashing(self, top: Folder, path: str) -> bool:
-        """Whether the digest is on its way, and will call for another pass when it arrives."""
+        """Return whether the digest is on its way, and will trigger a pass when it arrives."""
         return False

@@ -13,7 +13,10 @@ CONTAINER_LIMIT = 500_000
 """An empty list is two bytes in a file and over sixty in memory."""
 VALUE_LIMIT = 1_000_000
 TOML_LIMIT = 256 << 10
-"""In bytes. The parser keeps about a kilobyte for each table, and a table takes two bytes to write."""
+"""In bytes.
+
+The parser keeps about a kilobyte for each table, and a table takes two bytes to write.
+"""
 YAML_ALIAS_LIMIT = 100
 YAML_NODE_LIMIT = 100_000
 _CONTAINERS = frozenset({dict, list})
@@ -27,11 +30,11 @@ _ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False)
 
 
 class OverLimit(ValueError):
-    """JSON that may well be valid."""
+    """A document exceeds a limit, though it may well be valid."""
 
 
 def parse(name: str, data: bytes) -> Any:
-    """The document, in the format of the name's ending. Raises ValueError with the cause."""
+    """Parse `data` in the format of the name's ending, or raise ValueError with the cause."""
     ending = name.rpartition(".")[2].lower()
     try:
         if ending in ("yaml", "yml"):
@@ -47,12 +50,16 @@ def parse(name: str, data: bytes) -> Any:
 
 
 def _parse_json(data: bytes) -> Any:
-    """The limits grow with a file past the size of a state file, which only a manifest may be."""
+    """Parse JSON, within limits on the number of containers and values.
+
+    The limits grow with a file past the size of a state file, which only a manifest may be.
+    """
     text = data.decode(json.detect_encoding(data), "surrogatepass")
     containers = max(CONTAINER_LIMIT, len(data) // 64)
     values = max(VALUE_LIMIT, len(data) // 16)
     if text.count("[") + text.count("{") > containers or text.count(",") > values:
-        # Those may be inside strings. A document within the limits has fewer tokens than are looked at here.
+        # Brackets and commas may be inside strings. A document within the limits has fewer tokens
+        # than are looked at here.
         tokens = islice(_JSON_TOKEN.finditer(text), 5 * values)
         counts = Counter(text[token.start()] for token in tokens)
         if counts["["] + counts["{"] > containers:
@@ -68,9 +75,8 @@ def _parse_toml(data: bytes) -> Any:
     if len(data) > TOML_LIMIT:
         raise ValueError(f"it holds over {TOML_LIMIT >> 10} KiB, the limit for TOML")
     text = data.decode("utf-8-sig")
-    if _DEEP_TOML_KEY.search(
-        text
-    ):  # The parser's cost grows with the square of a dotted key's length.
+    # The parser's cost grows with the square of a dotted key's length.
+    if _DEEP_TOML_KEY.search(text):
         raise RecursionError
     return tomllib.loads(text)
 
@@ -103,7 +109,8 @@ def _parse_yaml(data: bytes) -> Any:
     import yaml
 
     try:
-        # Count first: aliases multiply what a small file stands for, and libyaml recurses without a limit.
+        # Count first: aliases multiply what a small file stands for, and libyaml recurses without a
+        # limit.
         sizes: dict[str | None, int] = {}
         opened: list[tuple[str | None, int]] = []
         nodes = aliases = 0
@@ -115,9 +122,8 @@ def _parse_yaml(data: bytes) -> Any:
                 nodes += 1
                 sizes[event.anchor] = 1
                 if (event.tag or not event.style) and _LONG_NUMBER.match(event.value):
-                    raise ValueError(
-                        "it has a number of over 1,000 digits"
-                    )  # Base 60 takes quadratic time.
+                    # Base 60 takes quadratic time.
+                    raise ValueError("it has a number of over 1,000 digits")
             elif isinstance(event, yaml.CollectionStartEvent):
                 opened.append((event.anchor, nodes))
                 nodes += 1
@@ -128,31 +134,34 @@ def _parse_yaml(data: bytes) -> Any:
                 raise RecursionError
             if aliases > YAML_ALIAS_LIMIT or nodes > YAML_NODE_LIMIT:
                 raise ValueError(
-                    f"it has over {YAML_ALIAS_LIMIT} aliases, or stands for over {YAML_NODE_LIMIT:,} values"
+                    f"it has over {YAML_ALIAS_LIMIT} aliases, "
+                    f"or stands for over {YAML_NODE_LIMIT:,} values"
                 )
         return yaml.load(data, _yaml_loader())
     except yaml.YAMLError as error:
         raise ValueError(
             " ".join(str(error).replace('in "<byte string>", ', "at ").split())
         ) from None
-    except (
-        LookupError,
-        TypeError,
-        OverflowError,
-    ):  # What PyYAML raises for the likes of `!!bool perhaps`.
+    except (LookupError, TypeError, OverflowError):
+        # PyYAML raises these for the likes of `!!bool perhaps`.
         raise ValueError("a value does not fit its type") from None
 
 
 def encode(text: str) -> bytes:
-    """UTF-8 for JSON text. A file name's undecodable bytes become `\\udcXX` escapes, which read back the same."""
+    """Encode JSON text as UTF-8.
+
+    A file name's undecodable bytes become `\\udcXX` escapes, which read back the same.
+    """
     return text.encode("utf-8", "backslashreplace")
 
 
 def compact(document: Any) -> str:
+    """Return the document as one line of JSON."""
     return _ENCODER.encode(document)
 
 
 def pretty(document: Any) -> bytes:
+    """Return the document as indented JSON, ready to be written to a file."""
     return encode(json.dumps(document, ensure_ascii=False, indent=2) + "\n")
 
 
@@ -166,13 +175,17 @@ def edit_json(data: bytes, values: Mapping[tuple[str, ...], Any]) -> bytes:
             start, end, found = _member(text, start, key)
         spelled = compact(value)
         if not found:
-            spelled = f"{'' if text[start - 1] == '{' else ', '}{compact(keys[-1])}: {spelled}"
+            separator = "" if text[start - 1] == "{" else ", "
+            spelled = f"{separator}{compact(keys[-1])}: {spelled}"
         text = text[:start] + spelled + text[end:]
     return text.encode(encoding, "backslashreplace")
 
 
 def _member(text: str, opening: int, key: str) -> tuple[int, int, bool]:
-    """The span of a key's value in the object at `opening`; or, if it has none, where one would go."""
+    """Return the span of a key's value in the object at `opening`, and whether it was found.
+
+    If the key is absent, the span is empty and lies where the key would go.
+    """
 
     def skip(position: int) -> int:
         space = _SPACE.match(text, position)

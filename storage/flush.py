@@ -1,4 +1,4 @@
-"""Getting a write past a power cut, and knowing a file that did not get past one."""
+"""Makes a write survive a power cut, and recognises a file that did not survive one."""
 
 import errno
 import fcntl
@@ -28,12 +28,18 @@ def flush(descriptor: int) -> None:
 
 
 def begin_flush(descriptor: int) -> None:
-    """Have the disk start on a file that will not be read soon, so that a later `flush` waits less."""
+    """Start writing a file to the disk, so that a later `flush` waits less.
+
+    Use it only for a file that will not be read soon.
+    """
     if sys.platform == "linux":
         with suppress(OSError):
             os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def is_blank(data: bytes) -> bool:
-    """Empty or all NULs, which is how a file comes back whose name reached the disk before its content."""
+    """Return whether `data` is empty or all NULs.
+
+    A file comes back that way if its name reached the disk before its content.
+    """
     return _BLANK.fullmatch(data) is not None

@@ -1,6 +1,7 @@
 """An open folder. Paths below it are walked one name at a time, and no link is ever followed.
 
-Work through a descriptor also follows a run that is renamed meanwhile, and cannot recreate one that is gone.
+Work through a descriptor also follows a run that is renamed meanwhile, and cannot recreate one that
+is gone.
 """
 
 import errno
@@ -40,12 +41,15 @@ def stamp_of(status: os.stat_result) -> Stamp:
 
 
 def changed_at(status: os.stat_result) -> float:
-    """The mtime, unless that lies in the future, where a wait for quiet would never end."""
+    """Return the mtime, or the ctime if that is earlier.
+
+    An mtime may lie in the future, where a wait for quiet would never end.
+    """
     return min(status.st_mtime, status.st_ctime)
 
 
 def is_inside(relative: str) -> bool:
-    """Whether a path taken from a file's content names something below its folder."""
+    """Return whether a path taken from a file's content names something below its folder."""
     try:
         return b"\0" not in os.fsencode(relative) and not {"", ".", ".."} & set(relative.split("/"))
     except UnicodeEncodeError:
@@ -53,14 +57,17 @@ def is_inside(relative: str) -> bool:
 
 
 def is_within(path: str, folder: str) -> bool:
+    """Return whether `path` is `folder` or lies below it, judging by the text alone."""
     return f"{path}/".startswith(f"{folder.rstrip('/')}/")
 
 
 def joined(parent: str, name: str) -> str:
+    """Join a relative folder and a name, leaving out a folder of "."."""
     return name if parent == "." else f"{parent}/{name}"
 
 
 def wrong_kind(path: str, wanted: str) -> Problem:
+    """Return the problem for a path that is not the `wanted` kind: "file" or "folder"."""
     return Problem(
         f"not-a-{wanted}",
         path,
@@ -70,6 +77,7 @@ def wrong_kind(path: str, wanted: str) -> Problem:
 
 
 def read_all(descriptor: int, offset: int = 0) -> bytes:
+    """Read from `offset` to the end, without moving the descriptor's position."""
     chunks = []
     wanted = max(0, os.fstat(descriptor).st_size - offset) + 1
     while chunk := os.pread(descriptor, wanted, offset):
@@ -81,6 +89,7 @@ def read_all(descriptor: int, offset: int = 0) -> bytes:
 
 
 def write_all(descriptor: int, data: Data, offset: int | None = None) -> None:
+    """Write all of `data` at `offset`, or else at the descriptor's position."""
     for piece in each(data):
         rest = memoryview(piece)
         while rest:
@@ -97,11 +106,15 @@ def set_mtime(descriptor: int, mtime_ns: int) -> None:
 
 
 class Content(NamedTuple):
+    """A file's bytes, with its status from before they were read."""
+
     data: bytes
     status: os.stat_result
 
 
 class Folder:
+    """A folder's descriptor, with the path that it was opened by."""
+
     __slots__ = ("descriptor", "path")
 
     def __init__(self, descriptor: int, path: str) -> None:
@@ -125,6 +138,7 @@ class Folder:
         return self.path if relative == "." else f"{self.path}/{relative}"
 
     def child(self, relative: str, *, create: bool = False) -> "Folder":
+        """Open a folder below this one, which the caller must close. With `create`, make it."""
         current = self
         for name in relative.split("/"):
             try:
@@ -150,16 +164,21 @@ class Folder:
                         dir_fd=self.descriptor,
                         follow_symlinks=False,
                     )
-                flush(
-                    self.descriptor
-                )  # What is synced inside it is safe only once the folder itself is.
+                # What is synced inside it is safe only once the folder itself is.
+                flush(self.descriptor)
             elif not stat.S_ISDIR(status.st_mode):
                 raise wrong_kind(self.path_of(name), "folder")
         return Folder(os.open(name, OPEN_FOLDER, dir_fd=self.descriptor), self.path_of(name))
 
     def hand_to_owner(self, name: str) -> None:
-        """What root creates in another user's folder must stay writable for that user's tools."""
-        if os.geteuid() == 0 and (status := os.fstat(self.descriptor)).st_uid != 0:
+        """When running as root, give a new entry to the owner of this folder.
+
+        What root creates in another user's folder must stay writable for that user's tools.
+        """
+        if os.geteuid() != 0:
+            return
+        status = os.fstat(self.descriptor)
+        if status.st_uid != 0:
             with suppress(OSError):
                 os.chown(
                     name,
@@ -171,6 +190,7 @@ class Folder:
 
     @contextmanager
     def parent_of(self, relative: str, *, create: bool = False) -> Iterator[tuple["Folder", str]]:
+        """Yield the open folder that holds `relative`, and the last name in that path."""
         parent, _, name = relative.rpartition("/")
         if not parent:
             yield self, name
@@ -179,7 +199,7 @@ class Folder:
             yield folder, name
 
     def stat(self, relative: str) -> os.stat_result | None:
-        """The entry's own status, or None if it is absent or lies behind a link."""
+        """Return the entry's own status, or None if it is absent or lies behind a link."""
         try:
             if "/" not in relative:
                 return os.stat(relative, dir_fd=self.descriptor, follow_symlinks=False)
@@ -199,7 +219,7 @@ class Folder:
         return status is not None and stat.S_ISREG(status.st_mode)
 
     def names(self, relative: str = ".") -> list[str]:
-        """The entries of a folder, sorted; none if it is absent."""
+        """Return a folder's entries, sorted. An absent folder has none."""
         try:
             # A descriptor of its own: threads and forked workers would share this one's position.
             with self.child(relative) as folder:
@@ -210,7 +230,10 @@ class Folder:
             raise
 
     def subfolders(self, relative: str = ".") -> list[str]:
-        """The real folders in a folder, sorted; none if it is absent or closed to this user."""
+        """Return the names of the real folders in a folder, sorted.
+
+        The list is empty if the folder is absent or closed to this user.
+        """
         try:
             with self.child(relative) as folder, os.scandir(folder.descriptor) as entries:
                 return sorted(
@@ -249,12 +272,15 @@ class Folder:
             os.close(descriptor)
 
     def read(self, relative: str, limit: int = STATE_LIMIT) -> Content | None:
-        """A whole file with its status from before the read, or None if it is absent."""
+        """Return a whole file with its status from before the read, or None if it is absent."""
         try:
             with self.open_file(relative) as descriptor:
                 status = os.fstat(descriptor)
                 if status.st_size > limit:
-                    message = f"it holds {text.size(status.st_size)}, over the limit of {text.size(limit)}"
+                    message = (
+                        f"it holds {text.size(status.st_size)}, "
+                        f"over the limit of {text.size(limit)}"
+                    )
                     raise Problem(
                         "too-large",
                         self.path_of(relative),
@@ -268,18 +294,22 @@ class Folder:
             raise
 
     def chunks(self, relative: str) -> Iterator[bytes]:
-        """A file of any size, a piece at a time."""
+        """Yield a file of any size, a piece at a time."""
         with self.open_file(relative) as descriptor:
             while chunk := os.read(descriptor, MIB):
                 yield chunk
 
     def read_bytes(self, relative: str, limit: int = STATE_LIMIT) -> bytes:
+        """Return a file's content, which is empty if the file is absent."""
         content = self.read(relative, limit)
         return content.data if content else b""
 
     @contextmanager
     def keeping_mtime(self) -> Iterator[None]:
-        """Undo the effect of runclerk's own entries on this folder's mtime, which other tools rely on."""
+        """Restore this folder's mtime after the block.
+
+        Other tools rely on the mtime, so runclerk's own entries must not change it.
+        """
         before = os.fstat(self.descriptor)
         try:
             yield
@@ -288,5 +318,6 @@ class Folder:
                 os.utime(self.descriptor, ns=(before.st_atime_ns, before.st_mtime_ns))
 
     def remove(self, relative: str) -> None:
+        """Unlink a file or link, if it exists."""
         with suppress(FileNotFoundError), self.parent_of(relative) as (folder, name):
             os.unlink(name, dir_fd=folder.descriptor)

@@ -29,11 +29,11 @@ def _is_scratch(name: str) -> bool:
 
 
 class Ignore:
-    """What stays out of a manifest: the built-in names, and the user's patterns relative to the run."""
+    """What stays out of a manifest: built-in names, and the user's patterns relative to the run."""
 
     def __init__(self, patterns: Sequence[str], only: Sequence[str] = ()) -> None:
         self.only = only
-        """If there are any, the run is these files alone, and the rest of its folder is never listed."""
+        """If not empty, the run is these files alone, and the rest of its folder is not listed."""
         self.by_user: Callable[[str], bool] | None = None
         if patterns:
             from pathspec import GitIgnoreSpec
@@ -41,9 +41,11 @@ class Ignore:
             self.by_user = GitIgnoreSpec.from_lines(patterns).match_file
 
     def file(self, prefix: str, name: str) -> bool:
+        """Return whether a file is ignored."""
         return _is_scratch(name) or (self.by_user is not None and self.by_user(prefix + name))
 
     def folder(self, prefix: str, name: str) -> bool:
+        """Return whether a folder is ignored, with everything in it."""
         return name in IGNORED_FOLDERS or (
             self.by_user is not None and self.by_user(f"{prefix}{name}/")
         )
@@ -51,6 +53,8 @@ class Ignore:
 
 @dataclass(slots=True)
 class Listing:
+    """What one scan found below a folder."""
+
     files: dict[str, Stamp] = field(default_factory=dict)
     folders: dict[str, int] = field(default_factory=dict)
     """Each folder's mtime, by its path prefix: "" for the top, "out/" below."""
@@ -61,7 +65,7 @@ class Listing:
     """Folders that could not be listed, by prefix. Their files are unknown, not deleted."""
     ignored_folders: list[str] = field(default_factory=list)
     private: dict[str, int] = field(default_factory=dict)
-    """The folders that not everyone may enter, by prefix, with the mode bits of those who may not."""
+    """The folders that not everyone may enter, by prefix, with the mode bits of those kept out."""
 
     def denied_for(self, path: str) -> int:
         """Return the mode bits of those whom a folder of the run keeps from a file."""
@@ -72,7 +76,10 @@ class Listing:
         return denied
 
     def signature(self, context: object) -> bytes:
-        """One value that changes whenever anything here, or the context, does."""
+        """Return a digest that changes whenever the listing or the context does.
+
+        `ignored_folders` is not part of it.
+        """
         tables = self.files, self.folders, self.ignored, self.private
         parts = (
             context,
@@ -97,7 +104,7 @@ def scan(folder: Folder, ignore: Ignore | None, watch: Watch | None = None) -> L
 def _stamp_named(folder: Folder, names: Sequence[str], watch: Watch | None) -> Listing:
     if watch:
         watch(folder.descriptor, "")
-    listing = Listing(folders={"": 0})  # The folder's own time tells of other files.
+    listing = Listing(folders={"": 0})  # The folder's own mtime reflects other files.
     for name in names:
         status = folder.stat(name)
         if status and stat.S_ISREG(status.st_mode):
@@ -116,9 +123,8 @@ def _walk(
     watch: Watch | None,
 ) -> None:
     if watch:
-        watch(
-            descriptor, prefix
-        )  # First: what comes later is an event, what came earlier is listed.
+        # Watch before listing: what comes later is an event, and what came earlier is listed.
+        watch(descriptor, prefix)
     status = os.fstat(descriptor)
     listing.folders[prefix] = status.st_mtime_ns
     denied = denied_by_mode(status.st_mode)
@@ -137,7 +143,8 @@ def _walk(
             kind = status.st_mode & 0o170000
             if kind == stat.S_IFREG:
                 stamp = status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
-                # The letters rule out most names without a call, which would be a good part of a scan's time.
+                # The letters rule out most names without a call, which would be a good part of a
+                # scan's time.
                 if (
                     (by_user or name[0] == "." or name[-1] in _LAST_LETTERS)
                     and ignore

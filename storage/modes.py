@@ -1,7 +1,7 @@
-"""Keeps a copy of someone's text from being readable by more people than its source.
+"""Keeps a copy of user data from being readable by more people than its source.
 
-`denied` is a mask of mode bits: 0o007 if a source is closed to other users, and 0o070 too if it is closed to the
-workspace's group.
+`denied` is a mask of mode bits: 0o007 if a source is closed to other users, and 0o070 too if it is
+closed to the workspace's group.
 """
 
 import os
@@ -21,12 +21,15 @@ def denied_by_mode(mode: int) -> int:
 
 
 def denied_by(status: os.stat_result, top: Folder) -> int:
-    """Return the same for a file or folder of the workspace `top`, with regard to its group."""
+    """Return who may not read a file or folder of the workspace `top`, allowing for its group."""
     return _with_other_group(denied_by_mode(status.st_mode), status, top)
 
 
 def denied_for(top: Folder, *paths: str) -> int:
-    """Return who may not read one of these files, by its own mode or that of a folder on the way from `top`."""
+    """Return who may not read at least one of these files.
+
+    A file's own mode counts, and so does that of each folder on the way from `top`.
+    """
     steps = set()
     for path in paths:
         while path:
@@ -49,7 +52,10 @@ def restrict(descriptor: int, denied: int, top: Folder) -> None:
 
 
 def _with_other_group(denied: int, status: os.stat_result, top: Folder) -> int:
-    """A group bit means the same for source and copy only if both have the workspace's group."""
+    """Deny the group too, if others are denied and the file's group is not the workspace's.
+
+    A group bit means the same for source and copy only if both have the workspace's group.
+    """
     if denied & OTHERS and status.st_gid != os.fstat(top.descriptor).st_gid:
         return denied | GROUP
     return denied

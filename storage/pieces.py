@@ -1,4 +1,4 @@
-"""Bytes that are written, compared or hashed a piece at a time, so that no second copy of them is in memory."""
+"""Writes, compares and hashes bytes a piece at a time, to avoid a second copy in memory."""
 
 import hashlib
 import os
@@ -9,7 +9,7 @@ PIECE = 1 << 20
 
 
 class Pieces:
-    """They can be gone through more than once."""
+    """Bytes of a known size that come in pieces, and can be iterated more than once."""
 
     def __init__(self, size: int, each: Callable[[], Iterator[bytes | memoryview]]) -> None:
         self._size = size
@@ -23,25 +23,29 @@ Data = bytes | memoryview | Pieces
 
 
 def each(data: Data) -> Iterator[bytes | memoryview]:
+    """Iterate over the pieces of `data`. Plain bytes are one piece."""
     return data.each() if isinstance(data, Pieces) else iter((data,))
 
 
 def concatenated(*parts: Data) -> Data:
-    """What is small becomes plain bytes, which take one write."""
+    """Join the parts without copying them. A small result is plain bytes, which take one write."""
     whole = Pieces(sum(map(len, parts)), lambda: chain.from_iterable(map(each, parts)))
     return whole if len(whole) > PIECE else b"".join(whole.each())
 
 
 def spaces(count: int) -> Data:
-    return (
-        concatenated(*[b" " * PIECE] * (count // PIECE), b" " * (count % PIECE))
-        if count > PIECE
-        else b" " * count
-    )
+    """Return `count` spaces, in pieces if they are many."""
+    if count > PIECE:
+        whole_pieces = [b" " * PIECE] * (count // PIECE)
+        return concatenated(*whole_pieces, b" " * (count % PIECE))
+    return b" " * count
 
 
 def lines_in(descriptor: int, size: int) -> Pieces:
-    """The start of a file, cut at line ends: another appender may get in between two pieces."""
+    """Return the first `size` bytes of a file, in pieces that are cut at line ends.
+
+    When the pieces are appended elsewhere, another appender may get in between two of them.
+    """
 
     def read() -> Iterator[bytes]:
         offset = 0
@@ -61,7 +65,10 @@ def sha_of(data: Data) -> str:
 
 
 def count_same(descriptor: int, offset: int, data: Data) -> int:
-    """How much of `data` the file holds from `offset` on: all of it, as much as the file has, or -1 if they differ."""
+    """Return how many bytes of `data` the file holds from `offset` on, or -1 if they differ.
+
+    The count is less than `len(data)` if the file ends first.
+    """
     same = 0
     for piece in each(data):
         for start in range(0, len(piece), PIECE):

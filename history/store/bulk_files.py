@@ -1,8 +1,9 @@
 """Files beside the database that hold the first versions of many files, end to end.
 
-SQLite writes each byte twice, to its log and to the database, which would double the time of a first `sync`. A bulk
-file is written once and never changed. It is on the disk before the rows that point into it are committed, and is
-deleted only after the commit that dropped them is on the disk too.
+SQLite writes each byte twice, to its log and to the database, which would double the time of a
+first `sync`. A bulk file is written once and never changed. It is on the disk before the rows that
+point into it are committed, and is deleted only after the commit that dropped them is on the disk
+too.
 """
 
 import os
@@ -30,13 +31,13 @@ def _path_of(database: Connection, number: int) -> str:
 
 @contextmanager
 def writing(database: Connection, texts: Sequence[bytes]) -> Iterator[int]:
-    """Gives its number. The disk writes it while the block adds rows, and has all of it when the block ends.
+    """Write the texts to a new bulk file, and yield its number.
 
-    Needs the write lock, or `unlisted` could take the file for a leftover.
+    The disk writes it while the block adds rows, and has all of it when the block ends. The caller
+    needs the write lock, or `unlisted` could take the file for a leftover.
     """
-    number = int.from_bytes(
-        os.urandom(7)
-    )  # Never used again, so deleting a leftover needs no lock.
+    # A number is never used again, so deleting a leftover needs no lock.
+    number = int.from_bytes(os.urandom(7))
     path = _path_of(database, number)
     size = sum(map(len, texts))
     try:
@@ -57,7 +58,10 @@ def writing(database: Connection, texts: Sequence[bytes]) -> Iterator[int]:
 
 
 def read(database: Connection, number: int, start: int = 0, size: int = -1) -> bytes:
-    """Nothing if the file has gone. Callers check a text against its digest."""
+    """Return part or all of a bulk file, or b"" if it has gone.
+
+    Callers check a text against its digest.
+    """
     with suppress(FileNotFoundError), open(_path_of(database, number), "rb") as file:
         file.seek(start)
         return file.read(size)
@@ -65,13 +69,17 @@ def read(database: Connection, number: int, start: int = 0, size: int = -1) -> b
 
 
 def with_dropped_texts(database: Connection) -> list[int]:
+    """Return the numbers of the bulk files that hold texts which have been dropped."""
     return [
         number for (number,) in database.execute("SELECT number FROM bulk_files WHERE used < size")
     ]
 
 
 def unlisted(database: Connection) -> list[str]:
-    """The paths of those that were emptied, or whose writer was stopped before its commit."""
+    """Return the paths of the bulk files that the database does not list.
+
+    They were emptied, or their writer was stopped before its commit.
+    """
     folder = _folder_of(database)
     names = {name for name in os.listdir(folder) if name.endswith(_ENDING)}
     names -= {
@@ -87,10 +95,11 @@ def delete(paths: Sequence[str]) -> None:
 
 
 def first_damaged(database: Connection) -> str | None:
-    """The name of one that has gone, or was cut short."""
+    """Return the name of a bulk file that has gone or has the wrong size, if there is one."""
     with Folder.open(_folder_of(database)) as folder:
         for number, size in database.execute("SELECT number, size FROM bulk_files").fetchall():
-            status = folder.stat(name := f"{number}{_ENDING}")
+            name = f"{number}{_ENDING}"
+            status = folder.stat(name)
             if not status or status.st_size != size:
                 return name
     return None

@@ -15,10 +15,16 @@ from runclerk.storage.system import locks
 
 HISTORY_VERSION = 2
 PAGE = 16384
-"""Copying a new workspace in takes about half the system time that it does with SQLite's usual 4 KiB."""
+"""The page size, in bytes.
+
+Copying a new workspace in takes about half the system time that it does with SQLite's usual 4 KiB.
+"""
 LOG_PAGES = 32
 BULK_LOG_PAGES = 1024
-"""How long the write-ahead log may grow. Emptying it is the only time that the store waits for the disk."""
+"""How long the write-ahead log may grow.
+
+Emptying it is the only time that the store waits for the disk.
+"""
 _LOCK_TIMEOUT = 10.0
 _SETUP = """
 PRAGMA synchronous = NORMAL;
@@ -42,11 +48,14 @@ CREATE TABLE runs (
 CREATE INDEX runs_by_name ON runs (name);
 CREATE INDEX runs_by_identity ON runs (identity);
 CREATE TABLE versions (
-    run INTEGER, is_last INTEGER, file BLOB, number INTEGER, time REAL, size INTEGER, sha BLOB, mode INTEGER,
-    stamp TEXT, author TEXT, ended REAL, overwrote INTEGER, overwrote_at REAL, PRIMARY KEY (run, is_last, file, number)
+    run INTEGER, is_last INTEGER, file BLOB, number INTEGER, time REAL, size INTEGER,\
+ sha BLOB, mode INTEGER,
+    stamp TEXT, author TEXT, ended REAL, overwrote INTEGER, overwrote_at REAL,\
+ PRIMARY KEY (run, is_last, file, number)
 ) WITHOUT ROWID;
 CREATE INDEX versions_by_end ON versions (ended) WHERE ended IS NOT NULL;
-CREATE TABLE texts (sha BLOB UNIQUE, base BLOB, head INTEGER, tail INTEGER, chain INTEGER, packed INTEGER, data BLOB);
+CREATE TABLE texts (sha BLOB UNIQUE, base BLOB, head INTEGER, tail INTEGER,\
+ chain INTEGER, packed INTEGER, data BLOB);
 CREATE INDEX texts_by_base ON texts (base, sha) WHERE base IS NOT NULL;
 PRAGMA user_version = 1;
 COMMIT;
@@ -66,7 +75,10 @@ _DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
 
 
 class Database:
-    """Threads share one connection, and processes share the file. Its methods raise `Problem`."""
+    """The history's database. Its methods raise `Problem`.
+
+    Threads share one connection, and processes share the file.
+    """
 
     def __init__(self, places: AppPaths) -> None:
         self._places = places
@@ -78,13 +90,16 @@ class Database:
         self._is_sound = False
         self._lock = threading.RLock()
         self._locked_out: tuple[float, Finding] | None = None
-        """Until when not to wait for another process's lock again, so that it holds up one pass and not each."""
+        """Until when to fail at once, and with which finding, after a wait for a lock timed out.
+
+        Another process's lock then holds up one pass, and not each.
+        """
 
     def exists(self) -> bool:
         return os.path.exists(self.path)
 
     def close(self) -> None:
-        """Also needed before a fork. Later use reopens it."""
+        """Close the connection, as is also needed before a fork. Later use reopens it."""
         with self._lock:
             if self._connection:
                 with suppress(sqlite3.Error):
@@ -93,7 +108,11 @@ class Database:
 
     @contextmanager
     def connected(self, *, renew: bool = False) -> Iterator[sqlite3.Connection]:
-        """With `renew`, a database that proves damaged is set aside, so that the next use begins a new one."""
+        """Yield the connection, to one thread at a time.
+
+        With `renew`, a database that proves damaged is set aside, so that the next use begins a new
+        one.
+        """
         with self._lock:
             if self._locked_out and time.monotonic() < self._locked_out[0]:
                 raise Problem(*self._locked_out[1])
@@ -105,14 +124,14 @@ class Database:
 
     @contextmanager
     def reading(self, *, renew: bool = False) -> Iterator[sqlite3.Connection]:
-        """One consistent view."""
+        """Yield the connection with one consistent view of the database."""
         with self.connected(renew=renew) as connection, connection:
             connection.execute("BEGIN")
             yield connection
 
     @contextmanager
     def writing(self, *, bulk: bool = False) -> Iterator[sqlite3.Connection]:
-        """All or nothing, whatever stops the process."""
+        """Yield the connection for a write that is all or nothing, whatever stops the process."""
         with self.connected(renew=True) as connection, connection:
             # Writing over a long log is cheaper than growing a new one.
             sizes = (BULK_LOG_PAGES, -1) if bulk else (LOG_PAGES, LOG_PAGES * PAGE)
@@ -121,13 +140,18 @@ class Database:
             yield connection
 
     def check(self, *, renew: bool) -> None:
-        """Read all of it, to find damage where no pass has looked. A sound one is read once in a process."""
+        """Read the whole database, to find damage where no pass has looked.
+
+        A sound one is read only once in a process.
+        """
         if self._is_sound or not self.exists():
             return
         with self.reading(renew=renew) as connection:
             verdict = connection.execute("PRAGMA quick_check(1)").fetchone()[0]
-            if verdict == "ok" and (name := bulk_files.first_damaged(connection)):
-                verdict = f"{name} is missing or has the wrong size"
+            if verdict == "ok":
+                name = bulk_files.first_damaged(connection)
+                if name:
+                    verdict = f"{name} is missing or has the wrong size"
             if verdict != "ok":
                 error = sqlite3.DatabaseError(verdict.splitlines()[-1])
                 error.sqlite_errorname = "SQLITE_CORRUPT"
@@ -174,7 +198,8 @@ class Database:
             with suppress(OSError):
                 if renew:
                     self._set_aside()
-            return (renew and self.damage_finding()) or self.damaged(str(error))
+            renewed = self.damage_finding() if renew else None
+            return renewed or self.damaged(str(error))
         cause = getattr(error, "strerror", None) or error
         if (
             name in ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE")
@@ -191,10 +216,12 @@ class Database:
         return finding
 
     def damaged(self, cause: str) -> Finding:
+        """Return the finding for a damaged history that is still in place."""
         fix = "`runclerk doctor --fix` sets it aside and begins a new one."
         return Finding("history-damaged", self.folder, f"the history is damaged: {cause}", fix)
 
     def damage_finding(self) -> Finding | None:
+        """Return the finding for a damaged history that was set aside, if there is one."""
         if not os.path.isdir(self.set_aside):
             return None
         fix = "Move this folder elsewhere; sqlite3's .recover may save versions from it."
@@ -206,11 +233,15 @@ class Database:
         )
 
     def _set_aside(self) -> None:
-        """Only the last damaged one is kept, since each may be as large as `history_max`."""
+        """Move the damaged history aside, in place of any earlier one.
+
+        Only the last one is kept, since each may be as large as `history_max`.
+        """
         with locks.exclusive(self.folder):
             if self._current_inode() == self._inode:  # Or another process has done this already.
-                for name in os.listdir(self.set_aside) if os.path.isdir(self.set_aside) else ():
-                    os.unlink(f"{self.set_aside}/{name}")
+                if os.path.isdir(self.set_aside):
+                    for name in os.listdir(self.set_aside):
+                        os.unlink(f"{self.set_aside}/{name}")
                 os.rename(self.folder, self.set_aside)
 
 

@@ -1,7 +1,8 @@
 """The bytes of versions, each stored once under its sha256.
 
-A text is stored whole, or as a change to a base: so many bytes of the base's head, new bytes, and so many of its
-tail. An append or a ticked box then costs a few bytes. Whole texts that come in many at a time lie in a bulk file.
+A text is stored whole, or as a change to a base: so many bytes of the base's head, new bytes, and
+so many of its tail. An append or a ticked box then costs a few bytes. Whole texts that come in many
+at a time lie in a bulk file.
 """
 
 import hashlib
@@ -23,9 +24,11 @@ _WORTH_A_BULK_FILE = MIB // 2
 _MOST_NAMED = 500
 _CHAIN = """
 WITH RECURSIVE chain (step, base, head, tail, packed, data, bulk_file, bulk_start, bulk_size) AS (
-    SELECT 0, base, head, tail, packed, data, bulk_file, bulk_start, bulk_size FROM texts WHERE sha = ?
+    SELECT 0, base, head, tail, packed, data, bulk_file, bulk_start, bulk_size\
+ FROM texts WHERE sha = ?
     UNION ALL
-    SELECT step + 1, t.base, t.head, t.tail, t.packed, t.data, t.bulk_file, t.bulk_start, t.bulk_size
+    SELECT step + 1, t.base, t.head, t.tail, t.packed, t.data,\
+ t.bulk_file, t.bulk_start, t.bulk_size
     FROM chain JOIN texts AS t ON t.sha = chain.base
     LIMIT 1000000
 ) SELECT head, tail, packed, data, bulk_file, bulk_start, bulk_size FROM chain
@@ -35,12 +38,14 @@ _INSERT_IN_BULK = "INSERT INTO texts VALUES (?, NULL, 0, 0, 0, 0, NULL, ?, ?, ?)
 
 
 def read(database: Connection, sha: bytes) -> bytes | None:
-    """None if it is absent or damaged. SQLite does not notice damage inside a value."""
+    """Return the text with this digest, or None if it is absent or damaged.
+
+    The digest is checked because SQLite does not notice damage inside a value.
+    """
     text = bytearray()
     try:
-        for head, tail, packed, stored, *place in reversed(
-            database.execute(_CHAIN, (sha,)).fetchall()
-        ):
+        chain = database.execute(_CHAIN, (sha,)).fetchall()
+        for head, tail, packed, stored, *place in reversed(chain):
             data = bulk_files.read(database, *place) if stored is None else stored
             text[head : len(text) - tail] = zlib.decompress(data) if packed else data
     except (zlib.error, TypeError, ValueError):
@@ -50,9 +55,10 @@ def read(database: Connection, sha: bytes) -> bytes | None:
 
 @contextmanager
 def adding_first(database: Connection, texts: Mapping[bytes, bytes]) -> Iterator[None]:
-    """The first versions of files, by digest. Packing them would double the time of a first `sync`.
+    """Store the first versions of files, given by digest.
 
-    Commit only after the block: a bulk file is on the disk when that ends.
+    Only large ones are packed: packing all would double the time of a first `sync`. Commit only
+    after the block: a bulk file is on the disk when that ends.
     """
     new = _absent(database, sorted(texts))  # In order, each page of the index is visited once.
     small = [sha for sha in new if len(texts[sha]) <= MIB]
@@ -82,7 +88,10 @@ def _absent(database: Connection, shas: list[bytes]) -> list[bytes]:
 
 
 def add(database: Connection, sha: bytes, data: bytes, base: bytes, base_size: int) -> None:
-    """A later version, as a change to the one before if that is short and keeps the chain quick to read."""
+    """Store a later version of a file.
+
+    It is stored as a change to `base` if that is short and keeps the chain quick to read.
+    """
     if _chain_of(database, sha) is not None:
         return
     chain = _chain_of(database, base)
@@ -99,14 +108,19 @@ def add(database: Connection, sha: bytes, data: bytes, base: bytes, base_size: i
 
 
 def drop_unused(database: Connection) -> None:
-    """Drop the texts that no version has. Those that were changes to it are stored whole first."""
+    """Drop the texts that no version has. Texts that were changes to them are made whole first."""
     unused = database.execute("SELECT sha FROM texts EXCEPT SELECT sha FROM versions").fetchall()
     doomed = {sha for (sha,) in unused}
-    for sha, base in database.execute(
-        "SELECT sha, base FROM texts WHERE base IS NOT NULL"
-    ).fetchall():
-        if base in doomed and sha not in doomed and (data := read(database, sha)) is not None:
-            whole = "UPDATE texts SET base = NULL, head = 0, tail = 0, chain = 0, packed = ?, data = ? WHERE sha = ?"
+    changes = database.execute("SELECT sha, base FROM texts WHERE base IS NOT NULL").fetchall()
+    for sha, base in changes:
+        if base not in doomed or sha in doomed:
+            continue
+        data = read(database, sha)
+        if data is not None:
+            whole = (
+                "UPDATE texts SET base = NULL, head = 0, tail = 0, chain = 0, packed = ?, "
+                "data = ? WHERE sha = ?"
+            )
             database.execute(whole, (*_packed(data), sha))
     freed = """
         UPDATE bulk_files SET used = used - (SELECT bulk_size FROM texts WHERE sha = ?1)
@@ -116,12 +130,15 @@ def drop_unused(database: Connection) -> None:
 
 
 def empty_bulk_file(database: Connection, number: int) -> None:
-    """Move the texts that it still holds into the database."""
+    """Move the texts that a bulk file still holds into the database."""
     content = bulk_files.read(database, number)
     places = database.execute(
         "SELECT sha, bulk_start, bulk_size FROM texts WHERE bulk_file = ?", (number,)
     ).fetchall()
-    moved = "UPDATE texts SET packed = ?, data = ?, bulk_file = NULL, bulk_start = NULL, bulk_size = NULL WHERE sha = ?"
+    moved = (
+        "UPDATE texts SET packed = ?, data = ?, bulk_file = NULL, bulk_start = NULL, "
+        "bulk_size = NULL WHERE sha = ?"
+    )
     database.executemany(
         moved, ((*_packed(content[start : start + size]), sha) for sha, start, size in places)
     )
@@ -129,33 +146,39 @@ def empty_bulk_file(database: Connection, number: int) -> None:
 
 
 def is_extended(sha: bytes, size: int, data: bytes) -> bool:
-    """Whether `data` begins with the text of this digest and size."""
+    """Return whether `data` begins with the text of this digest and size."""
     return len(data) >= size and hashlib.sha256(memoryview(data)[:size]).digest() == sha
 
 
 def common_ends(old: bytes, new: bytes) -> tuple[int, int]:
-    """How many bytes two texts share at their start, and how many more at their end."""
+    """Return how many bytes two texts share at their start, and how many more at their end."""
     view = memoryview(old)
     shortest = min(len(old), len(new))
     head = _longest(shortest, lambda low, high: new.startswith(view[low:high], low))
-    return head, _longest(
+    tail = _longest(
         shortest - head,
         lambda low, high: new.endswith(view[len(old) - high : len(old) - low], 0, len(new) - low),
     )
+    return head, tail
 
 
 def _longest(most: int, is_same: Callable[[int, int], bool]) -> int:
+    """Return the greatest length, up to `most`, over which `is_same` holds, by bisection."""
     low = 0
     high = most
     while low < high:
         middle = (low + high + 1) // 2
-        low, high = (middle, high) if is_same(low, middle) else (low, middle - 1)
+        if is_same(low, middle):
+            low = middle
+        else:
+            high = middle - 1
     return low
 
 
 def _shared_with(database: Connection, data: bytes, base: bytes, base_size: int) -> tuple[int, int]:
     if base_size > _COMPARED_WHOLE:
-        return base_size if is_extended(base, base_size, data) else 0, 0
+        head = base_size if is_extended(base, base_size, data) else 0
+        return head, 0
     return common_ends(read(database, base) or b"", data)
 
 

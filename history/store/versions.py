@@ -8,10 +8,15 @@ from typing import Any, Literal, NamedTuple
 from runclerk.history.store import texts
 
 Author = Literal["", "cleaning", "restore", "git"]
-"""Who wrote a version, where that is known to be no agent. Git is asked only about one that lost text."""
+"""Who wrote a version, where that is known to be no agent.
+
+Git is asked only about one that lost text.
+"""
 
 
 class Version(NamedTuple):
+    """One version of one file in a run."""
+
     file: str
     number: int
     time: float
@@ -19,7 +24,7 @@ class Version(NamedTuple):
     sha: bytes
     mode: int
     stamp: str
-    """The file need not be read again while it has this one."""
+    """The file need not be read again while it has this stamp."""
     author: Author = ""
     ended: float | None = None
     """When it was replaced or deleted. `history_keep` counts from then."""
@@ -29,9 +34,11 @@ class Version(NamedTuple):
 
 
 class StoredRun(NamedTuple):
+    """A run as the history knows it."""
+
     id: int | None
     address: str
-    """Of its workspace: the path, with the layout's name where two layouts may share a folder."""
+    """The workspace's path, with the layout's name where two layouts may share a folder."""
     relative: str
     name: str
     identity: str
@@ -40,6 +47,8 @@ class StoredRun(NamedTuple):
 
 
 class NewVersion(NamedTuple):
+    """A version to store, with its bytes and the version that it follows."""
+
     version: Version
     data: bytes
     before: Version | None
@@ -64,7 +73,10 @@ _PUT_LAST = (
 
 
 def _bytes(text: str) -> bytes:
-    """Names need not be UTF-8, and a title read from JSON may hold any surrogate."""
+    """Encode text for storage, surrogates included.
+
+    Names need not be UTF-8, and a title read from JSON may hold any surrogate.
+    """
     return text.encode(errors="surrogatepass")
 
 
@@ -80,8 +92,12 @@ def _versions(database: Connection, where: str, *values: object) -> list[Version
 def last_versions(
     database: Connection, run: int, files: Collection[str] | None = None
 ) -> dict[str, Version]:
-    """Of every file; or at least of these, and of those that have a finding."""
-    files = files if files is None or len(files) < _MOST_NAMED else None
+    """Return the last version of each of a run's files, by file.
+
+    With `files`, the result may be limited to those and to the files that have a finding.
+    """
+    if files is not None and len(files) >= _MOST_NAMED:
+        files = None
     some = "" if files is None else f" AND (overwrote OR file IN ({', '.join('?' * len(files))}))"
     found = _versions(
         database, f"run = ? AND is_last = 1{some}", run, *map(os.fsencode, files or ())
@@ -90,7 +106,7 @@ def last_versions(
 
 
 def all_versions(database: Connection, run: int) -> list[Version]:
-    """Oldest first."""
+    """Return all of a run's versions, oldest first."""
     return _versions(database, "run = ? ORDER BY time, file, number", run)
 
 
@@ -104,11 +120,16 @@ def _run(row: Sequence[Any]) -> StoredRun:
 
 
 def runs_like(database: Connection, run: StoredRun, names: Collection[str]) -> list[StoredRun]:
-    """Those with this run's folder, anywhere; and in its workspace, those at its place or with one of these names."""
+    """Return the stored runs that may be this one.
+
+    They are the runs with its folder's identity, in any workspace, and the runs in its workspace
+    that are at its place or have one of these names.
+    """
     query = f"""
         SELECT * FROM runs WHERE identity = ?1
         UNION ALL SELECT * FROM runs WHERE address = ?2 AND relative = ?3
-        UNION ALL SELECT * FROM runs WHERE +address = ?2 AND name IN ({", ".join("?" * len(names))})"""
+        UNION ALL SELECT * FROM runs WHERE +address = ?2\
+ AND name IN ({", ".join("?" * len(names))})"""
     values = _bytes(run.identity), *map(os.fsencode, (run.address, run.relative, *names))
     return [_run(row) for row in database.execute(query, values)]
 
@@ -119,8 +140,11 @@ def all_runs(database: Connection) -> list[StoredRun]:
 
 
 def runs_with(database: Connection, shas: Collection[bytes]) -> list[str]:
-    """The paths of the runs that have a version with one of these digests."""
-    query = "SELECT sha, path, relative FROM versions JOIN runs ON id = run JOIN workspaces USING (address)"
+    """Return the paths of the runs that have a version with one of these digests."""
+    query = (
+        "SELECT sha, path, relative "
+        "FROM versions JOIN runs ON id = run JOIN workspaces USING (address)"
+    )
     found = {
         os.path.join(path, relative)
         for sha, path, relative in database.execute(query)
@@ -130,6 +154,7 @@ def runs_with(database: Connection, shas: Collection[bytes]) -> list[str]:
 
 
 def save(database: Connection, updates: Sequence[Update]) -> None:
+    """Store the updates' runs, versions and texts."""
     first = {
         version.sha: data
         for update in updates
@@ -152,11 +177,11 @@ def _save_rows(database: Connection, update: Update) -> None:
             database.execute(replaced, (before.ended, run, os.fsencode(version.file)))
     rows = ((run, os.fsencode(new.version.file), *new.version[1:]) for new in update.added)
     database.executemany(_PUT_LAST, rows)
-    for (
-        version
-    ) in update.revised:  # An update, since another process may have trimmed the row and its text.
+    # Use UPDATE, since another process may have trimmed the row and its text.
+    for version in update.revised:
         revised = """
-            UPDATE versions SET mode = ?, stamp = ?, author = ?, ended = ?, overwrote = ?, overwrote_at = ?
+            UPDATE versions SET mode = ?, stamp = ?, author = ?, ended = ?,\
+ overwrote = ?, overwrote_at = ?
             WHERE run = ? AND is_last = 1 AND file = ?"""
         database.execute(revised, (*version[5:], run, os.fsencode(version.file)))
 
@@ -169,26 +194,29 @@ def _save_run(database: Connection, run: StoredRun) -> int:
         WHERE address = ? AND relative = ? AND id IS NOT ?"""
     database.execute(make_way, (address, relative, run.id))
     row = run.id, address, relative, name, *map(_bytes, run[4:])
-    return (
-        database.execute("INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?)", row).lastrowid
-        or 0
-    )
+    cursor = database.execute("INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+    return cursor.lastrowid or 0
 
 
 def present_files(database: Connection, address: str, relative: str) -> list[tuple[int, str]]:
-    """The run's id, with each file whose last version has not ended."""
-    query = f"SELECT run, file FROM runs JOIN versions ON run = id WHERE address = ? AND relative = ? AND {_PRESENT}"
+    """Return the run's id with each of its files whose last version has not ended."""
+    query = (
+        "SELECT run, file FROM runs JOIN versions ON run = id "
+        f"WHERE address = ? AND relative = ? AND {_PRESENT}"
+    )
     rows = database.execute(query, (os.fsencode(address), os.fsencode(relative)))
     return [(run, os.fsdecode(file)) for run, file in rows]
 
 
 def end_files(database: Connection, files: Iterable[tuple[int, str]], now: float) -> None:
+    """Mark the last versions of these files as ended. Each file comes with its run's id."""
     database.executemany(
         f"{_END} AND run = ? AND file = ?", ((now, run, os.fsencode(file)) for run, file in files)
     )
 
 
 def end_workspace(database: Connection, address: str, now: float) -> None:
+    """Mark all of a workspace's present versions as ended, and clear its token."""
     database.execute(
         f"{_END} AND run IN (SELECT id FROM runs WHERE address = ?)", (now, os.fsencode(address))
     )
@@ -198,19 +226,25 @@ def end_workspace(database: Connection, address: str, now: float) -> None:
 
 
 class StoredWorkspace(NamedTuple):
+    """A workspace as the history knows it."""
+
     address: str
     path: str
     project: str
     layout: str
     keep: float
     token: str | None
-    """New whenever the history has to look at every run again. None while the workspace is gone, or keeps none."""
+    """New whenever the history has to look at every run again.
+
+    None while the workspace is gone, or has its history turned off.
+    """
     overflowed_at: float | None = None
     """When a file's last version was last dropped for room."""
     overflowed_max: int | None = None
 
 
 def workspaces(database: Connection, address: str | None = None) -> list[StoredWorkspace]:
+    """Return every stored workspace, or only the one with this address."""
     where, values = ("", ()) if address is None else (" WHERE address = ?", (os.fsencode(address),))
     rows = database.execute(f"SELECT * FROM workspaces{where}", values)
     return [StoredWorkspace._make((*map(os.fsdecode, row[:3]), *row[3:])) for row in rows]
@@ -220,7 +254,5 @@ def save_workspace(
     database: Connection, workspace: StoredWorkspace, *, if_absent: bool = False
 ) -> None:
     row = *map(os.fsencode, workspace[:3]), *workspace[3:]
-    database.execute(
-        f"INSERT OR {'IGNORE' if if_absent else 'REPLACE'} INTO workspaces VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-        row,
-    )
+    action = "IGNORE" if if_absent else "REPLACE"
+    database.execute(f"INSERT OR {action} INTO workspaces VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)

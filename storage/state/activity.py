@@ -1,7 +1,8 @@
 """The activity log: one line of JSON for each action and transition, in files of bounded size.
 
-New lines go to `activity.jsonl`, which becomes `.1` when it is full. Before the `.1` of the time is dropped, its lines
-that are not routine pass to `activity.kept.jsonl`, which rotates in the same way.
+New lines go to `activity.jsonl`, which becomes `.1` when it is full. Before the previous `.1` is
+dropped, its lines that are not routine pass to `activity.kept.jsonl`, which rotates in the same
+way.
 """
 
 import json
@@ -25,8 +26,8 @@ _SHORT_LIVED = ROUTINE_JOBS | {"events", "appeared"}
 
 
 Kind = Literal[
-    "created", "updated", "removed", "moved", "shelved", "joined", "compressed", "rolled", "bundled",
-    "opened-round", "updated-table", "excluded", "ejected",
+    "created", "updated", "removed", "moved", "shelved", "joined", "compressed", "rolled",
+    "bundled", "opened-round", "updated-table", "excluded", "ejected",
 ]  # fmt: skip
 
 
@@ -50,6 +51,7 @@ _ACTION_KEYS = set(Action._fields) - set(Action._field_defaults)
 
 
 def record(places: AppPaths, actions: Iterable[Action | Transition]) -> None:
+    """Append the actions to the log, and rotate it if it is full."""
     lines = "".join(
         json.dumps({"version": ACTIVITY_VERSION, **action._asdict()}) + "\n" for action in actions
     )
@@ -66,7 +68,11 @@ def record(places: AppPaths, actions: Iterable[Action | Transition]) -> None:
 
 
 def _rotate(path: str, descriptor: int) -> None:
-    """Several writers may find the log full at once. Only the first rotates it, or the full one would be replaced."""
+    """Rename the full log to `.1`.
+
+    Several writers may find the log full at once. Only the first rotates it, or the full one would
+    be replaced.
+    """
     if locks.take(descriptor) and os.path.samestat(os.stat(path), os.fstat(descriptor)):
         with suppress(OSError):
             _keep_notable(f"{path}.1")
@@ -74,8 +80,8 @@ def _rotate(path: str, descriptor: int) -> None:
 
 
 def _keep_notable(path: str) -> None:
-    kept = f"{os.path.dirname(path)}/{_KEPT_NAME}"
-    with open(path, "rb") as older, open(kept, "a") as file:
+    notable_path = f"{os.path.dirname(path)}/{_KEPT_NAME}"
+    with open(path, "rb") as older, open(notable_path, "a") as file:
         notable = (
             each
             for each in _parse(older, True)
@@ -83,7 +89,7 @@ def _keep_notable(path: str) -> None:
         )
         file.writelines(json.dumps(entry) + "\n" for entry in notable)
         if file.tell() > FILE_LIMIT:
-            os.replace(kept, f"{kept}.1")
+            os.replace(notable_path, f"{notable_path}.1")
 
 
 def _parse(lines: Iterable[bytes], transitions: bool) -> Iterator[dict[str, Any]]:
@@ -107,7 +113,7 @@ def has_dropped_lines(places: AppPaths) -> bool:
 def read(
     places: AppPaths, *, follow: bool = False, transitions: bool = False
 ) -> Iterator[dict[str, Any]]:
-    """Every action, oldest first. With `follow`, it then waits for new ones, across rotations."""
+    """Yield every action, oldest first. With `follow`, then wait for more, across rotations."""
     path = f"{places.state}/{_NAME}"
     for name in (f"{_KEPT_NAME}.1", _KEPT_NAME, f"{_NAME}.1"):
         with suppress(FileNotFoundError), open(f"{places.state}/{name}", "rb") as older:

@@ -9,12 +9,15 @@ STATE_VERSION = 1
 
 
 class AppPaths(NamedTuple):
+    """The paths of the settings file, the state folder and the cache folder."""
+
     settings: str
     state: str
     cache: str
 
     @classmethod
     def find(cls) -> "AppPaths":
+        """Return the paths below RUNCLERK_HOME if that is set, or else the platform's."""
         home = os.environ.get("RUNCLERK_HOME")
         if home:
             home = os.path.abspath(os.path.expanduser(home))
@@ -27,10 +30,12 @@ class AppPaths(NamedTuple):
         )
 
     def in_state(self, name: str) -> str:
+        """Return a path in the state folder, creating that folder if need be."""
         os.makedirs(self.state, mode=0o700, exist_ok=True)
         return f"{self.state}/{name}"
 
     def read_state(self, name: str) -> dict[str, Any]:
+        """Return a JSON state file's content, or {} if it is absent or unreadable."""
         try:
             with open(f"{self.state}/{name}.json", "rb") as file:
                 state = json.load(file)

@@ -18,7 +18,8 @@ PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
 PRAGMA cache_size = -512;
 CREATE TABLE IF NOT EXISTS entries (
-    workspace BLOB, kind TEXT, name BLOB, checksum INTEGER, value BLOB, PRIMARY KEY (workspace, kind, name)
+    workspace BLOB, kind TEXT, name BLOB, checksum INTEGER, value BLOB,\
+ PRIMARY KEY (workspace, kind, name)
 );
 """
 
@@ -32,9 +33,11 @@ class Cache(Store):
 
     @property
     def unsaved(self) -> int:
+        """Return the number of writes that wait for `flush`."""
         return len(self._pending)
 
     def get(self, workspace: str, kind: str, name: str) -> Any:
+        """Return a stored value, or None if it is absent or damaged."""
         with self._lock:
             if (workspace, kind, name) in self._pending:
                 value = self._pending[workspace, kind, name]
@@ -46,6 +49,7 @@ class Cache(Store):
         return _unpack(*rows[0]) if rows else None
 
     def all(self, workspace: str, kind: str) -> dict[str, Any]:
+        """Return a workspace's undamaged values of one kind, by name."""
         query = "SELECT name, checksum, value FROM entries WHERE workspace = ? AND kind = ?"
         with self._lock:
             self.flush()
@@ -63,14 +67,17 @@ class Cache(Store):
             self._pending[workspace, kind, name] = packed
 
     def forget(self, workspace: str) -> None:
+        """Delete all of a workspace's values."""
         with self._lock:
             self.flush()
             self._rows("DELETE FROM entries WHERE workspace = ?", os.fsencode(workspace))
 
     def flush(self) -> None:
+        """Save the pending writes, or drop them if they cannot be saved."""
         with self._lock:
             if self._pending:
-                _ = self._write() or self._write()  # The second try is on a rebuilt file.
+                if not self._write():
+                    self._write()  # The second try is on a rebuilt file.
                 self._pending.clear()
 
     def _write(self) -> bool:
@@ -100,9 +107,10 @@ class Cache(Store):
 
 
 def _unpack(checksum: object, value: object) -> Any:
-    """SQLite does not notice damage inside a value, and a wrong digest must never come out of here."""
-    return (
-        marshal.loads(value)
-        if isinstance(value, bytes) and zlib.crc32(value, _SALT) == checksum
-        else None
-    )
+    """Return the unmarshalled value, or None if its checksum is wrong.
+
+    SQLite does not notice damage inside a value, and the cache must never give a wrong digest.
+    """
+    if isinstance(value, bytes) and zlib.crc32(value, _SALT) == checksum:
+        return marshal.loads(value)
+    return None

@@ -1,4 +1,4 @@
-"""A SQLite file of runclerk's own that holds nobody's words, so that a damaged one can be begun anew."""
+"""A SQLite file of runclerk's own. It holds no user data, so a damaged one can be begun anew."""
 
 import os
 import sqlite3
@@ -10,7 +10,7 @@ ERRORS = (sqlite3.Error, OSError, UnicodeDecodeError)
 
 
 class Store:
-    """Threads share one connection."""
+    """A SQLite file that is opened on first use. Threads share one connection."""
 
     def __init__(self, path: str, setup: str, timeout: float = 5) -> None:
         self._path = path
@@ -20,7 +20,10 @@ class Store:
         self._lock = threading.RLock()
 
     def close(self) -> None:
-        """Also needed before a fork, which a connection does not survive. Later use reopens it."""
+        """Close the connection. Later use reopens it.
+
+        Call this before a fork, which a connection does not survive.
+        """
         with self._lock:
             if self._connection:
                 with suppress(sqlite3.Error):
@@ -29,7 +32,10 @@ class Store:
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
-        """Raises one of `ERRORS`. A file that proves damaged is deleted first, so a second try may succeed."""
+        """Yield the connection for one transaction, or raise one of `ERRORS`.
+
+        A file that proves damaged is deleted first, so a second try may succeed.
+        """
         with self._lock:
             try:
                 if self._connection is None or not os.path.exists(self._path):

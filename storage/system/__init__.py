@@ -1,1 +1,1 @@
-"""What the operating system can tell: leases, processes, mounts and locks."""
+"""What the operating system knows: leases, processes, mounts and locks."""

@@ -1,4 +1,4 @@
-"""Notices a copy or a deletion under way in folders that are not watched, such as `node_modules`."""
+"""Notices a copy or a deletion under way in unwatched folders, such as `node_modules`."""
 
 import os
 import time
@@ -19,7 +19,7 @@ class Entries(NamedTuple):
 
 
 def count_entries(top: Folder, folders: Iterable[str]) -> Entries:
-    """Everything at and below the folders, without reading any file's status."""
+    """Count the entries at every depth of the folders, without reading any file's status."""
     total = 0
     newest = 0.0
     horizon = time.time() + 3600
@@ -30,9 +30,10 @@ def count_entries(top: Folder, folders: Iterable[str]) -> Entries:
             with os.scandir(folder.descriptor) as listing:
                 entries = [(entry.name, entry.is_dir(follow_symlinks=False)) for entry in listing]
             total += len(entries)
-            for name, is_folder in entries if depth < DEPTH_LIMIT else ():
-                if is_folder:
-                    walk(folder, name, depth + 1)
+            if depth < DEPTH_LIMIT:
+                for name, is_folder in entries:
+                    if is_folder:
+                        walk(folder, name, depth + 1)
             # Last, so that a subfolder which vanished during the walk shows here.
             mtime = os.fstat(folder.descriptor).st_mtime
             if mtime < horizon:
@@ -44,15 +45,17 @@ def count_entries(top: Folder, folders: Iterable[str]) -> Entries:
 
 
 class DeletionProbe:
-    """Tells whether a tree is being deleted, from two counts of its entries some time apart."""
+    """Detects that a tree is being deleted, from two counts of its entries some time apart."""
 
     def __init__(self) -> None:
         self._last: tuple[int, float] | None = None
 
     def wait_left(self, top: Folder) -> float:
-        """Seconds until it is worth asking again; 0 once the tree has stopped shrinking."""
-        if self._last and (left := self._last[1] + _BETWEEN_COUNTS - time.monotonic()) > 0:
-            return left
+        """Return the seconds until it is worth asking again, or 0 once the tree stops shrinking."""
+        if self._last:
+            left = self._last[1] + _BETWEEN_COUNTS - time.monotonic()
+            if left > 0:
+                return left
         total = count_entries(top, ["."]).total
         shrinking = self._last is None or total < self._last[0]
         self._last = (total, time.monotonic()) if shrinking else None

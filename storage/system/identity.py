@@ -1,4 +1,7 @@
-"""Tells a file from one that took its place. The inode number alone cannot: ext4 and XFS reuse it at once."""
+"""Distinguishes a file from one that took its place.
+
+The inode number alone cannot: ext4 and XFS reuse it at once.
+"""
 
 import os
 import struct
@@ -14,7 +17,10 @@ _STATX_SIZE = 256
 _BTIME_OFFSET = 80
 
 Identity = list[int]
-"""The inode number and the time of birth. A list, so that it compares equal after a trip through JSON."""
+"""The inode number and the time of birth.
+
+A list, so that it compares equal after a trip through JSON.
+"""
 
 
 @cache
@@ -24,16 +30,16 @@ def _birth_reader() -> Callable[[int], int]:
     statx = getattr(ctypes.CDLL(None), "statx", None)
 
     def birth(descriptor: int) -> int:
-        """0 where it is not known, as on macOS, whose file system does not reuse the numbers."""
+        """Return the time of birth in nanoseconds, or 0 where it is not known.
+
+        It is not known on macOS, whose file system does not reuse inode numbers.
+        """
         result = ctypes.create_string_buffer(_STATX_SIZE)
         if statx is None or statx(descriptor, b"", _AT_EMPTY_PATH, _STATX_BTIME, result):
             return 0
         seconds, nanoseconds = struct.unpack_from("qI", result, _BTIME_OFFSET)
-        return (
-            int(seconds * 10**9 + nanoseconds)
-            if struct.unpack_from("I", result)[0] & _STATX_BTIME
-            else 0
-        )
+        has_birth = struct.unpack_from("I", result)[0] & _STATX_BTIME
+        return int(seconds * 10**9 + nanoseconds) if has_birth else 0
 
     return birth
 
@@ -43,7 +49,7 @@ def identity_of(descriptor: int) -> Identity:
 
 
 def born_at(folder: Folder, path: str) -> float:
-    """When a file was made; 0 where that is not known."""
+    """Return when a file was made, or 0 where that is not known."""
     try:
         with folder.open_file(path) as descriptor:
             return (

@@ -1,4 +1,4 @@
-"""Whether other processes have a file open, and keeping them out of it for a moment."""
+"""Finds out whether other processes have a file open, and keeps them out of it for a moment."""
 
 import errno
 import fcntl
@@ -16,7 +16,10 @@ _IDLE_IN_GUEST = 3600
 
 
 def _take(descriptor: int, kind: int) -> bool | None:
-    """True with the lease, False if another opener is in the way, None where there are no leases."""
+    """Try to take a lease, and return whether that worked.
+
+    False means that another opener is in the way, and None that there are no leases here.
+    """
     if sys.platform != "linux":
         return None
     try:
@@ -36,7 +39,10 @@ def _release(descriptor: int) -> None:
 
 @contextmanager
 def sole_access(descriptor: int, name: str) -> Iterator[bool]:
-    """Hold a write lease, so that every other opener waits. Yields False where there are no leases."""
+    """Hold a write lease, so that every other opener waits.
+
+    Yield False where there are no leases. Raise Busy if another process keeps the file open.
+    """
     for _ in range(60):  # Writers that open, append and close leave short gaps.
         taken = _take(descriptor, fcntl.F_WRLCK)
         if taken is not False:
@@ -52,7 +58,10 @@ def sole_access(descriptor: int, name: str) -> Iterator[bool]:
 
 
 def has_writer(descriptor: int) -> bool | None:
-    """Whether the file, opened here for reading, is open for writing anywhere. None without leases."""
+    """Return whether the file, opened here for reading, is open for writing anywhere.
+
+    Return None where there are no leases.
+    """
     taken = _take(descriptor, fcntl.F_RDLCK)
     if taken:
         _release(descriptor)
@@ -62,10 +71,11 @@ def has_writer(descriptor: int) -> bool | None:
 def open_for_writing(
     folder: Folder, paths: Iterable[str], *, lease: bool, fresh: bool = False, moving: bool = False
 ) -> set[str]:
-    """Those of the files that some process has open for writing.
+    """Return the paths that some process has open for writing.
 
-    `fresh` is for files whose own ctime does not show that they were set aside. `moving` overlooks a virtual
-    machine's hold on a file that has been quiet for an hour: it never lets go, and a descriptor survives a move.
+    `fresh` is for files whose own ctime does not show that they were set aside. `moving` overlooks
+    a virtual machine's hold on a file that has been quiet for an hour: it never lets go, and a
+    descriptor survives a move.
     """
     held = set()
     unknown = {}
@@ -79,8 +89,10 @@ def open_for_writing(
             continue
         except PermissionError:
             pass
-        if answer is None and (status := folder.stat(path)):
-            unknown[path] = status
+        if answer is None:
+            status = folder.stat(path)
+            if status:
+                unknown[path] = status
         elif answer:
             held.add(path)
     writers = processes.writers(unknown.values(), fresh=fresh) if unknown else {}

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 
 def take(descriptor: int, timeout: float = 0) -> bool:
+    """Try for up to `timeout` seconds to take an exclusive lock, and return whether that worked."""
     deadline = time.monotonic() + timeout
     while True:
         try:
@@ -36,12 +37,15 @@ def exclusive(folder: str) -> Iterator[None]:
 
 
 def sign(descriptor: int) -> None:
-    """Leave this daemon's pid in the lock file. One-off commands do not, so that they change nothing."""
+    """Write this daemon's pid in the lock file.
+
+    One-off commands do not sign, so that they change nothing.
+    """
     os.pwrite(descriptor, b"%-10d\n" % os.getpid(), 0)
 
 
 def signer(descriptor: int) -> int | None:
-    """The daemon that signed the lock, if it still lives."""
+    """Return the pid of the daemon that signed the lock, if it is another, living process."""
     try:
         pid = int(os.pread(descriptor, 10, 0))
         if pid <= 0 or pid == os.getpid():

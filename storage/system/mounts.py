@@ -6,8 +6,9 @@ from contextlib import suppress
 from runclerk.schemas.errors import Finding
 
 _SHARED = frozenset({
-    "nfs", "nfs4", "cifs", "smb3", "smbfs", "afpfs", "webdav", "ceph", "afs", "coda", "lustre", "gpfs", "beegfs",
-    "gfs2", "ocfs2", "9p", "drvfs", "virtiofs", "applevirtiofs", "vboxsf", "vmhgfs", "prl_fs", "fakeowner",
+    "nfs", "nfs4", "cifs", "smb3", "smbfs", "afpfs", "webdav", "ceph", "afs", "coda", "lustre",
+    "gpfs", "beegfs", "gfs2", "ocfs2", "9p", "drvfs", "virtiofs", "applevirtiofs", "vboxsf",
+    "vmhgfs", "prl_fs", "fakeowner",
 })  # fmt: skip
 _FUSE = ("fuse", "macfuse", "osxfuse")
 _LOCAL_FUSE = ("fuseblk", "fuse.fuse-overlayfs")
@@ -18,7 +19,10 @@ _TYPE_NAME = slice(72, 88)
 
 
 def kind_of(descriptor: int) -> str:
-    """Such as `ext4` or `fuse.sshfs`; empty where it is not listed, as for a btrfs subvolume."""
+    """Return the file system's type, such as `ext4` or `fuse.sshfs`.
+
+    It is empty where the device is not listed, as for a btrfs subvolume.
+    """
     if os.uname().sysname == "Darwin":
         return _kind_on_macos(descriptor)
     device = os.fstat(descriptor).st_dev
@@ -35,31 +39,42 @@ def _kind_on_macos(descriptor: int) -> str:
 
     library = ctypes.CDLL(None)
     answer = ctypes.create_string_buffer(_STATFS_SIZE)
-    (getattr(library, "fstatfs$INODE64", None) or library.fstatfs)(
-        descriptor, answer
-    )  # The first is Intel's name.
+    # The first name is the one on Intel Macs.
+    fstatfs = getattr(library, "fstatfs$INODE64", None) or library.fstatfs
+    fstatfs(descriptor, answer)
     return os.fsdecode(answer.raw[_TYPE_NAME].partition(b"\0")[0]).lower()
 
 
 def hides_writers(kind: str) -> bool:
-    """Whether a file can be written from behind the mount, where no lease and no list of processes shows it."""
+    """Return whether a file can be written from behind the mount.
+
+    No lease and no list of processes shows such a writer.
+    """
     return kind in _SHARED or (kind.startswith(_FUSE) and kind not in _LOCAL_FUSE)
 
 
 def has_true_leases(kind: str) -> bool:
-    """NFS and SMB refuse a lease that their server has not delegated, just as if the file were in use."""
+    """Return whether a refused lease really means that the file is in use.
+
+    NFS and SMB also refuse a lease that their server has not delegated.
+    """
     return kind not in ("nfs", "nfs4", "cifs", "smb3")
 
 
 def keeps_inodes(kind: str) -> bool:
-    """Whether a folder has the same inode number after the next mount."""
+    """Return whether a folder has the same inode number after the next mount."""
     return kind not in _FAT and not kind.startswith(_FUSE)
 
 
 def unseen_writers(path: str, kind: str) -> Finding:
-    message = f"it is on a {kind} mount, which cannot show its writers, so nothing is rewritten, moved or compressed"
+    """Return the finding for a folder on a mount that hides its writers."""
+    message = (
+        f"it is on a {kind} mount, which cannot show its writers, so nothing is rewritten, "
+        "moved or compressed"
+    )
     fix = (
-        "Run runclerk where the files really are, or set `assume_local_writers = true` if every writer uses this"
-        " mount. Turning off `events`, `relocate` and `compress` ends this notice."
+        "Run runclerk where the files really are, or set `assume_local_writers = true` if every"
+        " writer uses this mount."
+        " Turning off `events`, `relocate` and `compress` ends this notice."
     )
     return Finding("unseen-writers", path, message, fix)

@@ -1,7 +1,9 @@
-"""What other processes have open for writing, and where they work. It sees those that this user may inspect.
+"""Finds what other processes have open for writing, and their working directories.
 
-Files are matched by device and inode. A path would miss a writer that came by another name: a bind mount,
-a hard link, or `~/code` for `~/Code` on macOS.
+Only the processes that this user may inspect are seen.
+
+Files are matched by device and inode. A path would miss a writer that came by another name: a bind
+mount, a hard link, or `~/code` for `~/Code` on macOS.
 """
 
 import os
@@ -18,7 +20,10 @@ FileId = tuple[int, int]
 
 _MANY_DESCRIPTORS = 2000
 _REUSE_FOR = 10
-"""A listing of many descriptors is reused for this many times as long as it took, and for a second at most."""
+"""A listing of many descriptors is reused for this many times as long as it took.
+
+It is never reused for more than a second.
+"""
 _OPEN_UNDER_WAY = 0.5
 _VIRTUAL_MACHINES = (
     b"com.apple.Virtualization",
@@ -34,22 +39,21 @@ def file_id(status: os.stat_result) -> FileId:
 
 
 class _Procfs:
-    """Linux."""
+    """Inspects processes on Linux, through /proc."""
 
     def pids(self) -> set[int]:
         return {int(name) for name in os.listdir("/proc") if name.isdigit()}
 
     def descriptors(self, pid: int) -> Iterator[tuple[int, FileId | None]]:
-        """Each descriptor, with its file if that is open for writing."""
+        """Yield each descriptor, with its file if that is open for writing."""
         folder = os.open(f"/proc/{pid}/fd", os.O_RDONLY | os.O_DIRECTORY)
         try:
             for name in os.listdir(folder):
                 try:  # The link's own mode is the mode that the file was opened in.
                     writes = os.lstat(name, dir_fd=folder).st_mode & stat.S_IWUSR
                     yield int(name), file_id(os.stat(name, dir_fd=folder)) if writes else None
-                except (
-                    OSError
-                ):  # Closed since, or on a dead mount. The process's other files still count.
+                except OSError:
+                    # Closed since, or on a dead mount. The process's other files still count.
                     continue
         finally:
             os.close(folder)
@@ -65,7 +69,7 @@ class _Procfs:
 
 
 class Libproc:
-    """macOS. The numbers and offsets are those of <sys/proc_info.h>."""
+    """Inspects processes on macOS. The numbers and offsets are those of <sys/proc_info.h>."""
 
     _LIST_FDS = 1
     _VNODE_PATHS = 9
@@ -142,10 +146,10 @@ def _system() -> _Procfs | Libproc:
 
 def _each_process(visit: Callable[[int], None]) -> None:
     seen = {os.getpid()}
-    for _ in range(
-        3
-    ):  # A process may hand a descriptor to a new child, and end before its own turn.
-        for pid in (new := _system().pids() - seen):
+    # A process may hand a descriptor to a new child, and end before its own turn.
+    for _ in range(3):
+        new = _system().pids() - seen
+        for pid in new:
             with suppress(OSError):
                 visit(pid)
         if not new:
@@ -159,10 +163,10 @@ class _Listing(NamedTuple):
     expires: float
 
     def covers(self, status: os.stat_result) -> bool:
-        """Whether the file was neither written to nor renamed since shortly before this listing.
+        """Return whether the file was neither written nor renamed since just before this listing.
 
-        Nobody can open a file that has been set aside, so for such a file an older listing is still exact.
-        FAT, known by its coarse times, does not stamp a rename.
+        Nobody can open a file that has been set aside, so for such a file an older listing is still
+        exact. FAT, known by its coarse times, does not stamp a rename.
         """
         return (
             status.st_ctime + _OPEN_UNDER_WAY < self.began and status.st_ctime_ns % 10_000_000 != 0
@@ -187,13 +191,12 @@ def _list_writers() -> _Listing:
 
     _each_process(visit)
     end = time.monotonic()
-    return _Listing(
-        found, began, end + min(1, _REUSE_FOR * (end - start)) if count > _MANY_DESCRIPTORS else 0
-    )
+    expires = end + min(1, _REUSE_FOR * (end - start)) if count > _MANY_DESCRIPTORS else 0
+    return _Listing(found, began, expires)
 
 
 def writers(files: Collection[os.stat_result], *, fresh: bool = False) -> dict[FileId, set[int]]:
-    """The pids that have each of the files open for writing. Files that nobody writes are left out."""
+    """Return the pids that have each file open for writing, leaving out files that have none."""
     global _latest
     listing = _latest
     if fresh or time.monotonic() >= listing.expires or not all(map(listing.covers, files)):
@@ -202,27 +205,34 @@ def writers(files: Collection[os.stat_result], *, fresh: bool = False) -> dict[F
 
 
 def written_paths() -> set[str]:
-    """The files that are open for writing, as the disk spells them. For hints only: a file may have other names."""
+    """Return the paths of the files that are open for writing, as the disk spells them.
+
+    Use them only as hints: a file may have other names.
+    """
     found: set[str] = set()
 
     def visit(pid: int) -> None:
         for descriptor, file in _system().descriptors(pid):
-            with suppress(OSError):
-                found.update([_system().path(pid, descriptor)] if file else [])
+            if file:
+                with suppress(OSError):
+                    found.add(_system().path(pid, descriptor))
 
     _each_process(visit)
     return found
 
 
 def working_folders() -> dict[FileId, int]:
-    """Each folder that is another process's working directory, with one such pid."""
+    """Return each folder that is another process's working directory, with one such pid."""
     found: dict[FileId, int] = {}
     _each_process(lambda pid: found.update({_system().working_folder(pid): pid}))
     return found
 
 
 def is_virtual_machine(pid: int) -> bool:
-    """Whether the process shares folders with a guest. It keeps files open long after the guest has closed them."""
+    """Return whether the process shares folders with a guest.
+
+    Such a process keeps files open long after the guest has closed them.
+    """
     try:
         return _system().name(pid).startswith(_VIRTUAL_MACHINES)
     except OSError:

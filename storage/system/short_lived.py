@@ -1,4 +1,7 @@
-"""A cache for what is costly to make and large to keep, such as git's index: it serves a burst of passes, then goes."""
+"""A cache for what is costly to make and large to keep, such as git's index.
+
+A value serves a burst of passes, and is then dropped.
+"""
 
 import os
 import threading
@@ -10,13 +13,14 @@ Value = TypeVar("Value")
 
 
 class ShortLived(Generic[Value]):
+    """Holds each value for `seconds` after it was made, and then calls `close` on it."""
+
     def __init__(self, seconds: float, close: Callable[[Value], None] = lambda value: None) -> None:
         self._seconds = seconds
         self._close = close
         self._reset()
-        os.register_at_fork(
-            after_in_child=self._reset
-        )  # A forked worker has neither the timers nor the children.
+        # A forked worker has neither the timers nor the children.
+        os.register_at_fork(after_in_child=self._reset)
 
     def _reset(self) -> None:
         self._lock = threading.RLock()
@@ -24,7 +28,10 @@ class ShortLived(Generic[Value]):
 
     @contextmanager
     def use(self, key: Hashable, version: object, make: Callable[[], Value]) -> Iterator[Value]:
-        """The value for `key`, made anew if its version differs, for one thread at a time. An error drops it."""
+        """Yield the value for `key`, to one thread at a time.
+
+        The value is made anew if its version differs. An error in the block drops it.
+        """
         with self._lock:
             if key not in self._entries or self._entries[key][0] != version:
                 self.drop(key)

@@ -1,7 +1,7 @@
 """Paths as the disk spells them.
 
-macOS and exFAT take `~/code` for `~/Code`, but events and process listings use the stored name, and one folder
-must not be kept twice under two spellings.
+macOS and exFAT take `~/code` for `~/Code`, but events and process listings use the stored name, and
+one folder must not be managed twice under two spellings.
 """
 
 import os
@@ -10,7 +10,7 @@ from contextlib import suppress
 
 
 def real_path(path: str) -> str:
-    """Like `os.path.realpath`, with each name in its stored letter case and Unicode form."""
+    """Return `os.path.realpath(path)`, with each name in its stored case and Unicode form."""
     spelt = "/"
     for name in filter(None, os.path.realpath(path).split("/")):
         spelt = os.path.join(spelt, _stored_name(spelt, name))
@@ -31,6 +31,7 @@ def _stored_name(folder: str, name: str) -> str:
     if any(os.path.lexists(os.path.join(folder, other)) for other in others):
         with suppress(OSError):
             os.lstat(os.path.join(folder, name))
-            if name not in (entries := os.listdir(folder)):
+            entries = os.listdir(folder)
+            if name not in entries:
                 return next((entry for entry in entries if _folded(entry) == _folded(name)), name)
     return name

@@ -17,7 +17,10 @@ def in_threads(
     items: Sequence[Item],
     checkpoint: Callable[[], None],
 ) -> Iterator[Result]:
-    """Results in order. When the caller stops, as on Ctrl-C, the threads stop at their next checkpoint."""
+    """Run `work` on each item in a pool of threads, and yield the results in order.
+
+    When the caller stops, as on Ctrl-C, the threads stop at their next checkpoint.
+    """
     abandoned = threading.Event()
 
     def shared_checkpoint() -> None:

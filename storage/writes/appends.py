@@ -14,12 +14,13 @@ _APPEND = os.O_RDWR | os.O_APPEND | os.O_CREAT
 
 
 def end_of(folder: Folder, path: str) -> int:
+    """Return the file's size, or 0 if it is absent."""
     status = folder.stat(path)
     return status.st_size if status else 0
 
 
 def require_place(folder: Folder, path: str) -> None:
-    """Raise, before anything is written, if something of the wrong kind stands in the file's way."""
+    """Raise if something of the wrong kind stands in the file's way. Call this before writing."""
     parts = path.split("/")
     for length in range(1, len(parts) + 1):
         way = "/".join(parts[:length])
@@ -43,7 +44,10 @@ def _flush_name(folder: Folder, path: str) -> None:
 
 
 def complete_append(folder: Folder, path: str, lines: bytes, offset: int) -> None:
-    """Finish an append that began at `offset` and may have been cut short, so that it happens once."""
+    """Finish an append that began at `offset` and may have been cut short.
+
+    Lines that are there already are not written again.
+    """
     with folder.open_file(path, _APPEND) as descriptor:
         _flush_name(folder, path)
         size = os.fstat(descriptor).st_size
@@ -69,7 +73,7 @@ def complete_append(folder: Folder, path: str, lines: bytes, offset: int) -> Non
 
 
 def _is_torn(found: bytes, lines: bytes) -> bool:
-    """Whether it is these lines and nobody else's, with NULs for the parts that a power cut took."""
+    """Return whether `found` is these lines alone, with NULs where a power cut took parts."""
     written = list(re.finditer(rb"[^\0]+", found))
     return any(
         len(found) <= len(whole)
@@ -79,6 +83,7 @@ def _is_torn(found: bytes, lines: bytes) -> bool:
 
 
 def _after_line_end(descriptor: int, lines: Data) -> Data:
+    """Return the lines, after a newline if the file ends in the middle of a line."""
     size = os.fstat(descriptor).st_size
     return (
         concatenated(b"\n", lines)
@@ -88,14 +93,14 @@ def _after_line_end(descriptor: int, lines: Data) -> Data:
 
 
 def _append(descriptor: int, data: Data) -> None:
+    """Append and flush. On failure, cut off what was written, unless others have appended too."""
     size = os.fstat(descriptor).st_size
     try:
         write_all(descriptor, data)
         flush(descriptor)
     except OSError:
         with suppress(OSError):
-            if (
-                0 < count_same(descriptor, size, data) == os.fstat(descriptor).st_size - size
-            ):  # Nobody else's follow.
+            # Truncate only if nobody else's bytes follow.
+            if 0 < count_same(descriptor, size, data) == os.fstat(descriptor).st_size - size:
                 os.ftruncate(descriptor, size)
         raise

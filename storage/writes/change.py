@@ -13,7 +13,10 @@ from runclerk.storage.writes.sidecar import fingerprint
 
 @dataclass(frozen=True)
 class Change:
-    """Turn `old`, the start of the file, into `new`. What has been appended since stays behind it."""
+    """A plan to turn `old`, the start of the file, into `new`.
+
+    What has been appended since stays behind it.
+    """
 
     path: str
     old: bytes
@@ -28,10 +31,11 @@ class Change:
     """The file keeps its own mtime, unless this is later."""
 
     def fits(self, content: bytes) -> bool:
+        """Return whether the change still applies to a file with this content."""
         return content == self.old if self.whole else content.startswith(self.old)
 
     def effects(self, open_folder: JournaledFolder, identity: Identity) -> dict[str, Any]:
-        """What the journal must know to carry out the rest of this change."""
+        """Return what the journal must know to carry out the rest of this change."""
         version = {"sha": fingerprint(self.new), "size": len(self.new), "identity": identity}
         return {
             "log_path": self.log_path,
@@ -46,20 +50,23 @@ class Change:
 def apply_effects(
     open_folder: JournaledFolder, effects: dict[str, Any], log: Data, *, again: bool
 ) -> None:
+    """Append a change's log lines and store its metadata.
+
+    With `again`, as in a recovery, lines that were appended before are not repeated.
+    """
     if log and again:
         appends.complete_append(
             open_folder.folder, effects["log_path"], b"".join(each(log)), effects["log_offset"]
         )
     elif log:
         appends.append_lines(open_folder.folder, effects["log_path"], log)
-    with suppress(
-        OSError
-    ):  # With the lines logged, the rewrite must go on; the memo is only advice.
+    # With the lines logged, the rewrite must go on; the metadata is only advice.
+    with suppress(OSError):
         open_folder.remember(**effects["memo"])
 
 
 def nothing_logged(open_folder: JournaledFolder, effects: dict[str, Any]) -> bool:
-    """Whether a failed change can simply be abandoned."""
+    """Return whether the log has not grown, so that a failed change can simply be abandoned."""
     path = effects["log_path"]
     return (
         not path

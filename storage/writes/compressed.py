@@ -10,7 +10,16 @@ from typing import Any, NamedTuple
 from runclerk.schemas.errors import Busy, Problem
 from runclerk.storage.digests import Checkpoint, digest_below
 from runclerk.storage.flush import flush
-from runclerk.storage.folder import MIB, Folder, Stamp, set_mtime, stamp_of, write_all
+from runclerk.storage.folder import (
+    MIB,
+    MTIME_NS,
+    SIZE,
+    Folder,
+    Stamp,
+    set_mtime,
+    stamp_of,
+    write_all,
+)
 from runclerk.storage.system.leases import open_for_writing
 from runclerk.storage.writes import deletion
 from runclerk.storage.writes.journal import Entry, JournaledFolder
@@ -20,7 +29,10 @@ KIND = "gzip"
 _GRACE = 0.1
 _GRACE_WITHOUT_LEASE = 0.5
 _GRACE_FOR_GZ = 0.01
-"""Short, since a run may have hundreds, and no tool keeps appending to the `.gz` that runclerk made."""
+"""Seconds to wait for late writers before a `.gz` is deleted.
+
+It is short, since a run may have hundreds, and no tool keeps appending to one that runclerk made.
+"""
 _GZIP_FORMAT = 31
 
 
@@ -34,7 +46,7 @@ class Compressed(NamedTuple):
 
 
 class Packed(NamedTuple):
-    """A `.gz` that has been read back, and waits in staging; or, with no name, is in place already."""
+    """A `.gz` that has been read back. It waits in staging, or is in place if `staged` is None."""
 
     file: Compressed
     stamp: Stamp
@@ -43,6 +55,7 @@ class Packed(NamedTuple):
 
 
 def unpacked(folder: Folder, path: str) -> Iterator[bytes]:
+    """Yield the unpacked content of a `.gz`, a piece at a time."""
     with folder.open_file(path) as descriptor:
         yield from _inflate(descriptor, folder.path_of(path))
 
@@ -52,11 +65,8 @@ def _inflate(descriptor: int, path: str) -> Iterator[bytes]:
 
     from zlib_ng import gzip_ng, zlib_ng
 
-    damage: tuple[Any, ...] = (
-        EOFError,
-        BadGzipFile,
-        zlib_ng.error,
-    )  # The stubs do not type the last as a class.
+    # The stubs do not type the last as a class.
+    damage: tuple[Any, ...] = (EOFError, BadGzipFile, zlib_ng.error)
     os.lseek(descriptor, 0, os.SEEK_SET)
     try:
         with open(descriptor, "rb", closefd=False) as raw, gzip_ng.open(raw, "rb") as file:  # type: ignore[no-untyped-call]
@@ -69,7 +79,10 @@ def _inflate(descriptor: int, path: str) -> Iterator[bytes]:
 
 
 def _same_bytes(chunks: Iterator[bytes], original: int, checkpoint: Checkpoint) -> bool:
-    """Equal bytes have the same digest, and comparing is much faster than hashing again."""
+    """Return whether the chunks are exactly the content of the open file `original`.
+
+    Equal bytes have the same digest, and comparing is much faster than hashing again.
+    """
     offset = 0
     for chunk in chunks:
         if os.pread(original, len(chunk), offset) != chunk:
@@ -80,6 +93,7 @@ def _same_bytes(chunks: Iterator[bytes], original: int, checkpoint: Checkpoint) 
 
 
 def refuse_other_gz(folder: Folder, path: str, checkpoint: Checkpoint) -> None:
+    """Raise Problem unless the existing `<path>.gz` unpacks to the content of `path`."""
     try:
         with folder.open_file(path) as original:
             if _same_bytes(unpacked(folder, f"{path}.gz"), original, checkpoint):
@@ -93,7 +107,10 @@ def refuse_other_gz(folder: Folder, path: str, checkpoint: Checkpoint) -> None:
 def pack(
     open_folder: JournaledFolder, path: str, stamp: Stamp, sha: str | None, checkpoint: Checkpoint
 ) -> Packed:
-    """The slow half of compressing. It changes nothing in the run, and may run in any thread."""
+    """Compress a file into staging and verify it, or verify the `.gz` that it already has.
+
+    This is the slow half of compressing. It changes nothing in the run, and may run in any thread.
+    """
     from zlib_ng import zlib_ng
 
     changed = Busy(f"{path} changed while it was being compressed")
@@ -108,7 +125,7 @@ def pack(
             raise changed
         with open_folder.folder.open_file(f"{path}.gz") as descriptor:
             flush(descriptor)
-        return Packed(Compressed(path, sha, stamp[0], gz_sha), stamp, existing.st_size, None)
+        return Packed(Compressed(path, sha, stamp[SIZE], gz_sha), stamp, existing.st_size, None)
     with (
         open_folder.folder.open_file(path) as original,
         open_folder.sidecar.staged(os.fstat(original)) as (name, output),
@@ -123,7 +140,7 @@ def pack(
             checkpoint()
             if not chunk:
                 break
-        set_mtime(output, stamp[1])
+        set_mtime(output, stamp[MTIME_NS])
         flush(output)
         intact = _same_bytes(
             _inflate(output, open_folder.folder.path_of(f"{path}.gz")), original, checkpoint
@@ -132,17 +149,21 @@ def pack(
             raise changed
         staging = open_folder.sidecar.staging
         rename(staging, name, staging, f"{name}.gz")
-        file = Compressed(path, sha, stamp[0], digest.hexdigest())
+        file = Compressed(path, sha, stamp[SIZE], digest.hexdigest())
         return Packed(file, stamp, os.fstat(output).st_size, f"{name}.gz")
 
 
 def discard(open_folder: JournaledFolder, packed: Packed) -> None:
+    """Remove the staged `.gz`, if there is one."""
     if packed.staged:
         open_folder.sidecar.staging.remove(packed.staged)
 
 
 def install(open_folder: JournaledFolder, packed: Packed) -> None:
-    """Put the `.gz` in place, and set the original aside in the journal until `settle` lets it go."""
+    """Put the `.gz` in place, and set the original aside in the journal.
+
+    `finish_interrupted` deletes the original later.
+    """
     path = packed.file.path
     status = open_folder.folder.stat(path)
     if status is None or stamp_of(status) != packed.stamp:
@@ -168,7 +189,7 @@ def install(open_folder: JournaledFolder, packed: Packed) -> None:
 
 
 def _undo(open_folder: JournaledFolder, entry: Entry) -> None:
-    """The original is in its place, so the `.gz` made from it has to go."""
+    """Drop the entry, and delete the `.gz` that it made if the original is in its place."""
     gz = entry.facts["path"] + ".gz"
     if (
         entry.facts["gz_sha"]
@@ -186,7 +207,11 @@ def _undo(open_folder: JournaledFolder, entry: Entry) -> None:
 
 
 def finish_interrupted(open_folder: JournaledFolder) -> bool:
-    """Delete originals that were set aside, or put back one that a writer reached. True if the run changed."""
+    """Delete originals that were set aside, or put back those that a writer reached.
+
+    Return whether the run changed. If it did not, raise Busy while an original still has to wait
+    for late writers.
+    """
     changed = False
     waiting = False
     entries = open_folder.entries(KIND)
@@ -209,11 +234,11 @@ def finish_interrupted(open_folder: JournaledFolder) -> bool:
             _undo(open_folder, entry)
             changed = True
         elif 0 <= now - max(status.st_ctime, entry.facts.get("at", 0)) < grace:
-            waiting = True  # An open() that was under way at the rename may not show yet. FAT gives it no ctime.
+            # An open() that was under way at the rename may not show yet. FAT gives it no ctime.
+            waiting = True
         else:
-            open_folder.drop(
-                entry.sequence, KIND
-            )  # First: an entry with nothing set aside means "undo".
+            # Drop the entry first: an entry with nothing set aside means "undo".
+            open_folder.drop(entry.sequence, KIND)
             journal.remove(name)
     if waiting and not changed:
         raise Busy("compressed originals are kept for a moment, for late writers")
@@ -221,12 +246,12 @@ def finish_interrupted(open_folder: JournaledFolder) -> bool:
 
 
 def _put_back(open_folder: JournaledFolder, name: str, path: str) -> None:
+    """Return an original to its place, or rescue it if that place is taken or has gone."""
     try:
         with open_folder.folder.parent_of(path) as (folder, file_name), folder.keeping_mtime():
             rename_new(open_folder.sidecar.journal, name, folder, file_name)
-            flush(
-                folder.descriptor
-            )  # Before its entry goes: a kept file without one is cleared away.
+            # Flush before the entry goes: a `kept` file without an entry is cleared away.
+            flush(folder.descriptor)
     except (FileExistsError, FileNotFoundError):
         open_folder.sidecar.rescue(
             open_folder.sidecar.journal, name, f"{open_folder.relative}/{path}"
@@ -241,7 +266,10 @@ def restore(
     *,
     keep_gz: bool = False,
 ) -> None:
-    """Bring back `path` from its `.gz`, which goes only once the original is on disk with digest `sha`."""
+    """Bring back `path` from its `.gz`.
+
+    The `.gz` is deleted only once the original is on disk with the digest `sha`.
+    """
     gz = f"{path}.gz"
     seen = deletion.look(open_folder.folder, gz)
     with (

@@ -2,9 +2,10 @@
 
     seen = deletion.look(run.folder, "DONE")    # first
     if run.folder.read_bytes("DONE") == b"":    # then judge
-        deletion.delete(run.site, seen)         # Busy if it has changed since the look, or is in use
+        deletion.delete(run.open_folder, seen)  # Busy if it is in use, or changed since the look
 
-Once an entry is out of the tree nobody new can open it, so a check made then still holds when it goes.
+Once an entry is out of the tree nobody new can open it, so a check made then still holds when it
+goes.
 """
 
 import errno
@@ -28,7 +29,10 @@ from runclerk.storage.writes.renames import rename
 from runclerk.storage.writes.sidecar import Sidecar, unique
 
 GRACE = 0.1
-"""Seconds for an open() that was under way when an entry was set aside to finish, and so become visible."""
+"""Seconds to wait after an entry is set aside.
+
+An open() that was under way can then finish, and so become visible.
+"""
 
 Tree = dict[str, os.stat_result]
 """An entry under "", and all that lies below it under "/name" and so on."""
@@ -45,7 +49,10 @@ class Seen(NamedTuple):
 
 
 def look(folder: Folder, *paths: str) -> Seen:
-    """Paths that are absent are left out. `folder` is the site's or the workspace's."""
+    """Record the present state of these paths, leaving out those that are absent.
+
+    `folder` is the open folder's or the workspace's.
+    """
     return Seen(folder, {path: tree for path in paths if (tree := _tree(folder, path))})
 
 
@@ -72,10 +79,8 @@ def delete(open_folder: JournaledFolder, seen: Seen, *, grace: float | None = No
     folder = seen.folder
     name = trash.PREFIX + unique()
     base = posixpath.relpath(folder.path, sidecar.top.path)
-    for (
-        path,
-        tree,
-    ) in seen.trees.items():  # Early as well, so that an entry in use does not vanish for a moment.
+    # Check early as well, so that an entry in use does not vanish for a moment.
+    for path, tree in seen.trees.items():
         _require_unchanged(open_folder, folder, path, tree, folder.path_of(path), moved=False)
     try:
         with sidecar.staging.child(name, create=True) as aside:
@@ -103,7 +108,10 @@ def delete(open_folder: JournaledFolder, seen: Seen, *, grace: float | None = No
 def _require_unchanged(
     open_folder: JournaledFolder, folder: Folder, path: str, tree: Tree, shown: str, *, moved: bool
 ) -> None:
-    """Writers first: once a file has none, its stamp is final."""
+    """Raise unless the entry is unused, can be removed, and still matches `tree`.
+
+    Writers are checked first: once a file has none, its stamp is final.
+    """
     files = [path + name for name, status in tree.items() if stat.S_ISREG(status.st_mode)]
     held = open_for_writing(folder, files, lease=open_folder.lease, fresh=True)
     if held:
@@ -121,15 +129,17 @@ def _require_unchanged(
         if folder.stat(path + name) and not os.access(
             path + name, os.W_OK, dir_fd=folder.descriptor
         ):
-            raise PermissionError(
-                errno.EACCES, os.strerror(errno.EACCES), shown + name
-            )  # It would go only in part.
+            # The folder could be deleted only in part.
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), shown + name)
     if _versions(_tree(folder, path), moved=moved) != _versions(tree, moved=moved):
         raise Busy(f"{shown} has just changed, so it is not deleted")
 
 
 def _versions(tree: Tree, *, moved: bool) -> dict[str, tuple[int, ...]]:
-    """A folder is judged by its entries. A rename changes the ctime of what was renamed."""
+    """Return, for each entry, the values that must stay the same.
+
+    A folder is judged by its entries. A rename changes the ctime of what was renamed.
+    """
     versions: dict[str, tuple[int, ...]] = {}
     for name, status in tree.items():
         size, mtime, ctime, inode = stamp_of(status)
@@ -143,34 +153,45 @@ def _versions(tree: Tree, *, moved: bool) -> dict[str, tuple[int, ...]]:
 
 
 def delete_sidecar(sidecar: Sidecar) -> None:
-    """Delete a `.runclerk/` that this process has locked. Rescued files stay in it, still hidden from git."""
+    """Delete a `.runclerk/` that this process has locked.
+
+    Rescued files stay in it, still hidden from git.
+    """
     if sidecar.journal.names() or any(
         name.startswith(trash.PREFIX) for name in sidecar.staging.names()
     ):
         raise Busy("it holds part of a write that is not finished")
     top = sidecar.top
     with top.child(SIDECAR) as home:
-        kept = {"rescued", ".gitignore"} if home.names("rescued") else set()
+        staying = {"rescued", ".gitignore"} if home.names("rescued") else set()
         for name in sorted(
-            set(home.names()) - kept, key=lambda name: (name == ".gitignore", name == "lock", name)
+            set(home.names()) - staying,
+            key=lambda name: (name == ".gitignore", name == "lock", name),
         ):
             trash.remove(home, name)
-    if not kept:
+    if not staying:
         with top.keeping_mtime():
             os.rmdir(SIDECAR, dir_fd=top.descriptor)
 
 
 def disk_time(open_folder: JournaledFolder) -> int:
-    """Now, as the workspace's file system would stamp it: coarsely, and perhaps by a server's clock."""
+    """Return the present time in nanoseconds, as the workspace's file system would stamp it.
+
+    That is coarse, and may be by a server's clock.
+    """
     with open_folder.sidecar.staged() as (_, descriptor):
         return os.fstat(descriptor).st_ctime_ns
 
 
 def require_older(open_folder: JournaledFolder, seen: Seen, since: int) -> None:
-    """For a judgement that comes before the look: nothing may have changed since the `disk_time` when it began."""
+    """Raise Busy if anything in `seen` has changed since the `disk_time` given as `since`.
+
+    This is for a judgement that comes before the look. `since` is when that judgement began.
+    """
     now = disk_time(open_folder)
     for path, tree in seen.trees.items():
         if any(since <= status.st_ctime_ns <= now for status in tree.values()):
             raise Busy(
-                f"{seen.folder.path_of(path)} changed while it was being checked, so it is not deleted"
+                f"{seen.folder.path_of(path)} changed while it was being checked, "
+                "so it is not deleted"
             )

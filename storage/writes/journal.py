@@ -1,8 +1,8 @@
-"""A folder that runclerk writes to, with its share of the journal and its memo.
+"""A folder that runclerk writes to, with its share of the journal and its metadata.
 
-Journal files are named `<folder's inode>.<sequence>.<kind>`, so they follow a run that anyone renames.
-An entry is one line of JSON and then raw parts. A `kept` file is a user's file, set aside under the
-sequence of the entry that knows about it.
+Journal files are named `<folder's inode>.<sequence>.<kind>`, so they follow a run that anyone
+renames. An entry is one line of JSON and then raw parts. A `kept` file is a user's file, set aside
+under the sequence of the entry that knows about it.
 """
 
 import json
@@ -27,6 +27,8 @@ _RAW_KINDS = ("kept", "manifest", "stray", "~")
 
 
 class Entry(NamedTuple):
+    """One journal entry: the facts in its line of JSON, and the raw parts after that."""
+
     sequence: str
     kind: str
     facts: dict[str, Any]
@@ -34,7 +36,7 @@ class Entry(NamedTuple):
 
 
 class FolderView:
-    """An open run or workspace folder and its memo, for reading."""
+    """An open run or workspace folder and its metadata, for reading."""
 
     def __init__(
         self, sidecar: Sidecar, folder: Folder, relative: str, key: str, *, lease: bool
@@ -48,7 +50,10 @@ class FolderView:
 
     @property
     def identity(self) -> Identity:
-        """Stays through a rename, and differs in a copy or a new folder of the same name."""
+        """Return the folder's identity.
+
+        It stays through a rename, and differs in a copy or a new folder of the same name.
+        """
         return identity_of(self.folder.descriptor)
 
     @cached_property
@@ -57,10 +62,10 @@ class FolderView:
 
 
 class JournaledFolder(FolderView):
-    """The same for writing, with its entries in the workspace's journal."""
+    """An open run or workspace folder for writing, with its entries in the workspace's journal."""
 
     def remember(self, **changes: Unpack[Metadata]) -> None:
-        """Set keys of the memo; None removes one."""
+        """Set keys of the metadata. A value of None removes its key."""
         metadata = {
             key: value for key, value in {**self.metadata, **changes}.items() if value is not None
         }
@@ -69,7 +74,11 @@ class JournaledFolder(FolderView):
             self.metadata = cast(Metadata, metadata)
 
     def require_visible_writers(self) -> None:
-        """The settings in force see to the workspace's mount, but a person may ask, or a run be a mount of its own."""
+        """Raise Problem if this folder is on a mount that hides its writers.
+
+        The settings in force already allow for the workspace's mount. But a person may ask for a
+        write, and a run may be a mount of its own.
+        """
         kind = "" if self.sidecar.assume_local_writers else mounts.kind_of(self.folder.descriptor)
         if mounts.hides_writers(kind):
             raise Problem(*mounts.unseen_writers(self.folder.path, kind))
@@ -78,7 +87,7 @@ class JournaledFolder(FolderView):
         return f"{self.inode}.{sequence}.{kind}"
 
     def sequences(self, kind: str = "") -> list[str]:
-        """This folder's journal files of one kind, or of all kinds, oldest first."""
+        """Return the sequences of this folder's journal files of one kind or all, oldest first."""
         if not self.sidecar.owned:
             return []
         prefix = f"{self.inode}."
@@ -88,6 +97,7 @@ class JournaledFolder(FolderView):
         ]
 
     def entries(self, kind: str) -> list[Entry]:
+        """Return this folder's entries of one kind, oldest first, leaving out blank ones."""
         names = {sequence: self.journal_name(sequence, kind) for sequence in self.sequences(kind)}
         return [
             Entry(sequence, kind, *read_entry(self.sidecar.journal, name))
@@ -96,14 +106,17 @@ class JournaledFolder(FolderView):
         ]
 
     def blank_entries(self) -> list[str]:
-        """The names of those that say nothing, as after a power cut on a disk that only claimed to have synced."""
+        """Return the file names of this folder's entries that are empty or all NULs.
+
+        A power cut leaves these on a disk that only claimed to have synced.
+        """
         names = (name for name in self.sidecar.journal.names() if name.startswith(f"{self.inode}."))
-        entries = (
-            name for name in names if not name.endswith((*_RAW_KINDS, "note"))
-        )  # A note's starts empty.
+        # A note's entry starts empty.
+        entries = (name for name in names if not name.endswith((*_RAW_KINDS, "note")))
         return [name for name in entries if _came_back_blank(self.sidecar.journal, name)]
 
     def head(self, facts: dict[str, Any], parts: Sequence[Data]) -> bytes:
+        """Return the line of JSON that begins an entry."""
         head = {
             **facts,
             "version": JOURNAL_VERSION,
@@ -121,12 +134,13 @@ class JournaledFolder(FolderView):
         return Entry(sequence, kind, facts, [part for part in parts if isinstance(part, bytes)])
 
     def next_sequence(self) -> str:
-        """Later than every entry here, even if the clock has been set back."""
+        """Return a sequence later than every one here, even if the clock has been set back."""
         return max(
             [unique(), *(f"{int(sequence, 16) + 1:x}" for sequence in self.sequences()[-1:])]
         )
 
     def drop(self, sequence: str, kind: str) -> None:
+        """Remove one of this folder's journal files."""
         self.sidecar.journal.remove(self.journal_name(sequence, kind))
 
 
@@ -138,6 +152,7 @@ def _came_back_blank(journal: Folder, name: str) -> bool:
 
 
 def read_entry(journal: Folder, name: str) -> tuple[dict[str, Any], list[bytes]]:
+    """Return an entry's facts and parts. Raise Problem if it is damaged or of another version."""
     try:
         with journal.open_file(name) as descriptor, open(descriptor, "rb", closefd=False) as file:
             head, size = file.readline(_ENTRY_LIMIT), os.fstat(descriptor).st_size
@@ -147,12 +162,15 @@ def read_entry(journal: Folder, name: str) -> tuple[dict[str, Any], list[bytes]]
             return facts, [file.read(length) for length in facts["parts"]]
     except (ValueError, KeyError, TypeError, FileNotFoundError):
         message = "this journal entry is damaged, or was written by a newer runclerk"
-        fix = "Upgrade runclerk; failing that, move the entry out of .runclerk/. It may hold text that its run lacks."
+        fix = (
+            "Upgrade runclerk; failing that, move the entry out of .runclerk/. "
+            "It may hold text that its run lacks."
+        )
         raise Problem("bad-journal", journal.path_of(name), message, fix) from None
 
 
 def rebind_journal(sidecar: Sidecar, inodes: Collection[int]) -> None:
-    """Reconnect entries with their folders by path, where a copy or a new mount changed the inodes."""
+    """Reconnect entries with their folders by path, after a copy or a mount changed the inodes."""
     names = sidecar.journal.names()
     if names and not mounts.keeps_inodes(mounts.kind_of(sidecar.top.descriptor)):
         inodes = ()  # An old number may be another run's by now.
@@ -166,9 +184,8 @@ def rebind_journal(sidecar: Sidecar, inodes: Collection[int]) -> None:
                 continue
             if status:
                 moved[inode] = moved[name.rpartition(".")[0]] = status.st_ino
-    for name in sorted(
-        names, key=lambda name: not name.endswith(_RAW_KINDS)
-    ):  # Only an entry knows the path.
+    # Only an entry knows the path.
+    for name in sorted(names, key=lambda name: not name.endswith(_RAW_KINDS)):
         inode, _, rest = name.partition(".")
         if inode in moved:
             rename(

@@ -1,4 +1,4 @@
-"""Symbolic links in a workspace, and what each must say to lead to the same content after a folder has moved."""
+"""Finds a workspace's symbolic links, and keeps them on the same content when a folder moves."""
 
 import os
 import time
@@ -21,6 +21,8 @@ _LOCK_TIMEOUT = 10.0
 
 
 class Link(NamedTuple):
+    """A symbolic link, and where it leads."""
+
     path: str
     """Relative to the workspace."""
     text: str
@@ -31,6 +33,8 @@ class Link(NamedTuple):
 
 
 class Retarget(NamedTuple):
+    """A planned change of a link's text."""
+
     path: str
     """Relative to the workspace, after the move."""
     old: str
@@ -38,13 +42,14 @@ class Retarget(NamedTuple):
 
 
 def text_of(top: Folder, path: str) -> str | None:
-    """None for anything but a link."""
+    """Return a link's text, or None for anything but a link."""
     with suppress(OSError), top.parent_of(path) as (folder, name):
         return os.readlink(name, dir_fd=folder.descriptor)
     return None
 
 
 def read(top: Folder, path: str) -> Link | None:
+    """Return the link at `path` with where it leads, or None for anything but a link."""
     text = text_of(top, path)
     if text is None:
         return None
@@ -64,7 +69,7 @@ def read(top: Folder, path: str) -> Link | None:
 
 
 def retarget(top: Folder, link: Link, source: str, destination: str) -> Retarget | None:
-    """What the link must say once `source` is at `destination`; None if it may stay as it is."""
+    """Return what the link must say once `source` is at `destination`, or None if it may stay."""
 
     def moved(path: str) -> str:
         old = top.path_of(source)
@@ -86,10 +91,11 @@ def retarget(top: Folder, link: Link, source: str, destination: str) -> Retarget
 
 
 def apply(sidecar: Sidecar, change: Retarget) -> None:
-    """Change a link in one step. One that someone has changed or removed meanwhile is left to them."""
+    """Change a link in one step, unless someone has changed or removed it meanwhile."""
     top = sidecar.top
     staging = sidecar.staging
-    draft = f"exchanged.-.-.{unique()}.{os.path.basename(change.path)[-40:]}"  # A file left under it is rescued.
+    # A file left under it is rescued.
+    draft = f"exchanged.-.-.{unique()}.{os.path.basename(change.path)[-40:]}"
     if text_of(top, change.path) != change.old:
         return
     os.symlink(change.new, draft, dir_fd=staging.descriptor)
@@ -115,7 +121,11 @@ def apply(sidecar: Sidecar, change: Retarget) -> None:
 
 @contextmanager
 def one_at_a_time(sidecar: Sidecar) -> Iterator[None]:
-    """Runs that link to each other must not move at once, nor while the workspace is searched for links."""
+    """Hold the workspace's lock for links, or raise Busy.
+
+    Runs that link to each other must not move at once, nor while the workspace is searched for
+    links.
+    """
     with sidecar.top.child(SIDECAR if sidecar.owned else ".") as folder:
         if sidecar.owned and not locks.take(folder.descriptor, _LOCK_TIMEOUT):
             raise Busy("another run with links is being moved")
@@ -171,15 +181,17 @@ def _search(sidecar: Sidecar, *, afresh: bool = False) -> _Search:
 
 
 def forget_search(sidecar: Sidecar) -> None:
+    """Drop the cached search for the workspace's links."""
     _searches.drop(sidecar.top.path)
 
 
 def read_all(top: Folder, paths: Iterable[str]) -> list[Link]:
+    """Return the links among these paths."""
     return [link for path in paths if (link := read(top, path))]
 
 
 def leading_into(sidecar: Sidecar, relative: str) -> list[Link]:
-    """The links outside a folder that lead to it, or to anything in it."""
+    """Return the links outside a folder that lead to it, or to anything in it."""
     top = sidecar.top
     found = _search(sidecar).by_folder.get(top.path_of(relative), [])
     if not are_current(top, found):
@@ -188,9 +200,10 @@ def leading_into(sidecar: Sidecar, relative: str) -> list[Link]:
 
 
 def are_current(top: Folder, links: Iterable[Link]) -> bool:
+    """Return whether every link still has the text that was read."""
     return all(text_of(top, link.path) == link.text for link in links)
 
 
 def leading_to(sidecar: Sidecar, status: os.stat_result) -> str | None:
-    """A link in the workspace that ends at this file."""
+    """Return the path of a link in the workspace that ends at this file, if there is one."""
     return _search(sidecar).by_target.get(file_id(status))

@@ -1,8 +1,9 @@
 """Replaces a manifest that agents edit too, and keeps hold of the version that it displaces.
 
-An agent's write can land on the displaced file: its rename came just before the exchange, or it had the
-file open. Such a file stays in the journal until its rows have been merged. A displaced file that looks
-untouched is unlinked but stays open here for a moment, in case an open() of it was still under way.
+An agent's write can land on the displaced file: its rename came just before the exchange, or it had
+the file open. Such a file stays in the journal until its rows have been merged. A displaced file
+that looks untouched is unlinked but stays open here for a moment, in case an open() of it was still
+under way.
 """
 
 import os
@@ -47,6 +48,7 @@ class Displaced:
         return len(self._files)
 
     def add(self, open_folder: JournaledFolder, descriptor: int, seen: os.stat_result) -> None:
+        """Keep a displaced manifest open, so that a late write to it can be noticed."""
         version = seen.st_size, seen.st_mtime_ns
         file = _Lingering(
             os.dup(descriptor),
@@ -60,7 +62,10 @@ class Displaced:
             self._files.append(file)
 
     def sweep(self, *, closing: bool = False) -> set[str]:
-        """Move those that were written to into the journal, and name their runs. Close the old ones."""
+        """Copy the manifests that were written to into the journal, and return their runs.
+
+        Close the old ones, or all of them with `closing`.
+        """
         written = set()
         with self._lock:
             files = self._files
@@ -90,6 +95,7 @@ class Displaced:
 
     @property
     def crowded(self) -> bool:
+        """Return whether too many manifests are being held open."""
         return len(self._files) > _MOST_LINGERING
 
 
@@ -102,6 +108,10 @@ def write(
     *,
     durable: bool,
 ) -> Stamp | None:
+    """Put `data` in place of the manifest `seen`, or raise Busy if that has changed.
+
+    Return the new stamp, or None if someone has already written to the new file.
+    """
     if seen is None:
         return create(open_folder, name, data, durable=durable)
     journal = open_folder.sidecar.journal
@@ -140,7 +150,10 @@ def write(
 
 
 def late_versions(open_folder: JournaledFolder, limit: int) -> dict[str, bytes]:
-    """Displaced manifests that their writers have finished with, by sequence. `let_go` of them once merged."""
+    """Return the displaced manifests that their writers have finished with, by sequence.
+
+    Call `let_go` once they are merged.
+    """
     names = {
         open_folder.journal_name(sequence, KIND): sequence
         for sequence in open_folder.sequences(KIND)
@@ -159,7 +172,8 @@ def late_versions(open_folder: JournaledFolder, limit: int) -> dict[str, bytes]:
 def let_go(open_folder: JournaledFolder, sequences: Iterable[str], grace: float) -> float | None:
     """Drop merged versions that are `grace` seconds old, and return how long the others have left.
 
-    An agent may have read the manifest while it lacked their rows. When it saves, they have to be merged again.
+    An agent may have read the manifest while it lacked their rows. When it saves, they have to be
+    merged again.
     """
     waits = []
     for sequence in sequences:

@@ -13,7 +13,10 @@ from runclerk.storage.writes.renames import rename_new
 
 
 def move(top: Folder, source: str, destination: str, inode: int | None = None) -> None:
-    """One rename that never replaces anything. With `inode`, only if that is still what `source` names."""
+    """Move by one rename that never replaces anything.
+
+    Raise Busy if `source` has gone or, with `inode`, if it now names something else.
+    """
     with (
         top.parent_of(source) as (origin, name),
         top.parent_of(destination, create=True) as (target, new_name),
@@ -31,6 +34,7 @@ def _link_text(link: str, target: str) -> str:
 
 
 def is_link_to(top: Folder, link: str, target: str) -> bool:
+    """Return whether `link` is the link to `target` that `leave_link` would make."""
     status = top.stat(link)
     if status is None or not stat.S_ISLNK(status.st_mode):
         return False
@@ -39,11 +43,13 @@ def is_link_to(top: Folder, link: str, target: str) -> bool:
 
 
 def leave_link(top: Folder, link: str, target: str) -> None:
+    """Make a relative link to `target`, unless the name is taken."""
     with suppress(FileExistsError), top.parent_of(link) as (folder, name):
         os.symlink(_link_text(link, target), name, dir_fd=folder.descriptor)
 
 
 def remove_empty_tree(top: Folder, path: str, listing: Listing) -> None:
+    """Remove the listed folders that are empty, deepest first."""
     for prefix in sorted(listing.folders, reverse=True):
         remove_if_empty(top, f"{path}/{prefix}"[:-1])
 
@@ -54,7 +60,10 @@ def remove_if_empty(top: Folder, path: str) -> None:
 
 
 def leave_empty_file(top: Folder, name: str, like: os.stat_result) -> None:
-    """Put an empty log where one was moved away, for readers that expect it. A writer may have been first."""
+    """Put an empty log where one was moved away, for readers that expect it.
+
+    If a writer has already made a new one, that stays.
+    """
     with suppress(FileExistsError):
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
         os.close(os.open(name, flags, stat.S_IMODE(like.st_mode), dir_fd=top.descriptor))

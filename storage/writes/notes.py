@@ -1,7 +1,7 @@
 """Appends a person's note to a narrative, whole even if the command is killed or the power fails.
 
-A note does not need the workspace's lock, so it has one of its own. That keeps two notes from opening the same
-round, and tells a journal entry that is in use from one that a crash left.
+A note does not need the workspace's lock, so it has one of its own. That keeps two notes from
+opening the same round, and distinguishes a journal entry that is in use from one that a crash left.
 """
 
 import os
@@ -25,7 +25,7 @@ _PAGE = 4096
 
 @contextmanager
 def turn(open_folder: JournaledFolder, timeout: float = 0) -> Iterator[Folder]:
-    """Hold the lock for notes. Yields the journal's folder."""
+    """Hold the lock for notes, and yield the journal's folder."""
     with open_folder.sidecar.top.child(SIDECAR, create=True) as home:
         hide_from_git(home)
         with home.open_file("notes.lock", os.O_RDWR | os.O_CREAT) as lock:
@@ -36,7 +36,7 @@ def turn(open_folder: JournaledFolder, timeout: float = 0) -> Iterator[Folder]:
 
 
 def append(open_folder: JournaledFolder, journal: Folder, path: str, lines: bytes) -> None:
-    """Call it during a `turn`."""
+    """Journal a note's lines, and then append them. Call this during a `turn`."""
     name = open_folder.journal_name(unique(), KIND)
     try:
         with journal.open_file(name, os.O_WRONLY | os.O_CREAT) as entry:
@@ -55,7 +55,10 @@ def append(open_folder: JournaledFolder, journal: Folder, path: str, lines: byte
 
 
 def recover(open_folder: JournaledFolder) -> bool:
-    """Complete each note that was cut short. One that was never begun is dropped: its command did not succeed."""
+    """Complete each note that was cut short, and return whether a file changed.
+
+    A note that was never begun is dropped: its command did not succeed.
+    """
     if not open_folder.sequences(KIND):
         return False
     changed = False
@@ -78,12 +81,10 @@ def _complete(open_folder: JournaledFolder, path: str, offset: int, lines: bytes
     pairs = zip(lines, data[offset : offset + len(lines)], strict=False)
     end = offset + sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
     unwritten = data[end : offset + len(lines)]
-    holes = len(unwritten) - len(
-        unwritten.lstrip(b"\0")
-    )  # What a power cut leaves of pages that were not saved.
-    if not holes and end < len(
-        data
-    ):  # Someone has appended since. A kill cuts a write only between pages.
+    # What a power cut leaves of pages that were not saved.
+    holes = len(unwritten) - len(unwritten.lstrip(b"\0"))
+    # Someone has appended since. A kill cuts a write only between pages.
+    if not holes and end < len(data):
         end -= end % _PAGE
     if data.find(lines, offset) >= 0 or (end <= offset and not holes):
         return False

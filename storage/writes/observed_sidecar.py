@@ -1,4 +1,7 @@
-"""The lock, journal and memos of a workspace in which runclerk writes nothing. They lie in its state folder."""
+"""The lock, journal and metadata of a workspace in which runclerk writes nothing.
+
+They lie in runclerk's state folder.
+"""
 
 import os
 import shutil
@@ -16,7 +19,10 @@ _CLOSED = -1
 
 
 class OutsideSidecar(Sidecar):
-    """Its staging may be on another file system than the workspace, so it cannot serve a write there."""
+    """A sidecar in the state folder.
+
+    Its staging may be on another file system than the workspace, so it cannot serve a write there.
+    """
 
     def __init__(self, places: AppPaths, address: str) -> None:
         super().__init__(
@@ -41,6 +47,7 @@ class OutsideSidecar(Sidecar):
                 self._close_top()
 
     def discard(self) -> None:
+        """Delete this sidecar's folder."""
         shutil.rmtree(self.top.path, ignore_errors=True)
 
     def _close_top(self) -> None:
@@ -67,7 +74,10 @@ _LOCK_TIMEOUT = 2.0
 
 @contextmanager
 def passing_sidecar(top: Folder) -> Iterator[Sidecar]:
-    """It goes again, unless it holds more than its lock: a rescued file, or another workspace's memos."""
+    """Yield a locked sidecar inside the workspace, and delete it afterwards.
+
+    It stays if it holds more than its lock: a rescued file, or another workspace's metadata.
+    """
     sidecar = Sidecar(top)
     sidecar.acquire(timeout=_LOCK_TIMEOUT)
     try:

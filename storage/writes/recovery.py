@@ -13,7 +13,7 @@ from runclerk.storage.writes.renames import fix_exchanges
 
 
 def recover(open_folder: JournaledFolder) -> bool:
-    """True if that changed the folder's files."""
+    """Finish or undo the folder's interrupted writes, and return whether its files changed."""
     fix_exchanges(open_folder.sidecar.journal, f"{open_folder.inode}.")
     _clear_blank_entries(open_folder)
     _rescue_late_narratives(open_folder)
@@ -33,7 +33,10 @@ def recover(open_folder: JournaledFolder) -> bool:
 
 
 def _rescue_late_narratives(open_folder: JournaledFolder) -> None:
-    """Hand a person the narrative that release 0.1.0 was about to append to a moved run's when it was stopped."""
+    """Rescue a narrative that release 0.1.0 left in the journal.
+
+    That release was about to append it to a moved run's narrative when it was stopped.
+    """
     for sequence in open_folder.sequences("stray"):
         open_folder.sidecar.rescue(
             open_folder.sidecar.journal,
@@ -46,7 +49,11 @@ def _rescue_late_narratives(open_folder: JournaledFolder) -> None:
 
 
 def _clear_blank_entries(open_folder: JournaledFolder) -> None:
-    """A kept file that only such an entry knew about may be the one copy of something, so it is rescued."""
+    """Remove the journal entries that came back blank.
+
+    A `kept` file that only such an entry knew about may be the one copy of something, so it is
+    rescued.
+    """
     blank = open_folder.blank_entries()
     journal = open_folder.sidecar.journal
     if any(name.endswith((rewrite_by_swap.KIND, compressed.KIND)) for name in blank):

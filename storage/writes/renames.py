@@ -14,7 +14,10 @@ _SPARE = "~"
 _UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EPERM)
 
 Swap = Literal["exchange", "link", "rename"]
-"""How a disk can put one file in another's place and keep the other: in one step, in three, or (FAT) not at all."""
+"""How a disk can put one file in another's place and keep the other.
+
+It takes one step by exchange, or three by link. With only rename, as on FAT, it cannot be done.
+"""
 
 
 @cache
@@ -33,7 +36,7 @@ def _system_call() -> Callable[[int, bytes, int, bytes, int], int]:
 
 
 def _rename_with(flag: int, source: Folder, name: str, target: Folder, new_name: str) -> bool:
-    """False where the file system does not know the flag, as with NFS."""
+    """Rename with a flag. Return False where the file system does not know it, as with NFS."""
     code = _system_call()(
         source.descriptor, os.fsencode(name), target.descriptor, os.fsencode(new_name), flag
     )
@@ -43,6 +46,7 @@ def _rename_with(flag: int, source: Folder, name: str, target: Folder, new_name:
 
 
 def rename(source: Folder, name: str, target: Folder, new_name: str) -> None:
+    """Rename, replacing any file that has the new name."""
     os.rename(name, new_name, src_dir_fd=source.descriptor, dst_dir_fd=target.descriptor)
 
 
@@ -57,7 +61,7 @@ def _link(source: Folder, name: str, target: Folder, new_name: str) -> None:
 
 
 def _try_link(source: Folder, name: str, target: Folder, new_name: str) -> bool:
-    """False where there are no hard links."""
+    """Make a hard link. Return False where the file system has none."""
     try:
         _link(source, name, target, new_name)
     except OSError as error:
@@ -82,13 +86,15 @@ def rename_new(source: Folder, name: str, target: Folder, new_name: str) -> None
     elif target.stat(new_name):
         raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), target.path_of(new_name))
     else:
-        rename(
-            source, name, target, new_name
-        )  # For a folder, a plain rename replaces at most an empty one.
+        # For a folder, a plain rename replaces at most an empty one.
+        rename(source, name, target, new_name)
 
 
 def probe_swap(folder: Folder, first: str, second: str) -> Swap:
-    """Try it on two files of runclerk's own: some mounts report an exchange, and have done a plain rename."""
+    """Find out how this disk can swap files, by trying it on two of runclerk's own.
+
+    Some mounts report an exchange, and have done a plain rename.
+    """
 
     def inodes() -> list[int]:
         listed = folder.names()  # The kernel's own cache of names believes the report.

@@ -30,7 +30,7 @@ def fill(descriptor: int, data: bytes, *, durable: bool, mtime_ns: int = 0) -> i
 
 
 def own_stamp(descriptor: int, mtime_ns: int) -> Stamp | None:
-    """The stamp of a file just put in place, unless someone has written to it already."""
+    """Return the stamp of a file just put in place, or None if someone has written to it since."""
     status = os.fstat(descriptor)
     return stamp_of(status) if status.st_mtime_ns == mtime_ns else None
 
@@ -45,7 +45,7 @@ def create(
     mtime_ns: int = 0,
     denied: int = 0,
 ) -> Stamp | None:
-    """Make a new file appear whole. Raises Busy if someone else's has appeared first."""
+    """Make a new file appear whole. Raise Busy if someone else's has appeared first."""
     with open_folder.sidecar.staged() as (staged, descriptor):
         if mode is not None:
             with suppress(PermissionError):  # FAT has one mode for all.
@@ -68,7 +68,10 @@ def create(
 def rename_over(
     open_folder: JournaledFolder, staged: str, folder: Folder, name: str, seen: Content
 ) -> bytes | None:
-    """For a disk that cannot keep a displaced file. Returns what a writer made of that file meanwhile, if anything."""
+    """Rename a staged file over `seen`, on a disk that cannot keep a displaced file.
+
+    Return what a writer made of the displaced file meanwhile, if anything.
+    """
     if open_for_writing(folder, [name], lease=open_folder.lease) or not folder.stat(name):
         raise Busy(f"{name} is being written by someone else")
     with folder.open_file(name) as old:
@@ -87,7 +90,10 @@ def rename_over(
 def _exchange_or_undo(
     open_folder: JournaledFolder, staged: str, folder: Folder, path: str, seen: Content, data: bytes
 ) -> bool:
-    """True if the displaced file was the one that was read."""
+    """Exchange a staged file with `seen`, and return whether that held.
+
+    The exchange is skipped or undone if the old file has a writer, or is not what was read.
+    """
     staging = open_folder.sidecar.staging
     swap = open_folder.sidecar.swap
     name = path.rpartition("/")[2]
@@ -130,7 +136,11 @@ def replace(
     mtime_ns: int = 0,
     denied: int = 0,
 ) -> Stamp | None:
-    """Put `data` where `seen` was read. If a writer gets in between, its version stays and this raises Busy."""
+    """Put `data` where `seen` was read.
+
+    If a writer gets in between, its version stays and this raises Busy. On a disk that cannot swap
+    files, a version written during the rename is rescued instead.
+    """
     if seen is None:
         return create(open_folder, path, data, durable=durable, mtime_ns=mtime_ns, denied=denied)
     sidecar = open_folder.sidecar
@@ -159,5 +169,6 @@ def replace(
 
 
 def backdate(folder: Folder, path: str, seconds: float) -> None:
+    """Set a file's mtime, in seconds since the epoch."""
     with folder.open_file(path) as descriptor:
         set_mtime(descriptor, int(seconds * 1e9))

@@ -7,7 +7,7 @@ from runclerk.storage.writes.journal import JournaledFolder
 
 
 def read_whole(open_folder: JournaledFolder, path: str) -> bytes:
-    """The content to plan a change on, with any bytes that an earlier swap diverted."""
+    """Return the content to plan a change on, with any bytes that an earlier swap diverted."""
     if open_folder.sequences(rewrite_in_place.KIND):
         raise Busy("an interrupted rewrite has to be finished first")
     source = rewrite_by_swap.merged(open_folder, path)
@@ -17,12 +17,13 @@ def read_whole(open_folder: JournaledFolder, path: str) -> bytes:
 
 
 def is_unfinished(open_folder: JournaledFolder, path: str) -> bool:
-    """Whether the file on disk may differ from what `read_whole` gives."""
+    """Return whether the file on disk may differ from what `read_whole` gives."""
     swapped = (entry.facts["path"] for entry in open_folder.entries(rewrite_by_swap.KIND))
     return bool(open_folder.sequences(rewrite_in_place.KIND)) or path in swapped
 
 
 def rewrite(open_folder: JournaledFolder, change: Change) -> None:
+    """Apply the change in place under a lease where possible, or else by a swap."""
     status = open_folder.folder.stat(change.path)
     if status and status.st_nlink > 1:
         message = "it has another name (a hard link), which a rewrite would change or part from"

@@ -1,8 +1,9 @@
-"""Rewrites a file where there are no leases: swap in a new one, and keep the old one while it may be open.
+"""Rewrites a file where there are no leases, by swapping in a new one.
 
-A writer that had opened the old file writes to it after the swap. Those late bytes are carried over to
-the point where the old file ended, not to the end, so each writer's lines keep their order. Carrying over
-is another swap. The newest journal entry lists every file that is still kept, and that point for each.
+The old file is kept while it may be open, since a writer that had opened it writes to it after the
+swap. Those late bytes are carried over to the point where the old file ended, not to the end, so
+each writer's lines keep their order. Carrying over is another swap. The newest journal entry lists
+every file that is still kept, and that point for each.
 """
 
 import os
@@ -27,6 +28,8 @@ _LIMIT = 4 * NARRATIVE_LIMIT
 
 
 class Kept(NamedTuple):
+    """An earlier version of the file, set aside in the journal while it may be open."""
+
     sequence: str
     consumed: int
     """How much of it the current file already holds."""
@@ -71,12 +74,12 @@ def _grace_left(entry: Entry) -> float:
 
 
 def grace_left(open_folder: JournaledFolder) -> float:
-    """For how many seconds more the latest swap has to be left alone."""
+    """Return for how many more seconds the latest swap has to be left alone."""
     return max(map(_grace_left, open_folder.entries(KIND)), default=0)
 
 
 def merged(open_folder: JournaledFolder, path: str) -> Merged | None:
-    """Read the file together with the late bytes of its earlier versions. None if it is absent."""
+    """Return the file with the late bytes of its earlier versions, or None if it is absent."""
     entry = _latest(open_folder, path)
     if entry is None:
         content = open_folder.folder.read(path, NARRATIVE_LIMIT)
@@ -86,10 +89,11 @@ def merged(open_folder: JournaledFolder, path: str) -> Merged | None:
     if _grace_left(entry):
         raise Busy(f"{path} was just rewritten, and late writers get a moment")
     journal = open_folder.sidecar.journal
-    kept = {open_folder.journal_name(row[0], "kept"): Kept(*row) for row in entry.facts["kept"]}
-    held = open_for_writing(
-        journal, kept, lease=False
-    )  # Before the read: a closed file has no more to come.
+    set_aside = {
+        open_folder.journal_name(row[0], "kept"): Kept(*row) for row in entry.facts["kept"]
+    }
+    # Ask before the read: a closed file has no more to come.
+    held = open_for_writing(journal, set_aside, lease=False)
     content = open_folder.folder.read(path, _LIMIT)
     if content is None:
         return None
@@ -98,15 +102,14 @@ def merged(open_folder: JournaledFolder, path: str) -> Merged | None:
     mtime_ns = content.status.st_mtime_ns
     shift = 0
     still_open = []
-    for name, file in kept.items():
+    for name, file in set_aside.items():
         if not journal.stat(name):
             continue
         with journal.open_file(name) as old:
             late = read_all(old, file.consumed)
             status = os.fstat(old)
-            if (
-                fingerprint(consumed := lines_in(old, file.consumed)) != file.sha
-            ):  # Overwritten, not appended to.
+            # Rescue a file that was overwritten, not appended to.
+            if fingerprint(consumed := lines_in(old, file.consumed)) != file.sha:
                 open_folder.sidecar.rescue(journal, name, f"{open_folder.relative}/{path}")
                 continue
             at = file.boundary + shift if unedited else len(data)
@@ -123,7 +126,10 @@ def merged(open_folder: JournaledFolder, path: str) -> Merged | None:
 
 
 def _as_planned(open_folder: JournaledFolder, change: Change) -> Merged | None:
-    """The usual case, in which a large file need not be in memory twice: it is still just what the plan was made on."""
+    """Return the file as `merged` would, if it is still exactly what the plan was made on.
+
+    This is the usual case, and saves holding a large file in memory twice.
+    """
     if _latest(open_folder, change.path):
         return None
     with open_folder.folder.open_file(change.path) as descriptor:
@@ -134,6 +140,7 @@ def _as_planned(open_folder: JournaledFolder, change: Change) -> Merged | None:
 
 
 def rewrite(open_folder: JournaledFolder, change: Change) -> None:
+    """Apply the change by a swap. Raise Busy if the file was edited or is open for writing."""
     source = _as_planned(open_folder, change) or merged(open_folder, change.path)
     if source is None or not change.fits(source.data):
         raise Busy(f"{change.path} is being edited")
@@ -147,7 +154,10 @@ def _swap(open_folder: JournaledFolder, change: Change, source: Merged) -> None:
     path = change.path
     status = source.content.status
     if open_folder.sidecar.swap == "rename":
-        message = "its disk has no leases, no exchange and no hard links, so a rewrite could lose a writer's lines"
+        message = (
+            "its disk has no leases, no exchange and no hard links, "
+            "so a rewrite could lose a writer's lines"
+        )
         fix = "Keep the workspace on another disk, or set `events = false`."
         raise Problem("no-safe-rewrite", open_folder.folder.path_of(path), message, fix)
     target = concatenated(change.new, source.data[len(change.old) :])
@@ -201,9 +211,8 @@ def _commit(open_folder: JournaledFolder, entry: Entry) -> None:
         if not _file_begins_with(
             open_folder.folder, facts["path"], displaced.consumed, displaced.sha
         ):
-            open_folder.drop(
-                entry.sequence, KIND
-            )  # Lines that stay in the edit count as a stale copy's.
+            # Lines that stay in the edit count as a stale copy's.
+            open_folder.drop(entry.sequence, KIND)
             journal.remove(name)
             return
         with (
@@ -228,6 +237,7 @@ def _retire(open_folder: JournaledFolder, path: str, *, but: str = "") -> None:
 
 
 def recover(open_folder: JournaledFolder) -> bool:
+    """Finish interrupted swaps, and return whether there were any."""
     unfinished = [entry for entry in open_folder.entries(KIND) if entry.facts["at"] is None]
     for entry in unfinished:
         apply_effects(open_folder, entry.facts, entry.parts[0], again=True)
@@ -236,11 +246,15 @@ def recover(open_folder: JournaledFolder) -> bool:
 
 
 def kept_sequences(open_folder: JournaledFolder) -> set[str]:
+    """Return the sequences of the `kept` files that swap entries still list."""
     return {row[0] for entry in open_folder.entries(KIND) for row in entry.facts["kept"]}
 
 
 def late_arrivals(open_folder: JournaledFolder) -> dict[str, Merged]:
-    """Let go of kept files that have nothing more to give, and return those with bytes to `carry_over`."""
+    """Return, by path, the files that have late bytes to `carry_over`.
+
+    Earlier versions that have nothing more to give are dropped.
+    """
     late = {}
     for path in sorted({entry.facts["path"] for entry in open_folder.entries(KIND)}):
         source = merged(open_folder, path)
@@ -254,11 +268,12 @@ def late_arrivals(open_folder: JournaledFolder) -> dict[str, Merged]:
 
 
 def carry_over(open_folder: JournaledFolder, path: str, source: Merged) -> None:
+    """Swap in a version of the file that includes its late bytes."""
     _swap(open_folder, Change(path, source.data, source.data), source)
 
 
 def _outlive_deletion(open_folder: JournaledFolder, path: str) -> None:
-    """The file was deleted, but late bytes that its deleter never saw are still kept."""
+    """Rescue the late bytes of a deleted file, which its deleter never saw, and drop the rest."""
     entry = _latest(open_folder, path)
     for file in (Kept(*row) for row in entry.facts["kept"]) if entry else ():
         name = open_folder.journal_name(file.sequence, "kept")

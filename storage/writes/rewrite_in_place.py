@@ -1,8 +1,9 @@
 """Rewrites a file in place under a write lease, so that no appender can land on a replaced inode.
 
-The steps: journal both versions; append a marker; log the moved lines; overwrite; truncate. The marker is
-the commit record. Writing it and truncating it away are each atomic, so after a crash a file without it is
-whole, before or after. In a file with it, all that follows the marker was appended since the crash.
+The steps: journal both versions; append a marker; log the moved lines; overwrite; truncate. The
+marker is the commit record. Writing it and truncating it away are each atomic, so after a crash a
+file without it is whole, before or after. In a file with it, all that follows the marker was
+appended since the crash.
 """
 
 import os
@@ -58,7 +59,10 @@ def _marker(sequence: str) -> bytes:
 
 
 def require_whole(open_folder: JournaledFolder, path: str, data: bytes) -> None:
-    """Refuse content with a marker in it. It is part old and part new, and only the journal can sort it out."""
+    """Raise if the content has a rewrite's marker in it.
+
+    Such content is part old and part new, and only the journal can sort it out.
+    """
     marker = _ANY_MARKER.search(data)
     if marker is None:
         return
@@ -68,7 +72,10 @@ def require_whole(open_folder: JournaledFolder, path: str, data: bytes) -> None:
     message = (
         "a rewrite of it was cut short and its journal has gone, so some lines may be there twice"
     )
-    fix = "Check the text above the comment `runclerk is rewriting this file`, then take that comment out."
+    fix = (
+        "Check the text above the comment `runclerk is rewriting this file`, "
+        "then take that comment out."
+    )
     raise Problem("interrupted-rewrite", open_folder.folder.path_of(path), message, fix)
 
 
@@ -108,9 +115,8 @@ def _transact(
         raise
     write_all(file, concatenated(target, spaces(end - new_size)), start)
     flush(file)
-    if os.fstat(file).st_size != end + len(
-        marker
-    ):  # This process was stopped until its lease ran out.
+    # The size differs if this process was stopped until its lease ran out.
+    if os.fstat(file).st_size != end + len(marker):
         raise Busy(f"{facts['path']} grew during its rewrite")
     _conclude(open_folder, file, new_size, facts["mtime"], sequence)
 
@@ -136,7 +142,8 @@ def recover(open_folder: JournaledFolder) -> bool:
             ):
                 if not leased:
                     raise Busy(
-                        f"an interrupted rewrite of {path} needs a lease, which its disk does not give"
+                        f"an interrupted rewrite of {path} needs a lease, "
+                        "which its disk does not give"
                     )
                 _recover(open_folder, file, entry)
         open_folder.drop(entry.sequence, KIND)
@@ -161,7 +168,8 @@ def _recover(open_folder: JournaledFolder, file: int, entry: Entry) -> None:
     if len(before) == end and _is_mixture(before[start:], old, new.ljust(len(old))):
         target = before[:start] + new + appended
     else:
-        # Someone edited the half-rewritten file. Their text wins, and the journalled one is kept too.
+        # Someone edited the half-rewritten file. Their text wins, and the journalled one is kept
+        # too.
         target = before.rstrip(b" \0") + appended
         name = open_folder.journal_name(entry.sequence, "kept")
         open_folder.sidecar.put(open_folder.sidecar.journal, name, old)
@@ -184,7 +192,11 @@ def _recover(open_folder: JournaledFolder, file: int, entry: Entry) -> None:
 def _drop_lost_marker(
     open_folder: JournaledFolder, file: int, entry: Entry, current: bytes
 ) -> None:
-    """A power cut can keep the size that the file had with its marker, and leave NULs in the marker's place."""
+    """Remove what a power cut left of a marker.
+
+    A power cut can keep the size that the file had with its marker, and leave NULs in the marker's
+    place.
+    """
     start = entry.facts["start"]
     end = entry.facts["end"]
     marker = _marker(entry.sequence)
@@ -204,7 +216,7 @@ def _drop_lost_marker(
 
 
 def _is_mixture(found: bytes, old: bytes, new: bytes) -> bool:
-    """Whether every byte is from one version or the other, as an interrupted overwrite leaves it."""
+    """Return whether each byte is from `old` or `new`, as after an interrupted overwrite."""
     for offset in range(0, len(old), _PAGE):
         page = slice(offset, min(offset + _PAGE, len(old)))
         here = found[page]

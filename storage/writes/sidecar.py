@@ -1,4 +1,4 @@
-"""`<workspace>/.runclerk/`: the owner lock, staging, the journal's folder, and memos."""
+"""`<workspace>/.runclerk/`: the owner lock, staging, the journal's folder, and metadata."""
 
 import errno
 import json
@@ -22,19 +22,22 @@ from runclerk.storage.writes.renames import Swap, probe_swap, rename, rename_new
 
 METADATA_VERSION = 1
 WORKSPACE_KEY = "/"
-"""The key of the memo about the workspace itself. No run has it."""
+"""The key of the metadata about the workspace itself. No run has it."""
 
 
 def unique() -> str:
-    """A name that sorts by time."""
+    """Return a new name that sorts by time."""
     return f"{time.time_ns():x}{os.urandom(3).hex()}"
 
 
 def fingerprint(data: Data) -> str:
+    """Return the sha256 of `data`, in hex."""
     return sha_of(data)
 
 
 class OwnedElsewhere(Problem):
+    """Another runclerk process holds the workspace's lock."""
+
     def __init__(self, path: str, pid: int | None) -> None:
         holder = f"the runclerk daemon with pid {pid}" if pid else "another runclerk command"
         super().__init__(
@@ -44,7 +47,10 @@ class OwnedElsewhere(Problem):
 
 
 class Sidecar:
-    """Memos can be read at any time. Everything else needs `acquire` first."""
+    """A workspace's `.runclerk/`.
+
+    Metadata can be read at any time. Everything else needs `acquire` first.
+    """
 
     staging: Folder
     journal: Folder
@@ -63,6 +69,7 @@ class Sidecar:
         return bool(self._inodes)
 
     def acquire(self, *, timeout: float = 0, sign: bool = False) -> None:
+        """Lock the workspace, open its journal and clear its staging, or raise OwnedElsewhere."""
         self.release()
         with ExitStack() as stack:
             home = stack.enter_context(self.top.child(SIDECAR, create=True))
@@ -85,7 +92,10 @@ class Sidecar:
             self._open = stack.pop_all()
 
     def private_folder(self, name: str) -> Folder:
-        """Open or make a folder for copies of users' files. Only those who may write the workspace can enter it."""
+        """Open or make a folder for copies of users' files.
+
+        Only those who may write the workspace can enter it.
+        """
         folder = self.top.child(f"{SIDECAR}/{name}", create=True)
         is_shared = os.fstat(self.top.descriptor).st_mode & stat.S_IWGRP
         with suppress(OSError):  # FAT has one mode for all, and only the owner may change it.
@@ -99,7 +109,10 @@ class Sidecar:
         self._open.close()
 
     def intact(self) -> bool:
-        """False once the folder has been deleted, as `git clean` does, and the lock with it."""
+        """Return whether the lock is held, and it, staging and the journal are still in place.
+
+        `git clean`, for one, deletes the folder and the lock with it.
+        """
         try:
             return self.owned and all(
                 os.lstat(f"{SIDECAR}/{name}", dir_fd=self.top.descriptor).st_ino == inode
@@ -111,9 +124,8 @@ class Sidecar:
     def _clear_staging(self) -> None:
         for name in self.staging.names():
             if name.startswith(trash.PREFIX):
-                with suppress(
-                    OSError
-                ):  # What cannot be cleared now stays safe there, and keeps no owner out.
+                # What cannot be cleared now stays safe there, and keeps no owner out.
+                with suppress(OSError):
                     trash.clear(self.top, self.staging, name, self.rescue)
             elif (
                 name.startswith("exchanged.")
@@ -125,13 +137,20 @@ class Sidecar:
                 self.staging.remove(name)
 
     def _is_a_writers(self, name: str) -> bool:
-        """`replace` names an exchanged file after the two contents that it expects. A third was displaced by it."""
+        """Return whether an exchanged file in staging holds another writer's content.
+
+        `replace` names such a file after the two contents that it expects. Any third content was
+        displaced by the exchange.
+        """
         data = self.staging.read_bytes(name, 1 << 30)
         return not is_blank(data) and fingerprint(data)[:16] not in name
 
     @contextmanager
     def staged(self, like: os.stat_result | None = None) -> Iterator[tuple[str, int]]:
-        """A new file in staging, with the mode and owner of `like`. It is removed unless renamed away."""
+        """Yield the name and descriptor of a new file in staging.
+
+        It has the mode and owner of `like`, and is removed afterwards unless it was renamed away.
+        """
         name = unique()
         flags = os.O_RDWR | os.O_CREAT | os.O_EXCL | OPEN_SAFELY
         descriptor = os.open(name, flags, 0o600 if like else 0o666, dir_fd=self.staging.descriptor)
@@ -146,11 +165,8 @@ class Sidecar:
                 try:
                     os.fchmod(descriptor, stat.S_IMODE(like.st_mode))
                 except OSError as error:
-                    if error.errno not in (
-                        errno.EPERM,
-                        errno.ENOTSUP,
-                        errno.ENOSYS,
-                    ):  # FAT has one mode for all.
+                    # FAT has one mode for all.
+                    if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
                         raise
             yield name, descriptor
         finally:
@@ -160,7 +176,7 @@ class Sidecar:
 
     @contextmanager
     def spooled(self, lines: Iterable[bytes]) -> Iterator[Data]:
-        """Lines that wait in staging if they are too many to keep in memory."""
+        """Yield the lines as one value, held in staging if they are too many for memory."""
         rest = iter(lines)
         start = b""
         for batch in rest:
@@ -175,13 +191,14 @@ class Sidecar:
 
     @property
     def swap(self) -> Swap:
+        """Return how this disk can swap two files. The first use probes it."""
         if self._swap is None:
             with self.staged() as (first, _), self.staged() as (second, _):
                 self._swap = probe_swap(self.staging, first, second)
         return self._swap
 
     def invents_modes(self) -> bool:
-        """Whether files here are executable without anyone having made them so, as on FAT."""
+        """Return whether files here are executable without anyone making them so, as on FAT."""
         status = self.top.stat(f"{SIDECAR}/lock")
         return status is not None and bool(status.st_mode & 0o111)
 
@@ -204,7 +221,10 @@ class Sidecar:
         flush(folder.descriptor)
 
     def metadata(self, key: str) -> dict[str, Any]:
-        """What runclerk remembers about a run. Losing it makes runclerk more careful, never less."""
+        """Return what runclerk remembers about a run.
+
+        Losing it makes runclerk more careful, never less.
+        """
         try:
             metadata = json.loads(self.top.read_bytes(_metadata_path(key)) or b"{}")
         except (ValueError, RecursionError, Problem):
@@ -224,14 +244,16 @@ class Sidecar:
             )
 
     def forget(self, key: str) -> None:
+        """Delete the metadata that has this key."""
         self.top.remove(_metadata_path(key))
 
     def metadata_apart_from(self, keys: Iterable[str]) -> set[str]:
-        """The file names of the run memos that belong to none of these keys."""
+        """Return the names of the runs' metadata files that belong to none of these keys."""
         names = set(self.top.names(f"{SIDECAR}/runs"))
         return names and names - {os.path.basename(_metadata_path(key)) for key in keys}
 
     def forget_named(self, name: str) -> None:
+        """Delete a run's metadata by its file name."""
         self.top.remove(f"{SIDECAR}/runs/{name}")
 
     def rescue(self, folder: Folder, name: str, label: str) -> None:
@@ -242,11 +264,15 @@ class Sidecar:
         self._rescued = None
 
     def rescues_changed(self) -> bool:
-        """Whether a file has been rescued, or a rescued one deleted, since `rescue_findings`."""
+        """Return whether a file was rescued, or a rescued one deleted, since `rescue_findings`."""
         return self._rescued != [] and self._rescued != self.top.names(f"{SIDECAR}/rescued")
 
     def rescue_findings(self) -> list[Finding]:
-        message = "a writer and runclerk changed the same file at once; this is the version that was displaced"
+        """Return a finding for each rescued file."""
+        message = (
+            "a writer and runclerk changed the same file at once; "
+            "this is the version that was displaced"
+        )
         fix = "Merge it into that file, then move it out of this folder."
         names = self._rescued = self.top.names(f"{SIDECAR}/rescued")
         return [
@@ -256,6 +282,7 @@ class Sidecar:
 
 
 def hide_from_git(home: Folder) -> None:
+    """Give the folder a `.gitignore` that ignores everything, if its own is absent or blank."""
     if is_blank(home.read_bytes(".gitignore")):
         with home.open_file(".gitignore", os.O_WRONLY | os.O_CREAT | os.O_TRUNC) as descriptor:
             write_all(descriptor, b"*\n")

@@ -1,7 +1,8 @@
 """The folder in staging where `deletion` keeps what it has set aside.
 
-It holds the entries as `0`, `1` and so on, and a list of the paths that they came from. While the list is
-there, nothing has been decided, and after a crash all is put back. Removing the list commits the deletion.
+It holds the entries as `0`, `1` and so on, and a list of the paths that they came from. While the
+list is there, nothing has been decided, and after a crash all is put back. Removing the list
+commits the deletion.
 """
 
 import json
@@ -21,7 +22,7 @@ Rescue = Callable[[Folder, str, str], None]
 
 
 def write_list(trash: Folder, paths: Sequence[str]) -> None:
-    """`paths` are relative to the workspace."""
+    """Put on disk the list of where the entries come from, relative to the workspace."""
     with trash.open_file(_LIST, os.O_WRONLY | os.O_CREAT) as descriptor:
         write_all(descriptor, json.dumps({"version": _VERSION, "paths": paths}).encode())
         flush(descriptor)
@@ -29,10 +30,10 @@ def write_list(trash: Folder, paths: Sequence[str]) -> None:
 
 
 def commit(trash: Folder) -> None:
+    """Make the deletion final by removing its list."""
     trash.remove(_LIST)
-    flush(
-        trash.descriptor
-    )  # Or a power cut could bring back the list, and with it half of a folder.
+    # Unflushed, a power cut could bring back the list, and with it half of a folder.
+    flush(trash.descriptor)
 
 
 def _origins(trash: Folder) -> dict[str, str]:
@@ -45,7 +46,10 @@ def _origins(trash: Folder) -> dict[str, str]:
 
 
 def clear(top: Folder, staging: Folder, name: str, rescue: Rescue) -> None:
-    """Finish a deletion that was committed, or undo one that was not. What has lost its place is rescued."""
+    """Finish a deletion that was committed, or undo one that was not.
+
+    An entry that cannot go back to its place is rescued.
+    """
 
     with staging.child(name) as trash:
         if trash.stat(_LIST):
@@ -59,6 +63,7 @@ def clear(top: Folder, staging: Folder, name: str, rescue: Rescue) -> None:
 
 
 def remove(parent: Folder, name: str) -> None:
+    """Remove a file, a link or a whole folder."""
     if not parent.has_folder(name):
         parent.remove(name)
         return

@@ -1,7 +1,8 @@
-"""What `eject` needs to know and could not see afterwards, noted in `.runclerk/` at the time of each write.
+"""Notes in `.runclerk/`, at each write, what `eject` needs to know and could not see afterwards.
 
-`undo.jsonl` has a line for each change of a folder's mtime or a link's text. `originals/` has the last version of
-each file that runclerk wrote over. Neither is synced, and a failure here stops no job: `eject` then leaves more.
+`undo.jsonl` has a line for each change of a folder's mtime or a link's text. `originals/` has the
+last version of each file that runclerk wrote over. Neither is synced, and a failure here stops no
+job: `eject` then leaves more.
 """
 
 import json
@@ -23,9 +24,9 @@ _LIMIT = 1 << 30
 
 
 def note(top: Folder, **facts: Any) -> None:
-    line = "\n" + json.dumps(
-        {"version": UNDO_VERSION, **facts}
-    )  # The line before may have been cut short.
+    """Append a line with these facts to the undo log."""
+    # The line before may have been cut short.
+    line = "\n" + json.dumps({"version": UNDO_VERSION, **facts})
     flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
     with (
         suppress(OSError, RunclerkError),
@@ -36,6 +37,7 @@ def note(top: Folder, **facts: Any) -> None:
 
 
 def notes(top: Folder) -> Iterator[dict[str, Any]]:
+    """Yield the undo log's readable entries, oldest first."""
     for line in top.read_bytes(f"{SIDECAR}/{_LOG}", _LIMIT).splitlines():
         with suppress(ValueError):
             if isinstance(entry := json.loads(line), dict) and entry.get("version") == UNDO_VERSION:
@@ -44,7 +46,10 @@ def notes(top: Folder) -> Iterator[dict[str, Any]]:
 
 @contextmanager
 def noting_mtimes(top: Folder, *paths: str) -> Iterator[None]:
-    """Note what a write does to the mtimes of these files or folders. None stands for one that is absent."""
+    """Note what the block does to the mtimes of these files or folders.
+
+    None stands for one that is absent.
+    """
 
     def mtimes() -> list[int | None]:
         return [status.st_mtime_ns if (status := top.stat(path)) else None for path in paths]
@@ -59,6 +64,8 @@ def noting_mtimes(top: Folder, *paths: str) -> Iterator[None]:
 
 
 class Original(NamedTuple):
+    """A file as it was before runclerk wrote over it."""
+
     data: bytes | None
     """None if runclerk made the file."""
     mtime_ns: int
@@ -71,6 +78,7 @@ def _name(open_folder: FolderView, path: str) -> str:
 
 
 def original(open_folder: FolderView, path: str) -> Original | None:
+    """Return the stored original of a file, or None if it is absent or damaged."""
     with suppress(ValueError, LookupError, TypeError):
         head, _, data = open_folder.sidecar.top.read_bytes(
             f"{SIDECAR}/originals/{_name(open_folder, path)}", _LIMIT
@@ -82,21 +90,24 @@ def original(open_folder: FolderView, path: str) -> Original | None:
 
 
 def keep_original(open_folder: FolderView, path: str, seen: Content | None, data: bytes) -> None:
-    """Call it before `data` takes the place of `seen`."""
+    """Store `seen` as the file's original. Call this before `data` takes its place.
+
+    If runclerk itself wrote `seen`, the original that is already stored stays.
+    """
     with suppress(OSError, RunclerkError):
-        kept, written = original(open_folder, path), [fingerprint(data)]
-        if kept and seen and fingerprint(seen.data) in kept.written:
+        stored, written = original(open_folder, path), [fingerprint(data)]
+        if stored and seen and fingerprint(seen.data) in stored.written:
             written.append(fingerprint(seen.data))  # The write may yet fail.
         else:
-            kept = Original(seen and seen.data, seen.status.st_mtime_ns if seen else 0, [])
-        sha = None if kept.data is None else fingerprint(kept.data)
+            stored = Original(seen and seen.data, seen.status.st_mtime_ns if seen else 0, [])
+        sha = None if stored.data is None else fingerprint(stored.data)
         head = json.dumps(
-            {"version": UNDO_VERSION, "sha": sha, "mtime": kept.mtime_ns, "written": written}
+            {"version": UNDO_VERSION, "sha": sha, "mtime": stored.mtime_ns, "written": written}
         )
         sidecar = open_folder.sidecar
         with (
             sidecar.staged(seen and seen.status) as (staged, descriptor),
             sidecar.private_folder("originals") as originals,
         ):
-            write_all(descriptor, f"{head}\n".encode() + (kept.data or b""))
+            write_all(descriptor, f"{head}\n".encode() + (stored.data or b""))
             rename(sidecar.staging, staged, originals, _name(open_folder, path))
