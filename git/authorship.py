@@ -5,55 +5,57 @@ from collections.abc import Mapping
 from runclerk.git import index_file, repositories
 from runclerk.model.reader import Reader
 from runclerk.model.run import Run
-from runclerk.storage.folder import Stamp, stamp_of
+from runclerk.storage.folder import CTIME_NS, MTIME_NS, Stamp, stamp_of
 
 
 def file_written_by_git(reader: Reader, path: str) -> float | None:
-    """When git wrote the file; None if someone else did."""
+    """Return when git wrote the file, or None if someone else did."""
     status = reader.folder.stat(path) if reader.folder.has_file(path) else None
     return status and _written_by_git(reader, {path: stamp_of(status)}, whole=False)
 
 
 def run_written_by_git(run: Run) -> float | None:
-    """When git wrote the run's newest file; None if someone else did."""
+    """Return when git wrote the run's newest file, or None if someone else did."""
     repository = repositories.repository_of(run.folder.path)
     index = repository and repository.index_stamp
-    if not index or run.last_change > index[1] / 1e9 + 1e-6:
+    if not index or run.last_change > index[MTIME_NS] / 1e9 + 1e-6:
         return None
     files = run.listing.files
     name = run.manifest_name
     when = _written_by_git(run, files, whole=True)
     if when:
         return when
-    others = {
-        path: stamp for path, stamp in files.items() if path != name
-    }  # runclerk writes that one itself.
+    # Try again without the manifest, which runclerk writes itself.
+    others = {path: stamp for path, stamp in files.items() if path != name}
     return _written_by_git(run, others, whole=True) if name in files else None
 
 
 def _written_by_git(reader: Reader, files: Mapping[str, Stamp], *, whole: bool) -> float | None:
-    """When git wrote the newest of the files; None if someone else did.
+    """Return when git wrote the newest of the files, or None if someone else did.
 
-    With `whole`, the files are all that the folder holds, and deleting a tracked one counts as writing.
+    With `whole`, the files are all that the folder holds, and deleting a tracked one counts as
+    writing.
     """
     folder = reader.folder
     repository = repositories.repository_of(folder.path)
     stamp = repository and repository.index_stamp
-    latest = max((each[2] for each in files.values()), default=0)
-    newest = {path: each for path, each in files.items() if each[2] == latest}
-    if not (repository and stamp and newest) or any(each[1] > stamp[1] for each in newest.values()):
+    latest = max((each[CTIME_NS] for each in files.values()), default=0)
+    newest = {path: each for path, each in files.items() if each[CTIME_NS] == latest}
+    if not (repository and stamp and newest):
+        return None
+    if any(each[MTIME_NS] > stamp[MTIME_NS] for each in newest.values()):
         return None  # Git writes its index after the files.
     index = index_file.index_of(repository, reader.top.path)
     tracked = index.under(folder.path) if index and whole else {}
     for path, each in newest.items():
-        entry = index and (
-            tracked.get(path) if whole else index.under(folder.path_of(path)).get("")
-        )
-        if not (index and entry and index.was_written_by_git(folder.path_of(path), entry, each)):
+        if not index:
+            return None
+        entry = tracked.get(path) if whole else index.under(folder.path_of(path)).get("")
+        if not (entry and index.was_written_by_git(folder.path_of(path), entry, each)):
             return None
     if any(
         path and not (entry.is_sparse or path in files or folder.stat(path))
         for path, entry in tracked.items()
     ):
         return None
-    return max(each[1] for each in newest.values()) / 1e9
+    return max(each[MTIME_NS] for each in newest.values()) / 1e9

@@ -1,4 +1,7 @@
-"""Asks git which rule ignores a path. One `git check-ignore` answers for a whole burst of passes."""
+"""Asks git which rule ignores a path.
+
+One `git check-ignore` process answers for a whole burst of passes.
+"""
 
 import os
 from collections.abc import Sequence
@@ -42,7 +45,11 @@ class Match(NamedTuple):
 
 
 class _Checker:
-    """It reads the exclude files and the top `.gitignore` once, and the others whenever it enters their folders."""
+    """A running `git check-ignore` process.
+
+    Git reads the exclude files and the top `.gitignore` once, and the other ignore files whenever
+    it enters their folders.
+    """
 
     def __init__(self, repository: Repository) -> None:
         import subprocess
@@ -67,13 +74,13 @@ class _Checker:
             self._git.kill()
 
     def ask(self, paths: Sequence[str]) -> list[Match]:
+        """Return the deciding rule for each absolute path."""
         matches: list[Match] = []
         batch = b"./.gitignore\0"  # This takes git out of the folders that it was last in.
         for path in paths:
             name = b"./" + os.fsencode(self._repository.relative(path)) + b"\0"
-            if (
-                batch and len(batch + name) > _PIPE_HOLDS
-            ):  # Neither side may wait for the other to read.
+            # A batch must fit in the pipe, so that neither side waits for the other to read.
+            if batch and len(batch + name) > _PIPE_HOLDS:
                 matches = matches + self._answers(batch)
                 batch = b""
             batch += name
@@ -127,7 +134,7 @@ def patterns_in(data: bytes) -> list[str]:
 
 
 def lines_of(path: str) -> list[str]:
-    """Return the rules of the ignore file at a path; none if it is absent."""
+    """Return the rules of the ignore file at a path, or none if it is absent."""
     if not os.path.isfile(path):
         return []
     with open(path, "rb") as file:
@@ -194,7 +201,10 @@ def matches(repository: Repository, paths: Sequence[str]) -> list[Match]:
 
 
 def remembered_matches(repository: Repository, *paths: str) -> list[Match]:
-    """Do the same for a few paths that come up in every pass, asking git only after a change of the rules."""
+    """Return the deciding rule for each path, asking git only after the rules have changed.
+
+    This is meant for a few paths that come up in every pass.
+    """
     return _remembered_matches(repository, paths, version(repository, *paths))
 
 

@@ -8,23 +8,29 @@ from runclerk.model.context import GitGate
 from runclerk.model.reader import Reader
 
 MANY_RUNS = 100
-"""Beyond this many, runs share one exclude rule with a `*`. Git tries every rule on every untracked file."""
+"""Beyond this many, runs share one exclude rule with a `*`.
+
+Git tries every rule on every untracked file.
+"""
 
 
 @dataclass
 class Checkout:
+    """The state that one workspace's passes share about its git checkout."""
+
     opted_in: frozenset[str] = frozenset()
     """The jobs that the user's own settings turn on."""
     many_runs: bool = False
     many_live_runs: bool = False
     hides: tuple[object, bool] = field(default=(None, True))
-    """Whether runclerk's files are hidden, with the version of git's index that this was decided for."""
+    """The version of git's index last looked at, and whether runclerk's files are hidden for it."""
     shared_until: dict[str, float] = field(default_factory=dict)
-    """By container: until when the shared rule for its manifests is taken to be there, without another look."""
+    """By container, until when its shared manifest rule is assumed to exist."""
     old_rules_checked: object = None
-    """The version of the ignore rules for which an earlier release's rules were last compared with them."""
+    """The version of the ignore rules that an earlier release's rules were last compared with."""
 
     def count_runs(self, paths: Collection[str], in_completed: Callable[[str], bool]) -> None:
+        """Record whether there are more than MANY_RUNS runs, and more than that many live ones."""
         self.many_runs = len(paths) > MANY_RUNS
         self.many_live_runs = (
             self.many_runs and len(paths) - sum(map(in_completed, paths)) > MANY_RUNS
@@ -39,11 +45,13 @@ class Checkout:
 
 
 def shared_pattern(relative: str) -> str:
-    """A gitignore pattern for a run and its like: `missions/*/runs/*` for `missions/a/runs/b`."""
+    """Return a gitignore pattern that matches a run and others like it.
+
+    For `missions/a/runs/b` that is `missions/*/runs/*`.
+    """
     parts = relative.split("/")
-    return "/".join(
-        repositories.literal(part)
-        if index in (0, len(parts) - 2) and index < len(parts) - 1
-        else "*"
-        for index, part in enumerate(parts)
-    )
+    globs = []
+    for index, part in enumerate(parts):
+        is_fixed = index in (0, len(parts) - 2) and index < len(parts) - 1
+        globs.append(repositories.literal(part) if is_fixed else "*")
+    return "/".join(globs)

@@ -1,4 +1,7 @@
-"""`doctor --fix` for a merge conflict in a tracked manifest or overview: they are made again from the files."""
+"""Resolves merge conflicts in tracked manifests and overviews, for `doctor --fix`.
+
+Both are generated again from the files.
+"""
 
 import os
 import re
@@ -23,31 +26,33 @@ _ABSENT = object()
 
 
 class _Clash(Exception):
-    """Both sides changed one of an agent's values, which only a person can settle."""
+    """Both sides changed one of an agent's values, which only a person can resolve."""
 
 
 def _conflicted(context: PassContext) -> dict[str, dict[int, bytes]]:
-    """The versions of each unmerged file of runclerk's, by its path in the workspace."""
+    """Return the versions of each unmerged file of runclerk's, by its path in the workspace."""
     repository = repositories.repository_of(context.top.path)
+    if repository is None:
+        return {}
     found = {}
-    for path, blobs in (
-        index_file.conflicts(repository, context.top.path).items() if repository else ()
-    ):
-        if repository and (name := os.path.basename(path)) in generated.NAMES:
-            versions = dict(
-                zip(blobs, index_file.read_blobs(repository, list(blobs.values())), strict=True)
-            )
-            is_ours = (
-                generated.is_overview if name in generated.OVERVIEWS else manifest_format.parse_own
-            )
-            if all(map(is_ours, versions.values())):
-                found[os.path.relpath(path, context.top.path)] = versions
+    for path, blobs in index_file.conflicts(repository, context.top.path).items():
+        name = os.path.basename(path)
+        if name not in generated.NAMES:
+            continue
+        contents = index_file.read_blobs(repository, list(blobs.values()))
+        versions = dict(zip(blobs, contents, strict=True))
+        is_ours = (
+            generated.is_overview if name in generated.OVERVIEWS else manifest_format.parse_own
+        )
+        if all(map(is_ours, versions.values())):
+            found[os.path.relpath(path, context.top.path)] = versions
     return found
 
 
 def _three_way(
     base: dict[str, Any], ours: dict[str, Any], theirs: dict[str, Any]
 ) -> dict[str, Any]:
+    """Merge two sides' changes to `base`. Raise _Clash if they disagree on a key."""
     merged = {}
     for key in {**ours, **theirs}:
         old, one, other = (side.get(key, _ABSENT) for side in (base, ours, theirs))
@@ -61,7 +66,10 @@ def _three_way(
 
 
 def _merged(layout: "Layout", relative: str, versions: dict[int, bytes]) -> dict[str, Any]:
-    """Both sides' rows with all that agents set. Digests are left to the pass that follows."""
+    """Return a manifest with both sides' rows and all the values that agents set.
+
+    Digests are left to the pass that follows.
+    """
     sides = [
         manifest_format.parse_own(versions.get(stage, b"")) or {}
         for stage in (_BASE, _OURS, _THEIRS)
@@ -93,14 +101,14 @@ def _merged(layout: "Layout", relative: str, versions: dict[int, bytes]) -> dict
 
 
 def merge_manifests(context: PassContext, layout: "Layout") -> None:
-    """Before the pass: put a manifest that parses in the place of each one with conflict markers."""
+    """Replace each manifest that has conflict markers with a merged one. Call before the pass."""
     for path, versions in _conflicted(context).items():
         seen = context.top.read(path, NARRATIVE_LIMIT) if path.endswith(".json") else None
         if seen is None or not _MARKER.search(seen.data):
             continue
         known = {line for data in versions.values() for line in data.splitlines()}
         if not known.issuperset(filter(None, _MARKER.sub(b"", seen.data).splitlines())):
-            continue  # Someone has begun to settle it by hand.
+            continue  # Someone has begun to resolve it by hand.
         try:
             data = manifest_format.render(_merged(layout, os.path.dirname(path) or ".", versions))
         except _Clash:
@@ -118,20 +126,23 @@ def merge_manifests(context: PassContext, layout: "Layout") -> None:
 
 
 def mark_resolved(context: PassContext, layout: "Layout") -> None:
-    """After the pass: tell git of each such file that is whole again, or has gone with its run."""
+    """Stage each conflicted file that is whole again, or has gone with its run.
+
+    Call this after the pass.
+    """
     repository = repositories.repository_of(context.top.path)
     for path, versions in _conflicted(context).items():
         seen = context.top.read(path, NARRATIVE_LIMIT)
         if seen is None:
-            is_settled = all(
+            is_resolved = all(
                 generated.is_generated(layout, path, data) for data in versions.values()
             )
         else:
             is_whole = (
                 generated.is_overview(seen.data) or manifest_format.parse_own(seen.data) is not None
             )
-            is_settled = is_whole and not _MARKER.search(seen.data)
-        if repository and is_settled:
+            is_resolved = is_whole and not _MARKER.search(seen.data)
+        if repository and is_resolved:
             write = partial(
                 index_file.stage, repository, context.top.path_of(path), seen and seen.data
             )

@@ -1,7 +1,7 @@
-"""runclerk's one marked block in a repository's `info/exclude`. Everything outside the block is the user's.
+"""Reads and writes runclerk's one marked block in a repository's `info/exclude`.
 
-All worktrees read the same file, so each workspace has sections of its own, and a path that holds
-someone's words in any of them is hidden in none.
+Everything outside the block is the user's. All worktrees read the same file, so each workspace has
+sections of its own, and a path that holds user data in one worktree is shown in all.
 """
 
 import json
@@ -33,13 +33,15 @@ from runclerk.storage.writes.renames import exchange, fix_exchanges, rename, ren
 BLOCK_VERSION = 1
 _NAME = "exclude"
 _DRAFT = "exclude.runclerk-draft"
+"""The new content. It is only ever runclerk's, and may be half written."""
 _ASIDE = "exclude.runclerk-aside"
-"""A draft is only ever runclerk's, and may be half written. The file aside is whole, and may hold anyone's lines."""
+"""The file that is exchanged with the exclude file. It is whole, and may hold anyone's lines."""
 _BEGIN, _END = "# >>> runclerk, format {}: edits in this block are overwritten{}", "# <<< runclerk"
 _NEW_FILE = " (it began this file)"
 _NEW_LINE = " (it ended the line above)"
 _BLOCK = re.compile(
-    rb"^# >>> runclerk, format (\d+):([^\r\n]*)\r?\n((?:(?!# >>> runclerk).*\n)*?)# <<< runclerk\r?$\n?",
+    rb"^# >>> runclerk, format (\d+):([^\r\n]*)\r?\n"
+    rb"((?:(?!# >>> runclerk).*\n)*?)# <<< runclerk\r?$\n?",
     re.MULTILINE,
 )
 _HEADING = re.compile(r'# (hidden|shown|kept) in ("(?:[^"\\]|\\.)*")(?: of worktree (".*"))?')
@@ -48,6 +50,8 @@ _WRITER_TIMEOUT = 1.0
 
 
 class Owner(NamedTuple):
+    """The workspace that a section of the block belongs to."""
+
     common_folder: str
     worktree: str
     """Empty for the main checkout."""
@@ -56,18 +60,21 @@ class Owner(NamedTuple):
 
 
 class Rules(NamedTuple):
-    """One workspace's rules, in gitignore syntax. In `hidden`, a `*` stands for a whole folder name."""
+    """One workspace's rules, in gitignore syntax.
+
+    In `hidden`, a `*` stands for a whole folder name.
+    """
 
     hidden: frozenset[str] = frozenset()
     """Files that runclerk can make again."""
     shown: frozenset[str] = frozenset()
-    """Files of the same names that hold someone's words."""
+    """Files of the same names that hold user data."""
     kept: frozenset[str] = frozenset()
-    """Links left at old paths, and the rules by which release 0.1.0 kept a user's moved files ignored."""
+    """Links left at old paths, and release 0.1.0's rules for a user's moved, ignored files."""
 
 
 Sections = dict[tuple[str, str], Rules]
-"""By worktree and workspace."""
+"""The rules in the block, by worktree and workspace."""
 
 
 class _File(NamedTuple):
@@ -79,6 +86,7 @@ class _File(NamedTuple):
 
 
 def _parse(data: bytes | None, path: str) -> _File:
+    """Split the file into the block and the text around it. `data` is None if there is no file."""
     block = _BLOCK.search(data or b"")
     if not block:
         note = _NEW_FILE if data is None else _NEW_LINE if data and not data.endswith(b"\n") else ""
@@ -107,7 +115,7 @@ def _parse(data: bytes | None, path: str) -> _File:
 
 
 def covers(rule: str, path_rule: str) -> bool:
-    """Whether a rule of `Rules.hidden` matches the one path that another rule names."""
+    """Return whether a rule of `Rules.hidden` matches the one path that another rule names."""
     parts = rule.split("/")
     names = path_rule.split("/")
     return len(parts) == len(names) and all(
@@ -116,7 +124,11 @@ def covers(rule: str, path_rule: str) -> bool:
 
 
 def _lines(sections: Sections) -> Iterator[str]:
-    """The last rule that matches decides, so the kinds come in this order. A rule with no effect is a comment."""
+    """Yield the lines inside the block.
+
+    The last rule that matches decides, so the kinds come in a fixed order. A rule with no effect is
+    written as a comment.
+    """
     shown = {rule for rules in sections.values() for rule in rules.shown}
     wide = {rule for rules in sections.values() for rule in rules.hidden if "/*/" in rule}
     prefixes: dict[str, Callable[[str], str]] = {
@@ -139,7 +151,7 @@ def _lines(sections: Sections) -> Iterator[str]:
 
 
 def _render(file: _File) -> bytes | None:
-    """None if the file is to go."""
+    """Return the file's new content, or None if the file is to be removed."""
     if any(rules.hidden or rules.kept for rules in file.sections.values()):
         lines = [_BEGIN.format(BLOCK_VERSION, file.note), *_lines(file.sections), _END, ""]
         return file.before + os.fsencode("\n".join(lines)) + file.after
@@ -166,18 +178,22 @@ def _current(common_folder: str) -> _File:
 
 
 def rules_of(owner: Owner) -> Rules:
+    """Return one workspace's rules as they are on disk."""
     return _current(owner.common_folder).sections.get(owner[1:], Rules())
 
 
 def all_rules(common_folder: str) -> list[Rules]:
+    """Return the rules of every workspace, in all worktrees."""
     return list(_current(common_folder).sections.values())
 
 
 def workspaces_in(common_folder: str, worktree: str) -> list[str]:
+    """Return the workspaces of one worktree that have rules in the block."""
     return [workspace for name, workspace in _current(common_folder).sections if name == worktree]
 
 
 def users_text(common_folder: str) -> bytes:
+    """Return the text outside the block, or nothing if the exclude file is a link."""
     if os.path.islink(_path(common_folder)):
         return b""
     file = _current(common_folder)
@@ -185,7 +201,7 @@ def users_text(common_folder: str) -> bytes:
 
 
 def is_unfinished(common_folder: str) -> bool:
-    """Whether a write was cut short. The next `update` completes it."""
+    """Return whether a write was cut short. The next `update` completes it."""
     with suppress(OSError):
         return any(
             name.startswith((_DRAFT, _ASIDE)) for name in os.listdir(f"{common_folder}/info")
@@ -194,7 +210,7 @@ def is_unfinished(common_folder: str) -> bool:
 
 
 def add(owner: Owner, new: Rules) -> None:
-    """Add rules. A path is either hidden or shown, and the new word on it counts."""
+    """Add rules for a workspace. A path is either hidden or shown, and the new rule wins."""
 
     def change(old: Rules) -> Rules:
         return Rules(
@@ -207,16 +223,21 @@ def add(owner: Owner, new: Rules) -> None:
 
 
 def remove(owner: Owner) -> None:
-    """Take out one workspace's rules. With the last of them the file is, byte for byte, as it would have been."""
+    """Remove one workspace's rules.
+
+    Once the last workspace's rules are gone, the file is byte for byte as it would have been
+    without runclerk.
+    """
     update(owner, lambda old: Rules())
 
 
 def update(
     owner: Owner, change: Callable[[Rules], Rules], old_lines: Collection[bytes] = ()
 ) -> None:
-    """Change one workspace's rules, and drop those of worktrees that have gone. Writes only if it has to.
+    """Change one workspace's rules, and drop those of worktrees that have gone.
 
-    `old_lines` are taken out from around the block: the first release wrote its rules there.
+    The file is written only if it has to be. `old_lines` are removed from around the block: the
+    first release wrote its rules there.
     """
 
     def without_old_lines(text: bytes) -> bytes:
@@ -261,7 +282,11 @@ def update(
 
 
 def _replace(info: Folder, seen: Content | None, data: bytes | None) -> bool:
-    """False if someone rewrote the file meanwhile, or holds it open. Lines that were only appended are carried over."""
+    """Replace the exclude file with `data`, or remove it if `data` is None.
+
+    Return False if someone rewrote the file meanwhile, or holds it open. Lines that were only
+    appended are carried over.
+    """
     draft = os.open(
         _DRAFT, os.O_WRONLY | os.O_CREAT | os.O_EXCL | OPEN_SAFELY, 0o666, dir_fd=info.descriptor
     )
@@ -300,7 +325,10 @@ def _replace(info: Folder, seen: Content | None, data: bytes | None) -> bool:
 
 
 def _merge_aside(info: Folder, written: bytes = b"") -> None:
-    """Remove the file aside, once its lines are in the exclude file. Those that runclerk has `written` are let go."""
+    """Append the lines that only the set-aside file has to the exclude file, then remove it.
+
+    Lines in `written` are runclerk's own, and are not carried over.
+    """
     data = _once_closed(info, _ASIDE)
     if data is None:
         raise Busy("git's exclude file is being written by someone else")
@@ -315,12 +343,11 @@ def _merge_aside(info: Folder, written: bytes = b"") -> None:
 
 
 def _once_closed(folder: Folder, name: str) -> bytes | None:
-    """The file's content; None if a writer keeps it open."""
+    """Return the file's content once no writer has it open, or None if one keeps it open."""
     with folder.open_file(name) as descriptor:
         deadline = time.monotonic() + _WRITER_TIMEOUT
-        time.sleep(
-            0.002
-        )  # An open() that found the file under its old name may still be under way.
+        # An open() that found the file under its old name may still be under way.
+        time.sleep(0.002)
         while has_writer(descriptor):
             if time.monotonic() > deadline:
                 return None

@@ -18,6 +18,7 @@ _MOST_ROUNDS = 4
 
 
 def finding(workspace: str, lines: Sequence[IgnoreLine]) -> Finding:
+    """Return the finding that lists the lines that `.gitignore` needs."""
     file = min(line.file for line in lines)
     shown = []
     for line in sorted(lines, key=lambda line: line.file)[:_MOST_SHOWN]:
@@ -42,7 +43,10 @@ def finding(workspace: str, lines: Sequence[IgnoreLine]) -> Finding:
 def add_all(
     context: PassContext, lines: list[IgnoreLine], next_lines: Callable[[], list[IgnoreLine]]
 ) -> None:
-    """Add lines until no more are needed. One for a `.gz` may need another, which covers the completed folder."""
+    """Add lines until no more are needed, for a limited number of rounds.
+
+    A line for a `.gz` may need another, which covers the completed folder.
+    """
     for _ in range(_MOST_ROUNDS):
         files = dict.fromkeys(line.file for line in lines)
         changed = [
@@ -56,7 +60,7 @@ def add_all(
 
 
 def _add(context: PassContext, file: str, lines: Sequence[IgnoreLine]) -> bool:
-    """Add those of one file's lines that are not in their place yet. Returns whether there were any."""
+    """Add the lines that one file still lacks, and return whether there were any."""
     with Folder.open(os.path.dirname(file)) as folder:
         seen = folder.read(".gitignore")
         old = seen.data if seen else b""
@@ -82,6 +86,7 @@ def _add(context: PassContext, file: str, lines: Sequence[IgnoreLine]) -> bool:
 
 
 def _with_lines(data: bytes, lines: Sequence[IgnoreLine]) -> bytes:
+    """Return `data` with each missing line added below the rule that it names, or at the end."""
     line_end = markdown.line_end(data)
     rows = data.splitlines(keepends=True)
     patterns = [check_ignore.patterns_in(row) for row in rows]
@@ -90,9 +95,8 @@ def _with_lines(data: bytes, lines: Sequence[IgnoreLine]) -> bytes:
         anchors = [index for index, pattern in enumerate(patterns) if pattern == [line.below]]
         anchor = anchors[-1] if anchors else -1
         if [line.text] not in patterns[anchor + 1 :]:
-            added.setdefault(anchor + 1 if anchors else len(rows), []).append(
-                os.fsencode(line.text) + line_end
-            )
+            position = anchor + 1 if anchors else len(rows)
+            added.setdefault(position, []).append(os.fsencode(line.text) + line_end)
     for position in sorted(added, reverse=True):
         if position and not rows[position - 1].endswith(b"\n"):
             rows[position - 1] += line_end

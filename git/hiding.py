@@ -1,4 +1,4 @@
-"""Hides from git the manifests and overviews that runclerk can make again, and never one that holds anyone's words."""
+"""Hides generated manifests and overviews from git, but never one that holds user data."""
 
 import os
 import time
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from runclerk.layouts.base import Layout
 
 Verdicts = tuple[tuple[str, bool], ...]
-"""The names of a folder's manifests or overviews, each with whether runclerk can make that file again."""
+"""The names of a folder's manifests or overviews, each with whether that file is generated."""
 
 FIX = "Make that file writable, or set hide_from_git = false."
 _SAMPLE = 50
@@ -30,7 +30,11 @@ _SHARED_RULE_HOLDS = 1.0
 
 
 def hides(context: PassContext, layout: "Layout") -> bool:
-    """The setting; if it is unset, whether git tracks none of runclerk's manifests and overviews here."""
+    """Return whether generated files are to be hidden from git.
+
+    `hide_from_git` decides. If it is unset, they are hidden unless git tracks one of runclerk's
+    manifests or overviews here.
+    """
     if context.settings.hide_from_git is not None:
         return context.settings.hide_from_git
     repository = repositories.repository_of(context.top.path)
@@ -53,7 +57,9 @@ def hides(context: PassContext, layout: "Layout") -> bool:
 
 
 def is_tracked(context: PassContext, name: str) -> bool:
-    with suppress(Problem):  # Where git cannot be asked, manifests and overviews are still kept.
+    """Return whether git tracks this manifest or overview, or False if git cannot be asked."""
+    # Where git cannot be asked, manifests and overviews are still written.
+    with suppress(Problem):
         repository = repositories.repository_of(context.folder.path)
         if repository:
             blobs = index_file.blobs_named(repository, context.top.path, generated.NAMES)
@@ -64,18 +70,21 @@ def is_tracked(context: PassContext, name: str) -> bool:
 def require_change_allowed(
     context: PassContext, layout: "Layout", name: str, *, is_generated: bool
 ) -> None:
-    """Raise Withheld if writing this manifest or overview would be all that `git status` shows in its folder."""
+    """Raise Withheld if writing this file would be all that `git status` shows in its folder.
+
+    The file is a manifest or an overview. Raise Busy if the answer has to wait for git.
+    """
     is_hidden = is_generated and hides(context, layout) and not is_tracked(context, name)
     is_wanted = context.settings.hide_from_git is False and not context.mode.live
     if not (is_hidden or is_wanted):
         operations.require_idle(context, name)
-        with suppress(
-            Problem
-        ):  # Where git cannot be asked, manifests and overviews are still kept.
+        # Where git cannot be asked, manifests and overviews are still written.
+        with suppress(Problem):
             operations.require_uncommitted(context, context.folder, name)
 
 
 def _shares_rule(context: PassContext, layout: "Layout", relative: str) -> bool:
+    """Return whether a run's manifest is hidden by a `*` rule that many runs share."""
     checkout = context.checkout
     return (
         checkout.many_runs
@@ -91,7 +100,11 @@ def _rules(
     folders: Mapping[str, Verdicts],
     hiding: bool,
 ) -> Rules:
-    """A live run's rule is also made for its place in the completed folder, where its own tool may move it."""
+    """Return the exclude rules that these folders need.
+
+    A live run's rule is also made for its place in the completed folder, where its own tool may
+    move it.
+    """
     hidden = set()
     shown = set()
     seen = set()
@@ -99,16 +112,15 @@ def _rules(
         container = relative.rpartition("/")[0]
         if (container, verdicts) in seen and relative != ".":
             continue
-        if all(is_generated for _, is_generated in verdicts) and _shares_rule(
-            context, layout, relative
-        ):
+        all_generated = all(is_generated for _, is_generated in verdicts)
+        if all_generated and _shares_rule(context, layout, relative):
             seen.add((container, verdicts))  # The next such run would give the same rules.
-        later = (
-            None
-            if relative == "." or layout.in_completed(relative)
-            else layout.completed_path(relative)
-        )
-        for place in [relative, *([later] if later and later not in folders else [])]:
+        places = [relative]
+        if relative != "." and not layout.in_completed(relative):
+            later = layout.completed_path(relative)
+            if later and later not in folders:
+                places.append(later)
+        for place in places:
             for name, is_generated in verdicts:
                 if not is_generated:
                     shown.add(repositories.literal(joined(place, name)))
@@ -125,10 +137,15 @@ def _rules(
 def _with_other_checkouts(
     layout: "Layout", repository: Repository, top: str, rules: Rules, old: Rules
 ) -> Rules:
-    """A rule applies in every worktree, so it is held back where its path holds someone's words in another."""
+    """Return `rules`, also showing each hidden path that holds user data in another worktree.
+
+    A rule applies in every worktree.
+    """
     doubtful = [rule for rule in rules.hidden - (old.hidden - old.shown) if "/*/" not in rule]
-    taken = set()
-    for other in repository.other_checkouts() if doubtful else ():
+    if not doubtful:
+        return rules
+    with_user_data = set()
+    for other in repository.other_checkouts():
         with suppress(OSError), Folder.open(other) as folder:
             for rule in doubtful:
                 path = repositories.unescaped(rule)[1:]
@@ -136,22 +153,26 @@ def _with_other_checkouts(
                 if folder.has_file(path) and not generated.holds_generated(
                     layout, folder, path, relative
                 ):
-                    taken.add(rule)
-    return rules._replace(shown=rules.shown | taken)
+                    with_user_data.add(rule)
+    return rules._replace(shown=rules.shown | with_user_data)
 
 
 def _require_no_copier(context: PassContext, repository: Repository) -> None:
-    """A new file in `.git/info` would make an `rm -r` or a `tar` of the repository fail."""
-    if (
-        context.mode.live
-        and context.settings.manifest_quiet
-        and (name := copier_in(repository.git_folder, repository.top))
-    ):
-        raise Busy(f"{name} is at work in the repository")
+    """Raise Busy in a live pass while `tar`, `rm` or the like is at work in the repository.
+
+    A new file in `.git/info` would make an `rm -r` or a `tar` of the repository fail.
+    """
+    if context.mode.live and context.settings.manifest_quiet:
+        name = copier_in(repository.git_folder, repository.top)
+        if name:
+            raise Busy(f"{name} is at work in the repository")
 
 
 def before_manifest(run: RunContext, layout: "Layout", *, is_new: bool) -> None:
-    """Bring the rule for a run's manifest in step before the file is written, or at once when an agent has."""
+    """Update the rule for a run's manifest.
+
+    This happens before runclerk writes the file, or at once when an agent has written it.
+    """
     listing = run.listing
     checkout = run.checkout
     container = run.relative.rpartition("/")[0]
@@ -166,7 +187,7 @@ def before_manifest(run: RunContext, layout: "Layout", *, is_new: bool) -> None:
         return
     try:
         _add_rules(run, layout, run.folder.path if is_repository else run.top.path)
-    except (OSError, Problem):  # `refresh` meets the same, and makes it one finding.
+    except (OSError, Problem):  # `refresh` meets the same error, and makes it one finding.
         if is_new and run.manifest_is_generated:
             raise Withheld(
                 f"its manifest cannot be hidden in git's exclude file. {FIX[:-1]}", _RECHECK
@@ -176,7 +197,10 @@ def before_manifest(run: RunContext, layout: "Layout", *, is_new: bool) -> None:
 
 
 def _add_rules(run: RunContext, layout: "Layout", top: str) -> None:
-    """`top` is the workspace, or the run itself if that is a repository."""
+    """Add the rules that a run's manifests need to the exclude file.
+
+    `top` is the workspace, or the run itself if that is a repository.
+    """
     repository = repositories.ignoring_repository_of(top)
     if repository is None:
         return
@@ -203,6 +227,7 @@ def _add_rules(run: RunContext, layout: "Layout", top: str) -> None:
 
 
 def before_move(run: RunContext, layout: "Layout", destination: str) -> None:
+    """Add the rules that a run's manifests will need at the destination."""
     repository = repositories.ignoring_repository_of(run.top.path)
     verdicts = tuple(manifest_verdicts(run).items())
     if repository and verdicts:
@@ -211,6 +236,7 @@ def before_move(run: RunContext, layout: "Layout", destination: str) -> None:
 
 
 def manifest_verdicts(run: RunContext) -> dict[str, bool]:
+    """Return the names of the run's manifests, each with whether it is generated."""
     listing = run.listing
     present = (
         name for name in generated.MANIFESTS if name in listing.files or name in listing.ignored
@@ -219,7 +245,10 @@ def manifest_verdicts(run: RunContext) -> dict[str, bool]:
 
 
 def overview_verdicts(context: PassContext) -> dict[str, bool]:
-    """The overviews that are there, and the one that is about to be written."""
+    """Return the names of the overviews, each with whether it is generated.
+
+    The one that is about to be written is included.
+    """
     verdicts: dict[str, bool] = {}
     for name in generated.OVERVIEWS:
         if context.top.has_file(name):
@@ -238,15 +267,13 @@ def overview_verdicts(context: PassContext) -> dict[str, bool]:
 def _others_files(
     context: PassContext, containers: Iterable[str], runs: Mapping[str, Verdicts]
 ) -> Iterator[str]:
-    """Files that a rule for many runs would match in a folder that is not a run."""
+    """Yield the files that a rule for many runs would match in folders that are not runs."""
     for container in containers:
-        for folder in {
-            joined(container, name) for name in context.top.subfolders(container)
-        } - runs.keys():
+        folders = {joined(container, name) for name in context.top.subfolders(container)}
+        for folder in folders - runs.keys():
             with suppress(PermissionError):
-                yield from filter(
-                    context.top.has_file, (f"{folder}/{name}" for name in generated.MANIFESTS)
-                )
+                paths = (f"{folder}/{name}" for name in generated.MANIFESTS)
+                yield from filter(context.top.has_file, paths)
 
 
 def refresh(
@@ -255,7 +282,7 @@ def refresh(
     folders: Mapping[str, Verdicts],
     containers: Iterable[str],
 ) -> None:
-    """Make the workspace's rules those that its folders call for. "." is the workspace itself."""
+    """Set the workspace's rules to those that its folders need. "." is the workspace itself."""
     top = context.top
     repository = repositories.ignoring_repository_of(context.top.path)
     if repository is None or context.mode.dry_run:
@@ -269,14 +296,12 @@ def refresh(
             for path in _others_files(context, containers, folders)
             if not generated.holds_generated(layout, top, path, path)
         )
-        rules = rules._replace(
-            shown=rules.shown
-            | {repository.rule_for(top.path, repositories.literal(each)) for each in others}
-        )
+        shown = {repository.rule_for(top.path, repositories.literal(each)) for each in others}
+        rules = rules._replace(shown=rules.shown | shown)
     rules = _with_other_checkouts(layout, repository, top.path, rules, exclude_file.rules_of(owner))
 
     def is_under_way(rule: str) -> bool:
-        """The daemon may be writing that manifest now, in a pass whose result has yet to come in."""
+        """Return whether the daemon may be writing this manifest in a pass not yet reported."""
         path = os.path.relpath(repository.top + repositories.unescaped(rule), top.path)
         folder = os.path.dirname(path)
         return bool(folder) and not folders.get(folder) and top.has_folder(folder)
@@ -285,6 +310,7 @@ def refresh(
         unwanted = old.hidden - rules.hidden - rules.shown if hiding and context.mode.live else ()
         return Rules(rules.hidden | set(filter(is_under_way, unwanted)), rules.shown, old.kept)
 
-    if change(current := exclude_file.rules_of(owner)) != current:
+    current = exclude_file.rules_of(owner)
+    if change(current) != current:
         _require_no_copier(context, repository)
     exclude_file.update(owner, change)

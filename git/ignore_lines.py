@@ -1,6 +1,7 @@
-"""Reads the user's ignore rules, to find files that could escape them and the lines that would prevent that.
+"""Finds files that could escape the user's ignore rules, and the lines that would prevent that.
 
-Nothing here decides whether a file is ignored. It proposes names and lines, and git is asked about those.
+Nothing here decides whether a file is ignored. It proposes names and lines, and git is asked about
+those.
 """
 
 import os
@@ -22,6 +23,8 @@ _SET = re.compile(r"(?<!\\)\[[!^]?]?(?:\[:\w+:]|[^]])*]")
 
 
 class Rule(NamedTuple):
+    """One line of an ignore file."""
+
     source: str
     """The file that holds it."""
     pattern: str
@@ -47,7 +50,10 @@ class Rule(NamedTuple):
 
 
 class Reach(NamedTuple):
-    """How a rule applies in a folder: `runs/*/.env` reaches `runs/a` by `runs` and `*`, and goes on with `.env`."""
+    """How a rule applies in a folder.
+
+    `runs/*/.env` reaches `runs/a` by `runs` and `*`, and goes on with `.env`.
+    """
 
     rule: Rule
     globs: tuple[str | None, ...]
@@ -57,6 +63,7 @@ class Reach(NamedTuple):
 
 
 def rule_of(repository: Repository, match: Match) -> Rule:
+    """Return the rule that git reported in a match."""
     folder = os.path.dirname(match.source)
     is_in_tree = os.path.basename(match.source) == ".gitignore" and is_within(
         folder, repository.top
@@ -65,7 +72,10 @@ def rule_of(repository: Repository, match: Match) -> Rule:
 
 
 def examples(pattern: str) -> list[str]:
-    """Return paths that a pattern matches. `*` and `?` stand for themselves, so only as wide a rule matches them."""
+    """Return paths that a pattern matches.
+
+    `*` and `?` are left in the paths, so only a rule that is as wide matches them.
+    """
     pattern = _SET.sub(lambda found: _member_of(found[0]), pattern)
     if not pattern or pattern.endswith("/"):
         pattern += ANY_FILE
@@ -75,6 +85,7 @@ def examples(pattern: str) -> list[str]:
 
 
 def _member_of(character_set: str) -> str:
+    """Return a character that a set such as `[a-z]` matches, or "_" if none is found."""
     for name, members in (("digit", "0-9"), ("upper", "A-Z")):
         character_set = character_set.replace(f"[:{name}:]", members)
     character_set = re.sub(r"\[:\w+:]", "a-z", character_set).replace("[^", "[!")
@@ -83,7 +94,7 @@ def _member_of(character_set: str) -> str:
 
 
 def _may_match(name: str, glob: str) -> bool:
-    """Return whether one part of a rule matches a name. In doubt it does."""
+    """Return whether one part of a rule matches a name. When in doubt, return True."""
     if "[:" in glob:
         return True
     glob = re.sub(r"\\(.)", r"[\1]", glob.replace("[^", "[!")).replace("[!]", "!")
@@ -93,7 +104,10 @@ def _may_match(name: str, glob: str) -> bool:
 def _follow(
     parts: Sequence[str], names: Sequence[str]
 ) -> Iterator[tuple[tuple[str | None, ...], Sequence[str]]]:
-    """Match a rule's first parts with a folder's names in every way. Yield the globs used, and the parts left."""
+    """Match a rule's first parts with a folder's names in every possible way.
+
+    For each way, yield the globs used and the parts left.
+    """
     if not names:
         yield (), parts
     elif parts and parts[0] == "**":
@@ -106,6 +120,7 @@ def _follow(
 
 
 def reaches(rule: Rule, folder: str) -> list[Reach]:
+    """Return every way in which a rule applies in a folder."""
     found = []
     for globs, left in _follow(rule.parts, os.path.relpath(folder, rule.base).split("/")):
         slash = "/" if left and rule.pattern.endswith("/") else ""
@@ -114,9 +129,11 @@ def reaches(rule: Rule, folder: str) -> list[Reach]:
 
 
 def _ignores_folder_above(rule: Rule, folder: str) -> bool:
-    while len(folder := os.path.dirname(folder)) > len(rule.base):
-        if any(not reach.rest for reach in reaches(rule, folder)):
+    parent = os.path.dirname(folder)
+    while len(parent) > len(rule.base):
+        if any(not reach.rest for reach in reaches(rule, parent)):
             return True
+        parent = os.path.dirname(parent)
     return False
 
 
@@ -134,11 +151,13 @@ def _rules_above(repository: Repository, folder: str) -> list[Rule]:
 
 
 def may_ignore(repository: Repository, workspace: str, paths: Sequence[str]) -> bool:
-    """Return False if it is plain that no `.gitignore` tells these files from the rest of their workspace."""
+    """Return whether a `.gitignore` may treat these files unlike the rest of their workspace.
+
+    False means that it plainly does not.
+    """
     names = {name for path in paths for name in os.path.relpath(path, workspace).split("/")}
-    for file in {
-        file for path in paths for file in check_ignore.gitignores_above(repository, path)
-    }:
+    files = {file for path in paths for file in check_ignore.gitignores_above(repository, path)}
+    for file in files:
         for line in check_ignore.lines_of(file):
             last_part = line.rstrip("/").rpartition("/")[2]
             if any(_may_match(name, last_part) for name in names):
@@ -147,7 +166,10 @@ def may_ignore(repository: Repository, workspace: str, paths: Sequence[str]) -> 
 
 
 class MoveRules:
-    """The rules that tell a folder's old place from its new one. Most, such as `*.log`, hold in both."""
+    """The rules that treat a folder's old place and its new one differently.
+
+    Most rules, such as `*.log`, hold in both.
+    """
 
     def __init__(self, repository: Repository, old: str, new: str) -> None:
         self._repository = repository
@@ -170,9 +192,11 @@ class MoveRules:
         return [ANY_FILE, *(name for reach in found for name in examples(reach.rest))]
 
     def is_repeated(self, match: Match) -> bool:
-        """Return whether the new place has as good a rule for all that this one ignores at the old."""
+        """Return whether equally good rules cover at the new place all that this one ignores."""
         rule = rule_of(self._repository, match)
-        there = self._at_new + (reaches(rule, self._new) if is_within(self._new, rule.base) else [])
+        there = list(self._at_new)
+        if is_within(self._new, rule.base):
+            there += reaches(rule, self._new)
         usable = (each for each in there if each.rule.is_in_gitignore or not rule.is_in_gitignore)
         covered = {each.rest for each in usable if not each.rule.is_exception}
         rests = {reach.rest for reach in reaches(rule, self._old)}
@@ -183,8 +207,9 @@ class MoveRules:
     ) -> list[IgnoreLine]:
         """Return lines that repeat the old place's rules for the new one.
 
-        `escapes` has the old and new match of each file that would escape. `hides_by` is a rule that would hide one.
-        `name` is the glob for the folder's name where the user's rule has none.
+        `escapes` has the old and new match of each file that would escape. `hides_by` is a rule
+        that would hide one. `name` is the glob for the folder's name where the user's rule has
+        none.
         """
         there = {(reach.rule.is_exception, reach.rest) for reach in self._at_new}
         wanted = [
@@ -202,7 +227,8 @@ class MoveRules:
                         below_exception(self._repository, self._repeat(reach, name), after)
                     )
         if hides_by and any(reach.rule.is_exception for reach in wanted):
-            # `runs/*/*` is meant for the files of a run, and takes all of `runs/completed/a` for one.
+            # `runs/*/*` is meant for the files of a run, but also matches all of
+            # `runs/completed/a`.
             rule = rule_of(self._repository, hides_by)
             if rule.is_in_gitignore and any(not reach.rest for reach in reaches(rule, self._new)):
                 folder = self._repeat(Reach(rule, (), ""), name)
@@ -213,18 +239,18 @@ class MoveRules:
         return [line for line in lines if line.below or not line.text.startswith("!")]
 
     def _repeat(self, reach: Reach, name: str) -> IgnoreLine:
+        """Return the line that applies one rule of the old place to the new place."""
         rule = reach.rule
         is_own_file = rule.is_in_gitignore and is_within(self._new, rule.base)
         base = rule.base if is_own_file else self._repository.top
         old, new = (os.path.relpath(place, base).split("/") for place in (self._old, self._new))
         globs = [None] * (len(old) - len(reach.globs)) + list(reach.globs)
-        shared = len(
-            list(takewhile(lambda pair: pair[0] == pair[1], zip(old[:-1], new[:-1], strict=False)))
-        )
-        parts = [
-            (index < shared and globs[index]) or repositories.literal(part)
-            for index, part in enumerate(new[:-1])
-        ]
+        pairs = zip(old[:-1], new[:-1], strict=False)
+        shared = len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
+        parts = []
+        for index, part in enumerate(new[:-1]):
+            glob = globs[index] if index < shared else None
+            parts.append(glob or repositories.literal(part))
         name = globs[-1] or name
         parts.append(name if _may_match(new[-1], name) else repositories.literal(new[-1]))
         text = "!" * rule.is_exception + "/".join(["", *parts, reach.rest])
@@ -251,7 +277,7 @@ def below_exception(repository: Repository, line: IgnoreLine, after: Match) -> I
 def line_for_sibling(
     repository: Repository, workspace: str, match: Match, old: str, new: str
 ) -> IgnoreLine:
-    """Return the line that ignores the file `new` wherever a rule ignores `old`, which it is made from."""
+    """Return the line that ignores `new` wherever a rule ignores `old`, which it is made from."""
     rule = rule_of(repository, match)
     sign = "!" * rule.is_exception
     if new.startswith(old):
@@ -264,10 +290,7 @@ def line_for_sibling(
     if rule.is_anchored and rule.base == base:
         parts = rule.parts[:-1]
     else:
-        parts = [
-            repositories.literal(part)
-            for part in os.path.relpath(workspace, base).split("/")
-            if part != "."
-        ] + ["**"]
+        folders = os.path.relpath(workspace, base).split("/")
+        parts = [repositories.literal(part) for part in folders if part != "."] + ["**"]
     text = sign + "/".join(["", *parts, name])
     return IgnoreLine(os.path.join(base, ".gitignore"), text, rule.pattern if is_own_file else "")

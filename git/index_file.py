@@ -1,7 +1,7 @@
-"""What git tracks in a workspace, and which of those files git itself wrote.
+"""Finds out what git tracks in a workspace and which files git itself wrote, and stages changes.
 
-Git is asked once for each change of its index, for the whole workspace. Only commands that read no working
-file are used, since the others may start a filter that the repository names.
+Git is asked once for each change of its index, for the whole workspace. Only commands that read no
+working file are used for that, since the others may start a filter that the repository names.
 """
 
 import hashlib
@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from runclerk.git.repositories import Repository, stamp_at
 from runclerk.schemas.errors import Busy, Problem
-from runclerk.storage.folder import NARRATIVE_LIMIT, Folder, Stamp, is_within
+from runclerk.storage.folder import MTIME_NS, NARRATIVE_LIMIT, SIZE, Folder, Stamp, is_within
 from runclerk.storage.system.short_lived import ShortLived
 
 _ENTRY = re.compile(
@@ -29,6 +29,8 @@ _MOST_STEPS = 20
 
 
 class Entry(NamedTuple):
+    """One tracked file, as git's index lists it."""
+
     path: str
     """From the repository's top, as git spells it."""
     mode: str
@@ -48,7 +50,10 @@ class Entry(NamedTuple):
 
 
 def _folded(path: str) -> str:
-    """On macOS the index and the disk may differ in letter case and in Unicode form."""
+    """Normalize a path's letter case and Unicode form.
+
+    On macOS the index and the disk may differ in both.
+    """
     return unicodedata.normalize("NFC", path).lower()
 
 
@@ -59,6 +64,8 @@ def _is_another_file(path: str, other: str) -> bool:
 
 
 class Index:
+    """The entries that one version of git's index has for a workspace."""
+
     def __init__(self, repository: Repository, workspace: str) -> None:
         self._repository, self._pathspec = repository, repository.pathspec(workspace)
         relative = repository.relative(workspace)
@@ -69,7 +76,10 @@ class Index:
         self._rows = sorted((_folded(os.fsdecode(row[2])), row) for row in _ENTRY.findall(listed))
 
     def under(self, path: str) -> dict[str, Entry]:
-        """The tracked files at or below an absolute path, by their path relative to it ("" for itself)."""
+        """Return the tracked files at or below an absolute path.
+
+        The keys are relative to that path, with "" for the path itself.
+        """
         name = self._repository.relative(path)
         key = _folded(name)
         depth = 0 if name == "." else name.count("/") + 1
@@ -98,11 +108,14 @@ class Index:
         return any(is_within(staged, path) for staged in self._staged)
 
     def was_written_by_git(self, path: str, entry: Entry, stamp: Stamp) -> bool:
-        """Whether a tracked file is unmodified, and was not staged or committed here after it was written.
+        """Return whether git itself wrote a tracked file.
 
-        Git writes a file after the commit that holds it; a person's or an agent's file comes before its commit.
+        It did if the file is unmodified, and was not staged or committed here after it was written.
+        Git writes a file after the commit that holds it; a person's or an agent's file comes before
+        its commit.
         """
-        size, mtime_ns = stamp[:2]
+        size = stamp[SIZE]
+        mtime_ns = stamp[MTIME_NS]
         whole_seconds = mtime_ns // 10**9 * 10**9
         if entry.mtime_ns not in (mtime_ns, whole_seconds) or entry.size not in (size % 2**32, 0):
             return False
@@ -112,9 +125,12 @@ class Index:
         return not commit or mtime_ns >= (self._stored_at(commit) or (seconds + 1) * 10**9)
 
     def _stored_at(self, name: str) -> int | None:
-        """A loose object's mtime. A commit's own date has only seconds, and can be set to anything."""
+        """Return a loose object's mtime in nanoseconds, or None if there is no such object.
+
+        A commit's own date has only seconds, and can be set to anything.
+        """
         stamp = stamp_at(f"{self._objects}/{name[:2]}/{name[2:]}")
-        return stamp and stamp[1]
+        return stamp and stamp[MTIME_NS]
 
     @cached_property
     def _objects(self) -> str:
@@ -122,10 +138,14 @@ class Index:
 
     @cached_property
     def _packed_at(self) -> int:
-        """Staging content that is in a pack already touches that pack."""
+        """Return the newest mtime among the pack files, in nanoseconds.
+
+        Staging content that is already in a pack touches that pack.
+        """
         names = os.listdir(folder) if os.path.isdir(folder := f"{self._objects}/pack") else []
         return max(
-            (stamp[1] for name in names if (stamp := stamp_at(f"{folder}/{name}"))), default=0
+            (stamp[MTIME_NS] for name in names if (stamp := stamp_at(f"{folder}/{name}"))),
+            default=0,
         )
 
     @cached_property
@@ -135,7 +155,7 @@ class Index:
 
     @cached_property
     def _commits(self) -> dict[str, tuple[str, int]]:
-        """For each file, the name and date of the last `git commit` in this checkout that changed it."""
+        """Map each file to the hash and date of the last `git commit` here that changed it."""
         output = self._repository.run(
             *(
                 "log",
@@ -169,7 +189,10 @@ _indexes = ShortLived[Index](30)
 
 
 def index_of(repository: Repository, workspace: str) -> Index | None:
-    """None if nothing has ever been staged. `workspace` may also lie above the repository."""
+    """Return the workspace's part of the index, or None if nothing has ever been staged.
+
+    `workspace` may also lie above the repository.
+    """
     stamp = repository.index_stamp
     if stamp is None:
         return None
@@ -179,6 +202,7 @@ def index_of(repository: Repository, workspace: str) -> Index | None:
 
 
 def tracked(repository: Repository, workspace: str, path: str) -> dict[str, Entry]:
+    """Return the tracked files at or below an absolute path, as `Index.under` does."""
     index = index_of(repository, workspace)
     return index.under(path) if index else {}
 
@@ -218,7 +242,10 @@ def is_committed(repository: Repository, workspace: str, folder: str) -> bool:
 
 
 def conflicts(repository: Repository, workspace: str) -> dict[str, dict[int, str]]:
-    """The workspace's unmerged files, each with its blobs: 1 is the base, 2 ours and 3 theirs."""
+    """Return the workspace's unmerged files, each with its blobs by stage.
+
+    Stage 1 is the base, 2 is ours and 3 is theirs.
+    """
     stamp = repository.index_stamp
     return _conflicts(repository, max(workspace, repository.top, key=len), stamp) if stamp else {}
 
@@ -235,7 +262,7 @@ def _conflicts(repository: Repository, folder: str, stamp: Stamp) -> dict[str, d
 
 
 def blobs_named(repository: Repository, workspace: str, names: tuple[str, ...]) -> dict[str, str]:
-    """The tracked files of these names anywhere in the workspace, with their blobs."""
+    """Return the tracked files with these names anywhere in the workspace, with their blobs."""
     stamp = repository.index_stamp
     return (
         _blobs_named(repository, max(workspace, repository.top, key=len), names, stamp)
@@ -257,6 +284,7 @@ def _blobs_named(
 
 
 def read_blobs(repository: Repository, blobs: list[str]) -> list[bytes]:
+    """Return the content of each blob. A missing blob reads as empty."""
     output = repository.run(
         "cat-file", "--batch", feed="".join(f"{blob}\n" for blob in blobs).encode()
     )
@@ -271,7 +299,7 @@ def read_blobs(repository: Repository, blobs: list[str]) -> list[bytes]:
 
 
 def taken_away(repository: Repository, paths: list[str], since: float) -> set[str]:
-    """Those of the absent files that a checkout, merge, reset or the like has removed since then.
+    """Return the absent files that a checkout, merge, reset or the like has removed after `since`.
 
     A file that HEAD still has, or that a `git commit` here dropped, was deleted by someone.
     """
@@ -285,21 +313,24 @@ def taken_away(repository: Repository, paths: list[str], since: float) -> set[st
     )
     steps = _STEP.findall(repository.run(*arguments, "--", accept=(0, 128)))
     taken = set()
-    left = {repository.relative(path): path for path in paths}
+    undecided = {repository.relative(path): path for path in paths}
     for (after, when, command), (before, _, _) in pairwise(steps):
-        if int(when) + 1 < since or not left:
+        if int(when) + 1 < since or not undecided:
             break
         arguments = ("diff-tree", "-r", "-z", "--name-status", "--no-renames", "--diff-filter=AD")
         changes = repository.run(*arguments, before.decode(), after.decode()).split(b"\0")
         for change, name in zip(changes[::2], changes[1::2], strict=False):
-            path = left.pop(os.fsdecode(name), None)
+            path = undecided.pop(os.fsdecode(name), None)
             if path and change == b"D" and command != b"commit":
                 taken.add(path)
     return taken
 
 
 def stage(repository: Repository, path: str, data: bytes | None) -> None:
-    """Mark a conflict as settled, with this content or as deleted. Unlike `git add`, it starts no filter."""
+    """Mark a conflict as resolved with this content, or as deleted if `data` is None.
+
+    Unlike `git add`, this starts no filter.
+    """
     change: tuple[str, ...] = ("--force-remove", "--", repository.relative(path))
     if data is not None:
         blob = (
@@ -312,7 +343,10 @@ def stage(repository: Repository, path: str, data: bytes | None) -> None:
 
 
 def stage_move(repository: Repository, workspace: str, source: str, destination: str) -> None:
-    """Give a folder's tracked files their new paths in the index, as `git mv` does. Edits stay unstaged."""
+    """Give a folder's tracked files their new paths in the index, as `git mv` does.
+
+    Edits stay unstaged.
+    """
     lines = []
     intended = []
     for name, entry in tracked(repository, workspace, source).items():
@@ -331,7 +365,10 @@ def stage_move(repository: Repository, workspace: str, source: str, destination:
 
 
 def filters(repository: Repository, paths: list[str]) -> list[str]:
-    """Return the name of the filter that git passes each file through, as for git-crypt or LFS; empty for none."""
+    """Return the name of the filter that git passes each file through, or "" for none.
+
+    git-crypt and LFS are such filters.
+    """
     feed = b"".join(os.fsencode(repository.relative(path)) + b"\0" for path in paths)
     answers = os.fsdecode(repository.run("check-attr", "-z", "--stdin", "filter", feed=feed)).split(
         "\0"

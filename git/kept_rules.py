@@ -1,7 +1,8 @@
-"""The `kept` rules of git's exclude file: those for links that runclerk left, and those of release 0.1.0.
+"""Manages the `kept` rules of git's exclude file: those for links, and those of release 0.1.0.
 
-That release kept a user's moved or compressed file ignored by a rule of its own. Such a rule stays until the user's
-own rules cover the file.
+The links are the ones that runclerk leaves at a moved run's old path. Release 0.1.0 wrote a rule of
+its own so that a user's ignored file stayed ignored when it was moved or compressed. Such a rule
+stays until the user's own rules cover the file.
 """
 
 import os
@@ -14,7 +15,7 @@ from runclerk.model.context import PassContext
 
 
 def hide_link(context: PassContext, relative: str) -> None:
-    """Hide the link that is about to take a run's path, but not a folder that may later take the link's."""
+    """Hide the link that is about to take a run's path, but not a folder that later replaces it."""
     top = context.top
     repository = repositories.ignoring_repository_of(context.top.path)
     if repository is None:
@@ -26,6 +27,7 @@ def hide_link(context: PassContext, relative: str) -> None:
 
 
 def forget_link(context: PassContext, relative: str) -> None:
+    """Remove the rules that `hide_link` added for a path."""
     repository = repositories.ignoring_repository_of(context.top.path)
     if repository:
         rule = repository.rule_for(context.top.path, repositories.literal(relative))
@@ -47,7 +49,7 @@ def for_users_files(repository: Repository, workspace: str) -> frozenset[str]:
 
 
 def drop_covered(context: PassContext) -> None:
-    """Take out the old rules whose files the user's own rules now ignore."""
+    """Remove the old rules whose files the user's own rules now ignore."""
     top = context.top
     repository = repositories.ignoring_repository_of(context.top.path)
     if repository is None or context.mode.dry_run:
@@ -62,15 +64,16 @@ def drop_covered(context: PassContext) -> None:
     needed = {
         rule for rule in rules if not rule.startswith("!") and not _is_covered(repository, rule)
     }
-    spent = {rule for rule in rules - needed if not (needed and rule.startswith("!"))}
-    if spent:
+    obsolete = {rule for rule in rules - needed if not (needed and rule.startswith("!"))}
+    if obsolete:
         exclude_file.update(
-            repository.owner(top.path), lambda old: old._replace(kept=old.kept - spent)
+            repository.owner(top.path), lambda old: old._replace(kept=old.kept - obsolete)
         )
     context.checkout.old_rules_checked = version
 
 
 def _is_covered(repository: Repository, rule: str) -> bool:
+    """Return whether the user's own rules ignore what an old rule does."""
     paths = [f"{repository.top}/{name}" for name in ignore_lines.examples(rule[1:])]
     if not (paths and all(map(check_ignore.can_ask, paths))):
         return False
@@ -83,7 +86,10 @@ def _is_covered(repository: Repository, rule: str) -> bool:
 
 
 def remove_own(workspace: str) -> None:
-    """Take out the rules for runclerk's own files in a workspace, or in a run that is a repository."""
+    """Remove the rules for runclerk's own files in a workspace.
+
+    `workspace` may also be a run that is a repository.
+    """
     repository = repositories.ignoring_repository_of(workspace)
     if repository:
         staying = Rules(kept=for_users_files(repository, workspace))

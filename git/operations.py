@@ -1,4 +1,4 @@
-"""What a write needs of git: that no operation is under way, and that a clean folder stays clean."""
+"""Checks before a write that git is not mid-operation, and that a clean folder stays clean."""
 
 import shlex
 
@@ -12,8 +12,8 @@ from runclerk.storage.folder import Folder, is_within
 def require_idle(reader: Reader, generated_file: str | None = None) -> None:
     """Raise Busy while git is mid-operation.
 
-    A derived file that git does not track waits only for a lock that is fresh or in use, so that a long
-    rebase or a stale lock does not stop the indexing.
+    A generated file that git does not track waits only for a lock that is fresh or in use, so that
+    a long rebase or a stale lock does not stop the indexing.
     """
     repository = repositories.repository_of(reader.folder.path)
     if repository is None:
@@ -24,16 +24,20 @@ def require_idle(reader: Reader, generated_file: str | None = None) -> None:
     if operation:
         _require_harmless(reader, repository, operation, generated_file)
     is_inner = generated_file is None and repository.top == reader.folder.path != reader.top.path
-    if (
-        is_inner
-        and (outer := repositories.repository_of(reader.top.path))
-        and (operation := outer.operation())
-    ):
-        _require_harmless(reader, outer, operation, None)
+    if not is_inner:
+        return
+    outer = repositories.repository_of(reader.top.path)
+    if outer:
+        operation = outer.operation()
+        if operation:
+            _require_harmless(reader, outer, operation, None)
 
 
 def _require_no_conflict(reader: Reader, repository: repositories.Repository) -> None:
-    """`stash pop` and `merge --squash` leave conflicts, and no other sign."""
+    """Raise Busy if the folder has a conflict although no operation is under way.
+
+    `stash pop` and `merge --squash` leave conflicts, and no other sign.
+    """
     if repository.operation() is None:
         for path in index_file.conflicts(repository, reader.top.path):
             if is_within(path, reader.folder.path):
@@ -46,19 +50,19 @@ def _require_harmless(
     operation: repositories.Operation,
     generated_file: str | None,
 ) -> None:
+    """Raise Busy unless the write is to a generated file and cannot disturb the operation."""
     if generated_file and not repository.is_writing_index(lease=reader.settings.lease):
         path = reader.folder.path_of(generated_file)
         if reader.mode.fix and path in index_file.conflicts(repository, reader.top.path):
             return
-        if reader.now - operation.since > waits.FRESH_GIT_LOCK and not index_file.tracked(
-            repository, reader.top.path, path
-        ):
+        is_old = reader.now - operation.since > waits.FRESH_GIT_LOCK
+        if is_old and not index_file.tracked(repository, reader.top.path, path):
             return
     raise Busy(f"git is mid-operation ({operation.marker})")
 
 
 def require_uncommitted(reader: Reader, folder: Folder, path: str) -> None:
-    """Raise Withheld if a write to the path would be the only change that `git status` shows in the folder."""
+    """Raise Withheld if the write would be all that `git status` shows in the folder."""
     repository = repositories.repository_of(folder.path)
     if repository is None or reader.mode.fix or reader.mode.names_run:
         return

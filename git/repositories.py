@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from runclerk.git import exclude_file
 from runclerk.schemas.errors import Problem
-from runclerk.storage.folder import OPEN_SAFELY, Folder, Stamp, stamp_of
+from runclerk.storage.folder import MTIME_NS, OPEN_SAFELY, Folder, Stamp, stamp_of
 from runclerk.storage.system.leases import open_for_writing
 
 _LOCK = "index.lock"
@@ -29,29 +29,33 @@ _NO_PROGRAMS = ("-c", "core.fsmonitor=false", "-c", "log.showSignature=false")
 
 
 class Operation(NamedTuple):
+    """A git operation under way: the marker that shows it, and when that was written."""
+
     marker: str
     since: float
 
 
 class Repository(NamedTuple):
+    """One checkout, given by its top folder and its git folder."""
+
     top: str
     git_folder: str
 
     @property
     def common_folder(self) -> str:
-        """The git folder that all of the repository's worktrees share."""
+        """Return the git folder that all of the repository's worktrees share."""
         return os.path.realpath(
             os.path.join(self.git_folder, first_line(f"{self.git_folder}/commondir"))
         )
 
     @property
     def worktree(self) -> str:
-        """The name of this linked worktree; empty for the main checkout."""
+        """Return the name of this linked worktree, or "" for the main checkout."""
         is_linked = stamp_at(f"{self.git_folder}/commondir") is not None
         return os.path.basename(os.path.realpath(self.git_folder)) if is_linked else ""
 
     def other_checkouts(self) -> list[str]:
-        """The top folders of the repository's other worktrees."""
+        """Return the top folders of the repository's other worktrees."""
         common = self.common_folder
         with Folder.open(common) as folder:
             linked = [f"{common}/worktrees/{name}" for name in folder.subfolders("worktrees")]
@@ -65,30 +69,36 @@ class Repository(NamedTuple):
 
     @property
     def index_stamp(self) -> Stamp | None:
-        """Changes whenever git's index does. None while nothing has ever been staged."""
+        """Return the stamp of git's index, or None if nothing has ever been staged."""
         return stamp_at(f"{self.git_folder}/index")
 
     def operation(self) -> Operation | None:
-        """What git is in the middle of, if anything."""
+        """Return what git is in the middle of, if anything."""
         for marker in _MARKERS:
-            if _exists(path := f"{self.git_folder}/{marker}") and (stamp := stamp_at(path)):
-                return Operation(marker, stamp[1] / 1e9)
-        tables = (
-            stamp_at(path) if _exists(path := f"{self.git_folder}/reftable/tables.list") else None
-        )
+            path = f"{self.git_folder}/{marker}"
+            stamp = stamp_at(path) if _exists(path) else None
+            if stamp:
+                return Operation(marker, stamp[MTIME_NS] / 1e9)
+        path = f"{self.git_folder}/reftable/tables.list"
+        tables = stamp_at(path) if _exists(path) else None
         return tables and _operation_in_reftable(self, tables)
 
     def is_writing_index(self, *, lease: bool) -> bool:
-        """Whether git has its lock open, as in a checkout. The index does not yet list what that has written."""
+        """Return whether git has its index lock open, as during a checkout.
+
+        The index does not yet list the files that such a command has written.
+        """
         with Folder.open(os.path.realpath(self.git_folder)) as folder:
             return folder.has_file(_LOCK) and bool(open_for_writing(folder, [_LOCK], lease=lease))
 
     def command(self, *arguments: str) -> list[str]:
+        """Return the command line that runs git in this repository."""
         is_jujutsu = self.git_folder.endswith(_JUJUTSU_STORE)
         place = ("--git-dir", self.git_folder, "--work-tree", ".") if is_jujutsu else ()
         return ["git", "--no-optional-locks", *_NO_PROGRAMS, "-C", self.top, *place, *arguments]
 
     def failure(self, subcommand: str, output: str) -> Problem:
+        """Return the Problem for a failed git command, quoting the first line of its output."""
         message = (
             f"git {subcommand} failed: {(output.strip() or 'it said nothing').splitlines()[0]}"
         )
@@ -99,11 +109,14 @@ class Repository(NamedTuple):
     def run(
         self, *arguments: str, feed: bytes = b"", accept: tuple[int, ...] = (0,), hooks: bool = True
     ) -> bytes:
+        """Run git with `feed` as its input, and return its output.
+
+        Raise Problem if it cannot start, times out, or exits with a code that is not in `accept`.
+        """
         import subprocess
 
-        command = self.command(
-            *(() if hooks else ("-c", f"core.hooksPath={os.devnull}")), *arguments
-        )
+        options = () if hooks else ("-c", f"core.hooksPath={os.devnull}")
+        command = self.command(*options, *arguments)
         try:
             done = subprocess.run(
                 command, input=feed, capture_output=True, env=environment(), timeout=120
@@ -115,13 +128,14 @@ class Repository(NamedTuple):
         return done.stdout
 
     def relative(self, path: str) -> str:
+        """Return an absolute path relative to the top, or "." for the top itself."""
         return "." if path == self.top else path.removeprefix(self.top.rstrip("/") + "/")
 
     def pathspec(self, path: str) -> str:
         return f":(literal){self.relative(path)}"
 
     def paths(self, output: bytes) -> set[str]:
-        """Absolute paths from the output of a command that was given `-z`."""
+        """Return the absolute paths in the output of a command that was given `-z`."""
         return {
             os.path.normpath(os.path.join(self.top, os.fsdecode(name)))
             for name in output.split(b"\0")
@@ -132,24 +146,23 @@ class Repository(NamedTuple):
         return self.paths(self.run("ls-files", "-z", "--", self.pathspec(path)))
 
     def rule_for(self, folder: str, pattern: str) -> str:
-        """An exclude rule for `pattern` below one folder."""
+        """Return an exclude rule for `pattern` below one folder."""
         relative = self.relative(folder)
         return f"/{pattern}" if relative == "." else f"/{literal(relative)}/{pattern}"
 
     def owner(self, workspace: str) -> exclude_file.Owner:
-        """A workspace's part of the exclude file."""
+        """Return the key of a workspace's part of the exclude file."""
         return exclude_file.Owner(
             self.common_folder, self.worktree, self.relative(max(workspace, self.top, key=len))
         )
 
     def head(self) -> str | None:
-        return (
-            self.run("rev-parse", "--verify", "--quiet", "HEAD", accept=(0, 1)).decode().strip()
-            or None
-        )
+        """Return the hash of HEAD, or None if there is no commit yet."""
+        output = self.run("rev-parse", "--verify", "--quiet", "HEAD", accept=(0, 1))
+        return output.decode().strip() or None
 
     def commit_alone(self, path: str, message: str) -> bool:
-        """Commit one file, leaving whatever else is staged. False if it had no change."""
+        """Commit one file, leaving whatever else is staged. Return False if it had no change."""
         pathspec = self.pathspec(path)
         self.run("add", "--force", "--", pathspec)
         if not self.run("diff", "--cached", "--name-only", "--", pathspec):
@@ -160,19 +173,24 @@ class Repository(NamedTuple):
 
 @lru_cache(maxsize=64)
 def _operation_in_reftable(repository: Repository, tables: Stamp) -> Operation | None:
-    """A reftable repository keeps these marks among its refs, so git is asked, once for each change of those."""
+    """Return the cherry-pick or revert that is under way in a reftable repository, if any.
+
+    Such a repository stores these markers among its refs, so git is asked, once for each change of
+    the refs.
+    """
     feed = "".join(f"{name}\n" for name in _PSEUDO_REFS).encode()
     answers = repository.run("cat-file", "--batch-check", feed=feed).splitlines()
-    found = (
-        name
-        for name, answer in zip(_PSEUDO_REFS, answers, strict=True)
-        if not answer.endswith(b" missing")
-    )
-    return next((Operation(name, tables[1] / 1e9) for name in found), None)
+    for name, answer in zip(_PSEUDO_REFS, answers, strict=True):
+        if not answer.endswith(b" missing"):
+            return Operation(name, tables[MTIME_NS] / 1e9)
+    return None
 
 
 def environment() -> dict[str, str]:
-    """Git sets these for its hooks. Inherited, they would point every call at the hook's repository."""
+    """Return the environment for git, without the variables that would redirect it.
+
+    Git sets them for its hooks. Inherited, they would point every call at the hook's repository.
+    """
     redirecting = (
         "GIT_DIR",
         "GIT_WORK_TREE",
@@ -189,11 +207,15 @@ def environment() -> dict[str, str]:
 
 
 def _exists(path: str) -> bool:
-    """Asked many times before each write, and much quicker than a stat that fails."""
+    """Return whether a path exists.
+
+    This is asked many times before each write, and is much quicker than a stat that fails.
+    """
     return "\0" not in path and os.access(path, os.F_OK)
 
 
 def stamp_at(path: str) -> Stamp | None:
+    """Return the stamp of a path without following a link, or None if it cannot be read."""
     try:
         return stamp_of(os.lstat(path))
     except (OSError, ValueError):  # A `.git` file may name a path with a NUL in it.
@@ -201,7 +223,7 @@ def stamp_at(path: str) -> Stamp | None:
 
 
 def first_line(path: str) -> str:
-    """Of one of git's small files; empty if it is absent or not a regular file."""
+    """Return the first line of one of git's small files, or "" if there is no such regular file."""
     if os.path.islink(path) or not os.path.isfile(path):
         return ""
     with open(os.open(path, OPEN_SAFELY), "rb") as file:
@@ -224,18 +246,19 @@ def unescaped(pattern: str) -> str:
 
 
 def repository_of(folder: str) -> Repository | None:
-    """Return the nearest repository around a folder. Like git, it passes over a `.git` that is none."""
+    """Return the nearest repository around a folder.
+
+    Like git, this skips a `.git` folder that is not a repository.
+    """
     while True:
         marker = f"{folder}/.git"
         if os.access(marker, os.F_OK):
             if all(_exists(f"{marker}/{name}") for name in ("HEAD", "objects", "refs")):
                 return Repository(folder, marker)
-            if os.path.isfile(marker) and not os.path.islink(
-                marker
-            ):  # A linked worktree or a submodule.
-                return Repository(
-                    folder, os.path.join(folder, first_line(marker).removeprefix("gitdir:").strip())
-                )
+            if os.path.isfile(marker) and not os.path.islink(marker):
+                # A linked worktree or a submodule.
+                git_folder = first_line(marker).removeprefix("gitdir:").strip()
+                return Repository(folder, os.path.join(folder, git_folder))
         parent = os.path.dirname(folder)
         if parent == folder:
             return None
@@ -243,17 +266,22 @@ def repository_of(folder: str) -> Repository | None:
 
 
 def jujutsu_top(folder: str) -> str | None:
-    """The top of the Jujutsu repository that the folder lies in, unless git works there too."""
+    """Return the top of the Jujutsu repository around a folder, unless git works there too."""
     while not _exists(f"{folder}/.git"):
         if _exists(f"{folder}/.jj") and os.path.isdir(f"{folder}/.jj"):
             return folder
-        if folder == (folder := os.path.dirname(folder)):
+        parent = os.path.dirname(folder)
+        if parent == folder:
             break
+        folder = parent
     return None
 
 
 def ignoring_repository_of(folder: str) -> Repository | None:
-    """The repository whose ignore rules apply to the folder. Jujutsu reads those of its own git store."""
+    """Return the repository whose ignore rules apply to the folder.
+
+    Jujutsu reads the rules of its own git store.
+    """
     top = jujutsu_top(folder)
     repository = Repository(top, f"{top}/{_JUJUTSU_STORE}") if top else repository_of(folder)
     return repository if repository and stamp_at(f"{repository.git_folder}/HEAD") else None

@@ -1,6 +1,7 @@
-"""The one rule for git: a job runs only if every file stays tracked, untracked or ignored, by the user's own rules.
+"""Checks that a job leaves every file tracked, untracked or ignored, as it was before.
 
-Each `require_` function raises Withheld, with a sentence that names the cause and the command that ends the wait.
+Only the user's own ignore rules count. Each `require_` function raises Withheld, with a sentence
+that names the cause and the command that ends the wait.
 """
 
 import os
@@ -21,17 +22,24 @@ def is_asked(reader: Reader, job: str) -> bool:
 
 
 def command(*words: str) -> str:
+    """Return a runclerk command line in backticks, for use in a message."""
     return f"`{shlex.join(['runclerk', *words])}`"
 
 
 def tracked(reader: Reader, path: str) -> dict[str, index_file.Entry]:
-    """Return the tracked files at or below an absolute path. A run may hold a repository, so the nearest is asked."""
+    """Return the tracked files at or below an absolute path.
+
+    A run may hold a repository, so the nearest repository is asked.
+    """
     repository = repositories.repository_of(max(os.path.dirname(path), reader.top.path, key=len))
     return index_file.tracked(repository, reader.top.path, path) if repository else {}
 
 
 def is_in_jujutsu(path: str) -> bool:
-    """Return whether a Jujutsu repository without `.git` may track the path. It has no index to ask."""
+    """Return whether a Jujutsu repository without `.git` may track the path.
+
+    Such a repository has no index to ask.
+    """
     folder = os.path.dirname(path)
     if not repositories.jujutsu_top(folder):
         return False
@@ -40,7 +48,10 @@ def is_in_jujutsu(path: str) -> bool:
 
 
 def require_untracked(reader: Reader, source: str, *, asked: bool, remedy: str) -> None:
-    """Check that a folder has no tracked file, or that the user asked and its move can be staged."""
+    """Raise Withheld if a folder has tracked files.
+
+    If the user `asked`, raise only if the move cannot be staged, as in a sparse checkout.
+    """
     path = reader.top.path_of(source)
     entries = tracked(reader, path).values()
     if any(entry.is_sparse for entry in entries):
@@ -75,9 +86,10 @@ def require_same_after_move(
     asked: bool,
     remedy: str = "",
 ) -> None:
-    """Check that a folder's files, and any that it may yet get, are as ignored at its new place as they are now.
+    """Raise Withheld unless a folder's files are as ignored at its new place as they are now.
 
-    If the user `asked`, a file that git shows now may be ignored there, unless a line in `.gitignore` can prevent that.
+    Files that the folder may yet get count too. If the user `asked`, a file that git shows now may
+    be ignored there, unless a line in `.gitignore` can prevent that.
     """
     repository = repositories.ignoring_repository_of(reader.top.path)
     if repository is None:
@@ -98,13 +110,15 @@ def require_same_after_move(
     hides_by = None
     for path, before, after in _changes(repository, pairs, old):
         if after.cover < before.cover:
-            # Git names only the first rule that it meets, and for a stand-in perhaps not the right one.
+            # Git names only the first rule that it meets, and for a stand-in perhaps not the right
+            # one.
             may_be_masked = after.cover or (is_linked and not after.is_exception)
             if not (may_be_masked and rules.is_repeated(before)):
                 escapes[before, after] = None
         elif os.path.lexists(path) and not tracked(reader, path):
             hides_by = after
-    # A line for every run is right for the completed folder. On the way back it would hide all live runs.
+    # A line for every run is right for the completed folder. On the way back it would hide all live
+    # runs.
     name = "*" if is_leaving else repositories.literal(os.path.basename(new))
     lines = rules.lines(list(escapes), hides_by, name)
     place = f"{os.path.basename(os.path.dirname(new))}/"
@@ -116,14 +130,21 @@ def require_same_after_move(
             lines,
         )
     if hides_by and (lines or not asked):
-        reason = f'it does not move, since git would ignore its files in {place} by the rule "{hides_by.pattern}"'
+        reason = (
+            f"it does not move, since git would ignore its files in {place} "
+            f'by the rule "{hides_by.pattern}"'
+        )
         raise _needs(reader, reason, lines, f"{remedy} moves it all the same" if remedy else "")
     if not is_linked:
         _require_same_filters(repository, old, pairs)
 
 
 def _require_same_filters(repository: Repository, folder: str, pairs: Mapping[str, str]) -> None:
-    """A rule in `.gitattributes` may have git encrypt a file, and may be left behind as an ignore rule is."""
+    """Raise Withheld if git would no longer pass a moved file through its filter.
+
+    A rule in `.gitattributes` may have git encrypt a file, and a move may leave that rule behind,
+    as it may an ignore rule.
+    """
     files = [
         file.replace("/.gitignore", "/.gitattributes")
         for file in check_ignore.gitignores_above(repository, folder)
@@ -140,12 +161,16 @@ def _require_same_filters(repository: Repository, folder: str, pairs: Mapping[st
             and os.path.lexists(path)
             and not os.path.exists(f"{folder}/.gitattributes")
         ):
-            reason = f'it does not move, since git would no longer pass {os.path.relpath(path, folder)} through "{old}"'
+            name = os.path.relpath(path, folder)
+            reason = f'it does not move, since git would no longer pass {name} through "{old}"'
             raise Withheld(f"{reason}; repeat that rule of .gitattributes for the new place")
 
 
 def require_same_after_renames(reader: Reader, source: str, renames: Mapping[str, str]) -> None:
-    """Check the same for files of one folder that go to other paths. All paths are relative to the workspace."""
+    """Raise Withheld unless each file of a folder is as ignored at its new path as it is now.
+
+    All paths are relative to the workspace.
+    """
     top = reader.top
     repository = repositories.ignoring_repository_of(reader.top.path)
     if repository is None:
@@ -157,7 +182,8 @@ def require_same_after_renames(reader: Reader, source: str, renames: Mapping[str
             and top.has_folder(os.path.dirname(new))
         ):
             raise Withheld(
-                f"{old} stays, since its rules would change what git ignores in the run; move it by hand"
+                f"{old} stays, since its rules would change what git ignores in the run; "
+                "move it by hand"
             )
     pairs = {
         top.path_of(old): top.path_of(new)
@@ -171,17 +197,18 @@ def require_same_after_renames(reader: Reader, source: str, renames: Mapping[str
 
 
 def require_same_for_sibling(reader: Reader, old: str, new: str, refusal: str) -> None:
-    """Check that a file which is made from another, as a `.gz` is, will be as ignored as that. Paths are absolute."""
+    """Raise Withheld unless a file made from another, such as a `.gz`, is as ignored as that one.
+
+    Paths are absolute.
+    """
     repository = repositories.ignoring_repository_of(os.path.dirname(old))
     if repository is None:
         return
     for _, before, after in _changes(repository, {old: new}):
         name = os.path.relpath(new, os.path.dirname(old))
-        line = (
-            ignore_lines.line_for_sibling(repository, reader.top.path, before, old, new)
-            if before.pattern
-            else None
-        )
+        line = None
+        if before.pattern:
+            line = ignore_lines.line_for_sibling(repository, reader.top.path, before, old, new)
         if line and after.cover < before.cover:
             reason = f'{refusal}, since the ignore rule "{before.pattern}" does not cover {name}'
             raise _needs(reader, reason, [ignore_lines.below_exception(repository, line, after)])
@@ -192,21 +219,21 @@ def require_same_for_sibling(reader: Reader, old: str, new: str, refusal: str) -
 def _changes(
     repository: Repository, pairs: Mapping[str, str], moving: str = ""
 ) -> list[tuple[str, Match, Match]]:
-    """Return each old path that is ignored otherwise than its new one, with the two deciding rules."""
+    """Return each old path that is not ignored as its new path is, with the two deciding rules."""
     found = check_ignore.matches(repository, [*pairs, *pairs.values()])
     changes = []
     for path, before, after in zip(pairs, found, found[len(pairs) :], strict=False):
         if moving and before.source and is_within(before.source, moving):
             continue  # The folder's own `.gitignore` moves with it.
         is_hidden_by_runclerk = before.pattern and not (before.cover or before.is_exception)
-        if after.cover < before.cover or (
-            after.cover and not before.cover and not is_hidden_by_runclerk
-        ):
+        becomes_ignored = after.cover and not before.cover and not is_hidden_by_runclerk
+        if after.cover < before.cover or becomes_ignored:
             changes.append((path, before, after))
     return changes
 
 
 def _needs(reader: Reader, reason: str, lines: list[IgnoreLine], otherwise: str = "") -> Withheld:
+    """Return a Withheld that gives the reason and the way to fix it."""
     if lines:
         fix = command("doctor", "--fix", reader.top.path)
         return Withheld(f"{reason}; {fix} adds the lines that .gitignore needs", lines=lines)

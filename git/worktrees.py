@@ -1,4 +1,4 @@
-"""A repository's worktrees, read from the files in which git lists them. No git process is started."""
+"""Reads a repository's worktrees from the files in which git lists them, without starting git."""
 
 import os
 from contextlib import suppress
@@ -8,7 +8,10 @@ from runclerk.storage.folder import Folder
 
 
 def _path_in(folder: str, name: str) -> str | None:
-    """The path that one of git's one-line files holds, which may be relative to that file."""
+    """Return the path that one of git's one-line files holds, or None if it cannot be read.
+
+    The path in the file may be relative to the file's folder.
+    """
     with suppress(OSError, ValueError, Problem, Busy), Folder.open(folder) as opened:
         line = os.fsdecode(opened.read_bytes(name, 4096)).removeprefix("gitdir:").strip()
         return os.path.realpath(os.path.join(folder, line)) if line else None
@@ -16,21 +19,22 @@ def _path_in(folder: str, name: str) -> str | None:
 
 
 def git_folder_of(top: str) -> str | None:
+    """Return the git folder of the checkout at `top`, following a `.git` file."""
     marker = f"{top}/.git"
     return marker if os.path.isdir(marker) else _path_in(top, ".git")
 
 
 def main_checkout(top: str) -> str | None:
-    """If this is the top of a linked worktree, its repository's own folder."""
+    """Return the repository's own folder if `top` is the top of a linked worktree, else None."""
     git_folder = None if os.path.isdir(f"{top}/.git") else _path_in(top, ".git")
     common = git_folder and _path_in(git_folder, "commondir")
-    return (
-        os.path.dirname(common) if common and os.path.basename(common).startswith(".") else common
-    )
+    if common and os.path.basename(common).startswith("."):
+        return os.path.dirname(common)
+    return common
 
 
 def listed(git_folder: str) -> dict[str, str | None]:
-    """Each entry of the list, with its worktree's top; None if that is yet to be written."""
+    """Map each entry under `worktrees/` to its worktree's top, or to None if not yet written."""
     try:
         entries = [
             f"{git_folder}/worktrees/{name}"
@@ -38,12 +42,16 @@ def listed(git_folder: str) -> dict[str, str | None]:
         ]
     except OSError:
         return {}
-    return {
-        entry: (marker := _path_in(entry, "gitdir")) and os.path.dirname(marker)
-        for entry in entries
-    }
+    tops: dict[str, str | None] = {}
+    for entry in entries:
+        marker = _path_in(entry, "gitdir")
+        tops[entry] = marker and os.path.dirname(marker)
+    return tops
 
 
 def belongs_to(top: str, entry: str) -> bool:
-    """Whether a worktree points back at an entry. A copy of a repository still lists the original's worktrees."""
+    """Return whether a worktree points back at an entry.
+
+    A copy of a repository still lists the original's worktrees.
+    """
     return _path_in(top, ".git") == os.path.realpath(entry)

@@ -11,6 +11,7 @@ from runclerk.model.manifest_format import original_of
 from runclerk.schemas import text
 from runclerk.schemas.errors import Busy, Problem, Withheld
 from runclerk.storage.digests import Checkpoint
+from runclerk.storage.folder import MTIME_NS, SIZE
 from runclerk.storage.system.leases import open_for_writing
 from runclerk.storage.writes import compressed, links
 from runclerk.storage.writes.compressed import Packed
@@ -19,42 +20,46 @@ SMALLEST = 1024
 
 
 def _outputs(run: RunContext, layout: Layout) -> Iterator[str]:
+    """Return the run's output files that are large enough to compress and are not spared."""
     files = run.listing.files
     patterns = run.settings.output_patterns
     spared = {run.manifest_name}
     count = layout.spec.keep_newest_outputs
     if count:
-        spared.update(
-            sorted(filter(layout.is_output, files), key=lambda path: (files[path][1], path))[
-                -count:
-            ]
+        oldest_first = sorted(
+            filter(layout.is_output, files), key=lambda path: (files[path][MTIME_NS], path)
         )
+        spared.update(oldest_first[-count:])
     is_output = partial(layout.matches_output, patterns=patterns) if patterns else layout.is_output
     return (
         path
         for path in files
-        if files[path][0] >= SMALLEST and path not in spared and is_output(path)
+        if files[path][SIZE] >= SMALLEST and path not in spared and is_output(path)
     )
 
 
 def compress_output(run: RunContext, layout: Layout) -> None:
-    """Every pass says when the output is due. Only one that the schedule or `sync` began compresses it."""
+    """Compress the output that is due, and record when more will be.
+
+    Every pass works out when the output is due. Only a pass that the schedule or `sync` began
+    compresses it.
+    """
     life = run.state.life
     settings = run.settings
     if not settings.compress or not (
         life == "finished" or (settings.compress_active and life != "broken")
     ):
         return
-    # With `compress_active` each file goes by its own quiet. Otherwise they all go by the run's.
+    # With `compress_active` each file's own last change counts. Otherwise the run's does.
     outputs = _outputs(run, layout)
     due_at = run.last_change + settings.compress_after
     if run.now < due_at and not settings.compress_active:
         run.compress_at = due_at if any(outputs) else None
         return
-    changed = {
-        path: (settings.compress_active and run.mtime_of(path)) or run.last_change
-        for path in outputs
-    }
+    changed = {}
+    for path in outputs:
+        mtime = run.mtime_of(path) if settings.compress_active else None
+        changed[path] = mtime or run.last_change
     due = sorted(
         path for path, when in changed.items() if run.now >= when + settings.compress_after
     )
@@ -66,10 +71,12 @@ def compress_output(run: RunContext, layout: Layout) -> None:
 
 
 def _compress_due(run: RunContext, due: list[str]) -> dict[str, str]:
+    """Compress the due files that may be compressed now, and return the digest of each `.gz`."""
     paths = free_to_compress(run, due)
-    for path in [
+    with_gz = [
         path for path in paths if run.folder.stat(f"{path}.gz") and not run.mode.skip_hashing
-    ]:
+    ]
+    for path in with_gz:
         try:
             compressed.refuse_other_gz(run.folder, path, run.checkpoint)
         except Problem as problem:
@@ -77,7 +84,8 @@ def _compress_due(run: RunContext, due: list[str]) -> dict[str, str]:
             paths.remove(path)
     if not run.mode.compress or not paths:
         return {}
-    # An active run may never be quiet, nor have every digest, so there only the due files need theirs.
+    # An active run may never be quiet, nor have every digest, so there only the due files need
+    # theirs.
     is_active = run.state.life != "finished"
     if (
         run.settings.manifest
@@ -91,9 +99,8 @@ def _compress_due(run: RunContext, due: list[str]) -> dict[str, str]:
         is_active or run.has_waited(run.last_entry, quiet, "its output is compressed after quiet")
     ):
         return {}
-    operations.require_idle(
-        run
-    )  # Early as well, since packing is slow and git's answers below must hold.
+    # Checked early as well, since packing is slow and git's answers below must hold.
+    operations.require_idle(run)
     paths = free_to_compress(run, paths)
     held = open_for_writing(run.folder, paths, lease=run.open_folder.lease)
     free = [path for path in paths if path not in held]
@@ -104,7 +111,7 @@ def _compress_due(run: RunContext, due: list[str]) -> dict[str, str]:
 
 
 def _compress_files(run: RunContext, paths: list[str]) -> dict[str, str]:
-    """Returns the digest of each `.gz`."""
+    """Compress the files in parallel, and return the digest of each `.gz`."""
     from runclerk.storage.system.threads import in_threads
 
     reason = f"the run has been finished and quiet for {text.duration(run.now - run.last_change)}"
@@ -141,7 +148,10 @@ def _compress_files(run: RunContext, paths: list[str]) -> dict[str, str]:
             with run.guard("compress it", path):
                 if isinstance(packed, Exception):
                     raise packed
-                detail = f"compressed {path} from {text.size(packed.file.size)} to {text.size(packed.gz_size)}"
+                detail = (
+                    f"compressed {path} from {text.size(packed.file.size)} "
+                    f"to {text.size(packed.gz_size)}"
+                )
                 run.perform(
                     "compress",
                     detail,
@@ -168,21 +178,19 @@ def _install(run: RunContext, packed: Packed) -> None:
 
 
 def originals(run: RunContext) -> dict[str, tuple[str, int]]:
-    """The digest and size of each original whose `.gz` runclerk made and is still there."""
+    """Return the digest and size of each original whose `.gz` runclerk made and is still there."""
     noted = run.open_folder.metadata.get("compressed", {})
     found = {
         path: (sha, size)
         for path, (sha, size, gz_sha) in noted.items()
         if run.digests.get(f"{path}.gz", gz_sha) == gz_sha
     }
-    for row in run.manifest["artifacts"] if run.manifest else ():
-        if (
-            isinstance(row, dict)
-            and "original" in row
-            and "path" in row
-            and (original := original_of(row))
-        ):
-            found[original["path"]] = original["sha"], original["size"]
+    if run.manifest:
+        for row in run.manifest["artifacts"]:
+            if isinstance(row, dict) and "original" in row and "path" in row:
+                original = original_of(row)
+                if original:
+                    found[original["path"]] = original["sha"], original["size"]
     return {path: facts for path, facts in found.items() if f"{path}.gz" in run.listing.files}
 
 
@@ -201,7 +209,8 @@ def unpack_output(run: RunContext, layout: Layout) -> None:
     for path, (sha, _) in packed.items():
         with run.guard("unpack it", f"{path}.gz"):
             status = run.folder.stat(f"{path}.gz")
-            if status and (link := links.leading_to(run.open_folder.sidecar, status)):
+            link = links.leading_to(run.open_folder.sidecar, status) if status else None
+            if link:
                 raise Withheld(f"{path}.gz is not unpacked: the link {link} leads to it")
             gz = run.folder.path_of(f"{path}.gz")
             if visibility.tracked(run, gz):
@@ -217,6 +226,7 @@ def unpack_output(run: RunContext, layout: Layout) -> None:
 
 
 def _reason(run: RunContext, path: str, status: os.stat_result) -> str | None:
+    """Return why a file may not be compressed, or None if it may."""
     if status.st_mode & 0o111 and not run.open_folder.sidecar.invents_modes():
         return "it is executable"
     if status.st_nlink > 1:
@@ -240,10 +250,10 @@ def free_to_compress(run: RunContext, paths: list[str]) -> list[str]:
             by_reason.setdefault(_reason(run, path, status), []).append(path)
     candidates = by_reason.pop(None, [])
     for reason, (first, *others) in by_reason.items():
-        run.stays.append(
-            f"{first} is not compressed: {reason}"
-            + f" (and so for {len(others):,} more)" * bool(others)
-        )
+        message = f"{first} is not compressed: {reason}"
+        if others:
+            message += f" (and so for {len(others):,} more)"
+        run.stays.append(message)
     free = []
     refusals = []
     for path in candidates:

@@ -55,7 +55,7 @@ _HARMLESS = re.compile(r"[A-Za-z0-9 ./-]*")
 
 
 def _text(value: str) -> str:
-    """Users' text, so that no Markdown, HTML or terminal escape in it takes effect."""
+    """Escape a user's text, so that no Markdown, HTML or terminal escape in it takes effect."""
     if _HARMLESS.fullmatch(value):
         return value
     escaped = _MARKUP.sub(r"\\\g<0>", printable(value))
@@ -92,34 +92,39 @@ def _cell(run: Summary, name: str) -> str:
 
 
 class Overview:
-    """Remembers each run's row, so that one change renders one row."""
+    """Renders and writes a workspace's overview.
+
+    It remembers each run's row, so that one change renders one row.
+    """
 
     def __init__(self) -> None:
         self._rows: dict[str, tuple[Summary, str]] = {}
         self._existed = False
         self._is_ignored: tuple[object, dict[str, bool]] = None, {}
-        """For one version of the ignore rules: whether each run's narrative is better ignored than the overview."""
+        """A version of the ignore rules, and which runs they ignore better than the overview."""
         self._deletion = DeletionProbe()
 
     def _table(
-        self, runs: Sequence[Summary], columns: Sequence[Column], tongue: int
+        self, runs: Sequence[Summary], columns: Sequence[Column], language: int
     ) -> Iterator[str]:
         groups: dict[str, list[Summary]] = {}
         for run in runs:
             groups.setdefault(run.extra.get("group", ""), []).append(run)
         for group, members in sorted(groups.items()):
-            yield from [f"### {_text(group)}", ""] if group else []
-            yield from _head([column.heading for column in columns], tongue)
+            if group:
+                yield f"### {_text(group)}"
+                yield ""
+            yield from _head([column.heading for column in columns], language)
             for run in members:
                 cached = self._rows.get(run.relative)
                 if cached is None or cached[0] is not run:
-                    cached = self._rows[run.relative] = (
-                        run,
-                        _row([_cell(run, column.cell) for column in columns]),
-                    )
+                    row = _row([_cell(run, column.cell) for column in columns])
+                    cached = self._rows[run.relative] = (run, row)
                 yield cached[1]
             yield ""
-        yield from [] if runs else [_WORDS["none"][tongue], ""]
+        if not runs:
+            yield _WORDS["none"][language]
+            yield ""
 
     def render(
         self,
@@ -128,8 +133,9 @@ class Overview:
         runs: Sequence[Summary],
         findings: Sequence[Finding],
     ) -> bytes:
-        tongue = int(context.settings.language == "zh")
-        words = {key: phrase[tongue] for key, phrase in _WORDS.items()}
+        """Return the overview as Markdown."""
+        language = int(context.settings.language == "zh")
+        words = {key: phrase[language] for key, phrase in _WORDS.items()}
         if len(self._rows) > 2 * len(runs):
             self._rows.clear()
         active = sorted((run for run in runs if not run.finished), key=lambda run: run.relative)
@@ -142,28 +148,24 @@ class Overview:
             "",
             f"## {words['resume']}",
             "",
-            outline.resume[tongue],
+            outline.resume[language],
             "",
         ]
         groups = outline.groups
         if groups:
-            lines += [f"## {groups.title[tongue]}", "", *_head(groups.headings, tongue)]
-            lines += [
-                *(
-                    _row([_link(name, f"{path}/"), *map(_text, cells)])
-                    for name, path, cells in groups.rows
-                ),
-                "",
-            ]
+            lines += [f"## {groups.title[language]}", "", *_head(groups.headings, language)]
+            for name, path, cells in groups.rows:
+                lines.append(_row([_link(name, f"{path}/"), *map(_text, cells)]))
+            lines.append("")
         lines += [
             f"## {words['active']} ({len(active)})",
             "",
-            *self._table(active, outline.active, tongue),
+            *self._table(active, outline.active, language),
         ]
         lines += [f"## {words['finished']} ({len(finished)})", ""]
         if len(finished) > MOST_FINISHED:
             lines += [words["newest"].format(MOST_FINISHED, len(finished)), ""]
-        lines += self._table(finished[:MOST_FINISHED], outline.finished, tongue)
+        lines += self._table(finished[:MOST_FINISHED], outline.finished, language)
         lines += [f"## {words['attention']}", ""]
         blocked = [run for run in active if run.stage == "blocked"]
         for run in blocked:
@@ -184,23 +186,23 @@ class Overview:
             )
         if len(findings) > _MOST_FINDINGS:
             lines.append("- " + words["more"].format(len(findings) - _MOST_FINDINGS))
-        lines += [
-            *([] if findings or blocked else [words["none"]]),
-            "",
-            f"## {words['pointers']}",
-            "",
-        ]
-        lines += [f"- `{path}`: {phrase[tongue]}" for path, phrase in outline.outside]
+        if not (findings or blocked):
+            lines.append(words["none"])
+        lines += ["", f"## {words['pointers']}", ""]
+        lines += [f"- `{path}`: {phrase[language]}" for path, phrase in outline.outside]
         for path, phrase in outline.pointers:
             if context.top.has_file(path) or context.top.has_folder(path):
                 shown = f"{path}/" if context.top.has_folder(path) else path
-                lines.append(f"- {_link(shown, shown)}: {phrase[tongue]}")
+                lines.append(f"- {_link(shown, shown)}: {phrase[language]}")
         return "\n".join([*lines, f"- {words['show']}", ""]).encode()
 
     def _without_ignored_text(
         self, context: PassContext, name: str, runs: Sequence[Summary]
     ) -> Sequence[Summary]:
-        """Leave out what runs that git ignores say. `npm pack` would ship it in an overview that is only hidden."""
+        """Return the runs, without the text of those that git ignores.
+
+        `npm pack` would ship that text in an overview that is only hidden.
+        """
         repository = repositories.ignoring_repository_of(context.top.path)
         if repository is None:
             return runs
@@ -224,7 +226,7 @@ class Overview:
                     run.relative: match.cover > own.cover
                     for run, match in zip(unknown, theirs, strict=True)
                 }
-        except Problem:  # Where git cannot be asked, the overview is still kept.
+        except Problem:  # Where git cannot be asked, the overview is still written.
             return runs
         self._is_ignored = version, {run.relative: known[run.relative] for run in runs}
         return [_without_text(run) if known[run.relative] else run for run in runs]
@@ -238,24 +240,26 @@ class Overview:
         findings: Sequence[Finding],
         denied: int,
     ) -> None:
-        """Write the overview if it has changed. `denied` has the mode bits of those who may not read its sources."""
-        name, (seen, ours) = NAME, _read(context, NAME)
+        """Write the overview if it has changed.
+
+        `denied` has the mode bits of those who may not read its sources.
+        """
+        name = NAME
+        seen, ours = _read(context, name)
         if not ours:
-            name, (seen, ours) = OTHER_NAME, _read(context, OTHER_NAME)
+            name = OTHER_NAME
+            seen, ours = _read(context, name)
         if not ours:
             message = f"both this and {NAME} are someone else's, so there is no overview"
             raise Problem(
                 "foreign-overview", context.top.path_of(name), message, "Rename one of them."
             )
         # It may have gone in an `rm -r` of the workspace, which a new one would make fail.
-        if (
-            seen is None
-            and self._existed
-            and context.mode.live
-            and (left := self._deletion.wait_left(context.top))
-        ):
-            context.wake_at(context.now + left)
-            return
+        if seen is None and self._existed and context.mode.live:
+            left = self._deletion.wait_left(context.top)
+            if left:
+                context.wake_at(context.now + left)
+                return
         if seen and is_blank(seen.data) and not blank_files.may_fill(context, name, seen):
             return
         data = self.render(
@@ -299,14 +303,18 @@ def _without_text(run: Summary) -> Summary:
 
 
 def _must_change(context: PassContext, name: str, old: bytes, new: bytes) -> bool:
-    """A tracked overview is not rewritten for times alone, or for the order that they give: git does not keep them."""
+    """Return whether the overview has to be rewritten.
+
+    A tracked overview is not rewritten for times alone, or for the order that they give: git does
+    not store them.
+    """
     if old == new or not hiding.is_tracked(context, name):
         return old != new
     return sorted(_TIME.sub(b"", old).splitlines()) != sorted(_TIME.sub(b"", new).splitlines())
 
 
 def _read(context: PassContext, name: str) -> tuple[Content | None, bool]:
-    """The file, and whether runclerk may write under its name."""
+    """Return the file, and whether runclerk may write under its name."""
     try:
         seen = context.top.read(name, NARRATIVE_LIMIT)
     except Problem:
@@ -320,5 +328,5 @@ def _row(cells: Sequence[str]) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-def _head(headings: Sequence[Phrase], tongue: int) -> list[str]:
-    return [_row([heading[tongue] for heading in headings]), _row(["---"] * len(headings))]
+def _head(headings: Sequence[Phrase], language: int) -> list[str]:
+    return [_row([heading[language] for heading in headings]), _row(["---"] * len(headings))]

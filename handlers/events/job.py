@@ -35,7 +35,7 @@ def _spans(run: RunContext, data: bytes) -> grammars.Spans:
 
 
 def is_due(run: RunContext, reason: str) -> bool:
-    """Whether the narrative has been quiet long enough, or has had work waiting for too long."""
+    """Return whether the narrative has been quiet long enough, or work has waited too long."""
     quiet = run.settings.progress_quiet
     run.dirty_since = run.dirty_since or run.now
     since = min(
@@ -46,7 +46,10 @@ def is_due(run: RunContext, reason: str) -> bool:
 
 
 def tidy_narrative(run: RunContext, layout: Layout) -> None:
-    """Move the machine lines to the event log. Set `run.narrative`, whether or not they could be moved."""
+    """Move the machine lines to the event log.
+
+    `run.narrative` is set whether or not they could be moved.
+    """
     # A narrative that grows all the time is not even read until it would be cleaned.
     if run.hasher.is_growing(run.folder, run.narrative_name) and not is_due(run, ""):
         return
@@ -56,15 +59,16 @@ def tidy_narrative(run: RunContext, layout: Layout) -> None:
         narrative = grammars.without(data, spans) if spans else data
         run.narrative = narrative
         if log and data and _clean(run, layout, log, _Parsed(data, spans, narrative)):
-            del (
-                data,
-                spans,
-            )  # Sorting the log holds two copies of that, so the narrative as it was has to go.
+            # Sorting holds two copies of the log in memory, so free the old narrative first.
+            del data, spans
             _put_in_order(run, log)
 
 
 def _clean(run: RunContext, layout: Layout, log: EventLog, parsed: _Parsed) -> bool:
-    """False if the narrative and its log have to be left alone for now."""
+    """Move the machine lines if that is due, or report why they must stay.
+
+    Return False if the narrative and its log have to be left alone for now.
+    """
     data, spans, _ = parsed
     if not run.settings.events or run.state.life == "broken":
         return False
@@ -88,15 +92,14 @@ def _clean(run: RunContext, layout: Layout, log: EventLog, parsed: _Parsed) -> b
     elif not spans and layout.update_generated_parts(run, data) == data:
         run.dirty_since = None
     else:
-        # Early as well, so that no wait is shown that would lead nowhere.
+        # Checked early as well, so that no wait is shown that would lead nowhere.
         log_access.require_same_in_git(run, log.path, has_lines=bool(spans))
         if is_due(run, f"{run.narrative_name} is tidied once it has been quiet"):
             if run.mode.dry_run and open_for_writing(
                 run.folder, [run.narrative_name], lease=run.open_folder.lease
             ):
-                raise Busy(
-                    f"another process has {run.narrative_name} open"
-                )  # A real pass learns this from the rewrite.
+                # A real pass learns this from the rewrite.
+                raise Busy(f"another process has {run.narrative_name} open")
             _move_lines(run, layout, log, parsed)
             run.dirty_since = None
             run.forget_texts()
@@ -104,6 +107,7 @@ def _clean(run: RunContext, layout: Layout, log: EventLog, parsed: _Parsed) -> b
 
 
 def _waits_for_late_writers(run: RunContext) -> bool:
+    """Return whether late writers still have time after a swap, and if so schedule another pass."""
     left = rewrite_by_swap.grace_left(run.open_folder)
     if left:
         run.hold(f"{run.narrative_name} was just rewritten, and late writers get a moment")
@@ -112,6 +116,7 @@ def _waits_for_late_writers(run: RunContext) -> bool:
 
 
 def finish_swaps(run: RunContext, layout: Layout) -> None:
+    """Carry over late lines if this pass or an earlier one may have swapped a file."""
     if (
         run.journalled or any(action.job != "manifest" for action in run.actions)
     ) and not run.mode.dry_run:
@@ -120,7 +125,10 @@ def finish_swaps(run: RunContext, layout: Layout) -> None:
 
 
 def carry_over(run: RunContext) -> None:
-    """Where there are no leases, bring home what writers have added to a file that was swapped out."""
+    """Copy back what writers have added to a file that was swapped out.
+
+    This is needed where there are no leases.
+    """
     if _waits_for_late_writers(run):
         return
     for path, source in rewrite_by_swap.late_arrivals(run.open_folder).items():
@@ -138,17 +146,20 @@ def carry_over(run: RunContext) -> None:
 
 
 def _with_late_lines(run: RunContext, parsed: _Parsed) -> _Parsed:
-    if (
-        not run.open_folder.sequences()
-        or (whole := rewrite.read_whole(run.open_folder, run.narrative_name)) == parsed.data
-    ):
+    if not run.open_folder.sequences():
+        return parsed
+    whole = rewrite.read_whole(run.open_folder, run.narrative_name)
+    if whole == parsed.data:
         return parsed
     spans = _spans(run, whole)
     return _Parsed(whole, spans, grammars.without(whole, spans))
 
 
 def _batches(parsed: _Parsed, returned: set[int]) -> Iterator[bytes]:
-    """The records to log, a few at a time: all their rows can be three times the size of the narrative."""
+    """Yield the records to log, a few at a time.
+
+    All their rows together can be three times the size of the narrative.
+    """
     for first in range(0, len(parsed.spans), _BATCH):
         numbered = enumerate(parsed.spans[first : first + _BATCH], first)
         records = b"".join(
@@ -159,7 +170,7 @@ def _batches(parsed: _Parsed, returned: set[int]) -> Iterator[bytes]:
 
 
 def _move_lines(run: RunContext, layout: Layout, log: EventLog, parsed: _Parsed) -> None:
-    operations.require_idle(run)  # Early as well, since git's answers must hold.
+    operations.require_idle(run)  # Checked early as well, since git's answers must hold.
     data, spans, prose = parsed = _with_late_lines(run, parsed)
     log_access.require_same_in_git(run, log.path, has_lines=bool(spans))
     if spans:
@@ -180,7 +191,8 @@ def _move_lines(run: RunContext, layout: Layout, log: EventLog, parsed: _Parsed)
         and run.manifest is not None
         and layout.in_completed(run.relative)
     ):
-        # The rewrite goes on even if its own memo cannot be written, and would then pass for tampering.
+        # The rewrite goes on even if its own metadata cannot be written, and would then look like
+        # tampering.
         run.remember(merged_sha=fingerprint(cleaned))
     took_open_line = bool(spans) and spans[-1][1] == len(data) and not data.endswith(b"\n")
 
@@ -203,12 +215,11 @@ def _move_lines(run: RunContext, layout: Layout, log: EventLog, parsed: _Parsed)
                 ),
             )
 
-    done = [f"moved {counted(count, 'machine line')} to {log.path}"] if count else []
-    done += (
-        [f"removed {counted(len(returned), 'event')} that a stale copy brought back"]
-        if returned
-        else []
-    )
+    done = []
+    if count:
+        done.append(f"moved {counted(count, 'machine line')} to {log.path}")
+    if returned:
+        done.append(f"removed {counted(len(returned), 'event')} that a stale copy brought back")
     run.perform(
         "events",
         ", ".join(done) or "updated its table",
@@ -226,6 +237,7 @@ def _move_lines(run: RunContext, layout: Layout, log: EventLog, parsed: _Parsed)
 
 
 def _put_in_order(run: RunContext, log: EventLog) -> None:
+    """Sort the rows of a log that must be in order, if a move may have left them unsorted."""
     offset = run.open_folder.metadata.get("unordered_from") if log.ordered else None
     if offset is None or run.mode.dry_run or _waits_for_late_writers(run):
         return

@@ -1,4 +1,7 @@
-"""Before machine lines move: git must treat the event log as it treats the narrative, and so must the file modes."""
+"""Makes sure that git and the file modes treat the event log as they treat the narrative.
+
+This is done before machine lines move.
+"""
 
 import os
 from functools import partial
@@ -32,7 +35,8 @@ def require_same_in_git(run: RunContext, log: str, *, has_lines: bool) -> None:
             if run.state.life == "finished":
                 remedy = visibility.command("run", "finish", run.folder.path)
             raise Withheld(
-                f"{stay}, since git tracks {'it' if entry else log}; {remedy} tidies it and stages that"
+                f"{stay}, since git tracks {'it' if entry else log}; "
+                f"{remedy} tidies it and stages that"
             )
     elif entry and any(index_file.filters(repository, [narrative_path, log_path])):
         raise Withheld(f"{stay}, since git passes it through a filter, which runclerk does not run")
@@ -45,7 +49,8 @@ def require_same_in_git(run: RunContext, log: str, *, has_lines: bool) -> None:
     if narrative.cover > in_log.cover:
         visibility.require_same_for_sibling(run, narrative_path, log_path, stay)
     if in_log.cover and not is_log_tracked and (entry or not narrative.cover):
-        # A log that runclerk begins is its own file, so it may be made visible. One that is there may be a tool's.
+        # A log that runclerk creates is its own file, so it may be made visible. One that already
+        # exists may be a tool's.
         can_show = entry or not (marker.cover or "/" not in log or run.folder.stat(_marker(log)))
         if run.folder.stat(log) or not can_show:
             raise Withheld(
@@ -54,6 +59,7 @@ def require_same_in_git(run: RunContext, log: str, *, has_lines: bool) -> None:
 
 
 def _marker(log: str) -> str:
+    """Return the path of the `.gitignore` beside the log."""
     return joined(os.path.dirname(log) or ".", ".gitignore")
 
 
@@ -78,7 +84,10 @@ def prepare(run: RunContext, log: str) -> None:
 
 
 def _show_log(run: RunContext, log: str) -> None:
-    """A rule such as `*.log` can be undone only by a `.gitignore` nearer to the file."""
+    """Write a `.gitignore` beside the log that makes git show it.
+
+    A rule such as `*.log` can be undone only by a `.gitignore` nearer to the file.
+    """
     rule = f"!/{repositories.literal(os.path.basename(log))}\n".encode()
     old_time = int(run.last_change - 1) * 10**9  # So that no wait begins anew.
     write = partial(replace.create, run.open_folder, _marker(log), rule, mtime_ns=old_time)
@@ -87,6 +96,7 @@ def _show_log(run: RunContext, log: str) -> None:
 
 
 def _denied(run: RunContext) -> int:
+    """Return the mode bits of those who may not read the narrative."""
     status = run.folder.stat(run.narrative_name)
     return modes.denied_by(status, run.top) if status else 0
 
@@ -100,7 +110,10 @@ def keep_private(run: RunContext, log: str) -> None:
 
 
 def files_to_stage(run: RunContext, log: str) -> list[str]:
-    """Return the narrative and its log if neither has unstaged edits, so that staging them stages only the move."""
+    """Return the paths of the narrative and its log if neither has unstaged edits.
+
+    Staging them then stages only the move.
+    """
     repository = repositories.repository_of(run.folder.path)
     if repository is None or not visibility.is_asked(run, "events"):
         return []
@@ -113,6 +126,7 @@ def files_to_stage(run: RunContext, log: str) -> list[str]:
 
 
 def stage(run: RunContext, paths: list[str]) -> None:
+    """Stage the files, except in a dry run."""
     repository = repositories.repository_of(run.folder.path)
     if repository and paths and not run.mode.dry_run:
         index_file.stage_files(repository, *paths)

@@ -1,7 +1,7 @@
-"""Tells machine lines that a stale copy of the narrative brought back from new ones.
+"""Finds the machine lines that a stale copy of the narrative brought back.
 
-A record has come back if it has a time, and the event log holds the same text, in the same order. A record without
-a time may be a new event that reads alike, so it is always logged.
+A record has come back if it has a time, and the event log holds the same text, in the same order. A
+record without a time may be a new event that reads alike, so it is always logged.
 """
 
 import re
@@ -40,7 +40,7 @@ def _mark(record: bytes) -> str:
 def find_returned(
     run: RunContext, log: EventLog, data: bytes, spans: Sequence[Span]
 ) -> tuple[set[int], Metadata]:
-    """Return the positions in `spans` of the records that have come back, and what to remember of this move."""
+    """Return the positions in `spans` of records that came back, and the metadata for this move."""
     records = _timed_records(data, spans)
     metadata: Metadata = {"lines_moved_at": run.now} if spans else {}
     if not records:
@@ -56,10 +56,11 @@ def find_returned(
 
 
 def _is_plain_append(run: RunContext, first: bytes) -> bool:
-    """Return whether the narrative is as the last move left it, with new events behind that.
+    """Return whether the narrative is as the last move left it, with new events after that.
 
-    A stale copy that is saved in place can look so too, but then begins with the record that an earlier move began
-    with. That is still taken for a new event if it comes all alone, or in the very second of the last move.
+    A stale copy that is saved in place can look like that too, but then begins with the record that
+    an earlier move began with. That record is still taken for a new event if it comes alone, or in
+    the very second of the last move.
     """
     metadata = run.open_folder.metadata
     text = run.text()
@@ -85,7 +86,10 @@ def _time_of(record: bytes) -> float:
 
 
 def _logged(run: RunContext, log: EventLog, records: dict[int, bytes]) -> set[int]:
-    """Match the records with rows of the log, from the top down. Each row stands for one record only."""
+    """Return the keys of the records that the log already holds.
+
+    Records are matched with rows from the top down. Each row stands for one record only.
+    """
     wanted = {index: _rows(log, record) for index, record in records.items()}
     places: dict[bytes, list[int]] = {row: [] for rows in wanted.values() for row in rows}
     with (
@@ -99,9 +103,8 @@ def _logged(run: RunContext, log: EventLog, records: dict[int, bytes]) -> set[in
     logged = set()
     reached = -1
     for index, rows in wanted.items():
-        place = (
-            -1 if log.ordered else reached
-        )  # Such a log is sorted by time, whatever the narrative's order was.
+        # An ordered log is sorted by time, whatever the narrative's order was.
+        place = -1 if log.ordered else reached
         for row in rows:
             position = bisect_right(places[row], place)
             if position == len(places[row]):

@@ -30,15 +30,22 @@ from runclerk.storage.writes.manifests import Displaced
 from runclerk.storage.writes.sidecar import unique
 
 _FIX = "Correct it, or rename it and runclerk writes a new one."
-_CONFLICT_FIX = "`runclerk doctor --fix` resolves a merge conflict here, unless both sides changed one agent's value."
+_CONFLICT_FIX = (
+    "`runclerk doctor --fix` resolves a merge conflict here, "
+    "unless both sides changed one agent's value."
+)
 
 
 def limit_for(file_count: int) -> int:
+    """Return the most bytes that are read of the manifest of a run with this many files."""
     return STATE_LIMIT + 1024 * file_count
 
 
 def load(run: Run) -> tuple[dict[str, Any] | None, Content | None]:
-    """The run's manifest as it is on disk. Sets `run.manifest_name`."""
+    """Return the run's manifest as it is on disk, both parsed and as read.
+
+    If the usual name holds some other JSON file, switch `run.manifest_name` to the other name.
+    """
     try:
         seen = run.folder.read(run.manifest_name, limit_for(len(run.listing.files)))
         if seen is None or is_blank(seen.data):
@@ -71,6 +78,8 @@ def load(run: Run) -> tuple[dict[str, Any] | None, Content | None]:
 
 
 class Updated(NamedTuple):
+    """The result of `update_manifest`."""
+
     document: dict[str, Any]
     complete: bool
     """Every file has its row and digest."""
@@ -95,9 +104,8 @@ def update_manifest(
     )
     old_rows = document["artifacts"] if document else []
     rows = Rows(run, layout, known)
-    rows.build(
-        merge_rows(run, layout, old_rows, [row for data in late.values() for row in _rows_in(data)])
-    )
+    late_rows = [row for data in late.values() for row in _rows_in(data)]
+    rows.build(merge_rows(run, layout, old_rows, late_rows))
     slug = dict(run.state.extra).get("slug") or run.id
     updated = {"schema_version": VERSION, "slug": slug, **(document or {}), "artifacts": rows.rows}
     rows.irreplaceable |= len(updated) > 3  # An agent's own keys beside runclerk's three.
@@ -124,12 +132,10 @@ def update_manifest(
     elif seen and run.own_manifest != stamp_of(seen.status):
         run.own_manifest = None
     grace = waits.AGENT_SAVES_MANIFEST if run.mode.live else waits.AGENT_SAVES_MANIFEST_IN_SYNC
-    if (
-        late
-        and not run.mode.dry_run
-        and (left := manifests.let_go(run.open_folder, late, grace)) is not None
-    ):
-        run.soon(run.now + left + 0.01)
+    if late and not run.mode.dry_run:
+        left = manifests.let_go(run.open_folder, late, grace)
+        if left is not None:
+            run.soon(run.now + left + 0.01)
     return Updated(updated, rows.complete, not rows.has_findings, rows.irreplaceable)
 
 
@@ -149,6 +155,7 @@ class RenderedManifest:
         self._head, _, self._tail = text.partition(f'"{mark}"'.encode())
 
     def replace(self, old: Iterable[str], new: dict[str, bytes]) -> None:
+        """Replace the rows of the `old` paths with the `new` rows."""
         for path in set(old) - new.keys():
             del self.rows[path], self._paths[bisect_left(self._paths, path)]
         for path in new.keys() - self.rows.keys():
@@ -168,7 +175,10 @@ def update_rows(
     displaced: Displaced,
     known: dict[str, tuple[Stamp, str]],
 ) -> bool:
-    """The same for a few files only. False if a row has a finding, which only a whole pass keeps track of."""
+    """Update the rows of a few files, and write the manifest if they changed.
+
+    Return False if a row has a finding, which only a whole pass keeps track of.
+    """
     old = {path: manifest.rows[path] for path in paths if path in manifest.rows}
     rows = Rows(run, layout, known)
     rows.build(({path: json.loads(text) for path, text in old.items()}, []), only=paths)

@@ -1,4 +1,7 @@
-"""Removes what is left of a run whose files have gone, as after a checkout: its manifest, and then its folder."""
+"""Removes the leftover manifest, and then the folder, of a run whose files have gone.
+
+A checkout can leave such a folder behind.
+"""
 
 import posixpath
 
@@ -11,7 +14,7 @@ from runclerk.storage.writes import deletion, moves
 
 
 def is_leftover(run: RunContext, layout: Layout) -> bool:
-    """Whether the folder holds nothing but manifests that runclerk can make again."""
+    """Return whether the folder holds nothing but generated manifests."""
     files = run.listing.files
     return (
         0 < len(files) <= len(generated.MANIFESTS)
@@ -27,6 +30,7 @@ def is_leftover(run: RunContext, layout: Layout) -> bool:
 
 
 def remove(run: RunContext, layout: Layout) -> None:
+    """Remove a leftover manifest, and its folder too if that is empty and no process is in it."""
     seen = deletion.look(run.folder, *run.listing.files)
     if run.mode.live and not run.has_waited(
         min(run.now, run.listing.folders[""] / 1e9), waits.DELETION
@@ -56,7 +60,11 @@ def remove(run: RunContext, layout: Layout) -> None:
 
 
 def _remove_empty_group(run: RunContext) -> None:
-    """Of `missions/a/runs/b`, git would have removed `missions/a` too, had the manifest not been in its way."""
+    """Remove the group folder around a run if it holds only empty folders.
+
+    With `missions/a/runs/b`, git would have removed `missions/a` too, had the manifest not been in
+    its way.
+    """
     group = posixpath.dirname(posixpath.dirname(run.relative))
     inner = [f"{group}/{name}" for name in run.top.names(group)] if "/" in group else []
     if inner and all(run.top.has_folder(path) and not run.top.names(path) for path in inner):

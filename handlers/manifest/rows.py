@@ -11,7 +11,7 @@ from runclerk.model.manifest_format import Row, blank_row, original_of, values_b
 from runclerk.model.run import Run
 from runclerk.schemas.text import counted
 from runclerk.schemas.validation import first_violation
-from runclerk.storage.folder import Stamp, is_inside
+from runclerk.storage.folder import CTIME_NS, INODE, MTIME_NS, SIZE, Stamp, is_inside
 from runclerk.storage.writes import rewrite_in_place
 
 _MOST_FINDINGS = 20
@@ -29,7 +29,10 @@ def _path_of(row: Any) -> str | None:
 def merge_rows(
     run: Run, layout: Layout, rows: list[Any], late: list[Any]
 ) -> tuple[dict[str, Row], list[Any]]:
-    """Rows by path, and the rows that have no usable path. `late` rows are from a displaced manifest."""
+    """Return the merged rows by path, and the rows that have no usable path.
+
+    `late` rows come from a displaced manifest.
+    """
     by_path: dict[str, Row] = {}
     unusable = []
     files = run.listing.files
@@ -44,7 +47,8 @@ def merge_rows(
     for row in late:
         path = _path_of(row)
         if path is None or not is_inside(path):
-            unusable += [] if row in unusable else [row]
+            if row not in unusable:
+                unusable.append(row)
             continue
         blank = _blank(run, layout, path)
         theirs = values_beyond(row, blank)
@@ -56,6 +60,8 @@ def merge_rows(
 
 
 class Rows:
+    """Builds a run's new manifest rows, and records what changed."""
+
     def __init__(
         self, run: RunContext, layout: Layout, known: dict[str, tuple[Stamp, str]]
     ) -> None:
@@ -81,12 +87,15 @@ class Rows:
     def build(
         self, old_rows: tuple[dict[str, Row], list[Any]], only: set[str] | None = None
     ) -> None:
-        """With `only`, just the rows of those paths."""
-        run, (old, unusable) = self._run, old_rows
+        """Work out `self.rows` from the old rows and the files, and report findings.
+
+        With `only`, build just the rows of those paths.
+        """
+        run = self._run
+        old, unusable = old_rows
         listed = run.listing.files
-        files = (listed.keys() if only is None else {path for path in only if path in listed}) - {
-            run.manifest_name
-        }
+        wanted = listed.keys() if only is None else {path for path in only if path in listed}
+        files = wanted - {run.manifest_name}
         files = {path for path in files if not is_secret(path, run.settings.ignore)}
         gone = {path: row for path, row in old.items() if path not in files}
         if any(path[-3:] == ".gz" for path in (*files, *gone)):
@@ -97,7 +106,8 @@ class Rows:
         covered = self._layout.files_without_rows(run)
         for path in files:
             if path in covered and path in run.digests and not self._keeps_row(path, old.get(path)):
-                self._changes["unindexed"] += [path] if path in old else []
+                if path in old:
+                    self._changes["unindexed"].append(path)
             elif path in run.digests:
                 rows[path] = self._present(path, old.get(path))
             else:
@@ -106,13 +116,16 @@ class Rows:
                     rows[path] = old[path]
         taken = self._taken_by_git(gone) if gone and self._finished else set()
         for path, row in sorted(gone.items()):
-            kept = self._absent(path, row, by_git=path in taken)
-            if kept:
-                rows[path] = kept
+            remaining = self._absent(path, row, by_git=path in taken)
+            if remaining:
+                rows[path] = remaining
             else:
                 self._changes["unindexed"].append(path)
         for row in unusable:
-            message = f"a row has no usable path ({str(_path_of(row) or row)[:80]}); it is kept, and nothing is read"
+            message = (
+                f"a row has no usable path ({str(_path_of(row) or row)[:80]}); "
+                "it is kept, and nothing is read"
+            )
             self._report(
                 "bad-row",
                 run.manifest_name,
@@ -129,7 +142,10 @@ class Rows:
                 )
 
     def _keeps_row(self, path: str, row: Row | None) -> bool:
-        """Whether a file that needs no row keeps the one it has. A finished run's rows are its record."""
+        """Return whether a file that needs no row keeps the one it has.
+
+        A finished run's rows are its record.
+        """
         blank = _blank(self._run, self._layout, path)
         return row is not None and (
             self._finished or "original" in row or bool(values_beyond(row, blank))
@@ -141,7 +157,7 @@ class Rows:
             self._run.report(code, path, message, fix)
 
     def _follow_compression(self, old: dict[str, Row], gone: dict[str, Row]) -> None:
-        """A row passes from a file to its `.gz`, and back when that is unpacked."""
+        """Pass a row from a file to its `.gz`, and back when that is unpacked."""
         run = self._run
         for path, row in list(gone.items()):
             original = original_of(row)
@@ -164,24 +180,24 @@ class Rows:
                 old[gz] = {**row, "original": {"path": path, "sha": sha, "size": size}}
 
     def _follow_renames(self, old: dict[str, Row], gone: dict[str, Row], files: set[str]) -> None:
-        """A file that has a vanished row's digest is that file under a new name."""
+        """Pass the row of a vanished file to the file that has its digest under a new name."""
         run = self._run
         vanished: dict[str, list[str]] = {}
         for path, row in gone.items():
             if isinstance(row.get("sha"), str) and not self._unseen(path):
                 vanished.setdefault(row["sha"], []).append(path)
-        inodes = {self._known[path][0][3]: path for path in gone if path in self._known}
+        inodes = {self._known[path][0][INODE]: path for path in gone if path in self._known}
         for path in sorted(files & run.digests.keys()):
             candidates = vanished.get(run.digests[path])
             if not candidates:
                 continue
-            source = inodes.get(run.listing.files[path][3])
+            source = inodes.get(run.listing.files[path][INODE])
             if source not in candidates:
                 name = path.rpartition("/")[2]
                 alike = [other for other in candidates if other.rpartition("/")[2] == name]
                 # All empty files are equal, so for them a digest proves nothing.
                 sure = path not in old and (
-                    alike or (len(candidates) == 1 and run.listing.files[path][0])
+                    alike or (len(candidates) == 1 and run.listing.files[path][SIZE])
                 )
                 source = (alike or candidates)[0] if sure else None
             if source:
@@ -197,12 +213,13 @@ class Rows:
                 self._changes["re-indexed"].append(path)
 
     def _present(self, path: str, old: Row | None) -> Row:
+        """Return the row for a file that exists and has a digest."""
         run = self._run
         layout = self._layout
         blank = _blank(run, layout, path)
         sha = blank["sha"] = run.digests[path]
         if layout.rows_have_size:
-            blank["size"] = run.listing.files[path][0]
+            blank["size"] = run.listing.files[path][SIZE]
         if old is None:
             self._changes["indexed"].append(path)
         if old is None or old == blank:
@@ -210,7 +227,7 @@ class Rows:
         self._check_agents_values(path, old, blank)
         if not self._finished and not values_beyond(old, blank):
             old = {**old, **layout.default_row(run.relative, path)}
-        row = {**blank, **old, "path": path, "sha": sha, "size": run.listing.files[path][0]}
+        row = {**blank, **old, "path": path, "sha": sha, "size": run.listing.files[path][SIZE]}
         if old.get("sha") != sha:
             self._changes["re-indexed"].append(path)
             row.pop("original", None)
@@ -224,6 +241,7 @@ class Rows:
         return row
 
     def _check_agents_values(self, path: str, row: Row, blank: Row) -> None:
+        """Report a row in which an agent's values break the layout's schema."""
         theirs = values_beyond(row, blank)
         if theirs:
             self.irreplaceable = True
@@ -240,6 +258,7 @@ class Rows:
                 )
 
     def _is_tampering(self, path: str, sha: str) -> bool:
+        """Return whether a file's change came after the finish, and not from runclerk or git."""
         run = self._run
         metadata = self._run.open_folder.metadata
         version = metadata.get("written", {}).get(path, {})
@@ -247,21 +266,27 @@ class Rows:
             not version.get("foreign") and version.get("sha"),
             path == run.narrative_name and metadata.get("merged_sha"),
         )
-        # A change from before the finish may be seen only now, if the tool moved the run while nobody watched.
-        after_finish = run.listing.files[path][2] / 1e9 >= (run.state.declared_at or 0)
+        # A change from before the finish may be seen only now, if the tool moved the run while
+        # nobody watched.
+        after_finish = run.listing.files[path][CTIME_NS] / 1e9 >= (run.state.declared_at or 0)
+        # A failed write may have left the narrative half rewritten.
         half_rewritten = path == run.narrative_name and run.open_folder.sequences(
             rewrite_in_place.KIND
-        )  # After a failed write.
+        )
         is_exempt = sha in own or half_rewritten or self._layout.is_state(path)
         return after_finish and not is_exempt and not self._is_checked_out
 
     @cached_property
     def _is_checked_out(self) -> bool:
-        """Whether git has just written the run. Another commit's version of it is no tampering."""
+        """Return whether git has just written the run.
+
+        Another commit's version of the run is not tampering.
+        """
         operations.require_idle(self._run, self._run.manifest_name)
         return bool(authorship.run_written_by_git(self._run))
 
     def _judge_change(self, path: str, row: Row) -> None:
+        """Accept or report a change to a file of a finished run."""
         run = self._run
         if run.mode.fix or run.state.life == "active" or row["previous_sha"] == row["sha"]:
             del row["previous_sha"]
@@ -275,7 +300,10 @@ class Rows:
         return any(path.startswith(prefix) for prefix in self._run.listing.unseen)
 
     def _taken_by_git(self, gone: dict[str, Row]) -> set[str]:
-        """A checkout that only deletes files leaves no newer one, by which `_is_checked_out` could tell."""
+        """Return the paths in `gone` whose files git removed.
+
+        A checkout that only deletes files leaves no newer file for `_is_checked_out` to go by.
+        """
         run = self._run
         repository = repositories.repository_of(run.folder.path)
         manifest = run.listing.files.get(run.manifest_name)
@@ -285,20 +313,19 @@ class Rows:
         paths = {run.folder.path_of(path): path for path in gone}
         return {
             paths[path]
-            for path in index_file.taken_away(repository, list(paths), manifest[1] / 1e9)
+            for path in index_file.taken_away(repository, list(paths), manifest[MTIME_NS] / 1e9)
         }
 
     def _absent(self, path: str, old: Row, *, by_git: bool) -> Row | None:
-        """The row to keep for a path that is not a listed file, if any."""
+        """Return the row for a path that is not a listed file, or None to drop it."""
         run = self._run
         layout = self._layout
         if self._unseen(path):
             return old
         blank = _blank(run, layout, path)
         appeared = isinstance(old.get("sha"), str) and ("size" in old or not layout.rows_have_size)
-        exists = (
-            run.folder.stat(path) is not None
-        )  # The manifest itself, an ignored file, a link or a folder.
+        # What exists unlisted is the manifest itself, an ignored file, a link or a folder.
+        exists = run.folder.stat(path) is not None
         exists = exists or is_secret(path, run.settings.ignore)
         is_plain = appeared and not values_beyond(old, blank) and path != run.manifest_name
         if is_plain and (exists or not self._finished or by_git or self._is_checked_out):
@@ -310,7 +337,8 @@ class Rows:
             row["sha"] = None
             row.pop("previous_sha", None)
             row.pop("size", None)
-            row.update({"size": None} if layout.rows_have_size else {})
+            if layout.rows_have_size:
+                row["size"] = None
         if exists or path == run.manifest_name:
             return row
         if run.mode.fix:
@@ -329,9 +357,11 @@ class Rows:
         return row
 
     def describe(self) -> str:
-        parts = [
-            f"{verb} {paths[0] if len(set(paths)) == 1 else counted(len(set(paths)), 'file')}"
-            for verb, paths in self._changes.items()
-            if paths
-        ]
+        """Return a short summary of the changes, for the log."""
+        parts = []
+        for verb, paths in self._changes.items():
+            if paths:
+                count = len(set(paths))
+                what = paths[0] if count == 1 else counted(count, "file")
+                parts.append(f"{verb} {what}")
         return ", ".join(parts) or "merged an agent's rows"

@@ -1,4 +1,7 @@
-"""Files that get no manifest row. A short secret can be guessed from its digest, and manifests get committed."""
+"""Recognizes files that hold secrets, which get no manifest row.
+
+A short secret can be guessed from its digest, and manifests get committed.
+"""
 
 import re
 from collections.abc import Callable
@@ -29,7 +32,10 @@ _SECRET_ENDINGS = (
 
 
 def is_secret(path: str, ignore: tuple[str, ...]) -> bool:
-    """Return whether a file's name says that it holds secrets. A `!` pattern in the `ignore` setting overrules that."""
+    """Return whether a file's name says that it holds secrets.
+
+    A `!` pattern in the `ignore` setting overrules that.
+    """
     if not (path.lower().endswith(_SECRET_ENDINGS) or _SECRET.search(path)):
         return False
     return not (ignore and _exceptions(ignore)(path))

@@ -4,6 +4,7 @@ from runclerk.model.context import RunContext
 
 
 def report(run: RunContext, other: str, *, other_failed: bool = False) -> None:
+    """Report that `other` has the same id as this run, and hold the run in place."""
     fix = "Rename or merge one of the two."
     if other_failed:
         fix += " For a tool that retries in place, set relocate_failed_after or leave_link = true."

@@ -13,7 +13,7 @@ from runclerk.model.context import PassContext, RunContext
 from runclerk.model.run import Run
 from runclerk.schemas.errors import Busy, Problem, Withheld
 from runclerk.schemas.metadata import Move
-from runclerk.storage.folder import is_inside, joined
+from runclerk.storage.folder import CTIME_NS, MTIME_NS, is_inside, joined
 from runclerk.storage.listing import Listing, scan
 from runclerk.storage.system.leases import open_for_writing
 from runclerk.storage.writes import deletion, links, moves, undo
@@ -22,7 +22,7 @@ _RECHECK = 30.0
 
 
 def origin_of(run: RunContext, layout: Layout) -> str:
-    """Where a run in the completed folder came from."""
+    """Return where a run in the completed folder came from."""
     move = run.open_folder.metadata.get("move", {})
     origin = move.get("from") if move.get("to") == run.relative else None
     if (
@@ -35,18 +35,17 @@ def origin_of(run: RunContext, layout: Layout) -> str:
 
 
 def _home(run: RunContext) -> str:
-    """Where the run would be without runclerk."""
+    """Return where the run would be without runclerk."""
     move = run.open_folder.metadata.get("move", {})
     if move.get("to") == run.relative:
         return move.get("home", move["from"])
-    return (
-        move.get("home", run.relative)
-        if move.get("from") == run.relative and not move.get("done")
-        else run.relative
-    )
+    if move.get("from") == run.relative and not move.get("done"):
+        return move.get("home", run.relative)
+    return run.relative
 
 
 def _destination(run: RunContext, layout: Layout) -> str | None:
+    """Return where the run belongs, or None if it is in the right place."""
     completed = layout.in_completed(run.relative)
     if run.state.life == "finished" and not completed:
         return layout.completed_path(run.relative)
@@ -70,16 +69,19 @@ def has_failed(run: Run, layout: Layout) -> bool:
 
 
 def quiet_listing(run: RunContext, seconds: float, reason: str) -> Listing | None:
-    """Every file, ignored ones too, once all have been quiet and the run is still as this pass saw it."""
+    """Return a listing of every file, ignored ones too, or None until all have been quiet.
+
+    Raise Busy if a file is being written or the run is no longer as this pass saw it, and Withheld
+    if a process or a checkout holds the folder in place.
+    """
     if not run.has_waited(run.last_entry, seconds, reason):
         return None
-    occupants.require_no_process(
-        run, run.listing
-    )  # Early as well, since this is asked again every few seconds.
+    # Checked early as well, since this is asked again every few seconds.
+    occupants.require_no_process(run, run.listing)
     listing = scan(run.folder, None)
     own = {run.manifest_name}
     stamps = (stamp for path, stamp in listing.files.items() if path not in run.listing.files)
-    newest = max((min(stamp[1], stamp[2]) / 1e9 for stamp in stamps), default=0)
+    newest = max((min(stamp[MTIME_NS], stamp[CTIME_NS]) / 1e9 for stamp in stamps), default=0)
     if not run.has_waited(newest, seconds, reason):
         return None
     held = open_for_writing(run.folder, listing.files, lease=run.open_folder.lease, moving=True)
@@ -135,13 +137,11 @@ def _move_if_due(
     linked = not leaving and moves.is_link_to(run.top, destination, run.relative)
     if run.top.stat(destination) and not linked:
         collisions.report(run, destination)
-        run.trouble = (
-            "error"  # What is in the way may be no run, and then no event tells when it has gone.
-        )
+        # What is in the way may not be a run, and then no event reports when it has gone.
+        run.trouble = "error"
         return None
-    require_git_unchanged(
-        run, destination, run.listing, asked=asked
-    )  # Early too, so no futile wait is shown.
+    # Checked early as well, so that no futile wait is shown.
+    require_git_unchanged(run, destination, run.listing, asked=asked)
     wait = run.settings.relocate_after if leaving and not was_asked else run.short_wait
     if has_failed(run, layout) and run.settings.relocate_failed_after is not None:
         wait = run.settings.relocate_failed_after
@@ -155,6 +155,7 @@ def _move_if_due(
 
 
 def _remedy(run: Run) -> str:
+    """Return the command by which a user asks for this run's move."""
     return visibility.command(
         "run", "finish" if run.state.life == "finished" else "reopen", run.folder.path
     )
@@ -183,15 +184,16 @@ def _leaves_link(run: RunContext, layout: Layout) -> bool:
 def _links_to_change(
     run: RunContext, destination: str, listing: Listing, *, asked: bool, leaves_link: bool
 ) -> tuple[list[links.Link], list[links.Retarget]]:
-    """The links in the run or into it that the move would break, and what each must say afterwards."""
+    """Return the links in or into the run that the move would break, and their new targets."""
     found = links.read_all(run.top, (f"{run.relative}/{path}" for path in listing.others))
-    found += [] if leaves_link else links.leading_into(run.open_folder.sidecar, run.relative)
-    pairs = [
-        (link, change)
-        for link in found
-        if link.path != destination
-        and (change := links.retarget(run.top, link, run.relative, destination))
-    ]
+    if not leaves_link:
+        found += links.leading_into(run.open_folder.sidecar, run.relative)
+    pairs = []
+    for link in found:
+        if link.path != destination:
+            change = links.retarget(run.top, link, run.relative, destination)
+            if change:
+                pairs.append((link, change))
     for link, _ in pairs:
         if not os.access(os.path.dirname(link.path) or ".", os.W_OK, dir_fd=run.top.descriptor):
             raise Withheld(
@@ -199,7 +201,8 @@ def _links_to_change(
             )
         if not asked and visibility.tracked(run, run.top.path_of(link.path)):
             raise Withheld(
-                f"it does not move, since git tracks the link {link.path} to it; {_remedy(run)} moves it"
+                f"it does not move, since git tracks the link {link.path} to it; "
+                f"{_remedy(run)} moves it"
             )
     return [link for link, _ in pairs], [change for _, change in pairs]
 
@@ -217,7 +220,8 @@ def _move(
     sidecar = run.open_folder.sidecar
     leaving = run.state.life == "finished"
     leaves_link = leaving and _leaves_link(run, layout)
-    operations.require_idle(run)  # Early as well, since git's answers below must hold.
+    # Checked early as well, since git's answers below must hold.
+    operations.require_idle(run)
     require_git_unchanged(run, destination, listing, asked=asked)
     affected, changes = _links_to_change(
         run, destination, listing, asked=asked, leaves_link=leaves_link
@@ -255,7 +259,7 @@ def _move(
                 for change in changes:
                     links.apply(sidecar, change)
         if asked:
-            with suppress(Busy, Problem):  # The same.
+            with suppress(Busy, Problem):  # `follow_up` tries this again too.
                 visibility.stage_move(run, run.relative, destination)
 
     detail = f"moved {run.relative} to {destination}"
@@ -272,7 +276,10 @@ def _move(
 
 
 def _pass_metadata_on(run: RunContext, layout: Layout, destination: str) -> None:
-    """A run that takes a new name takes its memo along. The old name's memo says where it went."""
+    """Move a run's metadata to its new name, if the move renames it.
+
+    The old name's metadata records where the run went.
+    """
     sidecar = run.open_folder.sidecar
     old_key = layout.key(run.relative)
     new_key = layout.key(destination)
@@ -290,9 +297,8 @@ def follow_up(run: RunContext, layout: Layout) -> None:
         and move["to"] not in (run.relative, move.get("home"))
         and not run.top.stat(move["to"])
     ):
-        run.remember(
-            move={**move, "home": move["to"]}
-        )  # Someone took it from there, and may put it back themselves.
+        # Someone took it from there, and may put it back themselves.
+        run.remember(move={**move, "home": move["to"]})
     if (
         move.get("to") != run.relative
         or move.get("done")
@@ -316,13 +322,16 @@ def follow_up(run: RunContext, layout: Layout) -> None:
 def remove_dead_links(
     context: PassContext, layout: Layout, containers: Iterable[str], runs: Container[str]
 ) -> None:
-    """A link that was left for a run that has gone would make `mkdir` of that name fail, and git does not show it."""
+    """Remove the links that were left for runs that have since gone.
+
+    Such a link would make `mkdir` of that name fail, and git does not show it.
+    """
     top = context.top
-    for container in containers if context.settings.leave_link else ():
-        for path in (
-            joined(container, name)
-            for name in set(top.names(container)) - set(top.subfolders(container))
-        ):
+    if not context.settings.leave_link:
+        return
+    for container in containers:
+        for name in set(top.names(container)) - set(top.subfolders(container)):
+            path = joined(container, name)
             home = None if layout.in_completed(path) else layout.completed_path(path)
             if (
                 home

@@ -1,4 +1,7 @@
-"""Files that were written at a moved run's old path. They join the run, and replace none of its files."""
+"""Merges files that were written at a moved run's old path into the run.
+
+They replace none of the run's files.
+"""
 
 import os
 from collections.abc import Iterator
@@ -19,11 +22,11 @@ from runclerk.storage.writes import deletion, links, moves
 def join_when_quiet(run: RunContext, layout: Layout, home: str) -> None:
     """Move this folder's files into the run at `home`, and remove the folder."""
     renames = new_paths(run.top, layout, run.relative, home, run.listing)
-    _require_harmless(run, home, renames, run.listing)  # Early too, so no futile wait is shown.
+    # Checked early as well, so that no futile wait is shown.
+    _require_harmless(run, home, renames, run.listing)
     is_empty = not run.folder.names()
-    wait = (
-        run.settings.relocate_after if is_empty else run.short_wait
-    )  # Its maker may be about to write.
+    # Whoever made an empty folder may be about to write in it.
+    wait = run.settings.relocate_after if is_empty else run.short_wait
     listing = quiet_listing(
         run, wait, f"the files written in {run.relative}/ join {home} once they have been quiet"
     )
@@ -49,10 +52,12 @@ def join_when_quiet(run: RunContext, layout: Layout, home: str) -> None:
 def _require_harmless(
     run: RunContext, home: str, renames: dict[str, str], listing: Listing
 ) -> None:
+    """Raise Withheld if the merge would break a link, or change unasked how git treats a file."""
     if visibility.tracked(run, run.folder.path) and not visibility.is_asked(run, "relocate"):
         remedy = visibility.command("run", "finish", run.top.path_of(home))
         raise Withheld(
-            f"git tracks files written late in {run.relative}/; {remedy} moves them and stages the move"
+            f"git tracks files written late in {run.relative}/; "
+            f"{remedy} moves them and stages the move"
         )
     visibility.require_same_after_renames(run, run.relative, renames)
     for link in links.read_all(run.top, (f"{run.relative}/{path}" for path in listing.others)):
@@ -63,7 +68,10 @@ def _require_harmless(
 def new_paths(
     top: Folder, layout: Layout, source: str, home: str, listing: Listing
 ) -> dict[str, str]:
-    """Return where each late file and folder goes. One whose name the run has gets a number, as in `summary.2.md`."""
+    """Return where each late file and folder goes.
+
+    One whose name is taken in the run gets a number, as in `summary.2.md`.
+    """
     places = {source: home}
     for name in sorted(
         [*listing.files, *listing.others, *(prefix[:-1] for prefix in listing.folders if prefix)]
@@ -87,7 +95,10 @@ def _numbered(path: str) -> Iterator[str]:
 
 
 def _is_free(top: Folder, target: str, path: str, places: dict[str, str]) -> bool:
-    """A compressed file keeps its name, and so does another late file that has yet to move."""
+    """Return whether the late file at `path` may take the name `target`.
+
+    A compressed file keeps its name, and so does another late file that has yet to move.
+    """
     namesake = f"{os.path.dirname(path)}/{os.path.basename(target)}"
     if namesake != path and (top.stat(namesake) or target in places.values()):
         return False
@@ -95,33 +106,33 @@ def _is_free(top: Folder, target: str, path: str, places: dict[str, str]) -> boo
 
 
 def _is_same_file(top: Folder, path: str, target: str) -> bool:
-    """On some disks a move is a link and an unlink, and a crash may have come between them."""
+    """Return whether both paths name one file.
+
+    On some disks a move is a link and an unlink, and a crash may have come between them.
+    """
     one = top.stat(path)
     other = top.stat(target)
     return bool(one and other and os.path.samestat(one, other))
 
 
 def join(context: PassContext, source: str, renames: dict[str, str], listing: Listing) -> None:
-    """Make the renames, and remove what is left of the folder unless someone has written in it again."""
+    """Make the renames, and remove the rest of the folder unless someone wrote in it again."""
     top = context.top
     for path, target in renames.items():
         if _is_same_file(top, path, target):
             deletion.delete(context.open_folder, deletion.look(top, path), grace=0)
-        elif top.stat(path) and not (
-            top.has_folder(path) and top.has_folder(target)
-        ):  # A new folder moves whole.
+        elif top.stat(path) and not (top.has_folder(path) and top.has_folder(target)):
+            # A new folder moves whole.
             _keep_private(top, path, target)
-            visibility.stage_move(
-                context, path, target
-            )  # First, since nothing would tell of it after a crash.
+            # Stage first, since after a crash nothing would show that this is still to do.
+            visibility.stage_move(context, path, target)
             moves.move(top, path, target)
     for name, stamp in listing.files.items():
-        seen = deletion.look(
-            top, f"{source}/{name}"
-        )  # Only a manifest that runclerk made is still there.
-        if [stamp_of(status) for status in seen.statuses()] == [
-            stamp
-        ] and f"{source}/{name}" not in renames:
+        # Only a manifest that runclerk made is still there.
+        path = f"{source}/{name}"
+        seen = deletion.look(top, path)
+        is_unchanged = [stamp_of(status) for status in seen.statuses()] == [stamp]
+        if is_unchanged and path not in renames:
             deletion.delete(context.open_folder, seen, grace=0)
     moves.remove_empty_tree(top, source, listing)
 

@@ -1,4 +1,4 @@
-"""What keeps a folder in its place: a process that stands in it, or a checkout that git knows by its path."""
+"""Finds what stops a folder from moving: a process in it, or a checkout that git knows by path."""
 
 import os
 import time
@@ -20,29 +20,38 @@ _working: tuple[float, dict[processes.FileId, int]] = 0, {}
 
 
 def process_in(folder: Folder, prefixes: Iterable[str]) -> int | None:
-    """A process whose working directory is one of these folders."""
+    """Return the id of a process whose working directory is one of these folders, if any."""
     global _working
     began = time.monotonic()
     if began >= _working[0]:
         found = processes.working_folders()
         _working = time.monotonic() + _REUSE_FOR * (time.monotonic() - began), found
-    statuses = (folder.stat(prefix[:-1] or ".") for prefix in prefixes)
-    return next(
-        filter(None, (_working[1].get(processes.file_id(status)) for status in statuses if status)),
-        None,
-    )
+    for prefix in prefixes:
+        status = folder.stat(prefix[:-1] or ".")
+        if status:
+            pid = _working[1].get(processes.file_id(status))
+            if pid:
+                return pid
+    return None
 
 
 def require_no_process(run: RunContext, listing: Listing) -> None:
-    if not run.mode.names_run and (pid := process_in(run.folder, listing.folders)):
-        hint = (
-            "; `runclerk run finish` moves it all the same" if run.state.life == "finished" else ""
-        )
+    """Raise Withheld if a process works in the run's folders, unless the user named the run."""
+    if run.mode.names_run:
+        return
+    pid = process_in(run.folder, listing.folders)
+    if pid:
+        hint = ""
+        if run.state.life == "finished":
+            hint = "; `runclerk run finish` moves it all the same"
         raise Withheld(f"process {pid} has its working directory in it{hint}", _PROCESS_RECHECK)
 
 
 def require_no_checkout(run: RunContext, listing: Listing) -> None:
-    """A worktree and its repository name each other by path, as do a submodule and its parent."""
+    """Raise Withheld if the run holds a worktree, a submodule, or a repository with worktrees.
+
+    A worktree and its repository name each other by path, as do a submodule and its parent.
+    """
     for path in sorted(listing.files):
         folder, name = os.path.split(path)
         if name == ".git" or f"/{path}".endswith("/.jj/repo"):
@@ -52,7 +61,8 @@ def require_no_checkout(run: RunContext, listing: Listing) -> None:
                 "a git repository that has worktrees", folder.rpartition("worktrees")[0].rstrip("/")
             )
     repository = repositories.repository_of(run.top.path)
-    # A submodule that is not checked out is an empty folder, so only a run with folders can hold one.
+    # A submodule that is not checked out is an empty folder, so only a run with folders can hold
+    # one.
     if repository and len(listing.folders) > 1:
         for path, entry in index_file.tracked(repository, run.top.path, run.folder.path).items():
             if entry.is_submodule:
