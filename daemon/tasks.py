@@ -13,11 +13,11 @@ from runclerk.storage.digests import Checkpoint
 from runclerk.storage.state.activity import Action
 
 # A task's name is a run's relative path, or one of these, which no run has.
-LIST_RUNS = "/survey"
+LIST_RUNS = "/list runs"
 """List the runs, and pass over those that came or went."""
 RESCAN = "/rescan"
 """List the runs, and pass over all of them."""
-WORKSPACE_PASS = "/chores"
+WORKSPACE_PASS = "/workspace pass"
 CHECK_OVERVIEW = "/check-overview"
 """See whether a change to the overview was someone else's."""
 

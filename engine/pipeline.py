@@ -154,7 +154,7 @@ class Pipeline:
     def _recover(self) -> None:
         run = self._run
         changed = False
-        for step in (recovery.recover, compressed.finish_interrupted):
+        for step in (recovery.recover, compressed.release_originals):
             with run.guard("finish an interrupted write"):
                 changed |= step(run.open_folder)
         if changed or run.trouble == "error":

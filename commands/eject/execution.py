@@ -105,7 +105,7 @@ def finish_journal(workspace: Workspace) -> None:
                 sidecar.rescue(sidecar.journal, name, name)
         with suppress(Busy):
             recovery.recover(open_folder)
-            compressed.finish_interrupted(open_folder)
+            compressed.release_originals(open_folder)
             if not rewrite_by_swap.grace_left(open_folder):
                 for path, source in rewrite_by_swap.late_arrivals(open_folder).items():
                     rewrite_by_swap.carry_over(open_folder, path, source)

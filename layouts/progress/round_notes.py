@@ -58,10 +58,12 @@ def _has_moved_past(kind: str, lines: list[str]) -> bool:
     return any(line.startswith(f"- {label}") for line in lines for label in labels)
 
 
-def lines_for(round_text: bytes, notes: Sequence[tuple[str, str]], tongue: int) -> Iterator[str]:
+def lines_for(
+    round_text: bytes, notes: Sequence[tuple[str, str]], language_index: int
+) -> Iterator[str]:
     """Yield the lines to append to a round, with the subheadings that they need.
 
-    `tongue` is 0 for English and 1 for Chinese.
+    `language_index` is 0 for English and 1 for Chinese.
     """
     found = [heading for heading in markdown.headings(round_text) if heading.level == 3]
     headings = [heading.text for heading in found]
@@ -70,11 +72,11 @@ def lines_for(round_text: bytes, notes: Sequence[tuple[str, str]], tongue: int) 
     is_lone_remark = not found and all(kind == "note" for kind, _ in notes)
     for kind, text in notes:
         section = _KINDS[kind][0]
-        label = _KINDS[kind][1 + tongue]
+        label = _KINDS[kind][1 + language_index]
         if section == "iteration" and (current == "result" or is_lone_remark):
             section = None  # A remark on the result, or in a round that has no sections.
         if section and (section != current or _has_moved_past(kind, written)):
-            heading = _SECTIONS[section][tongue]
+            heading = _SECTIONS[section][language_index]
             if section in ("iteration", "rollback"):
                 earlier = [
                     re.search(r"\d{1,9}", text) for text in headings if _section_of(text) == section

@@ -162,7 +162,7 @@ def discard(open_folder: JournaledFolder, packed: Packed) -> None:
 def install(open_folder: JournaledFolder, packed: Packed) -> None:
     """Put the `.gz` in place, and set the original aside in the journal.
 
-    `finish_interrupted` deletes the original later.
+    `release_originals` deletes the original later.
     """
     path = packed.file.path
     status = open_folder.folder.stat(path)
@@ -206,7 +206,7 @@ def _undo(open_folder: JournaledFolder, entry: Entry) -> None:
     open_folder.drop(entry.sequence, KIND)
 
 
-def finish_interrupted(open_folder: JournaledFolder) -> bool:
+def release_originals(open_folder: JournaledFolder) -> bool:
     """Delete originals that were set aside, or put back those that a writer reached.
 
     Return whether the run changed. If it did not, raise Busy while an original still has to wait

@@ -105,7 +105,7 @@ def finish_rolling(context: PassContext) -> None:
     """Finish a compression that an earlier pass began, even if rolling is now off."""
     if not context.mode.dry_run and context.open_folder.sequences():
         recovery.recover(context.open_folder)
-        compressed.finish_interrupted(context.open_folder)
+        compressed.release_originals(context.open_folder)
 
 
 def roll_stream_log(context: PassContext) -> None:

@@ -66,8 +66,8 @@ def test_there_and_back_keeps_the_bytes_the_mode_and_the_mtimes(
     )
     clock.advance()
     assert (
-        compressed.finish_interrupted(open_folder) is False
-        and compressed.finish_interrupted(open_folder) is False
+        compressed.release_originals(open_folder) is False
+        and compressed.release_originals(open_folder) is False
     )
     assert not file.exists() and not leftovers(workspace)
     restore(open_folder)
@@ -193,7 +193,7 @@ def test_and_it_is_not_deleted_when_the_original_comes_back(open_folder, file, g
     write(gz, gzip.compress(TEXT))
     with open(file, "ab"):
         compress(open_folder)
-        assert compressed.finish_interrupted(open_folder)
+        assert compressed.release_originals(open_folder)
     assert file.read_bytes() == TEXT and gz.exists()
 
 
@@ -210,16 +210,16 @@ def test_the_original_is_kept_for_an_open_that_was_under_way(
     clock.stop(after=kept)
     for _ in range(2):
         with pytest.raises(Busy):
-            compressed.finish_interrupted(open_folder)
+            compressed.release_originals(open_folder)
         assert not recovery.recover(open_folder) and kept.read_bytes() == TEXT
         clock.advance(grace * 0.9)
-    assert not compressed.finish_interrupted(open_folder) and not leftovers(workspace)
+    assert not compressed.release_originals(open_folder) and not leftovers(workspace)
 
 
 def test_a_clock_that_was_set_back_does_not_stall_it(open_folder, file, clock, workspace):
     compress(open_folder)
     clock.advance(-3600)
-    assert not compressed.finish_interrupted(open_folder) and not leftovers(workspace)
+    assert not compressed.release_originals(open_folder) and not leftovers(workspace)
 
 
 @pytest.mark.parametrize("lease", [True, False])
@@ -229,7 +229,7 @@ def test_an_original_that_a_writer_holds_is_put_back(start, file, gz, clock, wor
     with open(file, "ab") as writer:
         compress(open_folder)
         clock.advance()
-        assert compressed.finish_interrupted(open_folder) is True
+        assert compressed.release_originals(open_folder) is True
         writer.write(b"late\n")
     assert file.read_bytes() == TEXT + b"late\n" and file.parent.stat().st_mtime_ns == MTIME
     assert not gz.exists() and not leftovers(workspace)
@@ -246,7 +246,7 @@ def test_an_original_that_was_written_to_is_put_back(
     disk.before(SET_ASIDE, lambda: set_times(write(file, content), mtime))
     compress(open_folder)
     clock.advance()
-    assert compressed.finish_interrupted(open_folder)
+    assert compressed.release_originals(open_folder)
     assert file.read_bytes() == content and not gz.exists()
 
 
@@ -254,7 +254,7 @@ def test_an_original_whose_gz_has_gone_is_put_back(open_folder, file, gz, clock)
     compress(open_folder)
     gz.unlink()
     clock.advance()
-    assert compressed.finish_interrupted(open_folder) and file.read_bytes() == TEXT
+    assert compressed.release_originals(open_folder) and file.read_bytes() == TEXT
 
 
 def test_one_that_is_put_back_is_reported_while_another_still_waits(
@@ -268,7 +268,7 @@ def test_one_that_is_put_back_is_reported_while_another_still_waits(
     )
     gz.unlink()
     clock.stop(after=own_files(workspace, "journal", "*.kept")[1])
-    assert compressed.finish_interrupted(open_folder) and file.exists() and not other.exists()
+    assert compressed.release_originals(open_folder) and file.exists() and not other.exists()
 
 
 def test_it_is_rescued_if_its_name_is_in_use_again(open_folder, file, workspace):
@@ -276,7 +276,7 @@ def test_it_is_rescued_if_its_name_is_in_use_again(open_folder, file, workspace)
         compress(open_folder)
         writer.write(b"late\n")
     write(file, "a new log\n")
-    compressed.finish_interrupted(open_folder)
+    compressed.release_originals(open_folder)
     assert file.read_bytes() == b"a new log\n" and rescued(workspace) == [TEXT + b"late\n"]
 
 
@@ -284,21 +284,21 @@ def test_it_is_rescued_if_its_folder_has_gone(open_folder, file, gz, workspace):
     compress(open_folder)
     gz.unlink()
     gz.parent.rmdir()
-    compressed.finish_interrupted(open_folder)
+    compressed.release_originals(open_folder)
     assert rescued(workspace) == [TEXT] and not gz.parent.exists()
 
 
 def test_undoing_keeps_the_gz_if_it_is_the_only_copy(open_folder, file, gz, crashed):
     open_folder = crashed(SET_ASIDE, compress, open_folder)
     file.unlink()
-    compressed.finish_interrupted(open_folder)
+    compressed.release_originals(open_folder)
     assert gzip.decompress(gz.read_bytes()) == TEXT
 
 
 def test_undoing_keeps_a_gz_that_someone_else_wrote(open_folder, file, gz, crashed):
     open_folder = crashed(SET_ASIDE, compress, open_folder)
     write(gz, "theirs")
-    compressed.finish_interrupted(open_folder)
+    compressed.release_originals(open_folder)
     assert (file.read_bytes(), gz.read_bytes()) == (TEXT, b"theirs")
 
 
@@ -307,10 +307,10 @@ def test_a_crash_while_letting_go_does_not_cost_the_gz_when_the_name_is_used_aga
 ):
     compress(open_folder)
     clock.advance()
-    open_folder = crashed(r"unlink journal/\*.gzip", compressed.finish_interrupted, open_folder)
+    open_folder = crashed(r"unlink journal/\*.gzip", compressed.release_originals, open_folder)
     write(file, "a new log\n")
     recovery.recover(open_folder)
-    compressed.finish_interrupted(open_folder)
+    compressed.release_originals(open_folder)
     assert gzip.decompress(gz.read_bytes()) == TEXT
 
 
@@ -327,12 +327,12 @@ def test_wherever_compressing_is_stopped_one_copy_is_left(
     def work(open_folder):
         compress(open_folder)
         clock.advance()
-        compressed.finish_interrupted(open_folder)
+        compressed.release_originals(open_folder)
 
     for open_folder in at_every_step(build, work):
         clock.advance()
         recovery.recover(open_folder)
-        compressed.finish_interrupted(open_folder)
+        compressed.release_originals(open_folder)
         ((name, copy),) = files_in(run).items()
         assert (copy.read_bytes() if name == PATH else gzip.decompress(gz.read_bytes())) == TEXT
         assert not leftovers(workspace) and not rescued(workspace)
@@ -429,7 +429,7 @@ def test_an_original_that_is_there_already_is_synced_before_its_gz_goes(
 def test_one_that_is_put_back_is_on_disk_before_its_entry_goes(open_folder, file, gz, disk):
     compress(open_folder)
     gz.unlink()
-    compressed.finish_interrupted(open_folder)
+    compressed.release_originals(open_folder)
     disk.assert_order(
         r"move journal/\*.kept one/out/a.log", "fsync one/out", r"unlink journal/\*.gzip"
     )
@@ -440,7 +440,7 @@ def test_where_a_rename_sets_no_ctime_the_wait_starts_with_the_entry(open_folder
     clock.stop()
     compress(open_folder)
     with pytest.raises(Busy):
-        compressed.finish_interrupted(open_folder)
+        compressed.release_originals(open_folder)
 
 
 def test_an_entry_of_the_first_release_is_finished(open_folder, file, clock, workspace):
@@ -452,7 +452,7 @@ def test_an_entry_of_the_first_release_is_finished(open_folder, file, clock, wor
         sequence=entry.sequence,
     )
     clock.advance()
-    assert not compressed.finish_interrupted(open_folder) and not leftovers(workspace)
+    assert not compressed.release_originals(open_folder) and not leftovers(workspace)
 
 
 def test_every_chunk_of_the_work_is_a_checkpoint(open_folder, file, gz, monkeypatch):
@@ -466,7 +466,7 @@ def test_every_chunk_of_the_work_is_a_checkpoint(open_folder, file, gz, monkeypa
     assert checkpoints(partial(pack, digest="known")) == 5 + 4
     with open(file, "ab"):
         compress(open_folder)
-        compressed.finish_interrupted(open_folder)
+        compressed.release_originals(open_folder)
     write(gz, gzip.compress(TEXT))
     assert checkpoints(pack) == 34 + 4 + 3 and checkpoints(restore) == 34
 
