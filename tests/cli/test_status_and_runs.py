@@ -207,6 +207,7 @@ def test_the_screen_fits_with_200_projects_and_says_what_it_left_out(monkeypatch
         "poll": False,
         "roots": [{}],
         "recent": [],
+        "root_findings": [],
         "runs": rows,
     }
     answer["run_counts"] = dict.fromkeys([*sections, "older"], 200)

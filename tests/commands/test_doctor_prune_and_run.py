@@ -252,7 +252,9 @@ def test_doctor_lists_and_fix_accepts_only_what_a_person_may(clerk, workspace, b
     write(done / "changed", "3")
     clerk.sync()
     findings = clerk.json("doctor", code=1)
-    assert all(list(finding) == ["code", "path", "message", "fix"] for finding in findings)
+    assert all(
+        list(finding) == ["code", "path", "message", "fix", "reading"] for finding in findings
+    )
     assert [finding["code"] for finding in findings] == [
         "bad-state",
         "changed-after-finish",

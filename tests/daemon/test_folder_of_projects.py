@@ -16,6 +16,7 @@ from runclerk.commands.session import Session
 from runclerk.daemon import arrivals
 from runclerk.daemon.live_workspace import LiveWorkspace
 from runclerk.daemon.service import Daemon
+from runclerk.model import waits
 from runclerk.schemas.errors import RunclerkError
 
 
@@ -159,19 +160,19 @@ def test_the_daemon_follows_what_comes_and_forgets_what_goes(clerk, code, tmp_pa
 
 def test_a_workspace_is_not_taken_on_while_it_is_copied_or_deleted(code, monkeypatch):
     runs = repository(code / "shop") / ".planning"
-    waits = arrivals.Arrival(str(runs))
-    assert waits.wait_left() > 0
+    arrival = arrivals.Arrival(str(runs))
+    assert arrival.wait_left() > 0
     age(runs, 60)
-    assert waits.wait_left() == 0
+    assert arrival.wait_left() == 0
 
     monkeypatch.setattr(waits, "BUSY_NEW_WORKSPACE", 0)
     write(runs / "same/new")
-    assert waits.wait_left() == 0
+    assert arrival.wait_left() == 0
     shutil.rmtree(runs / "same")
-    assert waits.wait_left() > 0 and waits.wait_left() == 0
+    assert arrival.wait_left() > 0 and arrival.wait_left() == 0
     with open(code / "shop/.git/index.lock", "w"):  # As in a clone's checkout.
-        assert waits.wait_left() > 0
-    assert waits.wait_left() == 0
+        assert arrival.wait_left() > 0
+    assert arrival.wait_left() == 0
 
 
 @linux_only

@@ -117,7 +117,7 @@ def test_a_follower_joins_a_line_that_is_written_in_two_parts(places, clock):
 
 
 def test_a_follower_misses_nothing_across_rotations(places, clock, monkeypatch):
-    monkeypatch.setattr(activity, "FILE_LIMIT", 300)
+    monkeypatch.setattr(activity, "FILE_LIMIT", 380)
     numbers = iter(range(10))
     clock.on_sleep = lambda: record(places, next(numbers))
     assert times(islice(activity.read(places, follow=True), 8)) == list(range(8))
@@ -134,7 +134,7 @@ def test_of_two_writers_that_find_the_log_full_only_one_rotates_it(places, monke
         return take(descriptor)
 
     take = locks.take
-    monkeypatch.setattr(activity, "FILE_LIMIT", 300)
+    monkeypatch.setattr(activity, "FILE_LIMIT", 380)
     monkeypatch.setattr(locks, "take", after_the_other_writer)
     record(places, 1, 2, 3)
     assert times(activity.read(places)) == [1, 2, 3, 4, 5]
@@ -162,7 +162,7 @@ def test_roots_that_held_projects_are_remembered(places):
 
 
 def test_what_is_not_routine_outlasts_the_rotations(places, monkeypatch):
-    monkeypatch.setattr(activity, "FILE_LIMIT", 300)
+    monkeypatch.setattr(activity, "FILE_LIMIT", 380)
     for number in range(20):
         record(places, number, job="relocate" if number < 4 else "events")
     append(
