@@ -4,7 +4,7 @@ import codecs
 import re
 from collections import deque
 from collections.abc import Iterator
-from itertools import islice
+from itertools import dropwhile, islice
 from typing import NamedTuple
 
 _FENCE = re.compile(
@@ -70,13 +70,15 @@ class Heading(NamedTuple):
 
 
 def headings(data: bytes) -> list[Heading]:
-    """Return the headings outside fenced code.
+    """Return the headings outside fenced code and front matter.
 
     Past `HEADING_LIMIT`, those in the middle are left out: a heading takes fifty times its bytes in
     memory.
     """
     bom, body = split_bom(data)
-    found = search(_HEADING, body)
+    front_matter = _FRONT_MATTER.match(body[:_TITLE_LIMIT])
+    start = front_matter.end() if front_matter else 0
+    found = dropwhile(lambda match: match.start() < start, search(_HEADING, body))
     half = HEADING_LIMIT // 2
     return [
         Heading(

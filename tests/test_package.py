@@ -36,6 +36,20 @@ def test_the_version_is_stated_once():
     assert project["project"]["version"] == VERSION
 
 
+def test_every_source_folder_is_installed():
+    project = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())
+    listed = set(project["tool"]["setuptools"]["packages"])
+    tops = {name.split(".")[1] for name in listed}
+    folders = {
+        file.parent.relative_to(REPOSITORY)
+        for top in tops
+        for file in (REPOSITORY / top).rglob("*")
+        if file.suffix in (".py", ".toml")
+    }
+    names = {".".join(["runclerk", *folder.parts]) for folder in folders}
+    assert names <= listed, "add the folder to `packages` in pyproject.toml"
+
+
 def test_a_wheel_built_from_a_git_url_works_outside_the_checkout(tmp_path, workspace):
     if not git(REPOSITORY, "rev-parse", "HEAD", check=False):
         pytest.skip("this is not a git checkout")

@@ -74,11 +74,11 @@ class Coverage:
             return uses or self._running(
                 (name, number) for name, number, _ in lines if name == module
             )
+        whole = range(definition.lineno, definition.end_lineno + 1)
         in_signature = mutant.lines[0] < definition.body[0].lineno
-        lines = (
-            range(definition.lineno, definition.end_lineno + 1) if in_signature else mutant.lines
-        )
-        return self._running((module, line) for line in lines)
+        exact = not in_signature and self._running((module, line) for line in mutant.lines)
+        # The later lines of one string never run by themselves.
+        return exact or self._running((module, line) for line in whole)
 
     def tests_for(self, mutant, others=_OTHERS):
         """The most promising first: by file name, by what the file imports, and then

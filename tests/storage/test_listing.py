@@ -111,3 +111,15 @@ def test_a_run_of_named_files_is_those_alone(top, workspace):
         {"": 0},
     )
     assert watched == [(top.descriptor, "")]
+
+
+def test_a_private_folder_keeps_people_from_the_files_below_it(top, workspace):
+    for path in ("open/a", "group/a", "group/mine/a", "shut/a"):
+        write(workspace / path)
+    modes = {".": 0o755, "open": 0o755, "group": 0o750, "group/mine": 0o705, "shut": 0o700}
+    for path, mode in modes.items():
+        (workspace / path).chmod(mode)
+    listing = scan(top, None)
+    denied = {path: listing.denied_for(path) for path in listing.files}
+    assert denied == {"open/a": 0, "group/a": 0o007, "group/mine/a": 0o077, "shut/a": 0o077}
+    assert "open/" not in listing.private

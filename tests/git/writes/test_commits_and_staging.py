@@ -1,13 +1,11 @@
-"""The two things that runclerk has git write: one file's commit, and one file's entry
-in the index.
-"""
+"""What runclerk has git write: one file's commit, and entries in the index."""
 
 import pytest
 from support import git, write
 
 from runclerk.git import index_file
 from runclerk.git.repositories import Repository
-from runclerk.schemas.errors import Problem
+from runclerk.schemas.errors import Busy, Problem
 
 
 @pytest.fixture
@@ -82,3 +80,41 @@ def test_only_a_commit_runs_the_repositorys_hooks(repository, workspace):
     assert not (workspace / "ran").exists()
     repository.commit_alone(f"{workspace}/a", "Archive")
     assert (workspace / "ran").exists()
+
+
+def test_a_staged_move_keeps_edits_unstaged_and_files_meant_to_be_added(repository, workspace):
+    for path in ("runs/a/plan.md", "runs/a/out/tool", "runs/ab/plan.md"):
+        write(workspace / path, path)
+    (workspace / "runs/a/out/tool").chmod(0o755)
+    git(workspace, "add", ".")
+    git(workspace, "commit", "-m", "Runs")
+    for path in ("runs/a/new.md", "runs/a/gone.md", "runs/a/plan.md"):
+        write(workspace / path, "edited")
+    git(workspace, "add", "--intent-to-add", "runs/a/new.md", "runs/a/gone.md")
+    write(workspace / ".git/info/exclude", "new.md\n")
+    write(workspace / ".git/hooks/post-index-change", "#!/bin/sh\n: > ran\n").chmod(0o755)
+    (workspace / "runs/a/gone.md").unlink()
+    (workspace / "runs/a").rename(workspace / "runs/done")
+    index_file.stage_move(
+        repository, str(workspace), f"{workspace}/runs/a", f"{workspace}/runs/done"
+    )
+    assert not (workspace / "ran").exists()
+    (workspace / ".git/hooks/post-index-change").unlink()
+    assert set(git(workspace, "status", "--porcelain").splitlines()) == {
+        "R  runs/a/out/tool -> runs/done/out/tool",
+        "RM runs/a/plan.md -> runs/done/plan.md",
+        " A runs/done/new.md",
+    }
+
+
+def test_files_are_staged_as_they_are_on_disk(repository, workspace):
+    paths = [str(write(workspace / name, name)) for name in ("-a", "b", "c")]
+    index_file.stage_files(repository, *paths[:2])
+    assert git(workspace, "ls-files").split() == ["-a", "b"]
+    assert git(workspace, "show", ":b") == "b"
+
+
+def test_staging_waits_while_git_holds_its_index(repository, workspace):
+    write(workspace / ".git/index.lock")
+    with pytest.raises(Busy):
+        index_file.stage_files(repository, str(write(workspace / "a")))

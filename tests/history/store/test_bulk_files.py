@@ -142,6 +142,8 @@ def test_it_is_on_the_disk_before_its_rows_and_gone_if_the_disk_is_full(store, m
 )
 def test_a_damaged_one_is_found_and_gives_out_no_wrong_text(store, harm):
     run = keep_all(store)
+    with store.reading() as database:
+        assert bulk_files.first_damaged(database) is None
     harm(*bulk_in(store))
     found = held(store, run)
     assert None in found and all(
