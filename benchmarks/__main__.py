@@ -48,6 +48,9 @@ BENCHMARKS = {
     "history-appends": versions.appends,
     "history-shared": versions.shared_text,
     "history-first": versions.first_versions,
+    "history-heartbeat": versions.heartbeat,
+    "history-trimming": versions.trimming_backlog,
+    "history-diff": versions.large_diff,
 }
 
 

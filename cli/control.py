@@ -117,7 +117,7 @@ def remove(root: OneRoot) -> None:
     from runclerk.commands import roots
     from runclerk.commands.session import Session
     from runclerk.engine.config import config_file
-    from runclerk.storage.state import project_folders
+    from runclerk.storage.state import project_folders, root_folders
     from runclerk.storage.state.app_paths import AppPaths
     from runclerk.storage.system.spelling import real_path
 
@@ -127,6 +127,7 @@ def remove(root: OneRoot) -> None:
     if not changed and not (reply and reply["watched"]):
         raise UsageError(f"{path} is not a root; `runclerk status` lists them")
     project_folders.note(AppPaths.find(), real_path(path), holds_projects=False)
+    root_folders.forget(AppPaths.find(), real_path(path))
     with Session() as session:
         roots.remove_exclude_rules(session, path)
     terminal.show([printable(f"Removed {path}.")])

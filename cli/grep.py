@@ -1,8 +1,10 @@
 """Defines `runclerk grep`, and formats its matches."""
 
 import json
+import os
 import re
 import sys
+from itertools import chain
 from typing import Annotated, Any
 
 import typer
@@ -24,6 +26,9 @@ def grep(
     files_only: Annotated[
         bool, typer.Option("--files-with-matches", "-l", help="Print each file once.")
     ] = False,
+    history: Annotated[
+        bool, typer.Option("--history", help="Search old versions and deleted runs too.")
+    ] = False,
     as_json: options.Json = False,
 ) -> None:
     """Search every run, compressed files too. ROOT may be one run.
@@ -33,6 +38,8 @@ def grep(
     Example: runclerk grep -i "traceback|timed out"
     """
     from runclerk.commands import grep as command
+    from runclerk.commands.history import past_texts
+    from runclerk.commands.history.stored_runs import stored_under
     from runclerk.commands.session import Session
     from runclerk.model.line_search import LineSearch
 
@@ -50,8 +57,15 @@ def grep(
         print(f"runclerk: {printable(message)}", file=sys.stderr)
 
     with Session() as session:
-        runs = command.runs_under(session, root, complain)
-        for match in command.grep(runs, search, complain, first_only=files_only):
+        has_gone = history and root and not os.path.lexists(root)
+        if has_gone and stored_under(session, root):
+            runs = []
+        else:
+            runs = command.runs_under(session, root, complain)
+        matches = command.grep(runs, search, complain, first_only=files_only)
+        if history:
+            matches = chain(matches, past_texts.grep(session, root, search, first_only=files_only))
+        for match in matches:
             if as_json:
                 sys.stdout.write(f"{',' if matched else '['}\n  {json.dumps(match)}")
             else:
@@ -67,6 +81,8 @@ def grep(
 def _line(match: dict[str, Any], files_only: bool) -> str:
     run = terminal.styled(printable(match["id"]), "bold")
     file = terminal.styled(printable(match["file"]), "green")
+    if "version" in match:
+        file += f"@{match['version']}"
     place = f"{run}:{file}"
     if files_only:
         return place

@@ -13,6 +13,7 @@ from runclerk.schemas.errors import UsageError
 from runclerk.schemas.text import counted, duration, printable, size
 
 if TYPE_CHECKING:
+    from runclerk.commands.history.forget import Forgotten
     from runclerk.commands.session import Session
 
 File = Annotated[
@@ -22,6 +23,7 @@ At = Annotated[
     int | None,
     typer.Option("--at", metavar="N", help="A version, as `runclerk history` numbers them."),
 ]
+_MOST_LISTED = 20
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
 
 
@@ -41,7 +43,9 @@ def history(
     with Session() as session:
         located, file = command.run_and_file(session, run, file)
         if forget:
-            _show_forgotten(*command.forget(session, located, file), as_json=as_json)
+            from runclerk.commands.history.forget import forget as drop_versions
+
+            _show_forgotten(drop_versions(session, located, file), as_json=as_json)
             return
         rows = command.rows(session, located, file)
     if as_json:
@@ -59,19 +63,32 @@ def _local(when: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(when))
 
 
-def _show_forgotten(count: int, elsewhere: list[str], *, as_json: bool) -> None:
+def _some_of(names: list[str], most: int) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
+def _show_forgotten(forgotten: "Forgotten", *, as_json: bool) -> None:
+    count, shared, set_aside = forgotten
     if as_json:
-        terminal.show_json({"forgotten": count, "also_in": elsewhere})
+        runs = sorted({path for paths in shared.values() for path in paths})
+        also_in = [set_aside, *runs] if set_aside else runs
+        terminal.show_json({"forgotten": count, "also_in": also_in, "shared": shared})
         return
-    terminal.show(
-        [
-            f"Forgot {counted(count, 'version')}. "
-            "What is in the files now is stored again at the next change."
-        ]
-    )
-    terminal.show(
-        printable(f"Some of that text may still be in the history of {path}.") for path in elsewhere
-    )
+    lines = [
+        f"Forgot {counted(count, 'version')}. "
+        "What is in the files now is stored again at the next change."
+    ]
+    # A text that few runs share is the likeliest to hold the secret.
+    files = sorted(shared, key=lambda file: len(shared[file]))
+    for file in files[:_MOST_LISTED]:
+        paths = _some_of([*map(terminal.short_path, shared[file])], 3)
+        lines.append(f"A text of {file} is still in the history of {paths}.")
+    if len(files) > _MOST_LISTED:
+        lines.append(f"So are texts of {len(files) - _MOST_LISTED:,} more; --json lists them all.")
+    if set_aside:
+        lines.append(f"The damaged history in {set_aside} may still have them.")
+    terminal.show(map(printable, lines))
 
 
 def diff(
@@ -95,10 +112,15 @@ def diff(
     with Session() as session:
         located, file = command.run_and_file(session, run, file)
         _require_file(file, at)
-        for piece in command.diff(session, located, file, age, at):
+        when = None if age is None else time.time() - age
+        began = command.history_began(session, located)
+        if when is not None and when < began:
+            when = began
+            print(f"runclerk: this history begins at {_local(began)}", file=sys.stderr)
+        for piece in command.diff(session, located, file, when, at):
             if sys.stdout.isatty():
                 text = piece.decode(errors="surrogateescape").expandtabs()
-                lines = text.rstrip("\r\n").split("\n")
+                lines = [line.rstrip("\r") for line in text.removesuffix("\n").split("\n")]
                 terminal.show(
                     terminal.styled(printable(line), _DIFF_STYLES.get(line[:1], ""))
                     for line in lines
@@ -125,8 +147,14 @@ def restore(
         _require_file(file, at)
         restored = command.restore(session, located, file, at)
         others = [] if restored or file else stored_runs.deleted_namesakes(session, run)
+        missing, may_be_more = ([], False) if file else command.beyond_restoring(session, located)
+    names = _some_of(missing, _MOST_LISTED) + (", and perhaps others" if may_be_more else "")
+    warnings = (
+        [printable(f"Not restored, as the history has no version: {names}.")] if missing else []
+    )
     if as_json:
         terminal.show_json(restored)
+        sys.stderr.writelines(f"runclerk: {line}\n" for line in warnings)
         return
     lines = [
         f"Restored version {each['version']} of {terminal.short_path(each['path'])}"
@@ -142,7 +170,7 @@ def restore(
     ]
     if not file and not hints:
         hints = ["To undo an overwrite, name the file: `runclerk restore RUN FILE`."]
-    terminal.show(map(printable, lines or [nothing, *hints]))
+    terminal.show([*map(printable, lines or [nothing, *hints]), *warnings])
 
 
 def _require_file(file: str | None, at: int | None) -> None:
@@ -161,12 +189,12 @@ def cat(session: "Session", run: str, file: str, at: int) -> Iterator[bytes]:
 def show_deleted(
     root: str | None, wanted: Callable[[dict[str, Any]], bool], *, as_json: bool
 ) -> None:
-    """Print the deleted runs that pass the filter, for `runs --deleted`."""
-    from runclerk.commands.history.stored_runs import deleted_runs
+    """Print the lost runs that pass the filter, for `runs --deleted`."""
+    from runclerk.commands.history.stored_runs import lost_runs
     from runclerk.commands.session import Session
 
     with Session() as session:
-        rows = list(filter(wanted, deleted_runs(session, root)))
+        rows = list(filter(wanted, lost_runs(session, root)))
     if as_json:
         terminal.show_json(rows)
         return

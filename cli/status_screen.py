@@ -30,13 +30,17 @@ _STATES = {
 }
 _MOST_FINDINGS = 5
 _MOST_RECENT = 5
+_MOST_LOST = 3
 
 
 def status(answer: dict[str, Any], height: int) -> list[str]:
     """Return the lines of the screen, fitted to `height`."""
     rows = answer["runs"]
     counts = answer["run_counts"]
-    top = [*run_tables.headline(counts), ""] if any(counts.values()) else []
+    headline = run_tables.headline(counts) if any(counts.values()) else []
+    top = [*headline, *_lost(answer.get("lost_runs", []))]
+    if top:
+        top.append("")
     wanted = len(rows) + 3 if top else 0
     brief = _daemon(answer, hint=True)
     room = height - len(top) - len(brief)
@@ -50,6 +54,18 @@ def status(answer: dict[str, Any], height: int) -> list[str]:
             if len(lines) <= height:
                 return lines
     return [*top, *brief, *findings]
+
+
+def _lost(runs: list[dict[str, Any]]) -> list[str]:
+    """Return the sentence about deleted runs whose text only the history has."""
+    if not runs:
+        return []
+    names = ", ".join(printable(run["id"]) for run in runs[:_MOST_LOST])
+    if len(runs) > _MOST_LOST:
+        names += " and more"
+    deleted = "1 run was deleted" if len(runs) == 1 else f"{len(runs):,} runs were deleted"
+    sentence = f"{deleted}, with text that is nowhere else ({names}): `runclerk runs --deleted`."
+    return [styled(line, "red") for line in wrapped(sentence, "")]
 
 
 def _daemon(status: dict[str, Any], *, hint: bool) -> list[str]:

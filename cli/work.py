@@ -115,7 +115,12 @@ def verify(root: options.Root = None, as_json: options.Json = False) -> None:
 
 
 def doctor(
-    root: options.Root = None,
+    root: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[ROOT|RUN]", help="A root or one run; by default all.", show_default=False
+        ),
+    ] = None,
     fix: Annotated[
         bool,
         typer.Option("--fix", help="Drop missing files' rows, accept changes, add ignore rules."),
@@ -124,23 +129,15 @@ def doctor(
 ) -> None:
     """List findings, each with its fix.
 
-    Example: runclerk doctor --fix
+    Example: runclerk doctor --fix task-login
     """
-    from runclerk.commands.doctor import command
+    from runclerk.commands.doctor import command, one_run
     from runclerk.commands.session import Session
 
-    lines: list[str] = []
     with Session() as session:
-        workspaces = session.workspaces([root] if root else [])
-        findings = [*session.root_findings, *session.environment.hooks.findings()]
-        for workspace in workspaces:
-            if fix:
-                lines += [
-                    f"  {terminal.action_line(action._asdict())}"
-                    for action in command.fix(session, workspace)
-                ]
-            with terminal.progress_bar(workspace.path) as progress:
-                findings += command.examine(session, workspace, progress)
+        result = one_run.doctor(session, root, fix=fix) if root else None
+        actions, findings = result or command.doctor(session, root, terminal.progress_bar, fix=fix)
+    lines = [f"  {terminal.action_line(action._asdict())}" for action in actions]
     # Each workspace reports what is wrong with the one history store.
     findings = list(dict.fromkeys(findings))
     if as_json:

@@ -22,7 +22,7 @@ from runclerk.layouts.tools.plain.layout import ObservedPlain
 from runclerk.model.mode import QUICK_LOOK, Mode
 from runclerk.schemas.errors import IgnoreLine
 from runclerk.schemas.layout_spec import JOBS
-from runclerk.storage.state import activity, project_folders
+from runclerk.storage.state import activity, project_folders, root_folders
 from runclerk.storage.state.activity import Action
 from runclerk.storage.system.spelling import real_path
 
@@ -93,6 +93,7 @@ def add(
     session: Session, candidate: Candidate, layout: str | None, jobs: Collection[str] = ()
 ) -> bool:
     """Put a root in the settings, with these jobs turned on. Return False if nothing changed."""
+    root_folders.note(session.places, real_path(candidate.root.path))
     if candidate.projects:
         project_folders.note(session.places, real_path(candidate.root.path), holds_projects=True)
     return config_file.edit_roots(

@@ -1,5 +1,6 @@
 """Holds what a one-off command works with: the settings, its workspaces, and their ownership."""
 
+import errno
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -16,7 +17,7 @@ from runclerk.engine.workspace import Workspace
 from runclerk.layouts import registry
 from runclerk.schemas.errors import Finding, NoDaemonError, RunclerkError, UsageError, finding_for
 from runclerk.storage.folder import ABSENT, is_within
-from runclerk.storage.state import project_folders
+from runclerk.storage.state import project_folders, root_folders
 from runclerk.storage.state.app_paths import AppPaths
 from runclerk.storage.state.cache import Cache
 from runclerk.storage.system.open_files import raise_limit_on_open_files
@@ -77,6 +78,8 @@ class Session:
         key = root.path, root.layout
         if key not in self._contents:
             path = real_path(root.path)
+            if root_folders.is_unmounted(self.places, path):
+                raise FileNotFoundError(errno.ENOENT, "It is not mounted", path)
             recogniser = registry.recogniser(root.layout, self.environment.config.custom)
             held_projects = path in self._folders_of_projects
             self._contents[key] = RootSearch(root, path, recogniser).run(

@@ -5,9 +5,13 @@ from typing import Any
 from runclerk.commands.runs import look_at_runs
 from runclerk.commands.session import Session
 from runclerk.engine.board import board
+from runclerk.engine.extra_versions import keep_own_files
+from runclerk.engine.lost_runs import LostRuns
+from runclerk.model.mode import QUICK_LOOK
 from runclerk.schemas import VERSION
 from runclerk.schemas.errors import finding_for
 from runclerk.storage.state.app_paths import AppPaths
+from runclerk.storage.system.spelling import real_path
 
 
 def without_daemon(places: AppPaths) -> dict[str, Any]:
@@ -20,9 +24,14 @@ def without_daemon(places: AppPaths) -> dict[str, Any]:
             workspaces = session.workspaces() if roots else []
         except OSError as error:
             session.root_findings.append(finding_for(error, roots[0].path, "search it"))
+        findings = [*session.root_findings, *environment.hooks.findings()]
         for workspace in workspaces:
             look_at_runs(workspace)
-        findings = [*session.root_findings, *environment.hooks.findings()]
+            own = keep_own_files(workspace, QUICK_LOOK)
+            findings += (
+                each for each in (own.findings if own else ()) if each.code == "overwritten"
+            )
+        root_paths = [real_path(root.path) for root in roots]
         return {
             "running": False,
             "pid": None,
@@ -30,5 +39,6 @@ def without_daemon(places: AppPaths) -> dict[str, Any]:
             "roots": [{"path": root.path, "layout": root.layout} for root in roots],
             "workspaces": [],
             "root_findings": [finding._asdict() for finding in findings],
+            "lost_runs": LostRuns(environment, has_passes=False).rows(workspaces, root_paths),
             **board(workspaces, environment.clock()),
         }

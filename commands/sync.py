@@ -9,6 +9,8 @@ from runclerk.engine.batch import Progress, sweep
 from runclerk.engine.workspace import Workspace
 from runclerk.model.mode import Mode
 from runclerk.schemas.errors import RunclerkError, finding_for
+from runclerk.storage.state import root_folders
+from runclerk.storage.system.spelling import real_path
 
 _REFUSALS = ("disk-full", "read-only", "permission-denied")
 
@@ -42,6 +44,9 @@ def sync_workspaces(
             for finding in absent
         ],
     }
+    if not dry_run:
+        for root in session.environment.config.roots:
+            root_folders.note(session.places, real_path(root.path))
     for workspace in workspaces:
         try:
             with (

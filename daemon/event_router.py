@@ -11,9 +11,17 @@ from contextlib import AbstractContextManager, nullcontext
 from runclerk.daemon.live_hasher import LiveHasher
 from runclerk.daemon.pacing import Pacing
 from runclerk.daemon.queue import Lane
-from runclerk.daemon.tasks import CHECK_OVERVIEW, LIST_RUNS, RESCAN, DaemonServices, Tasks
+from runclerk.daemon.tasks import (
+    CHECK_OVERVIEW,
+    LIST_RUNS,
+    OWN_FILES,
+    RESCAN,
+    DaemonServices,
+    Tasks,
+)
 from runclerk.engine.workspace import Workspace
 from runclerk.handlers import overview
+from runclerk.history.capture import MARKDOWN
 from runclerk.schemas.errors import Finding
 from runclerk.schemas.text import printable
 from runclerk.storage.folder import joined
@@ -105,6 +113,8 @@ class EventRouter:
         if name and not self._is_of_run(prefix + name):
             return False
         self._pacing.note_change(run, None if is_folder else prefix + name)
+        if not is_folder and workspace.history.files.may_have_history(prefix + name):
+            self._pacing.note_text(run, prefix + name)
         if is_folder or not name:
             is_news = True
         elif workspace.ignore.file(prefix, name):
@@ -153,6 +163,8 @@ class EventRouter:
         elif folder == "." and name in (overview.NAME, overview.OTHER_NAME):
             tasks.put(CHECK_OVERVIEW, Lane.TIMER, self._pacing.workspace_pass_delay)
         else:
+            if name.lower().endswith(MARKDOWN):
+                tasks.put(OWN_FILES, Lane.TIMER, workspace.settings.manifest_quiet)
             if workspace.layout.notices(folder, name):
                 tasks.put(LIST_RUNS, Lane.TIMER, self._pacing.workspace_pass_delay)
             return False

@@ -13,11 +13,13 @@ from runclerk.daemon.queue import Lane
 from runclerk.daemon.tasks import (
     CHECK_OVERVIEW,
     LIST_RUNS,
+    OWN_FILES,
     RESCAN,
     WORKSPACE_PASS,
     DaemonServices,
     Tasks,
 )
+from runclerk.engine import extra_versions
 from runclerk.engine.outcomes import apply_outcomes, load_records
 from runclerk.engine.reconcile import reconcile
 from runclerk.engine.record import Record
@@ -174,15 +176,27 @@ class LiveWorkspace:
             self._list_runs(everything=name == RESCAN)
         elif name == WORKSPACE_PASS:
             self._workspace_pass(checkpoint)
+        elif name == OWN_FILES:
+            self._keep_own_files()
         elif name == CHECK_OVERVIEW:
             if self._stamp_overview() != self._overview_stamps:
                 self._list_runs(everything=False)
         else:
             left = self._quiet_left(name, lane)
             if left:
-                self._tasks.put(name, lane, left + 0.001)
+                settled, until_next = self._pacing.take_settled_texts(name)
+                if settled:
+                    extra_versions.keep_files(self.workspace, name, settled, _MODE)
+                self._tasks.put(name, lane, min(left, until_next) + 0.001)
             else:
                 self._reconcile(name, lane, checkpoint)
+
+    def _keep_own_files(self) -> None:
+        """Store their versions now. The workspace pass, which reports on them, waits for quiet."""
+        own = extra_versions.keep_own_files(self.workspace, _MODE)
+        if own and own.again and own.wake:
+            self._tasks.put(OWN_FILES, Lane.TIMER, own.wake - own.now + 0.001)
+        self._tasks.put(WORKSPACE_PASS, Lane.TIMER, self._pacing.workspace_pass_delay)
 
     def _list_runs(self, *, everything: bool) -> None:
         with self.router.watching(None) as watch:

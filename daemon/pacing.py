@@ -26,6 +26,8 @@ class _Pending:
     last: float
     paths: set[str] | None = field(default_factory=set)
     urgent: bool = False
+    texts: dict[str, float] = field(default_factory=dict)
+    """When each changed file that has a history was last written."""
 
 
 class Pacing:
@@ -60,6 +62,27 @@ class Pacing:
                 pending.paths = None
             else:
                 pending.paths.add(path)
+
+    def note_text(self, run: str, path: str) -> None:
+        """Record that the change just noted was to a file that has a history."""
+        with self._lock:
+            pending = self._pending.get(run)
+            if pending and (path in pending.texts or len(pending.texts) < _MOST_PATHS):
+                pending.texts[path] = pending.last
+
+    def take_settled_texts(self, run: str) -> tuple[list[str], float]:
+        """Return the files to take versions of now, and the seconds until the next one settles.
+
+        Once one has settled, all are returned: its text may have moved to one of the others.
+        """
+        quiet = self._workspace.settings.manifest_quiet
+        now = time.monotonic()
+        with self._lock:
+            pending = self._pending.get(run) or _Pending(now, now)
+            texts = pending.texts
+            pending.texts = {path: when for path, when in texts.items() if when + quiet > now}
+            left = min(pending.texts.values(), default=now) + quiet - now
+            return list(texts) if len(pending.texts) < len(texts) else [], left
 
     def _overdue_at(self, run: str, pending: _Pending) -> float:
         record = self._workspace.table.records.get(run)

@@ -83,7 +83,9 @@ class RootSet:
         folders_of_projects = project_folders.known(self._environment.places)
         for root in wanted:
             if all(root != listener.followed.root for listener in listeners):
-                followed = FollowedRoot(root, self._environment.config.custom)
+                followed = FollowedRoot(
+                    root, self._environment.config.custom, self._environment.places
+                )
                 followed.held_projects = followed.real_path in folders_of_projects
                 listeners.append(RootListener(followed, self._services))
         self.listeners = sorted(listeners, key=lambda each: each.followed.real_path)

@@ -18,6 +18,8 @@ LIST_RUNS = "/list runs"
 RESCAN = "/rescan"
 """List the runs, and pass over all of them."""
 WORKSPACE_PASS = "/workspace pass"
+OWN_FILES = "/own files"
+"""Store versions of the workspace's own Markdown."""
 CHECK_OVERVIEW = "/check-overview"
 """See whether a change to the overview was someone else's."""
 

@@ -16,6 +16,7 @@ from runclerk.daemon.tasks import DaemonServices
 from runclerk.engine.config.config_file import Root
 from runclerk.engine.discovery.followed_root import FollowedRoot
 from runclerk.engine.discovery.search import Found, still_open
+from runclerk.engine.lost_runs import LostRuns
 from runclerk.schemas.errors import Finding, finding_for
 from runclerk.schemas.text import printable
 
@@ -43,6 +44,7 @@ class WorkspaceSet:
         stored = self._environment.places.read_state("compressed")
         self._compressed: dict[str, float] = stored.get("paths", {})
         self.root_set = RootSet(services)
+        self.lost_runs = LostRuns(self._environment, has_passes=True)
         self.live: dict[str, LiveWorkspace] = {}
         """The managed workspaces, by address."""
         self.arriving: dict[str, Found] = {}
@@ -156,6 +158,9 @@ class WorkspaceSet:
         self._awaited_roots = set()
         for address in sorted(wanted.keys() - self.live.keys()):
             found, listener = wanted[address]
+            if listener.followed.has_moved():  # Its path may lead to a bare mount point now.
+                listener.mark_stale()
+                continue
             try:
                 # Do not wait for a root that the user has just named, nor for named files, beside
                 # which nothing is written.

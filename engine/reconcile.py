@@ -7,6 +7,7 @@ import time
 
 from runclerk.engine import quiet
 from runclerk.engine.contexts import run_context
+from runclerk.engine.extra_versions import keep_settled
 from runclerk.engine.indexing import Indexer
 from runclerk.engine.pipeline import Pipeline
 from runclerk.engine.quiet import backoff, schedule_retry
@@ -130,10 +131,10 @@ def _reconcile(
         left = 0 if changes.overdue else quiet.deferral(run, previous.deferred_since)
         if left:
             since = previous.deferred_since or scanned_at
-            wake = run.now + left
-            outcome = Outcome(
-                relative, previous._replace(signature=b"", wake=wake, deferred_since=since)
-            )
+            record = previous._replace(signature=b"", wake=run.now + left, deferred_since=since)
+            if not (index or quiet.new_folder_wait(run, previous)):
+                keep_settled(workspace, run, previous)
+            outcome = Outcome(relative, record, transitions=tuple(run.transitions))
         elif left := quiet.new_folder_wait(run, previous):
             outcome = Outcome(relative, Record(wake=run.now + left))
         else:

@@ -3,6 +3,8 @@
 What is done with one is in run_listing.py, contexts.py and outcomes.py.
 """
 
+import os
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -20,8 +22,9 @@ from runclerk.history.workspace_history import History
 from runclerk.layouts import projects, recognition, registry
 from runclerk.schemas.errors import Finding, IgnoreLine
 from runclerk.schemas.layout_spec import JOBS
+from runclerk.storage import modes
 from runclerk.storage.digests import Hasher
-from runclerk.storage.folder import Folder
+from runclerk.storage.folder import Folder, is_within
 from runclerk.storage.listing import Ignore
 from runclerk.storage.system import mounts
 from runclerk.storage.writes.journal import FolderView, JournaledFolder
@@ -111,9 +114,21 @@ class Workspace:
             self.layout.name,
             self.settings.history_keep,
             None,
+            since=self.clock(),
+            denied=self._denied(),
         )
         finder = RunFinder(self.address, self.top, self.layout, self.table.runs)
         return History(self.environment.history, entry, finder, self.layout)
+
+    def _denied(self) -> int:
+        """Return who is kept out by the workspace's folder, or by one above it in its project."""
+        denied = modes.denied_by_mode(os.fstat(self.top.descriptor).st_mode)
+        path = os.path.dirname(self.path)
+        while path != "/" and is_within(path, self.origin.checkout):
+            with suppress(OSError):
+                denied |= modes.denied_by_mode(os.stat(path).st_mode)
+            path = os.path.dirname(path)
+        return denied
 
     @cached_property
     def shared_name(self) -> tuple[str, str, str]:

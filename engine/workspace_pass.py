@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from runclerk.engine.contexts import pass_context
+from runclerk.engine.extra_versions import keep_own_files
 from runclerk.engine.observed_cleanup import clear_leftovers
 from runclerk.engine.outcomes import log_activity
 from runclerk.engine.quiet import schedule_retry
@@ -56,7 +57,13 @@ def workspace_pass(
     with workspace.table.reporting():
         vacated, gone = (set[str](), []) if mode.dry_run else workspace.table.conclude(context.now)
         log_activity(workspace, [], gone)
-    tidy_history(workspace.history, context, vacated)
+    own = keep_own_files(workspace, mode)
+    if own:
+        context.findings += own.findings
+        context.again |= own.again
+        if own.wake:
+            context.wake_at(own.wake)
+    tidy_history(workspace.history, context, vacated, workspace.environment.away_roots())
     with context.guard("check its ignore rules"):
         kept_rules.drop_covered(context)
     ignore_lines = tuple(context.ignore_lines)
@@ -82,7 +89,7 @@ def workspace_pass(
                 )
     failures = schedule_retry(context, workspace.own_record.failures)
     workspace.own_record = Record(
-        findings=tuple(context.findings),
+        findings=tuple(dict.fromkeys(context.findings)),
         waiting=context.waiting,
         wake=context.wake,
         again=context.again,

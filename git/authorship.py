@@ -1,6 +1,7 @@
 """Finds out whether git wrote a file, in a checkout, or someone else did."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from runclerk.git import index_file, repositories
 from runclerk.model.reader import Reader
@@ -12,6 +13,33 @@ def file_written_by_git(reader: Reader, path: str) -> float | None:
     """Return when git wrote the file, or None if someone else did."""
     status = reader.folder.stat(path) if reader.folder.has_file(path) else None
     return status and _written_by_git(reader, {path: stamp_of(status)}, whole=False)
+
+
+class CheckedOut(NamedTuple):
+    """What git put in a file that has been edited since."""
+
+    data: bytes
+    replaced: list[bytes]
+    """What the commits that git left have there, where the times alone prove nothing."""
+
+
+def checked_out_since(reader: Reader, path: str, since: float) -> CheckedOut | None:
+    """Return what git last wrote to the file after `since`, or None if it wrote nothing."""
+    repository = repositories.repository_of(reader.folder.path)
+    path = reader.folder.path_of(path)
+    index = repository and index_file.index_of(repository, reader.top.path)
+    entry = index.under(path).get("") if index else None
+    if not (repository and index and entry) or any(index_file.filters(repository, [path])):
+        return None
+    as_listed = entry.size, entry.mtime_ns, 0, 0
+    if entry.mtime_ns / 1e9 > since and index.was_written_by_git(path, entry, as_listed):
+        return CheckedOut(index_file.read_blobs(repository, [entry.blob])[0], [])
+    # The edit has been staged or committed, so only the reflog shows a checkout.
+    blobs = index_file.blobs_switched(repository, path, since)
+    if not blobs:
+        return None
+    data, *replaced = index_file.read_blobs(repository, blobs)
+    return CheckedOut(data, replaced)
 
 
 def run_written_by_git(run: Run) -> float | None:

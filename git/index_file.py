@@ -9,6 +9,7 @@ import os
 import re
 import unicodedata
 from bisect import bisect_left
+from collections.abc import Collection, Iterator
 from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import NamedTuple
@@ -24,6 +25,7 @@ _ENTRY = re.compile(
 _SKIP_WORKTREE = 1 << 30
 _INTENT_TO_ADD = 1 << 29
 _STEP = re.compile(rb"^(\w+) \S*@\{(\d+)\} (\w*)", re.MULTILINE)
+_STAGED_BLOB = re.compile(rb"^\d{6} (\w+) ", re.MULTILINE)
 _MOST_COMMITS = 1000
 _MOST_STEPS = 20
 
@@ -219,13 +221,7 @@ def is_modified(repository: Repository, entry: Entry) -> bool:
         if is_as_listed or status.st_size > NARRATIVE_LIMIT or not top.has_file(entry.path):
             return False
         data = top.read_bytes(entry.path, NARRATIVE_LIMIT)
-    algorithm = "sha1" if len(entry.blob) == 40 else "sha256"
-    stored_forms = {data, data.replace(b"\r\n", b"\n")}
-    blobs = {
-        hashlib.new(algorithm, b"blob %d\0%s" % (len(form), form)).hexdigest()
-        for form in stored_forms
-    }
-    return entry.blob not in blobs
+    return entry.blob not in blob_names(data, entry.blob)
 
 
 def is_committed(repository: Repository, workspace: str, folder: str) -> bool:
@@ -298,32 +294,73 @@ def read_blobs(repository: Repository, blobs: list[str]) -> list[bytes]:
     return contents
 
 
+def _steps(repository: Repository, since: float) -> Iterator[tuple[str, str, str]]:
+    """Yield the latest moves of HEAD after `since`, the newest first.
+
+    Each is the git command, and the commits before and after it.
+    """
+    options = (f"--max-count={_MOST_STEPS}", "--date=unix", "--format=%H %gd %gs")
+    log = repository.run("log", "--walk-reflogs", *options, "HEAD", "--", accept=(0, 128))
+    for (after, when, command), (before, _, _) in pairwise(_STEP.findall(log)):
+        if int(when) + 1 < since:
+            return
+        yield command.decode(), before.decode(), after.decode()
+
+
 def taken_away(repository: Repository, paths: list[str], since: float) -> set[str]:
     """Return the absent files that a checkout, merge, reset or the like has removed after `since`.
 
     A file that HEAD still has, or that a `git commit` here dropped, was deleted by someone.
     """
-    arguments = (
-        "log",
-        "--walk-reflogs",
-        f"--max-count={_MOST_STEPS}",
-        "--date=unix",
-        "--format=%H %gd %gs",
-        "HEAD",
-    )
-    steps = _STEP.findall(repository.run(*arguments, "--", accept=(0, 128)))
     taken = set()
     undecided = {repository.relative(path): path for path in paths}
-    for (after, when, command), (before, _, _) in pairwise(steps):
-        if int(when) + 1 < since or not undecided:
+    for command, before, after in _steps(repository, since):
+        if not undecided:
             break
         arguments = ("diff-tree", "-r", "-z", "--name-status", "--no-renames", "--diff-filter=AD")
-        changes = repository.run(*arguments, before.decode(), after.decode()).split(b"\0")
+        changes = repository.run(*arguments, before, after).split(b"\0")
         for change, name in zip(changes[::2], changes[1::2], strict=False):
             path = undecided.pop(os.fsdecode(name), None)
-            if path and change == b"D" and command != b"commit":
+            if path and change == b"D" and command != "commit":
                 taken.add(path)
     return taken
+
+
+def blobs_switched(repository: Repository, path: str, since: float) -> list[str]:
+    """Return the blob that the last checkout or merge gave a file, and then those that it had.
+
+    Only those after `since` count, and no reset, as that may have left the file alone.
+    """
+    blobs: list[str] = []
+    for command, before, after in _steps(repository, since):
+        if command not in ("commit", "reset"):
+            arguments = ("diff-tree", "-r", "--no-renames", "--diff-filter=M", before, after)
+            change = repository.run(*arguments, "--", repository.pathspec(path))
+            if change:
+                old, new = map(bytes.decode, change.split()[2:4])
+                blobs += [old] if blobs else [new, old]
+    return blobs
+
+
+def blob_names(data: bytes, like: str) -> set[str]:
+    """Return the names that git may give this content, in the hash that the name `like` has."""
+    algorithm = "sha1" if len(like) == 40 else "sha256"
+    forms = {data, data.replace(b"\r\n", b"\n")}
+    return {
+        hashlib.new(algorithm, b"blob %d\0%s" % (len(form), form)).hexdigest() for form in forms
+    }
+
+
+def blobs_held(repository: Repository, paths: Collection[str]) -> set[str]:
+    """Return the names of all that lies at or below these paths in the index or in any commit.
+
+    Only commits that a branch, a tag, the stash or a worktree leads to count.
+    """
+    pathspecs = [repository.pathspec(path) for path in paths]
+    options = ("--all", "--full-history", "--objects", "--no-object-names", "--missing=allow-any")
+    committed = repository.run("rev-list", *options, "--", *pathspecs).split()
+    staged = _STAGED_BLOB.findall(repository.run("ls-files", "--stage", "--", *pathspecs))
+    return {name.decode() for name in (*committed, *staged)}
 
 
 def stage(repository: Repository, path: str, data: bytes | None) -> None:

@@ -2,12 +2,13 @@
 
 import hashlib
 import os
+import re
 import stat
 import time
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from runclerk.history.store.versions import NewVersion, Version
+from runclerk.history.store.versions import NewVersion, Version, stamp_text
 from runclerk.layouts.base import Layout, any_of
 from runclerk.model import waits
 from runclerk.model.context import RunContext
@@ -15,7 +16,6 @@ from runclerk.schemas.errors import Busy, Problem
 from runclerk.storage.digests import LARGE, trusted_at
 from runclerk.storage.folder import (
     CTIME_NS,
-    INODE,
     MIB,
     MTIME_NS,
     NARRATIVE_LIMIT,
@@ -28,8 +28,13 @@ from runclerk.storage.folder import (
     stamp_of,
 )
 from runclerk.storage.listing import Listing
+from runclerk.storage.system.leases import open_for_writing
 
-_MARKDOWN = (".md", ".markdown", ".mdx")
+MARKDOWN = (".md", ".markdown", ".mdx")
+_PLAN_LIKE = re.compile(
+    r"(?i)(?:.*[/_-])?"
+    r"(?:plan|design|spec|bugfix|requirements|proposal|prd|tasks|roadmap|tracks|project|state)\.md\Z"
+)
 _GROWING_EVERY = 30
 """How often a large file that grows all the time gets a version."""
 
@@ -44,22 +49,33 @@ class StoredFiles:
             layout.spec.tasks_file or layout.plan_file,
             *layout.spec.task_files,
         )
-        self.is_narrative_or_plan = any_of(prose).match
+        self._is_layouts_prose = any_of(prose).match
         # The logs that runclerk moves lines to hold what was once in the narrative.
         logs = (path for path in layout.event_logs if path.startswith(".state/"))
         self._is_named = any_of((*prose, *layout.state_files, *logs)).match
+        self._is_output = layout.is_output
+
+    def is_narrative_or_plan(self, path: str) -> bool:
+        """Return whether the loss of this file's text is worth a finding."""
+        return bool(self._is_layouts_prose(path) or _PLAN_LIKE.match(path))
+
+    def may_have_history(self, path: str, size: int = 0) -> bool:
+        """Return whether a file is text or one of the layout's own, and small enough."""
+        name = path.lower()
+        is_text = name.endswith(MARKDOWN) or (name.endswith(".txt") and not self._is_output(path))
+        if is_text and size <= MIB:
+            return True
+        if not (is_text or self._is_named(path)):
+            return False
+        if self.is_narrative_or_plan(path):
+            return size <= NARRATIVE_LIMIT
+        return size <= STATE_LIMIT and bool(self._is_named(path))
 
     def among(self, files: Mapping[str, Stamp]) -> dict[str, Stamp]:
-        """Return the files that get a history: Markdown and the layout's own, if small enough."""
+        """Return the files that get a history."""
         return {
-            path: stamp
-            for path, stamp in files.items()
-            if (stamp[SIZE] <= MIB and path.lower().endswith(_MARKDOWN))
-            or (self._is_named(path) and stamp[SIZE] <= self._limit(path))
+            path: stamp for path, stamp in files.items() if self.may_have_history(path, stamp[SIZE])
         }
-
-    def _limit(self, path: str) -> int:
-        return NARRATIVE_LIMIT if self.is_narrative_or_plan(path) else STATE_LIMIT
 
 
 class Found(NamedTuple):
@@ -67,10 +83,6 @@ class Found(NamedTuple):
 
     added: list[NewVersion]
     revised: dict[str, Version]
-
-
-def _mark(stamp: Stamp) -> str:
-    return f"{stamp[SIZE]} {stamp[MTIME_NS]} {stamp[CTIME_NS]} {stamp[INODE]}"
 
 
 def changed(files: Mapping[str, Stamp], last: Mapping[str, Version], listing: Listing) -> list[str]:
@@ -84,7 +96,7 @@ def changed(files: Mapping[str, Stamp], last: Mapping[str, Version], listing: Li
         return bool(
             not old
             or old.ended
-            or old.stamp != _mark(files[path])
+            or old.stamp != stamp_text(files[path])
             or old.mode & listing.denied_for(path)
         )
 
@@ -138,6 +150,19 @@ def _is_put_off(run: RunContext, path: str, last: Version | None) -> bool:
     return False
 
 
+def _is_being_saved(run: RunContext, path: str, stamp: Stamp) -> bool:
+    """Return whether a file that has become empty may be about to get its new text."""
+    if run.mode.dry_run or run.mode.asked:
+        return False
+    if abs(time.time() - stamp[CTIME_NS] / 1e9) < waits.SAVE_IN_PROGRESS:
+        run.soon(run.now + waits.SAVE_IN_PROGRESS)
+        return True
+    is_open = bool(open_for_writing(run.folder, [path], lease=run.settings.lease))
+    if is_open:
+        run.wake_at(run.now + waits.HALF_WRITTEN)
+    return is_open
+
+
 def _cleaned_to(run: RunContext, path: str, **facts: object) -> bool:
     """Return whether this is the narrative, and runclerk's last rewrite left it with `facts`."""
     left = {}
@@ -159,12 +184,14 @@ def _read_version(
         run.soon(run.now + waits.SAVE_IN_PROGRESS)
         return
     data, stamp, mode = content
+    if not data and last and last.size and _is_being_saved(run, path, stamp):
+        return
     # The file may be restored without the folder that protects it now.
     mode &= ~run.listing.denied_for(path)
     sha = hashlib.sha256(data).digest()
     # A second write may yet get the same stamp, so a fresh stamp is not stored.
     is_fresh = now < trusted_at(stamp) < now + 5
-    mark = "" if is_fresh else _mark(stamp)
+    mark = "" if is_fresh else stamp_text(stamp)
     run.hashed[path] = stamp, sha.hex()
     if last is None:
         version = Version(path, 1, min(stamp[MTIME_NS] / 1e9, now), len(data), sha, mode, mark)

@@ -1,5 +1,6 @@
 """Notices that a narrative or plan has lost most of its text, and says how to get it back."""
 
+import hashlib
 import shlex
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -41,6 +42,8 @@ class Overwrites:
         self._is_guarded = is_guarded
         self.count = 0
         """How many overwrites this pass has found."""
+        self.to_read_again: set[str] = set()
+        """The files for which what git had checked out is stored first."""
 
     def judge(self, added: list[NewVersion]) -> list[NewVersion]:
         """Return the new versions, with those that overwrote an earlier text marked.
@@ -51,8 +54,7 @@ class Overwrites:
         judged = []
         for new in added:
             try:
-                version = self._judge(new, partial(self._elsewhere, new, added))
-                judged.append(new._replace(version=version))
+                judged.append(self._judge(new, partial(self._elsewhere, new, added)))
             except Busy:
                 self._run.soon(self._run.now + 0.2)
         return judged
@@ -75,24 +77,40 @@ class Overwrites:
                     if copy and copy.status.st_ctime > since:
                         yield copy.data
 
-    def _judge(self, new: NewVersion, others: Callable[[], Iterable[bytes]]) -> Version:
+    def _judge(self, new: NewVersion, others: Callable[[], Iterable[bytes]]) -> NewVersion:
         """Return the version, marked as an overwrite or as git's work if it has lost most text."""
         version, data, before = new
-        if before is None or version.author == "restore" or not self._is_guarded(version.file):
-            return version
+        if before is None or not self._is_guarded(version.file):
+            return new
         good = before.overwrote and self._version(version.file, before.overwrote)
         if good:
             if not self._has_lost(good, data, others):
-                return version
+                return new
             version = version._replace(overwrote=good.number, overwrote_at=before.overwrote_at)
         if version.author or not self._has_lost(before, data, others):
-            return version
+            return NewVersion(version, data, before)
         with suppress(Problem, OSError):  # If git fails, the finding is the safer guess.
-            if self._is_gits(version, before):
-                return version._replace(author="git")
+            gits = data if self._is_gits(version, before) else self._checked_out(before)
+            if gits is not None:
+                version = version._replace(author="git")
+                if gits != data:
+                    sha = hashlib.sha256(gits).digest()
+                    version = version._replace(size=len(gits), sha=sha, stamp="")
+                    self.to_read_again.add(version.file)
+                return NewVersion(version, gits, before)
         self.count += 1
         lost = good if good and good.size > before.size else before
-        return version._replace(overwrote=lost.number, overwrote_at=self._run.now)
+        version = version._replace(overwrote=lost.number, overwrote_at=self._run.now)
+        return NewVersion(version, data, before)
+
+    def _checked_out(self, before: Version) -> bytes | None:
+        """Return the text with which git replaced a version, before someone edited the file."""
+        found = authorship.checked_out_since(self._run, before.file, before.time)
+        if found is None or not self._has_lost(before, found.data, list):
+            return None
+        if found.replaced and all(self._has_lost(before, text, list) for text in found.replaced):
+            return None  # This version came after the checkout.
+        return found.data
 
     def report(self, version: Version) -> Version:
         """Report a marked version's finding, and return the version, unmarked once that is over."""
@@ -106,7 +124,10 @@ class Overwrites:
         command = shlex.join(
             ["runclerk", "restore", run.folder.path, file, "--at", str(lost.number)]
         )
-        fix = f"`{command}` brings it back; `runclerk doctor --fix` accepts the change."
+        # A folder that is no run of its own would stand for all the runs in it.
+        target = run.folder.path_of(version.file) if run.relative == "." else run.folder.path
+        accept = shlex.join(["runclerk", "doctor", "--fix", target])
+        fix = f"`{command}` brings it back; `{accept}` accepts the change."
         run.report(
             "overwritten",
             version.file,

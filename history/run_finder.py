@@ -1,7 +1,7 @@
 """Finds a run's history, wherever the run was when that was stored."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from sqlite3 import Connection
 
 from runclerk.history.store import versions
@@ -12,6 +12,11 @@ from runclerk.layouts.same_run import Sighting
 from runclerk.model.run import Run
 from runclerk.storage.folder import Folder
 from runclerk.storage.system.identity import identity_of
+
+
+def is_own_files(layout: Layout, relative: str) -> bool:
+    """Return whether this stored run stands for the files of a workspace that lie in no run."""
+    return relative == "." and not layout.is_single_run
 
 
 class RunFinder:
@@ -26,20 +31,21 @@ class RunFinder:
         self._layout = layout
         self._inodes = inodes
 
-    def _identity(self, folder: Folder) -> str:
+    def _identity(self, folder: Folder, relative: str) -> str:
         """Return a string that identifies this run's folder.
 
-        Two layouts may each have some files of one folder, so for a run of named files it includes
-        the layout's name.
+        Two layouts may each have some files of one folder, so for a run of named files, and for a
+        workspace's own files, it includes the layout's name.
         """
         inode, born = identity_of(folder.descriptor)
-        layout_name = self._layout.name if self._layout.spec.run_files else ""
+        is_shared = self._layout.spec.run_files or is_own_files(self._layout, relative)
+        layout_name = self._layout.name if is_shared else ""
         return f"{inode} {born or self.address} {layout_name}"
 
     def describe(self, run: Run) -> StoredRun:
         """Return the run in the form that the store uses, without an id."""
         name = os.path.basename(run.folder.path)
-        identity = self._identity(run.folder)
+        identity = self._identity(run.folder, run.relative)
         return StoredRun(
             None, self.address, run.relative, name, identity, run.state.status, run.state.title
         )
@@ -67,15 +73,17 @@ class RunFinder:
         if old.identity == now.identity:
             return True
         is_vacated = old.relative == now.relative or not self._top.has_folder(old.relative)
-        return is_vacated and self.place_of(old) is None
+        return is_vacated and not self.places_of([old])
 
-    def place_of(self, old: StoredRun) -> str | None:
-        """Return where the old run's own folder is now; None if it is not in this workspace."""
-        inode = int(old.identity.partition(" ")[0])
-        candidates = [relative for relative, other in list(self._inodes.items()) if other == inode]
-        for relative in candidates:
-            if self._top.has_folder(relative):
+    def places_of(self, runs: Collection[StoredRun]) -> dict[StoredRun, str]:
+        """Return where each run's own folder is now, for those that are in this workspace."""
+        by_identity = {run.identity: run for run in runs}
+        inodes = {int(identity.partition(" ")[0]) for identity in by_identity}
+        places = {}
+        for relative, inode in list(self._inodes.items()):
+            if inode in inodes and self._top.has_folder(relative):
                 with self._top.child(relative) as folder:
-                    if self._identity(folder) == old.identity:
-                        return relative
-        return None
+                    run = by_identity.get(self._identity(folder, relative))
+                if run:
+                    places[run] = relative
+        return places

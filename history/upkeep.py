@@ -1,35 +1,46 @@
 """The history's part of a workspace pass."""
 
 import os
-from collections.abc import Iterable
+import time
+from collections.abc import Collection, Iterable
 
 from runclerk.history.overwrites import LASTS
 from runclerk.history.store import trimming, versions
+from runclerk.history.store.versions import StoredWorkspace
 from runclerk.history.workspace_history import History
 from runclerk.model.context import PassContext
 from runclerk.schemas import text
 from runclerk.schemas.errors import Problem
-from runclerk.storage.folder import joined
+from runclerk.storage.folder import is_within, joined
+
+_BURST = 0.2
+_REST = 0.2
+"""Trimming rests this many seconds after each burst, so that others can use the store."""
 
 
-def tidy_history(history: History, context: PassContext, vacated: Iterable[str]) -> None:
+def tidy_history(
+    history: History, context: PassContext, vacated: Iterable[str], away: Collection[str]
+) -> None:
     """Record what has gone, trim the store to its limits, and report its problems.
 
-    `vacated` has the paths that no longer hold a run. With nothing to do, this is a few reads of
-    indexes.
+    `vacated` has the paths that no longer hold a run, and `away` the roots that are missing or
+    unmounted. With nothing to do, this is a few reads of indexes.
     """
     store = history.store
     settings = context.settings
-    now = context.now
     findings = [store.damage_finding()]
     try:
         if store.exists() and not context.mode.dry_run:
-            _end_what_has_gone(history, context, vacated)
-            trimming.expire(store, now)
-            trimming.shrink(store, history.store_limit, now)
-            if settings.history_max < history.store_limit:
-                trimming.shrink(store, settings.history_max, now, history.entry.address)
-            trimming.compact_if_due(store)
+            with store.reading(renew=True) as database:
+                stored = versions.workspaces(database)
+            spared = {
+                entry.address
+                for entry in stored
+                if any(is_within(entry.path, root) for root in away)
+            }
+            registered = [entry for entry in stored if entry.token and entry.address not in spared]
+            _end_what_has_gone(history, context, vacated, registered)
+            _trim(history, context, spared)
         if store.exists() and settings.history:
             _report_overflow(history, context)
     except Problem as problem:
@@ -38,14 +49,37 @@ def tidy_history(history: History, context: PassContext, vacated: Iterable[str])
         context.findings += filter(None, findings)
 
 
-def _end_what_has_gone(history: History, context: PassContext, vacated: Iterable[str]) -> None:
+def _trim(history: History, context: PassContext, spared: Collection[str]) -> None:
+    """Trim the store in bursts. The daemon does one, and asks for another pass if there is more."""
+    store = history.store
+    first = started = time.monotonic()
+    if context.mode.live and started < store.trimming_rests_until:
+        context.wake_at(context.now + _REST)
+        return
+    for _ in trimming.trim(store, context.now, history.limits(context.settings), spared):
+        now = time.monotonic()
+        if now - started < _BURST:
+            continue
+        store.trimming_rests_until = now + _REST
+        if context.mode.live:
+            context.wake_at(context.now + now - first + _REST)
+            return
+        time.sleep(_REST)
+        started = time.monotonic()
+
+
+def _end_what_has_gone(
+    history: History,
+    context: PassContext,
+    vacated: Iterable[str],
+    registered: list[StoredWorkspace],
+) -> None:
     """Mark the versions of files and workspaces that have gone as ended.
 
     A workspace that has gone gets no workspace pass, so the others do this for it.
     """
     own = history.entry.address
     with history.store.reading(renew=True) as database:
-        registered = [entry for entry in versions.workspaces(database) if entry.token]
         present = {
             relative: versions.present_files(database, own, relative) for relative in vacated
         }
@@ -73,7 +107,7 @@ def _report_overflow(history: History, context: PassContext) -> None:
     with history.store.reading() as database:
         stored = versions.workspaces(database, history.entry.address)
         entry = next(iter(stored), history.entry)
-    limits = history.store_limit, context.settings.history_max
+    limits = history.limits(context.settings).values()
     if not (entry.overflowed_at and entry.overflowed_max and entry.overflowed_max in limits):
         return
     if context.mode.fix:

@@ -6,13 +6,15 @@ from bisect import bisect
 from collections.abc import Collection
 from contextlib import suppress
 from functools import cached_property
-from itertools import accumulate
+from heapq import nsmallest
+from itertools import accumulate, islice
+from sqlite3 import Connection
 from typing import NamedTuple
 
 from runclerk.history import capture
 from runclerk.history.overwrites import Overwrites
 from runclerk.history.run_finder import RunFinder
-from runclerk.history.store import trimming, versions
+from runclerk.history.store import eviction, trimming, versions
 from runclerk.history.store.database import Database
 from runclerk.history.store.versions import StoredRun, StoredWorkspace, Update, Version
 from runclerk.layouts.base import Layout
@@ -24,12 +26,17 @@ from runclerk.storage.folder import MIB, SIZE
 
 RETRY_AFTER = 30.0
 _MOST_UNSAVED = 8 * MIB
+_WORTH_TRIMMING = MIB // 4
+"""A smaller write leaves trimming to the next workspace pass."""
+MOST_OTHER_FILES = 100
+"""How many names of a run's files without versions are stored, for `restore` to list."""
 
 
 class _Known(NamedTuple):
     now: StoredRun
     before: StoredRun | None
     last: dict[str, Version]
+    other_files: list[str]
 
 
 class History:
@@ -72,15 +79,41 @@ class History:
                 with self.store.reading(renew=may_write) as database:
                     entries = versions.workspaces(database, self.entry.address)
                     stored = next(iter(entries), self.entry)
-                entry = stored._replace(
-                    project=self.entry.project, layout=self.entry.layout, keep=self.entry.keep
+                    regains_copies = may_write and self._has_room_again(database, stored, context)
+                entry = self.entry._replace(
+                    token=stored.token or os.urandom(8).hex(),
+                    overflowed_at=stored.overflowed_at,
+                    overflowed_max=stored.overflowed_max,
+                    since=stored.since,
                 )
-                entry = entry._replace(token=stored.token or os.urandom(8).hex())
+                if regains_copies:
+                    entry = self.entry._replace(token=os.urandom(8).hex(), since=stored.since)
                 if may_write and entry != stored:
                     with self.store.writing() as database:
                         versions.save_workspace(database, entry)
+                        if regains_copies:
+                            trimming.read_copies_again(database, entry.address)
                 return entry.token if may_write else stored.token
         return None
+
+    def limits(self, settings: Settings) -> dict[str | None, int]:
+        """Return the store's size limit under None, and by address any lower one of this part."""
+        limits: dict[str | None, int] = {None: self.store_limit}
+        if settings.history_max < self.store_limit:
+            limits[self.entry.address] = settings.history_max
+        return limits
+
+    def _has_room_again(
+        self, database: Connection, stored: StoredWorkspace, context: PassContext
+    ) -> bool:
+        """Return whether to copy again the files whose copies were dropped for room."""
+        if stored.overflowed_max is None:
+            return False
+        limits = self.limits(context.settings)
+        return stored.overflowed_max not in limits.values() or all(
+            eviction.have_copies_room(database, stored.address, limit, scope)
+            for scope, limit in limits.items()
+        )
 
     def keep(self, run: RunContext, only: Collection[str] | None = None) -> bool:
         """Store a version of each changed file, or of each changed file in `only`.
@@ -134,9 +167,18 @@ class History:
             was_looked_for = is_wanted and not path.startswith(tuple(run.listing.unseen))
             if was_looked_for and not known.last[path].ended:
                 found.revised[path] = known.last[path]._replace(ended=run.now)
-        self._submit(run, known, found)
+        others = listed.keys() - files.keys() - {run.manifest_name}
+        # A run that is being deleted has to keep the names of all that it had.
+        is_deleting = any(each.ended for each in found.revised.values()) or not (only or files)
+        left = [
+            path
+            for path in known.other_files
+            if is_deleting or path in others or (only is not None and path not in only)
+        ]
+        other_files = [*left, *nsmallest(MOST_OTHER_FILES - len(left), others.difference(left))]
+        again = self._submit(run, known, found, other_files)
         all_read = all(path in run.hashed or path == run.narrative_name for path in paths[:count])
-        return set(paths[count:]), all_read
+        return {*paths[count:], *again}, all_read
 
     def keep_file(self, run: RunContext, path: str, restored: bytes = b"") -> str | None:
         """Store a version of this file now, and return its digest; None if it was not read.
@@ -149,7 +191,8 @@ class History:
         for index, new in enumerate(found.added):
             if new.version.sha == restored:
                 found.added[index] = new._replace(version=new.version._replace(author="restore"))
-        self._submit(run, known, found)
+        if self._submit(run, known, found, known.other_files):
+            return self.keep_file(run, path, restored)
         return run.hashed[path][1] if path in run.hashed else None
 
     def _look_up(self, run: RunContext, only: Collection[str] | None) -> _Known:
@@ -157,12 +200,20 @@ class History:
             self.save()
         with self.store.reading(renew=not run.mode.dry_run) as database:
             now, before = self.finder.identify(database, run)
-            last = versions.last_versions(database, now.id, only) if now.id else {}
-            return _Known(now, before, last)
+            if not now.id:
+                return _Known(now, before, {}, [])
+            last = versions.last_versions(database, now.id, only)
+            return _Known(now, before, last, versions.other_files(database, now.id))
 
-    def _submit(self, run: RunContext, known: _Known, found: capture.Found) -> None:
-        """Check the versions for overwrites, then save them, or queue a new run's for `save`."""
-        now, before, last = known
+    def _submit(
+        self, run: RunContext, known: _Known, found: capture.Found, other_files: list[str]
+    ) -> set[str]:
+        """Check the versions for overwrites, then save them, or queue a new run's for `save`.
+
+        Return the files that have to be read again.
+        """
+        now, before, last, _ = known
+        again = set()
         added, revised = found
         overwritten = 0
         if before and now.id:
@@ -178,26 +229,35 @@ class History:
                 if version != last[path]:
                     revised[path] = version
             overwritten = overwrites.count
-        if run.mode.dry_run or not (added or revised or (before and now != before)):
-            return
-        update = Update(now, added, list(revised.values()))
+            again = overwrites.to_read_again
+        has_other_names = other_files != known.other_files
+        is_news = added or revised or (before and (now != before or has_other_names))
+        if run.mode.dry_run or not is_news:
+            return set()
+        update = Update(now, added, [*revised.values()], other_files if has_other_names else None)
         if before or run.mode.live or run.mode.asked:
-            self._write([update])
+            # What `restore` is about to replace must not be trimmed away.
+            self._write([update], may_trim=not run.mode.asked)
             place = self.entry.path, self._layout.key(run.relative), run.folder.path
             transition = Transition(run.now, "overwritten", *place, now.status, now.title)
             run.transitions += [transition] * overwritten
-            return
+            return again
         self._unsaved[run.relative] = update
         run.before_change = self.save
         self._unsaved_size += sum(new.version.size for new in added)
         if self._unsaved_size > _MOST_UNSAVED:
             self.save()
+        return set()
 
-    def _write(self, updates: list[Update]) -> None:
+    def _write(self, updates: list[Update], *, may_trim: bool = True) -> None:
+        """Save the updates. In a full store, make about as much room as they took."""
         with self.store.writing(bulk=updates[0].run.id is None) as database:
             versions.save_workspace(database, self.entry, if_absent=True)
             versions.save(database, updates)
-        trimming.shrink(self.store, self.store_limit, time.time())
+        size = sum(new.version.size for update in updates for new in update.added)
+        if may_trim and size >= _WORTH_TRIMMING:
+            steps = trimming.shrink(self.store, self.store_limit, time.time())
+            list(islice(steps, 1 + size // _WORTH_TRIMMING))
 
     def save(self) -> None:
         """Write the queued first versions. A failure is held for `take_failures`."""

@@ -44,6 +44,16 @@ class Ignore:
         """Return whether a file is ignored."""
         return _is_scratch(name) or (self.by_user is not None and self.by_user(prefix + name))
 
+    def path(self, path: str) -> bool:
+        """Return whether a file is ignored, or lies in a folder that is."""
+        *folders, name = path.split("/")
+        prefix = ""
+        for folder in folders:
+            if self.folder(prefix, folder):
+                return True
+            prefix += f"{folder}/"
+        return self.file(prefix, name)
+
     def folder(self, prefix: str, name: str) -> bool:
         """Return whether a folder is ignored, with everything in it."""
         return name in IGNORED_FOLDERS or (
@@ -98,6 +108,18 @@ def scan(folder: Folder, ignore: Ignore | None, watch: Watch | None = None) -> L
         return _stamp_named(folder, ignore.only, watch)
     listing = Listing()
     _walk(folder, folder.descriptor, "", listing, ignore, watch)
+    return listing
+
+
+def stamp_files(folder: Folder, paths: Sequence[str]) -> Listing:
+    """List only these files, and the private folders on the way to them."""
+    listing = _stamp_named(folder, paths, None)
+    for path in listing.files:
+        while path:
+            path = os.path.dirname(path)
+            status = folder.stat(path or ".")
+            if status and (denied := denied_by_mode(status.st_mode)):
+                listing.private[path and f"{path}/"] = denied
     return listing
 
 

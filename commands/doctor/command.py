@@ -1,8 +1,8 @@
 """`verify` and `doctor`: the slow checks of every run, and the fixes that a person may ask for."""
 
 import os
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 
 from runclerk.commands.doctor import secrets, verification
@@ -16,7 +16,7 @@ from runclerk.engine.workspace import Workspace
 from runclerk.git import conflicts, gitignore_edits
 from runclerk.model.mode import Mode
 from runclerk.model.run import Run
-from runclerk.schemas.errors import Finding, IgnoreLine
+from runclerk.schemas.errors import Finding, IgnoreLine, Problem
 from runclerk.storage.state.activity import Action
 
 _EXAMINE = Mode(dry_run=True, skip_waits=True)
@@ -51,7 +51,28 @@ def verify(
     return len(counts), sum(counts), problems
 
 
-def examine(
+def doctor(
+    session: Session,
+    root: str | None,
+    progress_for: Callable[[str], AbstractContextManager[batch.Progress | None]],
+    *,
+    fix: bool,
+) -> tuple[list[Action], list[Finding]]:
+    """Examine a root, or all of them, after making the fixes. Return the actions and findings."""
+    workspaces = session.workspaces([root] if root else [])
+    actions = []
+    findings = [*session.root_findings, *session.environment.hooks.findings()]
+    for workspace in workspaces:
+        if fix:
+            actions += _fix(session, workspace)
+        with progress_for(workspace.path) as progress:
+            findings += _examine(session, workspace, progress)
+    with suppress(Problem):  # Each workspace has reported a history that cannot be read.
+        findings += secrets.search_history(session, root)
+    return actions, findings
+
+
+def _examine(
     session: Session, workspace: Workspace, progress: batch.Progress | None = None
 ) -> list[Finding]:
     """Return every finding: a pass's, those that only the daemon has met, and the slow checks'."""
@@ -73,7 +94,7 @@ def examine(
     return sorted({*workspace.findings(), *context.findings, *daemon_findings(session, workspace)})
 
 
-def fix(session: Session, workspace: Workspace) -> list[Action]:
+def _fix(session: Session, workspace: Workspace) -> list[Action]:
     """Make the fixes of `doctor --fix`, and return the actions.
 
     Accept what only a person may accept, resolve conflicts in runclerk's files, and add missing

@@ -26,7 +26,7 @@ from runclerk.layouts import projects, recognition, registry
 from runclerk.schemas.errors import NoDaemonError, RunclerkError, UsageError
 from runclerk.storage.folder import Folder, is_within, joined
 from runclerk.storage.listing import SIDECAR
-from runclerk.storage.state import activity, project_folders
+from runclerk.storage.state import activity, project_folders, root_folders
 from runclerk.storage.system.spelling import real_path
 from runclerk.storage.writes import deletion
 from runclerk.storage.writes.observed_sidecar import OutsideSidecar
@@ -203,6 +203,7 @@ class Ejection:
         for each in gone:
             config_file.edit_roots(places, each, present=False)
             project_folders.note(places, real_path(each), holds_projects=False)
+            root_folders.forget(places, real_path(each))
         if len(changes) > len(gone):
             config_file.exclude_project(places, path, everywhere=only_watched)
         with suppress(NoDaemonError):

@@ -1,16 +1,21 @@
 """`history`, `cat --at` and `diff`. They read the store and the tree, so they need no daemon."""
 
-import difflib
 import hashlib
-import io
 import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from runclerk.commands.history.stored_runs import Located, locate, run_with_versions_of, versions_of
+from runclerk.commands.history.stored_runs import (
+    locate,
+    require_root,
+    run_with_versions_of,
+    versions_of,
+)
 from runclerk.commands.session import Session
 from runclerk.engine.config.config_file import absolute
-from runclerk.history.store import texts, trimming, versions
+from runclerk.git import text_diff
+from runclerk.history.deleted_runs import Located
+from runclerk.history.store import texts, versions
 from runclerk.history.store.versions import Version
 from runclerk.schemas import text
 from runclerk.schemas.errors import RunclerkError, UsageError
@@ -58,7 +63,7 @@ def by_file(session: Session, located: Located, name: str | None) -> dict[str, l
     )
     hint = text.suggestion(path, files, otherwise)
     if files and os.path.lexists(f"{located.path}/{path}"):
-        hint = "only Markdown and state files get them, from `runclerk sync` or a daemon"
+        hint = "only Markdown, .txt and state files get them, from `runclerk sync` or a daemon"
     raise RunclerkError(f'{located.run.name} has no versions of "{name}"; {hint}')
 
 
@@ -131,47 +136,35 @@ def cat(session: Session, located: Located, name: str, number: int) -> bytes:
     return content_of(session, numbered(stored, number))
 
 
-def forget(session: Session, located: Located, name: str | None) -> tuple[int, list[str]]:
-    """Drop the versions of every file, or of the named one.
-
-    Return how many were dropped, and the places where some of their text is still stored.
-    """
-    store = session.environment.history
-    dropped = by_file(session, located, name)
-    elsewhere = [store.set_aside] if store.damage_finding() else []
+def history_began(session: Session, located: Located) -> float:
+    """Return when the history of the run's workspace began; 0 if that is not known."""
     if located.run.id is None:
-        return 0, elsewhere
-    count = trimming.forget(store, located.run.id, name and file_in(located, name))
-    with store.reading() as database:
-        shas = {version.sha for stored in dropped.values() for version in stored}
-        return count, elsewhere + versions.runs_with(database, shas)
+        return 0
+    with session.environment.history.reading() as database:
+        stored = versions.workspaces(database, located.run.address)
+    return stored[0].since if stored else 0
 
 
 def diff(
-    session: Session, located: Located, name: str | None, since: float | None, number: int | None
+    session: Session, located: Located, name: str | None, when: float | None, number: int | None
 ) -> Iterator[bytes]:
     """Yield the diff from an earlier version of each file to the disk, as `patch` reads it."""
+    require_root(session, located)
     for file, stored in sorted(by_file(session, located, name).items()):
         current = on_disk(located, file)
         if number is not None:
             old: Version | None = numbered(stored, number)
-        elif since is not None:
-            old = _as_of(stored, session.environment.clock() - since)
+        elif when is not None:
+            old = _as_of(stored, when)
         else:
             old = version_before(stored, current)
             if old is None:
                 continue
-        old_content = content_of(session, old) if old else b""
-        before = io.BytesIO(old_content).readlines()
-        after = io.BytesIO(current or b"").readlines()
-        old_name = os.fsencode(f"a/{file}" if old else "/dev/null")
-        new_name = os.fsencode("/dev/null" if current is None else f"b/{file}")
-        old_note = os.fsencode(f"version {old.number}" if old else "")
-        new_note = os.fsencode("" if current is None else "now")
-        for line in difflib.diff_bytes(
-            difflib.unified_diff, before, after, old_name, new_name, old_note, new_note
-        ):
-            yield line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
+        hunks = text_diff.hunks(content_of(session, old) if old else b"", current or b"")
+        if hunks:
+            old_name = f"a/{file}\tversion {old.number}" if old else "/dev/null"
+            new_name = "/dev/null" if current is None else f"b/{file}\tnow"
+            yield os.fsencode(f"--- {old_name}\n+++ {new_name}\n") + hunks
 
 
 def _as_of(stored: Sequence[Version], when: float) -> Version | None:

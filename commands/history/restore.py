@@ -5,28 +5,34 @@ Like every command that writes, it borrows the workspace from the daemon.
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
 from runclerk.commands.history import file_versions
-from runclerk.commands.history.stored_runs import Located, opened
+from runclerk.commands.history.stored_runs import opened, require_root
 from runclerk.commands.session import Session
 from runclerk.engine.contexts import open_run
+from runclerk.engine.extra_versions import own_files
 from runclerk.engine.outcomes import log_activity
 from runclerk.engine.workspace import Workspace
-from runclerk.history.store import texts, trimming
+from runclerk.history.deleted_runs import Located
+from runclerk.history.overwrites import LASTS
+from runclerk.history.run_finder import is_own_files
+from runclerk.history.store import compaction, texts, versions
 from runclerk.history.store.versions import Version
+from runclerk.history.workspace_history import MOST_OTHER_FILES
 from runclerk.model.context import RunContext
 from runclerk.model.mode import Mode
 from runclerk.schemas.errors import Busy, RunclerkError
 from runclerk.storage import modes
-from runclerk.storage.folder import NARRATIVE_LIMIT
+from runclerk.storage.folder import NARRATIVE_LIMIT, Folder
+from runclerk.storage.listing import SIDECAR
 from runclerk.storage.system.leases import open_for_writing
 from runclerk.storage.system.spelling import real_path
 from runclerk.storage.writes import replace, rewrite
 from runclerk.storage.writes.journal import JournaledFolder
 from runclerk.storage.writes.observed_sidecar import passing_sidecar
-from runclerk.storage.writes.sidecar import fingerprint
+from runclerk.storage.writes.sidecar import OwnedElsewhere, fingerprint
 
 _BY_HAND = Mode(asked=True)
 
@@ -38,6 +44,7 @@ def restore(
 
     Return what was written.
     """
+    require_root(session, located)
     wanted = [
         (version, file_versions.content_of(session, version))
         for version in _choose(session, located, name, number)
@@ -49,12 +56,12 @@ def restore(
         raise RunclerkError(
             f"{top} now lies behind a link; use `runclerk cat RUN FILE --at N` to get each file"
         )
-    os.makedirs(top, exist_ok=True)
+    _make_workspace(top, located.workspace.denied)
     restored = []
-    with opened(session, located.workspace) as workspace, session.owning(workspace):
+    with opened(session, located.workspace) as workspace, _owning(session, workspace):
         _make_folder(workspace, located.run.relative, file_versions.by_file(session, located, None))
         with (
-            open_run(workspace, located.run.relative, _BY_HAND) as run,
+            _open(workspace, located.run.relative) as run,
             _writable(workspace, run) as open_folder,
         ):
             try:
@@ -71,30 +78,83 @@ def restore(
     return restored
 
 
+def beyond_restoring(session: Session, located: Located) -> tuple[list[str], bool]:
+    """Return the files that a run had, and that are neither on disk nor in the history.
+
+    Also return whether there may be more, whose names were not stored.
+    """
+    if located.run.id is None:
+        return [], False
+    with session.environment.history.reading() as database:
+        others = versions.other_files(database, located.run.id)
+        names = {*others, *versions.last_versions(database, located.run.id)}
+    missing = sorted(name for name in names if _has_gone(located, name))
+    return missing, len(others) >= MOST_OTHER_FILES
+
+
+def _has_gone(located: Located, file: str) -> bool:
+    return not any(os.path.lexists(f"{located.path}/{file}{ending}") for ending in ("", ".gz"))
+
+
+def _make_workspace(path: str, denied: int) -> None:
+    """Make a deleted workspace's folder again, closed to those whom it kept out."""
+    parent = path
+    while not os.path.isdir(parent):
+        parent = os.path.dirname(parent)
+    if parent != path:
+        with (
+            Folder.open(parent) as existing,
+            existing.child(os.path.relpath(path, parent), create=True) as folder,
+        ):
+            modes.restrict(folder.descriptor, denied, existing)
+
+
 def _make_folder(workspace: Workspace, relative: str, files: dict[str, list[Version]]) -> None:
     """Make a deleted run's folder again, closed to those who could read none of its files."""
     if workspace.top.has_folder(relative):
         return
     denied = modes.GROUP | modes.OTHERS
-    for versions in files.values():
-        denied &= modes.denied_by_mode(versions[-1].mode)
+    for stored in files.values():
+        denied &= modes.denied_by_mode(stored[-1].mode)
     with workspace.top.child(relative, create=True) as folder:
         modes.restrict(folder.descriptor, denied, workspace.top)
+
+
+@contextmanager
+def _owning(session: Session, workspace: Workspace) -> Iterator[None]:
+    """Hold the workspace's lock, and leave no `.runclerk/` where there was none."""
+    is_new = workspace.writes and not workspace.top.has_folder(SIDECAR)
+    try:
+        with session.owning(workspace):
+            yield
+    finally:
+        if is_new:
+            with suppress(OwnedElsewhere), passing_sidecar(workspace.top):
+                pass
+
+
+def _open(workspace: Workspace, relative: str) -> AbstractContextManager[RunContext]:
+    if is_own_files(workspace.layout, relative):
+        return nullcontext(own_files(workspace, _BY_HAND))
+    return open_run(workspace, relative, _BY_HAND)
 
 
 def _choose(
     session: Session, located: Located, name: str | None, number: int | None
 ) -> list[Version]:
+    """Return the versions to put back: the one asked for, or a finding's, or the one before."""
     files = file_versions.by_file(session, located, name)
     if name is None:
-        return [
-            stored[-1]
-            for file, stored in sorted(files.items())
-            if not os.path.lexists(f"{located.path}/{file}")
-        ]
+        return [stored[-1] for file, stored in sorted(files.items()) if _has_gone(located, file)]
     ((file, stored),) = files.items()
     if number is not None:
         return [file_versions.numbered(stored, number)]
+    with session.environment.history.reading() as database:
+        last = versions.last_versions(database, located.run.id or 0, [file]).get(file)
+    is_open = last and session.environment.clock() < (last.overwrote_at or 0) + LASTS
+    named = [each for each in stored if last and is_open and each.number == last.overwrote]
+    if named:
+        return named
     before = file_versions.version_before(stored, file_versions.on_disk(located, file))
     if before:
         return [before]
@@ -122,9 +182,10 @@ def _keep_safe(workspace: Workspace, run: RunContext, file: str, data: bytes) ->
     store = workspace.history.store
     path = run.folder.path_of(file)
     sha = fingerprint(data)
-    if workspace.history.keep_file(run, file) != sha:
+    fits = len(data) <= run.settings.history_max
+    if fits and workspace.history.keep_file(run, file) != sha:
         raise Busy(f"{path} is being written by someone else; try again in a moment")
-    trimming.compact(store)
+    compaction.checkpoint(store)
     with store.reading() as database:
         if texts.read(database, bytes.fromhex(sha)) is None:
             raise RunclerkError(

@@ -3,8 +3,8 @@
 import os
 import shlex
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
-from typing import Any, NamedTuple
+from contextlib import ExitStack, closing, contextmanager, suppress
+from typing import Any
 
 from runclerk.commands.find_run import AmbiguousRunError, NoSuchRunError, ending_in, find_run
 from runclerk.commands.session import Session
@@ -13,31 +13,19 @@ from runclerk.engine.config.config_file import absolute
 from runclerk.engine.contexts import read_run
 from runclerk.engine.run_listing import list_runs
 from runclerk.engine.workspace import Workspace
+from runclerk.history import deleted_runs
+from runclerk.history.deleted_runs import Located
+from runclerk.history.run_finder import RunFinder, is_own_files
 from runclerk.history.store import texts, versions
-from runclerk.history.store.versions import StoredRun, StoredWorkspace, Version
+from runclerk.history.store.versions import StoredWorkspace, Version
 from runclerk.layouts import registry
 from runclerk.layouts.base import Layout
-from runclerk.model import manifest_format, markdown
+from runclerk.model import markdown
 from runclerk.model.mode import QUICK_LOOK
 from runclerk.model.state import words
 from runclerk.schemas.errors import RunclerkError
 from runclerk.storage.folder import is_within
-from runclerk.storage.listing import SIDECAR
 from runclerk.storage.system.spelling import real_path
-
-_OWN_ENTRIES = {manifest_format.NAME, manifest_format.OTHER_NAME, SIDECAR}
-
-
-class Located(NamedTuple):
-    """A run and its workspace, as the history records them."""
-
-    run: StoredRun
-    """Its `id` is None if it has no history."""
-    workspace: StoredWorkspace
-
-    @property
-    def path(self) -> str:
-        return os.path.normpath(f"{self.workspace.path}/{self.run.relative}")
 
 
 def versions_of(session: Session, located: Located) -> list[Version]:
@@ -63,7 +51,8 @@ def opened(session: Session, stored: StoredWorkspace) -> Iterator[Workspace]:
         yield workspace
 
 
-def _all(session: Session) -> list[Located]:
+def all_stored(session: Session) -> list[Located]:
+    """Return every run in the history."""
     if not session.environment.history.exists():
         return []
     with session.environment.history.reading() as database:
@@ -71,42 +60,49 @@ def _all(session: Session) -> list[Located]:
         return [Located(run, workspaces[run.address]) for run in versions.all_runs(database)]
 
 
-def _is_empty(located: Located, run_files: tuple[str, ...]) -> bool:
-    try:
-        names = set(os.listdir(located.path))
-    except OSError as error:
-        return isinstance(error, FileNotFoundError | NotADirectoryError)
-    return names.isdisjoint(run_files) if run_files else names <= _OWN_ENTRIES
+def stored_under(session: Session, root: str | None) -> list[Located]:
+    """Return the runs in the history that lie below `root`, which need not exist any more."""
+    top = real_path(absolute(root)) if root else "/"
+    return [each for each in all_stored(session) if each.lies_in(top)]
 
 
 def _deleted(session: Session, candidates: list[Located]) -> list[Located]:
-    """Return the candidates that have gone from the disk.
+    """Return the candidates that have gone from the disk."""
+    environment = session.environment
+    with ExitStack() as stack:
 
-    A run that was renamed since the last pass has not gone.
-    """
-    layouts = registry.layouts(session.environment.config.custom)
-    by_workspace: dict[StoredWorkspace, list[Located]] = {}
-    for located in candidates:
-        by_workspace.setdefault(located.workspace, []).append(located)
-    found: list[Located] = []
-    for stored, members in by_workspace.items():
-        run_files = layouts[stored.layout]().spec.run_files if stored.layout in layouts else ()
-        empty = [located for located in members if _is_empty(located, run_files)]
-        if empty:
-            with suppress(OSError), opened(session, stored) as workspace:
-                place_of = workspace.history.finder.place_of
-                empty = [
-                    located
-                    for located in empty
-                    if place_of(located.run) in (None, located.run.relative)
-                ]
-        found += empty
-    return found
+        def finder_of(stored: StoredWorkspace) -> RunFinder | None:
+            stack.close()
+            with suppress(OSError):
+                return stack.enter_context(opened(session, stored)).history.finder
+            return None
+
+        away = environment.away_roots()
+        return deleted_runs.gone(candidates, environment.run_files(), away, finder_of)
+
+
+def require_root(session: Session, located: Located) -> None:
+    """Raise if the run lies under a root that is missing or unmounted."""
+    for root in session.environment.away_roots():
+        if not is_within(located.workspace.path, root):
+            continue
+        if os.path.isdir(root):
+            raise RunclerkError(f"the root {root} is not mounted; mount it, and try again")
+        raise RunclerkError(
+            f"the root {root} is missing; bring it back, or if it is gone for good, make it anew "
+            f"with `{shlex.join(['mkdir', '-p', root])}` and restore its runs"
+        )
+
+
+def stands_for_own_files(session: Session, located: Located) -> bool:
+    """Return whether this is no run, but the files of a workspace that lie outside its runs."""
+    make = registry.layouts(session.environment.config.custom).get(located.workspace.layout)
+    return make is not None and is_own_files(make(), located.run.relative)
 
 
 def _named(session: Session, name: str) -> list[Located]:
     """Return the stored runs with this path, or else those whose path or key ends in `name`."""
-    every = _all(session)
+    every = all_stored(session)
     path = real_path(absolute(name))
     layouts = {
         name: make() for name, make in registry.layouts(session.environment.config.custom).items()
@@ -132,7 +128,8 @@ def _nearest(candidates: list[Located]) -> list[Located]:
     """
     here = copies.current_folder()
     shared = [len(os.path.commonpath([here, each.path])) for each in candidates]
-    return [each for each, length in zip(candidates, shared, strict=True) if length == max(shared)]
+    most = max(shared, default=0)
+    return [each for each, length in zip(candidates, shared, strict=True) if length == most]
 
 
 def find_run_or_offer_restore(session: Session, name: str) -> tuple[Workspace, str]:
@@ -140,10 +137,13 @@ def find_run_or_offer_restore(session: Session, name: str) -> tuple[Workspace, s
     try:
         return find_run(session, name)
     except NoSuchRunError as error:
-        gone: list[Located] = []
+        named: list[Located] = []
         # A store that cannot be read is not what the user asked about.
         with suppress(RunclerkError):
-            gone = [each for each in deleted_namesakes(session, name) if versions_of(session, each)]
+            named = _named(session, name)
+        gone = _deleted(session, named)
+        if named and not gone:
+            require_root(session, _nearest(named)[0])
         if not gone:
             raise
         command = shlex.join(["runclerk", "restore", _nearest(gone)[0].path])
@@ -158,8 +158,11 @@ def locate(session: Session, name: str) -> Located:
     """
     named = _named(session, name)
     deleted = _deleted(session, named)
-    if deleted and deleted[0].path == real_path(absolute(name)):
+    path = real_path(absolute(name))
+    if deleted and deleted[0].path == path:
         return deleted[0]
+    if len(named) == 1 and named[0].path == path and stands_for_own_files(session, named[0]):
+        return named[0]
     try:
         workspace, relative = find_run(session, name)
     except RunclerkError as error:
@@ -180,15 +183,14 @@ def locate(session: Session, name: str) -> Located:
 
 def run_with_versions_of(session: Session, path: str) -> Located | None:
     """Return the innermost run that has versions of the file at this path."""
-    around = [each for each in _all(session) if is_within(os.path.dirname(path), each.path)]
+    around = [each for each in all_stored(session) if is_within(os.path.dirname(path), each.path)]
     if os.path.isdir(path):
         return None
     for each in sorted(around, key=lambda each: len(each.path), reverse=True):
         file = os.path.relpath(path, each.path)
         if file in {version.file for version in versions_of(session, each)}:
-            if each.workspace.address != each.workspace.path:
-                # A run of a few files may share its folder with another, so its path would not
-                # name it.
+            if each.run.relative == ".":
+                # It may share its folder with another, so its path would not name it.
                 return each
             return locate(session, each.path)
     return None
@@ -203,36 +205,28 @@ def _narrative_title(session: Session, layout: Layout, stored: Iterable[Version]
         return words(markdown.title(texts.read(database, narrative.sha) or b""))
 
 
-def deleted_runs(session: Session, root: str | None = None) -> list[dict[str, Any]]:
-    """Return a row for each deleted run that has versions.
-
-    `root` need not exist any more. A project's root includes its worktrees, wherever they were.
-    """
-    top = real_path(absolute(root)) if root else "/"
-    wanted = [
-        each
-        for each in _all(session)
-        if is_within(each.path, top) or is_within(each.workspace.project, top)
-    ]
+def lost_runs(session: Session, root: str | None = None) -> list[dict[str, Any]]:
+    """Return a row for each deleted run below `root` that has text which is nowhere else."""
+    store = session.environment.history
+    gone = _deleted(session, stored_under(session, root))
     layouts = registry.layouts(session.environment.config.custom)
     rows = []
-    for located in _deleted(session, wanted):
-        last = {version.file: version for version in versions_of(session, located)}.values()
-        if last:
-            layout = layouts.get(located.workspace.layout, layouts["plain"])()
-            row = {
-                "id": located.run.name,
-                "path": located.path,
-                "workspace": located.workspace.path,
-                "project": located.workspace.project,
-                "layout": located.workspace.layout,
-                "status": located.run.status,
-                "running": layout.is_running(located.run.status, finished=False),
-                "title": located.run.title or _narrative_title(session, layout, last),
-                "files": sorted(version.file for version in last),
-                "bytes": sum(version.size for version in last),
-                "last_change": max(version.time for version in last),
-                "deleted": max(version.ended or 0 for version in last) or None,
-            }
-            rows.append(row)
+    for located in deleted_runs.lost(store, gone) if gone else ():
+        last = deleted_runs.last_versions(store, located)
+        layout = layouts.get(located.workspace.layout, layouts["plain"])()
+        row = {
+            "id": located.run.name,
+            "path": located.path,
+            "workspace": located.workspace.path,
+            "project": located.workspace.project,
+            "layout": located.workspace.layout,
+            "status": located.run.status,
+            "running": layout.is_running(located.run.status, finished=False),
+            "title": located.run.title or _narrative_title(session, layout, last),
+            "files": sorted(version.file for version in last),
+            "bytes": sum(version.size for version in last),
+            "last_change": max(version.time for version in last),
+            "deleted": max(version.ended or 0 for version in last) or None,
+        }
+        rows.append(row)
     return rows

@@ -103,10 +103,12 @@ def answer(daemon: Daemon, request: dict[str, Any], loans: ExitStack) -> dict[st
     path = request.get("path")
     match command:
         case "status":
-            workspaces = (live.workspace for live in list(daemon.workspaces.live.values()))
+            workspaces = [live.workspace for live in list(daemon.workspaces.live.values())]
             reply = status(daemon)
             if request.get("with_runs"):
                 reply |= board(workspaces, daemon.environment.clock())
+                roots = [followed.real_path for followed in daemon.workspaces.roots]
+                reply["lost_runs"] = daemon.workspaces.lost_runs.rows(workspaces, roots)
             return reply
         case "pause" | "resume":
             return {"workspaces": daemon.set_paused(path, command == "pause")}

@@ -8,6 +8,8 @@ from runclerk.engine.discovery.search import RootContents, RootSearch
 from runclerk.layouts import registry
 from runclerk.schemas.errors import Finding, finding_for
 from runclerk.schemas.layout_spec import LayoutSpec
+from runclerk.storage.state import root_folders
+from runclerk.storage.state.app_paths import AppPaths
 from runclerk.storage.system import spelling
 
 
@@ -15,14 +17,15 @@ def missing_finding(path: str) -> Finding:
     fix = (
         "runclerk picks it up when it returns. If it is gone for good, run `runclerk remove` on it."
     )
-    return Finding("missing-root", path, "this folder is not there", fix)
+    return Finding("missing-root", path, "this folder is not there, or not mounted", fix)
 
 
 class FollowedRoot:
     """A root, with the result of its latest search."""
 
-    def __init__(self, root: Root, custom: Sequence[LayoutSpec]) -> None:
+    def __init__(self, root: Root, custom: Sequence[LayoutSpec], places: AppPaths) -> None:
         self.root = root
+        self._places = places
         self.recogniser = registry.recogniser(root.layout, custom)
         self.real_path = spelling.real_path(root.path)
         self.contents = RootContents()
@@ -38,11 +41,15 @@ class FollowedRoot:
         self._search: RootSearch | None = None
 
     def _identify(self) -> tuple[int, int] | None:
+        """Return the device and inode of the root's folder, or None while it is away."""
         try:
             status = os.stat(f"{self.root.path}/.")
         except (FileNotFoundError, NotADirectoryError):
             return None
-        return status.st_dev, status.st_ino
+        identity = status.st_dev, status.st_ino
+        if identity != self._identity and root_folders.is_unmounted(self._places, self.real_path):
+            return None
+        return identity
 
     def has_moved(self) -> bool:
         """Return whether the root's path leads elsewhere than at the last successful search."""
@@ -55,13 +62,16 @@ class FollowedRoot:
         """Search the root again, or record why it cannot be searched."""
         try:
             identity = self._identify()
+            if identity is None:
+                raise FileNotFoundError
             if identity != self._identity or self._search is None:
                 real_path = spelling.real_path(self.root.path)
                 self._identity = identity
-                if identity and real_path != self.real_path:
+                if real_path != self.real_path:
                     self.real_path = real_path
                     self.workspaces = {}
                     self.held_projects = False
+                root_folders.note(self._places, self.real_path)
                 self._search = RootSearch(self.root, self.real_path, self.recogniser, tracks=True)
             self.workspaces = {
                 path: name for path, name in self.workspaces.items() if path == self.real_path

@@ -78,6 +78,14 @@ class HookQueue:
     def withdraw(self, held_for: str) -> None:
         self._database.execute("DELETE FROM calls WHERE held_for = ?", (held_for,))
 
+    def erase_titles(self, paths: Collection[str]) -> None:
+        """Blank the title in the queued calls for the runs at these paths."""
+        for number, text in self._database.execute("SELECT id, facts FROM calls").fetchall():
+            facts = json.loads(text)
+            if facts.get("path") in paths:
+                blank = json.dumps({**facts, "title": ""})
+                self._database.execute("UPDATE calls SET facts = ? WHERE id = ?", (blank, number))
+
     def commands(self) -> list[tuple[str, ...]]:
         """Return the distinct commands of the queued calls."""
         return [

@@ -6,19 +6,14 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 
 from runclerk.history.store import bulk_files
+from runclerk.history.store.schema import HISTORY_VERSION, PAGE, UPGRADES
 from runclerk.schemas.errors import Finding, Problem
 from runclerk.storage.state.app_paths import AppPaths
 from runclerk.storage.system import locks
 
-HISTORY_VERSION = 2
-PAGE = 16384
-"""The page size, in bytes.
-
-Copying a new workspace in takes about half the system time that it does with SQLite's usual 4 KiB.
-"""
 LOG_PAGES = 32
 BULK_LOG_PAGES = 1024
 """How long the write-ahead log may grow.
@@ -30,47 +25,9 @@ _SETUP = """
 PRAGMA synchronous = NORMAL;
 PRAGMA cache_size = -512;
 PRAGMA secure_delete = ON;
+PRAGMA recursive_triggers = ON;
 """
 _LOG_SIZE = "PRAGMA wal_autocheckpoint = {}; PRAGMA journal_size_limit = {}"
-_VERSION_1 = f"""
-PRAGMA page_size = {PAGE};
-PRAGMA auto_vacuum = INCREMENTAL;
-PRAGMA journal_mode = WAL;
-BEGIN IMMEDIATE;
-CREATE TABLE workspaces (
-    address BLOB PRIMARY KEY, path BLOB, project BLOB, layout TEXT, keep REAL, token TEXT,
-    overflowed_at REAL, overflowed_max INTEGER
-) WITHOUT ROWID;
-CREATE TABLE runs (
-    id INTEGER PRIMARY KEY AUTOINCREMENT, address BLOB, relative BLOB, name BLOB, identity BLOB,
-    status BLOB, title BLOB, UNIQUE (address, relative)
-);
-CREATE INDEX runs_by_name ON runs (name);
-CREATE INDEX runs_by_identity ON runs (identity);
-CREATE TABLE versions (
-    run INTEGER, is_last INTEGER, file BLOB, number INTEGER, time REAL, size INTEGER,\
- sha BLOB, mode INTEGER,
-    stamp TEXT, author TEXT, ended REAL, overwrote INTEGER, overwrote_at REAL,\
- PRIMARY KEY (run, is_last, file, number)
-) WITHOUT ROWID;
-CREATE INDEX versions_by_end ON versions (ended) WHERE ended IS NOT NULL;
-CREATE TABLE texts (sha BLOB UNIQUE, base BLOB, head INTEGER, tail INTEGER,\
- chain INTEGER, packed INTEGER, data BLOB);
-CREATE INDEX texts_by_base ON texts (base, sha) WHERE base IS NOT NULL;
-PRAGMA user_version = 1;
-COMMIT;
-"""
-_VERSION_2 = """
-BEGIN IMMEDIATE;
-CREATE TABLE bulk_files (number INTEGER PRIMARY KEY, size INTEGER, used INTEGER);
-ALTER TABLE texts ADD COLUMN bulk_file INTEGER;
-ALTER TABLE texts ADD COLUMN bulk_start INTEGER;
-ALTER TABLE texts ADD COLUMN bulk_size INTEGER;
-CREATE INDEX texts_by_bulk_file ON texts (bulk_file) WHERE bulk_file IS NOT NULL;
-PRAGMA user_version = 2;
-COMMIT;
-"""
-_UPGRADES = _VERSION_1, _VERSION_2
 _DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
 
 
@@ -94,6 +51,8 @@ class Database:
 
         Another process's lock then holds up one pass, and not each.
         """
+        self.trimming_rests_until = 0.0
+        """The monotonic time before which the daemon does no more trimming."""
 
     def exists(self) -> bool:
         return os.path.exists(self.path)
@@ -113,21 +72,38 @@ class Database:
         With `renew`, a database that proves damaged is set aside, so that the next use begins a new
         one.
         """
+        with self._guarded(renew):
+            yield self._connect()
+
+    @contextmanager
+    def _guarded(self, renew: bool) -> Iterator[None]:
+        """Let one thread at a time through, and raise Problem for whatever goes wrong."""
         with self._lock:
             if self._locked_out and time.monotonic() < self._locked_out[0]:
                 raise Problem(*self._locked_out[1])
             try:
-                yield self._connect()
+                yield
             except (sqlite3.Error, OSError, UnicodeDecodeError) as error:
                 self.close()
                 raise Problem(*self._finding_for(error, renew)) from None
 
     @contextmanager
     def reading(self, *, renew: bool = False) -> Iterator[sqlite3.Connection]:
-        """Yield the connection with one consistent view of the database."""
-        with self.connected(renew=renew) as connection, connection:
-            connection.execute("BEGIN")
-            yield connection
+        """Yield the connection with one consistent view of the database.
+
+        Without `renew` this needs no room on the disk.
+        """
+        with self._guarded(renew), ExitStack() as stack:
+            try:
+                connection = self._connect()
+            except sqlite3.Error as error:
+                if renew or not _is_disk_full(error):
+                    raise
+                self.close()
+                connection = stack.enter_context(closing(self._connect_without_room()))
+            with connection:
+                connection.execute("BEGIN")
+                yield connection
 
     @contextmanager
     def writing(self, *, bulk: bool = False) -> Iterator[sqlite3.Connection]:
@@ -180,12 +156,18 @@ class Database:
         connection.executescript(_SETUP)
         if _version_of(connection) < HISTORY_VERSION:
             with locks.exclusive(self.folder):
-                for script in _UPGRADES[_version_of(connection) :]:
+                for script in UPGRADES[_version_of(connection) :]:
                     connection.executescript(script)
         if _version_of(connection) != HISTORY_VERSION:
             self.close()
             fix = "Upgrade runclerk, or move this folder away to begin a new history."
             raise Problem("history-failed", self.folder, "a newer runclerk wrote this history", fix)
+        return connection
+
+    def _connect_without_room(self) -> sqlite3.Connection:
+        """Open a connection that shuts all others out, and so needs no file shared with them."""
+        connection = sqlite3.connect(self.path, _LOCK_TIMEOUT, isolation_level=None)
+        connection.execute("PRAGMA locking_mode = EXCLUSIVE")
         return connection
 
     def _finding_for(self, error: Exception, renew: bool) -> Finding:
@@ -201,10 +183,7 @@ class Database:
             renewed = self.damage_finding() if renew else None
             return renewed or self.damaged(str(error))
         cause = getattr(error, "strerror", None) or error
-        if (
-            name in ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE")
-            or getattr(error, "errno", 0) == errno.ENOSPC
-        ):
+        if _is_disk_full(error):
             fix = "Free some space there, or lower history_max; runclerk retries by itself."
             return Finding(
                 "history-full", self.folder, "no versions are being stored: the disk is full", fix
@@ -243,6 +222,12 @@ class Database:
                     for name in os.listdir(self.set_aside):
                         os.unlink(f"{self.set_aside}/{name}")
                 os.rename(self.folder, self.set_aside)
+
+
+def _is_disk_full(error: Exception) -> bool:
+    name = getattr(error, "sqlite_errorname", "")
+    is_enospc = getattr(error, "errno", 0) == errno.ENOSPC
+    return is_enospc or name in ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE")
 
 
 def _version_of(connection: sqlite3.Connection) -> int:

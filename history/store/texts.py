@@ -7,12 +7,12 @@ at a time lie in a bulk file.
 
 import hashlib
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import accumulate, repeat
 from sqlite3 import Connection
 
-from runclerk.history.store import bulk_files
+from runclerk.history.store import bulk_files, schema
 from runclerk.storage.folder import MIB
 
 _LINK_COST = 256
@@ -107,26 +107,38 @@ def add(database: Connection, sha: bytes, data: bytes, base: bytes, base_size: i
     database.execute(_INSERT, (sha, None, 0, 0, 0, *_packed(data)))
 
 
-def drop_unused(database: Connection) -> None:
-    """Drop the texts that no version has. Texts that were changes to them are made whole first."""
-    unused = database.execute("SELECT sha FROM texts EXCEPT SELECT sha FROM versions").fetchall()
-    doomed = {sha for (sha,) in unused}
-    changes = database.execute("SELECT sha, base FROM texts WHERE base IS NOT NULL").fetchall()
-    for sha, base in changes:
-        if base not in doomed or sha in doomed:
-            continue
+def drop_unused(database: Connection, shas: Iterable[bytes]) -> None:
+    """Drop those of these texts that no version has.
+
+    Texts that were changes to them are made whole first.
+    """
+    in_use = f"SELECT 1 FROM versions WHERE {schema.has_sha('?1')}"
+    # In order, each page of an index is visited once.
+    unused = [(sha,) for sha in sorted(set(shas))]
+    unused = [key for key in unused if not database.execute(in_use, key).fetchone()]
+    changes = {
+        change
+        for key in unused
+        for change in database.execute("SELECT sha FROM texts WHERE base = ?", key)
+    }
+    made_whole = """
+        UPDATE texts SET base = NULL, head = 0, tail = 0, chain = 0, packed = ?, data = ?
+        WHERE sha = ?"""
+    for (sha,) in sorted(changes - set(unused)):
         data = read(database, sha)
         if data is not None:
-            whole = (
-                "UPDATE texts SET base = NULL, head = 0, tail = 0, chain = 0, packed = ?, "
-                "data = ? WHERE sha = ?"
-            )
-            database.execute(whole, (*_packed(data), sha))
+            database.execute(made_whole, (*_packed(data), sha))
     freed = """
         UPDATE bulk_files SET used = used - (SELECT bulk_size FROM texts WHERE sha = ?1)
         WHERE number = (SELECT bulk_file FROM texts WHERE sha = ?1 AND data IS NULL)"""
     database.executemany(freed, unused)
     database.executemany("DELETE FROM texts WHERE sha = ?", unused)
+
+
+def is_stored_as_append(database: Connection, sha: bytes, base: bytes, base_size: int) -> bool:
+    """Return whether a text is stored as all of `base`, with more after it."""
+    query = "SELECT 1 FROM texts WHERE sha = ? AND base = ? AND head = ?"
+    return database.execute(query, (sha, base, base_size)).fetchone() is not None
 
 
 def empty_bulk_file(database: Connection, number: int) -> None:

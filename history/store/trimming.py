@@ -1,179 +1,150 @@
-"""Drops versions that are past `history_keep` or over `history_max`, or on a person's request."""
+"""Drops versions: those that `eviction` chooses, and those that a person wants forgotten.
+
+Trimming goes in short steps. Its functions yield after each, so that the caller can rest or stop.
+"""
 
 import os
-from collections import deque
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from sqlite3 import Connection
 
-from runclerk.history.store import bulk_files, texts
-from runclerk.history.store.database import LOG_PAGES, PAGE, Database
+from runclerk.history.store import compaction, eviction, texts
+from runclerk.history.store.database import Database
+from runclerk.history.store.eviction import Row
 from runclerk.schemas.errors import Problem
+from runclerk.storage.system import locks
 
-_EMPTY_PAGES = 14
-"""What the tables take with nothing in them."""
-_ROW_SIZE = 300
-_TRIM_TO = 0.9
-"""The share of the limit to trim to, so that a full store is not trimmed for each version."""
-_TEXT_SIZE = "coalesce(length(data), bulk_size)"
-_JOINED = "versions JOIN runs ON runs.id = run"
-_EXPIRED = f"""
-    SELECT run, is_last, file, number FROM {_JOINED} JOIN workspaces USING (address)
-    WHERE ended < ?1 - (SELECT min(keep) FROM workspaces) AND ended < ?1 - keep * ?2"""
-_SLACK = 1.001
-"""Versions expire in lots, since each lot costs a walk over the whole index."""
+_KEY = "run = ? AND is_last = ? AND file = ? AND number = ?"
+_READER_TIMEOUT = 5.0
 
 
-def expire(store: Database, now: float) -> None:
-    """Drop the versions that ended more than `history_keep` ago.
+def trim(
+    store: Database, now: float, limits: Mapping[str | None, int], spared: Collection[str] = ()
+) -> Iterator[None]:
+    """Expire and thin old versions, meet the limits, and give the room back.
 
-    A version that is still on disk has not ended, and never expires.
+    `limits` has a size for each workspace's address, and under None for the whole store. Nothing
+    expires in a `spared` workspace.
     """
+    stages = (
+        compaction.empty_bulk_files(store),
+        _drop_lots(store, lambda database: eviction.expired(database, now, spared)),
+        _drop_lots(store, lambda database: eviction.too_frequent(database, now)),
+        *(shrink(store, limit, now, address) for address, limit in limits.items()),
+        compaction.free_pages(store),
+    )
+    has_changed = False
+    for stage in stages:
+        for _ in stage:
+            has_changed = True
+            yield
+    if has_changed or compaction.is_checkpoint_due(store):
+        compaction.checkpoint(store)
+
+
+def shrink(store: Database, limit: int, now: float, address: str | None = None) -> Iterator[None]:
+    """Drop versions if the store, or one workspace's part of it, is over a limit."""
+
+    def note_loss(database: Connection, lot: list[Row]) -> None:
+        query = "UPDATE workspaces SET overflowed_at = ?, overflowed_max = ? WHERE address = ?"
+        addresses = {row.address for row in lot if row.is_last or row.is_named}
+        database.executemany(query, ((now, limit, each) for each in addresses))
+
     with store.reading(renew=True) as database:
-        if not database.execute(f"{_EXPIRED} LIMIT 1", (now, _SLACK)).fetchone():
+        if not eviction.is_over(database, limit, address):
             return
-    with store.writing() as database:
-        _drop(database, database.execute(_EXPIRED, (now, 1)).fetchall())
-    compact(store)
+    yield from _drop_lots(
+        store, lambda database: eviction.over_limit(database, limit, address, now), note_loss
+    )
 
 
-def shrink(store: Database, limit: int, now: float, address: str | None = None) -> None:
-    """Drop old versions until the store, or one workspace's part of it, is within a limit.
-
-    The last versions of files go last.
-    """
-    # A text may take more room once it has left its bulk file.
-    while _is_over(store, limit, address) and _drop_oldest(store, limit, now, address):
-        compact(store)
-
-
-def _is_over(store: Database, limit: int, address: str | None) -> bool:
+def _drop_lots(
+    store: Database,
+    choose: Callable[[Connection], list[Row]],
+    note: Callable[[Connection, list[Row]], None] = lambda database, lot: None,
+) -> Iterator[None]:
+    """Drop one lot after another, until `choose` finds none."""
     with store.reading(renew=True) as database:
-        return _used(database, None) > limit and _used(database, address) > limit
+        if not choose(database):  # That is the usual case, and needs no write lock.
+            return
+    while True:
+        with store.writing() as database:
+            lot = choose(database)
+            if not lot:
+                return
+            note(database, lot)
+            _drop(database, lot)
+        yield
+        yield from compaction.empty_bulk_files(store)
 
 
-def _drop_oldest(store: Database, limit: int, now: float, address: str | None) -> bool:
-    oldest_first = f"""
-        SELECT run, is_last, file, number, address, {_TEXT_SIZE}\
- FROM {_JOINED} LEFT JOIN texts USING (sha)
-        WHERE ?1 IS NULL OR address = ?1 ORDER BY is_last, coalesce(ended, time), number"""
-    with store.writing() as database:
-        rows = deque(database.execute(oldest_first, (address and os.fsencode(address),)))
-        count = len(rows)
-        while rows and (excess := _used(database, address) - limit * _TRIM_TO) > 0:
-            lot = []
-            is_last = rows[0][1]
-            while rows and excess > 0 and rows[0][1] == is_last:
-                lot.append(rows.popleft())
-                excess -= (lot[-1][5] or 0) + _ROW_SIZE
-            _drop(database, [row[:4] for row in lot])
-            overflowed = (
-                "UPDATE workspaces SET overflowed_at = ?, overflowed_max = ? WHERE address = ?"
-            )
-            database.executemany(overflowed, {(now, limit, row[4]) for row in lot if row[1]})
-    return len(rows) < count
+def _drop(database: Connection, lot: list[Row]) -> None:
+    """Drop the versions, and their texts.
+
+    The copy of a file on disk loses only its text. Its row then says that the file need not be read
+    again until it changes.
+    """
+    copies = {row for row in lot if row.ended is None and row.sha}
+    database.executemany(f"UPDATE versions SET sha = x'' WHERE {_KEY}", (row[:4] for row in copies))
+    rest = (row[:4] for row in lot if row not in copies)
+    database.executemany(f"DELETE FROM versions WHERE {_KEY}", rest)
+    _drop_empty(database, {row.run for row in lot})
+    texts.drop_unused(database, (row.sha for row in lot))
+
+
+def _drop_empty(database: Connection, runs: Iterable[int]) -> None:
+    """Drop those of these runs that have no version, and gone workspaces that have no run."""
+    for run in runs:
+        if not database.execute("SELECT 1 FROM versions WHERE run = ?", (run,)).fetchone():
+            database.execute("DELETE FROM runs WHERE id = ?", (run,))
+            database.execute("DELETE FROM other_files WHERE run = ?", (run,))
+    database.execute(
+        "DELETE FROM workspaces WHERE token IS NULL AND address NOT IN (SELECT address FROM runs)"
+    )
+
+
+def read_copies_again(database: Connection, address: str) -> None:
+    """Have a workspace's files whose copies were dropped for room count as changed."""
+    query = """
+        UPDATE versions SET stamp = '' WHERE is_last = 1 AND sha = x''
+        AND run IN (SELECT id FROM runs WHERE address = ?)"""
+    database.execute(query, (os.fsencode(address),))
 
 
 def forget(store: Database, run: int, file: str | None) -> int:
     """Erase the versions of a run, or of one of its files, and return how many there were.
 
-    No byte of them is left in the store's files, unless another version has the same text.
+    No byte of them is left in the store's files, unless another version has the same text. The
+    run's title goes too, as it may have come from them.
     """
-    query = (
-        "SELECT run, is_last, file, number FROM versions "
-        "WHERE run = ?1 AND (?2 IS NULL OR file = ?2)"
-    )
-    _compact_fully(store)  # Before anything is dropped, so that a refused command can be repeated.
-    with store.writing() as database:
-        keys = database.execute(query, (run, file and os.fsencode(file))).fetchall()
-        _drop(database, keys)
-    _empty_bulk_files(store)
-    with store.connected() as database:
-        # Rows that once moved between pages may have left copies behind.
-        database.execute("VACUUM")
-    _compact_fully(store)
-    return len(keys)
+    chosen = "FROM versions WHERE run = ?1 AND (?2 IS NULL OR file = ?2)"
+    values = run, file and os.fsencode(file)
+    with locks.exclusive(f"{store.folder}.turn"):
+        _erase_log(store, "Close that program, and try again.")
+        with store.writing() as database:
+            query = f"SELECT count(*) {chosen} AND sha != x''"
+            (count,) = database.execute(query, values).fetchone()
+            database.execute(f"DELETE {chosen}", values)
+            database.execute("UPDATE runs SET title = x'' WHERE id = ?", (run,))
+            _drop_empty(database, [run])
+            unused = database.execute("SELECT sha FROM texts EXCEPT SELECT sha FROM versions")
+            texts.drop_unused(database, (sha for (sha,) in unused))
+        list(compaction.empty_bulk_files(store))
+        with store.connected() as database:
+            # Rows that once moved between pages may have left copies behind.
+            database.execute("VACUUM")
+        _erase_log(store, "The versions are dropped. Close that program, and run `runclerk sync`.")
+    return int(count)
 
 
-def _compact_fully(store: Database) -> None:
-    if not compact(store):
-        message = (
-            "another program is reading the history, "
-            "so dropped text cannot be erased from its files"
-        )
-        raise Problem("history-failed", store.folder, message, "Close that program, and try again.")
-
-
-def compact(store: Database) -> bool:
-    """Give back to the disk the free pages, the write-ahead log, and dropped texts in bulk files.
-
-    Return False if a reader still needs some of that.
-    """
-    _empty_bulk_files(store)
-    return _delete_unlisted(store)
-
-
-def compact_if_due(store: Database) -> None:
-    """Compact the store if its log is long, or a bulk file holds text that is not needed.
-
-    The first versions of many runs leave a long log, and a stopped process may have left a bulk
-    file.
-    """
-    with store.reading(renew=True) as database:
-        is_log_long = os.path.getsize(f"{store.path}-wal") > 4 * LOG_PAGES * PAGE
-        is_due = (
-            is_log_long or bulk_files.with_dropped_texts(database) or bulk_files.unlisted(database)
-        )
-    if is_due:
-        compact(store)
-
-
-def _empty_bulk_files(store: Database) -> None:
-    """Empty and delete the bulk files that hold dropped texts.
-
-    They go one at a time, so that this needs little room and holds the lock briefly.
-    """
-    with store.reading(renew=True) as database:
-        numbers = bulk_files.with_dropped_texts(database)
-    for number in numbers:
-        with store.writing(bulk=True) as database:
-            texts.empty_bulk_file(database, number)
-        _delete_unlisted(store)
-
-
-def _delete_unlisted(store: Database) -> bool:
-    """Checkpoint the log and, if that finishes, delete unlisted bulk files and return True.
-
-    A finished checkpoint says that every commit is on the disk, and that no reader has an older
-    view.
-    """
-    with store.writing() as database:
-        unlisted = bulk_files.unlisted(database)
-    with store.connected(renew=True) as database:
-        database.executescript("PRAGMA incremental_vacuum")
-        is_unfinished = database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
-        if not is_unfinished:
-            bulk_files.delete(unlisted)
-    return not is_unfinished
-
-
-def _drop(database: Connection, keys: Sequence[Sequence[object]]) -> None:
-    database.executemany(
-        "DELETE FROM versions WHERE run = ? AND is_last = ? AND file = ? AND number = ?", keys
-    )
-    database.execute("DELETE FROM runs WHERE NOT EXISTS (SELECT 1 FROM versions WHERE run = id)")
-    database.execute(
-        "DELETE FROM workspaces WHERE token IS NULL AND address NOT IN (SELECT address FROM runs)"
-    )
-    texts.drop_unused(database)
-
-
-def _used(database: Connection, address: str | None) -> int:
-    if address is None:
-        pages = "SELECT page_count - freelist_count FROM pragma_page_count, pragma_freelist_count"
-        (in_bulk,) = database.execute("SELECT total(used) FROM bulk_files").fetchone()
-        return int((database.execute(pages).fetchone()[0] - _EMPTY_PAGES) * PAGE + in_bulk)
-    share = (
-        f"SELECT total({_TEXT_SIZE} + ?) FROM texts WHERE sha IN (SELECT sha FROM {_JOINED} "
-        "WHERE address = ?)"
-    )
-    return int(database.execute(share, (_ROW_SIZE, os.fsencode(address))).fetchone()[0])
+def _erase_log(store: Database, fix: str) -> None:
+    """Empty the write-ahead log. Raise if another program goes on needing it."""
+    deadline = time.monotonic() + _READER_TIMEOUT
+    while not compaction.checkpoint(store):
+        if time.monotonic() > deadline:
+            message = (
+                "another program is reading the history, "
+                "so dropped text cannot be erased from its files"
+            )
+            raise Problem("history-failed", store.folder, message, fix)
+        time.sleep(0.05)

@@ -5,8 +5,10 @@ from collections.abc import Collection, Iterable, Sequence
 from sqlite3 import Connection
 from typing import Any, Literal, NamedTuple
 
-from runclerk.history.store import texts
+from runclerk.history.store import schema, texts
+from runclerk.storage.folder import CTIME_NS, INODE, MTIME_NS, SIZE, Stamp
 
+NO_TEXT = b""
 Author = Literal["", "cleaning", "restore", "git"]
 """Who wrote a version, where that is known to be no agent.
 
@@ -22,6 +24,7 @@ class Version(NamedTuple):
     time: float
     size: int
     sha: bytes
+    """`NO_TEXT` in a last version whose text was dropped for room."""
     mode: int
     stamp: str
     """The file need not be read again while it has this stamp."""
@@ -61,15 +64,23 @@ class Update(NamedTuple):
     added: Sequence[NewVersion] = ()
     revised: Sequence[Version] = ()
     """Last versions with the same bytes as before, and a new stamp, mode, end or finding."""
+    other_files: Sequence[str] | None = None
+    """The run's files that get no versions, if they have changed."""
 
 
 _MOST_NAMED = 500
 _VERSIONS = f"SELECT {', '.join(Version._fields)} FROM versions"
 _PRESENT = "is_last = 1 AND ended IS NULL"
+_HAS_FILES = "EXISTS (SELECT 1 FROM usage WHERE run = id AND kind = 'present')"
 _END = f"UPDATE versions SET ended = ?, overwrote = NULL WHERE {_PRESENT}"
 _PUT_LAST = (
     f"INSERT OR REPLACE INTO versions VALUES (?, 1, {', '.join('?' * len(Version._fields))})"
 )
+
+
+def stamp_text(stamp: Stamp) -> str:
+    """Return a file's stamp as a version stores it."""
+    return f"{stamp[SIZE]} {stamp[MTIME_NS]} {stamp[CTIME_NS]} {stamp[INODE]}"
 
 
 def _bytes(text: str) -> bytes:
@@ -106,12 +117,12 @@ def last_versions(
 
 
 def all_versions(database: Connection, run: int) -> list[Version]:
-    """Return all of a run's versions, oldest first."""
-    return _versions(database, "run = ? ORDER BY time, file, number", run)
+    """Return all of a run's versions that have their text, oldest first."""
+    return _versions(database, "run = ? AND sha != x'' ORDER BY time, file, number", run)
 
 
 def version_of(database: Connection, run: int, file: str, number: int) -> Version | None:
-    where = "run = ? AND is_last IN (0, 1) AND file = ? AND number = ?"
+    where = "run = ? AND is_last IN (0, 1) AND file = ? AND number = ? AND sha != x''"
     return next(iter(_versions(database, where, run, os.fsencode(file), number)), None)
 
 
@@ -139,18 +150,45 @@ def all_runs(database: Connection) -> list[StoredRun]:
     return [_run(row) for row in database.execute(query)]
 
 
-def runs_with(database: Connection, shas: Collection[bytes]) -> list[str]:
-    """Return the paths of the runs that have a version with one of these digests."""
+def runs_with_files(database: Connection, address: str) -> list[StoredRun]:
+    """Return a workspace's runs that had files on disk at their last pass."""
+    query = f"SELECT * FROM runs WHERE address = ? AND {_HAS_FILES}"
+    return [_run(row) for row in database.execute(query, (os.fsencode(address),))]
+
+
+def runs_with(database: Connection, sha: bytes) -> list[StoredRun]:
+    """Return the runs that have a version with this digest."""
     query = (
-        "SELECT sha, path, relative "
-        "FROM versions JOIN runs ON id = run JOIN workspaces USING (address)"
+        f"SELECT DISTINCT runs.* FROM versions JOIN runs ON id = run WHERE {schema.has_sha('?1')}"
     )
-    found = {
-        os.path.join(path, relative)
-        for sha, path, relative in database.execute(query)
-        if sha in shas
-    }
-    return sorted(os.fsdecode(os.path.normpath(path)) for path in found)
+    return [_run(row) for row in database.execute(query, (sha,))]
+
+
+def runs_named(database: Connection, name: str) -> list[StoredRun]:
+    rows = database.execute("SELECT * FROM runs WHERE name = ?", (os.fsencode(name),))
+    return [_run(row) for row in rows]
+
+
+def runs_that_lost_files(database: Connection, since: float) -> list[StoredRun]:
+    """Return the runs in which a file was deleted after this time, and none is left."""
+    query = f"""
+        SELECT * FROM runs WHERE id IN (
+            SELECT run FROM versions WHERE is_last = 1 AND ended IS NOT NULL AND ended > ?
+        ) AND NOT {_HAS_FILES}"""
+    return [_run(row) for row in database.execute(query, (since,))]
+
+
+def other_files(database: Connection, run: int) -> list[str]:
+    """Return the names of a run's files that get no versions."""
+    row = database.execute("SELECT names FROM other_files WHERE run = ?", (run,)).fetchone()
+    return os.fsdecode(row[0]).split("\0") if row and row[0] else []
+
+
+def accept_overwrite(database: Connection, run: int, file: str) -> None:
+    query = """
+        UPDATE versions SET overwrote = NULL, overwrote_at = NULL
+        WHERE run = ? AND is_last = 1 AND file = ?"""
+    database.execute(query, (run, os.fsencode(file)))
 
 
 def save(database: Connection, updates: Sequence[Update]) -> None:
@@ -171,6 +209,8 @@ def _save_rows(database: Connection, update: Update) -> None:
     for version, data, before in update.added:
         if before:
             texts.add(database, version.sha, data, before.sha, before.size)
+            textless = "DELETE FROM versions WHERE run = ? AND is_last = 1 AND file = ? AND sha = ?"
+            database.execute(textless, (run, os.fsencode(version.file), NO_TEXT))
             replaced = """
                 UPDATE OR REPLACE versions SET is_last = 0, ended = ?, stamp = '', overwrote = NULL
                 WHERE run = ? AND is_last = 1 AND file = ?"""
@@ -184,6 +224,9 @@ def _save_rows(database: Connection, update: Update) -> None:
  overwrote = ?, overwrote_at = ?
             WHERE run = ? AND is_last = 1 AND file = ?"""
         database.execute(revised, (*version[5:], run, os.fsencode(version.file)))
+    if update.other_files is not None:
+        names = os.fsencode("\0".join(update.other_files))
+        database.execute("INSERT OR REPLACE INTO other_files VALUES (?, ?)", (run, names))
 
 
 def _save_run(database: Connection, run: StoredRun) -> int:
@@ -241,12 +284,16 @@ class StoredWorkspace(NamedTuple):
     overflowed_at: float | None = None
     """When a file's last version was last dropped for room."""
     overflowed_max: int | None = None
+    since: float = 0
+    """When its history began; 0 if that is not known."""
+    denied: int = 0
+    """The mode bits of those whom its folder, or one above it in its project, keeps out."""
 
 
 def workspaces(database: Connection, address: str | None = None) -> list[StoredWorkspace]:
     """Return every stored workspace, or only the one with this address."""
-    where, values = ("", ()) if address is None else (" WHERE address = ?", (os.fsencode(address),))
-    rows = database.execute(f"SELECT * FROM workspaces{where}", values)
+    where, values = ("", ()) if address is None else ("WHERE address = ?", (os.fsencode(address),))
+    rows = database.execute(f"SELECT * FROM workspaces {where}", values)
     return [StoredWorkspace._make((*map(os.fsdecode, row[:3]), *row[3:])) for row in rows]
 
 
@@ -255,4 +302,5 @@ def save_workspace(
 ) -> None:
     row = *map(os.fsencode, workspace[:3]), *workspace[3:]
     action = "IGNORE" if if_absent else "REPLACE"
-    database.execute(f"INSERT OR {action} INTO workspaces VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
+    marks = ", ".join("?" * len(row))
+    database.execute(f"INSERT OR {action} INTO workspaces VALUES ({marks})", row)

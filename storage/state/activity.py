@@ -105,6 +105,31 @@ def _parse(lines: Iterable[bytes], transitions: bool) -> Iterator[dict[str, Any]
                 yield entry
 
 
+def erase_titles(places: AppPaths, workspace: str, key: str) -> set[str]:
+    """Blank a run's titles in the log, under any of its names. Return the paths that it has had.
+
+    Each line keeps its length, so that those who append to the log or follow it notice nothing.
+    """
+    keys = {key}
+    moves = [each for each in read(places, transitions=True) if each.get("previous_key")]
+    for move in reversed(moves):
+        if move["workspace"] == workspace and move["key"] in keys:
+            keys.add(move["previous_key"])
+    paths = set()
+    # In the order in which lines move on, so that a rotation meanwhile hides none.
+    for name in (_NAME, f"{_NAME}.1", _KEPT_NAME, f"{_KEPT_NAME}.1"):
+        with suppress(FileNotFoundError), open(f"{places.state}/{name}", "r+b") as file:
+            end = 0
+            for line in file.readlines():
+                start, end = end, end + len(line)
+                for entry in _parse([line], True):
+                    if entry.get("workspace") == workspace and entry.get("key") in keys:
+                        paths.add(entry["path"])
+                        blank = json.dumps({**entry, "title": ""}).encode()
+                        os.pwrite(file.fileno(), blank.ljust(len(line) - 1), start)
+    return paths
+
+
 def has_dropped_lines(places: AppPaths) -> bool:
     """Return whether rotation has ever dropped routine lines."""
     return any(os.path.exists(f"{places.state}/{name}") for name in (_KEPT_NAME, f"{_KEPT_NAME}.1"))

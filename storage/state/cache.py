@@ -72,6 +72,13 @@ class Cache(Store):
             self.flush()
             self._rows("DELETE FROM entries WHERE workspace = ?", os.fsencode(workspace))
 
+    def erase_leftovers(self) -> None:
+        """Leave no byte of a deleted or replaced value in the cache's files."""
+        with self._lock:
+            self.flush()
+            self._rows("VACUUM")
+            self._rows("PRAGMA wal_checkpoint(TRUNCATE)")
+
     def flush(self) -> None:
         """Save the pending writes, or drop them if they cannot be saved."""
         with self._lock:

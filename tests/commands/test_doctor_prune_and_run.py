@@ -270,12 +270,16 @@ def test_doctor_lists_and_fix_accepts_only_what_a_person_may(clerk, workspace, b
 def test_doctor_names_the_line_of_a_secret_and_never_its_value(clerk, workspace):
     secrets = [
         "AKIA" + "Q7" * 8,
-        "-----BEGIN RSA " + "PRIVATE KEY-----",
+        "-----BEGIN RSA " + "PRIVATE KEY-----\\n" + "Qz4/" * 16,
         "sk-ant-" + "x9" * 12,
         "xoxb-" + "12" * 8,
     ]
     harmless = f"task-{'a' * 40}\nsk-learn and ghp_short\n{'0' * 64}\n"
+    examples = (
+        f"{secrets[1][:31]}\n...\n-----END RSA KEY-----\nghp_{'x' * 36}\nAKIA{'Q' * 9}EXAMPLE"
+    )
     files = {
+        "examples.md": examples,
         "notes.md": harmless + "".join(f"key = {secret}\n" for secret in secrets),
         "old.log.gz": gzip.compress(b"\n" * ((1 << 20) - 10) + secrets[0].encode()),
     }

@@ -15,6 +15,7 @@ from runclerk.daemon.process import LOG_LIMIT
 from runclerk.engine.config import config_file
 from runclerk.engine.config.exclusion import excluder
 from runclerk.engine.discovery.followed_root import FollowedRoot
+from runclerk.storage.state.app_paths import AppPaths
 from runclerk.storage.system.spelling import real_path
 from runclerk.systemd import managers
 
@@ -55,7 +56,7 @@ def any_spelling(tmp_path, monkeypatch):
 def test_a_root_gets_the_disks_spelling(clerk, tmp_path, any_spelling):
     root = make_run(tmp_path / "Code" / unicodedata.normalize("NFD", "Café") / "a").parent
     typed = f"{tmp_path}/code/café"
-    followed = FollowedRoot(config_file.Root(typed, "auto", {}), ())
+    followed = FollowedRoot(config_file.Root(typed, "auto", {}), (), AppPaths.find())
     followed.refresh()
     assert list(followed.workspaces) == [str(root)]
     assert real_path(f"{typed}/New") == f"{root}/New"

@@ -14,6 +14,7 @@ from runclerk.engine.discovery import walk
 from runclerk.engine.discovery.followed_root import FollowedRoot
 from runclerk.engine.discovery.search import RootSearch
 from runclerk.layouts import registry
+from runclerk.storage.state.app_paths import AppPaths
 
 PLANNING = {".planning/a/task_plan.md": plan("pending")}
 KEPT_AS_PLAIN = {".runclerk/workspace.json": {"version": 1, "layout": "plain"}}
@@ -261,7 +262,7 @@ def test_a_later_search_notices_each_kind_of_change(code):
         code / "shop",
         {"runs/a/out": "", "openspec/project.md": "", "prd.json": "", ".planning/a/x": ""},
     )
-    followed = FollowedRoot(Root(str(code), "auto", {}), ())
+    followed = FollowedRoot(Root(str(code), "auto", {}), (), AppPaths.find())
     followed.refresh()
     changes = [
         ({"runs/a/progress.md": ""}, "runs", "plain"),

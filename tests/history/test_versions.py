@@ -240,6 +240,7 @@ def test_forget_leaves_no_trace_in_the_store(clerk, workspace):
     assert clerk.json("history", run, "--forget", code=0) == {
         "forgotten": 3,
         "also_in": [str(other)],
+        "shared": {"notes.md": [str(other)], "run.json": [str(other)]},
     }
     clerk.sync(workspace)
     assert versions(clerk, run) == []

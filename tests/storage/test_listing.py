@@ -123,3 +123,19 @@ def test_a_private_folder_keeps_people_from_the_files_below_it(top, workspace):
     denied = {path: listing.denied_for(path) for path in listing.files}
     assert denied == {"open/a": 0, "group/a": 0o007, "group/mine/a": 0o077, "shut/a": 0o077}
     assert "open/" not in listing.private
+
+
+def test_named_files_are_listed_with_the_private_folders_above_them(top, workspace):
+    write(workspace / "shut/open/a")
+    write(workspace / "b")
+    for path, mode in {".": 0o750, "shut": 0o700, "shut/open": 0o755}.items():
+        (workspace / path).chmod(mode)
+    listing = listings.stamp_files(top, ["shut/open/a", "absent"])
+    assert list(listing.files) == ["shut/open/a"]
+    assert listing.private == {"": 0o007, "shut/": 0o077}
+
+
+def test_a_path_is_ignored_with_any_folder_above_it():
+    ignore = Ignore(["/out/deep/", "/out/a"])
+    paths = ["out/deep/er/a", "out/a", "x/node_modules/a", "a.tmp", "deep/a", "x/out/a", "a"]
+    assert [ignore.path(path) for path in paths] == [True] * 4 + [False] * 3

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from runclerk.history.store import database as databases
-from runclerk.history.store import texts, versions
+from runclerk.history.store import texts, trimming, versions
 from runclerk.history.store.database import Database
 from runclerk.history.store.versions import NewVersion, StoredRun, StoredWorkspace, Update, Version
 from runclerk.storage.state.app_paths import AppPaths
@@ -72,3 +72,9 @@ def held(store, run):
 
 def on_disk(store):
     return b"".join(path.read_bytes() for path in Path(store.folder).iterdir())
+
+
+def trim(store, now, limit=None, address=None, spared=()):
+    """Trim to the end, and return how many steps that took."""
+    limits = {} if limit is None else {address: limit}
+    return len(list(trimming.trim(store, now, limits, spared)))

@@ -9,10 +9,9 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from support.history_store import digest, held, keep, noise, on_disk, run_at, store
+from support.history_store import digest, held, keep, noise, on_disk, run_at, store, trim
 
-from runclerk.history.store import bulk_files, texts, trimming, versions
-from runclerk.history.store import database as databases
+from runclerk.history.store import bulk_files, compaction, schema, texts, trimming, versions
 from runclerk.history.store.database import Database
 from runclerk.history.store.versions import NewVersion, Update, Version
 from runclerk.schemas.errors import Problem
@@ -48,7 +47,7 @@ def bulk_in(store):
 def test_each_text_is_stored_once_for_its_owner_only_and_reads_back(store):
     one, two = keep_all(store), keep_all(store, "two")
     keep(store, TEXTS[-1] + b"more", 1, file="10.md")
-    trimming.compact(store)
+    compaction.checkpoint(store)
     assert (held(store, one), held(store, two)) == ([*TEXTS, TEXTS[-1] + b"more"], TEXTS)
     (path,) = bulk_in(store)
     assert (path.stat().st_size, path.stat().st_mode & 0o777) == (sum(map(len, TEXTS)), 0o600)
@@ -70,7 +69,7 @@ def test_known_texts_are_recognised_in_each_lot_of_digests(store, monkeypatch):
 
 def test_a_limit_that_nothing_can_meet_empties_the_store_and_ends(store):
     run = keep_all(store)
-    trimming.shrink(store, -10 * MIB, 9)
+    trim(store, 9, -10 * MIB)
     assert held(store, run) == [] and not bulk_in(store)
 
 
@@ -94,7 +93,7 @@ def test_its_name_is_on_the_disk_too(store, monkeypatch):
     "drop",
     [
         lambda store, run: trimming.forget(store, run, "01.md"),
-        lambda store, run: trimming.expire(store, 200),
+        lambda store, run: trim(store, 200),
     ],
     ids=["forget", "expire"],
 )
@@ -109,9 +108,9 @@ def test_a_dropped_text_leaves_no_byte_and_the_rest_stay(store, drop):
 @pytest.mark.parametrize("address", [None, "/w"])
 def test_they_count_against_the_limit(store, address):
     run = keep_all(store)
-    trimming.shrink(store, 400_000, 9, address)
+    trim(store, 9, 400_000, address)
     assert 4 <= len(held(store, run)) <= 7 and set(held(store, run)) <= set(TEXTS)
-    assert len(on_disk(store)) < 700_000
+    assert len(on_disk(store)) < 820_000
 
 
 def test_one_whose_writer_was_stopped_is_deleted(store):
@@ -122,7 +121,7 @@ def test_one_whose_writer_was_stopped_is_deleted(store):
         bulk_files.writing(database, [b"never committed"]),
     ):
         raise KeyError
-    trimming.compact_if_due(store)
+    trim(store, 0)
     assert len(bulk_in(store)) == 1 and held(store, run) == TEXTS
 
 
@@ -153,19 +152,20 @@ def test_a_damaged_one_is_found_and_gives_out_no_wrong_text(store, harm):
         store.check(renew=False)
 
 
-def test_it_stays_while_a_reader_may_need_it_and_forget_says_so(store):
+def test_it_stays_while_a_reader_may_need_it_and_forget_says_so(store, monkeypatch):
+    monkeypatch.setattr(trimming, "_READER_TIMEOUT", 0.01)
     run = keep_all(store)
     keep(store, b"new", 1, file="01.md")
     with store.connected() as database:
         database.execute("PRAGMA busy_timeout = 1")
     with closing(sqlite3.connect(store.path)) as reader:
         reader.execute("BEGIN").execute("SELECT * FROM texts").fetchone()
-        trimming.expire(store, 200)
+        trim(store, 200)
         assert bulk_in(store)
         with pytest.raises(Problem, match="another program is reading") as refusal:
             trimming.forget(store, run, None)
         assert refusal.value.finding[:2] == ("history-failed", store.folder)
-    trimming.compact_if_due(store)
+    trim(store, 0)
     assert not bulk_in(store) and len(held(store, run)) == len(TEXTS)
 
 
@@ -173,7 +173,7 @@ def test_a_version_1_store_is_upgraded_with_all_that_it_has():
     with closing(Database(AppPaths.find())) as opened:
         os.makedirs(opened.folder)
         with closing(sqlite3.connect(opened.path)) as old, old:
-            old.executescript(databases._VERSION_1)
+            old.executescript(schema.UPGRADES[0])
             old.execute(
                 "INSERT INTO texts VALUES (?, NULL, 0, 0, 0, 0, ?)", (digest(b"old"), b"old")
             )

@@ -64,3 +64,10 @@ def test_the_log_knows_whether_it_has_dropped_lines(tmp_path, monkeypatch):
         activity.record(places, [activity.Action(0, job, "/w", None, "/w/a", "", "")])
         answers.append(activity.has_dropped_lines(places))
     assert answers == [False, True, True]
+
+
+def test_a_new_line_keeps_its_kind_whatever_its_words(tmp_path, monkeypatch):
+    monkeypatch.setenv("RUNCLERK_HOME", str(tmp_path))
+    places = AppPaths.find()
+    activity.record(places, [activity.Action(0, "relocate", "/w", "a", "/w/a", "", "", "moved")])
+    assert [each["kind"] for each in activity.read(places)] == ["moved"]

@@ -1,0 +1,67 @@
+"""Reads the texts that only the history has, for `grep --history` and for `doctor`."""
+
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any
+
+from runclerk.commands.history import file_versions
+from runclerk.commands.history.stored_runs import stored_under, versions_of
+from runclerk.commands.session import Session
+from runclerk.history.deleted_runs import Located
+from runclerk.history.store import texts
+from runclerk.history.store.versions import Version
+from runclerk.model.line_search import LineSearch
+from runclerk.schemas.errors import RunclerkError
+
+
+def files_under(session: Session, root: str | None) -> Iterator[tuple[Located, list[Version]]]:
+    """Yield each file's versions, the newest first, with its run."""
+    for located in stored_under(session, root):
+        stored = sorted(versions_of(session, located), key=lambda each: (each.file, -each.number))
+        for _, of_file in groupby(stored, lambda each: each.file):
+            yield located, list(of_file)
+
+
+def current_text(located: Located, file: str) -> bytes:
+    """Return what a file holds now; nothing if it has gone or cannot be read."""
+    try:
+        return file_versions.on_disk(located, file) or b""
+    except (OSError, RunclerkError):
+        return b""
+
+
+def distinct_texts(
+    session: Session, stored: list[Version], current: bytes
+) -> Iterator[tuple[Version, bytes]]:
+    """Yield a file's versions with their texts, apart from those that a later text begins with."""
+    seen = set()
+    for later, version in zip([None, *stored], stored, strict=False):
+        if version.sha in seen:
+            continue
+        seen.add(version.sha)
+        if later is None and texts.is_extended(version.sha, version.size, current):
+            continue
+        with session.environment.history.reading() as database:
+            if later and texts.is_stored_as_append(database, later.sha, version.sha, version.size):
+                continue
+            data = texts.read(database, version.sha)
+        if data:
+            yield version, data
+
+
+def grep(
+    session: Session, root: str | None, search: LineSearch, *, first_only: bool
+) -> Iterator[dict[str, Any]]:
+    """Yield each matching line that its file no longer has, in the newest version with it."""
+    for located, stored in files_under(session, root):
+        file = stored[0].file
+        where = {"id": located.run.name, "path": located.path, "workspace": located.workspace.path}
+        current = current_text(located, file)
+        seen = {text for _, text in search.matches([current])}
+        for version, data in distinct_texts(session, stored, current):
+            if first_only and seen:
+                break
+            new = [(line, text) for line, text in search.matches([data]) if text not in seen]
+            seen.update(text for _, text in new)
+            for line, text in new[: 1 if first_only else None]:
+                yield {**where, "file": file, "version": version.number, "line": line, "text": text}
