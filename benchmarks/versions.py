@@ -169,6 +169,7 @@ def first_versions(bench: Bench) -> Iterator[Row]:
 
 
 _HEARTBEAT = b'{"status":"running","heartbeat":%d}'
+_LONGEST_TRIMMING = 60
 _MONTH = 30 * 86400
 
 
@@ -239,6 +240,7 @@ def trimming_backlog(bench: Bench) -> Iterator[Row]:
     start = int(time.time()) - count - 86400
     _add_heartbeats(store, range(start, start + count), 1)
     store.close()
+    os.sync()
     began, memory = time.monotonic(), []
     command = [RUNCLERK, "watch", noisy, other]
     with serving(command, clerk.home / "output", clerk.environment) as server:
@@ -246,11 +248,16 @@ def trimming_backlog(bench: Bench) -> Iterator[Row]:
 
         def is_trimmed(notes: int) -> bool:
             memory.append(server.memory())
-            return notes >= 5 and os.path.getsize(store.path) < 10e6
+            is_done = notes >= 5 and os.path.getsize(store.path) < 10e6
+            return is_done or time.monotonic() - began > _LONGEST_TRIMMING
 
         delays = _delays(run, is_trimmed)
     work = f"Trimming {count:,} versions"
-    note = f"it took {time.monotonic() - began:.0f} s in all; with none, {seconds(max(usual))}."
+    with store.reading() as database:
+        (left,) = database.execute("SELECT count(*) FROM versions WHERE run = 1").fetchone()
+    store.close()
+    took = time.monotonic() - began
+    note = f"{count - left:,} went in {took:.0f} s. Without them it waits {seconds(max(usual))}."
     yield Row(f"{work}: longest wait in another project", seconds, [max(delays)], must=1, note=note)
     yield Row(f"{work}: most memory", size, [max(memory)], must=100e6)
 

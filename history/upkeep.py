@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 
 from runclerk.history.overwrites import LASTS
 from runclerk.history.store import trimming, versions
@@ -13,8 +13,10 @@ from runclerk.schemas import text
 from runclerk.schemas.errors import Problem
 from runclerk.storage.folder import is_within, joined
 
-_BURST = 0.2
-_REST = 0.2
+_BURST = 0.1
+_LONGEST_BURST = 5.0
+"""No other pass begins to trim for so long, unless the burst has ended."""
+_REST = 0.15
 """Trimming rests this many seconds after each burst, so that others can use the store."""
 
 
@@ -52,20 +54,25 @@ def tidy_history(
 def _trim(history: History, context: PassContext, spared: Collection[str]) -> None:
     """Trim the store in bursts. The daemon does one, and asks for another pass if there is more."""
     store = history.store
-    first = started = time.monotonic()
-    if context.mode.live and started < store.trimming_rests_until:
-        context.wake_at(context.now + _REST)
+    steps = trimming.trim(store, context.now, history.limits(context.settings), spared)
+    if not context.mode.live:
+        while not _burst(steps):
+            time.sleep(_REST)
         return
-    for _ in trimming.trim(store, context.now, history.limits(context.settings), spared):
-        now = time.monotonic()
-        if now - started < _BURST:
-            continue
-        store.trimming_rests_until = now + _REST
-        if context.mode.live:
-            context.wake_at(context.now + now - first + _REST)
+    started = time.monotonic()
+    if started >= store.trimming_rests_until:
+        store.trimming_rests_until = started + _LONGEST_BURST
+        if _burst(steps):
+            store.trimming_rests_until = 0
             return
-        time.sleep(_REST)
-        started = time.monotonic()
+        store.trimming_rests_until = time.monotonic() + _REST
+    context.wake_at(context.now + time.monotonic() - started + _REST)
+
+
+def _burst(steps: Iterator[None]) -> bool:
+    """Take steps for a short time, and return whether they are at an end."""
+    deadline = time.monotonic() + _BURST
+    return all(time.monotonic() < deadline for _ in steps)
 
 
 def _end_what_has_gone(

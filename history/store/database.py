@@ -27,7 +27,10 @@ PRAGMA cache_size = -512;
 PRAGMA secure_delete = ON;
 PRAGMA recursive_triggers = ON;
 """
-_LOG_SIZE = "PRAGMA wal_autocheckpoint = {}; PRAGMA journal_size_limit = {}"
+_FOR_WRITING = """
+PRAGMA wal_autocheckpoint = {}; PRAGMA journal_size_limit = {}; PRAGMA temp_store = MEMORY
+"""
+"""Each statement that sets off a trigger saves the pages that it changes, by default to a file."""
 _DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
 
 
@@ -111,7 +114,7 @@ class Database:
         with self.connected(renew=True) as connection, connection:
             # Writing over a long log is cheaper than growing a new one.
             sizes = (BULK_LOG_PAGES, -1) if bulk else (LOG_PAGES, LOG_PAGES * PAGE)
-            connection.executescript(_LOG_SIZE.format(*sizes))
+            connection.executescript(_FOR_WRITING.format(*sizes))
             connection.execute("BEGIN IMMEDIATE")
             yield connection
 

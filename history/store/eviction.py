@@ -13,7 +13,7 @@ from typing import NamedTuple
 from runclerk.history.store import schema, versions
 from runclerk.storage.folder import MIB, stamp_of
 
-LOT_ROWS = 2000
+LOT_ROWS = 250
 _LOT_BYTES = 4 * MIB
 """A lot is one transaction, and nothing else can use the store meanwhile."""
 _TRIM_TO = 0.9

@@ -68,7 +68,7 @@ def _drop_lots(
         if not choose(database):  # That is the usual case, and needs no write lock.
             return
     while True:
-        with store.writing() as database:
+        with store.writing(bulk=True) as database:
             lot = choose(database)
             if not lot:
                 return
@@ -132,7 +132,7 @@ def forget(store: Database, run: int, file: str | None) -> int:
         list(compaction.empty_bulk_files(store))
         with store.connected() as database:
             # Rows that once moved between pages may have left copies behind.
-            database.execute("VACUUM")
+            database.executescript("PRAGMA temp_store = FILE; VACUUM")
         _erase_log(store, "The versions are dropped. Close that program, and run `runclerk sync`.")
     return int(count)
 
