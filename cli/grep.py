@@ -57,9 +57,10 @@ def grep(
         print(f"runclerk: {printable(message)}", file=sys.stderr)
 
     with Session() as session:
-        has_gone = history and root and not os.path.lexists(root)
-        if has_gone and stored_under(session, root):
-            runs = []
+        if history and stored_under(session, root):
+            # All that was there may have gone, which is no error.
+            has_gone = root and not os.path.lexists(root)
+            runs = [] if has_gone else command.runs_under(session, root, lambda message: None)
         else:
             runs = command.runs_under(session, root, complain)
         matches = command.grep(runs, search, complain, first_only=files_only)

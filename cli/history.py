@@ -75,10 +75,7 @@ def _show_forgotten(forgotten: "Forgotten", *, as_json: bool) -> None:
         also_in = [set_aside, *runs] if set_aside else runs
         terminal.show_json({"forgotten": count, "also_in": also_in, "shared": shared})
         return
-    lines = [
-        f"Forgot {counted(count, 'version')}. "
-        "What is in the files now is stored again at the next change."
-    ]
+    lines = [f"Forgot {counted(count, 'version')}. The next change to the run begins new ones."]
     # A text that few runs share is the likeliest to hold the secret.
     files = sorted(shared, key=lambda file: len(shared[file]))
     for file in files[:_MOST_LISTED]:

@@ -9,7 +9,6 @@ from runclerk.engine.config.config_file import Config
 from runclerk.engine.hooks.calls import Hooks
 from runclerk.engine.run_index import RunIndexes
 from runclerk.history.store.database import Database
-from runclerk.layouts import registry
 from runclerk.schemas.settings import Settings
 from runclerk.storage.state import root_folders
 from runclerk.storage.state.app_paths import AppPaths
@@ -51,11 +50,6 @@ class Environment:
     def away_roots(self) -> list[str]:
         """Return the real paths of the roots that are missing or unmounted."""
         return root_folders.away(self.places, (real_path(root.path) for root in self.config.roots))
-
-    def run_files(self) -> dict[str, tuple[str, ...]]:
-        """Return each layout's `run_files`, by its name."""
-        layouts = registry.layouts(self.config.custom)
-        return {name: make().spec.run_files for name, make in layouts.items()}
 
     def close(self) -> None:
         """Save and close the databases, as is also needed before a fork. Later use reopens them."""

@@ -61,11 +61,9 @@ class LostRuns:
         def finder_of(stored: StoredWorkspace) -> RunFinder | None:
             return opened[stored.address].history.finder if stored.address in opened else None
 
-        gone = deleted_runs.gone(
-            candidates, environment.run_files(), environment.away_roots(), finder_of
-        )
+        gone = deleted_runs.gone(candidates, environment.away_roots(), finder_of)
         new = [each for each in gone if each.run not in is_lost]
-        lost = {each.run for each in deleted_runs.lost(store, new)}
+        lost = {each.run for each in deleted_runs.lost(store, new, now - LASTS)}
         is_lost.update({each.run: each.run in lost for each in new})
         return sorted((each for each in gone if is_lost[each.run]), key=lambda each: each.path)
 
@@ -76,11 +74,11 @@ class LostRuns:
         with store.reading() as database:
             stored = {each.address: each for each in versions.workspaces(database)}
             runs = versions.runs_that_lost_files(database, now - LASTS)
-            for address, entry in stored.items():
+            for address in stored:
                 workspace = opened.get(address)
                 if workspace and not self._has_passes:
                     present = versions.runs_with_files(database, address)
                     runs += (run for run in present if run.relative not in workspace.table.runs)
-                elif not (workspace or os.path.isdir(entry.path)):
+                elif not (workspace or os.path.lexists(address)):
                     runs += versions.runs_with_files(database, address)
         return [Located(run, stored[run.address]) for run in runs if run.address in stored]

@@ -1,7 +1,7 @@
 """Finds the stored runs that have gone from the disk, and those of them whose text is lost."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
@@ -37,21 +37,22 @@ class Located(NamedTuple):
         return is_within(self.path, top) or is_within(self.workspace.project, top)
 
 
-def _is_empty(located: Located, run_files: tuple[str, ...]) -> bool:
+def _has_gone(located: Located) -> bool:
+    """Return whether a run's folder is gone or empty; for a run of a few files, its first file."""
+    if located.workspace.address != located.workspace.path:
+        return not os.path.lexists(located.workspace.address)
     try:
-        names = set(os.listdir(located.path))
+        return set(os.listdir(located.path)) <= _OWN_ENTRIES
     except OSError as error:
         return isinstance(error, FileNotFoundError | NotADirectoryError)
-    return names.isdisjoint(run_files) if run_files else names <= _OWN_ENTRIES
 
 
 def gone(
     candidates: Iterable[Located],
-    run_files: Mapping[str, tuple[str, ...]],
     away: Iterable[str],
     finder_of: Callable[[StoredWorkspace], RunFinder | None],
 ) -> list[Located]:
-    """Return the candidates that have gone from the disk. `run_files` is by layout name.
+    """Return the candidates that have gone from the disk.
 
     A run under a root that is away has not gone, nor has one that was renamed since the last pass.
     """
@@ -62,22 +63,33 @@ def gone(
     for stored, members in by_workspace.items():
         if any(is_within(stored.path, root) for root in away):
             continue
-        empty = [each for each in members if _is_empty(each, run_files.get(stored.layout, ()))]
+        empty = list(filter(_has_gone, members))
         finder = finder_of(stored) if empty else None
         places = finder.places_of([each.run for each in empty]) if finder else {}
         found += (each for each in empty if places.get(each.run) in (None, each.run.relative))
     return found
 
 
-def last_versions(store: Database, located: Located) -> list[Version]:
-    """Return the newest version that the history has of each of a run's files."""
+def best_versions(store: Database, located: Located) -> list[Version]:
+    """Return each file's newest version, or the one before it was overwritten.
+
+    Each has the time at which its file was deleted as `ended`.
+    """
     with store.reading() as database:
         stored = versions.all_versions(database, located.run.id or 0)
-    return list({version.file: version for version in stored}.values())
+        last = versions.last_versions(database, located.run.id or 0)
+    best = {version.file: version for version in stored}
+    best |= {
+        each.file: each for each in stored if each.number == last.get(each.file, each).overwrote
+    }
+    return [each._replace(ended=last.get(file, each).ended) for file, each in sorted(best.items())]
 
 
-def lost(store: Database, deleted: Iterable[Located]) -> list[Located]:
-    """Return the deleted runs with some text that is neither in git nor in another worktree."""
+def lost(store: Database, deleted: Iterable[Located], since: float = 0) -> list[Located]:
+    """Return the deleted runs with some text that is neither in git nor in another worktree.
+
+    Files that were deleted before `since` do not count.
+    """
     with store.reading() as database:
         workspaces = {each.address: each for each in versions.workspaces(database)}
     blobs_at = cache(_blobs_at)
@@ -100,13 +112,14 @@ def lost(store: Database, deleted: Iterable[Located]) -> list[Located]:
         namesakes = [
             Located(run, workspaces[run.address])
             for run in named
-            if run.address != located.run.address
+            if (run.address != located.run.address or run == located.run)
             and run.address in workspaces
             and workspaces[run.address].project == located.workspace.project
         ]
-        last = last_versions(store, located)
-        end = max((version.ended or float("inf") for version in last), default=0)
-        with_it = (each for each in last if (each.ended or end) >= end - _ONE_DELETION)
+        best = best_versions(store, located)
+        end = max((version.ended or 0 for version in best), default=0)
+        start = max(since, end - _ONE_DELETION)
+        with_it = (each for each in best if each.ended is None or each.ended >= start)
         if not all(is_elsewhere(located, namesakes, version) for version in with_it):
             found.append(located)
     return found

@@ -118,7 +118,7 @@ class Overwrites:
         if not (version.overwrote and version.overwrote_at):
             return version
         lost = self._version(version.file, version.overwrote)
-        if lost is None or run.mode.fix or version.ended or run.now >= version.overwrote_at + LASTS:
+        if lost is None or run.mode.fix or run.now >= version.overwrote_at + LASTS:
             return version._replace(overwrote=None, overwrote_at=None)
         file = f"./{version.file}" if version.file.startswith("-") else version.file
         command = shlex.join(

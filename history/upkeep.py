@@ -11,7 +11,7 @@ from runclerk.history.workspace_history import History
 from runclerk.model.context import PassContext
 from runclerk.schemas import text
 from runclerk.schemas.errors import Problem
-from runclerk.storage.folder import is_within, joined
+from runclerk.storage.folder import is_within
 
 _BURST = 0.1
 _LONGEST_BURST = 5.0
@@ -86,9 +86,17 @@ def _end_what_has_gone(
     A workspace that has gone gets no workspace pass, so the others do this for it.
     """
     own = history.entry.address
+    places = [(history.entry, relative) for relative in vacated]
+    # A run of a few files has its first file for an address.
+    places += (
+        (entry, ".")
+        for entry in registered
+        if entry.address != entry.path and not os.path.lexists(entry.address)
+    )
     with history.store.reading(renew=True) as database:
         present = {
-            relative: versions.present_files(database, own, relative) for relative in vacated
+            f"{entry.path}/{relative}": versions.present_files(database, entry.address, relative)
+            for entry, relative in places
         }
     ended = [
         entry.address
@@ -99,9 +107,9 @@ def _end_what_has_gone(
     # expire.
     gone = [
         (run, file)
-        for relative, files in present.items()
+        for folder, files in present.items()
         for run, file in files
-        if not os.path.lexists(context.top.path_of(joined(relative, file)))
+        if not os.path.lexists(f"{folder}/{file}")
     ]
     if ended or gone:
         with history.store.writing() as database:

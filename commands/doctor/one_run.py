@@ -37,7 +37,7 @@ class Result(NamedTuple):
 def doctor(session: Session, name: str, *, fix: bool) -> Result | None:
     """Examine the run or file that `name` means, after its fixes. Return None if it is a root."""
     path = real_path(absolute(name))
-    owner = run_with_versions_of(session, path) if os.path.isfile(path) else None
+    owner = run_with_versions_of(session, path) if "/" in name or os.path.isfile(path) else None
     if owner:
         return _for_file(session, owner, path, fix=fix)
     place = _run_meant(session, name, path)
@@ -91,13 +91,19 @@ def _findings(workspace: Workspace, relative: str, mode: Mode = _EXAMINE) -> lis
 def _for_file(session: Session, owner: Located, path: str, *, fix: bool) -> Result:
     """Examine one file. The only fix is to accept that it was overwritten."""
     relative = owner.run.relative
+    file = os.path.relpath(path, owner.path)
+    actions = []
     with opened(session, owner.workspace) as workspace:
         if fix:
             with session.owning(workspace):
-                _findings(workspace, relative, Mode())  # No pass may have seen the overwrite yet.
+                # No pass may have seen the overwrite yet.
+                before = {finding[:2] for finding in _findings(workspace, relative, Mode())}
                 with workspace.history.store.writing() as database:
-                    file = os.path.relpath(path, owner.path)
                     versions.accept_overwrite(database, owner.run.id or 0, file)
                 session.environment.cache.put(workspace.address, CACHE_KIND, relative, None)
+            if ("overwritten", path) in before:
+                place = workspace.path, owner.run.name, path
+                detail = f"accepted the change to {file}"
+                actions = [Action(workspace.clock(), "history", *place, detail, "a person asked")]
         findings = _findings(workspace, relative)
-    return Result([], [finding for finding in findings if finding.path == path])
+    return Result(actions, [finding for finding in findings if finding.path == path])

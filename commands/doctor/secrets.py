@@ -85,4 +85,5 @@ def search_history(session: Session, root: str | None) -> Iterator[Finding]:
         if message:
             path = f"{located.path}/{file}"
             command = shlex.join(["runclerk", "history", path, "--forget"])
-            yield Finding("secret", path, message, f"Revoke it; `{command}` erases its versions.")
+            fix = f"Revoke it, and restore any text that you need. Then `{command}` erases it all."
+            yield Finding("secret", path, message, fix)

@@ -63,7 +63,7 @@ def by_file(session: Session, located: Located, name: str | None) -> dict[str, l
     )
     hint = text.suggestion(path, files, otherwise)
     if files and os.path.lexists(f"{located.path}/{path}"):
-        hint = "only Markdown, .txt and state files get them, from `runclerk sync` or a daemon"
+        hint = "Markdown, .txt and state files get one at each change, from a daemon or `sync`"
     raise RunclerkError(f'{located.run.name} has no versions of "{name}"; {hint}')
 
 

@@ -15,8 +15,8 @@ from runclerk.engine.contexts import open_run
 from runclerk.engine.extra_versions import own_files
 from runclerk.engine.outcomes import log_activity
 from runclerk.engine.workspace import Workspace
+from runclerk.history import deleted_runs
 from runclerk.history.deleted_runs import Located
-from runclerk.history.overwrites import LASTS
 from runclerk.history.run_finder import is_own_files
 from runclerk.history.store import compaction, texts, versions
 from runclerk.history.store.versions import Version
@@ -144,15 +144,16 @@ def _choose(
 ) -> list[Version]:
     """Return the versions to put back: the one asked for, or a finding's, or the one before."""
     files = file_versions.by_file(session, located, name)
+    store = session.environment.history
     if name is None:
-        return [stored[-1] for file, stored in sorted(files.items()) if _has_gone(located, file)]
+        best = deleted_runs.best_versions(store, located) if files else []
+        return [version for version in best if _has_gone(located, version.file)]
     ((file, stored),) = files.items()
     if number is not None:
         return [file_versions.numbered(stored, number)]
-    with session.environment.history.reading() as database:
+    with store.reading() as database:
         last = versions.last_versions(database, located.run.id or 0, [file]).get(file)
-    is_open = last and session.environment.clock() < (last.overwrote_at or 0) + LASTS
-    named = [each for each in stored if last and is_open and each.number == last.overwrote]
+    named = [each for each in stored if last and each.number == last.overwrote]
     if named:
         return named
     before = file_versions.version_before(stored, file_versions.on_disk(located, file))

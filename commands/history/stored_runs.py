@@ -78,7 +78,7 @@ def _deleted(session: Session, candidates: list[Located]) -> list[Located]:
             return None
 
         away = environment.away_roots()
-        return deleted_runs.gone(candidates, environment.run_files(), away, finder_of)
+        return deleted_runs.gone(candidates, away, finder_of)
 
 
 def require_root(session: Session, located: Located) -> None:
@@ -212,7 +212,7 @@ def lost_runs(session: Session, root: str | None = None) -> list[dict[str, Any]]
     layouts = registry.layouts(session.environment.config.custom)
     rows = []
     for located in deleted_runs.lost(store, gone) if gone else ():
-        last = deleted_runs.last_versions(store, located)
+        last = deleted_runs.best_versions(store, located)
         layout = layouts.get(located.workspace.layout, layouts["plain"])()
         row = {
             "id": located.run.name,

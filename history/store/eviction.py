@@ -124,7 +124,7 @@ def over_limit(database: Connection, limit: int, address: str | None, now: float
         return lot
     last_resorts = (
         f"{_PRESENT} AND sha = x'' AND overwrote IS NULL",
-        "is_last = 1 AND ended IS NOT NULL ORDER BY "
+        "is_last = 1 AND ended IS NOT NULL AND overwrote IS NULL ORDER BY "
         "(SELECT bytes FROM usage WHERE usage.run = id AND kind = 'deleted') DESC, ended",
         f"{_PRESENT} AND sha != x'' ORDER BY size DESC, time",
     )

@@ -72,7 +72,7 @@ _MOST_NAMED = 500
 _VERSIONS = f"SELECT {', '.join(Version._fields)} FROM versions"
 _PRESENT = "is_last = 1 AND ended IS NULL"
 _HAS_FILES = "EXISTS (SELECT 1 FROM usage WHERE run = id AND kind = 'present')"
-_END = f"UPDATE versions SET ended = ?, overwrote = NULL WHERE {_PRESENT}"
+_END = f"UPDATE versions SET ended = ? WHERE {_PRESENT}"
 _PUT_LAST = (
     f"INSERT OR REPLACE INTO versions VALUES (?, 1, {', '.join('?' * len(Version._fields))})"
 )

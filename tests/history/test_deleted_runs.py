@@ -94,3 +94,19 @@ def test_an_unmounted_root_is_away(clerk, workspace, tmp_path):
     clerk.run("sync", code=1)
     assert "not mounted" in clerk.run("restore", "a", code=1).stderr
     assert deleted(clerk) == os.listdir(workspace) == []
+
+
+@pytest.mark.parametrize("notes", [False, True])
+def test_a_run_of_a_few_files_is_lost_with_its_plan(clerk, tmp_path, notes):
+    project = tmp_path.resolve() / "shop"
+    plan = write(project / "task_plan.md", "### Phase 1: use tantivy\n")
+    if notes:
+        write(project / "progress.md", "notes\n")
+    git(project, "init")
+    clerk.configure([project])
+    clerk.sync()
+    plan.unlink()
+    assert deleted(clerk) == lost(clerk) == ["shop"]
+    assert "task_plan.md@1" in clerk.run("grep", "--history", "tantivy").stdout
+    clerk.run("restore", project)
+    assert "tantivy" in plan.read_text() and lost(clerk) == []

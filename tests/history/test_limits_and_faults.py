@@ -314,6 +314,7 @@ def test_the_text_that_an_open_finding_names_can_always_be_restored(clerk, works
         elif action == "edit":
             write(path, path.read_bytes() + b"one more line\n")
         elif action == "delete":
+            clerk.run("doctor", "--fix", path)
             shutil.rmtree(path.parent)
             named.pop(path, None)
         if chance.random() < 0.5 or action == "noise":

@@ -129,3 +129,15 @@ def test_diff_since_invents_nothing_from_before_the_history(clerk, workspace):
     done = clerk.run("diff", run, "--since", "12h")
     added = [line for line in done.stdout.splitlines() if line[0] == "+" and line[1] != "+"]
     assert added == ["+a new file", "+a new one"] and "begins at" in done.stderr
+
+
+@pytest.mark.parametrize("whole_run", [False, True])
+def test_deleting_a_stub_does_not_hide_what_it_overwrote(clerk, workspace, whole_run):
+    plan = make_run(workspace / "a", **{"plan.md": prose(1)}) / "plan.md"
+    clerk.sync(workspace)
+    write(plan, "stub\n")
+    clerk.sync(workspace)
+    shutil.rmtree(plan.parent) if whole_run else plan.unlink()
+    assert bool(overwritten(clerk, workspace)) != whole_run
+    clerk.run("restore", plan.parent)
+    assert plan.read_text() == prose(1) and not overwritten(clerk, workspace)
