@@ -64,7 +64,7 @@ def doctor(
     findings = [*session.root_findings, *session.environment.hooks.findings()]
     for workspace in workspaces:
         if fix:
-            actions += _fix(session, workspace)
+            actions += make_fixes(session, workspace)
         with progress_for(workspace.path) as progress:
             findings += _examine(session, workspace, progress)
     with suppress(Problem):  # Each workspace has reported a history that cannot be read.
@@ -94,7 +94,7 @@ def _examine(
     return sorted({*workspace.findings(), *context.findings, *daemon_findings(session, workspace)})
 
 
-def _fix(session: Session, workspace: Workspace) -> list[Action]:
+def make_fixes(session: Session, workspace: Workspace) -> list[Action]:
     """Make the fixes of `doctor --fix`, and return the actions.
 
     Accept what only a person may accept, resolve conflicts in runclerk's files, and add missing

@@ -40,7 +40,7 @@ def fix(clerk, workspace):
     """`doctor --fix`. Returns the findings that are left."""
     with Session(clerk.places) as session:
         (opened,) = session.workspaces([str(workspace)], "plain")
-        doctor.fix(session, opened)
+        doctor.make_fixes(session, opened)
         return doctor.examine(session, opened)
 
 
