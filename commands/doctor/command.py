@@ -66,13 +66,13 @@ def doctor(
         if fix:
             actions += make_fixes(session, workspace)
         with progress_for(workspace.path) as progress:
-            findings += _examine(session, workspace, progress)
+            findings += examine(session, workspace, progress)
     with suppress(Problem):  # Each workspace has reported a history that cannot be read.
         findings += secrets.search_history(session, root)
     return actions, findings
 
 
-def _examine(
+def examine(
     session: Session, workspace: Workspace, progress: batch.Progress | None = None
 ) -> list[Finding]:
     """Return every finding: a pass's, those that only the daemon has met, and the slow checks'."""
