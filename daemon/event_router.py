@@ -113,7 +113,7 @@ class EventRouter:
         if name and not self._is_of_run(prefix + name):
             return False
         self._pacing.note_change(run, None if is_folder else prefix + name)
-        if not is_folder and workspace.history.files.may_have_history(prefix + name):
+        if name and not is_folder and workspace.history.files.may_have_history(prefix + name):
             self._pacing.note_text(run, prefix + name)
         if is_folder or not name:
             is_news = True
