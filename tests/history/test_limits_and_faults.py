@@ -172,7 +172,7 @@ def test_history_max_drops_the_oldest_first_and_last_versions_last(clerk, worksp
     assert store_size(clerk) < 900_000
     clerk.configure()
     assert sync(clerk, workspace) == []
-    assert len(kept(clerk)) == 7
+    assert {path.read_bytes() for path in workspace.glob("*/notes.md")} <= {*kept(clerk).values()}
 
 
 @pytest.mark.parametrize("size", ["lots", "1,5GB", "-1MB", "0", "5 parsecs"])

@@ -58,7 +58,7 @@ def test_what_cannot_be_had_again_goes_last(store, workspace, top):
     earlier = keep(store, noise(4), 5, run="earlier", address=top)
     keep_on_disk(store, workspace, "earlier", b"later", 6)
     left = {copy: noise(3, 70_000), earlier: noise(4), deleted: noise(2), named: noise(1)}
-    for limit in (220_000, 125_000, 61_000, 59_000):
+    for limit in (220_000, 125_000, 61_000, 30_000):
         assert all(data in held(store, run) for run, data in left.items())
         trim(store, 9, limit, top)
         run = next(iter(left))
