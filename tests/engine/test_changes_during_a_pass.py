@@ -37,7 +37,7 @@ def test_a_second_write_in_the_same_clock_tick_reaches_the_manifest(clerk, works
             monkeypatch.undo()
         return digest
 
-    file, digest_of = write(make_run(workspace / "one") / "result.txt", "....."), digests.digest_of
+    file, digest_of = write(make_run(workspace / "one") / "result.csv", "....."), digests.digest_of
     with open(file, "r+b") as opened, mmap.mmap(opened.fileno(), 0) as memory:
         memory[:] = b"first"
         tick = file.stat().st_ctime
