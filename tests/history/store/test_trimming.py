@@ -9,7 +9,7 @@ import pytest
 from support import write
 from support.history_store import digest, held, keep, noise, run_at, store, trim
 
-from runclerk.history.store import eviction, schema, texts, trimming, versions
+from runclerk.history.store import compaction, eviction, schema, texts, trimming, versions
 from runclerk.history.store.database import Database
 from runclerk.history.store.versions import NewVersion, StoredWorkspace, Update, Version
 from runclerk.storage.folder import stamp_of
@@ -285,3 +285,31 @@ def test_accepting_one_overwrite_leaves_the_others(store):
     with store.writing() as database:
         versions.accept_overwrite(database, run, "plan.md")
         assert list(versions.last_versions(database, run, [])) == ["spec.md"]
+
+
+def test_a_findings_version_goes_only_if_such_versions_alone_exceed_the_limit(store):
+    sizes = {("a", "/w"): 40_000, ("b", "/w"): 50_000, ("c", "/v"): 200_000}
+    runs = []
+    for (name, address), size in sizes.items():
+        runs.append(keep(store, noise(name, size), run=name, address=address))
+        keep(store, b"stub", run=name, address=address)
+        revise(store, runs[-1], overwrote=1, overwrote_at=0)
+    for limit, left in ((90_700, [1, 1, 2]), (60_000, [1, 0, 2])):
+        trim(store, 9, limit, "/w")
+        assert [len(held(store, run)) for run in runs] == left
+
+
+def test_a_workspace_within_its_limit_loses_nothing(store):
+    for now in range(2):
+        keep(store, noise(f"other {now}"), now, address="/v")
+        run = keep(store, noise(now), now)
+    trim(store, 9, 125_000, "/w")
+    trim(store, 5000, spared=["/v", "/w"])
+    assert held(store, run) == [noise(0), noise(1)]
+
+
+def test_forgetting_waits_for_a_checkpoint_that_another_has_begun(store, monkeypatch):
+    run = keep(store, b"words")
+    answers = [False, True, False, True]
+    monkeypatch.setattr(compaction, "checkpoint", lambda store: answers.pop(0))
+    assert trimming.forget(store, run, None) == 1 and not answers
