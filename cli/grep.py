@@ -1,10 +1,8 @@
 """Defines `runclerk grep`, and formats its matches."""
 
 import json
-import os
 import re
 import sys
-from itertools import chain
 from typing import Annotated, Any
 
 import typer
@@ -38,8 +36,6 @@ def grep(
     Example: runclerk grep -i "traceback|timed out"
     """
     from runclerk.commands import grep as command
-    from runclerk.commands.history import past_texts
-    from runclerk.commands.history.stored_runs import stored_under
     from runclerk.commands.session import Session
     from runclerk.model.line_search import LineSearch
 
@@ -57,15 +53,13 @@ def grep(
         print(f"runclerk: {printable(message)}", file=sys.stderr)
 
     with Session() as session:
-        if history and stored_under(session, root):
-            # All that was there may have gone, which is no error.
-            has_gone = root and not os.path.lexists(root)
-            runs = [] if has_gone else command.runs_under(session, root, lambda message: None)
+        if history:
+            from runclerk.commands.history.past_texts import grep_with_history
+
+            matches = grep_with_history(session, root, search, complain, first_only=files_only)
         else:
             runs = command.runs_under(session, root, complain)
-        matches = command.grep(runs, search, complain, first_only=files_only)
-        if history:
-            matches = chain(matches, past_texts.grep(session, root, search, first_only=files_only))
+            matches = command.grep(runs, search, complain, first_only=files_only)
         for match in matches:
             if as_json:
                 sys.stdout.write(f"{',' if matched else '['}\n  {json.dumps(match)}")

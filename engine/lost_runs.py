@@ -8,7 +8,7 @@ from typing import Any
 from runclerk.engine.environment import Environment
 from runclerk.engine.workspace import Workspace
 from runclerk.history import deleted_runs
-from runclerk.history.deleted_runs import Located
+from runclerk.history.located import Located, with_workspaces
 from runclerk.history.overwrites import LASTS
 from runclerk.history.run_finder import RunFinder
 from runclerk.history.store import versions
@@ -72,13 +72,12 @@ class LostRuns:
     ) -> list[Located]:
         """Return the runs whose files ended lately, and those whose end no pass has recorded."""
         with store.reading() as database:
-            stored = {each.address: each for each in versions.workspaces(database)}
             runs = versions.runs_that_lost_files(database, now - LASTS)
-            for address in stored:
+            for address in [each.address for each in versions.workspaces(database)]:
                 workspace = opened.get(address)
                 if workspace and not self._has_passes:
                     present = versions.runs_with_files(database, address)
                     runs += (run for run in present if run.relative not in workspace.table.runs)
                 elif not (workspace or os.path.lexists(address)):
                     runs += versions.runs_with_files(database, address)
-        return [Located(run, stored[run.address]) for run in runs if run.address in stored]
+            return with_workspaces(database, runs)

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from runclerk.git import index_file, repositories
+from runclerk.git import index_file, reflog, repositories, staging
+from runclerk.git.blobs import read_blobs
 from runclerk.model.reader import Reader
 from runclerk.model.run import Run
 from runclerk.storage.folder import CTIME_NS, MTIME_NS, Stamp, stamp_of
@@ -29,16 +30,16 @@ def checked_out_since(reader: Reader, path: str, since: float) -> CheckedOut | N
     path = reader.folder.path_of(path)
     index = repository and index_file.index_of(repository, reader.top.path)
     entry = index.under(path).get("") if index else None
-    if not (repository and index and entry) or any(index_file.filters(repository, [path])):
+    if not (repository and index and entry) or any(staging.filters(repository, [path])):
         return None
     as_listed = entry.size, entry.mtime_ns, 0, 0
     if entry.mtime_ns / 1e9 > since and index.was_written_by_git(path, entry, as_listed):
-        return CheckedOut(index_file.read_blobs(repository, [entry.blob])[0], [])
+        return CheckedOut(read_blobs(repository, [entry.blob])[0], [])
     # The edit has been staged or committed, so only the reflog shows a checkout.
-    blobs = index_file.blobs_switched(repository, path, since)
+    blobs = reflog.blobs_switched(repository, path, since)
     if not blobs:
         return None
-    data, *replaced = index_file.read_blobs(repository, blobs)
+    data, *replaced = read_blobs(repository, blobs)
     return CheckedOut(data, replaced)
 
 

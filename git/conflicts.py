@@ -8,7 +8,8 @@ import re
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from runclerk.git import index_file, repositories
+from runclerk.git import index_file, repositories, staging
+from runclerk.git.blobs import read_blobs
 from runclerk.model import generated, manifest_format
 from runclerk.model.context import PassContext
 from runclerk.model.manifest_format import agents_values
@@ -39,7 +40,7 @@ def _conflicted(context: PassContext) -> dict[str, dict[int, bytes]]:
         name = os.path.basename(path)
         if name not in generated.NAMES:
             continue
-        contents = index_file.read_blobs(repository, list(blobs.values()))
+        contents = read_blobs(repository, list(blobs.values()))
         versions = dict(zip(blobs, contents, strict=True))
         is_ours = (
             generated.is_overview if name in generated.OVERVIEWS else manifest_format.parse_own
@@ -144,7 +145,7 @@ def mark_resolved(context: PassContext, layout: "Layout") -> None:
             is_resolved = is_whole and not _MARKER.search(seen.data)
         if repository and is_resolved:
             write = partial(
-                index_file.stage, repository, context.top.path_of(path), seen and seen.data
+                staging.stage, repository, context.top.path_of(path), seen and seen.data
             )
             context.perform(
                 "repair",

@@ -4,11 +4,11 @@ import os
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from runclerk.git import check_ignore, visibility
+from runclerk.git import check_ignore
 from runclerk.model import markdown
 from runclerk.model.context import PassContext
 from runclerk.schemas.errors import Finding, IgnoreLine
-from runclerk.schemas.text import counted
+from runclerk.schemas.text import command, counted
 from runclerk.storage.folder import Folder
 from runclerk.storage.writes import replace
 from runclerk.storage.writes.journal import JournaledFolder
@@ -31,7 +31,7 @@ def finding(workspace: str, lines: Sequence[IgnoreLine]) -> Finding:
     message = (
         f"its rules do not cover files that are moved or compressed, so it needs {', '.join(shown)}"
     )
-    remedy = visibility.command("doctor", "--fix", workspace)
+    remedy = command("doctor", "--fix", workspace)
     return Finding(
         "ignore-rules",
         file,

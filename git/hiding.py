@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from runclerk.git import exclude_file, index_file, operations, repositories
+from runclerk.git.blobs import read_blobs
 from runclerk.git.checkout import shared_pattern
 from runclerk.git.exclude_file import Rules
 from runclerk.git.repositories import Repository
@@ -45,9 +46,7 @@ def hides(context: PassContext, layout: "Layout") -> bool:
         with suppress(Problem):  # Where git cannot be asked, hiding is the safer guess.
             blobs = index_file.blobs_named(repository, top, generated.NAMES)
             paths = sorted(blobs, key=len)[:_SAMPLE]
-            contents = (
-                index_file.read_blobs(repository, [blobs[path] for path in paths]) if paths else []
-            )
+            contents = read_blobs(repository, [blobs[path] for path in paths]) if paths else []
             is_tracked = any(
                 generated.is_generated(layout, os.path.relpath(path, top), data)
                 for path, data in zip(paths, contents, strict=True)

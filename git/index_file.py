@@ -1,21 +1,18 @@
-"""Finds out what git tracks in a workspace and which files git itself wrote, and stages changes.
+"""Finds out from git's index what is tracked in a workspace, and which files git itself wrote.
 
 Git is asked once for each change of its index, for the whole workspace. Only commands that read no
 working file are used for that, since the others may start a filter that the repository names.
 """
 
-import hashlib
 import os
 import re
 import unicodedata
 from bisect import bisect_left
-from collections.abc import Collection, Iterator
 from functools import cached_property, lru_cache
-from itertools import pairwise
 from typing import NamedTuple
 
+from runclerk.git.blobs import blob_names
 from runclerk.git.repositories import Repository, stamp_at
-from runclerk.schemas.errors import Busy, Problem
 from runclerk.storage.folder import MTIME_NS, NARRATIVE_LIMIT, SIZE, Folder, Stamp, is_within
 from runclerk.storage.system.short_lived import ShortLived
 
@@ -23,11 +20,7 @@ _ENTRY = re.compile(
     rb"(\d{6}) (\w+) \d\t([^\0]*)\0[^\0]*?mtime: (\d+):(\d+)\n[^\0]*?size: (\d+)\tflags: (\w+)\n"
 )
 _SKIP_WORKTREE = 1 << 30
-_INTENT_TO_ADD = 1 << 29
-_STEP = re.compile(rb"^(\w+) \S*@\{(\d+)\} (\w*)", re.MULTILINE)
-_STAGED_BLOB = re.compile(rb"^\d{6} (\w+) ", re.MULTILINE)
 _MOST_COMMITS = 1000
-_MOST_STEPS = 20
 
 
 class Entry(NamedTuple):
@@ -277,151 +270,3 @@ def _blobs_named(
         repository.run("ls-files", "-z", "--stage", "--", *pathspecs),
     )
     return {os.path.join(repository.top, os.fsdecode(name)): blob.decode() for blob, name in rows}
-
-
-def read_blobs(repository: Repository, blobs: list[str]) -> list[bytes]:
-    """Return the content of each blob. A missing blob reads as empty."""
-    output = repository.run(
-        "cat-file", "--batch", feed="".join(f"{blob}\n" for blob in blobs).encode()
-    )
-    contents = []
-    offset = 0
-    for _ in blobs:
-        start = output.index(b"\n", offset) + 1
-        size = output[offset:start].split()[2:]  # A missing object has none.
-        contents.append(output[start : start + int(size[0])] if size else b"")
-        offset = start + int(size[0]) + 1 if size else start
-    return contents
-
-
-def _steps(repository: Repository, since: float) -> Iterator[tuple[str, str, str]]:
-    """Yield the latest moves of HEAD after `since`, the newest first.
-
-    Each is the git command, and the commits before and after it.
-    """
-    options = (f"--max-count={_MOST_STEPS}", "--date=unix", "--format=%H %gd %gs")
-    log = repository.run("log", "--walk-reflogs", *options, "HEAD", "--", accept=(0, 128))
-    for (after, when, command), (before, _, _) in pairwise(_STEP.findall(log)):
-        if int(when) + 1 < since:
-            return
-        yield command.decode(), before.decode(), after.decode()
-
-
-def taken_away(repository: Repository, paths: list[str], since: float) -> set[str]:
-    """Return the absent files that a checkout, merge, reset or the like has removed after `since`.
-
-    A file that HEAD still has, or that a `git commit` here dropped, was deleted by someone.
-    """
-    taken = set()
-    undecided = {repository.relative(path): path for path in paths}
-    for command, before, after in _steps(repository, since):
-        if not undecided:
-            break
-        arguments = ("diff-tree", "-r", "-z", "--name-status", "--no-renames", "--diff-filter=AD")
-        changes = repository.run(*arguments, before, after).split(b"\0")
-        for change, name in zip(changes[::2], changes[1::2], strict=False):
-            path = undecided.pop(os.fsdecode(name), None)
-            if path and change == b"D" and command != "commit":
-                taken.add(path)
-    return taken
-
-
-def blobs_switched(repository: Repository, path: str, since: float) -> list[str]:
-    """Return the blob that the last checkout or merge gave a file, and then those that it had.
-
-    Only those after `since` count, and no reset, as that may have left the file alone.
-    """
-    blobs: list[str] = []
-    for command, before, after in _steps(repository, since):
-        if command not in ("commit", "reset"):
-            arguments = ("diff-tree", "-r", "--no-renames", "--diff-filter=M", before, after)
-            change = repository.run(*arguments, "--", repository.pathspec(path))
-            if change:
-                old, new = map(bytes.decode, change.split()[2:4])
-                blobs += [old] if blobs else [new, old]
-    return blobs
-
-
-def blob_names(data: bytes, like: str) -> set[str]:
-    """Return the names that git may give this content, in the hash that the name `like` has."""
-    algorithm = "sha1" if len(like) == 40 else "sha256"
-    forms = {data, data.replace(b"\r\n", b"\n")}
-    return {
-        hashlib.new(algorithm, b"blob %d\0%s" % (len(form), form)).hexdigest() for form in forms
-    }
-
-
-def blobs_held(repository: Repository, paths: Collection[str]) -> set[str]:
-    """Return the names of all that lies at or below these paths in the index or in any commit.
-
-    Only commits that a branch, a tag, the stash or a worktree leads to count.
-    """
-    pathspecs = [repository.pathspec(path) for path in paths]
-    options = ("--all", "--full-history", "--objects", "--no-object-names", "--missing=allow-any")
-    committed = repository.run("rev-list", *options, "--", *pathspecs).split()
-    staged = _STAGED_BLOB.findall(repository.run("ls-files", "--stage", "--", *pathspecs))
-    return {name.decode() for name in (*committed, *staged)}
-
-
-def stage(repository: Repository, path: str, data: bytes | None) -> None:
-    """Mark a conflict as resolved with this content, or as deleted if `data` is None.
-
-    Unlike `git add`, this starts no filter.
-    """
-    change: tuple[str, ...] = ("--force-remove", "--", repository.relative(path))
-    if data is not None:
-        blob = (
-            repository.run("hash-object", "-w", "--no-filters", "--stdin", feed=data)
-            .decode()
-            .strip()
-        )
-        change = ("--add", "--cacheinfo", f"100644,{blob},{repository.relative(path)}")
-    repository.run("update-index", *change, hooks=False)
-
-
-def stage_move(repository: Repository, workspace: str, source: str, destination: str) -> None:
-    """Give a folder's tracked files their new paths in the index, as `git mv` does.
-
-    Edits stay unstaged.
-    """
-    lines = []
-    intended = []
-    for name, entry in tracked(repository, workspace, source).items():
-        new_path = os.path.normpath(f"{destination}/{name}")
-        lines.append(f"0 {'0' * len(entry.blob)}\t{entry.path}\0")
-        if not entry.flags & _INTENT_TO_ADD:
-            lines.append(f"{entry.mode} {entry.blob}\t{repository.relative(new_path)}\0")
-        elif os.path.lexists(new_path):
-            intended.append(repository.pathspec(new_path))
-    if lines:
-        _change_index(
-            repository, "update-index", "-z", "--index-info", feed=os.fsencode("".join(lines))
-        )
-    if intended:
-        _change_index(repository, "add", "--intent-to-add", "--force", "--", *intended)
-
-
-def filters(repository: Repository, paths: list[str]) -> list[str]:
-    """Return the name of the filter that git passes each file through, or "" for none.
-
-    git-crypt and LFS are such filters.
-    """
-    feed = b"".join(os.fsencode(repository.relative(path)) + b"\0" for path in paths)
-    answers = os.fsdecode(repository.run("check-attr", "-z", "--stdin", "filter", feed=feed)).split(
-        "\0"
-    )[2::3]
-    return ["" if name in ("unspecified", "unset") else name for name in answers]
-
-
-def stage_files(repository: Repository, *paths: str) -> None:
-    """Stage files as they are on disk. They must have no filter."""
-    _change_index(repository, "update-index", "--add", "--", *map(repository.relative, paths))
-
-
-def _change_index(repository: Repository, *arguments: str, feed: bytes = b"") -> None:
-    try:
-        repository.run(*arguments, feed=feed, hooks=False)
-    except Problem:
-        if repository.operation():
-            raise Busy("git is mid-operation") from None
-        raise

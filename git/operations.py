@@ -1,11 +1,10 @@
 """Checks before a write that git is not mid-operation, and that a clean folder stays clean."""
 
-import shlex
-
 from runclerk.git import check_ignore, index_file, repositories
 from runclerk.model import waits
 from runclerk.model.reader import Reader
 from runclerk.schemas.errors import Busy, Withheld
+from runclerk.schemas.text import command
 from runclerk.storage.folder import Folder, is_within
 
 
@@ -73,8 +72,8 @@ def require_uncommitted(reader: Reader, folder: Folder, path: str) -> None:
         index_file.tracked(repository, reader.top.path, target)
         or not check_ignore.matches(repository, [target])[0].cover
     ):
-        command = shlex.join(["runclerk", "doctor", "--fix", reader.top.path])
+        remedy = command("doctor", "--fix", reader.top.path)
         what = "it" if path == "." else path
         raise Withheld(
-            f"{what} is not brought up to date, since all here is committed; `{command}` does that"
+            f"{what} is not brought up to date, since all here is committed; {remedy} does that"
         )

@@ -5,25 +5,20 @@ that names the cause and the command that ends the wait.
 """
 
 import os
-import shlex
 from collections.abc import Collection, Mapping
 
-from runclerk.git import check_ignore, ignore_lines, index_file, repositories
+from runclerk.git import check_ignore, ignore_lines, index_file, repositories, staging
 from runclerk.git.check_ignore import Match
 from runclerk.git.repositories import Repository
 from runclerk.model.reader import Reader
 from runclerk.schemas.errors import IgnoreLine, Withheld
+from runclerk.schemas.text import command
 from runclerk.storage.folder import is_within
 
 
 def is_asked(reader: Reader, job: str) -> bool:
     """Return whether the user wants this job done to tracked files too."""
     return reader.mode.names_run or job in reader.checkout.opted_in
-
-
-def command(*words: str) -> str:
-    """Return a runclerk command line in backticks, for use in a message."""
-    return f"`{shlex.join(['runclerk', *words])}`"
 
 
 def tracked(reader: Reader, path: str) -> dict[str, index_file.Entry]:
@@ -73,7 +68,7 @@ def stage_move(reader: Reader, source: str, destination: str) -> None:
     top = reader.top
     repository = repositories.repository_of(top.path)
     if repository:
-        index_file.stage_move(repository, top.path, top.path_of(source), top.path_of(destination))
+        staging.stage_move(repository, top.path, top.path_of(source), top.path_of(destination))
 
 
 def require_same_after_move(
@@ -152,8 +147,8 @@ def _require_same_filters(repository: Repository, folder: str, pairs: Mapping[st
     files.append(f"{repository.common_folder}/info/attributes")
     if not any("filter=" in line for file in files for line in check_ignore.lines_of(file)):
         return
-    before = index_file.filters(repository, list(pairs))
-    after = index_file.filters(repository, list(pairs.values()))
+    before = staging.filters(repository, list(pairs))
+    after = staging.filters(repository, list(pairs.values()))
     for path, old, new in zip(pairs, before, after, strict=True):
         if (
             old

@@ -63,13 +63,14 @@ class StoredFiles:
         """Return whether a file is text or one of the layout's own, and small enough."""
         name = path.lower()
         is_text = name.endswith(MARKDOWN) or (name.endswith(".txt") and not self._is_output(path))
-        if is_text and size <= MIB:
-            return True
         if not (is_text or self._is_named(path)):
             return False
+        return size <= MIB or size <= self._limit(path)
+
+    def _limit(self, path: str) -> int:
         if self.is_narrative_or_plan(path):
-            return size <= NARRATIVE_LIMIT
-        return size <= STATE_LIMIT and bool(self._is_named(path))
+            return NARRATIVE_LIMIT
+        return STATE_LIMIT if self._is_named(path) else MIB
 
     def among(self, files: Mapping[str, Stamp]) -> dict[str, Stamp]:
         """Return the files that get a history."""

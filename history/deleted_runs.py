@@ -1,19 +1,19 @@
 """Finds the stored runs that have gone from the disk, and those of them whose text is lost."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from functools import cache
-from typing import NamedTuple
 
-from runclerk.git import index_file, repositories
+from runclerk.git import blobs, repositories
+from runclerk.history.located import Located, with_workspaces
 from runclerk.history.run_finder import RunFinder
 from runclerk.history.store import texts, versions
 from runclerk.history.store.database import Database
-from runclerk.history.store.versions import StoredRun, StoredWorkspace, Version
+from runclerk.history.store.versions import StoredWorkspace, Version
 from runclerk.model import manifest_format
 from runclerk.schemas.errors import RunclerkError
-from runclerk.storage.folder import NARRATIVE_LIMIT, Folder, is_within, joined
+from runclerk.storage.folder import is_within
 from runclerk.storage.listing import SIDECAR
 
 _OWN_ENTRIES = {manifest_format.NAME, manifest_format.OTHER_NAME, SIDECAR}
@@ -21,25 +21,9 @@ _ONE_DELETION = 60
 """Files that went within so many seconds of a run's last one went with the run."""
 
 
-class Located(NamedTuple):
-    """A run and its workspace, as the history records them."""
-
-    run: StoredRun
-    """Its `id` is None if it has no history."""
-    workspace: StoredWorkspace
-
-    @property
-    def path(self) -> str:
-        return os.path.normpath(f"{self.workspace.path}/{self.run.relative}")
-
-    def lies_in(self, top: str) -> bool:
-        """Return whether it lies below a folder. A project's worktrees do, wherever they are."""
-        return is_within(self.path, top) or is_within(self.workspace.project, top)
-
-
 def _has_gone(located: Located) -> bool:
     """Return whether a run's folder is gone or empty; for a run of a few files, its first file."""
-    if located.workspace.address != located.workspace.path:
+    if located.workspace.is_few_files:
         return not os.path.lexists(located.workspace.address)
     try:
         return set(os.listdir(located.path)) <= _OWN_ENTRIES
@@ -85,51 +69,42 @@ def best_versions(store: Database, located: Located) -> list[Version]:
     return [each._replace(ended=last.get(file, each).ended) for file, each in sorted(best.items())]
 
 
-def lost(store: Database, deleted: Iterable[Located], since: float = 0) -> list[Located]:
+def lost(store: Database, deleted: Collection[Located], since: float = 0) -> list[Located]:
     """Return the deleted runs with some text that is neither in git nor in another worktree.
 
     Files that were deleted before `since` do not count.
     """
-    with store.reading() as database:
-        workspaces = {each.address: each for each in versions.workspaces(database)}
+    if not deleted:
+        return []
     blobs_at = cache(_blobs_at)
+    copies: dict[tuple[str, str], list[Located]] = {}
+    with store.reading() as database:
+        for each in with_workspaces(database, versions.all_runs(database)):
+            copies.setdefault((each.workspace.project, each.run.name), []).append(each)
 
-    def is_elsewhere(located: Located, namesakes: list[Located], version: Version) -> bool:
+    def is_elsewhere(located: Located, version: Version) -> bool:
+        stored = located.workspace
         with store.reading() as database:
             data = texts.read(database, version.sha)
-        if data is None or any(_content(each, version.file) == data for each in namesakes):
+        if data is None:
             return True
-        stored = located.workspace
-        is_few_files = stored.address != stored.path
-        path = f"{stored.path}/{version.file}" if is_few_files else stored.path
+        for each in copies.get((stored.project, located.run.name), ()):
+            may_have_it = each.run == located.run or each.run.address != located.run.address
+            if may_have_it and each.if_readable(version.file) == data:
+                return True
+        path = f"{stored.path}/{version.file}" if stored.is_few_files else stored.path
         held = blobs_at(stored.project, path)
-        return bool(held and held & index_file.blob_names(data, next(iter(held))))
+        return bool(held and held & blobs.blob_names(data, next(iter(held))))
 
     found = []
     for located in deleted:
-        with store.reading() as database:
-            named = versions.runs_named(database, located.run.name)
-        namesakes = [
-            Located(run, workspaces[run.address])
-            for run in named
-            if (run.address != located.run.address or run == located.run)
-            and run.address in workspaces
-            and workspaces[run.address].project == located.workspace.project
-        ]
         best = best_versions(store, located)
         end = max((version.ended or 0 for version in best), default=0)
         start = max(since, end - _ONE_DELETION)
         with_it = (each for each in best if each.ended is None or each.ended >= start)
-        if not all(is_elsewhere(located, namesakes, version) for version in with_it):
+        if not all(is_elsewhere(located, version) for version in with_it):
             found.append(located)
     return found
-
-
-def _content(located: Located, file: str) -> bytes | None:
-    with suppress(OSError, RunclerkError), Folder.open(located.workspace.path) as top:
-        content = top.read(joined(located.run.relative, file), NARRATIVE_LIMIT)
-        return content and content.data
-    return None
 
 
 def _blobs_at(project: str, path: str) -> set[str]:
@@ -142,5 +117,5 @@ def _blobs_at(project: str, path: str) -> set[str]:
         if repository:
             parts = path.split("/")
             paths = [f"{project}/{'/'.join(parts[start:])}" for start in range(1, len(parts))]
-            return index_file.blobs_held(repository, paths)
+            return blobs.blobs_held(repository, paths)
     return set()

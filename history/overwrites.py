@@ -1,7 +1,6 @@
 """Notices that a narrative or plan has lost most of its text, and says how to get it back."""
 
 import hashlib
-import shlex
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -16,6 +15,7 @@ from runclerk.layouts.places import glob_folders
 from runclerk.model import grammars
 from runclerk.model.context import RunContext
 from runclerk.schemas.errors import Busy, Problem
+from runclerk.schemas.text import command
 
 LASTS = 3 * 86400
 """Seconds for which an overwrite is reported: long enough for a weekend.
@@ -121,13 +121,11 @@ class Overwrites:
         if lost is None or run.mode.fix or run.now >= version.overwrote_at + LASTS:
             return version._replace(overwrote=None, overwrote_at=None)
         file = f"./{version.file}" if version.file.startswith("-") else version.file
-        command = shlex.join(
-            ["runclerk", "restore", run.folder.path, file, "--at", str(lost.number)]
-        )
+        restore = command("restore", run.folder.path, file, "--at", str(lost.number))
         # A folder that is no run of its own would stand for all the runs in it.
         target = run.folder.path_of(version.file) if run.relative == "." else run.folder.path
-        accept = shlex.join(["runclerk", "doctor", "--fix", target])
-        fix = f"`{command}` brings it back; `{accept}` accepts the change."
+        accept = command("doctor", "--fix", target)
+        fix = f"{restore} brings it back; {accept} accepts the change."
         run.report(
             "overwritten",
             version.file,

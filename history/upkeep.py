@@ -87,11 +87,10 @@ def _end_what_has_gone(
     """
     own = history.entry.address
     places = [(history.entry, relative) for relative in vacated]
-    # A run of a few files has its first file for an address.
     places += (
         (entry, ".")
         for entry in registered
-        if entry.address != entry.path and not os.path.lexists(entry.address)
+        if entry.is_few_files and not os.path.lexists(entry.address)
     )
     with history.store.reading(renew=True) as database:
         present = {

@@ -39,6 +39,21 @@ class _Known(NamedTuple):
     other_files: list[str]
 
 
+def _updated_names(
+    stored: list[str], seen: set[str], looked_for: Collection[str] | None
+) -> list[str]:
+    """Return the stored names without those that have gone, and with new ones up to the limit.
+
+    `looked_for` has the names that may have gone; None stands for all.
+    """
+    left = [
+        name
+        for name in stored
+        if name in seen or (looked_for is not None and name not in looked_for)
+    ]
+    return [*left, *nsmallest(MOST_OTHER_FILES - len(left), seen.difference(left))]
+
+
 class History:
     """Stores the versions of one workspace's files.
 
@@ -168,14 +183,9 @@ class History:
             if was_looked_for and not known.last[path].ended:
                 found.revised[path] = known.last[path]._replace(ended=run.now)
         others = listed.keys() - files.keys() - {run.manifest_name}
-        # A run that is being deleted has to keep the names of all that it had.
         is_deleting = any(each.ended for each in found.revised.values()) or not (only or files)
-        left = [
-            path
-            for path in known.other_files
-            if is_deleting or path in others or (only is not None and path not in only)
-        ]
-        other_files = [*left, *nsmallest(MOST_OTHER_FILES - len(left), others.difference(left))]
+        # A run that is being deleted has to keep the names of all that it had.
+        other_files = _updated_names(known.other_files, others, () if is_deleting else only)
         again = self._submit(run, known, found, other_files)
         all_read = all(path in run.hashed or path == run.narrative_name for path in paths[:count])
         return {*paths[count:], *again}, all_read

@@ -31,3 +31,5 @@ class Mode(NamedTuple):
 
 QUICK_LOOK = Mode(dry_run=True, skip_hashing=True)
 """The mode for queries."""
+EXAMINE = Mode(dry_run=True, skip_waits=True)
+"""The mode of `doctor` and `verify`."""

@@ -1,6 +1,7 @@
 """Words for durations, sizes and times, and users' text made safe to show."""
 
 import re
+import shlex
 import time
 from collections.abc import Iterable
 
@@ -93,3 +94,8 @@ def timestamp(seconds: float) -> str:
     whole = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
     milliseconds = int(seconds % 1 * 1000)
     return f"{whole}.{milliseconds:03d}Z"
+
+
+def command(*words: str) -> str:
+    """Return a runclerk command line in backticks, for use in a message."""
+    return f"`{shlex.join(['runclerk', *words])}`"

@@ -14,19 +14,17 @@ from runclerk.engine.outcomes import log_activity
 from runclerk.engine.run_listing import list_runs
 from runclerk.engine.workspace import Workspace
 from runclerk.git import conflicts, gitignore_edits
-from runclerk.model.mode import Mode
+from runclerk.model.mode import EXAMINE, Mode
 from runclerk.model.run import Run
 from runclerk.schemas.errors import Finding, IgnoreLine, Problem
 from runclerk.storage.state.activity import Action
 
-_EXAMINE = Mode(dry_run=True, skip_waits=True)
-
 
 def _each_run(workspace: Workspace, progress: batch.Progress | None) -> Iterator[Run]:
-    list_runs(workspace, _EXAMINE)
+    list_runs(workspace, EXAMINE)
     for done, relative in enumerate(sorted(workspace.table.runs), 1):
         # The run may have just moved.
-        with suppress(FileNotFoundError), read_run(workspace, relative, _EXAMINE) as run:
+        with suppress(FileNotFoundError), read_run(workspace, relative, EXAMINE) as run:
             if progress:
                 run.checkpoint = partial(progress, done - 1, len(workspace.table.runs))
             yield run
@@ -76,8 +74,8 @@ def examine(
     session: Session, workspace: Workspace, progress: batch.Progress | None = None
 ) -> list[Finding]:
     """Return every finding: a pass's, those that only the daemon has met, and the slow checks'."""
-    batch.sweep(workspace, _EXAMINE)
-    context = pass_context(workspace, _EXAMINE)
+    batch.sweep(workspace, EXAMINE)
+    context = pass_context(workspace, EXAMINE)
     with context.guard("examine it"):
         workspace.layout.doctor_checks(context)
     with context.guard("check the history"):

@@ -17,16 +17,14 @@ from runclerk.engine.outcomes import load_records
 from runclerk.engine.record import CACHE_KIND, Record
 from runclerk.engine.run_listing import list_runs
 from runclerk.engine.workspace import Workspace
-from runclerk.history.deleted_runs import Located
+from runclerk.history.located import Located
 from runclerk.history.run_finder import is_own_files
 from runclerk.history.store import versions
-from runclerk.model.mode import Mode
+from runclerk.model.mode import EXAMINE, Mode
 from runclerk.schemas.errors import Finding
 from runclerk.storage.folder import is_within
 from runclerk.storage.state.activity import Action
 from runclerk.storage.system.spelling import real_path
-
-_EXAMINE = Mode(dry_run=True, skip_waits=True)
 
 
 class Result(NamedTuple):
@@ -52,7 +50,7 @@ def doctor(session: Session, name: str, *, fix: bool) -> Result | None:
         relative = place_now(workspace, relative)
     folder = workspace.top.path_of(relative)
     findings = _findings(workspace, relative)
-    with read_run(workspace, relative, _EXAMINE) as run:
+    with read_run(workspace, relative, EXAMINE) as run:
         for file in run.listing.files:
             findings += secrets.search(run.folder, file)
     findings += secrets.search_history(session, folder)
@@ -79,7 +77,7 @@ def _one_pass(workspace: Workspace, relative: str, mode: Mode) -> list[Action]:
     return batch.reconcile_runs(workspace, [relative], mode)
 
 
-def _findings(workspace: Workspace, relative: str, mode: Mode = _EXAMINE) -> list[Finding]:
+def _findings(workspace: Workspace, relative: str, mode: Mode = EXAMINE) -> list[Finding]:
     """Return the findings of a pass over a run, or over the workspace's own files."""
     if is_own_files(workspace.layout, relative):
         own = keep_own_files(workspace, mode)

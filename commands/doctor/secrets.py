@@ -4,12 +4,12 @@ A finding names the line, never the value.
 """
 
 import re
-import shlex
 from collections.abc import Iterator
 
 from runclerk.commands.history import past_texts
 from runclerk.commands.session import Session
 from runclerk.schemas.errors import Finding, Problem
+from runclerk.schemas.text import command
 from runclerk.storage.folder import Folder
 from runclerk.storage.writes import compressed
 
@@ -74,7 +74,7 @@ def search_history(session: Session, root: str | None) -> Iterator[Finding]:
     """Yield a finding for each file with a secret that only its stored versions still have."""
     for located, stored in past_texts.files_under(session, root):
         file = stored[0].file
-        current = past_texts.current_text(located, file)
+        current = located.if_readable(file) or b""
         messages = (
             f"its version {version.number} in the history holds what looks like {kind}"
             for version, data in past_texts.distinct_texts(session, stored, current)
@@ -84,6 +84,6 @@ def search_history(session: Session, root: str | None) -> Iterator[Finding]:
         message = next(messages, None)
         if message:
             path = f"{located.path}/{file}"
-            command = shlex.join(["runclerk", "history", path, "--forget"])
-            fix = f"Revoke it, and restore any text that you need. Then `{command}` erases it all."
+            forget = command("history", path, "--forget")
+            fix = f"Revoke it, and restore any text that you need. Then {forget} erases it all."
             yield Finding("secret", path, message, fix)

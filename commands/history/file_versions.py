@@ -14,12 +14,12 @@ from runclerk.commands.history.stored_runs import (
 from runclerk.commands.session import Session
 from runclerk.engine.config.config_file import absolute
 from runclerk.git import text_diff
-from runclerk.history.deleted_runs import Located
+from runclerk.history.located import Located
 from runclerk.history.store import texts, versions
 from runclerk.history.store.versions import Version
 from runclerk.schemas import text
 from runclerk.schemas.errors import RunclerkError, UsageError
-from runclerk.storage.folder import ABSENT, NARRATIVE_LIMIT, Folder, is_inside, is_within, joined
+from runclerk.storage.folder import is_inside, is_within
 from runclerk.storage.system.spelling import real_path
 
 
@@ -100,18 +100,6 @@ def content_of(session: Session, version: Version) -> bytes:
     return data
 
 
-def on_disk(located: Located, file: str) -> bytes | None:
-    """Return what a run's file holds now, or None if it has gone."""
-    try:
-        with Folder.open(located.workspace.path) as top:
-            content = top.read(joined(located.run.relative, file), NARRATIVE_LIMIT)
-    except OSError as error:
-        if error.errno in ABSENT:
-            return None
-        raise
-    return content.data if content else None
-
-
 def rows(session: Session, located: Located, name: str | None) -> list[dict[str, Any]]:
     """Return a row for each version of every file, or of the named one."""
     path = name and file_in(located, name)
@@ -151,7 +139,7 @@ def diff(
     """Yield the diff from an earlier version of each file to the disk, as `patch` reads it."""
     require_root(session, located)
     for file, stored in sorted(by_file(session, located, name).items()):
-        current = on_disk(located, file)
+        current = located.on_disk(file)
         if number is not None:
             old: Version | None = numbered(stored, number)
         elif when is not None:

@@ -1,20 +1,18 @@
 """`history --forget`: erases versions, and the titles that runclerk has taken from them."""
 
-import os
 from contextlib import suppress
 from typing import NamedTuple
 
 from runclerk.commands.history import file_versions
-from runclerk.commands.history.stored_runs import opened
+from runclerk.commands.history.stored_runs import layout_of, opened
 from runclerk.commands.session import Session
 from runclerk.engine.hooks import hook_queue
 from runclerk.engine.outcomes import load_records
 from runclerk.engine.reconcile import reconcile
 from runclerk.engine.record import CACHE_KIND
 from runclerk.engine.workspace import no_checkpoint
-from runclerk.history.deleted_runs import Located
+from runclerk.history.located import Located, with_workspaces
 from runclerk.history.store import trimming, versions
-from runclerk.layouts import registry
 from runclerk.model.mode import QUICK_LOOK
 from runclerk.storage.state import activity
 
@@ -39,20 +37,17 @@ def forget(session: Session, located: Located, name: str | None) -> Forgotten:
     shared = {}
     for file, stored in dropped.items():
         with store.reading() as database:
-            places = {each.address: each.path for each in versions.workspaces(database)}
             shas = {version.sha for version in stored if version.size}
             runs = {run for sha in shas for run in versions.runs_with(database, sha)}
-        paths = (os.path.normpath(f"{places[run.address]}/{run.relative}") for run in runs)
-        if runs:
-            shared[file] = sorted(paths)
+            if runs:
+                shared[file] = sorted(each.path for each in with_workspaces(database, runs))
     return Forgotten(count, shared, store.set_aside if store.damage_finding() else None)
 
 
 def _erase_titles(session: Session, located: Located) -> None:
     """Take the run's titles out of the activity log, the hook queue and the cache."""
     places = session.places
-    make = registry.layouts(session.environment.config.custom).get(located.workspace.layout)
-    key = make().key(located.run.relative) if make else located.run.relative
+    key = layout_of(session, located.workspace).key(located.run.relative)
     paths = activity.erase_titles(places, located.workspace.path, key)
     if hook_queue.exists(places):
         with hook_queue.transaction(places) as queue:

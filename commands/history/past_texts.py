@@ -1,17 +1,17 @@
 """Reads the texts that only the history has, for `grep --history` and for `doctor`."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterator
 from itertools import groupby
 from typing import Any
 
-from runclerk.commands.history import file_versions
+from runclerk.commands.grep import grep, runs_under
 from runclerk.commands.history.stored_runs import stored_under, versions_of
 from runclerk.commands.session import Session
-from runclerk.history.deleted_runs import Located
+from runclerk.history.located import Located
 from runclerk.history.store import texts
 from runclerk.history.store.versions import Version
 from runclerk.model.line_search import LineSearch
-from runclerk.schemas.errors import RunclerkError
 
 
 def files_under(session: Session, root: str | None) -> Iterator[tuple[Located, list[Version]]]:
@@ -20,14 +20,6 @@ def files_under(session: Session, root: str | None) -> Iterator[tuple[Located, l
         stored = sorted(versions_of(session, located), key=lambda each: (each.file, -each.number))
         for _, of_file in groupby(stored, lambda each: each.file):
             yield located, list(of_file)
-
-
-def current_text(located: Located, file: str) -> bytes:
-    """Return what a file holds now; nothing if it has gone or cannot be read."""
-    try:
-        return file_versions.on_disk(located, file) or b""
-    except (OSError, RunclerkError):
-        return b""
 
 
 def distinct_texts(
@@ -49,14 +41,34 @@ def distinct_texts(
             yield version, data
 
 
-def grep(
+def grep_with_history(
+    session: Session,
+    root: str | None,
+    search: LineSearch,
+    on_error: Callable[[str], None],
+    *,
+    first_only: bool,
+) -> Iterator[dict[str, Any]]:
+    """Yield the matches on disk, and then those in the history."""
+    # Where there is a history, it is no error that all else has gone.
+    if not stored_under(session, root):
+        runs = runs_under(session, root, on_error)
+    elif root and not os.path.lexists(root):
+        runs = []
+    else:
+        runs = runs_under(session, root, lambda message: None)
+    yield from grep(runs, search, on_error, first_only=first_only)
+    yield from _matches(session, root, search, first_only=first_only)
+
+
+def _matches(
     session: Session, root: str | None, search: LineSearch, *, first_only: bool
 ) -> Iterator[dict[str, Any]]:
     """Yield each matching line that its file no longer has, in the newest version with it."""
     for located, stored in files_under(session, root):
         file = stored[0].file
         where = {"id": located.run.name, "path": located.path, "workspace": located.workspace.path}
-        current = current_text(located, file)
+        current = located.if_readable(file) or b""
         seen = {text for _, text in search.matches([current])}
         for version, data in distinct_texts(session, stored, current):
             if first_only and seen:

@@ -16,7 +16,7 @@ from runclerk.engine.extra_versions import own_files
 from runclerk.engine.outcomes import log_activity
 from runclerk.engine.workspace import Workspace
 from runclerk.history import deleted_runs
-from runclerk.history.deleted_runs import Located
+from runclerk.history.located import Located
 from runclerk.history.run_finder import is_own_files
 from runclerk.history.store import compaction, texts, versions
 from runclerk.history.store.versions import Version
@@ -156,7 +156,7 @@ def _choose(
     named = [each for each in stored if last and each.number == last.overwrote]
     if named:
         return named
-    before = file_versions.version_before(stored, file_versions.on_disk(located, file))
+    before = file_versions.version_before(stored, located.on_disk(file))
     if before:
         return [before]
     raise RunclerkError(f"{file} has no version before the one that is there")

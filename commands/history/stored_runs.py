@@ -14,7 +14,7 @@ from runclerk.engine.contexts import read_run
 from runclerk.engine.run_listing import list_runs
 from runclerk.engine.workspace import Workspace
 from runclerk.history import deleted_runs
-from runclerk.history.deleted_runs import Located
+from runclerk.history.located import Located, with_workspaces
 from runclerk.history.run_finder import RunFinder, is_own_files
 from runclerk.history.store import texts, versions
 from runclerk.history.store.versions import StoredWorkspace, Version
@@ -24,6 +24,7 @@ from runclerk.model import markdown
 from runclerk.model.mode import QUICK_LOOK
 from runclerk.model.state import words
 from runclerk.schemas.errors import RunclerkError
+from runclerk.schemas.text import command
 from runclerk.storage.folder import is_within
 from runclerk.storage.system.spelling import real_path
 
@@ -56,8 +57,7 @@ def all_stored(session: Session) -> list[Located]:
     if not session.environment.history.exists():
         return []
     with session.environment.history.reading() as database:
-        workspaces = {each.address: each for each in versions.workspaces(database)}
-        return [Located(run, workspaces[run.address]) for run in versions.all_runs(database)]
+        return with_workspaces(database, versions.all_runs(database))
 
 
 def stored_under(session: Session, root: str | None) -> list[Located]:
@@ -94,10 +94,10 @@ def require_root(session: Session, located: Located) -> None:
         )
 
 
-def stands_for_own_files(session: Session, located: Located) -> bool:
-    """Return whether this is no run, but the files of a workspace that lie outside its runs."""
-    make = registry.layouts(session.environment.config.custom).get(located.workspace.layout)
-    return make is not None and is_own_files(make(), located.run.relative)
+def layout_of(session: Session, stored: StoredWorkspace) -> Layout:
+    """Return a stored workspace's layout; `plain` if the settings no longer have it."""
+    layouts = registry.layouts(session.environment.config.custom)
+    return layouts.get(stored.layout, layouts["plain"])()
 
 
 def _named(session: Session, name: str) -> list[Located]:
@@ -146,8 +146,8 @@ def find_run_or_offer_restore(session: Session, name: str) -> tuple[Workspace, s
             require_root(session, _nearest(named)[0])
         if not gone:
             raise
-        command = shlex.join(["runclerk", "restore", _nearest(gone)[0].path])
-        raise RunclerkError(f'the run "{name}" was deleted; `{command}` brings it back') from error
+        restore = command("restore", _nearest(gone)[0].path)
+        raise RunclerkError(f'the run "{name}" was deleted; {restore} brings it back') from error
 
 
 def locate(session: Session, name: str) -> Located:
@@ -161,8 +161,10 @@ def locate(session: Session, name: str) -> Located:
     path = real_path(absolute(name))
     if deleted and deleted[0].path == path:
         return deleted[0]
-    if len(named) == 1 and named[0].path == path and stands_for_own_files(session, named[0]):
-        return named[0]
+    if len(named) == 1 and named[0].path == path:
+        (only,) = named
+        if is_own_files(layout_of(session, only.workspace), only.run.relative):
+            return only
     try:
         workspace, relative = find_run(session, name)
     except RunclerkError as error:
@@ -183,9 +185,9 @@ def locate(session: Session, name: str) -> Located:
 
 def run_with_versions_of(session: Session, path: str) -> Located | None:
     """Return the innermost run that has versions of the file at this path."""
-    around = [each for each in all_stored(session) if is_within(os.path.dirname(path), each.path)]
     if os.path.isdir(path):
         return None
+    around = [each for each in all_stored(session) if is_within(os.path.dirname(path), each.path)]
     for each in sorted(around, key=lambda each: len(each.path), reverse=True):
         file = os.path.relpath(path, each.path)
         if file in {version.file for version in versions_of(session, each)}:
@@ -209,11 +211,10 @@ def lost_runs(session: Session, root: str | None = None) -> list[dict[str, Any]]
     """Return a row for each deleted run below `root` that has text which is nowhere else."""
     store = session.environment.history
     gone = _deleted(session, stored_under(session, root))
-    layouts = registry.layouts(session.environment.config.custom)
     rows = []
-    for located in deleted_runs.lost(store, gone) if gone else ():
+    for located in deleted_runs.lost(store, gone):
         last = deleted_runs.best_versions(store, located)
-        layout = layouts.get(located.workspace.layout, layouts["plain"])()
+        layout = layout_of(session, located.workspace)
         row = {
             "id": located.run.name,
             "path": located.path,

@@ -6,9 +6,10 @@ This is done before machine lines move.
 import os
 from functools import partial
 
-from runclerk.git import check_ignore, index_file, repositories, visibility
+from runclerk.git import check_ignore, index_file, repositories, staging, visibility
 from runclerk.model.context import RunContext
 from runclerk.schemas.errors import Withheld
+from runclerk.schemas.text import command
 from runclerk.storage import modes
 from runclerk.storage.folder import joined
 from runclerk.storage.writes import replace
@@ -31,14 +32,14 @@ def require_same_in_git(run: RunContext, log: str, *, has_lines: bool) -> None:
     if not visibility.is_asked(run, "events"):
         is_alike = not has_lines or is_log_tracked == bool(entry)
         if not is_alike or (entry and not index_file.is_modified(repository, entry)):
-            remedy = visibility.command("add", run.top.path, "--events")
+            remedy = command("add", run.top.path, "--events")
             if run.state.life == "finished":
-                remedy = visibility.command("run", "finish", run.folder.path)
+                remedy = command("run", "finish", run.folder.path)
             raise Withheld(
                 f"{stay}, since git tracks {'it' if entry else log}; "
                 f"{remedy} tidies it and stages that"
             )
-    elif entry and any(index_file.filters(repository, [narrative_path, log_path])):
+    elif entry and any(staging.filters(repository, [narrative_path, log_path])):
         raise Withheld(f"{stay}, since git passes it through a filter, which runclerk does not run")
     if not has_lines or (entry and is_log_tracked):
         return
@@ -80,7 +81,7 @@ def prepare(run: RunContext, log: str) -> None:
         replace.create(run.open_folder, log, b"", denied=_denied(run))
     keep_private(run, log)
     if repository and must_stage:  # First, so that no line is ever in an untracked file alone.
-        index_file.stage_files(repository, log_path)
+        staging.stage_files(repository, log_path)
 
 
 def _show_log(run: RunContext, log: str) -> None:
@@ -129,4 +130,4 @@ def stage(run: RunContext, paths: list[str]) -> None:
     """Stage the files, except in a dry run."""
     repository = repositories.repository_of(run.folder.path)
     if repository and paths and not run.mode.dry_run:
-        index_file.stage_files(repository, *paths)
+        staging.stage_files(repository, *paths)

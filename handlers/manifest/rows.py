@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import Any
 
-from runclerk.git import authorship, index_file, operations, repositories
+from runclerk.git import authorship, operations, reflog, repositories
 from runclerk.handlers.manifest.secret_files import is_secret
 from runclerk.layouts.base import Layout
 from runclerk.model.context import RunContext
@@ -313,7 +313,7 @@ class Rows:
         paths = {run.folder.path_of(path): path for path in gone}
         return {
             paths[path]
-            for path in index_file.taken_away(repository, list(paths), manifest[MTIME_NS] / 1e9)
+            for path in reflog.taken_away(repository, list(paths), manifest[MTIME_NS] / 1e9)
         }
 
     def _absent(self, path: str, old: Row, *, by_git: bool) -> Row | None:

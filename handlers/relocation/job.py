@@ -13,6 +13,7 @@ from runclerk.model.context import PassContext, RunContext
 from runclerk.model.run import Run
 from runclerk.schemas.errors import Busy, Problem, Withheld
 from runclerk.schemas.metadata import Move
+from runclerk.schemas.text import command
 from runclerk.storage.folder import CTIME_NS, MTIME_NS, is_inside, joined
 from runclerk.storage.listing import Listing, scan
 from runclerk.storage.system.leases import open_for_writing
@@ -156,9 +157,7 @@ def _move_if_due(
 
 def _remedy(run: Run) -> str:
     """Return the command by which a user asks for this run's move."""
-    return visibility.command(
-        "run", "finish" if run.state.life == "finished" else "reopen", run.folder.path
-    )
+    return command("run", "finish" if run.state.life == "finished" else "reopen", run.folder.path)
 
 
 def require_git_unchanged(run: Run, destination: str, listing: Listing, *, asked: bool) -> None:

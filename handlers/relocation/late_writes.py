@@ -13,6 +13,7 @@ from runclerk.layouts.base import Layout
 from runclerk.model import generated
 from runclerk.model.context import PassContext, RunContext
 from runclerk.schemas.errors import Withheld
+from runclerk.schemas.text import command
 from runclerk.storage import modes
 from runclerk.storage.folder import Folder, stamp_of
 from runclerk.storage.listing import Listing
@@ -54,7 +55,7 @@ def _require_harmless(
 ) -> None:
     """Raise Withheld if the merge would break a link, or change unasked how git treats a file."""
     if visibility.tracked(run, run.folder.path) and not visibility.is_asked(run, "relocate"):
-        remedy = visibility.command("run", "finish", run.top.path_of(home))
+        remedy = command("run", "finish", run.top.path_of(home))
         raise Withheld(
             f"git tracks files written late in {run.relative}/; "
             f"{remedy} moves them and stages the move"

@@ -48,7 +48,6 @@ _COLUMNS = f"""
     {schema.cost("versions")}, {_IS_NAMED}"""
 _BY_RUN = "runs JOIN workspaces USING (address) CROSS JOIN versions ON run = id"
 _IN_SCOPE = "(:address IS NULL OR address = :address)"
-_PRESENT = "is_last = 1 AND ended IS NULL"
 
 
 def _rows(database: Connection, tables: str, rest: str, **values: object) -> Iterator[Row]:
@@ -123,10 +122,10 @@ def over_limit(database: Connection, limit: int, address: str | None, now: float
     if lot or total <= limit:
         return lot
     last_resorts = (
-        f"{_PRESENT} AND sha = x'' AND overwrote IS NULL",
+        f"{schema.PRESENT} AND sha = x'' AND overwrote IS NULL",
         "is_last = 1 AND ended IS NOT NULL AND overwrote IS NULL ORDER BY "
         "(SELECT bytes FROM usage WHERE usage.run = id AND kind = 'deleted') DESC, ended",
-        f"{_PRESENT} AND sha != x'' ORDER BY size DESC, time",
+        f"{schema.PRESENT} AND sha != x'' ORDER BY size DESC, time",
     )
     for condition in last_resorts:
         rows = _rows(database, _BY_RUN, f"{_IN_SCOPE} AND {condition}", address=scope)
@@ -171,7 +170,7 @@ def _earlier_versions(database: Connection, run: int, wanted: float) -> list[Row
 def _copies_on_disk(database: Connection, address: bytes, now: float) -> Iterator[Row]:
     """Yield a workspace's copies of files that are on disk, the large and long unchanged first."""
     order = f"size * (max(0, :now - time) + {_DAY}) DESC"
-    condition = f"address = :address AND {_PRESENT} AND sha != x'' ORDER BY {order}"
+    condition = f"address = :address AND {schema.PRESENT} AND sha != x'' ORDER BY {order}"
     return filter(_is_on_disk, _rows(database, _BY_RUN, condition, address=address, now=now))
 
 
@@ -188,6 +187,8 @@ def _is_on_disk(row: Row) -> bool:
 
 def have_copies_room(database: Connection, address: str, limit: int, scope: str | None) -> bool:
     """Return whether all the copies that a workspace had to give up would fit again."""
-    query = f"SELECT total(size) FROM {_BY_RUN} WHERE address = ? AND {_PRESENT} AND sha = x''"
+    query = (
+        f"SELECT total(size) FROM {_BY_RUN} WHERE address = ? AND {schema.PRESENT} AND sha = x''"
+    )
     (dropped,) = database.execute(query, (os.fsencode(address),)).fetchone()
     return bool(dropped and used(database, scope) + dropped < limit * _TRIM_TO)

@@ -13,6 +13,9 @@ EMPTY_PAGES = 21
 ROW_SIZE = 300
 """About what a version takes in the tables, beside its text."""
 
+PRESENT = "is_last = 1 AND ended IS NULL"
+"""The SQL condition for a version that is still on disk."""
+
 THINNING = {"minute": (60, 3600), "quarter": (900, 86400)}
 """For each step of thinning: its period, and from what age it applies, in seconds."""
 

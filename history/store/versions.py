@@ -70,9 +70,8 @@ class Update(NamedTuple):
 
 _MOST_NAMED = 500
 _VERSIONS = f"SELECT {', '.join(Version._fields)} FROM versions"
-_PRESENT = "is_last = 1 AND ended IS NULL"
 _HAS_FILES = "EXISTS (SELECT 1 FROM usage WHERE run = id AND kind = 'present')"
-_END = f"UPDATE versions SET ended = ? WHERE {_PRESENT}"
+_END = f"UPDATE versions SET ended = ? WHERE {schema.PRESENT}"
 _PUT_LAST = (
     f"INSERT OR REPLACE INTO versions VALUES (?, 1, {', '.join('?' * len(Version._fields))})"
 )
@@ -164,11 +163,6 @@ def runs_with(database: Connection, sha: bytes) -> list[StoredRun]:
     return [_run(row) for row in database.execute(query, (sha,))]
 
 
-def runs_named(database: Connection, name: str) -> list[StoredRun]:
-    rows = database.execute("SELECT * FROM runs WHERE name = ?", (os.fsencode(name),))
-    return [_run(row) for row in rows]
-
-
 def runs_that_lost_files(database: Connection, since: float) -> list[StoredRun]:
     """Return the runs in which a file was deleted after this time, and none is left."""
     query = f"""
@@ -245,7 +239,7 @@ def present_files(database: Connection, address: str, relative: str) -> list[tup
     """Return the run's id with each of its files whose last version has not ended."""
     query = (
         "SELECT run, file FROM runs JOIN versions ON run = id "
-        f"WHERE address = ? AND relative = ? AND {_PRESENT}"
+        f"WHERE address = ? AND relative = ? AND {schema.PRESENT}"
     )
     rows = database.execute(query, (os.fsencode(address), os.fsencode(relative)))
     return [(run, os.fsdecode(file)) for run, file in rows]
@@ -288,6 +282,11 @@ class StoredWorkspace(NamedTuple):
     """When its history began; 0 if that is not known."""
     denied: int = 0
     """The mode bits of those whom its folder, or one above it in its project, keeps out."""
+
+    @property
+    def is_few_files(self) -> bool:
+        """Whether it is one run of a few named files. Its address is then the first of them."""
+        return self.address != self.path
 
 
 def workspaces(database: Connection, address: str | None = None) -> list[StoredWorkspace]:

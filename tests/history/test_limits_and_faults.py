@@ -330,3 +330,13 @@ def test_the_text_that_an_open_finding_names_can_always_be_restored(clerk, works
 def open_findings(clerk, workspace, step):
     findings = prose.sync(clerk, workspace, step / 1000)
     return [Path(finding.path) for finding in findings if finding.code == "overwritten"]
+
+
+def test_restore_in_a_full_store_keeps_what_it_replaces(clerk, workspace):
+    clerk.configure(history_max="600kB")
+    run = make_run(workspace / "a", **{"notes.md": "first"})
+    make_run(workspace / "b", **{f"{n}.md": noise(n, 100_000) for n in range(4)})
+    sync(clerk, workspace)
+    write(run / "notes.md", noise(9, 400_000))
+    clerk.run("restore", run, "notes.md")
+    assert kept(clerk)["a", 2] == noise(9, 400_000)

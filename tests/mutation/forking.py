@@ -25,8 +25,9 @@ SOURCE = Path(__file__).parents[2]
 MUTATED = (
     "storage/**/[!_]*.py",
     "history/store/[!_]*.py",
+    "git/blobs.py",
     "git/exclude_file.py",
-    "git/index_file.py",
+    "git/staging.py",
     "git/repositories.py",
     "engine/hooks/hook_queue.py",
 )

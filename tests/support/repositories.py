@@ -4,6 +4,7 @@ Commands run in this process, since starting one would cost more than the test.
 """
 
 import os
+import shlex
 import shutil
 import subprocess
 
@@ -78,3 +79,24 @@ def need_jujutsu(monkeypatch):
     _add_tools(monkeypatch)
     if not shutil.which("jj"):
         pytest.skip("needs jj")
+
+
+@pytest.fixture
+def project(workspace):
+    git(workspace.parent, "init")
+    return workspace.parent
+
+
+def run_printed_command(clerk, sentence):
+    """Run the command that a sentence gives, as if it were pasted."""
+    (command,) = sentence.split("`")[1::2]
+    return clerk.run(*shlex.split(command)[1:], code=None)
+
+
+def shown_in(project, place):
+    prefix = f"runs/{place}/"
+    return sorted(
+        path.removeprefix(prefix)
+        for path in committable(project)
+        if path.startswith(prefix) and "index." not in path
+    )

@@ -6,7 +6,6 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from runclerk.git import visibility
 from runclerk.layouts.base import Layout, set_fields
 from runclerk.layouts.places import Look
 from runclerk.layouts.projects import PROJECT_FILES, is_home
@@ -16,7 +15,7 @@ from runclerk.model.context import PassContext, RunContext
 from runclerk.model.run import Run
 from runclerk.model.state import RunState, words
 from runclerk.schemas.errors import Busy, Problem, RunclerkError
-from runclerk.schemas.text import timestamp
+from runclerk.schemas.text import command, timestamp
 from runclerk.storage import documents
 from runclerk.storage.folder import Folder, changed_at, joined
 from runclerk.storage.listing import SIDECAR
@@ -174,7 +173,7 @@ class ObservedPlain(Plain):
     @staticmethod
     def explanation(workspace: str) -> str:
         """Return the message that says why the workspace is only observed, and what to do."""
-        remedy = visibility.command("add", workspace)
+        remedy = command("add", workspace)
         return (
             "this folder is only observed, since no run in it has progress.md or DONE; "
             f"{remedy} has it tidied"

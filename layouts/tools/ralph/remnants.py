@@ -3,6 +3,7 @@
 from runclerk.git import visibility
 from runclerk.model.context import PassContext
 from runclerk.schemas.errors import Problem
+from runclerk.schemas.text import command
 from runclerk.storage.folder import changed_at
 from runclerk.storage.listing import scan
 from runclerk.storage.writes import moves, undo
@@ -32,7 +33,7 @@ def _move_if_due(context: PassContext, name: str, target: str, quiet_since: floa
     with context.top.child(name) as folder:
         listing = scan(folder, None)
     asked = "relocate" in context.checkout.opted_in
-    remedy = visibility.command("add", context.top.path, "--relocate")
+    remedy = command("add", context.top.path, "--relocate")
     visibility.require_untracked(context, name, asked=asked, remedy=remedy)
     names = [*listing.files, *listing.others]
     visibility.require_same_after_move(

@@ -3,7 +3,7 @@
 import pytest
 from support import git, write
 
-from runclerk.git import index_file
+from runclerk.git import blobs, staging
 from runclerk.git.repositories import Repository
 from runclerk.schemas.errors import Busy, Problem
 
@@ -63,10 +63,10 @@ def test_staging_changes_one_entry_and_no_file(repository, workspace):
     write(workspace / ".gitattributes", "* text\n")
     contents = {"a": b"one\r\n", "b": b"", "c": b"three\n"}
     for name, content in contents.items():
-        index_file.stage(repository, str(write(workspace / name, "on disk")), content)
-    index_file.stage(repository, f"{workspace}/b", None)
-    blobs = [line.split()[1] for line in git(workspace, "ls-files", "--stage").splitlines()]
-    assert index_file.read_blobs(repository, [blobs[0], "1" * 40, blobs[1]]) == [
+        staging.stage(repository, str(write(workspace / name, "on disk")), content)
+    staging.stage(repository, f"{workspace}/b", None)
+    names = [line.split()[1] for line in git(workspace, "ls-files", "--stage").splitlines()]
+    assert blobs.read_blobs(repository, [names[0], "1" * 40, names[1]]) == [
         b"one\r\n",
         b"",
         b"three\n",
@@ -76,7 +76,7 @@ def test_staging_changes_one_entry_and_no_file(repository, workspace):
 
 def test_only_a_commit_runs_the_repositorys_hooks(repository, workspace):
     write(workspace / ".git/hooks/post-index-change", "#!/bin/sh\n: > ran\n").chmod(0o755)
-    index_file.stage(repository, str(write(workspace / "a", "on disk")), b"staged")
+    staging.stage(repository, str(write(workspace / "a", "on disk")), b"staged")
     assert not (workspace / "ran").exists()
     repository.commit_alone(f"{workspace}/a", "Archive")
     assert (workspace / "ran").exists()
@@ -95,9 +95,7 @@ def test_a_staged_move_keeps_edits_unstaged_and_files_meant_to_be_added(reposito
     write(workspace / ".git/hooks/post-index-change", "#!/bin/sh\n: > ran\n").chmod(0o755)
     (workspace / "runs/a/gone.md").unlink()
     (workspace / "runs/a").rename(workspace / "runs/done")
-    index_file.stage_move(
-        repository, str(workspace), f"{workspace}/runs/a", f"{workspace}/runs/done"
-    )
+    staging.stage_move(repository, str(workspace), f"{workspace}/runs/a", f"{workspace}/runs/done")
     assert not (workspace / "ran").exists()
     (workspace / ".git/hooks/post-index-change").unlink()
     assert set(git(workspace, "status", "--porcelain").splitlines()) == {
@@ -109,7 +107,7 @@ def test_a_staged_move_keeps_edits_unstaged_and_files_meant_to_be_added(reposito
 
 def test_files_are_staged_as_they_are_on_disk(repository, workspace):
     paths = [str(write(workspace / name, name)) for name in ("-a", "b", "c")]
-    index_file.stage_files(repository, *paths[:2])
+    staging.stage_files(repository, *paths[:2])
     assert git(workspace, "ls-files").split() == ["-a", "b"]
     assert git(workspace, "show", ":b") == "b"
 
@@ -117,4 +115,4 @@ def test_files_are_staged_as_they_are_on_disk(repository, workspace):
 def test_staging_waits_while_git_holds_its_index(repository, workspace):
     write(workspace / ".git/index.lock")
     with pytest.raises(Busy):
-        index_file.stage_files(repository, str(write(workspace / "a")))
+        staging.stage_files(repository, str(write(workspace / "a")))

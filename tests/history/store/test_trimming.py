@@ -3,6 +3,7 @@
 import os
 import sqlite3
 from contextlib import closing
+from itertools import pairwise
 from random import Random
 
 import pytest
@@ -264,7 +265,7 @@ def test_what_is_stored_beside_a_runs_versions_goes_with_them(store):
     with store.writing() as database:
         versions.save(database, [Update(run_at("one")._replace(id=run), other_files=["a", "b/c"])])
         assert versions.other_files(database, run) == ["a", "b/c"]
-        assert versions.runs_named(database, "one") == versions.runs_with_files(database, "/w")
+        assert versions.all_runs(database) == versions.runs_with_files(database, "/w")
         assert versions.runs_that_lost_files(database, 0) == []
         versions.end_workspace(database, "/w", 5)
         assert [each.id for each in versions.runs_that_lost_files(database, 4)] == [run]
@@ -275,7 +276,11 @@ def test_what_is_stored_beside_a_runs_versions_goes_with_them(store):
         assert [each.title for each in versions.all_runs(database)] == [""]
     trimming.forget(store, run, None)
     with store.reading() as database:
-        assert versions.other_files(database, run) == versions.runs_named(database, "one") == []
+        assert (
+            versions.other_files(database, run)
+            == database.execute("SELECT * FROM runs").fetchall()
+            == []
+        )
 
 
 def test_accepting_one_overwrite_leaves_the_others(store):
@@ -313,3 +318,20 @@ def test_forgetting_waits_for_a_checkpoint_that_another_has_begun(store, monkeyp
     answers = [False, True, False, True]
     monkeypatch.setattr(compaction, "checkpoint", lambda store: answers.pop(0))
     assert trimming.forget(store, run, None) == 1 and not answers
+
+
+def test_a_workspace_of_a_few_files_has_one_of_them_for_an_address():
+    entry = StoredWorkspace("/w", "/w", "/", "plain", 1, None)
+    assert not entry.is_few_files and entry._replace(address="/w/plan.md").is_few_files
+
+
+def test_only_an_append_counts_as_stored_as_one(store):
+    series = [noise(1), noise(1) + b"more", noise(1)[:-1] + b"edit"]
+    for now, data in enumerate(series):
+        keep(store, data, now)
+    with store.reading() as database:
+        answers = [
+            texts.is_stored_as_append(database, digest(new), digest(old), len(old))
+            for old, new in pairwise(series)
+        ]
+    assert answers == [True, False]

@@ -1,5 +1,6 @@
 """Settings, state and the activity log."""
 
+import marshal
 import os
 from contextlib import closing
 from itertools import islice
@@ -9,8 +10,10 @@ import pytest
 from support import append, write
 
 from runclerk.engine.hooks import hook_queue
+from runclerk.schemas.transition import Transition
 from runclerk.storage.state import activity, project_folders
 from runclerk.storage.state.app_paths import AppPaths, write_own_file
+from runclerk.storage.state.cache import Cache
 from runclerk.storage.state.run_states import KnownRun, RunStates
 from runclerk.storage.system import locks
 
@@ -209,3 +212,47 @@ def test_hook_events_are_kept_for_a_day_and_failures_by_a_key(places):
     assert hook_queue.failures(places) == {}
     hook_queue.save_failures(places, {hook_queue.hook_key((word,)): word for word in "ab"})
     assert hook_queue.failures(places)[hook_queue.hook_key(("a",))] == "a"
+
+
+def test_a_runs_titles_are_erased_under_each_of_its_names_and_no_others(places):
+    def seen(workspace, key, previous=None):
+        path = f"{workspace}/{key}"
+        return Transition(1, "moved", workspace, key, path, "done", "a secret", previous)
+
+    ours = [seen("/w", "a"), seen("/w", "b", "a"), seen("/w", "c", "b")]
+    others = [seen("/w", "x"), seen("/w", "y", "x"), seen("/v", "c", "x")]
+    activity.record(places, [others[0], ours[0]])
+    log = Path(places.state, "activity.jsonl")
+    log.rename(f"{log}.1")
+    activity.record(places, [*ours[1:], *others[1:]])
+    size = log.stat().st_size
+    assert activity.erase_titles(places, "/w", "c") == {"/w/a", "/w/b", "/w/c"}
+    blank = [each._replace(title="") for each in ours]
+    assert list(activity.read(places, transitions=True)) == [
+        {"version": 2, **each._asdict()} for each in (others[0], *blank, *others[1:])
+    ]
+    assert log.stat().st_size == size
+
+
+def test_a_runs_title_is_erased_from_its_queued_calls(places):
+    calls = [hook_queue.Call(("a",), 1, {"path": path, "title": f"of {path}"}) for path in "xy"]
+    with hook_queue.transaction(places) as queue:
+        for call in calls:
+            queue.add(call)
+    with hook_queue.transaction(places) as queue:
+        queue.erase_titles({"x"})
+    assert not any(b"of x" in path.read_bytes() for path in Path(places.state).iterdir())
+    with hook_queue.transaction(places) as queue:
+        facts = [call.facts for call in queue.take(("a",), 0, 9)]
+    assert facts == [{"path": "x", "title": ""}, calls[1].facts]
+
+
+def test_the_cache_can_erase_what_it_no_longer_holds(places):
+    with closing(Cache(places.cache)) as cache:
+        cache.put("/w", "run", "a", marshal.dumps("a secret" * 999))
+        cache.put("/w", "run", "b", marshal.dumps("stays"))
+        cache.flush()
+        cache.put("/w", "run", "a", None)
+        cache.erase_leftovers()
+        assert not any(b"secret" in path.read_bytes() for path in Path(places.cache).iterdir())
+        assert cache.all("/w", "run") == {"b": "stays"}

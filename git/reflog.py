@@ -1,0 +1,59 @@
+"""Reads from git's reflog what the latest checkouts and merges did to files."""
+
+import os
+import re
+from collections.abc import Iterator
+from itertools import pairwise
+
+from runclerk.git.repositories import Repository
+
+_STEP = re.compile(rb"^(\w+) \S*@\{(\d+)\} (\w*)", re.MULTILINE)
+_MOST_STEPS = 20
+
+
+def _steps(repository: Repository, since: float) -> Iterator[tuple[str, str, str]]:
+    """Yield the latest moves of HEAD after `since`, the newest first.
+
+    Each is the git command, and the commits before and after it.
+    """
+    options = (f"--max-count={_MOST_STEPS}", "--date=unix", "--format=%H %gd %gs")
+    log = repository.run("log", "--walk-reflogs", *options, "HEAD", "--", accept=(0, 128))
+    for (after, when, command), (before, _, _) in pairwise(_STEP.findall(log)):
+        if int(when) + 1 < since:
+            return
+        yield command.decode(), before.decode(), after.decode()
+
+
+def taken_away(repository: Repository, paths: list[str], since: float) -> set[str]:
+    """Return the absent files that a checkout, merge, reset or the like has removed after `since`.
+
+    A file that HEAD still has, or that a `git commit` here dropped, was deleted by someone.
+    """
+    taken = set()
+    undecided = {repository.relative(path): path for path in paths}
+    for command, before, after in _steps(repository, since):
+        if not undecided:
+            break
+        arguments = ("diff-tree", "-r", "-z", "--name-status", "--no-renames", "--diff-filter=AD")
+        changes = repository.run(*arguments, before, after).split(b"\0")
+        for change, name in zip(changes[::2], changes[1::2], strict=False):
+            path = undecided.pop(os.fsdecode(name), None)
+            if path and change == b"D" and command != "commit":
+                taken.add(path)
+    return taken
+
+
+def blobs_switched(repository: Repository, path: str, since: float) -> list[str]:
+    """Return the blob that the last checkout or merge gave a file, and then those that it had.
+
+    Only those after `since` count, and no reset, as that may have left the file alone.
+    """
+    blobs: list[str] = []
+    for command, before, after in _steps(repository, since):
+        if command not in ("commit", "reset"):
+            arguments = ("diff-tree", "-r", "--no-renames", "--diff-filter=M", before, after)
+            change = repository.run(*arguments, "--", repository.pathspec(path))
+            if change:
+                old, new = map(bytes.decode, change.split()[2:4])
+                blobs += [old] if blobs else [new, old]
+    return blobs
