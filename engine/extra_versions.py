@@ -59,7 +59,7 @@ def keep_own_files(workspace: Workspace, mode: Mode) -> RunContext | None:
         workspace.history.keep(run)
         workspace.history.save()
         run.findings += workspace.history.take_failures().values()
-        log_activity(workspace, [], run.transitions)
+        log_activity(workspace, run.actions, run.transitions)
         return run
     return None
 

@@ -57,3 +57,9 @@ def blobs_switched(repository: Repository, path: str, since: float) -> list[str]
                 old, new = map(bytes.decode, change.split()[2:4])
                 blobs += [old] if blobs else [new, old]
     return blobs
+
+
+def has_stashed(repository: Repository, since: float) -> bool:
+    """Return whether git has put the files back to HEAD after `since`, as `git stash` does."""
+    steps = _steps(repository, since)
+    return any(command == "reset" and before == after for command, before, after in steps)

@@ -7,7 +7,7 @@ that names the cause and the command that ends the wait.
 import os
 from collections.abc import Collection, Mapping
 
-from runclerk.git import check_ignore, ignore_lines, index_file, repositories, staging
+from runclerk.git import check_ignore, ignore_lines, index_file, npm_ignore, repositories, staging
 from runclerk.git.check_ignore import Match
 from runclerk.git.repositories import Repository
 from runclerk.model.reader import Reader
@@ -189,6 +189,7 @@ def require_same_after_renames(reader: Reader, source: str, renames: Mapping[str
         change = "no longer ignore" if after.cover < before.cover else "ignore"
         old, new = (os.path.relpath(each, top.path) for each in (path, pairs[path]))
         raise Withheld(f"{old} stays, since git would {change} it as {new}; move it by hand")
+    npm_ignore.require_still_ignored(top.path, pairs, f"{source} stays", top.path_of(source))
 
 
 def require_same_for_sibling(reader: Reader, old: str, new: str, refusal: str) -> None:

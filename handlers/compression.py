@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from functools import partial
 
-from runclerk.git import operations, visibility
+from runclerk.git import npm_ignore, operations, visibility
 from runclerk.layouts.base import Layout
 from runclerk.model.context import RunContext
 from runclerk.model.manifest_format import original_of
@@ -259,7 +259,9 @@ def free_to_compress(run: RunContext, paths: list[str]) -> list[str]:
     for path in candidates:
         log = run.folder.path_of(path)
         try:
-            visibility.require_same_for_sibling(run, log, f"{log}.gz", f"{path} is not compressed")
+            refusal = f"{path} is not compressed"
+            visibility.require_same_for_sibling(run, log, f"{log}.gz", refusal)
+            npm_ignore.require_still_ignored(run.top.path, {log: f"{log}.gz"}, refusal)
             free.append(path)
         except Withheld as withheld:
             refusals.append(str(withheld))

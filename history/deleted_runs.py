@@ -86,8 +86,8 @@ def lost(store: Database, deleted: Collection[Located], since: float = 0) -> lis
         stored = located.workspace
         with store.reading() as database:
             data = texts.read(database, version.sha)
-        if data is None:
-            return True
+        if data is None:  # It is damaged, so nothing shows that it is safe.
+            return False
         for each in copies.get((stored.project, located.run.name), ()):
             may_have_it = each.run == located.run or each.run.address != located.run.address
             if may_have_it and each.if_readable(version.file) == data:

@@ -1,11 +1,12 @@
 """Notices that a narrative or plan has lost most of its text, and says how to get it back."""
 
 import hashlib
+import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 
-from runclerk.git import authorship, index_file, repositories
+from runclerk.git import authorship, index_file, reflog, repositories
 from runclerk.history.store import texts, versions
 from runclerk.history.store.database import Database
 from runclerk.history.store.versions import NewVersion, Version
@@ -16,12 +17,22 @@ from runclerk.model import grammars
 from runclerk.model.context import RunContext
 from runclerk.schemas.errors import Busy, Problem
 from runclerk.schemas.text import command
+from runclerk.storage.state.activity import Action
 
 LASTS = 3 * 86400
 """Seconds for which an overwrite is reported: long enough for a weekend.
 
 The version itself stays for `history_keep`.
 """
+
+
+def acceptance(now: float, workspace: str, run: str, version: Version) -> Action:
+    """Return the action that says that a person has accepted an overwrite in the run at `run`."""
+    detail = (
+        f"accepted the change to {version.file}; version {version.overwrote} has the earlier text"
+    )
+    path = f"{run}/{version.file}"
+    return Action(now, "history", workspace, os.path.basename(run), path, detail, "a person asked")
 
 
 class Overwrites:
@@ -118,6 +129,8 @@ class Overwrites:
         if not (version.overwrote and version.overwrote_at):
             return version
         lost = self._version(version.file, version.overwrote)
+        if lost and run.mode.fix:
+            run.actions.append(acceptance(run.now, run.top.path, run.folder.path, version))
         if lost is None or run.mode.fix or run.now >= version.overwrote_at + LASTS:
             return version._replace(overwrote=None, overwrote_at=None)
         file = f"./{version.file}" if version.file.startswith("-") else version.file
@@ -169,7 +182,9 @@ class Overwrites:
             return True
         # `stash pop` leaves a modified file, like anyone's edit. It brings back the version before
         # git's last.
-        stashed = self._version(version.file, before.number - 1) if before.author == "git" else None
+        stashed = self._version(version.file, before.number - 1)
         if stashed is not None and stashed.sha == version.sha:
-            return True
+            is_from_stash = not before.author and reflog.has_stashed(repository, stashed.time)
+            if before.author == "git" or is_from_stash:
+                return True
         return run.folder.path_of(version.file) in index_file.conflicts(repository, run.top.path)

@@ -13,11 +13,12 @@ from runclerk.engine.config.config_file import absolute
 from runclerk.engine.contexts import read_run
 from runclerk.engine.copies import Place
 from runclerk.engine.extra_versions import keep_own_files
-from runclerk.engine.outcomes import load_records
+from runclerk.engine.outcomes import load_records, log_activity
 from runclerk.engine.record import CACHE_KIND, Record
 from runclerk.engine.run_listing import list_runs
 from runclerk.engine.workspace import Workspace
 from runclerk.history.located import Located
+from runclerk.history.overwrites import acceptance
 from runclerk.history.run_finder import is_own_files
 from runclerk.history.store import versions
 from runclerk.model.mode import EXAMINE, Mode
@@ -94,14 +95,13 @@ def _for_file(session: Session, owner: Located, path: str, *, fix: bool) -> Resu
     with opened(session, owner.workspace) as workspace:
         if fix:
             with session.owning(workspace):
-                # No pass may have seen the overwrite yet.
-                before = {finding[:2] for finding in _findings(workspace, relative, Mode())}
+                _findings(workspace, relative, Mode())  # No pass may have seen the overwrite yet.
                 with workspace.history.store.writing() as database:
+                    last = versions.last_versions(database, owner.run.id or 0, [file]).get(file)
                     versions.accept_overwrite(database, owner.run.id or 0, file)
                 session.environment.cache.put(workspace.address, CACHE_KIND, relative, None)
-            if ("overwritten", path) in before:
-                place = workspace.path, owner.run.name, path
-                detail = f"accepted the change to {file}"
-                actions = [Action(workspace.clock(), "history", *place, detail, "a person asked")]
+            if last and last.overwrote:
+                actions = [acceptance(workspace.clock(), workspace.path, owner.path, last)]
+                log_activity(workspace, actions)
         findings = _findings(workspace, relative)
     return Result(actions, [finding for finding in findings if finding.path == path])

@@ -6,7 +6,7 @@ from contextlib import nullcontext, suppress
 from functools import partial
 from itertools import count
 
-from runclerk.git import hiding, kept_rules, operations, visibility
+from runclerk.git import hiding, kept_rules, npm_ignore, operations, visibility
 from runclerk.handlers.relocation import collisions, occupants
 from runclerk.layouts.base import Layout
 from runclerk.model.context import PassContext, RunContext
@@ -174,6 +174,10 @@ def require_git_unchanged(run: Run, destination: str, listing: Listing, *, asked
         asked=asked,
         remedy=_remedy(run),
     )
+    old = run.folder.path
+    new = run.top.path_of(destination)
+    pairs = {f"{old}/{name}": f"{new}/{name}" for name in names}
+    npm_ignore.require_still_ignored(run.top.path, pairs, "it does not move", old)
 
 
 def _leaves_link(run: RunContext, layout: Layout) -> bool:

@@ -381,3 +381,18 @@ def test_a_file_does_not_leave_its_filter_behind(clerk, project, workspace, patt
     run = make_run(workspace / "a", "done", **{"secret.txt": "words"})
     sync(clerk, workspace)
     assert run.exists() != moves
+
+
+@pytest.mark.parametrize(
+    ("rule", "place"), [("runs/*/.env", "a/.env"), ("*.log", "completed/a/build.log")]
+)
+def test_no_job_takes_a_file_out_from_under_npmignore(clerk, project, workspace, rule, place):
+    write(project / ".npmignore", f"\ufeff{rule}\r\n")
+    files = {".env": "KEY=1", "build.log": LOG, "own.csv": "", ".npmignore": "/own.csv"}
+    age(make_run(workspace / "a", "done", **files), 30 * DAY)
+    for _ in range(2):
+        report = clerk.sync(workspace)
+    assert (workspace / place).exists() and ".npmignore" in report["stays"][0]["reason"]
+    append(project / ".npmignore", "runs/**/.env\n*.gz\n")
+    clerk.sync(workspace)
+    assert (workspace / "completed/a/build.log.gz").exists()

@@ -110,3 +110,12 @@ def test_a_run_of_a_few_files_is_lost_with_its_plan(clerk, tmp_path, notes):
     assert "task_plan.md@1" in clerk.run("grep", "--history", "tantivy").stdout
     clerk.run("restore", project)
     assert "tantivy" in plan.read_text() and lost(clerk) == []
+
+
+def test_a_damaged_version_does_not_pass_for_one_that_is_safe_elsewhere(clerk, workspace):
+    run = write(workspace / "a/progress.md", "precious words").parent
+    clerk.sync(workspace)
+    shutil.rmtree(run)
+    store = clerk.home / "state/history/history.sqlite3"
+    write(store, store.read_bytes().replace(b"precious", b"specious"))
+    assert deleted(clerk) == ["a"]

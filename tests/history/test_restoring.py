@@ -141,3 +141,20 @@ def test_deleting_a_stub_does_not_hide_what_it_overwrote(clerk, workspace, whole
     assert bool(overwritten(clerk, workspace)) != whole_run
     clerk.run("restore", plan.parent)
     assert plan.read_text() == prose(1) and not overwritten(clerk, workspace)
+
+
+def test_a_fix_says_what_it_accepted_and_a_stash_does_not_raise_that_again(clerk, workspace):
+    plan = make_run(workspace / "a", **{"task_plan.md": prose(1)}) / "task_plan.md"
+    git(workspace.parent, "init")
+    git(workspace, "add", ".")
+    git(workspace, "commit", "-m", "A plan")
+    clerk.sync(workspace)
+    write(plan, "stub\n")
+    clerk.sync(workspace)
+    assert "version 1 has the earlier text" in clerk.run("doctor", "--fix", workspace).stdout
+    for command in ("stash", "stash pop"):
+        git(workspace, *command.split())
+        assert not overwritten(clerk, workspace), command
+    clerk.run("restore", plan, "--at", 1)
+    write(plan, "stub\n")
+    assert list(overwritten(clerk, workspace)) == [str(plan)]
