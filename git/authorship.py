@@ -34,13 +34,16 @@ def checked_out_since(reader: Reader, path: str, since: float) -> CheckedOut | N
         return None
     as_listed = entry.size, entry.mtime_ns, 0, 0
     if entry.mtime_ns / 1e9 > since and index.was_written_by_git(path, entry, as_listed):
-        return CheckedOut(read_blobs(repository, [entry.blob])[0], [])
-    # The edit has been staged or committed, so only the reflog shows a checkout.
-    blobs = reflog.blobs_switched(repository, path, since)
-    if not blobs:
+        blobs = [entry.blob]
+    else:
+        # The edit has been staged or committed, so only the reflog shows a checkout.
+        blobs = reflog.blobs_switched(repository, path, since)
+    contents = read_blobs(repository, blobs) if blobs else {}
+    if not blobs or blobs[0] not in contents:
         return None
-    data, *replaced = read_blobs(repository, blobs)
-    return CheckedOut(data, replaced)
+    return CheckedOut(
+        contents[blobs[0]], [contents[blob] for blob in blobs[1:] if blob in contents]
+    )
 
 
 def run_written_by_git(run: Run) -> float | None:

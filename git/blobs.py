@@ -4,23 +4,31 @@ import hashlib
 import re
 from collections.abc import Collection
 
-from runclerk.git.repositories import Repository
+from runclerk.git.repositories import NAME_LINE, Repository
+from runclerk.git.runner import LONG_TIME_LIMIT
 
-_STAGED_BLOB = re.compile(rb"^\d{6} (\w+) ", re.MULTILINE)
+STAGED_ENTRY = rb"\d{6} (\w+) (\d)\t([^\0]+)\0"
+"""One record of `ls-files -z --stage`: the blob, its stage and its path."""
+_BLOB_HEAD = re.compile(rb"\w+ blob (\d+)\n")
+_WITHOUT_FETCHING = ("--objects", "--no-object-names", "--missing=allow-any")
 
 
-def read_blobs(repository: Repository, blobs: list[str]) -> list[bytes]:
-    """Return the content of each blob. A missing blob reads as empty."""
-    output = repository.run(
-        "cat-file", "--batch", feed="".join(f"{blob}\n" for blob in blobs).encode()
-    )
-    contents = []
+def read_blobs(repository: Repository, blobs: list[str]) -> dict[str, bytes]:
+    """Return the content of the blobs, by name, apart from those that this clone lacks."""
+    # Asked for a blob that a partial clone lacks, `cat-file` would fail for all of them.
+    arguments = ("rev-list", *_WITHOUT_FETCHING, "--ignore-missing", "--stdin")
+    feed = "".join(f"{blob}\n" for blob in blobs).encode()
+    present = [name for (name,) in repository.records(NAME_LINE, *arguments, feed=feed)]
+    output = repository.run("cat-file", "--batch", feed=b"".join(name + b"\n" for name in present))
+    contents = {}
     offset = 0
-    for _ in blobs:
-        start = output.index(b"\n", offset) + 1
-        size = output[offset:start].split()[2:]  # A missing object has none.
-        contents.append(output[start : start + int(size[0])] if size else b"")
-        offset = start + int(size[0]) + 1 if size else start
+    for name in present:
+        head = _BLOB_HEAD.match(output, offset)
+        if head is None:
+            raise repository.unreadable("cat-file", output[offset:])
+        end = head.end() + int(head[1])
+        contents[name.decode()] = output[head.end() : end]
+        offset = end + 1
     return contents
 
 
@@ -39,7 +47,7 @@ def blobs_held(repository: Repository, paths: Collection[str]) -> set[str]:
     Only commits that a branch, a tag, the stash or a worktree leads to count.
     """
     pathspecs = [repository.pathspec(path) for path in paths]
-    options = ("--all", "--full-history", "--objects", "--no-object-names", "--missing=allow-any")
-    committed = repository.run("rev-list", *options, "--", *pathspecs).split()
-    staged = _STAGED_BLOB.findall(repository.run("ls-files", "--stage", "--", *pathspecs))
-    return {name.decode() for name in (*committed, *staged)}
+    arguments = ("rev-list", "--all", "--full-history", *_WITHOUT_FETCHING, "--", *pathspecs)
+    committed = repository.records(NAME_LINE, *arguments, limit=LONG_TIME_LIMIT)
+    staged = repository.records(STAGED_ENTRY, "ls-files", "-z", "--stage", "--", *pathspecs)
+    return {record[0].decode() for record in (*committed, *staged)}

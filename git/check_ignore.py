@@ -4,18 +4,22 @@ One `git check-ignore` process answers for a whole burst of passes.
 """
 
 import os
+import time
 from collections.abc import Sequence
-from contextlib import suppress
 from enum import IntEnum
 from functools import lru_cache
 from typing import NamedTuple
 
 from runclerk.git import exclude_file
-from runclerk.git.repositories import Repository, environment, stamp_at
-from runclerk.storage.folder import is_within
+from runclerk.git.repositories import Repository, stamp_at
+from runclerk.storage.folder import Stamp, is_within, stamp_of
 from runclerk.storage.system.short_lived import ShortLived
 
-_PIPE_HOLDS = 4096
+_BATCH = 100
+_FIELDS = 4
+"""Each answer has the rule's file, line and pattern, and then the path."""
+_SETTINGS_TRUSTED_FOR = 300
+"""Git's settings may include other files, whose changes are noticed after so many seconds."""
 
 
 class Cover(IntEnum):
@@ -52,53 +56,33 @@ class _Checker:
     """
 
     def __init__(self, repository: Repository) -> None:
-        import subprocess
-
         self._repository = repository
         self._exclude_file = f"{repository.common_folder}/info/exclude"
         self._users_lines = set(exclude_lines(repository))
         self._old_rules = old_rules(repository)
-        command = repository.command(
+        self._git = repository.start(
             "check-ignore", "-z", "--stdin", "--no-index", "--verbose", "--non-matching"
         )
-        pipe = subprocess.PIPE
-        try:
-            self._git = subprocess.Popen(
-                command, stdin=pipe, stdout=pipe, stderr=pipe, env=environment(), bufsize=0
-            )
-        except OSError as error:
-            raise repository.failure("check-ignore", str(error)) from None
 
     def close(self) -> None:
-        with self._git:
-            self._git.kill()
+        self._git.close()
 
     def ask(self, paths: Sequence[str]) -> list[Match]:
         """Return the deciding rule for each absolute path."""
-        matches: list[Match] = []
-        batch = b"./.gitignore\0"  # This takes git out of the folders that it was last in.
-        for path in paths:
-            name = b"./" + os.fsencode(self._repository.relative(path)) + b"\0"
-            # A batch must fit in the pipe, so that neither side waits for the other to read.
-            if batch and len(batch + name) > _PIPE_HOLDS:
-                matches = matches + self._answers(batch)
-                batch = b""
-            batch += name
-        return (matches + self._answers(batch))[1:]
+        matches = []
+        # The first name takes git out of the folders that it was last in.
+        names = [f"./{name}" for name in (".gitignore", *map(self._repository.relative, paths))]
+        for start in range(0, len(names), _BATCH):
+            matches += self._answers(names[start : start + _BATCH])
+        return matches[1:]
 
-    def _answers(self, batch: bytes) -> list[Match]:
-        git = self._git
-        output = b""
-        assert git.stdin and git.stdout and git.stderr
-        with suppress(BrokenPipeError):
-            git.stdin.write(batch)
-        while output.count(b"\0") < 4 * batch.count(b"\0"):
-            more = git.stdout.read(1 << 16)
-            if not more:
-                raise self._repository.failure("check-ignore", os.fsdecode(git.stderr.read()))
-            output += more
+    def _answers(self, names: list[str]) -> list[Match]:
+        question = os.fsencode("".join(f"{name}\0" for name in names))
+        output = self._git.ask(question, lambda answer: answer.count(0) >= _FIELDS * len(names))
         fields = os.fsdecode(output).split("\0")
-        answers = zip(fields[0:-1:4], fields[2::4], strict=True)
+        if fields[3::_FIELDS] != names:
+            raise self._repository.unreadable("check-ignore", output)
+        answers = zip(fields[0:-1:_FIELDS], fields[2::_FIELDS], strict=True)
         return [self._match(*answer) for answer in answers]
 
     def _match(self, source: str, pattern: str) -> Match:
@@ -118,7 +102,6 @@ class _Checker:
 
 
 _checkers = ShortLived[_Checker](3, _Checker.close)
-_global_files = ShortLived[str](3)
 
 
 def patterns_in(data: bytes) -> list[str]:
@@ -160,14 +143,29 @@ def old_rules(repository: Repository) -> frozenset[str]:
 
 def global_file(repository: Repository) -> str:
     """Return the path of the user's ignore file for all repositories."""
+    folder = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+    settings_files = (
+        f"{repository.common_folder}/config",
+        f"{folder}/git/config",
+        os.environ.get("GIT_CONFIG_GLOBAL") or os.path.expanduser("~/.gitconfig"),
+    )
+    stamps = tuple(map(_stamp_behind_links, settings_files))
+    named = _named_global_file(repository, (stamps, time.monotonic() // _SETTINGS_TRUSTED_FOR))
+    return os.path.join(repository.top, named or f"{folder}/git/ignore")
 
-    def ask_git() -> str:
-        named = os.fsdecode(repository.run("config", "--path", "core.excludesFile", accept=(0, 1)))
-        config = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
-        return os.path.join(repository.top, named.removesuffix("\n") or f"{config}/git/ignore")
 
-    with _global_files.use(repository, None, ask_git) as path:
-        return path
+@lru_cache(maxsize=256)
+def _named_global_file(repository: Repository, version: object) -> str:
+    named = repository.run("config", "--path", "core.excludesFile", accept=(0, 1))
+    return os.fsdecode(named).removesuffix("\n")
+
+
+def _stamp_behind_links(path: str) -> Stamp | None:
+    """Return the stamp of one of the user's files, which a dotfile manager may have linked."""
+    try:
+        return stamp_of(os.stat(path))
+    except OSError:
+        return None
 
 
 def gitignores_above(repository: Repository, path: str) -> list[str]:
@@ -184,7 +182,7 @@ def version(repository: Repository, *paths: str) -> object:
     files = {f"{repository.top}/.gitignore"}
     for path in paths:
         files.update(gitignores_above(repository, path))
-    stamps = tuple(map(stamp_at, sorted(files)))
+    stamps = (*map(stamp_at, sorted(files)), _stamp_behind_links(global_file(repository)))
     return exclude_file.users_text(repository.common_folder), hash(old_rules(repository)), stamps
 
 

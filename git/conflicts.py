@@ -41,7 +41,7 @@ def _conflicted(context: PassContext) -> dict[str, dict[int, bytes]]:
         if name not in generated.NAMES:
             continue
         contents = read_blobs(repository, list(blobs.values()))
-        versions = dict(zip(blobs, contents, strict=True))
+        versions = {stage: contents.get(blob, b"") for stage, blob in blobs.items()}
         is_ours = (
             generated.is_overview if name in generated.OVERVIEWS else manifest_format.parse_own
         )

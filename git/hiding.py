@@ -46,10 +46,11 @@ def hides(context: PassContext, layout: "Layout") -> bool:
         with suppress(Problem):  # Where git cannot be asked, hiding is the safer guess.
             blobs = index_file.blobs_named(repository, top, generated.NAMES)
             paths = sorted(blobs, key=len)[:_SAMPLE]
-            contents = read_blobs(repository, [blobs[path] for path in paths]) if paths else []
+            contents = read_blobs(repository, [blobs[path] for path in paths]) if paths else {}
             is_tracked = any(
-                generated.is_generated(layout, os.path.relpath(path, top), data)
-                for path, data in zip(paths, contents, strict=True)
+                generated.is_generated(layout, os.path.relpath(path, top), contents[blobs[path]])
+                for path in paths
+                if blobs[path] in contents
             )
         context.checkout.hides = version, not is_tracked
     return not version or context.checkout.hides[1]

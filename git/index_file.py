@@ -5,20 +5,21 @@ working file are used for that, since the others may start a filter that the rep
 """
 
 import os
-import re
 import unicodedata
 from bisect import bisect_left
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
-from runclerk.git.blobs import blob_names
+from runclerk.git import reflog
+from runclerk.git.blobs import STAGED_ENTRY, blob_names
 from runclerk.git.repositories import Repository, stamp_at
 from runclerk.storage.folder import MTIME_NS, NARRATIVE_LIMIT, SIZE, Folder, Stamp, is_within
 from runclerk.storage.system.short_lived import ShortLived
 
-_ENTRY = re.compile(
+_ENTRY = (
     rb"(\d{6}) (\w+) \d\t([^\0]*)\0[^\0]*?mtime: (\d+):(\d+)\n[^\0]*?size: (\d+)\tflags: (\w+)\n"
 )
+_COMMIT = rb"\0(\w+) (\d+)\0\n?((?:[^\0]+\0)*)"
 _SKIP_WORKTREE = 1 << 30
 _MOST_COMMITS = 1000
 
@@ -67,8 +68,8 @@ class Index:
         spellings = {
             f":(literal,icase){name}" for name in (relative, unicodedata.normalize("NFC", relative))
         }
-        listed = repository.run("ls-files", "-z", "--stage", "--debug", "--", *spellings)
-        self._rows = sorted((_folded(os.fsdecode(row[2])), row) for row in _ENTRY.findall(listed))
+        rows = repository.records(_ENTRY, "ls-files", "-z", "--stage", "--debug", "--", *spellings)
+        self._rows = sorted((_folded(os.fsdecode(row[2])), row) for row in rows)
 
     def under(self, path: str) -> dict[str, Entry]:
         """Return the tracked files at or below an absolute path.
@@ -105,19 +106,20 @@ class Index:
     def was_written_by_git(self, path: str, entry: Entry, stamp: Stamp) -> bool:
         """Return whether git itself wrote a tracked file.
 
-        It did if the file is unmodified, and was not staged or committed here after it was written.
-        Git writes a file after the commit that holds it; a person's or an agent's file comes before
-        its commit.
+        It did if the file is unmodified, and git had its content before it was written. A person's
+        or an agent's file comes before it is staged, and so before its commit.
         """
         size = stamp[SIZE]
         mtime_ns = stamp[MTIME_NS]
         whole_seconds = mtime_ns // 10**9 * 10**9
         if entry.mtime_ns not in (mtime_ns, whole_seconds) or entry.size not in (size % 2**32, 0):
             return False
-        if path in self._staged and mtime_ns <= (self._stored_at(entry.blob) or self._packed_at):
-            return False
         commit, seconds = self._commits.get(path, ("", 0))
-        return not commit or mtime_ns >= (self._stored_at(commit) or (seconds + 1) * 10**9)
+        committed_at = self._stored_at(commit) or (seconds + 1) * 10**9
+        if path not in self._staged and (not commit or mtime_ns >= committed_at):
+            return True
+        # `merge --squash` writes a file and stages it too, but stores no blob.
+        return 0 < (self._stored_at(entry.blob) or self._packed_at) < mtime_ns
 
     def _stored_at(self, name: str) -> int | None:
         """Return a loose object's mtime in nanoseconds, or None if there is no such object.
@@ -146,37 +148,18 @@ class Index:
     @cached_property
     def _staged(self) -> set[str]:
         arguments = ("diff", "--cached", "--name-only", "--no-renames", "-z", "--", self._pathspec)
-        return self._repository.paths(self._repository.run(*arguments))
+        return self._repository.paths(*arguments)
 
     @cached_property
     def _commits(self) -> dict[str, tuple[str, int]]:
         """Map each file to the hash and date of the last `git commit` here that changed it."""
-        output = self._repository.run(
-            *(
-                "log",
-                "--walk-reflogs",
-                "--grep-reflog=^commit",
-                f"--max-count={_MOST_COMMITS}",
-                "--format=%x00%H %ct",
-            ),
-            *(
-                "--name-only",
-                "--root",
-                "--no-renames",
-                "--no-follow",
-                "-z",
-                "HEAD",
-                "--",
-                self._pathspec,
-            ),
-            accept=(0, 128),  # There may be no commit yet.
-        )
+        which = ("--grep-reflog=^commit", f"--max-count={_MOST_COMMITS}")
+        form = ("--format=%x00%H %ct", "--name-only", "--root", "--no-renames", "-z")
+        arguments = (*reflog.WALK, *which, *form, "HEAD", "--", self._pathspec)
         commits: dict[str, tuple[str, int]] = {}
-        for record in output.lstrip(b"\0").split(b"\0\0") if output else ():
-            head, _, names = record.partition(b"\0")
-            commit, seconds = head.split()
-            for path in self._repository.paths(names.removeprefix(b"\n")):
-                commits.setdefault(path, (commit.decode(), int(seconds)))
+        for commit, seconds, names in self._repository.records(_COMMIT, *arguments):
+            for name in names.split(b"\0")[:-1]:
+                commits.setdefault(self._repository.path_of(name), (commit.decode(), int(seconds)))
         return commits
 
 
@@ -225,8 +208,8 @@ def is_committed(repository: Repository, workspace: str, folder: str) -> bool:
         return False
     if any(is_modified(repository, entry) for entry in entries) or index.has_staged_changes(folder):
         return False
-    return not repository.run(
-        "ls-files", "--others", "--exclude-standard", "--", repository.pathspec(folder)
+    return not repository.paths(
+        "ls-files", "-z", "--others", "--exclude-standard", "--", repository.pathspec(folder)
     )
 
 
@@ -242,11 +225,9 @@ def conflicts(repository: Repository, workspace: str) -> dict[str, dict[int, str
 @lru_cache(maxsize=64)
 def _conflicts(repository: Repository, folder: str, stamp: Stamp) -> dict[str, dict[int, str]]:
     found: dict[str, dict[int, str]] = {}
-    listed = repository.run("ls-files", "-z", "--unmerged", "--", repository.pathspec(folder))
-    for blob, stage, name in re.findall(rb"\d{6} (\w+) (\d)\t([^\0]*)\0", listed):
-        found.setdefault(os.path.join(repository.top, os.fsdecode(name)), {})[int(stage)] = (
-            blob.decode()
-        )
+    arguments = ("ls-files", "-z", "--unmerged", "--", repository.pathspec(folder))
+    for blob, stage, name in repository.records(STAGED_ENTRY, *arguments):
+        found.setdefault(repository.path_of(name), {})[int(stage)] = blob.decode()
     return found
 
 
@@ -265,8 +246,5 @@ def _blobs_named(
     repository: Repository, folder: str, names: tuple[str, ...], stamp: Stamp
 ) -> dict[str, str]:
     pathspecs = (f":(glob){repository.rule_for(folder, f'**/{name}')[1:]}" for name in names)
-    rows = re.findall(
-        rb"\d{6} (\w+) \d\t([^\0]*)\0",
-        repository.run("ls-files", "-z", "--stage", "--", *pathspecs),
-    )
-    return {os.path.join(repository.top, os.fsdecode(name)): blob.decode() for blob, name in rows}
+    rows = repository.records(STAGED_ENTRY, "ls-files", "-z", "--stage", "--", *pathspecs)
+    return {repository.path_of(name): blob.decode() for blob, _, name in rows}

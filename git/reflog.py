@@ -1,14 +1,17 @@
 """Reads from git's reflog what the latest checkouts and merges did to files."""
 
 import os
-import re
 from collections.abc import Iterator
 from itertools import pairwise
 
 from runclerk.git.repositories import Repository
 
-_STEP = re.compile(rb"^(\w+) \S*@\{(\d+)\} (\w*)", re.MULTILINE)
+_STEP = rb"(\w+) \S*@\{(\d+)\} (\w*)[^\n]*\n"
+_NAME_STATUS = rb"([AD])\0([^\0]+)\0"
+_MODIFIED = rb":\d{6} \d{6} (\w+) (\w+) M\0[^\0]+\0"
 _MOST_STEPS = 20
+WALK = ("log", "--walk-reflogs", "--ignore-missing")
+"""The command that lists the reflog. It lists nothing while there is no commit."""
 
 
 def _steps(repository: Repository, since: float) -> Iterator[tuple[str, str, str]]:
@@ -17,8 +20,8 @@ def _steps(repository: Repository, since: float) -> Iterator[tuple[str, str, str
     Each is the git command, and the commits before and after it.
     """
     options = (f"--max-count={_MOST_STEPS}", "--date=unix", "--format=%H %gd %gs")
-    log = repository.run("log", "--walk-reflogs", *options, "HEAD", "--", accept=(0, 128))
-    for (after, when, command), (before, _, _) in pairwise(_STEP.findall(log)):
+    steps = repository.records(_STEP, *WALK, *options, "HEAD", "--")
+    for (after, when, command), (before, _, _) in pairwise(steps):
         if int(when) + 1 < since:
             return
         yield command.decode(), before.decode(), after.decode()
@@ -35,8 +38,7 @@ def taken_away(repository: Repository, paths: list[str], since: float) -> set[st
         if not undecided:
             break
         arguments = ("diff-tree", "-r", "-z", "--name-status", "--no-renames", "--diff-filter=AD")
-        changes = repository.run(*arguments, before, after).split(b"\0")
-        for change, name in zip(changes[::2], changes[1::2], strict=False):
+        for change, name in repository.records(_NAME_STATUS, *arguments, before, after):
             path = undecided.pop(os.fsdecode(name), None)
             if path and change == b"D" and command != "commit":
                 taken.add(path)
@@ -51,10 +53,11 @@ def blobs_switched(repository: Repository, path: str, since: float) -> list[str]
     blobs: list[str] = []
     for command, before, after in _steps(repository, since):
         if command not in ("commit", "reset"):
-            arguments = ("diff-tree", "-r", "--no-renames", "--diff-filter=M", before, after)
-            change = repository.run(*arguments, "--", repository.pathspec(path))
-            if change:
-                old, new = map(bytes.decode, change.split()[2:4])
+            arguments = ("diff-tree", "-r", "-z", "--no-renames", "--diff-filter=M", before, after)
+            for change in repository.records(
+                _MODIFIED, *arguments, "--", repository.pathspec(path)
+            ):
+                old, new = map(bytes.decode, change)
                 blobs += [old] if blobs else [new, old]
     return blobs
 

@@ -2,14 +2,17 @@
 
 import os
 import re
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from runclerk.git import exclude_file
+from runclerk.git import exclude_file, runner
 from runclerk.schemas.errors import Problem
 from runclerk.storage.folder import MTIME_NS, OPEN_SAFELY, Folder, Stamp, stamp_of
 from runclerk.storage.system.leases import open_for_writing
 
+NAME_LINE = rb"([0-9a-f]{40,64})\n"
+"""A line of git's output that holds one object's name."""
 _LOCK = "index.lock"
 _PSEUDO_REFS = ("CHERRY_PICK_HEAD", "REVERT_HEAD")
 _MARKERS = (
@@ -24,8 +27,6 @@ _MARKERS = (
 _JUJUTSU_STORE = ".jj/repo/store/git"
 _LINE_BREAKS = {"\n": "[!\x01-\t\x0b-\udcff]", "\r": "[!\x01-\x0c\x0e-\udcff]"}
 """A pattern cannot hold a line break, so each is written as "no other byte"."""
-# These settings name programs, and runclerk runs none that a workspace names.
-_NO_PROGRAMS = ("-c", "core.fsmonitor=false", "-c", "log.showSignature=false")
 
 
 class Operation(NamedTuple):
@@ -91,41 +92,49 @@ class Repository(NamedTuple):
         with Folder.open(os.path.realpath(self.git_folder)) as folder:
             return folder.has_file(_LOCK) and bool(open_for_writing(folder, [_LOCK], lease=lease))
 
-    def command(self, *arguments: str) -> list[str]:
-        """Return the command line that runs git in this repository."""
+    def start(self, *arguments: str, environment: Mapping[str, str] | None = None) -> runner.Git:
+        """Start git in this repository."""
         is_jujutsu = self.git_folder.endswith(_JUJUTSU_STORE)
-        place = ("--git-dir", self.git_folder, "--work-tree", ".") if is_jujutsu else ()
-        return ["git", "--no-optional-locks", *_NO_PROGRAMS, "-C", self.top, *place, *arguments]
-
-    def failure(self, subcommand: str, output: str) -> Problem:
-        """Return the Problem for a failed git command, quoting the first line of its output."""
-        message = (
-            f"git {subcommand} failed: {(output.strip() or 'it said nothing').splitlines()[0]}"
-        )
-        return Problem(
-            "git-failed", self.top, message, "Make `git status` work there for this user."
-        )
+        options = ("--git-dir", self.git_folder, "--work-tree", ".") if is_jujutsu else ()
+        return runner.Git(self.top, arguments, options=options, environment=environment)
 
     def run(
-        self, *arguments: str, feed: bytes = b"", accept: tuple[int, ...] = (0,), hooks: bool = True
+        self,
+        *arguments: str,
+        feed: bytes = b"",
+        accept: tuple[int, ...] = (0,),
+        limit: float | None = None,
     ) -> bytes:
         """Run git with `feed` as its input, and return its output.
 
         Raise Problem if it cannot start, times out, or exits with a code that is not in `accept`.
         """
-        import subprocess
+        with self.start(*arguments) as git:
+            return git.finish(feed, accept, limit)
 
-        options = () if hooks else ("-c", f"core.hooksPath={os.devnull}")
-        command = self.command(*options, *arguments)
-        try:
-            done = subprocess.run(
-                command, input=feed, capture_output=True, env=environment(), timeout=120
-            )
-        except (OSError, subprocess.TimeoutExpired) as error:
-            raise self.failure(arguments[0], str(error)) from None
-        if done.returncode not in accept:
-            raise self.failure(arguments[0], os.fsdecode(done.stderr or done.stdout))
-        return done.stdout
+    def records(
+        self, record: bytes, *arguments: str, feed: bytes = b"", limit: float | None = None
+    ) -> list[tuple[bytes, ...]]:
+        """Run git, and return the groups of each record of its output.
+
+        Raise Problem unless all of the output is records that match the regular expression.
+        """
+        output = self.run(*arguments, feed=feed, limit=limit)
+        pattern = re.compile(record)
+        found = []
+        position = 0
+        while position < len(output):
+            match = pattern.match(output, position)
+            if match is None:
+                raise self.unreadable(arguments[0], output[position:])
+            found.append(match.groups())
+            position = match.end()
+        return found
+
+    def unreadable(self, subcommand: str, output: bytes) -> Problem:
+        """Return the problem for output that does not have the expected form."""
+        start = os.fsdecode(output[:60])
+        return runner.failure(self.top, subcommand, f'runclerk cannot read its answer, "{start}"')
 
     def relative(self, path: str) -> str:
         """Return an absolute path relative to the top, or "." for the top itself."""
@@ -134,16 +143,16 @@ class Repository(NamedTuple):
     def pathspec(self, path: str) -> str:
         return f":(literal){self.relative(path)}"
 
-    def paths(self, output: bytes) -> set[str]:
-        """Return the absolute paths in the output of a command that was given `-z`."""
-        return {
-            os.path.normpath(os.path.join(self.top, os.fsdecode(name)))
-            for name in output.split(b"\0")
-            if name
-        }
+    def path_of(self, name: bytes) -> str:
+        """Return the absolute path for a name that git has printed."""
+        return os.path.normpath(os.path.join(self.top, os.fsdecode(name)))
+
+    def paths(self, *arguments: str) -> set[str]:
+        """Run a command that lists files with `-z`, and return their absolute paths."""
+        return {self.path_of(name) for (name,) in self.records(rb"([^\0]+)\0", *arguments)}
 
     def tracked_under(self, path: str) -> set[str]:
-        return self.paths(self.run("ls-files", "-z", "--", self.pathspec(path)))
+        return self.paths("ls-files", "-z", "--", self.pathspec(path))
 
     def rule_for(self, folder: str, pattern: str) -> str:
         """Return an exclude rule for `pattern` below one folder."""
@@ -158,16 +167,26 @@ class Repository(NamedTuple):
 
     def head(self) -> str | None:
         """Return the hash of HEAD, or None if there is no commit yet."""
-        output = self.run("rev-parse", "--verify", "--quiet", "HEAD", accept=(0, 1))
-        return output.decode().strip() or None
+        found = self.records(NAME_LINE, "rev-list", "--ignore-missing", "-1", "HEAD", "--")
+        return found[0][0].decode() if found else None
 
     def commit_alone(self, path: str, message: str) -> bool:
-        """Commit one file, leaving whatever else is staged. Return False if it had no change."""
+        """Commit one file, leaving whatever else is staged. Return False if it had no change.
+
+        This is the user's own commit, with their hooks and settings.
+        """
         pathspec = self.pathspec(path)
         self.run("add", "--force", "--", pathspec)
-        if not self.run("diff", "--cached", "--name-only", "--", pathspec):
+        if not self.paths("diff", "--cached", "--name-only", "-z", "--", pathspec):
             return False
-        self.run("commit", "--only", "--message", message, "--", pathspec)
+        environment = {
+            name: value
+            for name, value in runner.users_environment().items()
+            if not name.endswith("_PATHSPECS")
+        }
+        arguments = ("commit", "--only", "--message", message, "--", pathspec)
+        with self.start(*arguments, environment=environment) as git:
+            git.finish(limit=runner.LONG_TIME_LIMIT)
         return True
 
 
@@ -179,31 +198,13 @@ def _operation_in_reftable(repository: Repository, tables: Stamp) -> Operation |
     the refs.
     """
     feed = "".join(f"{name}\n" for name in _PSEUDO_REFS).encode()
-    answers = repository.run("cat-file", "--batch-check", feed=feed).splitlines()
-    for name, answer in zip(_PSEUDO_REFS, answers, strict=True):
-        if not answer.endswith(b" missing"):
+    answers = repository.records(
+        rb"\w+ (missing|\w+ \d+)\n", "cat-file", "--batch-check", feed=feed
+    )
+    for name, (answer,) in zip(_PSEUDO_REFS, answers, strict=False):
+        if answer != b"missing":
             return Operation(name, tables[MTIME_NS] / 1e9)
     return None
-
-
-def environment() -> dict[str, str]:
-    """Return the environment for git, without the variables that would redirect it.
-
-    Git sets them for its hooks. Inherited, they would point every call at the hook's repository.
-    """
-    redirecting = (
-        "GIT_DIR",
-        "GIT_WORK_TREE",
-        "GIT_INDEX_FILE",
-        "GIT_PREFIX",
-        "GIT_COMMON_DIR",
-        "GIT_FLUSH",
-    )
-    return {
-        name: value
-        for name, value in os.environ.items()
-        if name not in redirecting and "_PATHSPECS" not in name
-    }
 
 
 def _exists(path: str) -> bool:

@@ -3,7 +3,7 @@
 import os
 
 from runclerk.git.index_file import tracked
-from runclerk.git.repositories import Repository
+from runclerk.git.repositories import NAME_LINE, Repository
 from runclerk.schemas.errors import Busy, Problem
 
 _INTENT_TO_ADD = 1 << 29
@@ -16,13 +16,10 @@ def stage(repository: Repository, path: str, data: bytes | None) -> None:
     """
     change: tuple[str, ...] = ("--force-remove", "--", repository.relative(path))
     if data is not None:
-        blob = (
-            repository.run("hash-object", "-w", "--no-filters", "--stdin", feed=data)
-            .decode()
-            .strip()
-        )
+        arguments = ("hash-object", "-w", "--no-filters", "--stdin")
+        blob = repository.records(NAME_LINE, *arguments, feed=data)[0][0].decode()
         change = ("--add", "--cacheinfo", f"100644,{blob},{repository.relative(path)}")
-    repository.run("update-index", *change, hooks=False)
+    repository.run("update-index", *change)
 
 
 def stage_move(repository: Repository, workspace: str, source: str, destination: str) -> None:
@@ -53,10 +50,11 @@ def filters(repository: Repository, paths: list[str]) -> list[str]:
     git-crypt and LFS are such filters.
     """
     feed = b"".join(os.fsencode(repository.relative(path)) + b"\0" for path in paths)
-    answers = os.fsdecode(repository.run("check-attr", "-z", "--stdin", "filter", feed=feed)).split(
-        "\0"
-    )[2::3]
-    return ["" if name in ("unspecified", "unset") else name for name in answers]
+    answer = rb"[^\0]+\0filter\0([^\0]*)\0"
+    answers = repository.records(answer, "check-attr", "-z", "--stdin", "filter", feed=feed)
+    if len(answers) != len(paths):
+        raise repository.unreadable("check-attr", b"")
+    return ["" if name in (b"unspecified", b"unset") else os.fsdecode(name) for (name,) in answers]
 
 
 def stage_files(repository: Repository, *paths: str) -> None:
@@ -66,7 +64,7 @@ def stage_files(repository: Repository, *paths: str) -> None:
 
 def _change_index(repository: Repository, *arguments: str, feed: bytes = b"") -> None:
     try:
-        repository.run(*arguments, feed=feed, hooks=False)
+        repository.run(*arguments, feed=feed)
     except Problem:
         if repository.operation():
             raise Busy("git is mid-operation") from None

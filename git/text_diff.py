@@ -2,13 +2,14 @@
 
 import os
 import re
-import subprocess
+import shutil
 import tempfile
 from pathlib import Path
 
+from runclerk.git import runner
 from runclerk.schemas.errors import RunclerkError
 
-_COMMAND = ("git", "diff", "--no-index", "--text", "--unified=3", "old", "new")
+_ARGUMENTS = ("diff", "--no-index", "--text", "--unified=3", "old", "new")
 _HUNK_HEAD = re.compile(rb"^(@@ [^@]* @@).*", re.MULTILINE)
 
 
@@ -16,6 +17,8 @@ def hunks(old: bytes, new: bytes) -> bytes:
     """Return a unified diff without the lines that name its files. It is empty for equal texts."""
     if old == new:
         return b""
+    if not shutil.which("git"):
+        raise RunclerkError("`diff` needs git; install it, or use `cat --at N`")
     with tempfile.TemporaryDirectory(prefix="runclerk-") as folder:
         Path(folder, "old").write_bytes(old)
         Path(folder, "new").write_bytes(new)
@@ -26,11 +29,9 @@ def hunks(old: bytes, new: bytes) -> bytes:
             "GIT_CONFIG_NOSYSTEM": "1",
             "GIT_ATTR_NOSYSTEM": "1",
         }
-        try:
-            done = subprocess.run(_COMMAND, capture_output=True, cwd=folder, env=environment)
-        except FileNotFoundError:
-            raise RunclerkError("`diff` needs git; install it, or use `cat --at N`") from None
-    first = _HUNK_HEAD.search(done.stdout)
+        with runner.Git(folder, _ARGUMENTS, environment=environment) as git:
+            output = git.finish(accept=(1,), limit=runner.LONG_TIME_LIMIT)
+    first = _HUNK_HEAD.search(output)
     if first is None:
-        raise RunclerkError(f"git diff failed: {os.fsdecode(done.stderr).strip()}")
-    return _HUNK_HEAD.sub(rb"\1", done.stdout[first.start() :])
+        raise RunclerkError("runclerk cannot read the answer of git diff")
+    return _HUNK_HEAD.sub(rb"\1", output[first.start() :])

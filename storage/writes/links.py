@@ -176,8 +176,8 @@ def _search(sidecar: Sidecar, *, afresh: bool = False) -> _Search:
     with _searches.use(key, None, lambda: _Search(sidecar)) as search:
         if began <= search.expires and not afresh:
             return search
-        _searches.drop(key)
-        return _search(sidecar)
+    _searches.drop(key)
+    return _search(sidecar)
 
 
 def forget_search(sidecar: Sidecar) -> None:

@@ -55,7 +55,7 @@ def test_a_failure_of_git_is_never_taken_for_an_answer(repository, workspace, mo
         repository.commit_alone(f"{workspace}/absent", "Archive")
     assert raised.value.finding[:2] == ("git-failed", str(workspace))
     monkeypatch.setenv("PATH", str(workspace))
-    with pytest.raises(Problem, match=r"git rev-parse failed: .*No such file"):
+    with pytest.raises(Problem, match=r"git rev-list failed: .*No such file"):
         repository.head()
 
 
@@ -66,11 +66,8 @@ def test_staging_changes_one_entry_and_no_file(repository, workspace):
         staging.stage(repository, str(write(workspace / name, "on disk")), content)
     staging.stage(repository, f"{workspace}/b", None)
     names = [line.split()[1] for line in git(workspace, "ls-files", "--stage").splitlines()]
-    assert blobs.read_blobs(repository, [names[0], "1" * 40, names[1]]) == [
-        b"one\r\n",
-        b"",
-        b"three\n",
-    ]
+    found = blobs.read_blobs(repository, [names[0], "1" * 40, names[1]])
+    assert found == {names[0]: b"one\r\n", names[1]: b"three\n"}
     assert {(workspace / name).read_text() for name in contents} == {"on disk"}
 
 
