@@ -19,6 +19,7 @@ import projects
 import report
 import resting
 import searching
+import tenfold
 import versions
 from bench import Bench
 from programs import RUNCLERK, Failed
@@ -38,6 +39,9 @@ BENCHMARKS = {
     "status": resting.status,
     "growth-passes": growth.tenfold_passes,
     "growth-latency": growth.tenfold_latency,
+    "growth-projects": tenfold.projects,
+    "growth-runs": tenfold.runs,
+    "growth-churn": tenfold.churn,
     "burst": growth.burst,
     "roots": growth.many_roots,
     "projects": projects.folder_of_projects,

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from programs import RUNCLERK, Failed, Server, check, serving, timed, wait_until
 
@@ -51,13 +52,14 @@ class Clerk:
     def timed(self, *arguments: str | Path, output: Path | None = None) -> float:
         return timed([RUNCLERK, *arguments], output, self.environment)
 
+    def status(self) -> dict[str, Any] | None:
+        """Ask over the socket, since a `status` process at each poll would compete with a scan."""
+        home = self.home
+        return client.status(AppPaths(f"{home}/config.toml", f"{home}/state", f"{home}/cache"))
+
     def _is_up_to_date(self, server: Server, workspaces: int) -> bool:
         server.check_alive()
-        # Asked over the socket, because a `status` process at each poll would compete with the
-        # scan.
-        status = client.status(
-            AppPaths(f"{self.home}/config.toml", f"{self.home}/state", f"{self.home}/cache")
-        )
+        status = self.status()
         entries = status["workspaces"] if status else []
         check(
             all(entry["state"] != "polling" for entry in entries),

@@ -41,7 +41,7 @@ def grep(
 
     try:
         search = LineSearch(pattern, ignore_case=ignore_case)
-    except re.error as error:
+    except (re.error, OverflowError, RecursionError) as error:
         raise UsageError(
             f'"{pattern}" is not a regular expression: {error}; put \\ before a special sign'
         ) from None

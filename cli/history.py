@@ -1,6 +1,5 @@
 """Commands for earlier versions of a run's files."""
 
-import shlex
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -10,7 +9,7 @@ import typer
 
 from runclerk.cli import options, terminal
 from runclerk.schemas.errors import UsageError
-from runclerk.schemas.text import counted, duration, printable, size
+from runclerk.schemas.text import counted, duration, printable, shell_word, size
 
 if TYPE_CHECKING:
     from runclerk.commands.history.forget import Forgotten
@@ -162,7 +161,7 @@ def restore(
     else:
         nothing = f"No file with a history has gone from {located.path}."
     hints = [
-        f"For the deleted run of that name: runclerk restore {shlex.quote(other.path)}"
+        f"For the deleted run of that name: runclerk restore {shell_word(other.path)}"
         for other in others
     ]
     if not file and not hints:

@@ -6,26 +6,48 @@ import io
 import os
 import sys
 
-from runclerk.schemas.errors import RunclerkError
+from runclerk.schemas.errors import RunclerkError, UsageError, fault_finding
 from runclerk.schemas.macos_privacy import is_protected, privacy_fix
 from runclerk.schemas.text import printable
 
 _PLAIN_STATUS = (["status"], ["status", "--json"])
 """Prompts and scripts ask these often, and they need no parser."""
+_READ_ON_REQUEST = ("cat", "show", "diff", "restore")
+"""These commands read what a person has named, so they may download it from iCloud."""
 
 
 def _dispatch(arguments: list[str]) -> None:
+    try:
+        import fcntl  # noqa: F401
+    except ImportError:
+        raise RunclerkError("Windows is not supported; use Linux, macOS or WSL") from None
     if arguments in _PLAIN_STATUS:
         from runclerk.cli import status_view
 
         sys.exit(status_view.show(as_json="--json" in arguments))
     from runclerk.cli.app import app
+    from runclerk.storage.system import icloud
 
+    if arguments[:1] and arguments[0] not in _READ_ON_REQUEST:
+        icloud.refuse_downloads()
     app(arguments, prog_name="runclerk")
 
 
+def _describe(error: Exception) -> str:
+    """Return one line that says what went wrong."""
+    if isinstance(error, RunclerkError):
+        return str(error)
+    if not isinstance(error, OSError):
+        fault = fault_finding(error, "")
+        return f"{fault.message.removeprefix('runclerk ')}. This is a fault; please report it."
+    where = f"{error.filename}: " if error.filename else ""
+    refused = error.errno == errno.EPERM and is_protected(str(error.filename))
+    advice = f". {privacy_fix()}" if refused else ""
+    return where + (error.strerror or str(error)) + advice
+
+
 def main() -> None:
-    """Run the command, and turn every expected failure into one line and its exit code."""
+    """Run the command, and turn every failure into one line and its exit code."""
     # A pass makes millions of small tuples and no cycles, so frequent collections waste time.
     gc.set_threshold(20_000)
     # A character that the terminal cannot show, as in a title, is printed as an escape.
@@ -39,15 +61,10 @@ def main() -> None:
         # The reader has seen enough. Python must not try the pipe again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
-    except RunclerkError as error:
-        print(f"runclerk: {printable(str(error))}", file=sys.stderr)
-        sys.exit(error.exit_code)
-    except OSError as error:
-        where = f"{error.filename}: " if error.filename else ""
-        refused = error.errno == errno.EPERM and is_protected(str(error.filename))
-        advice = f". {privacy_fix()}" if refused else ""
-        message = where + (error.strerror or str(error)) + advice
-        print(f"runclerk: {printable(message)}", file=sys.stderr)
-        sys.exit(1)
+    except Exception as error:
+        print(f"runclerk: {printable(_describe(error))}", file=sys.stderr)
+        code = error.exit_code if isinstance(error, RunclerkError) else 1
+        # For `grep`, 1 means that nothing matched.
+        sys.exit(UsageError.exit_code if sys.argv[1:2] == ["grep"] else code)
     finally:
         gc.freeze()  # Spares the exit a last collection.

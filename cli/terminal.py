@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shlex
 import shutil
 import sys
 import threading
@@ -13,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TextIO
 
-from runclerk.schemas.text import printable
+from runclerk.schemas.text import printable, shell_word
 
 _CODES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33}
 _PROGRESS_AFTER = 0.3
@@ -57,17 +56,14 @@ def clipped(text: str, room: int, *, from_left: bool = False) -> str:
 def wrapped(text: str, indent: str) -> list[str]:
     """Break the text into indented lines at spaces, by the width that it has on screen.
 
-    A `command` stays whole if a line can hold it.
+    A `command` stays on one line however long it is, so that it can be pasted.
     """
     lines = [""]
     room = columns() - len(indent)
-    pieces = re.findall(r"`[^`]*`[^ ]*|[^ ]+", printable(text))
-    for piece in pieces:
-        words = piece.split(" ") if width(piece) > room else [piece]
-        for word in words:
-            if lines[-1] and width(f"{lines[-1]} {word}") > room:
-                lines.append("")
-            lines[-1] = f"{lines[-1]} {word}" if lines[-1] else word
+    for piece in re.findall(r"[^ `]*`[^`]*`[^ ]*|[^ ]+", printable(text)):
+        if lines[-1] and width(f"{lines[-1]} {piece}") > room:
+            lines.append("")
+        lines[-1] = f"{lines[-1]} {piece}" if lines[-1] else piece
     return [indent + line for line in lines]
 
 
@@ -153,7 +149,7 @@ def grouped_findings(findings: Iterable[Mapping[str, str]]) -> Iterator[str]:
 
 def for_any_run(reason: str, path: str) -> str:
     """Return a run's reason with RUN for its path, so that runs with one reason share a line."""
-    return reason.replace(f"{shlex.quote(path)}`", "RUN`")
+    return reason.replace(f"{shell_word(path)}`", "RUN`")
 
 
 def action_line(action: Mapping[str, Any]) -> str:

@@ -66,6 +66,12 @@ def find_run(session: Session, name: str) -> Place:
     hint = suggestion(
         typed, run_ids(session), "give its path, or set up its root with `runclerk add ROOT`"
     )
+    unsearched = session.unsearched()
+    if unsearched:
+        cause = f"{unsearched[0].path}: {unsearched[0].message}"
+        raise NoSuchRunError(
+            f'there is no run "{name}" in what could be searched ({cause}); {hint}'
+        )
     raise NoSuchRunError(f'there is no run "{name}"; {hint}')
 
 
@@ -167,7 +173,9 @@ def _by_path(session: Session, path: str) -> Place | None:
             guesses.append((1, found))
         elif folder != path and holds_any(path, EVIDENCE):
             guesses.append((2, found))
-    guesses.sort(key=lambda guess: (guess[0], os.path.basename(guess[1].folder) in _CONTAINERS))
+    guesses.sort(
+        key=lambda guess: (guess[0], os.path.basename(guess[1].folder).lower() in _CONTAINERS)
+    )
     for _, found in guesses:
         folder = found.folder
         workspace = session.open_workspace(found.folder, _as_its_root_finds(session, found))

@@ -10,7 +10,7 @@ from runclerk.commands.session import Session
 from runclerk.engine.contexts import read_run
 from runclerk.engine.copies import Place, same_runs
 from runclerk.engine.run_listing import list_runs
-from runclerk.model.line_search import LineSearch
+from runclerk.model.line_search import LineSearch, LineTooLong
 from runclerk.model.mode import QUICK_LOOK
 from runclerk.model.run import Run
 from runclerk.schemas.errors import Busy, Problem, finding_for
@@ -27,11 +27,10 @@ def runs_under(session: Session, root: str | None, on_error: Callable[[str], Non
         if run and run[1] != ".":
             return [run]
     workspaces = session.workspaces([root] if root else [])
-    if not workspaces:
-        for finding in session.root_findings:
-            on_error(f"{finding.path}: {finding.message}")
     for workspace in workspaces:
         list_runs(workspace, QUICK_LOOK)
+    for finding in session.unsearched() if workspaces else session.root_findings:
+        on_error(f"{finding.path}: {finding.message}")
     return [
         (workspace, relative)
         for workspace in workspaces
@@ -55,7 +54,7 @@ def grep(
         try:
             with suppress(FileNotFoundError), read_run(workspace, relative, QUICK_LOOK) as run:
                 yield from _in_run(run, search, on_error, first_only)
-        except PermissionError as error:
+        except OSError as error:
             on_error(f"{workspace.top.path_of(relative)}: cannot read it: {error.strerror}")
 
 
@@ -77,6 +76,8 @@ def _in_run(
         except OSError as error:
             message = finding_for(error, path, "read it", reading=True).message
             on_error(f"{run.folder.path_of(path)}: {message}")
+        except LineTooLong as error:
+            on_error(f"{run.folder.path_of(path)}: {error}")
         except (Problem, Busy) as error:
             on_error(str(error))
 

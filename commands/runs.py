@@ -4,7 +4,6 @@ Why a run waits is learned from a dry run of the jobs that would act on it.
 """
 
 import os
-import shlex
 from typing import Any
 
 from runclerk.commands.session import Session
@@ -21,6 +20,7 @@ from runclerk.model.mode import QUICK_LOOK
 from runclerk.model.state import Summary
 from runclerk.schemas import text
 from runclerk.schemas.errors import FAILURES, Finding
+from runclerk.schemas.text import shell_word
 from runclerk.storage.folder import is_within
 from runclerk.storage.state.activity import Action
 
@@ -74,7 +74,7 @@ def _left_to_its_tool(workspace: Workspace, run: Summary) -> str | None:
     if isinstance(workspace.layout, ObservedPlain):
         return ObservedPlain.explanation(workspace.path)
     if spec.archive_command:
-        command = spec.archive_command.replace("{id}", shlex.quote(run.id))
+        command = spec.archive_command.replace("{id}", shell_word(run.id))
         return f"it is not archived yet; `{command}` does that"
     return spec.refusal("relocate") if workspace.options.get("relocate") else None
 

@@ -15,12 +15,19 @@ from runclerk.engine.discovery.search import Found, RootContents, RootSearch, st
 from runclerk.engine.environment import Environment
 from runclerk.engine.workspace import Workspace
 from runclerk.layouts import registry
-from runclerk.schemas.errors import Finding, NoDaemonError, RunclerkError, UsageError, finding_for
+from runclerk.schemas.errors import (
+    FAILURES,
+    Finding,
+    NoDaemonError,
+    RunclerkError,
+    UsageError,
+    finding_for,
+)
 from runclerk.storage.folder import ABSENT, is_within
 from runclerk.storage.state import project_folders, root_folders
 from runclerk.storage.state.app_paths import AppPaths
 from runclerk.storage.state.cache import Cache
-from runclerk.storage.system.open_files import raise_limit_on_open_files
+from runclerk.storage.system import open_files
 from runclerk.storage.system.spelling import real_path
 from runclerk.storage.writes.sidecar import OwnedElsewhere
 
@@ -109,9 +116,14 @@ class Session:
                 findings += contents.findings
                 wanted.update(self._as_set(root, contents.workspaces))
         if len(wanted) > _MANY_WORKSPACES:
-            raise_limit_on_open_files()
+            open_files.raise_limit_on_open_files()
         opened = []
+        left_out = []
+        room = open_files.room_for_workspaces(open_files.WHILE_READ)
         for address, found in sorted(wanted.items()):
+            if len(self._open) >= room and address not in self._open:
+                left_out.append(found.folder)
+                continue
             try:
                 opened.append(self.open_workspace(address, found))
             except OSError as error:
@@ -119,11 +131,20 @@ class Session:
                     raise
                 if error.errno not in ABSENT:
                     findings.append(finding_for(error, found.folder, "open it"))
+        if left_out:
+            findings.append(open_files.limit_finding(left_out))
         links = [root.path for root in self.environment.config.roots if os.path.islink(root.path)]
         findings[:] = still_open(
             findings, [*(each.path for each in opened), *map(real_path, links)]
         )
         return opened
+
+    def unsearched(self) -> list[Finding]:
+        """Return the findings that say that a root, or a part of one, could not be looked at."""
+        codes = {*FAILURES, "missing-root", "unsearched"}
+        listings = (each for opened in self._open.values() for each in opened.listing_findings)
+        found = [*self.root_findings, *(each for each in listings if each.reading)]
+        return [each for each in found if each.code in codes]
 
     def _as_set(self, root: Root, workspaces: dict[str, Found]) -> dict[str, Found]:
         """Return the workspaces with the options that the daemon would give them.

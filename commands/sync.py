@@ -44,16 +44,24 @@ def sync_workspaces(
             for finding in absent
         ],
     }
+    report["errors"] += (
+        f"{each.path}: {each.message}. {each.fix}"
+        for each in findings
+        if each.code == "open-files-limit"
+    )
     if not dry_run:
         for root in session.environment.config.roots:
             root_folders.note(session.places, real_path(root.path))
+    ends = [*workspaces[:1], *workspaces[-1:]]  # Either may be one that cannot be worked on.
     for workspace in workspaces:
         try:
             with (
                 nullcontext() if dry_run else session.owning(workspace),
                 progress_for(workspace.path) as progress,
             ):
-                actions = sweep(workspace, mode, progress)
+                actions = sweep(
+                    workspace, mode._replace(more_to_come=workspace not in ends), progress
+                )
         except RunclerkError as error:
             report["errors"].append(str(error))
             continue

@@ -4,12 +4,14 @@ It takes no lock, so it works the same with or without a daemon.
 """
 
 import math
+import os
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 
 from runclerk.engine import batch
 from runclerk.engine.run_listing import list_runs
 from runclerk.engine.workspace import Workspace
+from runclerk.git import repositories
 from runclerk.layouts import same_run
 from runclerk.layouts.same_run import Sighting
 from runclerk.model.mode import QUICK_LOOK
@@ -20,6 +22,7 @@ from runclerk.schemas.text import duration
 _SHORTEST_PAUSE = 0.2
 _LONGEST_PAUSE = 2
 _BUSY_SHARE = 0.01
+_LONGEST_OPERATION = 3600
 GONE_AFTER = 3.0
 """How many seconds a run may be missing before it counts as gone.
 
@@ -35,7 +38,7 @@ class _Follower:
     """Follows one run as it moves."""
 
     def __init__(self, workspace: Workspace, relative: str, stack: ExitStack) -> None:
-        self._workspace = workspace
+        self.workspace = workspace
         self._stack = stack
         self.relative = relative
         self._inode = 0
@@ -43,8 +46,10 @@ class _Follower:
 
     def locate(self) -> bool:
         """Update `relative` to where the run is now, and return whether it was found."""
-        workspace = self._workspace
-        top = self._workspace.top
+        if not self._reopen_if_replaced():
+            return False
+        workspace = self.workspace
+        top = workspace.top
         list_runs(workspace, QUICK_LOOK)
         runs = dict(workspace.table.runs)
         is_in_place = runs.get(self.relative) == self._inode and top.has_folder(self.relative)
@@ -60,12 +65,23 @@ class _Follower:
         self._inode = runs[place]
         return True
 
+    def _reopen_if_replaced(self) -> bool:
+        """Return whether the workspace is there. A branch switch may have made it anew."""
+        if self.workspace.is_in_place():
+            return True
+        try:
+            self.workspace = self._stack.enter_context(closing(self.workspace.reopened()))
+        except (FileNotFoundError, NotADirectoryError):
+            # If it was only renamed, its runs can still be followed.
+            return os.fstat(self.workspace.top.descriptor).st_nlink > 0
+        return True
+
     def _find(self, runs: dict[str, int]) -> str | None:
         """Return where the run is now.
 
         An archived run that was there from the start is another run.
         """
-        layout = self._workspace.layout
+        layout = self.workspace.layout
         candidates = [
             Sighting(path, inode)
             for path, inode in runs.items()
@@ -75,6 +91,13 @@ class _Follower:
         ]
         matches = same_run.matches(layout, Sighting(self.relative, self._inode), candidates)
         return matches[0].relative if matches else None
+
+
+def _is_git_at_work(path: str) -> bool:
+    """Return whether git is in the middle of a checkout or rebase, which may bring a run back."""
+    repository = repositories.repository_of(path)
+    operation = repository and repository.operation()
+    return operation is not None and time.time() - operation.since < _LONGEST_OPERATION
 
 
 def until_ended(workspace: Workspace, relative: str, timeout: float | None) -> Summary:
@@ -90,7 +113,9 @@ def until_ended(workspace: Workspace, relative: str, timeout: float | None) -> S
         while True:
             started = time.process_time()
             record = None
-            if follower.locate():
+            is_there = follower.locate()
+            workspace = follower.workspace
+            if is_there:
                 batch.reconcile_runs(workspace, [follower.relative], QUICK_LOOK)
                 record = workspace.table.records.get(follower.relative)
             now = time.monotonic()
@@ -98,6 +123,8 @@ def until_ended(workspace: Workspace, relative: str, timeout: float | None) -> S
             # A folder without a summary counts at first: its agent may have yet to write in it.
             if record and (record.summary or not run):
                 run = record.summary
+                gone_by = math.inf
+            elif _is_git_at_work(workspace.path):
                 gone_by = math.inf
             else:
                 gone_by = min(gone_by, now + GONE_AFTER)

@@ -68,7 +68,6 @@ class LiveWorkspace:
         )
         self.path = workspace.path
         load_records(workspace)
-        self.identity = os.fstat(workspace.top.descriptor)
         self._tasks = Tasks(services.queue, self, workspace.layout.key)
         self._pacing = Pacing(workspace)
         self.ownership = Ownership(workspace, self._tasks, self._ask_for_tick)
@@ -77,6 +76,8 @@ class LiveWorkspace:
         )
         self.compression = CompressionRounds(workspace, self._tasks, last_compression)
         self.overview_behind = False
+        self.came_later = False
+        """Whether it appeared while its root was being followed."""
         self._unscanned: set[str] | None = None
         """The runs of the first listing that have not had their pass."""
         self._overview_stamps: object = None
@@ -93,13 +94,6 @@ class LiveWorkspace:
     def scanning(self) -> bool:
         """Return True until every run of the first listing has had its pass."""
         return self._unscanned is None or bool(self._unscanned)
-
-    def is_in_place(self) -> bool:
-        """Return whether the workspace's path still leads to the folder that was opened."""
-        try:
-            return os.path.samestat(os.stat(self.path), self.identity)
-        except OSError:
-            return False
 
     def findings(self) -> list[Finding]:
         return [
@@ -155,6 +149,15 @@ class LiveWorkspace:
             self._tasks.put(WORKSPACE_PASS, Lane.TIMER)
         if len(self.workspace.displaced) and not self._tasks.held:
             self._sweep_displaced()
+        if not (self._tasks.held or self.scanning):
+            self._check_retired()
+
+    def _check_retired(self) -> None:
+        """Queue the runs whose swapped-out files have been written to. No event reports that."""
+        for relative in self.workspace.retired.check(self.workspace.table.runs):
+            self._tasks.put(relative, Lane.TIMER)
+        if self.workspace.retired.has_any:
+            self._services.awake.add(self)
 
     def work(self, name: str, lane: Lane, heartbeat: Checkpoint) -> None:
         try:
@@ -169,7 +172,7 @@ class LiveWorkspace:
 
         if self._tasks.closed:
             return
-        if not (self.is_in_place() and self.workspace.sidecar.intact()):
+        if not (self.workspace.is_in_place() and self.workspace.sidecar.intact()):
             self._ask_for_tick(0)  # That closes the workspace, or locks and rescans it.
             self._tasks.put(name, lane, 1)
         elif name in (LIST_RUNS, RESCAN):
@@ -205,6 +208,9 @@ class LiveWorkspace:
             due |= set(self.workspace.table.runs)
         if self._unscanned is None:
             self._unscanned = set(due)
+            # A project's first run makes its workspace. Several at once are a copy.
+            if self.came_later and len(due) == 1:
+                self.workspace.table.expect_new_runs()
         if everything:
             self._recheck_withheld(with_index=True)
         lane = Lane.SCAN if everything or len(due) > _MOST_URGENT_RUNS else Lane.EVENT

@@ -4,12 +4,14 @@ import errno
 import os
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from runclerk.daemon.tasks import DaemonServices
 from runclerk.engine.discovery.followed_root import FollowedRoot
 from runclerk.engine.discovery.inspection import Attention, FolderStamp, names_that_matter, stamp_at
 from runclerk.storage.listing import SIDECAR
+from runclerk.storage.system import mounts
 
 _DELAY = 0.1
 """Seconds from an event to the search.
@@ -45,6 +47,7 @@ class RootListener:
         self._watched: dict[str, FolderStamp] = {}
         self._busy_until = self._searched_at = 0.0
         self._may_watch = True
+        self._is_polled = False
 
     def rest_left(self) -> float:
         """Return the seconds until the root may be searched again; 0 or less if it may be now."""
@@ -56,6 +59,9 @@ class RootListener:
         self.is_stale = False
         self.followed.refresh()
         self.searches += 1
+        with suppress(OSError):
+            gives_no_events = mounts.hides_writers(mounts.kind_at(self.followed.real_path))
+            self._is_polled = self.followed.root.options.get("poll", gives_no_events)
         self._follow_contents()
         self._searched_at = time.monotonic()
         since = max(self._busy_until, self._searched_at - _BURST / _SHARE)
@@ -88,7 +94,7 @@ class RootListener:
     def _watch(self, path: str, stamp: tuple[int, int]) -> bool:
         before = self._watched.get(path)
         watcher = self._services.watcher
-        if not (watcher and self._may_watch) or self.followed.root.options.get("poll"):
+        if not (watcher and self._may_watch) or self._is_polled:
             return False
         if before == stamp and stamp[1]:
             return True

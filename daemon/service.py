@@ -18,7 +18,7 @@ from runclerk.daemon.workers import Workers
 from runclerk.daemon.workspace_set import WorkspaceSet
 from runclerk.engine.config import config_file
 from runclerk.engine.environment import Environment
-from runclerk.schemas.errors import Finding, Problem, UsageError
+from runclerk.schemas.errors import Finding, Problem, UsageError, fault_finding
 from runclerk.schemas.text import printable
 from runclerk.storage.folder import is_within
 from runclerk.storage.state.activity import Action
@@ -68,6 +68,7 @@ class Daemon:
         self.recent: deque[Action] = deque(maxlen=10)
         self.watcher_finding: Finding | None = None
         self.settings_finding: Finding | None = None
+        self.tick_finding: Finding | None = None
         self.stopping = False
         self._lock = threading.RLock()
 
@@ -101,13 +102,22 @@ class Daemon:
             self.workspaces.close()
             self._services.pool.close()
             self.environment.close()
+            self.environment.hooks.hand_over()
 
     def tick(self) -> None:
         """Notice what no event reports, and save what has piled up. This runs every few seconds."""
-        with self._lock:
-            self._fix_watcher()
-            self.workspaces.tick()
+        try:
+            with self._lock:
+                self._fix_watcher()
+                self.workspaces.tick()
+            self.tick_finding = None
+        except Exception as error:
+            if self.tick_finding is None:
+                log.exception("fault in a tick")
+            self.tick_finding = fault_finding(error, self.places.state)
         self.environment.cache.flush()
+        self.environment.run_states.flush()
+        self.environment.hooks.retry()
 
     def reload(self, added: str | None = None, removed: str | None = None) -> None:
         """Load the settings again. If they are bad, raise UsageError and leave the old in force."""
@@ -118,6 +128,7 @@ class Daemon:
                 self.workspaces.set_roots([])
                 self.workspaces.refresh()
             self.environment.config = loaded
+            self.environment.hooks.resume()
             self._passed_over = {path for path in self._passed_over if real_path(path) != added}
             self._given = [path for path in self._given if real_path(path) != removed]
             self._set_roots()

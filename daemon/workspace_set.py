@@ -19,6 +19,7 @@ from runclerk.engine.discovery.search import Found, still_open
 from runclerk.engine.lost_runs import LostRuns
 from runclerk.schemas.errors import Finding, finding_for
 from runclerk.schemas.text import printable
+from runclerk.storage.system import open_files
 
 log = logging.getLogger("runclerk")
 _CHECK_ALL_EVERY = 300.0
@@ -115,7 +116,9 @@ class WorkspaceSet:
         if time.monotonic() >= self._next_check_of_all:
             self._next_check_of_all = time.monotonic() + _CHECK_ALL_EVERY
             awake.update(self.live.values())
-        if awake and not all(live.is_in_place() for live in self.live.values() if live in awake):
+        if awake and not all(
+            live.workspace.is_in_place() for live in self.live.values() if live in awake
+        ):
             self._match_roots()
         self.refresh()
         if not awake:
@@ -145,19 +148,33 @@ class WorkspaceSet:
         for listener in self.root_set.listeners:
             for address, found in listener.followed.contents.workspaces.items():
                 wanted[address] = found, listener
-        replaced = {address for address, live in self.live.items() if not live.is_in_place()}
-        for address in self.live:
-            if (
-                address in replaced
+        replaced = {
+            address for address, live in self.live.items() if not live.workspace.is_in_place()
+        }
+        self._let_go(
+            {
+                address
+                for address in self.live
+                if address in replaced
                 or address not in wanted
                 or wanted[address][0] != self._found[address]
-            ):
-                self._let_go(address)
-        arriving = {}
+            }
+        )
+        arriving: dict[str, Found] = {}
         refused = {}
         self._awaited_roots = set()
-        for address in sorted(wanted.keys() - self.live.keys()):
+        left_out = []
+        room = open_files.room_for_workspaces(open_files.WHILE_MANAGED)
+        live = dict(self.live)
+        # If there is no room for all, those that the user named come first.
+        new = sorted(
+            wanted.keys() - live.keys(), key=lambda key: (not wanted[key][0].is_given, key)
+        )
+        for address in new:
             found, listener = wanted[address]
+            if len(live) + len(arriving) >= room:
+                left_out.append(found.folder)
+                continue
             if listener.followed.has_moved():  # Its path may lead to a bare mount point now.
                 listener.mark_stale()
                 continue
@@ -175,16 +192,20 @@ class WorkspaceSet:
                     self._awaited_roots.add(listener)
                     self._services.ask_for_tick(left)
                 else:
-                    self._take_on(address, found, arrival)
+                    live[address] = self._take_on(address, found, arrival)
+                    live[address].came_later = listener.searches > 1
             except (FileNotFoundError, NotADirectoryError):
                 listener.mark_stale()
             except OSError as error:
                 refused[address] = finding_for(error, found.folder, "open it")
+        if left_out:
+            refused[left_out[0]] = open_files.limit_finding(left_out)
+        self.live = live
         self.arriving = arriving
         self._refused = refused
         self._arrivals = {address: self._arrivals[address] for address in arriving}
 
-    def _take_on(self, address: str, found: Found, arrival: Arrival | None) -> None:
+    def _take_on(self, address: str, found: Found, arrival: Arrival | None) -> LiveWorkspace:
         last_compression = self._compressed.get(address, self._environment.clock())
         live = LiveWorkspace(address, found.layout, found.options, self._services, last_compression)
         live.workspace.link = found.link
@@ -198,24 +219,27 @@ class WorkspaceSet:
         self.scheduler.add_compression(
             address, settings.compress_schedule, last_compression, live.on_compression_due
         )
-        self.live = {**self.live, address: live}
         self._found[address] = found
         self._services.awake.add(live)
         log.info("%s: keeping this %s workspace", printable(address), found.layout)
+        return live
 
-    def _let_go(self, address: str) -> None:
+    def _let_go(self, addresses: set[str]) -> None:
+        if not addresses:
+            return
         self.save_compression_times()
-        live = self.live[address]
-        found = self._found.pop(address)
-        self.live = {other: each for other, each in self.live.items() if other != address}
-        self.scheduler.remove(address)
-        log.info("%s: no longer kept", printable(address))
-        live.close()
-        # Worktrees come and go without end, so what is stored about them must not pile up.
-        if not (found.is_given or os.path.lexists(found.folder)):
-            self._environment.cache.forget(live.path)
-            self._compressed.pop(address, None)
-            self.save_compression_times(even_unchanged=True)
+        before = self.live
+        self.live = {address: live for address, live in before.items() if address not in addresses}
+        for address in sorted(addresses):
+            found = self._found.pop(address)
+            self.scheduler.remove(address)
+            log.info("%s: no longer kept", printable(address))
+            before[address].close()
+            # Worktrees come and go without end, so what is stored about them must not pile up.
+            if not (found.is_given or os.path.lexists(found.folder)):
+                self._environment.cache.forget(before[address].path)
+                self._compressed.pop(address, None)
+        self.save_compression_times(even_unchanged=True)
 
     def save_compression_times(self, *, even_unchanged: bool = False) -> None:
         """Store when each workspace was last compressed, for the schedule after a restart."""

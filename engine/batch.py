@@ -170,6 +170,8 @@ def sweep(workspace: Workspace, mode: Mode, progress: Progress | None = None) ->
     """Run all the jobs on every run, then the workspace pass. Return the actions taken."""
     load_records(workspace)
     list_runs(workspace, mode)
+    if not mode.dry_run:
+        workspace.retired.check(workspace.table.runs)
     actions = reconcile_runs(workspace, workspace.table.paths(), mode, progress)
     return actions + finish(workspace, mode)
 

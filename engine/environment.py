@@ -55,5 +55,6 @@ class Environment:
         """Save and close the databases, as is also needed before a fork. Later use reopens them."""
         self.cache.flush()
         self.cache.close()
+        self.run_states.flush()
         self.run_states.close()
         self.history.close()

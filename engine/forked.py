@@ -35,8 +35,8 @@ def in_processes(
 
     There may be 256 items at most, because each is handed out as a one-byte ticket.
     """
-    if sys.platform == "darwin":
-        # Python loads CoreFoundation there, after which a forked child can crash.
+    if sys.platform != "linux":
+        # On macOS Python loads CoreFoundation, after which a forked child can crash.
         yield from map(work, items)
         return
     tickets, dispenser = os.pipe()

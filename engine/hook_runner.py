@@ -11,9 +11,12 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from typing import Protocol
 
 from runclerk.engine.hooks import hook_queue
 from runclerk.engine.hooks.hook_queue import Call
+from runclerk.git.runner import users_environment
+from runclerk.schemas.errors import UsageError
 from runclerk.schemas.text import duration
 from runclerk.storage.state.app_paths import AppPaths
 from runclerk.storage.system import locks
@@ -21,11 +24,16 @@ from runclerk.storage.system import locks
 AT_ONCE = 8
 """The most calls of one hook at a time. A hook that hangs therefore holds up no other."""
 _LAST_WORDS = 200
+_SAVE_TIME = 0.2
+_PATIENCE = 3600
+"""For so many seconds, a queue that cannot be used is tried again. The disk may be full."""
 _OF_THE_SERVICE = ("NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID", "JOURNAL_STREAM")
 
 
 def _environment(facts: dict[str, str]) -> dict[str, str]:
-    environment = {name: value for name, value in os.environ.items() if name not in _OF_THE_SERVICE}
+    environment = users_environment()
+    for name in _OF_THE_SERVICE:
+        environment.pop(name, None)
     for name, value in facts.items():
         # A title out of JSON may hold a NUL or half a surrogate pair, which no environment can.
         text = os.fsdecode(value.encode(errors="replace")) if name in ("title", "status") else value
@@ -91,37 +99,110 @@ def _note_result(places: AppPaths, call: Call, started: float, fault: str) -> No
         hook_queue.save_failures(places, failed)
 
 
-def _take_calls(places: AppPaths, running: list[RunningHook]) -> tuple[list[Call], bool]:
-    """Take the calls to make now. Return them, and whether the queue held any calls at all."""
-    with suppress(OSError):
-        if hook_queue.exists(places):
-            with hook_queue.transaction(places) as queue:
+class CallSource(Protocol):
+    def take(self, busy: list[tuple[str, ...]]) -> list[Call]:
+        """Remove and return the calls to make now. `busy` has the commands that are running."""
+
+    def has_more(self) -> bool:
+        """Return whether any call is still to come."""
+
+
+class QueuedCalls:
+    """The calls in the queue. The runner holds its lock."""
+
+    def __init__(self, places: AppPaths, lock: int) -> None:
+        self._places = places
+        self._lock = lock
+        self._settings_stamp = self._stamp_settings()
+        self._is_waiting = False
+        """Whether calls are queued, or may be in a queue that cannot be used just now."""
+        self._worked_at = time.monotonic()
+
+    def _stamp_settings(self) -> int | None:
+        with suppress(OSError):
+            return os.stat(self._places.settings).st_ctime_ns
+        return None
+
+    def _drop_unwanted(self) -> None:
+        """Drop the calls of hooks that have just been taken out of the settings."""
+        stamp = self._stamp_settings()
+        if stamp == self._settings_stamp:
+            return
+        from runclerk.engine.config import config_file
+
+        # An editor may have emptied the file, to write it anew.
+        time.sleep(_SAVE_TIME)
+        if stamp == self._stamp_settings():
+            with suppress(UsageError):
+                hooks = config_file.load(self._places).hooks
+                with hook_queue.transaction(self._places) as queue:
+                    queue.keep_only(hooks)
+            self._settings_stamp = stamp
+
+    def take(self, busy: list[tuple[str, ...]]) -> list[Call]:
+        self._is_waiting = False
+        if not hook_queue.exists(self._places):
+            return []
+        calls = []
+        try:
+            self._drop_unwanted()
+            with hook_queue.transaction(self._places) as queue:
                 commands = queue.commands()
-                busy = [hook.call.command for hook in running]
-                calls = [
-                    queue.take(command, time.time(), AT_ONCE - busy.count(command))
-                    for command in commands
-                ]
-                return [call for some in calls for call in some], bool(commands)
-    return [], False
+                for command in commands:
+                    calls += queue.take(command, time.time(), AT_ONCE - busy.count(command))
+        except OSError:
+            self._is_waiting = time.monotonic() - self._worked_at < _PATIENCE
+            return []
+        self._worked_at = time.monotonic()
+        self._is_waiting = bool(commands)
+        return calls
+
+    def has_more(self) -> bool:
+        """Return whether calls are queued. If none is, the lock has been released.
+
+        Whoever queued a call just before that has started no other runner, so look once more.
+        """
+        if self._is_waiting:
+            return True
+        fcntl.flock(self._lock, fcntl.LOCK_UN)
+        with suppress(OSError):
+            if hook_queue.exists(self._places) and time.monotonic() - self._worked_at < _PATIENCE:
+                with hook_queue.transaction(self._places) as queue:
+                    return bool(queue.commands()) and locks.take(self._lock)
+        return False
 
 
-def serve(places: AppPaths, lock: int) -> None:
-    """Make the queued calls until none is left. The caller already holds `lock`."""
+class PipedCalls:
+    """The calls that the disk was too full to queue."""
+
+    def __init__(self, descriptor: int) -> None:
+        with open(descriptor, "rb") as pipe:
+            self._calls = [Call(tuple(command), *rest) for command, *rest in json.load(pipe)]
+
+    def take(self, busy: list[tuple[str, ...]]) -> list[Call]:
+        count = AT_ONCE - len(busy)
+        calls = self._calls[:count]
+        del self._calls[:count]
+        return calls
+
+    def has_more(self) -> bool:
+        return bool(self._calls)
+
+
+def serve(places: AppPaths, source: CallSource) -> None:
+    """Make the calls until none is left."""
     running: list[RunningHook] = []
     while True:
-        calls, any_queued = _take_calls(places, running)
+        calls = source.take([hook.call.command for hook in running])
         for call in calls:
             try:
                 running.append(RunningHook(call))
             except (OSError, ValueError) as error:
-                _note_result(
-                    places, call, 0, f"could not start: {getattr(error, 'strerror', error)}"
-                )
-        if running or any_queued:
-            time.sleep(0.02 if running or calls else 0.25)
-        elif not _relock_if_needed(places, lock):
+                cause = getattr(error, "strerror", error)
+                _note_result(places, call, 0, f"could not start: {cause}")
+        if not (running or source.has_more()):
             return
+        time.sleep(0.02 if running or calls else 0.25)
         for hook in list(running):
             fault = hook.verdict()
             if fault is not None:
@@ -129,18 +210,16 @@ def serve(places: AppPaths, lock: int) -> None:
                 _note_result(places, hook.call, hook.started, fault)
 
 
-def _relock_if_needed(places: AppPaths, lock: int) -> bool:
-    """Release the lock, take it again if calls are queued, and return whether it is held.
-
-    Whoever queued a call just before the lock was released has started no other runner.
-    """
-    fcntl.flock(lock, fcntl.LOCK_UN)
-    with suppress(OSError):
-        if hook_queue.exists(places):
-            with hook_queue.transaction(places) as queue:
-                return bool(queue.commands()) and locks.take(lock)
-    return False
+def main(
+    state: str, descriptor: str, source: str = hook_queue.FROM_QUEUE, settings: str = ""
+) -> None:
+    """Serve the queue or the pipe. A daemon from before an upgrade gives only two arguments."""
+    places = AppPaths(settings, state, "")
+    if source == hook_queue.FROM_PIPE:
+        serve(places, PipedCalls(int(descriptor)))
+    else:
+        serve(places, QueuedCalls(places, int(descriptor)))
 
 
 if __name__ == "__main__":
-    serve(AppPaths("", sys.argv[1], ""), int(sys.argv[2]))
+    main(*sys.argv[1:])

@@ -19,7 +19,7 @@ from runclerk.git import hiding
 from runclerk.model.context import RunContext
 from runclerk.model.mode import Mode
 from runclerk.schemas import text
-from runclerk.schemas.errors import Cancelled, Finding, finding_for
+from runclerk.schemas.errors import Cancelled, fault_finding, finding_for
 from runclerk.storage.digests import Checkpoint
 from runclerk.storage.folder import ABSENT
 from runclerk.storage.listing import Watch, scan
@@ -63,8 +63,7 @@ def reconcile(
         import logging
 
         logging.getLogger("runclerk").exception("fault in %s", text.printable(path))
-        message = f"runclerk failed on this run: {type(error).__name__}: {error}"
-        finding = Finding("internal-error", path, message, "Please report this.")
+        finding = fault_finding(error, path)
     failures = previous.failures + 1
     waiting = (finding.message, None)
     wake = workspace.clock() + backoff("error", failures)
@@ -93,6 +92,7 @@ def _reconcile(
     indexes = workspace.environment.indexes
     scanned_at = time.time()
     duplicates = workspace.duplicates(relative)
+    has_late_lines = not mode.dry_run and workspace.take_back_retired(open_folder)
     journalled = bool(open_folder.sequences())
     if index and (duplicates or journalled or index.valid_for != workspace.index_tag(open_folder)):
         index = None
@@ -110,7 +110,7 @@ def _reconcile(
         if differs or mode.compress:
             index = None
         differs |= mode.live and index is None and _lacks_index(workspace, previous)
-    must_recover = journalled and not (mode.live and previous.wake)
+    must_recover = has_late_lines or (journalled and not (mode.live and previous.wake))
     if not (differs or must_recover or changes.git_changed) and _has_nothing_due(
         previous, mode, workspace.clock()
     ):

@@ -8,13 +8,13 @@ from runclerk.engine.config.effective import refusals, settings_in_force, settin
 from runclerk.engine.contexts import pass_context
 from runclerk.engine.outcomes import apply_outcomes
 from runclerk.engine.record import Outcome
-from runclerk.engine.transitions import LONG_GONE
 from runclerk.engine.workspace import Workspace
 from runclerk.model.context import PassContext
 from runclerk.model.mode import Mode
 from runclerk.schemas.errors import Finding
 from runclerk.storage.folder import ABSENT, joined
 from runclerk.storage.listing import Watch
+from runclerk.storage.state.run_states import LONG_GONE
 from runclerk.storage.system import mounts
 from runclerk.storage.writes.journal import rebind_journal
 from runclerk.storage.writes.sidecar import fingerprint

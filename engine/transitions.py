@@ -11,15 +11,17 @@ from runclerk.schemas.transition import Transition, TransitionKind
 from runclerk.storage.folder import Folder
 from runclerk.storage.state.run_states import KnownRun, RunStates
 
-LONG_GONE = 30 * 86400
-"""A run that has gone is forgotten only after this many seconds.
-
-A branch that is checked out again may bring it back.
-"""
+_STILL_NEWS = 86400
+"""A new run's end is reported if it came within so many seconds. An older one was copied in."""
+_WORKSPACE = "/"
+"""The path of the row which says that a workspace without runs has been seen."""
 
 
 class TransitionTracker:
-    """Remembers the place and stage of each run in a workspace, and yields their changes."""
+    """Remembers the place and stage of each run in a workspace, and yields their changes.
+
+    Runs that have gone are only in the store, so that they take no memory.
+    """
 
     def __init__(self, top: Folder, layout: Layout, store: RunStates, address: str = "") -> None:
         self._address = address or top.path
@@ -31,6 +33,8 @@ class TransitionTracker:
         self._places: dict[str, str] = {}
         """The last path that had each folder identity, and each key."""
         self._unsaved: dict[str, KnownRun | None] = {}
+        self.has_seen_workspace = False
+        """Whether a run that is not known must be new, and was not simply there from the start."""
         self.vanished: set[str] = set()
         """Paths that hold no run now. Their runs may yet turn up elsewhere."""
 
@@ -41,7 +45,8 @@ class TransitionTracker:
     @property
     def _known(self) -> dict[str, KnownRun]:
         if self._loaded is None:
-            self._loaded = self._store.load(self._address)
+            self._loaded = self._store.present(self._address)
+            self.has_seen_workspace |= bool(self._loaded) or self._store.knows(self._address)
             self._places = {}
             for relative, run in self._loaded.items():
                 self._places[run.identity] = self._places[f"/{self._key_of(relative)}"] = relative
@@ -54,31 +59,34 @@ class TransitionTracker:
             for name in (old.identity, f"/{self._key_of(relative)}"):
                 if self._places.get(name) == relative:
                     del self._places[name]
-        if run:
+        if run and not run.gone_at:
             self._known[relative] = run
             self._places[run.identity] = self._places[f"/{self._key_of(relative)}"] = relative
 
-    def _origin(self, relative: str, identity: str) -> str | None:
-        """Return where this run was before, or None if it is new.
+    def _earlier(self, relative: str, identity: str) -> tuple[str, KnownRun] | None:
+        """Return where this run was before and what was known of it, or None if it is new.
 
         That is the same folder under this or another name, or else a folder with its key that has
         gone.
         """
         here = self._known.get(relative)
         if here and here.identity == identity:
-            return relative
-        places = (
-            self._places.get(identity),
-            relative,
-            self._places.get(f"/{self._key_of(relative)}"),
-        )
+            return relative, here
+        key = self._key_of(relative)
+        places = (self._places.get(identity), relative, self._places.get(f"/{key}"))
+        earlier = {place: self._known[place] for place in places if place in self._known}
+        if self.has_seen_workspace:
+            layout = self._layout
+            homes = {relative, key, layout.live_path(relative), layout.completed_path(relative)}
+            gone = self._store.gone(self._address, [*filter(None, homes)], identity)
+            earlier |= {place: gone[place] for place in gone if place not in self._known}
         candidates = [
-            Sighting(place, self._known[place].identity)
-            for place in places
-            if place in self._known and (place == relative or not self._top.has_folder(place))
+            Sighting(place, run.identity)
+            for place, run in earlier.items()
+            if place == relative or not self._top.has_folder(place)
         ]
         matches = same_run.matches(self._layout, Sighting(relative, identity), candidates)
-        return matches[0].relative if matches else None
+        return (matches[0].relative, earlier[matches[0].relative]) if matches else None
 
     def observe(self, relative: str, record: Record | None, now: float) -> Iterator[Transition]:
         """Yield the transitions that a run's new record shows, and remember its new state."""
@@ -89,12 +97,13 @@ class TransitionTracker:
         self.vanished.discard(relative)
         if not record.identity:  # Its pass failed.
             return
-        origin = self._origin(relative, record.identity)
-        before = self._known[origin] if origin else None
+        origin, before = self._earlier(relative, record.identity) or (None, None)
         stage = before.stage if before and summary.life == "broken" else summary.stage_at(now)
         if before is None or (before.gone_at and origin == relative):
             yield self._transition("appeared", relative, now, summary)
-        if before and before.stage != stage:
+        # A run may have ended before its first pass.
+        is_new = not before and self.has_seen_workspace and now - summary.last_write < _STILL_NEWS
+        if (before and before.stage != stage) or (is_new and stage != "active"):
             yield self._transition(stage, relative, now, summary)
         if origin and origin != relative:
             self._set(origin, None)
@@ -113,16 +122,12 @@ class TransitionTracker:
         """
         vanished = self.vanished
         self.vanished = set()
-        for relative in sorted(vanished):
-            run = self._known.get(relative)
-            if run and not run.gone_at:
-                self._set(relative, run._replace(gone_at=now))
-                yield self._transition("gone", relative, now)
-        if not vanished:
-            return
-        for relative, run in list(self._known.items()):
-            if run.gone_at and now - run.gone_at > LONG_GONE:
-                self._set(relative, None)
+        for relative in sorted(path for path in vanished if path in self._known):
+            self._set(relative, self._known[relative]._replace(gone_at=now))
+            yield self._transition("gone", relative, now)
+        if not (self._known or self.has_seen_workspace):
+            self._unsaved[_WORKSPACE] = KnownRun("", "active", now)
+        self.has_seen_workspace = True
 
     def save(self) -> None:
         if self._unsaved:

@@ -27,9 +27,11 @@ from runclerk.storage.digests import Hasher
 from runclerk.storage.folder import Folder, is_within
 from runclerk.storage.listing import Ignore
 from runclerk.storage.system import mounts
+from runclerk.storage.writes import rewrite_by_swap
 from runclerk.storage.writes.journal import FolderView, JournaledFolder
 from runclerk.storage.writes.manifests import Displaced
 from runclerk.storage.writes.observed_sidecar import OutsideSidecar
+from runclerk.storage.writes.retired import RetiredFiles
 from runclerk.storage.writes.sidecar import WORKSPACE_KEY, Sidecar
 
 
@@ -69,6 +71,7 @@ class Workspace:
             Sidecar(self.top) if self.writes else OutsideSidecar(environment.places, path)
         )
         self.displaced = Displaced(self.sidecar)
+        self.retired = RetiredFiles(self.sidecar)
         self.sidecar.assume_local_writers = self.settings.assume_local_writers
         self.ignore = Ignore(self.settings.ignore, self.layout.spec.run_files)
         tracker = TransitionTracker(self.top, self.layout, environment.run_states, path)
@@ -139,6 +142,17 @@ class Workspace:
             self.layout.name,
         )
 
+    def is_in_place(self) -> bool:
+        """Return whether the workspace's path still leads to the folder that was opened."""
+        try:
+            return os.path.samestat(os.stat(self.path), os.fstat(self.top.descriptor))
+        except OSError:
+            return False
+
+    def reopened(self) -> "Workspace":
+        """Open the folder that is at this workspace's path now."""
+        return Workspace(self.address, self.layout.name, self.options, self.environment)
+
     def close(self) -> None:
         self.release()
         for relative in self.table.paths():
@@ -192,6 +206,13 @@ class Workspace:
         """Wrap a run's folder, or the top, with its journal and metadata."""
         key = WORKSPACE_KEY if folder is self.top else self.metadata_key(relative)
         return JournaledFolder(self.sidecar, folder, relative, key, lease=self.settings.lease)
+
+    def take_back_retired(self, open_folder: JournaledFolder) -> bool:
+        """Put a folder's retired files that were written to in its journal. Return if any were."""
+        files = self.retired.written.pop(open_folder.inode, [])
+        for file in files:
+            rewrite_by_swap.take_back(open_folder, file)
+        return bool(files)
 
     def can_index(self, relative: str) -> bool:
         """Return whether this run may have an index in memory.

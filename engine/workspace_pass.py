@@ -63,7 +63,7 @@ def workspace_pass(
         context.again |= own.again
         if own.wake:
             context.wake_at(own.wake)
-    tidy_history(workspace.history, context, vacated, workspace.environment.away_roots())
+    tidy_history(workspace.history, context, vacated, workspace.environment.away_roots)
     with context.guard("check its ignore rules"):
         kept_rules.drop_covered(context)
     ignore_lines = tuple(context.ignore_lines)

@@ -179,8 +179,8 @@ def _read_version(
     now = time.time()
     try:
         content = _read_steadily(folder, path.rpartition("/")[2])
-    except (FileNotFoundError, PermissionError):
-        return
+    except OSError:
+        return  # Hashing it reports why. The other files of its folder are still read.
     if content is None:
         run.soon(run.now + waits.SAVE_IN_PROGRESS)
         return

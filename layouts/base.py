@@ -516,7 +516,8 @@ class GroupedLayout(Layout):
 
     def completed_path(self, relative: str) -> str:
         group, _, name = relative.rsplit("/", 2)
-        return f"{group}/{self.spec.completed_folder or 'completed'}/{name}"
+        folder = self.spec.completed_folder or "completed"
+        return self.run_places.as_spelled(f"{group}/{folder}/") + name
 
     def in_completed(self, relative: str) -> bool:
         return relative.count("/") > 1 and relative == self.completed_path(relative)

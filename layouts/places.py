@@ -15,7 +15,12 @@ Look = Callable[[str], list[str]]
 
 
 def name_matches(name: str, pattern: str) -> bool:
-    """Return whether a name matches a glob. As in a shell, `*` skips hidden names."""
+    """Return whether a name matches a glob. As in a shell, `*` skips hidden names.
+
+    A name without wildcards matches in any letter case, as it would on a Mac's disk.
+    """
+    if not _is_glob(pattern):
+        return name.lower() == pattern.lower()
     return fnmatchcase(name, pattern) and (pattern.startswith(".") or not name.startswith("."))
 
 
@@ -45,7 +50,7 @@ def glob_folders(subfolders: Look, pattern: str) -> list[str]:
 
 
 def _is_glob(pattern: str) -> bool:
-    return any(character in pattern for character in "*?[")
+    return "*" in pattern or "?" in pattern or "[" in pattern
 
 
 def _ends_in(path: str, pattern: str) -> bool:
@@ -172,6 +177,8 @@ class RunPlaces:
         ]
         self._globs = list(dict.fromkeys([*self._live, *completed, *map(_split, spec.archived)]))
         self._containers = list(dict.fromkeys(glob.container for glob in self._globs))
+        self._spellings: dict[str, str] = {}
+        """How the disk spells each container, by its name in lower case. Both end in a slash."""
         self._prefixes: dict[tuple[str, str | None], str] = {}
         self._rules: dict[str, tuple[list[str], list[str]]] = {}
 
@@ -181,10 +188,15 @@ class RunPlaces:
         A folder that the spec names without wildcards counts even while it is absent, since a run
         may have come from there.
         """
-        found = [(pattern, glob_folders(look, pattern)) for pattern in self._containers]
-        return [
-            path for pattern, paths in found for path in (paths if _is_glob(pattern) else [pattern])
-        ]
+        containers = []
+        for pattern in self._containers:
+            containers += glob_folders(look, pattern) or ([] if _is_glob(pattern) else [pattern])
+        # Of two spellings, the one in lower case comes last, and wins.
+        spellings = {f"{path.lower()}/": f"{path}/" for path in sorted(containers)}
+        if spellings != self._spellings:
+            self._spellings = spellings
+            self._prefixes = {}
+        return containers
 
     def is_run_name(self, container: str, name: str) -> bool:
         if container not in self._rules:
@@ -192,7 +204,7 @@ class RunPlaces:
         wanted, barred = self._rules[container]
         return (
             any(name_matches(name, pattern) for pattern in wanted)
-            and not any(fnmatchcase(name, pattern) for pattern in barred)
+            and not any(fnmatchcase(name.lower(), pattern.lower()) for pattern in barred)
             and name not in IGNORED_FOLDERS
         )
 
@@ -248,6 +260,12 @@ class RunPlaces:
             self._prefixes[parent, folder] = self._prefix(parent, folder)
         return self._prefixes[parent, folder] + name
 
+    def as_spelled(self, prefix: str) -> str:
+        """Return a container's path, which ends in a slash, in the disk's letter case."""
+        spelled = self._spellings.get(prefix.lower(), prefix)
+        # On a disk that tells letter cases apart, two groups may differ in nothing else.
+        return spelled if spelled.startswith(prefix[:-1].rpartition("/")[0]) else prefix
+
     def _prefix(self, parent: str, folder: str | None) -> str:
         parts = parent.split("/") if parent else []
         fitting = (
@@ -257,4 +275,8 @@ class RunPlaces:
         )
         glob = next(fitting, _Glob((), "", ""))
         names = [*parts[: len(glob.group)], glob.folder if folder is None else folder]
-        return "".join(f"{name}/" for name in names if name)
+        prefix = "".join(f"{name}/" for name in names if name)
+        is_same = prefix.lower() == f"{parent.lower()}/"
+        if names[-1] and is_same:
+            return f"{parent}/"
+        return self.as_spelled(prefix) if names[-1] else prefix

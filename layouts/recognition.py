@@ -269,9 +269,9 @@ def _workspace_around(path: str, every: Mapping[str, Layout]) -> tuple[str, Layo
     If the folder were managed by itself, its runs would be moved to the wrong place.
     """
     parent, name = os.path.split(path)
-    if name == "completed":
+    if name.lower() == "completed":
         return parent, None
-    if name in ("tasks", "active"):
+    if name.lower() in ("tasks", "active"):
         with suppress(OSError), Folder.open(parent) as folder:
             if folder.has_folder("completed") or "." in Ralph().find(folder, thorough=False):
                 return parent, None

@@ -22,6 +22,8 @@ class Mode(NamedTuple):
     """A person asked for this run to move."""
     asked: bool = False
     """A person finished this very run, so its move does not wait for its tool."""
+    more_to_come: bool = False
+    """The command goes on to another workspace, which does the work that all of them share."""
 
     @property
     def names_run(self) -> bool:

@@ -1,5 +1,6 @@
 """Reads a folder of the user's, and collects what is wrong with it and what has to wait."""
 
+import errno
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -147,6 +148,9 @@ class Reader:
 
     def fail(self, error: OSError, doing: str, path: str = ".", *, reading: bool = False) -> None:
         """Report a failed system call, and ask for the pass to be repeated with back-off."""
+        if error.errno == errno.EDEADLK:  # See `storage/system/icloud.py`.
+            self.stays.append("some of its files are only in iCloud, and are not read or hashed")
+            return
         finding = finding_for(error, self.folder.path_of(path), doing, reading=reading)
         self.findings.append(finding)
         self.hold(finding.message)

@@ -42,7 +42,7 @@ class Finding(NamedTuple):
 FAILURES = frozenset({
     "disk-full", "read-only", "io-error", "permission-denied", "watch-limit", "owned-elsewhere",
     "not-a-folder", "not-a-file", "hard-linked", "not-owner", "git-failed", "bad-journal",
-    "internal-error", "history-full", "history-failed",
+    "internal-error", "history-full", "history-failed", "open-files-limit", "stuck",
 })  # fmt: skip
 """Codes that mean runclerk could not do its work. Some show only when it really writes."""
 
@@ -95,6 +95,7 @@ _FIXES = {
     errno.EACCES: _NO_ACCESS,
     errno.EPERM: _NO_ACCESS,
     errno.EROFS: ("read-only", "Mount it read-write; runclerk retries by itself."),
+    errno.EDEADLK: ("io-error", "If iCloud has taken it off the disk, download it in Finder."),
     errno.EXDEV: ("io-error", "Keep a workspace and all its runs on one file system."),
 }
 
@@ -106,3 +107,16 @@ def finding_for(error: OSError, path: str, doing: str, *, reading: bool = False)
     if error.errno == errno.EPERM and is_protected(path):  # A file's mode would give EACCES.
         fix = privacy_fix()
     return Finding(code, path, f"cannot {doing}: {error.strerror or error}", fix, reading)
+
+
+def fault_finding(error: Exception, path: str) -> Finding:
+    """Describe an error that nothing expected, with the line of runclerk that raised it."""
+    if isinstance(error, OSError):
+        return finding_for(error, path, "work here")
+    import traceback
+
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if "/runclerk/" in frame.filename] or frames
+    place = f" ({own[-1].filename.rpartition('/')[2]}, line {own[-1].lineno})" if own else ""
+    message = f"runclerk failed: {type(error).__name__}: {error}{place}"
+    return Finding("internal-error", path, message, "Please report this.")

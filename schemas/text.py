@@ -1,5 +1,6 @@
 """Words for durations, sizes and times, and users' text made safe to show."""
 
+import os
 import re
 import shlex
 import time
@@ -96,6 +97,18 @@ def timestamp(seconds: float) -> str:
     return f"{whole}.{milliseconds:03d}Z"
 
 
-def command(*words: str) -> str:
-    """Return a runclerk command line in backticks, for use in a message."""
-    return f"`{shlex.join(['runclerk', *words])}`"
+def shell_word(word: str) -> str:
+    """Quote a word so that it is printable, and a shell reads it back as it was."""
+    if printable(word) == word and "`" not in word:
+        return shlex.quote(word)
+
+    def spell(match: re.Match[str]) -> str:
+        return "".join(f"\\x{byte:02x}" for byte in os.fsencode(match[0]))
+
+    escaped = _UNPRINTABLE.sub(spell, re.sub(r"[\\'`!]", spell, word))
+    return f"$'{escaped}'"
+
+
+def command(*words: str, program: str = "runclerk") -> str:
+    """Return a command line in backticks, for use in a message."""
+    return f"`{' '.join([program, *map(shell_word, words)])}`"

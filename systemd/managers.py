@@ -236,7 +236,10 @@ class Launchd(Manager):
         return _run("launchctl", "print", self._domain).returncode == 0
 
     def runs_service(self) -> bool:
-        return _run("launchctl", "print", f"{self._domain}/{self._LABEL}").returncode == 0
+        # A job that has stopped is still loaded, and is printed too.
+        done = _run("launchctl", "print", f"{self._domain}/{self._LABEL}")
+        state = re.search(r"^\s*state = (.*)", done.stdout, re.MULTILINE)
+        return done.returncode == 0 and (state is None or state[1] == "running")
 
     def start(self) -> None:
         self.stop()

@@ -62,7 +62,7 @@ def doctor(
     findings = [*session.root_findings, *session.environment.hooks.findings()]
     for workspace in workspaces:
         if fix:
-            actions += make_fixes(session, workspace)
+            actions += make_fixes(session, workspace, more_to_come=workspace is not workspaces[-1])
         with progress_for(workspace.path) as progress:
             findings += examine(session, workspace, progress)
     with suppress(Problem):  # Each workspace has reported a history that cannot be read.
@@ -92,13 +92,15 @@ def examine(
     return sorted({*workspace.findings(), *context.findings, *daemon_findings(session, workspace)})
 
 
-def make_fixes(session: Session, workspace: Workspace) -> list[Action]:
+def make_fixes(
+    session: Session, workspace: Workspace, *, more_to_come: bool = False
+) -> list[Action]:
     """Make the fixes of `doctor --fix`, and return the actions.
 
     Accept what only a person may accept, resolve conflicts in runclerk's files, and add missing
     ignore rules.
     """
-    mode = Mode(fix=True)
+    mode = Mode(fix=True, more_to_come=more_to_come)
     with session.owning(workspace):
         context = pass_context(workspace, mode)
         with context.guard("check the history"):

@@ -30,6 +30,7 @@ from runclerk.storage.state import activity, project_folders, root_folders
 from runclerk.storage.system.spelling import real_path
 from runclerk.storage.writes import deletion
 from runclerk.storage.writes.observed_sidecar import OutsideSidecar
+from runclerk.storage.writes.retired import RetiredFiles
 from runclerk.storage.writes.sidecar import WORKSPACE_KEY, Sidecar, fingerprint
 
 _JOBS_OFF = dict.fromkeys(("events", "relocate", "compress", "roll_stream_log", "overview"), False)
@@ -216,6 +217,7 @@ class Ejection:
         if not workspace.writes:
             # An earlier layout or setting may have written there all the same.
             workspace.sidecar = Sidecar(workspace.top)
+            workspace.retired = RetiredFiles(workspace.sidecar)
         return workspace
 
     def _remove_rules(self, folder: str, carry_out: bool) -> None:
@@ -259,6 +261,7 @@ class Ejection:
             done = execution.carry_out(plan, entry["made"])
             if not plan.is_blocked:
                 with plan.guard(SIDECAR):
+                    workspace.retired.check([])  # That rescues a line which has only just come.
                     deletion.delete_sidecar(workspace.sidecar)
                     done.append(Step(Stage.CLEAR, SIDECAR, "", None))
         execution.restore_mtimes(top, entry.get("mtimes", {}), entry.get("began", 0))

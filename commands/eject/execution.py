@@ -92,6 +92,10 @@ def finish_journal(workspace: Workspace) -> None:
     """
     sidecar = workspace.sidecar
     deadline = time.monotonic() + _JOURNAL_PATIENCE
+    list_runs(workspace, LOOK)
+    for relative in workspace.retired.check(workspace.table.runs):
+        with workspace.top.child(relative) as folder:
+            workspace.take_back_retired(workspace.open_folder(folder, relative))
     while sidecar.journal.names() and time.monotonic() < deadline:
         list_runs(workspace, LOOK)
         open_folder = workspace.open_folder(workspace.top, ".")

@@ -115,7 +115,7 @@ def _plan_event_logs(plan: Plan, relative: str) -> None:
             plan.leave(path, f"it holds the lines that were moved from {plan.layout.narrative}")
     for log in ("events.log", "events.jsonl"):
         seen, marker = plan.look(joined(relative, ".state/.gitignore"))
-        if marker and marker.data == f"!/{repositories.literal(log)}\n".encode():
+        if marker and marker.data == os.fsencode(f"!/{repositories.literal(log)}\n"):
             plan.remove(seen, f"the rule that kept git from ignoring {log}")
 
 

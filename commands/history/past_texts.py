@@ -57,6 +57,8 @@ def grep_with_history(
         runs = []
     else:
         runs = runs_under(session, root, lambda message: None)
+        for finding in session.unsearched():
+            on_error(f"{finding.path}: {finding.message}")
     yield from grep(runs, search, on_error, first_only=first_only)
     yield from _matches(session, root, search, first_only=first_only)
 

@@ -1,7 +1,6 @@
 """Finds runs in the history, including those that have gone, even with their whole workspace."""
 
 import os
-import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any
@@ -90,7 +89,7 @@ def require_root(session: Session, located: Located) -> None:
             raise RunclerkError(f"the root {root} is not mounted; mount it, and try again")
         raise RunclerkError(
             f"the root {root} is missing; bring it back, or if it is gone for good, make it anew "
-            f"with `{shlex.join(['mkdir', '-p', root])}` and restore its runs"
+            f"with {command('-p', root, program='mkdir')} and restore its runs"
         )
 
 

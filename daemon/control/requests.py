@@ -80,7 +80,8 @@ def status(daemon: Daemon) -> dict[str, Any]:
     for address, found in daemon.workspaces.arriving.items():
         entries.setdefault(address, _entry(found.folder, found.layout, "scanning", []))
     findings = [daemon.settings_finding, daemon.watcher_finding, *daemon.workspaces.findings()]
-    findings += daemon.environment.hooks.findings()
+    findings += [*daemon.environment.hooks.findings(), *daemon.workers.findings()]
+    findings.append(daemon.tick_finding)
     return {
         "running": True,
         "pid": os.getpid(),

@@ -2,39 +2,82 @@
 
 import os
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from runclerk.daemon.watch.held_files import HeldFiles
 from runclerk.daemon.watch.protocol import Listener, Watcher
+from runclerk.storage.folder import is_within
 from runclerk.storage.listing import Watch
+
+MOST_STREAMS = 32
+"""FSEvents allows about 500 streams to a process, and each one takes a thread."""
+_REFUSED = "the system gives no more streams of events"
 
 
 class TreeWatcher:
-    """One recursive watch for each workspace, through watchdog's observer: FSEvents on macOS."""
+    """Watches whole trees through watchdog's observer: FSEvents on macOS.
+
+    A few workspaces get a stream each, since a folder above them may be far busier. Many share the
+    streams of folders above them.
+    """
 
     def __init__(self) -> None:
         from watchdog.observers import Observer
 
         self._observer = _fsevents_observer() if sys.platform == "darwin" else Observer()
-        self._watches: dict[Listener, Any] = {}
+        self._lock = threading.RLock()
+        self._listeners: dict[str, tuple[Listener, ...]] = {}
+        """By folder. Several layouts may have their workspaces in one."""
+        self._streams: dict[str, Any] = {}
+        """By the folder that each one watches."""
         self._observer.start()
-        self._held = HeldFiles(lambda: list(self._watches))
+        self._held = HeldFiles(lambda: self._listeners_within("/"))
         if sys.platform == "darwin":
             self._held.start()
 
+    def _listeners_within(self, top: str) -> list[Listener]:
+        return [
+            listener
+            for path, listeners in list(self._listeners.items())
+            if is_within(path, top)
+            for listener in listeners
+        ]
+
     def add(self, listener: Listener) -> None:
+        path = listener.path
+        with self._lock:
+            self._listeners[path] = tuple({*self._listeners.get(path, ()), listener})
+            if any(is_within(path, top) for top in self._streams):
+                return
+            top = path
+            error = self._open_stream(path) if len(self._streams) < MOST_STREAMS else None
+            if self._streams and path not in self._streams and not isinstance(error, OSError):
+                top = max((os.path.commonpath([path, other]) for other in self._streams), key=len)
+                error = self._open_stream(top)
+            affected = self._listeners_within(top)
+        for each in affected:
+            if error:
+                each.on_watch_failure(error if isinstance(error, OSError) else OSError(0, _REFUSED))
+            elif each is not listener:
+                each.on_events_lost()
+
+    def _open_stream(self, top: str) -> Exception | None:
+        """Watch a folder in place of the streams below it. Return the error if that fails."""
         from watchdog import events
+
+        watcher = self
 
         class Handler(events.FileSystemEventHandler):
             def dispatch(self, event: events.FileSystemEvent) -> None:
                 if isinstance(event, events.EventsLostEvent):
-                    listener.on_events_lost()
+                    for listener in watcher._listeners_within(top):
+                        listener.on_events_lost()
                     return
                 for path in filter(None, (event.src_path, event.dest_path)):
-                    relative = os.path.relpath(os.fsdecode(path), listener.path)
-                    listener.on_path_event(relative, is_folder=event.is_directory)
+                    watcher._deliver(os.fsdecode(path), is_folder=event.is_directory)
 
         # Naming the events one by one leaves out runclerk's own reads, and still includes the
         # notice of lost events.
@@ -45,16 +88,39 @@ class TreeWatcher:
             for change in changes
         ]
         wanted += [events.FileModifiedEvent, events.EventsLostEvent]
+        for below in [path for path in self._streams if is_within(path, top)]:
+            self._close_stream(below)
         try:
-            self._watches[listener] = self._observer.schedule(
-                Handler(), listener.path, recursive=True, event_filter=wanted
+            self._streams[top] = self._observer.schedule(
+                Handler(), top, recursive=True, event_filter=wanted
             )
-        except OSError as error:
-            listener.on_watch_failure(error)
+        except (OSError, SystemError, RuntimeError) as error:  # FSEvents, or no more threads.
+            return error
+        return None
+
+    def _close_stream(self, top: str) -> None:
+        with suppress(KeyError):  # A stopped observer has none.
+            self._observer.unschedule(self._streams.pop(top))
+
+    def _deliver(self, path: str, *, is_folder: bool) -> None:
+        """Pass an event to the listeners of every folder that the path lies in."""
+        folder = path
+        while folder:
+            for listener in self._listeners.get(folder, ()):
+                listener.on_path_event(path[len(folder) + 1 :] or ".", is_folder=is_folder)
+            folder = folder.rpartition("/")[0]
 
     def remove(self, listener: Listener) -> None:
-        with suppress(KeyError):
-            self._observer.unschedule(self._watches.pop(listener))
+        path = listener.path
+        with self._lock:
+            others = tuple(each for each in self._listeners.get(path, ()) if each is not listener)
+            if others:
+                self._listeners[path] = others
+                return
+            self._listeners.pop(path, None)
+            for top in [top for top in self._streams if is_within(path, top)]:
+                if not any(is_within(other, top) for other in self._listeners):
+                    self._close_stream(top)
 
     @contextmanager
     def scanning(self, listener: Listener, run: str | None) -> Iterator[Watch | None]:
@@ -92,6 +158,7 @@ def _fsevents_observer() -> Any:
             if any(event.flags & must_rescan for event in events):
                 self.queue_event(EventsLostEvent(self.watch.path))
             super().queue_events(timeout, events)
+            self._fs_view.clear()  # It would remember every inode that it has ever seen.
 
     return api.BaseObserver(Emitter)
 

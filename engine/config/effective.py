@@ -30,8 +30,9 @@ def settings_for(layout: Layout, options: Mapping[str, Any], base: Settings) -> 
 
 
 def settings_wanted(layout: Layout, options: Mapping[str, Any], mount: str) -> Settings:
-    """Return the settings that are asked for, with leases on if the mount has true ones."""
-    return settings_for(layout, options, Settings(lease=mounts.has_true_leases(mount)))
+    """Return the settings that are asked for. The mount gives the defaults of two of them."""
+    base = Settings(lease=mounts.has_true_leases(mount), poll=mounts.hides_writers(mount))
+    return settings_for(layout, options, base)
 
 
 def settings_in_force(layout: Layout, options: Mapping[str, Any], mount: str) -> Settings:

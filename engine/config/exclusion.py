@@ -38,4 +38,6 @@ def excluder(base: str, patterns: Sequence[str]) -> Callable[[str], bool]:
 def pattern_for(path: str, base: str) -> str:
     """Return a pattern that matches just this folder."""
     literal = f"/{os.path.relpath(path, base)}/" if is_within(path, base) else path
-    return re.sub(r"([\\*?\[])", r"\\\1", literal)
+    escaped = re.sub(r"([\\*?\[])", r"\\\1", literal)
+    # The settings can hold neither a byte that is not UTF-8 nor, in a pattern, a line break.
+    return re.sub("[\n\r\ud800-\udfff]", "?", escaped)

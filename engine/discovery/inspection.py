@@ -18,6 +18,7 @@ from runclerk.layouts.places import glob_folders
 from runclerk.layouts.recognition import Recogniser, would_be_runs
 from runclerk.layouts.tools.plain.layout import ObservedPlain, Plain
 from runclerk.schemas.errors import Finding
+from runclerk.schemas.text import command
 from runclerk.storage.folder import ABSENT, Folder, joined
 
 MOST_ENTRIES = 20_000
@@ -282,7 +283,7 @@ class Inspector:
                     f"this is a link to {target.path}, which holds runs; "
                     "runclerk follows no link unasked"
                 )
-                fix = f"Add the link itself: `runclerk add {link}`."
+                fix = f"Add the link itself: {command('add', link)}."
                 return [Finding("linked-workspace", link, message, fix)]
         return []
 

@@ -1,5 +1,6 @@
 """Decides which transitions call which hooks, queues those calls, and starts the hook runner."""
 
+import json
 import os
 import sys
 import threading
@@ -51,6 +52,14 @@ class Change(NamedTuple):
         return kind if kind in EVENTS and run else None
 
 
+class _News(NamedTuple):
+    """A change that some hook is to be called for."""
+
+    event: str
+    change: Change
+    digest: str
+
+
 class Hooks:
     """Calls the user's hooks through the queue, and reports their failures."""
 
@@ -59,14 +68,16 @@ class Hooks:
         self._configured = configured
         self._reaper: threading.Thread | None = None
         self._trouble: Finding | None = None
+        self._unqueued: list[_News] = []
+        """What the queue had no room for. It is tried again until the process ends."""
+        self._lock = threading.Lock()
 
     def fire(self, changes: Sequence[Change]) -> None:
         """Queue the calls that these changes need, and withdraw held calls that they outdate."""
-        hooks = self._configured()
-        wanted = {event for hook in hooks for event in hook.on}
+        wanted = {event for hook in self._configured() for event in hook.on}
         events = {(change.transition.path, change.event()): change for change in changes}
         news = [
-            (event, change, change.content_digest())
+            _News(event, change, change.content_digest())
             for (_, event), change in events.items()
             if event and event in wanted and (event == "overwritten" or not change.is_from_git())
         ]
@@ -75,34 +86,59 @@ class Hooks:
             for change in changes
             if change.transition.transition not in ("appeared", "moved")
         ]
-        if not (news or (outdated and hook_queue.exists(self._places))):
-            return
-        try:
-            with hook_queue.transaction(self._places) as queue:
-                for change in outdated:
-                    queue.withdraw(_hold_name(change, change.transition.transition))
-                for event, change, digest in news:
-                    _queue_calls(
-                        queue, [hook for hook in hooks if event in hook.on], event, change, digest
-                    )
-            self._start_runner()
-            self._trouble = None
-        except OSError as error:
-            self._trouble = finding_for(error, self._places.state, "call the hooks")._replace(
-                code="hook-failed"
-            )
+        if news or (outdated and hook_queue.exists(self._places)):
+            self._queue(news, outdated)
+
+    def retry(self) -> None:
+        """Queue the calls that could not be queued or started before."""
+        if self._trouble:
+            self._queue([], [])
+
+    def _queue(self, news: list[_News], outdated: list[Change]) -> None:
+        with self._lock:
+            self._unqueued += news
+            try:
+                with hook_queue.transaction(self._places) as queue:
+                    for change in outdated:
+                        queue.withdraw(_hold_name(change, change.transition.transition))
+                    for each in self._unqueued:
+                        _queue_calls(queue, self._configured(), each)
+                self._unqueued = []
+                self._start_runner()
+                self._trouble = None
+            except OSError as error:
+                finding = finding_for(error, self._places.state, "call the hooks")
+                self._trouble = finding._replace(code="hook-failed")
 
     def resume(self) -> None:
-        """Make the calls that a shutdown left in the queue."""
-        if self._configured() and hook_queue.exists(self._places):
+        """Drop the queued calls that the settings no longer ask for, and make the others."""
+        if hook_queue.exists(self._places):
             with suppress(OSError):
+                with hook_queue.transaction(self._places) as queue:
+                    queue.keep_only(self._configured())
                 self._start_runner()
+
+    def hand_over(self) -> None:
+        """Give the calls that still cannot be queued straight to a runner, as the process ends."""
+        self.retry()
+        with self._lock:
+            calls = [call for each in self._unqueued for call in _calls(self._configured(), each)]
+            self._unqueued = []
+        if not calls:
+            return
+        reader, writer = os.pipe()
+        with suppress(OSError), open(writer, "w") as pipe:
+            with open(reader, "rb") as given:
+                self._spawn_runner(hook_queue.FROM_PIPE, given.fileno())
+            json.dump(calls, pipe)
+            self._trouble = None
 
     def linger(self) -> None:
         """Wait a moment for the hook runner, before a command ends.
 
         A quick hook has then run even where the end of a CI job kills what is left.
         """
+        self.hand_over()
         reaper = self._reaper
         if reaper:
             self._reaper = None
@@ -127,35 +163,34 @@ class Hooks:
 
         It inherits the lock, so there are never two.
         """
-        import subprocess
-
         with open(self._places.in_state(hook_queue.LOCK_NAME), "ab") as lock:
             if not locks.take(lock.fileno()):
                 return
             with hook_queue.transaction(self._places) as queue:
-                queue.keep_only([hook.run for hook in self._configured()])
+                queue.keep_only(self._configured())
                 if not queue.commands():
                     # Within the transaction, so that whoever adds a call next finds the lock free.
                     lock.close()
                     return
-            home = os.path.expanduser("~")
-            runner = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-P",
-                    "-m",
-                    "runclerk.engine.hook_runner",
-                    self._places.state,
-                    str(lock.fileno()),
-                ],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                # Never in a run, which would keep that run from moving.
-                cwd=home if os.path.isdir(home) else "/",
-                pass_fds=[lock.fileno()],
-                start_new_session=True,
-            )
+            self._spawn_runner(hook_queue.FROM_QUEUE, lock.fileno())
+
+    def _spawn_runner(self, source: str, descriptor: int) -> None:
+        """Start a runner. It gets the queue's lock, or the pipe that its calls come through."""
+        import subprocess
+
+        home = os.path.expanduser("~")
+        module = "runclerk.engine.hook_runner"
+        arguments = [self._places.state, str(descriptor), source, self._places.settings]
+        runner = subprocess.Popen(
+            [sys.executable, "-P", "-m", module, *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            # Never in a run, which would keep that run from moving.
+            cwd=home if os.path.isdir(home) else "/",
+            pass_fds=[descriptor],
+            start_new_session=True,
+        )
         self._reaper = threading.Thread(target=runner.wait, name="hooks", daemon=True)
         self._reaper.start()
 
@@ -168,12 +203,25 @@ def _hold_name(change: Change, event: str) -> str:
     return ascii((change.transition.workspace, change.name, event == "overwritten"))
 
 
-def _queue_calls(
-    queue: HookQueue, hooks: list[Hook], event: str, change: Change, digest: str
-) -> None:
-    run = change.run
-    transition = change.transition
+def _calls(hooks: Sequence[Hook], news: _News) -> list[Call]:
+    """Return a call for each hook that wants this event."""
+    run = news.change.run
     assert run
+    facts = {
+        "event": news.event,
+        "id": run.id,
+        "path": news.change.transition.path,
+        "title": run.title,
+        "status": run.status,
+        "project": news.change.project,
+    }
+    return [Call(hook.run, hook.timeout, facts) for hook in hooks if news.event in hook.on]
+
+
+def _queue_calls(queue: HookQueue, hooks: Sequence[Hook], news: _News) -> None:
+    """Queue the calls, unless a copy of the run has had them. Hold them if the run flickers."""
+    event, change, digest = news
+    transition = change.transition
     now = transition.time
     earlier = queue.events(ascii(change.name), event, now - 86400)
     if digest and any(
@@ -185,15 +233,7 @@ def _queue_calls(
         each.workspace == transition.workspace and now - each.time < FLICKER_WINDOW
         for each in earlier
     )
-    facts = {
-        "event": event,
-        "id": run.id,
-        "path": transition.path,
-        "title": run.title,
-        "status": run.status,
-    }
-    for hook in hooks:
-        call = Call(hook.run, hook.timeout, {**facts, "project": change.project})
+    for call in _calls(hooks, news):
         if repeats < FLICKER_COUNT:
             queue.add(call)
         else:

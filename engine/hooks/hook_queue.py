@@ -10,12 +10,16 @@ from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import Any, NamedTuple
 
+from runclerk.schemas.hook import Hook
 from runclerk.storage.state.app_paths import AppPaths
 from runclerk.storage.state.sqlite_file import Store
 
 HOOK_QUEUE_VERSION = 1
 LOCK_NAME = "hooks.lock"
 """Held by the one process that makes the calls."""
+FROM_QUEUE = "queue"
+FROM_PIPE = "pipe"
+"""Where a runner gets its calls. They come through a pipe when the disk is too full to queue."""
 _NAME = f"hooks-v{HOOK_QUEUE_VERSION}.sqlite3"
 _FAILURES = "hook_failures"
 _KEEP = 86400
@@ -93,10 +97,13 @@ class HookQueue:
             for (text,) in self._database.execute("SELECT DISTINCT command FROM calls")
         ]
 
-    def keep_only(self, commands: Collection[tuple[str, ...]]) -> None:
-        """Delete the queued calls of every command but these."""
-        for command in set(self.commands()) - set(commands):
-            self._database.execute("DELETE FROM calls WHERE command = ?", (json.dumps(command),))
+    def keep_only(self, hooks: Collection[Hook]) -> None:
+        """Delete the queued calls that none of these hooks asks for."""
+        wanted = {(json.dumps(hook.run), event) for hook in hooks for event in hook.on}
+        rows = self._database.execute("SELECT id, command, facts FROM calls").fetchall()
+        for number, command, facts in rows:
+            if (command, json.loads(facts)["event"]) not in wanted:
+                self._database.execute("DELETE FROM calls WHERE id = ?", (number,))
 
     def take(self, command: tuple[str, ...], now: float, most: int) -> list[Call]:
         """Remove and return the oldest due calls of one hook.

@@ -89,7 +89,7 @@ def _show_log(run: RunContext, log: str) -> None:
 
     A rule such as `*.log` can be undone only by a `.gitignore` nearer to the file.
     """
-    rule = f"!/{repositories.literal(os.path.basename(log))}\n".encode()
+    rule = os.fsencode(f"!/{repositories.literal(os.path.basename(log))}\n")
     old_time = int(run.last_change - 1) * 10**9  # So that no wait begins anew.
     write = partial(replace.create, run.open_folder, _marker(log), rule, mtime_ns=old_time)
     reason = f"git would ignore {log}, but not {run.narrative_name}"

@@ -53,5 +53,6 @@ def is_checkpoint_due(store: Database) -> bool:
     file.
     """
     with store.reading(renew=True) as database:
-        is_log_long = os.path.getsize(f"{store.path}-wal") > 4 * LOG_PAGES * PAGE
+        log = f"{store.path}-wal"
+        is_log_long = os.path.exists(log) and os.path.getsize(log) > 4 * LOG_PAGES * PAGE
         return is_log_long or bool(bulk_files.unlisted(database))

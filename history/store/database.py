@@ -9,9 +9,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 
 from runclerk.history.store import bulk_files
-from runclerk.history.store.schema import HISTORY_VERSION, PAGE, UPGRADES
+from runclerk.history.store.schema import HISTORY_VERSION, PAGE, PAGE_FORMAT, UPGRADES
 from runclerk.schemas.errors import Finding, Problem
 from runclerk.storage.state.app_paths import AppPaths
+from runclerk.storage.state.sqlite_file import set_journal_mode
 from runclerk.storage.system import locks
 
 LOG_PAGES = 32
@@ -22,7 +23,7 @@ Emptying it is the only time that the store waits for the disk.
 """
 _LOCK_TIMEOUT = 10.0
 _SETUP = """
-PRAGMA synchronous = NORMAL;
+PRAGMA fullfsync = ON;
 PRAGMA cache_size = -512;
 PRAGMA secure_delete = ON;
 PRAGMA recursive_triggers = ON;
@@ -54,8 +55,10 @@ class Database:
 
         Another process's lock then holds up one pass, and not each.
         """
-        self.trimming_rests_until = 0.0
-        """The monotonic time before which the daemon does no more trimming."""
+        self.upkeep_rests_until = 0.0
+        """The monotonic time before which the daemon does not go through the whole store again."""
+        self.upkeep_left_to: str | None = None
+        """The address of the workspace that has asked for a pass at that time."""
 
     def exists(self) -> bool:
         return os.path.exists(self.path)
@@ -159,12 +162,15 @@ class Database:
         connection.executescript(_SETUP)
         if _version_of(connection) < HISTORY_VERSION:
             with locks.exclusive(self.folder):
+                connection.executescript(PAGE_FORMAT)
+                set_journal_mode(connection, self.path)
                 for script in UPGRADES[_version_of(connection) :]:
                     connection.executescript(script)
         if _version_of(connection) != HISTORY_VERSION:
             self.close()
             fix = "Upgrade runclerk, or move this folder away to begin a new history."
             raise Problem("history-failed", self.folder, "a newer runclerk wrote this history", fix)
+        set_journal_mode(connection, self.path)
         return connection
 
     def _connect_without_room(self) -> sqlite3.Connection:

@@ -61,10 +61,9 @@ _UNCOUNT_OLD = f"""
     UPDATE usage SET bytes = bytes - {cost("OLD")} WHERE (run, kind, file) = ({_usage_key("OLD")});
     DELETE FROM usage WHERE (run, kind, file) = ({_usage_key("OLD")}) AND bytes <= 0;"""
 
-_VERSION_1 = f"""
-PRAGMA page_size = {PAGE};
-PRAGMA auto_vacuum = INCREMENTAL;
-PRAGMA journal_mode = WAL;
+PAGE_FORMAT = f"PRAGMA page_size = {PAGE}; PRAGMA auto_vacuum = INCREMENTAL"
+"""What has to be set before the first table is made."""
+_VERSION_1 = """
 BEGIN IMMEDIATE;
 CREATE TABLE workspaces (
     address BLOB PRIMARY KEY, path BLOB, project BLOB, layout TEXT, keep REAL, token TEXT,

@@ -14,8 +14,6 @@ _FORMAT = 2
 # Values are marshalled, so another release or interpreter starts afresh.
 _SALT = zlib.crc32(f"{_FORMAT} {VERSION} {sys.version_info[:2]}".encode())
 _SETUP = """
-PRAGMA journal_mode = WAL;
-PRAGMA synchronous = NORMAL;
 PRAGMA cache_size = -512;
 CREATE TABLE IF NOT EXISTS entries (
     workspace BLOB, kind TEXT, name BLOB, checksum INTEGER, value BLOB,\
@@ -28,7 +26,7 @@ class Cache(Store):
     """Values by workspace, kind and name. Writes wait in memory for `flush`."""
 
     def __init__(self, folder: str) -> None:
-        super().__init__(f"{folder}/cache.sqlite3", _SETUP, timeout=2)
+        super().__init__(f"{folder}/cache.sqlite3", _SETUP, timeout=2, logs_ahead=True)
         self._pending: dict[tuple[str, str, str], bytes | None] = {}
 
     @property

@@ -6,13 +6,29 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from runclerk.storage.system import mounts
+
 ERRORS = (sqlite3.Error, OSError, UnicodeDecodeError)
+
+
+def set_journal_mode(connection: sqlite3.Connection, path: str) -> None:
+    """Use a write-ahead log on a local disk, and a rollback journal on a network or VM share.
+
+    The log needs memory that all users of the file share, which such a mount does not give.
+    """
+    if mounts.hides_writers(mounts.kind_at(os.path.dirname(path))):
+        connection.executescript("PRAGMA journal_mode = DELETE; PRAGMA synchronous = FULL")
+    else:
+        connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
 
 
 class Store:
     """A SQLite file that is opened on first use. Threads share one connection."""
 
-    def __init__(self, path: str, setup: str, timeout: float = 5) -> None:
+    def __init__(
+        self, path: str, setup: str, timeout: float = 5, *, logs_ahead: bool = False
+    ) -> None:
+        self._logs_ahead = logs_ahead
         self._path = path
         self._setup = setup
         self._timeout = timeout
@@ -44,13 +60,15 @@ class Store:
                     self._connection = sqlite3.connect(
                         self._path, self._timeout, check_same_thread=False
                     )
+                    if self._logs_ahead:
+                        set_journal_mode(self._connection, self._path)
                     self._connection.executescript(self._setup)
                 with self._connection:
                     yield self._connection
             except ERRORS as error:
                 self.close()
                 if self._is_damage(getattr(error, "sqlite_errorname", "")):
-                    for ending in ("", "-wal", "-shm"):
+                    for ending in ("", "-wal", "-shm", "-journal"):
                         with suppress(OSError):
                             os.unlink(self._path + ending)
                 raise

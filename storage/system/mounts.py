@@ -34,6 +34,15 @@ def kind_of(descriptor: int) -> str:
     return ""
 
 
+def kind_at(path: str) -> str:
+    """Return the type of the file system that a folder is on."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        return kind_of(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def _kind_on_macos(descriptor: int) -> str:
     import ctypes
 
@@ -48,7 +57,7 @@ def _kind_on_macos(descriptor: int) -> str:
 def hides_writers(kind: str) -> bool:
     """Return whether a file can be written from behind the mount.
 
-    No lease and no list of processes shows such a writer.
+    No lease, no list of processes and no file event shows such a writer.
     """
     return kind in _SHARED or (kind.startswith(_FUSE) and kind not in _LOCAL_FUSE)
 

@@ -3,11 +3,13 @@
 The old file is kept while it may be open, since a writer that had opened it writes to it after the
 swap. Those late bytes are carried over to the point where the old file ended, not to the end, so
 each writer's lines keep their order. Carrying over is another swap. The newest journal entry lists
-every file that is still kept, and that point for each.
+every file that is still kept, and that point for each. An old file that nobody has open is retired,
+and comes back into the journal if it is written to after all.
 """
 
 import os
 import time
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from runclerk.schemas.errors import Busy, Problem
@@ -16,9 +18,10 @@ from runclerk.storage.folder import ABSENT, NARRATIVE_LIMIT, Content, Folder, re
 from runclerk.storage.pieces import concatenated, count_same, lines_in
 from runclerk.storage.system.identity import identity_of
 from runclerk.storage.system.leases import open_for_writing
+from runclerk.storage.writes import retired
 from runclerk.storage.writes.change import Change, apply_effects, nothing_logged
 from runclerk.storage.writes.journal import Entry, JournaledFolder
-from runclerk.storage.writes.renames import exchange
+from runclerk.storage.writes.renames import exchange, rename
 from runclerk.storage.writes.sidecar import fingerprint
 
 KIND = "swap"
@@ -45,6 +48,8 @@ class Merged(NamedTuple):
     data: bytes
     mtime_ns: int
     still_open: list[Kept]
+    closed: Sequence[Kept] = ()
+    """The earlier versions that nobody has open, as they are once their late bytes are in."""
 
 
 def _begins_with(data: bytes, size: int, sha: str) -> bool:
@@ -102,6 +107,7 @@ def merged(open_folder: JournaledFolder, path: str) -> Merged | None:
     mtime_ns = content.status.st_mtime_ns
     shift = 0
     still_open = []
+    closed = []
     for name, file in set_aside.items():
         if not journal.stat(name):
             continue
@@ -117,12 +123,13 @@ def merged(open_folder: JournaledFolder, path: str) -> Merged | None:
                 data = b"".join([memoryview(data)[:at], late, memoryview(data)[at:]])
                 shift += len(late)
                 mtime_ns = max(mtime_ns, status.st_mtime_ns)
+            sha = fingerprint(concatenated(consumed, late)) if late else file.sha
+            updated = Kept(file.sequence, file.consumed + len(late), sha, at + len(late))
             if name in held:
-                sha = fingerprint(concatenated(consumed, late))
-                still_open.append(
-                    Kept(file.sequence, file.consumed + len(late), sha, at + len(late))
-                )
-    return Merged(content, data, mtime_ns, still_open)
+                still_open.append(updated)
+            else:
+                closed.append(updated)
+    return Merged(content, data, mtime_ns, still_open, closed)
 
 
 def _as_planned(open_folder: JournaledFolder, change: Change) -> Merged | None:
@@ -183,6 +190,7 @@ def _swap(open_folder: JournaledFolder, change: Change, source: Merged) -> None:
         "size": len(target),
         "sha": fingerprint(target),
         "kept": [*source.still_open, displaced],
+        "closed": source.closed,
         "inode": staged.st_ino,
         "at": None,  # Set once the swap is done.
         **change.effects(open_folder, identity),
@@ -222,18 +230,51 @@ def _commit(open_folder: JournaledFolder, entry: Entry) -> None:
             exchange(journal, name, folder, file_name, open_folder.sidecar.swap)
             flush(folder.descriptor)
     brief = {key: facts[key] for key in ("path", "size", "sha", "kept")}
-    open_folder.record(KIND, {**brief, "at": time.time()}, sequence=entry.sequence)
+    brief |= {"closed": facts.get("closed", []), "at": time.time()}
+    open_folder.record(KIND, brief, sequence=entry.sequence)
     _retire(open_folder, facts["path"], but=entry.sequence)
 
 
 def _retire(open_folder: JournaledFolder, path: str, *, but: str = "") -> None:
+    """Drop a file's entries, apart from one, and retire the versions that only they list."""
     entries = [entry for entry in open_folder.entries(KIND) if entry.facts["path"] == path]
     needed = {row[0] for entry in entries if entry.sequence == but for row in entry.facts["kept"]}
+    # A later entry knows better how much of a version has been carried over.
+    rows = (
+        row for entry in entries for row in (*entry.facts["kept"], *entry.facts.get("closed", ()))
+    )
+    for file in {row[0]: Kept(*row) for row in rows}.values():
+        if file.sequence not in needed:
+            name = open_folder.journal_name(file.sequence, "kept")
+            retired.retire(open_folder, name, path, file.consumed, file.sha)
     for entry in entries:
         if entry.sequence != but:
             open_folder.drop(entry.sequence, KIND)
-            for sequence in {row[0] for row in entry.facts["kept"]} - needed:
-                open_folder.drop(sequence, "kept")
+
+
+def take_back(open_folder: JournaledFolder, file: retired.Retired) -> None:
+    """Put a retired file that was written to back in the journal, for `late_arrivals` to find.
+
+    While another swap of its file is being finished, it stays where it is.
+    """
+    sidecar = open_folder.sidecar
+    if _latest(open_folder, file.path):
+        return
+    with sidecar.private_folder(retired.NAME) as folder:
+        if not folder.has_file(file.name):
+            return
+        with folder.open_file(file.name) as descriptor:
+            sha = fingerprint(lines_in(descriptor, file.consumed))
+        if not sha.startswith(file.sha):  # It was overwritten, not appended to.
+            sidecar.rescue(folder, file.name, f"{open_folder.relative}/{file.path}")
+            return
+        sequence = open_folder.next_sequence()
+        # No content fits this digest, so the late bytes go to the end.
+        facts = {"path": file.path, "size": 0, "sha": "", "at": 0}
+        kept = [Kept(sequence, file.consumed, sha, 0)]
+        open_folder.record(KIND, {**facts, "kept": kept}, sequence=sequence)
+        rename(folder, file.name, sidecar.journal, open_folder.journal_name(sequence, "kept"))
+        flush(sidecar.journal.descriptor)
 
 
 def recover(open_folder: JournaledFolder) -> bool:
@@ -253,7 +294,7 @@ def kept_sequences(open_folder: JournaledFolder) -> set[str]:
 def late_arrivals(open_folder: JournaledFolder) -> dict[str, Merged]:
     """Return, by path, the files that have late bytes to `carry_over`.
 
-    Earlier versions that have nothing more to give are dropped.
+    Earlier versions that have nothing more to give are retired.
     """
     late = {}
     for path in sorted({entry.facts["path"] for entry in open_folder.entries(KIND)}):
@@ -273,7 +314,7 @@ def carry_over(open_folder: JournaledFolder, path: str, source: Merged) -> None:
 
 
 def _outlive_deletion(open_folder: JournaledFolder, path: str) -> None:
-    """Rescue the late bytes of a deleted file, which its deleter never saw, and drop the rest."""
+    """Rescue the late bytes of a deleted file, which its deleter never saw, and retire the rest."""
     entry = _latest(open_folder, path)
     for file in (Kept(*row) for row in entry.facts["kept"]) if entry else ():
         name = open_folder.journal_name(file.sequence, "kept")

@@ -72,14 +72,16 @@ class Sidecar:
         """Lock the workspace, open its journal and clear its staging, or raise OwnedElsewhere."""
         self.release()
         with ExitStack() as stack:
-            home = stack.enter_context(self.top.child(SIDECAR, create=True))
-            lock = stack.enter_context(home.open_file("lock", os.O_RDWR | os.O_CREAT))
+            lock = stack.enter_context(
+                self.top.open_file(f"{SIDECAR}/lock", os.O_RDWR | os.O_CREAT)
+            )
             if not locks.take(lock, timeout):
                 raise OwnedElsewhere(self.top.path, locks.signer(lock))
             if sign:
                 with suppress(OSError):  # A full disk must not keep the owner out.
                     locks.sign(lock)
-            hide_from_git(home)
+            with self.top.child(SIDECAR) as home:
+                hide_from_git(home)
             self.staging = stack.enter_context(self.private_folder("staging"))
             self.journal = stack.enter_context(self.private_folder("journal"))
             self._clear_staging()

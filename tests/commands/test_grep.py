@@ -9,6 +9,7 @@ import pytest
 from support import DAY, age, make_run, write
 from support.launchers import capped
 
+from runclerk.model import line_search
 from runclerk.model.line_search import LineSearch
 
 
@@ -19,7 +20,7 @@ def test_it_names_run_file_and_line_wherever_they_are(clerk, workspace):
     )
     run = make_run(
         workspace / "new",
-        **{"notes.md": "\ufeffError\tfirst\r\n\x1b[2JError\r\n", "core": b"Error\n\0"},
+        **{"notes.md": "\ufeffError\tfirst\r\n\x1b[2JError\r\n", "core": b"\0\1\0Error in\0x\n"},
     )
     os.mkfifo(run / "pipe")
     (run / "link").symlink_to(write(workspace.parent / "outside", "Error\n"))
@@ -27,6 +28,7 @@ def test_it_names_run_file_and_line_wherever_they_are(clerk, workspace):
     assert (workspace / "completed/old/out/test.log.gz").exists()
     assert clerk.run("grep", "Error", workspace).stdout.splitlines() == [
         "old:out/test.log:501:an Error",
+        "new:core:1:Error in",
         "new:notes.md:1:Error\tfirst",
         "new:notes.md:2:\\x1b[2JError",
     ]
@@ -55,7 +57,10 @@ def test_bad_input_is_named_and_stops_nothing_else(clerk, workspace):
     make_run(workspace / "a", **{"broken.gz": "not gzip", "notes": "text\n"})
     done = clerk.run("grep", "text", workspace, code=2)
     assert done.stdout == "a:notes:1:text\n" and "broken.gz" in done.stderr
-    assert "not a regular expression" in clerk.run("grep", "(", workspace, code=2).stderr
+    for pattern in ("a{99999999999}", "(" * 2000 + ")" * 2000):
+        assert "not a regular expression" in clerk.run("grep", pattern, workspace, code=2).stderr
+    clerk.configure([workspace, workspace.with_name("away")])
+    assert "away: this folder is not there" in clerk.run("grep", "absent", code=2).stderr
 
 
 def test_a_file_larger_than_memory_is_streamed(clerk, workspace):
@@ -100,3 +105,26 @@ def test_the_fast_search_finds_what_a_line_by_line_one_does(ignore_case):
         assert list(LineSearch(pattern, ignore_case=ignore_case).matches(chunks)) == expected, (
             pattern
         )
+
+
+def test_a_long_line_gives_the_answer_that_a_short_one_would(monkeypatch):
+    monkeypatch.setattr(line_search, "_LONGEST_LINE", 64)
+    monkeypatch.setattr(line_search, "_OVERLAP", 32)
+    random = Random(5)
+    for _ in range(1000):
+        pattern = random.choice(["xéz", "^a", "^S", "a$", "z$", r"a\b", "(?<!a)a", "(?i)XÉZ"])
+        before = "a" * random.randrange(300)
+        after = "a" * random.choice([0, random.randrange(300)])
+        line = f"S{before}{random.choice(['xéz', ''])}{after}"
+        data, step = f"{line}\r\nxéz\n".encode(), random.randint(1, 60)
+        chunks = (data[start : start + step] for start in range(0, len(data), step))
+        found = [number for number, _ in LineSearch(pattern, ignore_case=False).matches(chunks)]
+        expected = [n for n, text in enumerate([line, "xéz"], 1) if re.search(pattern, text)]
+        assert found == expected, (pattern, line, step)
+
+
+def test_a_match_that_may_span_the_pieces_of_a_line_is_not_denied():
+    chunks = [b"begin", *[b"x" * (1 << 20)] * 12, b"end\n"]
+    assert list(LineSearch("absent.*end", ignore_case=False).matches(chunks)) == []
+    with pytest.raises(line_search.LineTooLong, match="line 1"):
+        list(LineSearch("begin.*end", ignore_case=False).matches(chunks))

@@ -7,7 +7,8 @@ import shutil
 import subprocess
 
 import pytest
-from support import COMMAND, QUICK, REPOSITORY, make_run, snapshot, wait_for, write
+from support import COMMAND, QUICK, REPOSITORY, git, make_run, snapshot, wait_for, write
+from support.repositories import commit
 
 from runclerk.commands import wait
 from runclerk.commands.find_run import find_run
@@ -65,6 +66,23 @@ def test_it_follows_a_tool_that_archives_by_copying(clerk, tmp_path, monkeypatch
     )
     archived = changes / "archive/2026-01-02-add-login"
     assert waited(clerk, monkeypatch, run, *steps)[0].endswith("archive/2026-01-02-add-login")
+
+
+def test_it_outlasts_a_branch_switch_that_takes_the_workspace_away(clerk, workspace, monkeypatch):
+    project = workspace.parent
+    git(project, "init")
+    git(project, "commit", "--allow-empty", "-m", "Start")
+    git(project, "checkout", "-b", "work")
+    run = make_run(workspace / "a")
+    commit(project)
+    monkeypatch.setattr(wait, "GONE_AFTER", 0)
+    lock = project / ".git/index.lock"
+    steps = (
+        lambda: (git(project, "checkout", "main"), write(lock)),  # As in a slow checkout.
+        lambda: (lock.unlink(), git(project, "checkout", "work")),
+        lambda: make_run(run, "done"),
+    )
+    assert waited(clerk, monkeypatch, run, *steps) == ("a", "finished")
 
 
 def test_a_run_that_is_deleted_is_a_failure(clerk, workspace, monkeypatch):

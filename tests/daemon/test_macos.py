@@ -116,3 +116,12 @@ def test_launchds_log_gets_failures_to_start_and_stays_small(clerk, tmp_path, mo
     wait_for(clerk.status)
     assert "started" in (clerk.home / "state/daemon.log").read_text()
     assert log.read_text() == failure
+
+
+@pytest.mark.parametrize("state", ["running", "not running", "waiting"])
+def test_a_job_that_launchd_has_loaded_may_not_be_running(tmp_path, monkeypatch, state):
+    write(
+        tmp_path / "launchctl", f"#!/bin/sh\nprintf 'runclerk = {{\\n\\tstate = {state}\\n'\n"
+    ).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert managers.Launchd().runs_service() == (state == "running")

@@ -18,9 +18,12 @@ from support.launchers import patched
 
 from runclerk.commands.session import Session
 from runclerk.commands.sync import sync_workspaces
+from runclerk.engine import batch, hook_runner
 from runclerk.engine.config import config_file
+from runclerk.engine.hook_runner import AT_ONCE
 from runclerk.engine.hooks import calls as hooks
 from runclerk.engine.hooks import hook_queue
+from runclerk.model.mode import Mode
 from runclerk.schemas.errors import UsageError
 from runclerk.storage.system import locks
 
@@ -326,3 +329,88 @@ def test_copies_that_differ_in_content_alone_each_call_the_hook(clerk, tmp_path)
     make_run(tree / "runs/a", "done", **{"progress.md": "tree\n"})
     sync(clerk, main)
     assert reported(clerk) == ["finished a", "finished a"]
+
+
+def test_a_run_that_ends_before_its_first_pass_is_reported(clerk, workspace):
+    configure(clerk)
+    write(workspace / ".runclerk/workspace.json", {"version": 1, "layout": "plain", "named": True})
+    sync(clerk, workspace)
+    make_run(workspace / "quick", "failed")
+    age(make_run(workspace / "copied-in", "failed"), 7 * 86400)
+    sync(clerk, workspace)
+    assert reported(clerk) == ["failed quick"]
+
+
+def test_a_projects_first_run_is_reported_and_a_copied_project_is_not(clerk, tmp_path):
+    configure(clerk, **QUICK)
+    for project, runs in {"shop": ["first"], "copy": ["a", "b"]}.items():
+        write(tmp_path / "code" / project / "package.json")
+        for name in runs:
+            make_run(tmp_path / project / name, "failed", **{"progress.md": f"# {name}\n"})
+    clerk.start(tmp_path / "code")
+    for project in ("copy", "shop"):
+        (tmp_path / project).rename(tmp_path / "code" / project / "runs")
+    wait_for(lambda: [each["finished"] for each in clerk.status()["workspaces"]] == [2, 1])
+    wait_for(lambda: reported(clerk))
+    assert hooks_are_done(clerk) and reported(clerk) == ["failed first"]
+
+
+@pytest.mark.parametrize("has_room_again", [True, False])
+def test_a_call_is_not_lost_on_a_full_disk(clerk, workspace, monkeypatch, has_room_again):
+    def full(places):
+        raise OSError("database or disk is full")
+
+    configure(clerk)
+    make_run(workspace / "a")
+    sync(clerk, workspace)
+    make_run(workspace / "a", "failed")
+    with Session(clerk.places) as session:
+        (opened,) = session.workspaces([str(workspace)])
+        monkeypatch.setattr(hook_queue, "transaction", full)
+        with session.owning(opened):
+            batch.sweep(opened, Mode())
+        assert [each.code for each in session.environment.hooks.findings()] == ["hook-failed"]
+        if has_room_again:
+            monkeypatch.undo()
+            session.environment.hooks.retry()
+            wait_for(lambda: reported(clerk))
+            assert not session.environment.hooks.findings()
+    assert wait_for(lambda: reported(clerk)) == ["failed a"]
+
+
+def test_the_queued_calls_of_a_removed_hook_are_dropped(clerk, workspace):
+    gate, started = clerk.home / "gate", write(clerk.home / "started")
+    script = f"echo >> {started}; until [ -e {gate} ]; do sleep 0.05; done"
+    configure(clerk, {"run": ["sh", "-c", script]})
+    for status in ("running", "failed"):
+        for number in range(AT_ONCE + 2):
+            make_run(workspace / f"r{number}", status)
+        sync(clerk, workspace, wait=False)
+    wait_for(lambda: len(started.read_text()) == AT_ONCE)
+    configure(clerk)
+
+    def queued():
+        with hook_queue.transaction(clerk.places) as queue:
+            return queue.commands()
+
+    wait_for(lambda: not queued())
+    write(gate)
+    assert hooks_are_done(clerk) and len(started.read_text()) == AT_ONCE
+
+
+def test_a_hook_does_not_get_the_variables_of_a_git_hook(monkeypatch):
+    for name in ("GIT_DIR", "GIT_INDEX_FILE", "GIT_SSH_COMMAND"):
+        monkeypatch.setenv(name, "set")
+    variables = hook_runner._environment({})
+    assert "GIT_SSH_COMMAND" in variables and not {"GIT_DIR", "GIT_INDEX_FILE"} & variables.keys()
+
+
+def test_the_systemd_run_recipe_passes_every_variable_on(clerk, workspace):
+    configure(clerk)
+    for status in ("running", "failed"):
+        make_run(workspace / "a", status)
+        sync(clerk, workspace)
+    recipe = re.search(r"(?s)```toml\n(.*?)```", (REPOSITORY / "docs/service.md").read_text())[1]
+    words = tomlkit.parse(recipe)["hooks"][0]["run"]
+    passed = {word.removeprefix("--setenv=") for word in words if word.startswith("--setenv=")}
+    assert passed == {f"RUNCLERK_{name.upper()}" for name in calls(clerk)[0]}

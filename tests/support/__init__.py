@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import signal
 import stat
 import subprocess
@@ -181,7 +182,7 @@ class Clerk:
         assert code in (None, done.returncode), (
             f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
         )
-        assert "Traceback" not in str(done.stderr), done.stderr
+        assert not re.search("Traceback|This is a fault", str(done.stderr)), done.stderr
         return done
 
     def json(self, *arguments, code=None):

@@ -29,7 +29,9 @@ _CALLS = (
     "rmdir",
 )
 _CALLS_ON_TWO_NAMES = ("rename", "replace", "link", "symlink")
-_OWN_NAME = re.compile(r"\.runclerk/(staging)/[^/]*|\.runclerk/(journal)/[^/]*(\.[^./]*)")
+_OWN_NAME = re.compile(
+    r"\.runclerk/(staging|retired-v1)/[^/]*|\.runclerk/(journal)/[^/]*(\.[^./]*)"
+)
 
 
 class Crash(BaseException):

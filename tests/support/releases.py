@@ -71,8 +71,9 @@ def _serve():
         code = launcher.wait(
             launcher.fork(clerk, *arguments, **{"durable": False, "hasty": True, **plan})
         )
-        print(json.dumps([code, output.read_text()]), flush=True)
-        output.unlink()
+        said = output.read_text()
+        output.unlink()  # Before the answer, after which another server may use this name.
+        print(json.dumps([code, said]), flush=True)
 
 
 if __name__ == "__main__":

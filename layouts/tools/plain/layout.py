@@ -101,8 +101,8 @@ class Plain(Layout):
         return False
 
     def survey(self, context: PassContext, look: Look) -> list[str]:
-        present = look(".")
-        self._live = next((name for name in ("tasks", "active") if name in present), ".")
+        spelled = {name.lower(): name for name in look(".")}
+        self._live = next((spelled[name] for name in ("tasks", "active") if name in spelled), ".")
         return super().survey(context, look)
 
     def live_path(self, relative: str) -> str:

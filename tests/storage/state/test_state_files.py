@@ -10,11 +10,12 @@ import pytest
 from support import append, write
 
 from runclerk.engine.hooks import hook_queue
+from runclerk.schemas.hook import Hook
 from runclerk.schemas.transition import Transition
 from runclerk.storage.state import activity, project_folders
 from runclerk.storage.state.app_paths import AppPaths, write_own_file
 from runclerk.storage.state.cache import Cache
-from runclerk.storage.state.run_states import KnownRun, RunStates
+from runclerk.storage.state.run_states import LONG_GONE, KnownRun, RunStates
 from runclerk.storage.system import locks
 
 
@@ -144,18 +145,29 @@ def test_of_two_writers_that_find_the_log_full_only_one_rotates_it(places, monke
 
 
 def test_run_states_are_kept_by_workspace_and_start_afresh_when_damaged(places):
-    run = KnownRun("1.2", "finished", 5.0)
+    run = KnownRun("1.2", "finished")
     with closing(RunStates(places)) as states:
         states.save("/w", {"a": run, "caf\udce9": run})
         states.save("/v", {"a": run})
         states.save("/w", {"a": None})
         states.close()
-        assert (states.load("/w"), states.load("/v")) == ({"caf\udce9": run}, {"a": run})
+        assert (states.present("/w"), states.present("/v")) == ({"caf\udce9": run}, {"a": run})
         states.close()
         write(Path(places.state, "runs.sqlite3"), "not a database" * 100)
-        assert states.load("/w") == {}
+        assert states.present("/w") == {}
         states.save("/w", {"a": run})
-        assert states.load("/w") == {"a": run}
+        assert states.present("/w") == {"a": run}
+
+
+def test_a_run_that_has_gone_is_found_by_place_or_identity_for_a_month(places):
+    gone = KnownRun("1.2", "finished", 5.0)
+    with closing(RunStates(places)) as states:
+        states.save("/w", {"a": gone})
+        assert states.knows("/w") and not states.knows("/v") and not states.present("/w")
+        assert states.gone("/w", ["a"], "3.4") == states.gone("/w", ["b"], "1.2") == {"a": gone}
+        assert not states.gone("/w", ["b"], "3.4") and not states.gone("/v", ["a"], "1.2")
+        states.save("/v", {"b": gone._replace(gone_at=6.0 + LONG_GONE)})
+        assert not states.knows("/w")
 
 
 def test_roots_that_held_projects_are_remembered(places):
@@ -178,7 +190,7 @@ def test_what_is_not_routine_outlasts_the_rotations(places, monkeypatch):
 
 def test_each_queued_hook_call_is_taken_once_when_it_is_due(places):
     calls = [
-        hook_queue.Call((command,), 5, {"id": str(number)})
+        hook_queue.Call((command,), 5, {"id": str(number), "event": "failed"})
         for number, command in enumerate("aaaaabc")
     ]
     assert not hook_queue.exists(places)
@@ -187,7 +199,10 @@ def test_each_queued_hook_call_is_taken_once_when_it_is_due(places):
         for number, call in enumerate(calls):
             queue.add(call, due=10 * (number == 3), held_for=str(number))
         queue.withdraw("0")
-        queue.keep_only([("a",), ("b",)])
+        events = {"a": "failed", "b": "failed", "c": "blocked"}
+        queue.keep_only(
+            [Hook(run=(name,), on=(event,), timeout=5) for name, event in events.items()]
+        )
     with pytest.raises(OSError, match="no such table"), hook_queue.transaction(places) as queue:
         queue.take(("a",), 99, 99)
         queue._database.execute("SELECT * FROM absent")
