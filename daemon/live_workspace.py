@@ -274,6 +274,7 @@ class LiveWorkspace:
             self._schedule_wake(relative, outcome.record, lane)
         else:
             self.router.forget(relative)
+            self._tasks.cancel_timer(relative)
         if self.workspace.displaced.crowded:
             self._sweep_displaced()
         ends_first_scan = False

@@ -63,6 +63,12 @@ class WorkQueue(Generic[Scope]):
         if heap[0][2] == task or when <= time.monotonic():
             self._ready[lane].notify()
 
+    def cancel(self, task: Task[Scope], lane: Lane, beyond: float) -> None:
+        """Forget a task if it is due in more than `beyond` seconds."""
+        with self._lock:
+            if self._due[lane].get(task, 0) > time.monotonic() + beyond:
+                del self._due[lane][task]
+
     def take(self, lane: Lane) -> Task[Scope] | None:
         """Wait for a task and return it; None once the queue is closed. Call `done` after it."""
         due = self._due[lane]

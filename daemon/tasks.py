@@ -12,6 +12,7 @@ from runclerk.schemas.errors import Cancelled
 from runclerk.storage.digests import Checkpoint
 from runclerk.storage.state.activity import Action
 
+_NEAR = 10.0
 # A task's name is a run's relative path, or one of these, which no run has.
 LIST_RUNS = "/list runs"
 """List the runs, and pass over those that came or went."""
@@ -72,6 +73,10 @@ class Tasks:
         if not self.closed:
             group = "/" if name.startswith("/") else self._key_of(name)
             self._queue.put(Task(self._runner, group, name), lane, delay)
+
+    def cancel_timer(self, run: str) -> None:
+        """Forget the distant timer of a run that has gone. A near one may be a new run's."""
+        self._queue.cancel(Task(self._runner, self._key_of(run), run), Lane.TIMER, _NEAR)
 
     def hold(self) -> None:
         """Start no more tasks, and wait until the running ones have stopped."""

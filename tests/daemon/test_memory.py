@@ -2,10 +2,14 @@
 
 import gc
 import os
+import shutil
+from contextlib import closing
 
-from support import write
+from support import QUICK, make_run, wait_for, write
 
 from runclerk.daemon import memory
+from runclerk.daemon.queue import Lane
+from runclerk.daemon.service import Daemon
 from runclerk.engine.config.config_file import Root
 from runclerk.engine.discovery.inspection import Inspection
 from runclerk.engine.discovery.search import RootSearch
@@ -29,3 +33,22 @@ def test_the_search_keeps_nothing_for_each_run_of_a_root_that_is_a_workspace(tmp
     gc.collect()
     kept = (each for each in gc.get_objects() if isinstance(each, Inspection))
     assert not [each for each in kept if f"{path}/run-0" in each.stamps]
+
+
+def test_a_run_that_has_gone_leaves_no_timer_and_no_state_in_memory(clerk, workspace):
+    for name in ("stays", "goes"):
+        make_run(workspace / name)
+    clerk.configure([workspace], **QUICK)
+    with closing(Daemon(clerk.places)) as daemon:
+        daemon.prepare()
+        daemon.start()
+        (live,) = daemon.workspaces.live.values()
+        known = live.workspace.table._tracker
+
+        def remembered():
+            timers = [task.name for task in list(daemon.queue._due[Lane.TIMER])]
+            return [*timers, *known._known].count("goes")
+
+        wait_for(lambda: not live.scanning and remembered() == 2)
+        shutil.rmtree(workspace / "goes")
+        wait_for(lambda: remembered() == 0)
