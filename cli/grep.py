@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+import warnings
 from typing import Annotated, Any
 
 import typer
@@ -39,8 +40,11 @@ def grep(
     from runclerk.commands.session import Session
     from runclerk.model.line_search import LineSearch
 
+    if re.search(r"\[:[a-z]+:\].*\]", pattern):
+        raise UsageError("Python's patterns have no [:name:] classes; use \\w, \\d, \\s or [a-z]")
     try:
-        search = LineSearch(pattern, ignore_case=ignore_case)
+        with warnings.catch_warnings(action="ignore"):
+            search = LineSearch(pattern, ignore_case=ignore_case)
     except (re.error, OverflowError, RecursionError) as error:
         raise UsageError(
             f'"{pattern}" is not a regular expression: {error}; put \\ before a special sign'

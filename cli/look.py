@@ -87,11 +87,16 @@ def runs(
             for finding in session.root_findings
             for line in terminal.finding_lines(finding._asdict())
         ]
+        unsearched = session.unsearched()
     rows = list(filter(wanted.keeps, every))
     if order or not as_json:
         rows = run_filters.in_order(rows, order)
     notes += map(printable, wanted.hints(every))
     terminal.show([json.dumps(rows, indent=2)] if as_json else [*run_tables.runs(rows), *notes])
+    if as_json:
+        for finding in unsearched:
+            print(printable(f"runclerk: {finding.path}: {finding.message}"), file=sys.stderr)
+    raise typer.Exit(1 if any(each.code == "open-files-limit" for each in unsearched) else 0)
 
 
 def show(run: options.Run, as_json: options.Json = False) -> None:

@@ -40,16 +40,28 @@ def _describe(error: Exception) -> str:
     if not isinstance(error, OSError):
         fault = fault_finding(error, "")
         return f"{fault.message.removeprefix('runclerk ')}. This is a fault; please report it."
+    if error.errno == errno.ENOENT and not error.filename and not os.stat(".").st_nlink:
+        return "the current folder has been deleted; change to another, and try again"
     where = f"{error.filename}: " if error.filename else ""
     refused = error.errno == errno.EPERM and is_protected(str(error.filename))
     advice = f". {privacy_fix()}" if refused else ""
     return where + (error.strerror or str(error)) + advice
 
 
+def _end_output() -> None:
+    """Write what is left of the output, or drop it, so that Python does not try as it exits."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def main() -> None:
     """Run the command, and turn every failure into one line and its exit code."""
     # A pass makes millions of small tuples and no cycles, so frequent collections waste time.
     gc.set_threshold(20_000)
+    if sys.stdout is None:  # It was closed, as by `>&-`.
+        sys.stdout = open(os.devnull, "w")  # noqa: SIM115
     # A character that the terminal cannot show, as in a title, is printed as an escape.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -58,10 +70,10 @@ def main() -> None:
     except KeyboardInterrupt:
         sys.exit(130)
     except BrokenPipeError:
-        # The reader has seen enough. Python must not try the pipe again as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _end_output()  # The reader has seen enough.
         sys.exit(1)
     except Exception as error:
+        _end_output()
         print(f"runclerk: {printable(_describe(error))}", file=sys.stderr)
         code = error.exit_code if isinstance(error, RunclerkError) else 1
         # For `grep`, 1 means that nothing matched.

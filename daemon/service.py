@@ -14,10 +14,11 @@ from runclerk.daemon.queue import WorkQueue
 from runclerk.daemon.tasks import DaemonServices, TaskRunner
 from runclerk.daemon.watch.protocol import Watcher
 from runclerk.daemon.watch.watcher import best_watcher
-from runclerk.daemon.workers import Workers
+from runclerk.daemon.workers import RELIEVED_AFTER, Workers
 from runclerk.daemon.workspace_set import WorkspaceSet
 from runclerk.engine.config import config_file
 from runclerk.engine.environment import Environment
+from runclerk.git import runner
 from runclerk.schemas.errors import Finding, Problem, UsageError, fault_finding
 from runclerk.schemas.text import printable
 from runclerk.storage.folder import is_within
@@ -29,6 +30,7 @@ from runclerk.storage.writes.sidecar import OwnedElsewhere
 
 log = logging.getLogger("runclerk")
 _LOCK_TIMEOUT = 1.0
+_LAST_WAIT_FOR_GIT = 3.0
 
 
 class Daemon:
@@ -99,13 +101,16 @@ class Daemon:
             watcher = self._services.watcher
             if watcher:
                 watcher.close()
-            self.workspaces.close()
+            with runner.ending_calls_after(_LAST_WAIT_FOR_GIT):
+                self.workspaces.close()
             self._services.pool.close()
             self.environment.close()
             self.environment.hooks.hand_over()
 
     def tick(self) -> None:
         """Notice what no event reports, and save what has piled up. This runs every few seconds."""
+        if self.workers.relieve():  # The new thread may get stuck too.
+            self._services.ask_for_tick(1.2 * RELIEVED_AFTER)
         try:
             with self._lock:
                 self._fix_watcher()

@@ -1,13 +1,17 @@
 """Runs git. Every call goes through here, and has a time limit and a fixed environment."""
 
 import os
+import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from typing import Self
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Self
 
 from runclerk.schemas.errors import Problem
 from runclerk.schemas.text import duration
+
+if TYPE_CHECKING:
+    from subprocess import Popen
 
 TIME_LIMIT = 30.0
 LONG_TIME_LIMIT = 100.0
@@ -43,6 +47,23 @@ _FIXED_SETTINGS = (
 
 _timed_out: dict[str, tuple[float, Problem]] = {}
 """By folder: until when calls fail at once, and with which error."""
+_processes: "set[Popen[bytes]]" = set()
+
+
+@contextmanager
+def ending_calls_after(seconds: float) -> Iterator[None]:
+    """End the git processes that are running if the block lasts this long, as it waits for them."""
+
+    def end_all() -> None:
+        for process in list(_processes):
+            process.terminate()
+
+    timer = threading.Timer(seconds, end_all)
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 def users_environment() -> dict[str, str]:
@@ -103,6 +124,7 @@ class Git:
             )
         except OSError as error:
             raise self._failure(f"it cannot be started: {error.strerror}") from None
+        _processes.add(self._process)
         assert self._process.stdin and self._process.stdout and self._process.stderr
         self._input = self._process.stdin
         self._output = self._process.stdout
@@ -124,6 +146,7 @@ class Git:
             stop()
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(1)
+        _processes.discard(self._process)
         for pipe in (self._input, self._output, self._error_output):
             pipe.close()
 

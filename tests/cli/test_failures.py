@@ -4,7 +4,7 @@ import os
 import subprocess
 
 import pytest
-from support import make_run, write
+from support import COMMAND, make_run, write
 from support.launchers import patched
 
 from runclerk.cli import terminal
@@ -40,3 +40,18 @@ def test_a_project_whose_name_is_not_utf_8_can_be_ejected(clerk, tmp_path):
     clerk.sync()
     clerk.run("eject", run.parents[1], "--yes")
     assert clerk.sync()["workspaces"] == [] and not (run / "index.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("script", "code", "said"),
+    [
+        ('"$0" runs >&-', 0, ""),
+        ('"$0" runs >/dev/full', 1, "No space left"),
+        ('"$0" grep "[[:alpha:]]"', 2, "no [:name:] classes"),
+        ('mkdir gone; cd gone; rmdir ../gone; "$0" restore a', 1, "current folder"),
+    ],
+)
+def test_an_odd_shell_gets_a_line_at_most(clerk, workspace, script, code, said):
+    clerk.configure([make_run(workspace / "a").parent])
+    done = clerk.run(command=["bash", "-c", script, *COMMAND], code=code, cwd=workspace.parent)
+    assert said in done.stderr and len(done.stderr.splitlines()) == bool(said)

@@ -4,7 +4,7 @@ import os
 import resource
 import threading
 
-from support import QUICK, append, event, make_run, wait_for, write
+from support import QUICK, append, event, git, make_run, wait_for, write
 from support.disk import own_files
 from support.launchers import assert_seen, patched
 
@@ -27,6 +27,7 @@ def test_workspaces_past_the_limit_on_open_files_are_named(clerk, tmp_path):
     done = clerk.run("grep", "needle", command=limited(130), code=2)
     assert len(done.stdout.splitlines()) == 30 and "limit of 130 open files" in done.stderr
     assert "open files" in clerk.run("show", "p39/runs/a", command=limited(130), code=1).stderr
+    assert "open files" in clerk.run("runs", "--json", command=limited(130), code=1).stderr
     clerk.start(command=limited(150))
     (finding,) = wait_for(lambda: clerk.status()["root_findings"])
     assert finding["code"] == "open-files-limit" and "29 other workspaces" in finding["message"]
@@ -75,3 +76,15 @@ def test_a_line_that_comes_long_after_a_swap_is_collected(clerk, workspace):
     os.close(stalled)
     assert clerk.sync(workspace)["findings"] == []
     assert moved.read_text() == "# A\nto the daemon\nto sync\n"
+
+
+def test_a_git_that_hangs_holds_up_neither_another_project_nor_a_stop(clerk, tmp_path):
+    for name in ("bad1", "bad2", "good"):
+        run = make_run(tmp_path / name / "runs/a", "done", **{"progress.md": "# A\n"})
+        git(tmp_path / name, "init")
+    for name in ("bad1", "bad2"):
+        os.mkfifo(tmp_path / name / ".gitignore")
+    without_limit = patched("from runclerk.git import runner\nrunner.TIME_LIMIT = 3600")
+    clerk.start(tmp_path, command=without_limit, wait=False)
+    wait_for((run / "index.json").exists)
+    assert clerk.stop() == 0
