@@ -52,9 +52,9 @@ class RunStates(Store):
         super().__init__(f"{places.state}/{_NAME}", _SETUP, logs_ahead=True)
         self._unsaved: dict[tuple[bytes, bytes], KnownRun | None] = {}
 
-    def _runs(self, condition: str, *values: object) -> dict[str, KnownRun]:
+    def _runs(self, condition: str, *values: object, table: str = _TABLE) -> dict[str, KnownRun]:
         """Return the runs that meet a condition, or none if they cannot be read."""
-        query = f"SELECT relative, identity, stage, gone_at FROM {_TABLE} WHERE {condition}"
+        query = f"SELECT relative, identity, stage, gone_at FROM {table} WHERE {condition}"
         self.flush()
         with suppress(*ERRORS), self.transaction() as database:
             rows = database.execute(query, values)
@@ -75,7 +75,8 @@ class RunStates(Store):
         marks = ", ".join("?" * len(places))
         paths = [os.fsencode(path) for path in (workspace, *places)]
         by_place = self._runs(f"{gone} AND relative IN ({marks})", *paths)
-        return self._runs(f"{gone} AND identity = ?", paths[0], identity) | by_place
+        indexed = f"{_TABLE} INDEXED BY gone_runs"
+        return self._runs(f"{gone} AND identity = ?", paths[0], identity, table=indexed) | by_place
 
     def save(self, workspace: str, changes: Mapping[str, KnownRun | None]) -> None:
         """Store the changed runs, and forget those that map to None."""
