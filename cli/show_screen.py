@@ -38,7 +38,7 @@ def run(details: dict[str, Any]) -> Iterator[str]:
     yield styled(printable(": ".join(filter(None, (details["id"], details["title"])))), "bold")
     yield printable(_state(details))
     yield printable(short_path(details["path"]))
-    for label in filter(details.get, ("waiting", "stays")):
+    for label in filter(details.get, ("why", "waiting", "stays")):
         yield from wrapped(f"{label.capitalize()}: {details[label]}", "")
     if details["finding_details"]:
         yield from _heading("Findings")

@@ -17,6 +17,7 @@ from runclerk.engine.contexts import open_run
 from runclerk.engine.duplicates import late_folder_of
 from runclerk.engine.outcomes import load_records, log_activity
 from runclerk.engine.run_listing import list_runs
+from runclerk.engine.run_state import open_work
 from runclerk.engine.workspace import Workspace
 from runclerk.git import operations, repositories
 from runclerk.handlers.relocation.job import has_failed
@@ -26,6 +27,7 @@ from runclerk.model import grammars
 from runclerk.model.context import RunContext
 from runclerk.model.mode import Mode
 from runclerk.schemas.errors import Busy, Problem, RunclerkError, UsageError
+from runclerk.storage import decoding
 from runclerk.storage.folder import NARRATIVE_LIMIT
 from runclerk.storage.listing import scan
 from runclerk.storage.writes import notes as journalled_notes
@@ -126,11 +128,16 @@ def _status_to_set(run: RunContext, layout: Layout, status: str | None) -> str |
     Without a given status, an unfinished run that had failed before it was reopened has failed
     again, and any other is completed.
     """
-    if run.state.life != "finished":
+    if run.state.life != "finished" or _rests_on_its_plan(run):
         return status or run.open_folder.metadata.get("reopened_from") or "completed"
     if status != run.state.status.lower() and (status != "completed" or has_failed(run, layout)):
         return status
     return None
+
+
+def _rests_on_its_plan(run: RunContext) -> bool:
+    """Return whether the run reads as finished, though no state file or marker says so yet."""
+    return run.state.declared_at is None and run.state.progress is not None
 
 
 def check_finish(workspace: Workspace, relative: str, status: str | None) -> None:
@@ -145,6 +152,7 @@ def check_finish(workspace: Workspace, relative: str, status: str | None) -> Non
 def mark_finished(run: RunContext, layout: Layout, status: str | None = None) -> None:
     """Mark a run finished, and backdate the state files that this changes, so it keeps its age."""
     wanted = _status_to_set(run, layout, status)
+    has_open_work = bool(open_work(run, run.state))
     if wanted:
         layout.finish_as(run, wanted)
     elif layout.finish_moves:
@@ -158,7 +166,7 @@ def mark_finished(run: RunContext, layout: Layout, status: str | None = None) ->
             and path != layout.plan_file
         ):
             replace.backdate(run.folder, path, run.last_change)
-    run.remember(reopened_from=None)
+    run.remember(reopened_from=None, finished_by_hand=has_open_work or None)
 
 
 def reopen(
@@ -169,7 +177,7 @@ def reopen(
     def edit(run: RunContext) -> None:
         if run.state.life != "active":
             failed_as = run.state.status.lower() if has_failed(run, workspace.layout) else None
-            run.remember(reopened_from=failed_as)
+            run.remember(reopened_from=failed_as, finished_by_hand=None)
             workspace.layout.reopen(run)
         if reason and workspace.layout.event_log(run):
             _append_notes(run, [], reason)
@@ -287,6 +295,9 @@ def _round_and_text(
     run: RunContext, notes: Sequence[tuple[str, str]], topic: str | None
 ) -> tuple[int, bytes]:
     narrative = run.folder.read_bytes(run.narrative_name, NARRATIVE_LIMIT)
+    if decoding.is_wide(narrative):
+        path = run.folder.path_of(run.narrative_name)
+        raise Problem("bad-encoding", path, "it is in UTF-16, so no note is added", decoding.FIX)
     language = run.settings.language
     existing = rounds.parse(narrative)
     opening = b""

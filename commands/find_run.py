@@ -41,7 +41,7 @@ def find_run(session: Session, name: str) -> Place:
 
     Of several matches, return the nearest.
     """
-    if "/" in name or os.path.isdir(name):
+    if "/" in name or os.path.exists(name):
         found = run_at(session, name)
         if found:
             return found
@@ -93,7 +93,7 @@ def run_ids(session: Session) -> set[str]:
     """Return the id of every run under the usual roots."""
     workspaces = session.search_roots(session.usual_roots())
     return {
-        os.path.basename(workspace.top.path_of(run))
+        os.path.basename(_paths_of((workspace, run))[0])
         for workspace in workspaces
         for run in _runs_of(workspace)
     }
@@ -169,6 +169,8 @@ def _by_path(session: Session, path: str) -> Place | None:
             continue
         if is_managed:
             guesses.append((0, found))
+        elif found.layout == recognition.PLAN_FILES:
+            guesses.append((3, found))
         elif found.layout != "plain":
             guesses.append((1, found))
         elif folder != path and holds_any(path, EVIDENCE):
@@ -204,10 +206,14 @@ def _meant_by(name: str, workspace: Workspace, relative: str) -> Place:
     return workspace, relative if is_exact else run_meant_by(workspace, relative)
 
 
-def _paths_of(run: Place) -> tuple[str, str]:
-    """Return the run's path, and its key as a path, which a move does not change."""
+def _paths_of(run: Place) -> tuple[str, ...]:
+    """Return the run's path, and its key as a path, which a move does not change.
+
+    A run that is a single file also goes by its path without the ending.
+    """
     workspace, relative = run
-    return workspace.top.path_of(relative), workspace.top.path_of(workspace.layout.key(relative))
+    short = os.path.splitext(relative)[0] if workspace.run_file(relative) else relative
+    return tuple(map(workspace.top.path_of, (short, relative, workspace.layout.key(relative))))
 
 
 def _runs_of(workspace: Workspace) -> list[str]:
@@ -254,7 +260,7 @@ def ending_in(
 
 def place_now(workspace: Workspace, relative: str) -> str:
     """Return where a run is, which may have moved since it was looked up."""
-    if workspace.top.has_folder(relative):
+    if workspace.has_run(relative):
         return relative
     list_runs(workspace, QUICK_LOOK)
     moved_to = last_moved_from(workspace, relative)

@@ -14,6 +14,7 @@ from runclerk.model.line_search import LineSearch, LineTooLong
 from runclerk.model.mode import QUICK_LOOK
 from runclerk.model.run import Run
 from runclerk.schemas.errors import Busy, Problem, finding_for
+from runclerk.storage import decoding
 from runclerk.storage.writes import compressed
 
 
@@ -67,7 +68,7 @@ def _in_run(
     for path in sorted(files.keys() - {run.manifest_name}):
         # `cat` finds a `.gz` by its original name, unless another file has that.
         name = path if path.removesuffix(".gz") in files else path.removesuffix(".gz")
-        where = {"id": run.id, "path": run.folder.path, "workspace": run.top.path, "file": name}
+        where = {"id": run.id, "path": run.path, "workspace": run.top.path, "file": name}
         try:
             for line, text in islice(search.matches(_chunks(run, path)), 1 if first_only else None):
                 yield {**where, "line": line, "text": text}
@@ -86,6 +87,6 @@ def _chunks(run: Run, path: str) -> Iterator[bytes]:
     if not run.folder.has_file(path):
         # The file has been compressed or unpacked since the run was listed.
         path = path.removesuffix(".gz") if path.endswith(".gz") else f"{path}.gz"
-    return (
-        compressed.unpacked(run.folder, path) if path.endswith(".gz") else run.folder.chunks(path)
-    )
+    is_packed = path.endswith(".gz")
+    chunks = compressed.unpacked(run.folder, path) if is_packed else run.folder.chunks(path)
+    return decoding.narrowed(chunks)

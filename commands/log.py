@@ -44,7 +44,7 @@ def actions(
     for entry in _entries(places, follow=follow, transitions=transitions):
         is_wanted = (
             entry["time"] >= oldest
-            and run in (None, entry["run"])
+            and (run is None or entry["run"] in (run, run.removesuffix(".md")))
             and workspace in (None, entry["workspace"])
         )
         if is_wanted and (not in_project or in_project(entry["workspace"])):

@@ -19,6 +19,7 @@ from runclerk.model.mode import QUICK_LOOK
 from runclerk.model.run import Run
 from runclerk.schemas import text
 from runclerk.schemas.errors import RunclerkError, UsageError
+from runclerk.storage import decoding
 from runclerk.storage.folder import MIB, MTIME_NS, SIZE, Folder, is_inside
 from runclerk.storage.writes import compressed
 
@@ -33,7 +34,11 @@ def _tail(folder: Folder, path: str) -> bytes:
     if not folder.has_file(path):
         return b""
     with folder.open_file(path) as descriptor:
-        return os.pread(descriptor, MIB, max(0, os.fstat(descriptor).st_size - MIB))
+        start = os.pread(descriptor, 4, 0)
+        offset = max(0, os.fstat(descriptor).st_size - MIB) // 4 * 4
+        # Only the file's start shows its encoding.
+        mark = start if offset and decoding.is_wide(start) else b""
+        return b"".join(decoding.narrowed([mark + os.pread(descriptor, MIB + 4, offset)]))
 
 
 def _last_lines(folder: Folder, path: str, count: int) -> list[str]:
@@ -97,22 +102,22 @@ def show(session: Session, workspace: Workspace, relative: str) -> dict[str, Any
         )
     with read_run(workspace, relative, QUICK_LOOK) as run:
         details: dict[str, Any] = {"plan": [], "files": [], "log_file": None, "log": []}
-        plan_file = layout.plan_of(run)
+        plan_file = run.file or run.spelled(layout.plan_of(run))
         with run.guard("read it", plan_file, reading=True):
-            details["plan"] = _current_plan(run.text(plan_file), run.state.phase)
+            details["plan"] = _current_plan(run.markdown(plan_file), run.state.phase)
         with run.guard("read its newest log", reading=True):
             details["log_file"], details["log"] = _newest_log(run, layout)
         details["files"] = _files(run)
         logs = [path for path in sorted(run.listing.files) if layout.is_event_log(path)]
         row = run_row(session, workspace, record.summary, record, list(outcome.actions))
         findings = dict.fromkeys([*record.findings, *run.findings])
-        narrative = _last_lines(run.folder, layout.narrative, _TAIL)
+        narrative = [] if run.file else _last_lines(run.folder, run.narrative_name, _TAIL)
         events = [line for path in logs for line in _last_lines(run.folder, path, _EVENTS)]
         return {
             **row,
             "finding_details": [finding._asdict() for finding in findings],
             "narrative": narrative,
-            "narrative_file": layout.narrative,
+            "narrative_file": run.narrative_name,
             "plan_file": plan_file,
             "events": events[-_EVENTS:],
             **details,
@@ -143,6 +148,7 @@ def cat(workspace: Workspace, relative: str, name: str) -> Iterator[bytes]:
     if not is_inside(path):
         raise UsageError(f'"{name}" is not a path inside the run')
     with read_run(workspace, relative, QUICK_LOOK) as run:
+        path = run.spelled(path)
         if run.folder.has_folder(path):
             raise RunclerkError(f'"{name}" is a folder; `runclerk show` lists the files of a run')
         if run.folder.stat(path):

@@ -52,10 +52,10 @@ class _Follower:
         top = workspace.top
         list_runs(workspace, QUICK_LOOK)
         runs = dict(workspace.table.runs)
-        is_in_place = runs.get(self.relative) == self._inode and top.has_folder(self.relative)
+        is_in_place = runs.get(self.relative) == self._inode and workspace.has_run(self.relative)
         place: str | None = self.relative
         if not is_in_place:
-            place = self._find({path: runs[path] for path in filter(top.has_folder, runs)})
+            place = self._find({path: runs[path] for path in filter(workspace.has_run, runs)})
         if place is None:
             return False
         if runs[place] != self._inode:

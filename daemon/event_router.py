@@ -22,6 +22,7 @@ from runclerk.daemon.tasks import (
 from runclerk.engine.workspace import Workspace
 from runclerk.handlers import overview
 from runclerk.history.capture import MARKDOWN
+from runclerk.layouts.same_run import file_number
 from runclerk.schemas.errors import Finding
 from runclerk.schemas.text import printable
 from runclerk.storage.folder import joined
@@ -140,7 +141,8 @@ class EventRouter:
 
         A run that is made of named files shares its folder with other files.
         """
-        return not self._workspace.ignore.only or path in self._workspace.ignore.only
+        only = self._workspace.ignore.only
+        return not only or path.lower() in map(str.lower, only)
 
     def on_structure_event(self, folder: str, name: str, *, is_folder: bool) -> bool:
         workspace = self._workspace
@@ -158,7 +160,11 @@ class EventRouter:
             # If the folder was replaced, its own watch says so too.
             self._pacing.note_change(run, "")
             tasks.put(run, Lane.EVENT, workspace.settings.manifest_quiet)
-        elif is_folder:
+        elif folder in workspace.containers and workspace.run_file(joined(folder, name)):
+            run = joined(folder, name)
+            workspace.table.register(run, file_number(run))
+            self.on_run_event(run, "", name, is_folder=False, partial=False)
+        elif is_folder or folder in workspace.layout.run_places.groups:
             tasks.put(LIST_RUNS, Lane.EVENT, _STRUCTURE_DELAY)
         elif folder == "." and name in (overview.NAME, overview.OTHER_NAME):
             tasks.put(CHECK_OVERVIEW, Lane.TIMER, self._pacing.workspace_pass_delay)

@@ -275,6 +275,9 @@ class LiveWorkspace:
         else:
             self.router.forget(relative)
             self._tasks.cancel_timer(relative)
+        is_no_run = outcome.record and outcome.record.identity and not outcome.record.summary
+        if is_no_run and self.workspace.layout.groups_runs(self.workspace.top, relative):
+            self._tasks.put(LIST_RUNS, Lane.EVENT)
         if self.workspace.displaced.crowded:
             self._sweep_displaced()
         ends_first_scan = False

@@ -126,6 +126,7 @@ class RootListener:
         Call this for a new watcher, or when the limit on watches may have been raised.
         """
         self.stop()
+        self.followed.forget_search()
         self.is_stale = True
         self._may_watch = True
         self._busy_until = 0.0

@@ -35,6 +35,7 @@ def run_facts(workspace: Workspace, run: Summary, now: float) -> dict[str, Any]:
         "title": run.title,
         "status": run.status,
         "activity": run.activity(now),
+        "why": run.why or None,
         "progress": run.progress and {"done": run.progress[0], "total": run.progress[1]},
         "last_change": run.last_change,
         "last_write": run.last_write,

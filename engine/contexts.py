@@ -12,7 +12,7 @@ from runclerk.model.context import PassContext, RunContext
 from runclerk.model.mode import Mode
 from runclerk.model.run import Run, measure_quiet
 from runclerk.storage.digests import Checkpoint
-from runclerk.storage.listing import Listing, scan
+from runclerk.storage.listing import Listing
 from runclerk.storage.writes.journal import FolderView, JournaledFolder
 
 
@@ -42,16 +42,21 @@ def run_context(
         **_run_fields(workspace, open_folder, listing, duplicates),
         **_reader_fields(workspace, mode, checkpoint),
     )
-    measure_quiet(run, workspace.layout.is_event_log)
+    _prepare(workspace, run)
     return run
 
 
 @contextmanager
-def open_run(workspace: Workspace, relative: str, mode: Mode) -> Iterator[RunContext]:
-    """Yield a run with its state read, for a write that is not part of a pass."""
-    with workspace.top.child(relative) as folder:
+def open_run(
+    workspace: Workspace, relative: str, mode: Mode, *, may_be_absent: bool = False
+) -> Iterator[RunContext]:
+    """Yield a run with its state read, for a write that is not part of a pass.
+
+    With `may_be_absent`, a run that is a single file need not be there.
+    """
+    with workspace.run_folder(relative, may_be_absent=may_be_absent) as folder:
         open_folder = workspace.open_folder(folder, relative)
-        listing = scan(folder, workspace.ignore)
+        listing = workspace.scan_run(folder, relative)
         run = run_context(
             workspace, open_folder, listing, workspace.duplicates(relative), mode, no_checkpoint
         )
@@ -65,19 +70,27 @@ def read_run(workspace: Workspace, relative: str, mode: Mode) -> Iterator[Run]:
 
     It has no `perform`, no journal, and metadata that can only be read.
     """
-    with workspace.top.child(relative) as folder:
+    with workspace.run_folder(relative) as folder:
         key = workspace.metadata_key(relative)
         lease = workspace.settings.lease
         view = FolderView(workspace.sidecar, folder, relative, key, lease=lease)
         run = Run(
             **_run_fields(
-                workspace, view, scan(folder, workspace.ignore), workspace.duplicates(relative)
+                workspace,
+                view,
+                workspace.scan_run(folder, relative),
+                workspace.duplicates(relative),
             ),
             **_reader_fields(workspace, mode._replace(dry_run=True), no_checkpoint),
         )
-        measure_quiet(run, workspace.layout.is_event_log)
+        _prepare(workspace, run)
         _fill_in_state(workspace, run)
         yield run
+
+
+def _prepare(workspace: Workspace, run: Run) -> None:
+    run.narrative_name = run.spelled(run.narrative_name)
+    measure_quiet(run, workspace.layout.is_event_log)
 
 
 def _fill_in_state(workspace: Workspace, run: Run) -> None:
@@ -88,14 +101,16 @@ def _fill_in_state(workspace: Workspace, run: Run) -> None:
 def _run_fields(
     workspace: Workspace, open_folder: FolderView, listing: Listing, duplicates: list[str]
 ) -> dict[str, Any]:
+    file = workspace.run_file(open_folder.relative)
     has_other_name = manifest_format.OTHER_NAME in listing.files
     return {
         "open_folder": open_folder,
-        "id": os.path.basename(open_folder.folder.path),
+        "id": os.path.splitext(file)[0] if file else os.path.basename(open_folder.folder.path),
+        "file": file,
         "relative": open_folder.relative,
         "listing": listing,
         "duplicates": duplicates,
-        "narrative_name": workspace.layout.narrative,
+        "narrative_name": file or workspace.layout.narrative,
         "manifest_name": manifest_format.OTHER_NAME if has_other_name else manifest_format.NAME,
     }
 

@@ -15,7 +15,6 @@ from runclerk.engine.workspace import Workspace
 from runclerk.model.generated import MANIFESTS
 from runclerk.schemas.errors import Busy, Problem
 from runclerk.storage.folder import SIZE, Stamp, is_within
-from runclerk.storage.listing import scan
 from runclerk.storage.system.spelling import real_path
 
 Place = tuple[Workspace, str]
@@ -92,8 +91,8 @@ def _depth_around(place: Place, here: str) -> int:
 
 def _files_of(workspace: Workspace, relative: str) -> list[tuple[str, Stamp]]:
     """List the run's files apart from the manifest, which only some of the copies may have."""
-    with suppress(OSError), workspace.top.child(relative) as folder:
-        files = scan(folder, workspace.ignore).files
+    with suppress(OSError), workspace.run_folder(relative) as folder:
+        files = workspace.scan_run(folder, relative).files
         return sorted((name, stamp) for name, stamp in files.items() if name not in MANIFESTS)
     return []
 
@@ -130,7 +129,7 @@ def _read_digest(
     workspace: Workspace, relative: str, files: list[tuple[str, Stamp]]
 ) -> bytes | None:
     digest = hashlib.sha256()
-    with suppress(OSError, Problem, Busy), workspace.top.child(relative) as folder:
+    with suppress(OSError, Problem, Busy), workspace.run_folder(relative) as folder:
         for name, stamp in files:
             digest.update(ascii((name, stamp[SIZE])).encode())
             for chunk in folder.chunks(name):

@@ -41,7 +41,7 @@ def own_files(workspace: Workspace, mode: Mode) -> RunContext:
         joined(folder, name)
         for folder in workspace.structure - workspace.table.runs.keys()
         for name in workspace.top.names(folder)
-        if name.lower().endswith(MARKDOWN)
+        if name.lower().endswith(MARKDOWN) and not workspace.run_file(joined(folder, name))
     }
     if workspace.settings.overview:
         place = workspace.layout.spec.overview_folder
@@ -73,7 +73,7 @@ def keep_files(workspace: Workspace, relative: str, paths: Collection[str], mode
     if _is_no_run(workspace.table.records.get(relative)):
         return
     # The run's own pass reports what is wrong.
-    with suppress(OSError, RunclerkError), workspace.top.child(relative) as folder:
+    with suppress(OSError, RunclerkError), workspace.run_folder(relative) as folder:
         run = _context(workspace, folder, relative, paths, mode)
         workspace.history.keep(run, run.listing.files)
         log_activity(workspace, [], run.transitions)

@@ -1,6 +1,5 @@
 """Finds the runs that `status` names as lost: deleted lately, with text that is nowhere else."""
 
-import os
 from collections.abc import Collection, Iterable
 from contextlib import closing, suppress
 from typing import Any
@@ -15,6 +14,7 @@ from runclerk.history.store import versions
 from runclerk.history.store.database import Database
 from runclerk.history.store.versions import StoredRun, StoredWorkspace
 from runclerk.schemas.errors import Problem
+from runclerk.storage.system.spelling import exists_in_any_case
 
 _VERDICT_LASTS = 60
 """Git is asked about a deleted run once in so many seconds."""
@@ -78,6 +78,6 @@ class LostRuns:
                 if workspace and not self._has_passes:
                     present = versions.runs_with_files(database, address)
                     runs += (run for run in present if run.relative not in workspace.table.runs)
-                elif not (workspace or os.path.lexists(address)):
+                elif not (workspace or exists_in_any_case(address)):
                     runs += versions.runs_with_files(database, address)
             return with_workspaces(database, runs)

@@ -20,7 +20,7 @@ from runclerk.layouts.base import Layout
 from runclerk.model.context import RunContext
 from runclerk.model.run import measure_quiet
 from runclerk.storage.folder import wrong_kind
-from runclerk.storage.listing import Watch, scan
+from runclerk.storage.listing import Watch
 from runclerk.storage.writes import compressed, recovery
 
 
@@ -145,7 +145,7 @@ class Pipeline:
         state_before = {
             path: stamp for path, stamp in run.listing.files.items() if self._layout.is_state(path)
         }
-        run.listing = scan(run.folder, ignore, self._watch)
+        run.listing = self._workspace.scan_run(run.folder, run.relative, self._watch)
         self._indexer.index = None
         measure_quiet(run, self._layout.is_event_log)
         if any(run.listing.files.get(path) != stamp for path, stamp in state_before.items()):

@@ -22,7 +22,7 @@ from runclerk.schemas import text
 from runclerk.schemas.errors import Cancelled, fault_finding, finding_for
 from runclerk.storage.digests import Checkpoint
 from runclerk.storage.folder import ABSENT
-from runclerk.storage.listing import Watch, scan
+from runclerk.storage.listing import Watch
 from runclerk.storage.writes.journal import JournaledFolder
 
 _WHOLE_SCAN = Changes()
@@ -44,7 +44,9 @@ def reconcile(
     path = workspace.top.path_of(relative)
     index = workspace.environment.indexes.take(path)
     try:
-        with workspace.top.child(relative) as folder:
+        if _is_part_of_another(workspace, relative):
+            return Outcome(relative, None)
+        with workspace.run_folder(relative) as folder:
             return _reconcile(
                 workspace,
                 workspace.open_folder(folder, relative),
@@ -78,6 +80,12 @@ def reconcile(
     return Outcome(relative, record)
 
 
+def _is_part_of_another(workspace: Workspace, relative: str) -> bool:
+    """Return whether a folder has become a group of runs, or its group has become a run."""
+    parent = relative.rpartition("/")[0]
+    return relative in workspace.layout.run_places.groups or parent in workspace.table.runs
+
+
 def _reconcile(
     workspace: Workspace,
     open_folder: JournaledFolder,
@@ -102,7 +110,7 @@ def _reconcile(
     if index and differs is not None:
         listing = index.listing
     else:
-        listing = scan(open_folder.folder, workspace.ignore, watch)
+        listing = workspace.scan_run(open_folder.folder, relative, watch)
         differs = (
             not previous.signature
             or listing.signature((workspace.settings_digest, duplicates)) != previous.signature
@@ -227,7 +235,7 @@ def _run_jobs(
         dirty_since=run.dirty_since,
         had_manifest=previous.had_manifest or run.manifest_name in run.listing.files,
         own_manifest=run.own_manifest,
-        identity="{}.{}".format(*run.open_folder.identity),
+        identity=run.relative if run.file else "{}.{}".format(*run.open_folder.identity),
         has_journal=(run.journalled or pipeline.rescanned) and bool(run.open_folder.sequences()),
         manifest_wait=wait and wait[:2],
         stays=tuple(dict.fromkeys(run.stays)),

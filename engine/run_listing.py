@@ -9,6 +9,7 @@ from runclerk.engine.contexts import pass_context
 from runclerk.engine.outcomes import apply_outcomes
 from runclerk.engine.record import Outcome
 from runclerk.engine.workspace import Workspace
+from runclerk.layouts.same_run import file_number
 from runclerk.model.context import PassContext
 from runclerk.model.mode import Mode
 from runclerk.schemas.errors import Finding
@@ -43,7 +44,7 @@ def list_runs(workspace: Workspace, mode: Mode, watch: Watch | None = None) -> s
     workspace.settings_digest = digest
     if all_due:
         with context.guard("list its runs"):
-            _drop_former_runs(workspace, table.records.keys() - found.keys(), mode)
+            _drop_former_runs(workspace, table.paths() - found.keys(), mode)
     due = {
         relative
         for relative, inode in found.items()
@@ -55,13 +56,14 @@ def list_runs(workspace: Workspace, mode: Mode, watch: Watch | None = None) -> s
 
 
 def _list_runs(workspace: Workspace, context: PassContext, watch: Watch | None) -> dict[str, int]:
-    """Return the inode of each run folder, by relative path.
+    """Return the inode of each run, by relative path.
 
     If the layout fails to name the containers, those of the last listing are used.
     """
     layout = workspace.layout
-    containers = list(workspace.containers)
+    containers = list(workspace.containers - layout.run_places.groups)
     structure: set[str] = set()
+    files: dict[str, list[str]] = {}
 
     @cache
     def folders_in(relative: str) -> dict[str, int]:
@@ -70,12 +72,10 @@ def _list_runs(workspace: Workspace, context: PassContext, watch: Watch | None) 
                 structure.add(relative)
                 if watch:
                     watch(folder.descriptor, relative)
-                with os.scandir(folder.descriptor) as entries:
-                    return {
-                        entry.name: entry.inode()
-                        for entry in entries
-                        if entry.is_dir(follow_symlinks=False)
-                    }
+                with os.scandir(folder.descriptor) as listing:
+                    entries = list(listing)
+                files[relative] = [e.name for e in entries if e.is_file(follow_symlinks=False)]
+                return {e.name: e.inode() for e in entries if e.is_dir(follow_symlinks=False)}
         except OSError as error:
             if error.errno not in ABSENT:
                 context.fail(error, "list it", relative, reading=True)
@@ -83,13 +83,23 @@ def _list_runs(workspace: Workspace, context: PassContext, watch: Watch | None) 
 
     folders_in(".")
     with context.guard("list its runs"):
-        containers = layout.survey(context, lambda relative: sorted(folders_in(relative)))
-    runs = {
-        joined(container, name): inode
-        for container in containers
-        for name, inode in folders_in(container).items()
-        if layout.is_run_name(container, name)
-    }
+        containers = list(layout.survey(context, lambda relative: sorted(folders_in(relative))))
+    runs = {}
+    groups = set()
+    # The groups that are found join the list, and so get their turn.
+    for container in containers:
+        for name, inode in folders_in(container).items():
+            relative = joined(container, name)
+            if not (relative in layout.run_places.groups or layout.is_run_name(container, name)):
+                continue
+            if layout.groups_runs(context.top, relative):
+                groups.add(relative)
+                containers.append(relative)
+            else:
+                runs[relative] = inode
+        paths = (joined(container, name) for name in files.get(container, ()))
+        runs |= {path: file_number(path) for path in filter(workspace.run_file, paths)}
+    layout.run_places.groups = frozenset(groups)
     if layout.is_single_run:
         runs["."] = context.open_folder.inode
     workspace.containers = frozenset(containers)
@@ -129,8 +139,9 @@ def _settings_digest(workspace: Workspace, context: PassContext) -> str:
     environment = workspace.environment
     opted_in = sorted(workspace.checkout.opted_in)
     inputs = layout.name, layout.context(), workspace.settings, opted_in, environment.config.custom
+    groups = sorted(layout.run_places.groups)
     token = workspace.history.register(context, environment.history_max)
-    return fingerprint(ascii((inputs, token)).encode())[:16]
+    return fingerprint(ascii((inputs, groups, token)).encode())[:16]
 
 
 def _drop_former_runs(workspace: Workspace, paths: set[str], mode: Mode) -> None:

@@ -9,7 +9,7 @@ from runclerk.model import markdown
 from runclerk.model.context import RunContext
 from runclerk.model.state import Summary, words
 from runclerk.schemas import text
-from runclerk.storage import modes
+from runclerk.storage import decoding, modes
 from runclerk.storage.folder import SIZE, joined
 
 
@@ -23,8 +23,7 @@ def summarize(run: RunContext, layout: Layout, before: Summary | None) -> Summar
     title, heading = (before.title, before.heading) if before else ("", "")
     extra = dict(state.extra)
     if run.narrative is not None or state.untouched:
-        title = markdown.title(run.narrative or b"")
-        heading = _latest_heading(run.narrative or b"", title)
+        title, heading = _title_and_heading(run, run.narrative or b"")
     elif before:
         extra = {**before.extra, **extra}
     last_write = _last_write(run, layout)
@@ -45,6 +44,7 @@ def summarize(run: RunContext, layout: Layout, before: Summary | None) -> Summar
         progress=state.progress,
         narrative=run.narrative_name,
         condition=layout.condition(state.status, finished=state.life == "finished"),
+        why=state.why,
         size=sum(stamp[SIZE] for stamp in files.values()) - manifest_size,
         last_write=last_write,
         stalls_at=last_write + run.settings.stall_after if _can_stall(run, layout) else None,
@@ -52,6 +52,20 @@ def summarize(run: RunContext, layout: Layout, before: Summary | None) -> Summar
             run.top, *(joined(run.relative, path) for path in {*run.sources, run.narrative_name})
         ),
     )
+
+
+def _title_and_heading(run: RunContext, narrative: bytes) -> tuple[str, str]:
+    """Return the narrative's title and its latest heading.
+
+    A narrative may quote any bytes, so it has to be text only where these two are taken from.
+    """
+    title = markdown.title(narrative)
+    heading = _latest_heading(narrative, title)
+    if not decoding.is_wide(narrative) and "\ufffd" not in title + heading:
+        return title, heading
+    text = run.as_utf8(run.narrative_name, narrative, whole=False)
+    title = markdown.title(text)
+    return title, _latest_heading(text, title)
 
 
 def _latest_heading(narrative: bytes, title: str) -> str:

@@ -83,7 +83,7 @@ class TransitionTracker:
         candidates = [
             Sighting(place, run.identity)
             for place, run in earlier.items()
-            if place == relative or not self._top.has_folder(place)
+            if place == relative or not same_run.has_run(self._top, self._layout, place)
         ]
         matches = same_run.matches(self._layout, Sighting(relative, identity), candidates)
         return (matches[0].relative, earlier[matches[0].relative]) if matches else None

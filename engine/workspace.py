@@ -3,6 +3,7 @@
 What is done with one is in run_listing.py, contexts.py and outcomes.py.
 """
 
+import errno
 import os
 from contextlib import suppress
 from functools import cached_property
@@ -20,12 +21,13 @@ from runclerk.history.run_finder import RunFinder
 from runclerk.history.store.versions import StoredWorkspace
 from runclerk.history.workspace_history import History
 from runclerk.layouts import projects, recognition, registry
+from runclerk.layouts.same_run import has_run
 from runclerk.schemas.errors import Finding, IgnoreLine
 from runclerk.schemas.layout_spec import JOBS
 from runclerk.storage import modes
 from runclerk.storage.digests import Hasher
 from runclerk.storage.folder import Folder, is_within
-from runclerk.storage.listing import Ignore
+from runclerk.storage.listing import Ignore, Listing, Watch, scan, stamp_files
 from runclerk.storage.system import mounts
 from runclerk.storage.writes import rewrite_by_swap
 from runclerk.storage.writes.journal import FolderView, JournaledFolder
@@ -169,11 +171,30 @@ class Workspace:
         finally:
             self.sidecar.release()
 
+    def run_file(self, relative: str) -> str | None:
+        """Return the name of a run that is a single file, or None for a run that is a folder."""
+        return os.path.basename(relative) if self.layout.run_places.is_run_file(relative) else None
+
+    def has_run(self, relative: str) -> bool:
+        return has_run(self.top, self.layout, relative)
+
+    def run_folder(self, relative: str, *, may_be_absent: bool = False) -> Folder:
+        """Open a run's folder, or the one that holds its single file. The caller closes it."""
+        if not self.run_file(relative):
+            return self.top.child(relative)
+        if not (may_be_absent or self.top.has_file(relative)):
+            raise FileNotFoundError(errno.ENOENT, "No such file", self.top.path_of(relative))
+        return self.top.child(os.path.dirname(relative) or ".")
+
+    def scan_run(self, folder: Folder, relative: str, watch: Watch | None = None) -> Listing:
+        """List the files of a run whose folder is open."""
+        name = self.run_file(relative)
+        # The folder that holds single files is watched as a part of the workspace.
+        return stamp_files(folder, [name]) if name else scan(folder, self.ignore, watch)
+
     def duplicates(self, relative: str) -> list[str]:
         """Return the other folders that have this run's id."""
-        return sorted(
-            other for other in self.table.namesakes(relative) if self.top.has_folder(other)
-        )
+        return sorted(other for other in self.table.namesakes(relative) if self.has_run(other))
 
     def ignore_lines(self) -> list[IgnoreLine]:
         """Return the lines that `.gitignore` needs for the jobs that wait."""

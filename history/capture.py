@@ -48,6 +48,7 @@ class StoredFiles:
             layout.plan_file,
             layout.spec.tasks_file or layout.plan_file,
             *layout.spec.task_files,
+            *map(os.path.basename, layout.spec.file_globs),
         )
         self._is_layouts_prose = any_of(prose).match
         # The logs that runclerk moves lines to hold what was once in the narrative.

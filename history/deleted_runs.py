@@ -15,6 +15,7 @@ from runclerk.model import manifest_format
 from runclerk.schemas.errors import RunclerkError
 from runclerk.storage.folder import is_within
 from runclerk.storage.listing import SIDECAR
+from runclerk.storage.system.spelling import exists_in_any_case
 
 _OWN_ENTRIES = {manifest_format.NAME, manifest_format.OTHER_NAME, SIDECAR}
 _ONE_DELETION = 60
@@ -23,8 +24,10 @@ _ONE_DELETION = 60
 
 def _has_gone(located: Located) -> bool:
     """Return whether a run's folder is gone or empty; for a run of a few files, its first file."""
+    if located.run.is_file:
+        return not os.path.isfile(located.path)
     if located.workspace.is_few_files:
-        return not os.path.lexists(located.workspace.address)
+        return not exists_in_any_case(located.workspace.address)
     try:
         return set(os.listdir(located.path)) <= _OWN_ENTRIES
     except OSError as error:
@@ -92,6 +95,8 @@ def lost(store: Database, deleted: Collection[Located], since: float = 0) -> lis
             may_have_it = each.run == located.run or each.run.address != located.run.address
             if may_have_it and each.if_readable(version.file) == data:
                 return True
+        if located.run.is_file and _was_renamed(store, located, version, data):
+            return True
         path = f"{stored.path}/{version.file}" if stored.is_few_files else stored.path
         held = blobs_at(stored.project, path)
         return bool(held and held & blobs.blob_names(data, next(iter(held))))
@@ -105,6 +110,15 @@ def lost(store: Database, deleted: Collection[Located], since: float = 0) -> lis
         if not all(is_elsewhere(located, version) for version in with_it):
             found.append(located)
     return found
+
+
+def _was_renamed(store: Database, located: Located, version: Version, data: bytes) -> bool:
+    """Return whether another single file of its project has this text now."""
+    with store.reading() as database:
+        others = with_workspaces(database, versions.runs_with(database, version.sha))
+    project = located.workspace.project
+    files = (each for each in others if each.run.is_file and each.workspace.project == project)
+    return any(each.if_readable(each.run.name) == data for each in files)
 
 
 def _blobs_at(project: str, path: str) -> set[str]:

@@ -22,15 +22,21 @@ class Located(NamedTuple):
     def path(self) -> str:
         return os.path.normpath(f"{self.workspace.path}/{self.run.relative}")
 
+    @property
+    def folder(self) -> str:
+        """The folder that holds its files. That is its path, unless it is a single file."""
+        return os.path.dirname(self.path) if self.run.is_file else self.path
+
     def lies_in(self, top: str) -> bool:
         """Return whether it lies below a folder. A project's worktrees do, wherever they are."""
         return is_within(self.path, top) or is_within(self.workspace.project, top)
 
     def on_disk(self, file: str) -> bytes | None:
         """Return what one of its files holds now, or None if that has gone."""
+        relative = self.run.relative if self.run.is_file else joined(self.run.relative, file)
         try:
             with Folder.open(self.workspace.path) as top:
-                content = top.read(joined(self.run.relative, file), NARRATIVE_LIMIT)
+                content = top.read(relative, NARRATIVE_LIMIT)
         except OSError as error:
             if error.errno in ABSENT:
                 return None

@@ -134,9 +134,11 @@ class Overwrites:
         if lost is None or run.mode.fix or run.now >= version.overwrote_at + LASTS:
             return version._replace(overwrote=None, overwrote_at=None)
         file = f"./{version.file}" if version.file.startswith("-") else version.file
-        restore = command("restore", run.folder.path, file, "--at", str(lost.number))
+        restore = command(
+            "restore", run.path, *([] if run.file else [file]), "--at", str(lost.number)
+        )
         # A folder that is no run of its own would stand for all the runs in it.
-        target = run.folder.path_of(version.file) if run.relative == "." else run.folder.path
+        target = run.folder.path_of(version.file) if run.relative == "." else run.path
         accept = command("doctor", "--fix", target)
         fix = f"{restore} brings it back; {accept} accepts the change."
         run.report(

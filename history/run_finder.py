@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from sqlite3 import Connection
 
 from runclerk.history.store import versions
-from runclerk.history.store.versions import StoredRun
+from runclerk.history.store.versions import SINGLE_FILE, StoredRun
 from runclerk.layouts import same_run
 from runclerk.layouts.base import Layout
 from runclerk.layouts.same_run import Sighting
@@ -44,8 +44,10 @@ class RunFinder:
 
     def describe(self, run: Run) -> StoredRun:
         """Return the run in the form that the store uses, without an id."""
-        name = os.path.basename(run.folder.path)
-        identity = self._identity(run.folder, run.relative)
+        name = os.path.basename(run.path)
+        identity = (
+            f"{SINGLE_FILE}{run.path}" if run.file else self._identity(run.folder, run.relative)
+        )
         return StoredRun(
             None, self.address, run.relative, name, identity, run.state.status, run.state.title
         )
@@ -72,7 +74,9 @@ class RunFinder:
         """Return whether the old folder is this one, or has gone and left its place to this one."""
         if old.identity == now.identity:
             return True
-        is_vacated = old.relative == now.relative or not self._top.has_folder(old.relative)
+        is_vacated = old.relative == now.relative or not same_run.has_run(
+            self._top, self._layout, old.relative
+        )
         return is_vacated and not self.places_of([old])
 
     def places_of(self, runs: Collection[StoredRun]) -> dict[StoredRun, str]:

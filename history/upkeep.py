@@ -12,6 +12,7 @@ from runclerk.model.context import PassContext
 from runclerk.schemas import text
 from runclerk.schemas.errors import Problem
 from runclerk.storage.folder import is_within
+from runclerk.storage.system.spelling import exists_in_any_case
 
 _BURST = 0.1
 _LONGEST_BURST = 5.0
@@ -125,7 +126,7 @@ def _end_gone_workspaces(
     places = [
         (entry, ".")
         for entry in registered
-        if entry.is_few_files and not os.path.lexists(entry.address)
+        if entry.is_few_files and not exists_in_any_case(entry.address)
     ]
     ended = [entry.address for entry in registered if not os.path.isdir(entry.path)]
     _end(history, context, places, ended)
@@ -149,7 +150,7 @@ def _end(
         (run, file)
         for folder, files in present.items()
         for run, file in files
-        if not os.path.lexists(f"{folder}/{file}")
+        if not os.path.lexists(versions.path_of_file(folder, file))
     ]
     if addresses or gone:
         with history.store.writing() as database:

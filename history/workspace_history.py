@@ -248,7 +248,7 @@ class History:
         if before or run.mode.live or run.mode.asked:
             # What `restore` is about to replace must not be trimmed away.
             self._write([update], may_trim=not run.mode.asked)
-            place = self.entry.path, self._layout.key(run.relative), run.folder.path
+            place = self.entry.path, self._layout.key(run.relative), run.path
             transition = Transition(run.now, "overwritten", *place, now.status, now.title)
             run.transitions += [transition] * overwritten
             return again

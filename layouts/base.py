@@ -11,6 +11,7 @@ from fnmatch import fnmatchcase, translate
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
+from runclerk.layouts import groups
 from runclerk.layouts.event_log import EventLog as EventLog
 from runclerk.layouts.overview_spec import Column as Column
 from runclerk.layouts.overview_spec import Groups as Groups
@@ -18,12 +19,14 @@ from runclerk.layouts.overview_spec import OverviewSpec as OverviewSpec
 from runclerk.layouts.places import Look, RunPlaces, find_workspaces
 from runclerk.layouts.state_fields import set_fields as set_fields
 from runclerk.layouts.statuses import FINISHED, is_among, is_failure, status_word
+from runclerk.model import waits
 from runclerk.model.context import PassContext, RunContext
 from runclerk.model.run import NARRATIVE, Run
 from runclerk.model.state import Condition, Life, RunState, Summary
 from runclerk.schemas.errors import Busy, Problem, RunclerkError
 from runclerk.schemas.layout_spec import JOBS, LayoutSpec
 from runclerk.storage.folder import Folder
+from runclerk.storage.listing import Listing
 
 if TYPE_CHECKING:
     from runclerk.commands.eject.plan import Plan
@@ -114,6 +117,8 @@ class Layout:
     """The name of the JSON Schema in `schemas/` for the values that agents set on manifest rows."""
     rows_have_size = True
     """False where the manifest is in the tool's own format, whose rows have no `size`."""
+    has_groups = False
+    """Whether people may sort its runs into folders of their own, such as `v2/`."""
     leaves_link = False
     """Whether a moved run must stay reachable at its old path."""
     moves_itself = False
@@ -177,6 +182,26 @@ class Layout:
         """
         return self.run_places.is_run_name(container, name)
 
+    def groups_runs(self, top: Folder, relative: str, listing: Listing | None = None) -> bool:
+        """Return whether a folder with a run's name is no run, but only holds others.
+
+        Called for each such folder when the runs are listed, and with its `listing` in a pass.
+        """
+        spec = self.spec
+        if not self.has_groups or relative == "." or spec.task_files or spec.run_files:
+            return False
+        if listing and len(listing.folders) == 1:
+            return False
+        return groups.is_group(top, relative, self._signs_of_a_run, may_have_files=spec.observed)
+
+    @cached_property
+    def _signs_of_a_run(self) -> tuple[str, ...]:
+        return groups.signs_of_a_run(self.spec)
+
+    def is_shelved(self, relative: str) -> bool:
+        """Return whether a person has put the run in a group such as `done/`."""
+        return self.run_places.is_in_group(relative) and groups.is_shelved(relative)
+
     def notices(self, folder: str, name: str) -> bool:
         """Return whether a change to this file means that the runs must be listed again.
 
@@ -222,7 +247,7 @@ class Layout:
         return self.plan_file
 
     def condition(self, status: str, *, finished: bool) -> Condition | None:
-        """Return "running", "blocked" or "failed" if the status says so, and otherwise None.
+        """Return "running", "blocked", "stopped" or "failed" if the status says so, or else None.
 
         Called when a run is summarised, and before a finished run moves.
         """
@@ -231,6 +256,8 @@ class Layout:
             return "blocked"
         if finished:
             return "failed" if is_failure(status) or is_among(status, spec.failed_values) else None
+        if is_among(status, spec.stopped_values):
+            return "stopped"
         return "running" if is_among(status, spec.running_values) else None
 
     def is_running(self, status: str, *, finished: bool) -> bool:
@@ -263,6 +290,19 @@ class Layout:
             return "active", "active"
         is_active = not self.spec.active_values or is_among(status, self.spec.active_values)
         return status, "active" if is_active else "unknown"
+
+    def marker_holds(self, run: Run, status: str, stated_at: float | None) -> bool:
+        """Return whether the run has its marker file, and no newer state says that it is active.
+
+        A helper for `read`. `stated_at` is when the state file with this status was written.
+        """
+        marked_at = run.mtime_of(self.spec.marker_file) if self.spec.marker_file else None
+        if marked_at is None or not (status and stated_at):
+            return marked_at is not None
+        if self.in_completed(run.relative):
+            marked_at = max(marked_at, run.open_folder.metadata.get("move", {}).get("at", 0))
+        is_newer = stated_at > marked_at + waits.WRITTEN_TOGETHER
+        return not (is_newer and self.life_of(status, is_marked=False)[1] == "active")
 
     # Manifest and events
 
@@ -337,7 +377,7 @@ class Layout:
 
     def _is_spared(self, path: str) -> bool:
         """Return whether this file must never be compressed."""
-        is_text = path in (self.narrative, self.plan_file)
+        is_text = path.lower() in (self.narrative.lower(), self.plan_file.lower())
         return (
             is_text
             or path.startswith(".state/")
@@ -360,14 +400,16 @@ class Layout:
         Called when a move is planned, and by `in_completed`.
         """
         folder = self.spec.completed_folder
-        return self.run_places.moved(relative, folder) if folder else None
+        if not folder or self.run_places.is_in_group(relative):  # A person chose its place.
+            return None
+        return self.run_places.moved(relative, folder)
 
     def live_path(self, relative: str) -> str:
         """Return where the run belongs while it is active.
 
         Called when a run is to move back out of the completed folder, or its origin is needed.
         """
-        return self.run_places.moved(relative, None) if self.spec.completed_folder else relative
+        return self.run_places.moved(relative, None) if self.completed_path(relative) else relative
 
     def refuses_move(self, run: RunContext) -> str | None:
         """Return why this finished run has to stay where it is for now, or None if it may move.
@@ -538,10 +580,10 @@ def _matches(path: str, patterns: tuple[str, ...]) -> bool:
 def any_of(patterns: tuple[str, ...]) -> re.Pattern[str]:
     """Return a regular expression that matches any of the patterns.
 
-    Only a pattern with a `*` is a glob.
+    Only a pattern with a `*` is a glob. Letter case does not matter.
     """
     choices = [translate(each) if "*" in each else rf"{re.escape(each)}\Z" for each in patterns]
-    return re.compile("|".join(choices) or "(?!)")
+    return re.compile("|".join(choices) or "(?!)", re.IGNORECASE)
 
 
 def begins_with(folder: Folder, path: str, start: bytes) -> bool:

@@ -4,21 +4,26 @@ It comes from a `[layouts.NAME]` table of the settings, or is a built-in one tha
 """
 
 import os
+from contextlib import suppress
 from typing import Any, Literal
 
 from runclerk.layouts import state_fields
 from runclerk.layouts.base import Layout, set_fields
 from runclerk.layouts.progress import tasks
 from runclerk.layouts.projects import project_around
-from runclerk.layouts.statuses import ACTIVE, status_word
+from runclerk.layouts.statuses import ACTIVE, FAILED, FINISHED, status_word
 from runclerk.layouts.tools.plain.layout import remove_marker
+from runclerk.model import markdown
 from runclerk.model.context import RunContext
 from runclerk.model.run import Run
 from runclerk.model.state import Life, RunState, words
 from runclerk.schemas.errors import Problem, RunclerkError
 from runclerk.schemas.layout_spec import LayoutSpec
+from runclerk.storage import documents
 from runclerk.storage.folder import changed_at
 from runclerk.storage.writes import replace
+
+_DOCUMENTS = (".json", ".yaml", ".yml", ".toml")
 
 
 def _field(document: Any, dotted: str | Literal[False]) -> Any:
@@ -27,6 +32,8 @@ def _field(document: Any, dotted: str | Literal[False]) -> Any:
 
 class Custom(Layout):
     """A layout that reads, finishes and reopens runs as its spec says."""
+
+    has_groups = True
 
     def __init__(self, shape: LayoutSpec | None = None) -> None:
         """Take `shape` as this instance's `spec`. A subclass that sets `spec` can omit it."""
@@ -48,71 +55,107 @@ class Custom(Layout):
 
     def read(self, run: Run) -> RunState | None:
         spec = self.spec
-        document = None
-        if spec.run_files and run.mtime_of(spec.run_files[0]) is None:
+        needed = () if run.file else spec.run_files[:1] or spec.run_signs
+        if needed and not any(run.mtime_of(name) is not None for name in needed):
             return None
-        declared_at = marked_at = run.mtime_of(spec.marker_file) if spec.marker_file else None
-        if spec.state_file and (loaded := run.load(spec.state_file)):
-            document = loaded[0]
-            if not isinstance(document, dict) or isinstance(
-                _field(document, spec.state_field), dict | list
-            ):
-                message = f"field {spec.state_field}: it should be a word in a table of fields"
-                raise self._bad_state(run, message, "state_field")
-            declared_at = max(declared_at or 0, changed_at(loaded[1].status))
+        document, stated_at = self._document(run)
         status = status_word(_field(document, spec.state_field))
+        marked_at = run.mtime_of(spec.marker_file) if spec.marker_file else None
+        declared_at = max(filter(None, (marked_at, stated_at)), default=None)
         progress = self.progress(run, document)
-        if progress and progress[1]:
+        # Many tools that write a plan as one file never tick its boxes.
+        if progress and progress[1] and (progress[0] or not run.file):
             declared_at = declared_at or run.last_change
         else:
             progress = None
         says_nothing = not (status or marked_at or progress)
-        is_marked = bool(marked_at) or (says_nothing and self._was_shelved(run))
+        is_marked = self.marker_holds(run, status, stated_at)
+        is_marked = is_marked or (says_nothing and self._was_shelved(run))
+        is_all_done = progress is not None and progress[0] == progress[1]
         life: Life
         if self.run_places.is_archived(run.relative):
             status = "archived"
             life = "finished"
             says_nothing = False
-        elif not (status or is_marked) and progress and progress[0] == progress[1]:
-            status = "complete"
+        elif is_all_done and (not (status or is_marked) or self._has_stopped(status)):
+            status = status if status in self.finished_words else "complete"
             life = "finished"
         else:
             status, life = self.life_of(status, is_marked=is_marked)
-        extra = (("id", os.path.basename(run.top.path)),) if run.relative == "." else ()
-        title = self.title(run, document)
-        if spec.observed and not title:  # A tool's one folder is known by its project.
-            folder = project_around(run.top.path, spec) if run.relative == "." else run.relative
-            title = words(os.path.basename(folder))
         return RunState(
             status,
             life,
-            title,
+            self.title(run, document) or self._title_by_name(run),
             "",
             declared_at,
-            extra,
+            (("id", str(run.id)),) if run.relative == "." or run.file else (),
             progress=progress,
             says_nothing=says_nothing,
+            why=self._other_open_boxes(run) if is_all_done and life == "finished" else "",
         )
+
+    def _has_stopped(self, status: str) -> bool:
+        return self.condition(status, finished=False) == "stopped"
+
+    def _document(self, run: Run) -> tuple[Any, float | None]:
+        """Return what the run's state file holds and when it was written, or two Nones.
+
+        A Markdown file that is a run has its state in its front matter, if anywhere.
+        """
+        spec = self.spec
+        if run.file and not run.file.lower().endswith(_DOCUMENTS):
+            header = markdown.front_matter(run.markdown(run.file))
+            with suppress(ValueError):  # Much front matter is not strict YAML, and no tool minds.
+                return documents.parse("header.yaml", header) if header else None, None
+            return None, None
+        name = run.file or spec.state_file
+        loaded = run.load(name) if name else None
+        if not loaded:
+            return None, None
+        document, content = loaded
+        status = _field(document, spec.state_field)
+        if not isinstance(document, dict) or isinstance(status, dict | list):
+            message = f"field {spec.state_field}: it should be a word in a table of fields"
+            raise self._bad_state(run, message, "state_field")
+        return document, changed_at(content.status)
+
+    def _title_by_name(self, run: Run) -> str:
+        """Return the title of an observed run whose files give none."""
+        if not self.spec.observed:
+            return ""
+        if run.relative == ".":  # A tool's one folder is known by its project.
+            return words(os.path.basename(project_around(run.top.path, self.spec)))
+        return words(run.id)
+
+    def _markdown(self, run: Run, name: str | None) -> bytes:
+        """Return the file that one of the spec's keys names, or the run's one file."""
+        if run.file:
+            name = None if run.file.lower().endswith(_DOCUMENTS) else run.file
+        return run.markdown(name) if name else b""
+
+    def _other_open_boxes(self, run: Run) -> str:
+        """Return a few words on the open boxes that do not have the form of a task, if any."""
+        count = tasks.count_open_boxes(self._markdown(run, self.spec.tasks_file), self.spec)
+        name = run.file or self.spec.tasks_file
+        return f"{name} has {count:,} open {'box' if count == 1 else 'boxes'}" if count else ""
 
     def title(self, run: Run, document: Any) -> str:
         """Return the run's title. `document` is what the state file holds, or None."""
-        spec = self.spec
-        heading = ""
-        if spec.title_file:
-            heading = tasks.title_in(tasks.markdown_of(run, spec.title_file), spec)
-        return heading or words(_field(document, spec.title_field))
+        heading = tasks.title_in(self._markdown(run, self.spec.title_file), self.spec)
+        return heading or words(_field(document, self.spec.title_field))
 
     def progress(self, run: Run, document: Any) -> tasks.Progress | None:
         """Return how many of the run's tasks are done and their total, or None if unknown."""
         spec = self.spec
-        if spec.tasks_file:
-            return tasks.count_boxes(tasks.markdown_of(run, spec.tasks_file), spec)
         if spec.tasks_field and document is not None:
-            counts = tasks.count_items(document, spec.tasks_field, self.finished_words)
-            if counts:
+            done = set(map(status_word, spec.finished_values)) or FINISHED - FAILED
+            counts = tasks.count_items(document, spec, done)
+            if counts and (counts[1] or not run.file):
                 return counts
-            if not self.run_places.is_archived(run.relative):
+            if not (run.file or self.run_places.is_archived(run.relative)):
                 raise self._bad_state(run, f"it has no list for {spec.tasks_field}", "tasks_field")
+        if spec.tasks_file or run.file:
+            return tasks.count_boxes(self._markdown(run, spec.tasks_file), spec)
         if spec.task_files:
             return tasks.count_pairs(
                 *(found.values() for found in tasks.task_files(run.listing.files, spec))
@@ -126,7 +169,9 @@ class Custom(Layout):
 
     def _bad_state(self, run: Run, message: str, key: str) -> Problem:
         fix = f"Correct the file, or {key} under [layouts.{self.name}]."
-        return Problem("bad-state", run.folder.path_of(self.spec.state_file or "."), message, fix)
+        return Problem(
+            "bad-state", run.folder.path_of(run.file or self.spec.state_file or "."), message, fix
+        )
 
     def _was_shelved(self, run: Run) -> bool:
         """Return whether a run that states no status is finished because of where it lies.
@@ -137,7 +182,8 @@ class Custom(Layout):
             self.spec.marker_file
             and run.open_folder.metadata.get("move", {}).get("to") == run.relative
         )
-        return self.in_completed(run.relative) and not (lost_marker or run.mode.force_move)
+        is_put_away = self.in_completed(run.relative) or self.is_shelved(run.relative)
+        return is_put_away and not (lost_marker or run.mode.force_move)
 
     def check_finish(self, run: RunContext, status: str) -> None:
         spec = self.spec
@@ -164,6 +210,8 @@ class Custom(Layout):
             return
         self.check_finish(run, "completed")
         if self.spec.marker_file:
+            if run.mtime_of(self.spec.marker_file):  # A newer state has overruled it.
+                remove_marker(run, self.spec.marker_file)
             replace.create(run.open_folder, self.spec.marker_file, b"")
         else:
             set_fields(run, *self._declaration(run, self._spelling("completed")))

@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from runclerk.schemas.errors import Busy, Problem
-from runclerk.schemas.layout_spec import LayoutSpec
+from runclerk.schemas.layout_spec import LayoutSpec, matches_files
 from runclerk.storage import documents
 from runclerk.storage.folder import Folder, joined
 from runclerk.storage.listing import IGNORED_FOLDERS
@@ -106,16 +106,17 @@ def has_signs(root: Folder, folder: str, spec: LayoutSpec) -> bool:
         if (
             spec.run_files
             and "." in spec.run_globs
-            and not root.has_file(joined(folder, spec.run_files[0]))
+            and not root.has_file(root.spelled(joined(folder, spec.run_files[0])))
         ):
             return False
         if spec.run_files and _is_archived_run(root, folder, spec):
             return False
-        if not any(all(root.stat(joined(folder, sign)) for sign in group) for group in groups):
+        paths = ([joined(folder, sign) for sign in group] for group in groups)
+        if not any(all(root.stat(root.spelled(path)) for path in group) for group in paths):
             return False
         if not (spec.sign_fields and spec.state_file):
             return True
-        data = root.read_bytes(joined(folder, spec.state_file))
+        data = root.read_bytes(root.spelled(joined(folder, spec.state_file)))
     except (PermissionError, ValueError, Problem, Busy):
         return False
     try:
@@ -177,6 +178,9 @@ class RunPlaces:
         ]
         self._globs = list(dict.fromkeys([*self._live, *completed, *map(_split, spec.archived)]))
         self._containers = list(dict.fromkeys(glob.container for glob in self._globs))
+        self.groups: frozenset[str] = frozenset()
+        """The folders that would be runs by their names, but only group other runs."""
+        self._file_globs = tuple(pattern.lower() for pattern in spec.file_globs)
         self._spellings: dict[str, str] = {}
         """How the disk spells each container, by its name in lower case. Both end in a slash."""
         self._prefixes: dict[tuple[str, str | None], str] = {}
@@ -199,6 +203,8 @@ class RunPlaces:
         return containers
 
     def is_run_name(self, container: str, name: str) -> bool:
+        if joined(container, name) in self.groups:
+            return False
         if container not in self._rules:
             self._rules[container] = self._rules_for(container)
         wanted, barred = self._rules[container]
@@ -207,6 +213,18 @@ class RunPlaces:
             and not any(fnmatchcase(name.lower(), pattern.lower()) for pattern in barred)
             and name not in IGNORED_FOLDERS
         )
+
+    def is_run_file(self, relative: str) -> bool:
+        """Return whether a file at this path is a run by itself."""
+        if not self._file_globs:
+            return False
+        path = relative.lower()
+        return any(path_matches(path, pattern) for pattern in self._file_globs) and not any(
+            path_matches(path, pattern.lower()) for pattern in self._spec.not_runs
+        )
+
+    def is_in_group(self, relative: str) -> bool:
+        return bool(self.groups) and relative.rpartition("/")[0] in self.groups
 
     def _rules_for(self, container: str) -> tuple[list[str], list[str]]:
         """Return the patterns that a run's name in this folder must match, and must not match.
@@ -224,12 +242,16 @@ class RunPlaces:
             for parts in (pattern.split("/") for pattern in others)
             if len(parts) > len(above) and all(map(name_matches, above, parts))
         ]
-        # A folder that a layout's code added holds runs of any name.
-        return wanted or ["*"], barred
+        # A group, or a folder that a layout's code added, holds runs of any name.
+        return [name for name in wanted or ["*"] if not matches_files(name)], barred
 
     def is_archived(self, relative: str) -> bool:
         patterns = self._spec.archived
-        return bool(patterns) and any(path_matches(relative, pattern) for pattern in patterns)
+        if not patterns:
+            return False
+        while self.is_in_group(relative):
+            relative = relative.rpartition("/")[0]
+        return any(path_matches(relative, pattern) for pattern in patterns)
 
     def is_container(self, relative: str) -> bool:
         """Return whether this is a folder that holds runs."""
@@ -247,6 +269,8 @@ class RunPlaces:
     def key(self, relative: str) -> str:
         """Return what a run's live path and its completed path have in common."""
         spec = self._spec
+        if self.is_in_group(relative):
+            return relative
         # Only a run that runclerk may move has two places. Elsewhere, runs with one name are
         # unrelated.
         is_movable = spec.completed_folder and not self.is_archived(relative)

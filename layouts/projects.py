@@ -1,8 +1,9 @@
 """What marks a folder as a project or as a folder of runs, and which project a workspace is in."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Collection
 from contextlib import suppress
+from itertools import islice
 from typing import NamedTuple
 
 from runclerk.git import worktrees
@@ -15,6 +16,7 @@ PROJECT_FILES = frozenset({
     "composer.json", "CMakeLists.txt", "meson.build", "build.zig", "mix.exs", "Package.swift",
     "pubspec.yaml", "flake.nix",
 })  # fmt: skip
+_MOST_ENTRIES = 200
 RUNS_FOLDERS = ("runs", ".runs")
 PROJECT_HINTS = frozenset({
     "src", "node_modules", ".venv", "Makefile", "Dockerfile", "requirements.txt", "setup.cfg",
@@ -39,8 +41,14 @@ def is_project(path: str) -> bool:
     return False
 
 
-def holds_any(folder: str, names: Iterable[str]) -> bool:
-    return any(os.access(f"{folder}/{name}", os.F_OK) for name in names)
+def holds_any(folder: str, names: Collection[str]) -> bool:
+    """Return whether a folder has an entry with one of these names, in any letter case."""
+    if any(os.access(f"{folder}/{name}", os.F_OK) for name in names):
+        return True
+    with suppress(OSError), os.scandir(folder) as entries:
+        present = {entry.name.lower() for entry in islice(entries, _MOST_ENTRIES)}
+        return not present.isdisjoint(map(str.lower, names))
+    return False
 
 
 class Origin(NamedTuple):

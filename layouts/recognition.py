@@ -23,6 +23,8 @@ from runclerk.storage.writes.sidecar import WORKSPACE_KEY, Sidecar
 
 DEEPEST_RUN = 5
 """How many folders below its workspace a run is looked for."""
+PLAN_FILES = "plan-files"
+"""The layout of a folder of Markdown plans that the user names."""
 _MOST_RUNS_PROBED = 2000
 _PLAIN = Plain()
 
@@ -125,12 +127,35 @@ class Recogniser:
                 part = self._as_a_part(path)
                 if part:
                     return part
+            if not (found or known) and fallback and self._holds_plans(root):
+                found["."] = PLAN_FILES if self.wanted == "auto" else self.wanted
             if found or known or not fallback:
                 return Search({root.path_of(relative): name for relative, name in found.items()})
             objection = self._objection(root)
         if objection is None:
             return Search({path: Plain.name if self.wanted == "auto" else self.wanted})
         return Search({}, none_yet(path, objection))
+
+    def _holds_plans(self, root: Folder) -> bool:
+        """Return whether the root's runs are single files that lie in it, and not its folders."""
+        layout = self.candidates.get(PLAN_FILES if self.wanted == "auto" else self.wanted)
+        if layout is None or not layout.spec.file_globs or projects.is_project(root.path):
+            return False
+        if self.wanted != "auto":
+            return True
+        if os.path.basename(root.path) in projects.RUNS_FOLDERS or projects.is_home(root.path):
+            return False
+        places = layout.run_places
+        paths = (
+            joined(folder, name)
+            for folder in places.containers(root.subfolders)
+            for name in root.names(folder)
+        )
+        plans = sum(map(places.is_run_file, paths))
+        is_one_run = projects.holds_any(root.path, projects.EVIDENCE)
+        return plans > sum(1 for _ in would_be_runs(root)) and not (
+            is_one_run or shows_evidence(root)
+        )
 
     def add_workspaces(
         self,
@@ -153,6 +178,9 @@ class Recogniser:
                     continue
                 if any(is_within(relative, other) for other in found):
                     continue
+                is_guess = relative == "." and self.wanted == "auto"
+                if is_guess and layout.spec.file_globs and shows_evidence(root):
+                    continue  # Its name suggests plans, but it is a folder of runs.
                 stored = None
                 if not layout.spec.run_files and os.access(
                     f"{root.path_of(relative)}/{SIDECAR}", os.F_OK
@@ -195,11 +223,12 @@ class Recogniser:
         if name != plain.name or plain.has_own_marks(folder):
             return False
         part = self._as_a_part(folder.path)
-        if part and part.workspaces:
+        if (part and part.workspaces) or self._holds_plans(folder):
             return True
         places = [
             address(layout, place)
             for layout in others
+            if not layout.spec.file_globs
             for place in layout.find(folder, thorough=False)
         ]
         if any(

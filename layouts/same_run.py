@@ -1,11 +1,14 @@
 """Decides whether a folder is the run that was seen earlier, perhaps at another path."""
 
+import hashlib
+import os
 import posixpath
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from runclerk.layouts.base import Layout
+from runclerk.storage.folder import Folder
 
 _DATE_PREFIX = re.compile(r"^\d{4}-\d\d-\d\d-")
 
@@ -16,6 +19,20 @@ class Sighting(NamedTuple):
     relative: str
     identity: object
     """Equal for the very same folder, under any name."""
+
+
+def has_run(top: Folder, layout: Layout, relative: str) -> bool:
+    """Return whether a run's folder, or its single file, is at this path."""
+    is_file = layout.run_places.is_run_file(relative)
+    return top.has_file(relative) if is_file else top.has_folder(relative)
+
+
+def file_number(relative: str) -> int:
+    """Return what stands for the inode of a run that is a single file.
+
+    Most editors give a file a new inode with each save, so its path is its identity.
+    """
+    return int.from_bytes(hashlib.blake2b(os.fsencode(relative), digest_size=7).digest()) + 1
 
 
 def earlier_names(layout: Layout, relative: str) -> set[str]:

@@ -28,6 +28,7 @@ def set_fields(
 
     `eject` takes back a change that is `undoable`.
     """
+    path = run.spelled(path)
     seen = run.folder.read(path)
     if seen:
         if not isinstance(run.parse(path, seen), dict):  # Its owner may be rewriting it in place.

@@ -113,6 +113,12 @@ def title(data: bytes, *, top_level: bool = False) -> str:
     return ""
 
 
+def front_matter(data: bytes) -> bytes:
+    """Return the YAML between the two lines of dashes at a file's start, or nothing."""
+    found = _FRONT_MATTER.match(data[:_TITLE_LIMIT])
+    return found[0].removesuffix(b"---") if found else b""
+
+
 def section_span(data: bytes, found: list[Heading], index: int) -> tuple[int, int]:
     """Return the start and end of the section under the heading `found[index]`."""
     heading = found[index]

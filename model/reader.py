@@ -12,7 +12,7 @@ from runclerk.model.mode import Mode
 from runclerk.schemas.errors import Busy, Finding, IgnoreLine, Problem, Withheld, finding_for
 from runclerk.schemas.settings import Settings
 from runclerk.schemas.validation import first_violation
-from runclerk.storage import documents
+from runclerk.storage import decoding, documents
 from runclerk.storage.folder import Content, Folder, changed_at
 from runclerk.storage.writes.journal import FolderView
 
@@ -53,6 +53,8 @@ class Reader:
     """What `.gitignore` needs for withheld jobs to run."""
     sources: set[str] = field(default_factory=set)
     """The files that have been read, whose text may end up in the overview."""
+    unreadable: str | None = None
+    """A file that could not be read as text."""
     wake: float | None = None
     """When the next pass is due, even if nothing changes."""
     again: bool = False
@@ -168,6 +170,18 @@ class Reader:
             )
             raise Unparsed(finding, changed_at(content.status)) from None
         return document
+
+    def as_utf8(self, path: str, data: bytes, *, whole: bool = True) -> bytes:
+        """Return a text file's content in UTF-8, without a byte order mark.
+
+        If it cannot be read as text, report that and return nothing. That keeps a run open.
+        """
+        try:
+            return decoding.decode(data, whole=whole).encode()
+        except decoding.NotText as error:
+            self.report("bad-encoding", path, str(error), decoding.FIX)
+            self.unreadable = path
+            return b""
 
     def check(
         self, path: str, document: Any, schema: str, code: str = "bad-state", fix: str = ""

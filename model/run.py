@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 from runclerk.model.reader import Reader
 from runclerk.model.state import RunState
 from runclerk.schemas.layout_spec import LayoutSpec
-from runclerk.storage.folder import CTIME_NS, MTIME_NS, NARRATIVE_LIMIT, Stamp
+from runclerk.storage.folder import CTIME_NS, MTIME_NS, NARRATIVE_LIMIT, Content, Stamp
 from runclerk.storage.listing import Listing
 
 NARRATIVE = LayoutSpec.narrative
@@ -29,13 +30,40 @@ class Run(Reader):
     last_entry: float = 0
     """The later of `last_change` and the last time that anyone else added a folder entry."""
     _texts: dict[str, tuple[Stamp, bytes]] = field(default_factory=dict)
+    _spellings: tuple[Listing, dict[str, str]] | None = None
+    file: str | None = None
+    """For a run that is a single file, its name. `folder` is then the folder that holds it."""
+
+    @property
+    def path(self) -> str:
+        """The absolute path of the run's folder, or of its one file."""
+        return self.top.path_of(self.relative)
+
+    def spelled(self, path: str) -> str:
+        """Return a file's path in the letter case that it has here, or as given if it is absent."""
+        files = self.listing.files
+        if path in files:
+            return path
+        if path.lower() in files:
+            return path.lower()
+        if self._spellings is None or self._spellings[0] is not self.listing:
+            with_capitals = sorted(each for each in files if not each.islower())
+            self._spellings = self.listing, {each.lower(): each for each in with_capitals}
+        return self._spellings[1].get(path.lower(), path)
+
+    def load(self, path: str, code: str = "bad-state") -> tuple[Any, Content] | None:
+        return super().load(self.spelled(path), code)
+
+    def markdown(self, path: str) -> bytes:
+        """Return a file that the run's state is read from, in UTF-8; empty if there is none."""
+        return self.as_utf8(self.spelled(path), self.text(path))
 
     def text(self, path: str | None = None) -> bytes:
-        """Return a Markdown file of the run, by default its narrative; empty if there is none.
+        """Return the bytes of a file of the run, by default its narrative; empty if there is none.
 
         It is read once in a pass, unless its listed stamp changes.
         """
-        path = path or self.narrative_name
+        path = self.spelled(path or self.narrative_name)
         stamp = self.listing.files.get(path) or self.listing.ignored.get(path)
         if stamp is None:
             return b""
@@ -52,6 +80,7 @@ class Run(Reader):
 
         The ctime caps it, in case it was set in the future.
         """
+        path = self.spelled(path)
         stamp = self.listing.files.get(path) or self.listing.ignored.get(path)
         if stamp is None:
             return None

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 from runclerk.schemas.transition import Stage
 
 Life = Literal["active", "finished", "unknown", "broken"]
-Condition = Literal["running", "blocked", "failed"]
+Condition = Literal["running", "blocked", "failed", "stopped"]
 """What a status says beyond active or finished, by its layout's words."""
 Activity = Literal["working", "idle", "stalled", "blocked", "finished", "failed"]
 WORKING_FOR = 120
@@ -37,6 +37,10 @@ class RunState(NamedTuple):
 
     That setting also applies to any run with no `declared_at`.
     """
+    why: str = ""
+    """What keeps it open, in a few words. A run that has this is never finished."""
+    overrules_tasks: bool = False
+    """Whether it was closed on purpose, although tasks may be open."""
 
 
 class Summary(NamedTuple):
@@ -66,6 +70,7 @@ class Summary(NamedTuple):
     """When it counts as stalled; None unless its own state says that it is running."""
     denied: int = 0
     """The mode bits of those who may not read the files that this was taken from."""
+    why: str = ""
 
     @property
     def finished(self) -> bool:
@@ -75,6 +80,8 @@ class Summary(NamedTuple):
     def stage(self) -> Stage:
         if self.condition in ("blocked", "failed"):
             return self.condition
+        if self.condition == "stopped":
+            return "stalled"
         return "finished" if self.finished else "active"
 
     def stage_at(self, now: float) -> Stage:

@@ -48,3 +48,6 @@ FRESH_GIT_LOCK = 2.0
 
 TOOL_FINISHES = 60.0
 """A tool or a copy has this long to end, where `relocate_after` would be too long to wait."""
+
+WRITTEN_TOGETHER = 0.5
+"""A checkout or a copy may write a run's files this far apart, and in any order."""

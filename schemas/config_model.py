@@ -28,6 +28,7 @@ from runclerk.schemas.patterns import (
     FieldPath,
     FileName,
     FolderGlob,
+    KeyPattern,
     ListField,
     OutputGlob,
     OutputGlobs,
@@ -112,6 +113,8 @@ _NEEDS = (
     ("task_pattern", "tasks_file"),
     ("tasks_in_fences", "tasks_file"),
     ("optional_sections", "tasks_file"),
+    ("task_sections", "tasks_file"),
+    ("task_keys", "tasks_field"),
     ("title_prefixes", "title_file"),
     ("placeholder_titles", "title_file"),
     ("task_files", "done_files"),
@@ -204,6 +207,7 @@ _LAYOUT_CHECKS = {
     "archived": tuple[FolderGlob, ...],
     "not_runs": tuple[FolderGlob, ...],
     "run_files": tuple[FileName, ...],
+    "run_signs": tuple[FileName, ...],
     "narrative": FileName,
     "plan_file": FileName,
     "state_files": tuple[RelativePath, ...],
@@ -216,7 +220,10 @@ _LAYOUT_CHECKS = {
     "title_file": FileName | None,
     "tasks_file": FileName | None,
     "task_pattern": Annotated[tuple[TaskPattern, ...], _ONE_OR_MORE],
-    "tasks_field": ListField | None,
+    "task_sections": dict[str, TaskPattern],
+    "tasks_field": Annotated[tuple[ListField, ...], _ONE_OR_MORE] | None,
+    "task_keys": KeyPattern | None,
+    "stopped_values": Words,
     "task_files": tuple[RelativePath, ...],
     "done_files": tuple[RelativePath, ...],
     "defaults": OptionValues,
@@ -252,10 +259,13 @@ class LayoutEntry(_LayoutKeys):
         state_suffixes = (".json", ".yaml", ".yml", ".toml")
         if spec.state_file and not spec.state_file.lower().endswith(state_suffixes):
             raise ValueError("state_file must end in .json, .yaml, .yml or .toml")
-        if spec.completed_folder and ("." in spec.run_globs or spec.completed_folder == "."):
+        has_no_folders = "." in spec.run_globs or spec.file_globs
+        if spec.completed_folder and (has_no_folders or spec.completed_folder == "."):
             raise ValueError("completed_folder needs runs that are folders inside the workspace")
         for key, needed in _NEEDS:
-            if getattr(spec, key) != getattr(LayoutSpec, key) and not getattr(spec, needed):
+            # A run that is a single file is its own state, title and tasks file.
+            is_given = getattr(spec, needed) or (spec.file_globs and needed.endswith("_file"))
+            if getattr(spec, key) != getattr(LayoutSpec(""), key) and not is_given:
                 raise ValueError(f"{key} does nothing without {needed}")
         if sum(map(bool, (spec.tasks_file, spec.tasks_field, spec.task_files))) > 1:
             raise ValueError(

@@ -8,6 +8,12 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 JOBS = ("manifest", "events", "overview", "relocate", "compress")
+_FILE_ENDINGS = (".md", ".markdown", ".mdx", ".txt", ".org", ".json", ".yaml", ".yml", ".toml")
+
+
+def matches_files(pattern: str) -> bool:
+    """Return whether a pattern for runs stands for files, and not for folders."""
+    return pattern.lower().endswith(_FILE_ENDINGS)
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,8 @@ class LayoutSpec:
     archived: tuple[str, ...] = ()
     not_runs: tuple[str, ...] = ()
     run_files: tuple[str, ...] = ()
+    run_signs: tuple[str, ...] = ()
+    """Files, one of which a folder must have to be a run."""
 
     # A run's files
     narrative: str = "progress.md"
@@ -54,6 +62,8 @@ class LayoutSpec:
     running_values: tuple[str, ...] = ("running", "in_progress")
     blocked_values: tuple[str, ...] = ("blocked",)
     failed_values: tuple[str, ...] = ()
+    stopped_values: tuple[str, ...] = ()
+    """The values by which the tool says that it has stopped. With tasks open, that is a stall."""
     title_file: str | None = None
     title_prefixes: tuple[str, ...] = ()
     placeholder_titles: tuple[str, ...] = ()
@@ -61,7 +71,10 @@ class LayoutSpec:
     task_pattern: str | tuple[str, ...] = r"\s*(?:[-*+]|\d{1,9}[.)])\s+\[(?P<mark>[^\]])\](?![(\[])"
     tasks_in_fences: bool = False
     optional_sections: tuple[str, ...] = ()
-    tasks_field: str | None = None
+    task_sections: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """By heading, the pattern for the tasks under it."""
+    tasks_field: str | tuple[str, ...] | None = None
+    task_keys: str | None = None
     task_files: tuple[str, ...] = ()
     done_files: tuple[str, ...] = ()
 
@@ -72,6 +85,15 @@ class LayoutSpec:
     refusals: Mapping[str, str] = field(default_factory=dict, hash=False)
     overview_folder: str = "."
     archive_command: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.file_globs:  # No job can work on a run that has no folder.
+            object.__setattr__(self, "observed", True)
+
+    @property
+    def file_globs(self) -> tuple[str, ...]:
+        """Return the patterns for runs that are single files."""
+        return tuple(filter(matches_files, (*self.run_globs, *self.archived)))
 
     @property
     def places(self) -> tuple[str, ...]:
@@ -100,6 +122,8 @@ class LayoutSpec:
             return self.refusals[job]
         if self.run_files:
             return "its run is only a few files in a folder that is not its own"
+        if self.file_globs:
+            return "its runs are single files"
         if self.observed and job not in self.harmless:
             return (
                 "the tool keeps these folders itself, "

@@ -44,6 +44,8 @@ class Metadata(TypedDict, total=False):
     """The offset in the event log from which rows have yet to be put in order."""
     reopened_from: str | None
     """The status of a failed run that `run reopen` made active, which `run finish` gives back."""
+    finished_by_hand: bool | None
+    """True after `run finish`, so that open tasks do not keep the run open."""
     audited: list[str] | None
     """Harness: the compressed files that the audit log already names."""
     bundles: dict[str, list[Any]]

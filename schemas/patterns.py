@@ -99,7 +99,7 @@ def _field_path(value: str) -> str:
 
 
 def _list_field(value: str) -> str:
-    if not re.fullmatch(r"([^.*\[\]]+\.)*\*(\.[^.*\[\]]+)+", value):
+    if not re.fullmatch(r"(([^.*\[\]]+|\*)\.)*\*(\.[^.*\[\]]+)*", value):
         raise ValueError(
             f'{value!r} would match nothing; write a list, a * and a field, as in "stories.*.done"'
         )
@@ -122,6 +122,7 @@ FolderGlob = Annotated[str, AfterValidator(_folder_glob)]
 OutputGlob = Annotated[str, AfterValidator(_output_glob)]
 OutputGlobs = Annotated[tuple[str, ...], AfterValidator(_some_output_globs)]
 EventPattern = Annotated[str, AfterValidator(_pattern)]
+KeyPattern = Annotated[str, AfterValidator(_pattern)]
 ListField = Annotated[str, AfterValidator(_list_field)]
 TaskPattern = Annotated[str, AfterValidator(_task_pattern)]
 Sign = Annotated[str, AfterValidator(_sign)]

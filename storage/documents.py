@@ -8,6 +8,8 @@ from functools import cache
 from itertools import islice
 from typing import Any
 
+from runclerk.storage import decoding
+
 NESTING_LIMIT = 100
 CONTAINER_LIMIT = 500_000
 """An empty list is two bytes in a file and over sixty in memory."""
@@ -38,7 +40,7 @@ def parse(name: str, data: bytes) -> Any:
     ending = name.rpartition(".")[2].lower()
     try:
         if ending in ("yaml", "yml"):
-            document = _parse_yaml(data)
+            document = _parse_yaml(decoding.decode(data))
         elif ending == "toml":
             document = _parse_toml(data)
         else:
@@ -54,7 +56,7 @@ def _parse_json(data: bytes) -> Any:
 
     The limits grow with a file past the size of a state file, which only a manifest may be.
     """
-    text = data.decode(json.detect_encoding(data), "surrogatepass")
+    text = decoding.decode(data)
     containers = max(CONTAINER_LIMIT, len(data) // 64)
     values = max(VALUE_LIMIT, len(data) // 16)
     if text.count("[") + text.count("{") > containers or text.count(",") > values:
@@ -66,7 +68,31 @@ def _parse_json(data: bytes) -> Any:
             raise OverLimit(f"it has over {containers:,} lists and objects")
         if counts[","] > values:
             raise OverLimit(f"it has over {values:,} values")
-    return json.loads(text)
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        raise ValueError(
+            f"{_json_fault(error)} at line {error.lineno}, column {error.colno}"
+        ) from None
+
+
+def _json_fault(error: json.JSONDecodeError) -> str:
+    """Return what is wrong, in plain words for what people often write and JSON does not allow."""
+    before = error.doc[: error.pos].rstrip()[-1:]
+    rest = error.doc[error.pos :]
+    if rest.startswith(("//", "/*", "#")):
+        return "JSON allows no comments, and there is one"
+    if re.match(r"[\]}]" if before == "," else r",\s*[\]}]", rest):
+        return "JSON allows no trailing comma, and there is one"
+    if rest.startswith(("'", "\u201c", "\u201d")):
+        return 'JSON needs straight double quotes (")'
+    if rest.startswith(("True", "False", "None")):
+        return "JSON needs true, false or null in lower case"
+    if rest.startswith("```"):
+        return "JSON allows no Markdown fence, and there is one"
+    if rest.startswith("<<<<<<<"):
+        return "a merge has left a conflict"
+    return error.msg.removesuffix(" at") if rest else "it ends too soon"
 
 
 def _parse_toml(data: bytes) -> Any:
@@ -74,7 +100,7 @@ def _parse_toml(data: bytes) -> Any:
 
     if len(data) > TOML_LIMIT:
         raise ValueError(f"it holds over {TOML_LIMIT >> 10} KiB, the limit for TOML")
-    text = data.decode("utf-8-sig")
+    text = decoding.decode(data)
     # The parser's cost grows with the square of a dotted key's length.
     if _DEEP_TOML_KEY.search(text):
         raise RecursionError
@@ -105,7 +131,7 @@ def _yaml_loader() -> Any:
     return Loader
 
 
-def _parse_yaml(data: bytes) -> Any:
+def _parse_yaml(text: str) -> Any:
     import yaml
 
     try:
@@ -114,7 +140,7 @@ def _parse_yaml(data: bytes) -> Any:
         sizes: dict[str | None, int] = {}
         opened: list[tuple[str | None, int]] = []
         nodes = aliases = 0
-        for event in yaml.parse(data, _yaml_loader()):
+        for event in yaml.parse(text, _yaml_loader()):
             if isinstance(event, yaml.AliasEvent):
                 aliases += 1
                 nodes += sizes.get(event.anchor, YAML_NODE_LIMIT)
@@ -137,10 +163,10 @@ def _parse_yaml(data: bytes) -> Any:
                     f"it has over {YAML_ALIAS_LIMIT} aliases, "
                     f"or stands for over {YAML_NODE_LIMIT:,} values"
                 )
-        return yaml.load(data, _yaml_loader())
+        return yaml.load(text, _yaml_loader())
     except yaml.YAMLError as error:
         raise ValueError(
-            " ".join(str(error).replace('in "<byte string>", ', "at ").split())
+            " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
         ) from None
     except (LookupError, TypeError, OverflowError):
         # PyYAML raises these for the likes of `!!bool perhaps`.
@@ -167,7 +193,7 @@ def pretty(document: Any) -> bytes:
 
 def edit_json(data: bytes, values: Mapping[tuple[str, ...], Any]) -> bytes:
     """Set values by their key paths, keeping every other byte. An absent last key is added."""
-    encoding = json.detect_encoding(data)
+    encoding = decoding.encoding_of(data)
     text = data.decode(encoding)
     for keys, value in values.items():
         start = end = text.index("{")

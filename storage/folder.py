@@ -218,6 +218,14 @@ class Folder:
         status = self.stat(relative)
         return status is not None and stat.S_ISREG(status.st_mode)
 
+    def spelled(self, relative: str) -> str:
+        """Return a path with its last name in the letter case that the disk has."""
+        if self.stat(relative):
+            return relative
+        parent, slash, name = relative.rpartition("/")
+        alike = (each for each in self.names(parent or ".") if each.lower() == name.lower())
+        return parent + slash + next(alike, name)
+
     def names(self, relative: str = ".") -> list[str]:
         """Return a folder's entries, sorted. An absent folder has none."""
         try:

@@ -105,7 +105,7 @@ class Listing:
 def scan(folder: Folder, ignore: Ignore | None, watch: Watch | None = None) -> Listing:
     """List everything below `folder`. With no `ignore`, nothing is left out."""
     if ignore and ignore.only:
-        return _stamp_named(folder, ignore.only, watch)
+        return _stamp_named(folder, [folder.spelled(name) for name in ignore.only], watch)
     listing = Listing()
     _walk(folder, folder.descriptor, "", listing, ignore, watch)
     return listing

@@ -90,7 +90,7 @@ def _findings(workspace: Workspace, relative: str, mode: Mode = EXAMINE) -> list
 def _for_file(session: Session, owner: Located, path: str, *, fix: bool) -> Result:
     """Examine one file. The only fix is to accept that it was overwritten."""
     relative = owner.run.relative
-    file = os.path.relpath(path, owner.path)
+    file = os.path.relpath(path, owner.folder)
     actions = []
     with opened(session, owner.workspace) as workspace:
         if fix:
@@ -101,7 +101,7 @@ def _for_file(session: Session, owner: Located, path: str, *, fix: bool) -> Resu
                     versions.accept_overwrite(database, owner.run.id or 0, file)
                 session.environment.cache.put(workspace.address, CACHE_KIND, relative, None)
             if last and last.overwrote:
-                actions = [acceptance(workspace.clock(), workspace.path, owner.path, last)]
+                actions = [acceptance(workspace.clock(), workspace.path, owner.folder, last)]
                 log_activity(workspace, actions)
         findings = _findings(workspace, relative)
     return Result(actions, [finding for finding in findings if finding.path == path])

@@ -60,7 +60,8 @@ class Plan:
         self.layout = workspace.layout
         self.evidence = evidence
         self.context = pass_context(workspace, ASKED)
-        self.runs = sorted(workspace.table.runs)
+        # runclerk writes nothing for a run that is a single file.
+        self.runs = sorted(run for run in workspace.table.runs if not workspace.run_file(run))
         self.steps: list[Step] = []
         self.left: list[Left] = []
         self.homes: dict[str, str] = {}

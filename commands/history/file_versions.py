@@ -25,7 +25,7 @@ from runclerk.storage.system.spelling import real_path
 
 def file_in(located: Located, name: str) -> str:
     """Return a file's path in its run. A whole path, as a finding gives it, will do too."""
-    path = os.path.normpath(name).removeprefix(f"{located.path}/")
+    path = os.path.normpath(name).removeprefix(f"{located.folder}/")
     if not is_inside(path):
         raise UsageError(f'"{name}" is not a path inside the run')
     return path
@@ -42,6 +42,8 @@ def run_and_file(session: Session, run: str, file: str | None) -> tuple[Located,
         if owner:
             return owner, path
     located = locate(session, run)
+    if located.run.is_file:
+        return located, file or located.run.name
     is_file = file is None and "/" in run and os.path.isfile(path) and is_within(path, located.path)
     return located, path if is_file else file
 
@@ -62,7 +64,7 @@ def by_file(session: Session, located: Located, name: str | None) -> dict[str, l
         else "`runclerk sync` or a daemon makes the first"
     )
     hint = text.suggestion(path, files, otherwise)
-    if files and os.path.lexists(f"{located.path}/{path}"):
+    if files and os.path.lexists(f"{located.folder}/{path}"):
         hint = "Markdown, .txt and state files get one at each change, from a daemon or `sync`"
     raise RunclerkError(f'{located.run.name} has no versions of "{name}"; {hint}')
 
@@ -103,7 +105,7 @@ def content_of(session: Session, version: Version) -> bytes:
 def rows(session: Session, located: Located, name: str | None) -> list[dict[str, Any]]:
     """Return a row for each version of every file, or of the named one."""
     path = name and file_in(located, name)
-    if path and not os.path.lexists(f"{located.path}/{path}"):
+    if path and not os.path.lexists(f"{located.folder}/{path}"):
         by_file(session, located, name)  # Raises an error that says what is wrong with the name.
     return [
         {

@@ -12,6 +12,7 @@ from runclerk.history.located import Located
 from runclerk.history.store import texts
 from runclerk.history.store.versions import Version
 from runclerk.model.line_search import LineSearch
+from runclerk.storage import decoding
 
 
 def files_under(session: Session, root: str | None) -> Iterator[tuple[Located, list[Version]]]:
@@ -71,11 +72,15 @@ def _matches(
         file = stored[0].file
         where = {"id": located.run.name, "path": located.path, "workspace": located.workspace.path}
         current = located.if_readable(file) or b""
-        seen = {text for _, text in search.matches([current])}
+        seen = {text for _, text in search.matches(decoding.narrowed([current]))}
         for version, data in distinct_texts(session, stored, current):
             if first_only and seen:
                 break
-            new = [(line, text) for line, text in search.matches([data]) if text not in seen]
+            new = [
+                (line, text)
+                for line, text in search.matches(decoding.narrowed([data]))
+                if text not in seen
+            ]
             seen.update(text for _, text in new)
             for line, text in new[: 1 if first_only else None]:
                 yield {**where, "file": file, "version": version.number, "line": line, "text": text}

@@ -59,7 +59,8 @@ def restore(
     _make_workspace(top, located.workspace.denied)
     restored = []
     with opened(session, located.workspace) as workspace, _owning(session, workspace):
-        _make_folder(workspace, located.run.relative, file_versions.by_file(session, located, None))
+        place = os.path.relpath(located.folder, top)
+        _make_folder(workspace, place, file_versions.by_file(session, located, None))
         with (
             _open(workspace, located.run.relative) as run,
             _writable(workspace, run) as open_folder,
@@ -93,7 +94,7 @@ def beyond_restoring(session: Session, located: Located) -> tuple[list[str], boo
 
 
 def _has_gone(located: Located, file: str) -> bool:
-    return not any(os.path.lexists(f"{located.path}/{file}{ending}") for ending in ("", ".gz"))
+    return not any(os.path.lexists(f"{located.folder}/{file}{ending}") for ending in ("", ".gz"))
 
 
 def _make_workspace(path: str, denied: int) -> None:
@@ -136,7 +137,7 @@ def _owning(session: Session, workspace: Workspace) -> Iterator[None]:
 def _open(workspace: Workspace, relative: str) -> AbstractContextManager[RunContext]:
     if is_own_files(workspace.layout, relative):
         return nullcontext(own_files(workspace, _BY_HAND))
-    return open_run(workspace, relative, _BY_HAND)
+    return open_run(workspace, relative, _BY_HAND, may_be_absent=True)
 
 
 def _choose(

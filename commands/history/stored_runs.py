@@ -107,10 +107,11 @@ def _named(session: Session, name: str) -> list[Located]:
         name: make() for name, make in registry.layouts(session.environment.config.custom).items()
     }
 
-    def paths_of(each: Located) -> tuple[str, str]:
+    def paths_of(each: Located) -> tuple[str, ...]:
         layout = layouts.get(each.workspace.layout)
         key = layout.key(each.run.relative) if layout else each.run.relative
-        return each.path, f"{each.workspace.path}/{key}"
+        short = os.path.splitext(each.path)[0] if each.run.is_file else each.path
+        return each.path, short, f"{each.workspace.path}/{key}"
 
     return [each for each in every if each.path == path] or ending_in(name, every, paths_of)
 
@@ -186,7 +187,11 @@ def run_with_versions_of(session: Session, path: str) -> Located | None:
     """Return the innermost run that has versions of the file at this path."""
     if os.path.isdir(path):
         return None
-    around = [each for each in all_stored(session) if is_within(os.path.dirname(path), each.path)]
+    stored = all_stored(session)
+    itself = [each for each in stored if each.run.is_file and each.path == path]
+    if itself:
+        return itself[0]
+    around = [each for each in stored if is_within(os.path.dirname(path), each.path)]
     for each in sorted(around, key=lambda each: len(each.path), reverse=True):
         file = os.path.relpath(path, each.path)
         if file in {version.file for version in versions_of(session, each)}:

@@ -13,7 +13,7 @@ from runclerk.schemas.errors import UsageError
 from runclerk.schemas.hook import Hook
 from runclerk.schemas.layout_spec import LayoutSpec
 from runclerk.schemas.text import suggestion
-from runclerk.storage import documents
+from runclerk.storage import decoding, documents
 from runclerk.storage.folder import is_within
 from runclerk.storage.state.app_paths import AppPaths, write_own_file
 from runclerk.storage.state.cache import Cache
@@ -201,7 +201,7 @@ def exclude_project(places: AppPaths, project: str, *, everywhere: bool = False)
     with locks.exclusive(os.path.dirname(os.path.realpath(places.settings))):
         data = _read(places)
         project = real_path(project)
-        source = data.decode("utf-8-sig")
+        source = decoding.decode(data)
         changed = []
         roots = _parse(places.settings, data).roots
         document: Any = tomlkit.parse(source.replace("\r\n", "\n"))
@@ -238,7 +238,7 @@ def _edit_roots(
     matches = [
         index for index, root in enumerate(config.roots) if real_path(root.path) == real_path(path)
     ]
-    source = data.decode("utf-8-sig")
+    source = decoding.decode(data)
     document: Any = tomlkit.parse(source.replace("\r\n", "\n"))
     comments: list[str] = []
     if not present:

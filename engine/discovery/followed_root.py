@@ -58,6 +58,10 @@ class FollowedRoot:
         except OSError:
             return self._identity is not None
 
+    def forget_search(self) -> None:
+        """Have the next search look at everything again."""
+        self._search = None
+
     def refresh(self) -> None:
         """Search the root again, or record why it cannot be searched."""
         try:

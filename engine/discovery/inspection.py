@@ -52,6 +52,7 @@ class Inspection:
 
     subfolders: list[str] = field(default_factory=list)
     is_project: bool = False
+    is_repository: bool = False
     has_hints: bool = False
     is_run: bool = False
     workspaces: dict[str, str] = field(default_factory=dict)
@@ -128,6 +129,7 @@ class Inspector:
             )
             is_bare = names >= _BARE_REPOSITORY
             found.is_project = is_bare or not names.isdisjoint(projects.PROJECT_FILES)
+            found.is_repository = ".git" in names
             found.has_hints = not names.isdisjoint(projects.PROJECT_HINTS)
             found.is_run = not (found.is_project or names.isdisjoint(projects.STATE_EVIDENCE))
             if len(entries) == MOST_ENTRIES:
@@ -288,6 +290,17 @@ class Inspector:
         return []
 
 
+def marker_test(recogniser: Recogniser) -> Callable[[str], bool]:
+    """Return a test of whether an entry of some name may lead to a workspace."""
+    globs = [name for layout in recogniser.candidates.values() for name in layout.spec.top_names]
+    names = {name.lower() for name in (*globs, *projects.RUNS_FOLDERS)}
+    patterns = [name for name in names if "*" in name or "?" in name or "[" in name]
+    if patterns:
+        match = _any_of(names).match
+        return lambda name: bool(match(name))
+    return lambda name: name.lower() in names
+
+
 def names_that_matter(recogniser: Recogniser) -> Callable[[str], object]:
     """Return a test of whether a file or link of some name may change what a search finds."""
     paths = [*projects.PROJECT_FILES, *projects.PROJECT_HINTS, *projects.EVIDENCE, "gitdir"]
@@ -309,7 +322,7 @@ def names_that_matter(recogniser: Recogniser) -> Callable[[str], object]:
 
 
 def _any_of(globs: Iterable[str]) -> re.Pattern[str]:
-    return re.compile("|".join(map(translate, dict.fromkeys(globs))) or "(?!)")
+    return re.compile("|".join(map(translate, dict.fromkeys(globs))) or "(?!)", re.IGNORECASE)
 
 
 def _is_distinctive(layout: Layout) -> bool:

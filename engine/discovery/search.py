@@ -7,8 +7,15 @@ from typing import Any, NamedTuple
 
 from runclerk.engine.config.config_file import Root
 from runclerk.engine.config.exclusion import excluder
-from runclerk.engine.discovery.inspection import Attention, FolderStamp, Inspection, Inspector
-from runclerk.engine.discovery.walk import Walk, walk
+from runclerk.engine.discovery.deep_search import DeepSearch
+from runclerk.engine.discovery.inspection import (
+    Attention,
+    FolderStamp,
+    Inspection,
+    Inspector,
+    marker_test,
+)
+from runclerk.engine.discovery.walk import Walk, Walker
 from runclerk.layouts import projects
 from runclerk.layouts.recognition import Recogniser, Search, folder_at, none_yet, shows_evidence
 from runclerk.schemas.errors import Finding
@@ -69,6 +76,7 @@ class RootSearch:
         if self._is_excluded(path):
             self._is_excluded = excluder(path, ())
         self._inspected: dict[str, Inspection] = {}
+        self._deep_search = DeepSearch(marker_test(recogniser))
 
     def run(self, known: Mapping[str, str] = {}, *, held_projects: bool = False) -> RootContents:
         """Search the root, and return what it holds.
@@ -120,13 +128,10 @@ class RootSearch:
             earlier = self._inspected.get(folder)
             return earlier if earlier and earlier.is_current() else inspector.inspect(folder)
 
-        below = walk(
-            self._path,
-            inspect,
-            self._is_excluded,
-            closed=closed,
-            follows_worktrees=self._root.worktrees,
+        walker = Walker(
+            inspect, self._is_excluded, self._deep_search, follows_worktrees=self._root.worktrees
         )
+        below = walker.walk(self._path, closed)
         self._inspected = below.folders if self._tracks else {}
         return below
 

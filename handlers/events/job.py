@@ -1,6 +1,5 @@
 """The events job: moves machine lines out of the narrative and into the run's event log."""
 
-import codecs
 from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
@@ -12,6 +11,7 @@ from runclerk.model import grammars, waits
 from runclerk.model.context import RunContext
 from runclerk.schemas.errors import Busy
 from runclerk.schemas.text import counted
+from runclerk.storage import decoding
 from runclerk.storage.system.leases import open_for_writing
 from runclerk.storage.writes import appends, rewrite, rewrite_by_swap, rewrite_in_place
 from runclerk.storage.writes.change import Change
@@ -77,12 +77,12 @@ def _clean(run: RunContext, layout: Layout, log: EventLog, parsed: _Parsed) -> b
         return False
     if "written" in run.open_folder.metadata:
         log_access.keep_private(run, log.path)
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+    if decoding.is_wide(data):
         run.report(
             "bad-encoding",
             run.narrative_name,
             "it is in UTF-16, so its machine lines stay",
-            "Save it as UTF-8.",
+            decoding.FIX,
         )
     elif b"\r" in data and b"\n" not in data and _spans(run, data.replace(b"\r", b"\n")):
         message = "its lines end in CR alone, so its machine lines stay"

@@ -177,7 +177,8 @@ def _copies_on_disk(database: Connection, address: bytes, now: float) -> Iterato
 def _is_on_disk(row: Row) -> bool:
     """Return whether the file is still as it was read. No pass may have seen its loss yet."""
     try:
-        status = os.lstat(os.path.join(row.path, row.relative, row.file))
+        run = os.fsdecode(os.path.join(row.path, row.relative))
+        status = os.lstat(versions.path_of_file(run, os.fsdecode(row.file)))
     except OSError:
         return False
     if not row.stamp:

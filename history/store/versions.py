@@ -9,6 +9,8 @@ from runclerk.history.store import schema, texts
 from runclerk.storage.folder import CTIME_NS, INODE, MTIME_NS, SIZE, Stamp
 
 NO_TEXT = b""
+SINGLE_FILE = "0 file "
+"""Begins the identity of a run that is a single file."""
 Author = Literal["", "cleaning", "restore", "git"]
 """Who wrote a version, where that is known to be no agent.
 
@@ -47,6 +49,16 @@ class StoredRun(NamedTuple):
     identity: str
     status: str
     title: str
+
+    @property
+    def is_file(self) -> bool:
+        return self.identity.startswith(SINGLE_FILE)
+
+
+def path_of_file(run: str, file: str) -> str:
+    """Return where one of a run's files is, given the run's path. The run may be that file."""
+    is_itself = os.path.basename(run) == file and not os.path.isdir(run)
+    return run if is_itself else f"{run}/{file}"
 
 
 class NewVersion(NamedTuple):

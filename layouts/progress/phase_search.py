@@ -50,10 +50,25 @@ def phases_in(plan: bytes) -> list[_Found]:
             headed[place] = headed[place][0], _all_of([headed[place][1], closed])
         elif closed is not None or not places or number:
             headed.append((name, closed))
-    if headed:
-        headed += [(heading, False) for heading in _half_done(top, {name for name, _ in headed})]
-        headed += [(heading, False) for heading in phases_in_unclosed_fence(plan)]
+    if not headed:
+        boxes = list(_checklist(top))
+        return boxes and [*boxes, *((each, False) for each in phases_in_unclosed_fence(plan))]
+    headed += [(heading, False) for heading in _half_done(top, {name for name, _ in headed})]
+    headed += [(heading, False) for heading in phases_in_unclosed_fence(plan)]
     return headed
+
+
+def _checklist(section: Section) -> Iterator[_Found]:
+    """Yield every box in and under a section, for a plan that has no phases."""
+    for line in section.lines:
+        if section.level <= 1 and marks.of_status_line(line) is False:
+            yield line.strip("* "), False  # The plan as a whole says that it is not done.
+        item = _ITEM.match(line)
+        closed = marks.of_box(item[2]) if item and item[2].startswith("[") else None
+        if item and closed is not None:
+            yield item[2].partition("]")[2].strip(), closed
+    for child in section.children:
+        yield from _checklist(child)
 
 
 def _number(name: str) -> str:

@@ -1,49 +1,29 @@
 """A run's title and progress, read as its layout's spec says."""
 
-import codecs
 import re
 from collections.abc import Collection, Container, Iterable, Iterator
 from typing import Any
 
 from runclerk.layouts.places import path_matches
-from runclerk.layouts.state_fields import field_at
 from runclerk.layouts.statuses import status_word
 from runclerk.model import markdown
-from runclerk.model.run import Run
 from runclerk.model.state import words
 from runclerk.schemas.layout_spec import LayoutSpec
 
 Progress = tuple[int, int]
 """Done, and total."""
 _LINE_LIMIT = 2000
-
-
-def markdown_of(run: Run, name: str) -> bytes:
-    """Return the file's bytes, finding it under any letter case as a Mac would."""
-    if name not in run.listing.files:
-        for path in sorted(run.listing.files):
-            if path.lower() == name.lower():
-                name = path
-                break
-    data = run.text(name)
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        run.report(
-            "bad-encoding",
-            name,
-            "it is in UTF-16, so its title and tasks are not read",
-            "Save it as UTF-8.",
-        )
-    return data
+_OPEN_BOX = re.compile(r"\s*(?:[-*+]|\d{1,9}[.)]|#+)\s+\[(?P<mark> *|[~-])\](?![(\[]|\\?\*(?!\*))")
+"""An open box of any kind. A star after it marks an optional task."""
 
 
 def lines_of(data: bytes, *, fenced: bool) -> Iterator[str]:
     """Yield the lines of a Markdown file, including those in fenced code only if `fenced`."""
-    body = markdown.split_bom(data)[1]
-    spans = [(0, len(body))] if fenced else list(markdown.outside_fences(body))
+    spans = [(0, len(data))] if fenced else list(markdown.outside_fences(data))
     # A fence that is never closed must not hide the open tasks below it.
-    spans.append((spans[-1][1], len(body)))
+    spans.append((spans[-1][1], len(data)))
     for start, end in spans:
-        for line in body[start:end].splitlines():
+        for line in data[start:end].splitlines():
             yield line[:_LINE_LIMIT].decode(errors="replace")
 
 
@@ -68,6 +48,9 @@ def count_boxes(data: bytes, spec: LayoutSpec) -> Progress:
 
     A task may have no box, and is then open.
     """
+    in_sections = _count_in_sections(data, spec) if spec.task_sections else None
+    if in_sections:
+        return in_sections
     patterns = (spec.task_pattern,) if isinstance(spec.task_pattern, str) else spec.task_pattern
     boxless = 0
     for pattern in patterns:
@@ -78,43 +61,91 @@ def count_boxes(data: bytes, spec: LayoutSpec) -> Progress:
     return 0, boxless
 
 
+def count_open_boxes(data: bytes, spec: LayoutSpec) -> int:
+    """Count the open boxes that are not optional, whether or not they have a task's form.
+
+    Where the spec names the sections that hold tasks, other boxes are no work.
+    """
+    return 0 if spec.task_sections else _count_matches(data, _OPEN_BOX, spec)[1]
+
+
 def _count_matches(data: bytes, task: re.Pattern[str], spec: LayoutSpec) -> tuple[int, int, bool]:
     """Return the number of done tasks, the total, and whether any task has a box.
 
-    Open boxes under an optional heading do not count, down to the next heading of its level or
-    above.
+    Open boxes under an optional heading do not count.
     """
-    optional = {name.lower() for name in spec.optional_sections}
-    done = total = optional_level = 0
+    done = total = 0
     has_box = False
-    for line in lines_of(data, fenced=spec.tasks_in_fences):
+    for line, optional in _with_sections(data, spec, spec.optional_sections):
         match = task.match(line)
         if match:
             is_done = match["mark"] in ("x", "X")
             has_box = has_box or match["mark"] is not None
             done += is_done
-            total += is_done or not optional_level
-        elif optional:
-            heading = markdown.HEADING_LINE.match(line)
-            if heading and not 0 < optional_level < len(heading[1]):
-                optional_level = len(heading[1]) if heading[2].strip().lower() in optional else 0
+            total += is_done or not optional
     return done, total, has_box
 
 
-def count_items(document: Any, tasks_field: str, finished: Container[str]) -> Progress | None:
-    """Count the done items and all items of a list or table, given a field like `stories.*.done`.
+def _count_in_sections(data: bytes, spec: LayoutSpec) -> Progress | None:
+    """Count the tasks in the spec's sections, or return None if the file has no such section."""
+    lines = [each for each in _with_sections(data, spec, spec.task_sections) if each[1]]
+    matches = (re.match(spec.task_sections[section], line) for line, section in lines)
+    marks = [match["mark"] for match in matches if match]
+    return (sum(mark in ("x", "X") for mark in marks), len(marks)) if lines else None
 
-    Return None if the document has no such list.
+
+def _with_sections(
+    data: bytes, spec: LayoutSpec, names: Iterable[str]
+) -> Iterator[tuple[str, str]]:
+    """Yield each line with the one of these headings that it lies under, or else with "".
+
+    A section goes down to the next heading of its level or above. Its heading may end in a remark
+    in brackets.
     """
-    above, _, below = tasks_field.partition("*.")
-    items = field_at(document, above.split(".")[:-1])
-    if not isinstance(items, list | dict):
-        return None
-    values = [
-        field_at(item, below.split("."))
-        for item in (items.values() if isinstance(items, dict) else items)
-    ]
-    return sum(value is True or status_word(value) in finished for value in values), len(values)
+    by_lower_case = {name.lower(): name for name in names}
+    section = ""
+    level = 0
+    for line in lines_of(data, fenced=spec.tasks_in_fences):
+        heading = markdown.HEADING_LINE.match(line) if by_lower_case else None
+        if heading and not (section and len(heading[1]) > level):
+            section = by_lower_case.get(heading[2].partition("(")[0].strip().lower(), "")
+            level = len(heading[1])
+        yield line, section
+
+
+def count_items(document: Any, spec: LayoutSpec, finished: Container[str]) -> Progress | None:
+    """Count the done items and all items, by the first of the spec's fields that the document has.
+
+    Return None if it has none of them.
+    """
+    fields = (spec.tasks_field,) if isinstance(spec.tasks_field, str) else spec.tasks_field
+    for field in fields or ():
+        above, _, below = field.rpartition("*")
+        lists = _values_at([document], above.split(".")[:-1])
+        lists = [each for each in lists if isinstance(each, list | dict)]
+        if lists:
+            items = [item for each in lists for item in _members(each, spec.task_keys)]
+            values = _values_at(items, below.split(".")[1:])
+            done = sum(value is True or status_word(value) in finished for value in values)
+            return done, len(values)
+    return None
+
+
+def _members(container: Any, keys: str | None = None) -> list[Any]:
+    """Return the items of a list, or those values of a table whose keys match."""
+    if isinstance(container, dict):
+        return [value for key, value in container.items() if re.match(keys or "", str(key))]
+    return container if isinstance(container, list) else []
+
+
+def _values_at(values: list[Any], keys: Iterable[str]) -> list[Any]:
+    """Follow a path of keys down from each value. A `*` stands for every member."""
+    for key in keys:
+        if key == "*":
+            values = [member for value in values for member in _members(value)]
+        else:
+            values = [value.get(key) if isinstance(value, dict) else None for value in values]
+    return values
 
 
 def task_files(paths: Iterable[str], spec: LayoutSpec) -> tuple[dict[str, str], dict[str, str]]:
@@ -125,13 +156,14 @@ def task_files(paths: Iterable[str], spec: LayoutSpec) -> tuple[dict[str, str], 
     tasks = dict[str, str]()
     ends = dict[str, str]()
     for path in paths:
+        lowered = path.lower()
         for found, patterns in ((ends, spec.done_files), (tasks, spec.task_files)):
-            pattern = next((each for each in patterns if path_matches(path, each)), None)
+            matching = (each for each in map(str.lower, patterns) if path_matches(lowered, each))
+            pattern = next(matching, None)
             if pattern:
                 fixed = set(re.split(r"[-_./*]", pattern))
-                found[path] = " ".join(
-                    part for part in re.split(r"[-_./]", path) if part not in fixed
-                )
+                parts = re.split(r"[-_./]", lowered)
+                found[path] = " ".join(part for part in parts if part not in fixed)
                 break
     return tasks, ends
 

@@ -35,3 +35,11 @@ def _stored_name(folder: str, name: str) -> str:
             if name not in entries:
                 return next((entry for entry in entries if _folded(entry) == _folded(name)), name)
     return name
+
+
+def exists_in_any_case(path: str) -> bool:
+    """Return whether something is at a path, with its last name in any letter case."""
+    folder, name = os.path.split(path)
+    with suppress(OSError):
+        return os.path.lexists(path) or name.lower() in map(str.lower, os.listdir(folder))
+    return False

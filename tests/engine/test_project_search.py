@@ -10,7 +10,7 @@ from support.layouts import found, octopus_run, plan, put, ralph_run
 
 from runclerk.engine.config import config_file
 from runclerk.engine.config.config_file import Root
-from runclerk.engine.discovery import walk
+from runclerk.engine.discovery import deep_search, walk
 from runclerk.engine.discovery.followed_root import FollowedRoot
 from runclerk.engine.discovery.search import RootSearch
 from runclerk.layouts import registry
@@ -56,9 +56,9 @@ def notes(path, **keys):
     return [(each.code, os.path.relpath(each.path, path)) for each in search(path, **keys).findings]
 
 
-def test_projects_are_found_four_levels_down_whatever_their_tool(code):
+def test_projects_are_found_at_any_depth_whatever_their_tool(code):
     project(code / "a/b/c/deep")
-    project(code / "a/b/c/d/too-deep")
+    project(code / "a/b/c/d/deeper")
     project(
         code / "spec",
         {"openspec/changes/x/tasks.md": "", "task_plan.md": plan("pending"), "runs/x/DONE": ""},
@@ -71,6 +71,7 @@ def test_projects_are_found_four_levels_down_whatever_their_tool(code):
     octopus_run(code / "tools/.octopus/runs/a")
     assert layouts(code) == {
         "a/b/c/deep/.planning": "planning",
+        "a/b/c/d/deeper/.planning": "planning",
         "build/.planning": "planning",
         "mono/.runs": "plain",
         "mono/packages/api/.planning": "planning",
@@ -84,6 +85,31 @@ def test_projects_are_found_four_levels_down_whatever_their_tool(code):
     assert layouts(code, layout="ralph") == {"tools/.workflow/ralph": "ralph"}
     assert notes(code) == [] and not any(each.is_given for each in search(code).workspaces.values())
     assert all(each.is_given for each in search(code / "spec").workspaces.values())
+
+
+@pytest.mark.parametrize("how", ["inspected", "listed", "by git"])
+def test_workspaces_are_found_wherever_they_lie_in_a_project(code, monkeypatch, how):
+    mono = code / "github.com/org/mono"
+    wanted = ["docs", "src/Api", "a/b/c/d/e/f", "packages/ignored", "packages/inner/lib"]
+    for place in (*wanted, "src/tests/x", "src/node_modules/x"):
+        put(mono / place, PLANNING)
+    put(mono, {".gitignore": "/packages/ignored/.planning\n", "packages/ignored/go.mod": ""})
+    git(mono, "init")
+    git(mono, "add", "docs")
+    git(mono / "packages/inner", "init")
+    if how != "inspected":
+        monkeypatch.setattr(walk, "MOST_IN_A_PROJECT", 1)
+    if how == "by git":
+        monkeypatch.setattr(deep_search, "BEFORE_ASKING_GIT", 1)
+    assert set(layouts(code)) == {f"github.com/org/mono/{place}/.planning" for place in wanted}
+    assert notes(code) == []
+
+
+def test_a_search_that_ends_inside_a_project_says_so(code, monkeypatch):
+    put(project(code / "shop"), {"a/x/file": "", "b/file": ""})
+    monkeypatch.setattr(walk, "MOST_IN_A_PROJECT", 1)
+    monkeypatch.setattr(deep_search, "MOST_WITHOUT_GIT", 2)
+    assert notes(code) == [("unsearched", "shop")]
 
 
 def test_dependencies_samples_and_the_insides_of_runs_are_not_entered(code):

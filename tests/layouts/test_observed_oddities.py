@@ -126,8 +126,5 @@ def test_tasks_in_another_letter_case_or_encoding_or_below_an_open_fence(clerk, 
     boxes = "- [x] 1. a\n```\n- [ ] 2. b\n"
     put(tmp_path / ".kiro/specs", {"cased/Tasks.md": boxes, "wide/tasks.md": ""})
     (tmp_path / ".kiro/specs/wide/tasks.md").write_text(boxes, "utf-16")
-    assert [run["progress"] for run in clerk.json("runs", tmp_path)] == [
-        {"done": 1, "total": 2},
-        None,
-    ]
-    assert clerk.codes(tmp_path) == ["bad-encoding"]
+    counts = [run["progress"] for run in clerk.json("runs", tmp_path)]
+    assert counts == [{"done": 1, "total": 2}] * 2 and clerk.codes(tmp_path) == []

@@ -134,7 +134,7 @@ PLANS = [
         + DONE,
         "x--",
     ),
-    ("# Ideas\n**Status:** complete\n- [x] one\n", ""),
+    ("# Ideas\n**Status:** complete\n- [x] one\n", "x"),
     ("## Phases\n1. Dig\n2. Plant\n", ""),
 ]
 

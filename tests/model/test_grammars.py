@@ -220,7 +220,8 @@ def test_every_other_byte_of_an_odd_file_stays(clerk, workspace, lease):
     clerk.configure(lease=lease)
     for name, (before, _, _) in FILES.items():
         make_run(workspace / name, **{"progress.md": before})
-    assert clerk.sync(workspace)["findings"] == []
+    (finding,) = clerk.sync(workspace)["findings"]
+    assert (finding["code"], finding["path"]) == ("bad-encoding", f"{workspace}/gbk/progress.md")
     for name, (_, after, log) in FILES.items():
         assert (workspace / name / "progress.md").read_bytes() == after, name
         assert (workspace / name / ".state/events.log").read_bytes() == log, name

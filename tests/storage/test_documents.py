@@ -1,7 +1,5 @@
 """Parsing within limits, and editing another tool's JSON without disturbing it."""
 
-import json
-
 import pytest
 
 from runclerk.storage import documents
@@ -83,10 +81,3 @@ def test_limits(small_limits, name, within, beyond, cause):
     assert parse(name, within.encode()) is not None
     with pytest.raises(ValueError, match=cause):
         parse(name, beyond.encode())
-
-
-def test_a_lone_surrogate_in_another_tools_json_is_read():
-    assert (
-        parse("a.json", json.dumps("\ud800", ensure_ascii=False).encode("utf-8", "surrogatepass"))
-        == "\ud800"
-    )

@@ -38,7 +38,7 @@ FILES = {
         ".specify/memory/constitution.md": "# Rules\n",
         "specs/001-cart/spec.md": "# Feature Specification: A cart\n\n**Status**: Draft\n",
         "specs/001-cart/tasks.md": (
-            "- [P] is parallel\n- [X] T001 a\n- [x] **T002** [P] b\n- [ ] All are small\n"
+            "- [P] is parallel\n- [X] T001 a\n- [x] **T002** [P] b\n- [x] All are small\n"
         ),
         "specs/001-cart/checklists/requirements.md": "- [ ] T001 c\n",
         "specs/001-tax/spec.md": "# Feature Specification: [FEATURE NAME]\n",
@@ -80,7 +80,7 @@ FILES = {
             "[./conductor/tracks/tax_2/index.md](./conductor/tracks/tax_2/index.md)*\n"
             "| Status | Track ID | Title |\n| `[ ]` | search_3 | Search |\n"
         ),
-        "conductor/tracks/cart_1/plan.md": "- [x] Task: a 9a8b7c6\n- [ ] Task: b\n",
+        "conductor/tracks/cart_1/plan.md": "- [x] Task: a 9a8b7c6\n- [x] Task: b\n",
         "conductor/tracks/cart_1/metadata.json": {"status": "new"},
         "conductor/tracks/tax_2/plan.md": "- [x] Task: a\n    - [x] b\n",
         "conductor/tracks/search_3/plan.md": "- [~] Task: a\n",
@@ -127,7 +127,7 @@ RUNS = {
         "01-start": ("start", (0, 1), True),
     },
     "conductor": {
-        "cart_1": ("A [new] cart", (1, 2), True),
+        "cart_1": ("A [new] cart", (2, 2), True),
         "tax_2": ("Sales tax", (2, 2), False),
         "search_3": ("Search", (0, 1), False),
         "unlisted_4": ("Login", (1, 1), True),
@@ -135,7 +135,7 @@ RUNS = {
     },
     "ralph-loop": {
         "shop": ("A cart", (1, 2), False),
-        "2026-01-02-tax": ("2026-01-02-tax", (1, 2), True),
+        "2026-01-02-tax": ("2026-01-02-tax", None, True),
     },
     "ralph-claude-code": {".ralph": ("shop", (3, 3), False)},
     "planning": {"shop": ("Dark mode", (1, 2), False)},

@@ -72,21 +72,27 @@ class Conductor(Custom):
     def __init__(self) -> None:
         super().__init__()
         self._tracks: dict[str, _Track] = {}
+        self._is_registry_read = True
 
     def survey(self, context: PassContext, look: Look) -> list[str]:
+        self._is_registry_read = False
         with context.guard("read it", _REGISTRY, reading=True):
-            self._tracks = tracks_in(context.top.read_bytes(_REGISTRY))
+            name = context.top.spelled(_REGISTRY)
+            self._tracks = tracks_in(context.as_utf8(name, context.top.read_bytes(name)))
+            self._is_registry_read = not context.unreadable
         return super().survey(context, look)
 
     def notices(self, folder: str, name: str) -> bool:
-        return (folder, name) == (".", _REGISTRY)
+        return (folder, name.lower()) == (".", _REGISTRY)
 
     def context(self) -> object:
-        return self._tracks
+        return self._tracks, self._is_registry_read
 
     def read(self, run: Run) -> RunState | None:
         state = super().read(run)
         track = self._tracks.get(run.relative.rpartition("/")[2])
+        if not self._is_registry_read:
+            run.unreadable = _REGISTRY
         if state is None or track is None:
             return state
         state = state._replace(

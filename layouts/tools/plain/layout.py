@@ -3,27 +3,31 @@
 import dataclasses
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
 from runclerk.layouts.base import Layout, set_fields
 from runclerk.layouts.places import Look
+from runclerk.layouts.progress import phases
 from runclerk.layouts.projects import PROJECT_FILES, is_home
 from runclerk.layouts.specs import SPECS
 from runclerk.layouts.statuses import status_word
+from runclerk.model import markdown
 from runclerk.model.context import PassContext, RunContext
 from runclerk.model.run import Run
 from runclerk.model.state import RunState, words
-from runclerk.schemas.errors import Busy, Problem, RunclerkError
+from runclerk.schemas.errors import Busy, Problem, RunclerkError, Withheld
 from runclerk.schemas.text import command, timestamp
 from runclerk.storage import documents
-from runclerk.storage.folder import Folder, changed_at, joined
+from runclerk.storage.folder import MIB, Folder, changed_at, joined
 from runclerk.storage.listing import SIDECAR
 from runclerk.storage.writes import deletion, moves, replace
 
 _STATE = str(SPECS["plain"].state_file)
 _MARKER = str(SPECS["plain"].marker_file)
 _PROBE_LIMIT = 200
+_BY_ITS_PLAN = "complete"
 
 
 def remove_marker(run: RunContext, marker: str) -> None:
@@ -31,6 +35,7 @@ def remove_marker(run: RunContext, marker: str) -> None:
 
     If it holds text, or may yet, it is renamed instead of deleted.
     """
+    marker = run.spelled(marker)
     seen = deletion.look(run.folder, marker)
     if not any(status.st_size for status in seen.statuses()):
         with suppress(Busy, Problem):  # `command > DONE` is empty until the command prints.
@@ -44,9 +49,30 @@ def _keys(document: dict[str, Any]) -> dict[str, str]:
     return {key.strip().lower(): key for key in document}
 
 
+def _progress_of_plan(run: Run) -> tuple[int, int] | None:
+    """Return the progress of the run's plan, unless it has none or nobody has ticked any of it."""
+    plan = run.markdown(Plain.plan_file)
+    return _count_phases(plan) if 0 < len(plan) <= MIB else None
+
+
+@lru_cache(maxsize=8)
+def _count_phases(plan: bytes) -> tuple[int, int] | None:
+    found = phases.read(plan)
+    done = sum(phase.closed for phase in found)
+    return (done, len(found)) if done else None
+
+
+def _title_of_plan(run: Run) -> str:
+    """Return the plan's title, for a run whose narrative does not begin with one."""
+    if run.mtime_of(Plain.plan_file) is None or markdown.title(run.text()):
+        return ""
+    return words(phases.title(run.markdown(Plain.plan_file)))
+
+
 class Plain(Layout):
     spec = SPECS["plain"]
     reuses_ids = True
+    has_groups = True
 
     def __init__(self) -> None:
         self._live = "."
@@ -106,12 +132,14 @@ class Plain(Layout):
         return super().survey(context, look)
 
     def live_path(self, relative: str) -> str:
+        if self.run_places.is_in_group(relative):
+            return relative
         return joined(self._live, self.key(relative))
 
     def read(self, run: Run) -> RunState:
         fields: dict[str, Any] = {}
         declared_at = run.mtime_of(_MARKER)
-        marked = declared_at is not None
+        stated_at = None
         loaded = run.load(_STATE)
         if loaded:
             document, content = loaded
@@ -123,21 +151,33 @@ class Plain(Layout):
             fields["status"] = fields.get(key)
             if not isinstance(fields["status"], str | None):  # The validator is slow to import.
                 run.check(_STATE, {key: fields["status"]}, "plain-run")
-            declared_at = max(declared_at or 0, changed_at(content.status))
+            stated_at = changed_at(content.status)
+            declared_at = max(declared_at or 0, stated_at)
         status = status_word(fields.get("status"))
-        says_nothing = not (status or marked)
-        is_marked = marked or (not status and self.in_completed(run.relative))
-        status, life = self.life_of(status, is_marked=is_marked)
-        if life == "unknown":
-            status = "unknown"
+        is_marked = self.marker_holds(run, status, stated_at)
+        says_nothing = not (status or is_marked)
+        is_put_away = self.in_completed(run.relative) or self.is_shelved(run.relative)
+        status, life = self.life_of(status, is_marked=is_marked or (says_nothing and is_put_away))
+        progress = _progress_of_plan(run)
+        if says_nothing and life == "active" and progress and progress[0] == progress[1]:
+            status = _BY_ITS_PLAN
+            life = "finished"
+            says_nothing = False
         return RunState(
-            status,
+            "unknown" if life == "unknown" else status,
             life,
-            words(fields.get("title")),
+            words(fields.get("title")) or _title_of_plan(run),
             words(fields.get("phase")),
             declared_at,
+            progress=progress,
             says_nothing=says_nothing,
         )
+
+    def refuses_move(self, run: RunContext) -> str | None:
+        if run.state.declared_at is None and run.state.status == _BY_ITS_PLAN:
+            remedy = command("run", "finish", run.path)
+            raise Withheld(f"only its plan says that it has finished; {remedy} moves it")
+        return None
 
     def finish(self, run: RunContext) -> None:
         self._declare(run, "completed")

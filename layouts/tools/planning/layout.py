@@ -1,5 +1,6 @@
 """planning-with-files: `.planning/<name>/`, finished when every phase of its plan is complete."""
 
+import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
@@ -9,12 +10,13 @@ from runclerk.layouts.places import Look
 from runclerk.layouts.progress import phases
 from runclerk.layouts.specs import SPECS
 from runclerk.layouts.tools.plain.layout import remove_marker
+from runclerk.model import markdown, waits
 from runclerk.model.context import PassContext, RunContext
 from runclerk.model.run import Run
 from runclerk.model.state import RunState, Summary, words
 from runclerk.schemas.errors import RunclerkError
-from runclerk.storage import modes
-from runclerk.storage.folder import Folder, changed_at, joined
+from runclerk.storage import decoding, modes
+from runclerk.storage.folder import Folder, changed_at, is_inside, joined
 from runclerk.storage.writes import replace
 from runclerk.storage.writes.sidecar import fingerprint
 
@@ -41,13 +43,26 @@ _GSD_FOLDERS = frozenset({
 def has_plans(root: Folder, folder: str) -> bool:
     """Return whether planning-with-files may be using this `.planning` folder.
 
-    A new subfolder counts, unless GSD has one of that name.
+    A new subfolder counts, unless GSD has one of that name or keeps a project in it.
     """
+    gsds = {*_GSD_FOLDERS, *gsd_projects(root, folder)}
     names = (name for name in root.subfolders(folder) if not name.startswith("."))
     return any(
-        name not in _GSD_FOLDERS or root.has_file(joined(folder, f"{name}/{_PLAN}"))
-        for name in names
+        name not in gsds or root.has_file(joined(folder, f"{name}/{_PLAN}")) for name in names
     )
+
+
+def gsd_projects(root: Folder, folder: str) -> list[str]:
+    """Return the subfolders of a `.planning` in which GSD keeps a project, as with GSD_PROJECT."""
+    signs = ("PROJECT.md", "ROADMAP.md")
+    return [
+        name
+        for name in root.subfolders(folder)
+        if name not in _GSD_FOLDERS
+        and any(
+            os.access(root.path_of(joined(folder, f"{name}/{sign}")), os.F_OK) for sign in signs
+        )
+    ]
 
 
 def may_be_gsds(root: Folder, folder: str) -> bool:
@@ -92,6 +107,7 @@ class Planning(Layout):
 
     spec = SPECS["planning"]
     home_comes_first = True
+    has_groups = True
     guards_folder_mtime = True
     finish_moves = True
 
@@ -114,14 +130,13 @@ class Planning(Layout):
         return max(names, key=lambda name: _plan_time(top, name), default="")
 
     def _pointer(self, top: Folder) -> str:
-        """Return the name of the plan that `.active_plan` names; empty if it names none."""
-        return (
-            top.read_bytes(_POINTER)
-            .decode("utf-8-sig", "surrogateescape")
-            .strip()
-            .rstrip("/")
-            .rpartition("/")[2]
-        )
+        """Return the name of the plan that `.active_plan` names; empty if there is no such folder.
+
+        The tool then takes the newest plan.
+        """
+        text = b"".join(decoding.narrowed([top.read_bytes(_POINTER)]))
+        name = os.fsdecode(markdown.split_bom(text)[1]).strip().rstrip("/").rpartition("/")[2]
+        return name if is_inside(name) and top.stat(name) else ""
 
     def notices(self, folder: str, name: str) -> bool:
         return name == _POINTER
@@ -134,11 +149,14 @@ class Planning(Layout):
         if declared_at is None:
             return None
         plan = run.text(_PLAN)
-        state = plan_state(plan, declared_at)
+        state = plan_state(run.markdown(_PLAN), declared_at)
         marked_at = run.mtime_of(_MARKER)
         if marked_at:
             said = run.text(_MARKER).strip()
             status = said.decode() if said in _BAD_ENDS else "done"
+            if declared_at <= marked_at + waits.WRITTEN_TOGETHER:
+                # The marker ends a plan with open phases too. That is what it is for.
+                state = state._replace(overrules_tasks=True)
             return state._replace(
                 status=status, life="finished", phase="", declared_at=max(declared_at, marked_at)
             )
@@ -166,7 +184,7 @@ class Planning(Layout):
             if status and status.st_ctime < run.now - 1:
                 return None
         run.wake_at(run.now + max(run.settings.relocate_after, _SOONEST_RECHECK))
-        return f"it is the newest plan and there is no {_POINTER}, so it is the one in use"
+        return f"it is the newest plan and {_POINTER} names none, so it is the one in use"
 
     def workspace_chores(self, context: PassContext, runs: Sequence[Summary]) -> OverviewSpec:
         return OverviewSpec(
@@ -199,7 +217,7 @@ class Planning(Layout):
             return []
         context.wake_at(context.now + _TOP_PLAN_RECHECK)
         changed = changed_at(content.status)
-        state = plan_state(content.data, changed)
+        state = plan_state(b"".join(decoding.narrowed([content.data])), changed)
         shown = {"id": path}
         row = Summary(
             "..", state.status, state.life, state.title, state.phase, "", True, 1, changed, 0, shown
@@ -227,7 +245,7 @@ class Planning(Layout):
 
     def reopen(self, run: RunContext) -> None:
         plan = run.text(_PLAN)
-        found = phases.read(plan)
+        found = phases.read(run.markdown(_PLAN))
         if found and all(phase.closed for phase in found):
             replace.replace(
                 run.open_folder,
@@ -248,5 +266,5 @@ class PlanningRoot(Custom):
         state = super().read(run)
         if state is None:
             return None
-        by_phases = plan_state(run.text(self.plan_file), run.last_change)
+        by_phases = plan_state(run.markdown(self.plan_file), run.last_change)
         return by_phases._replace(title=by_phases.title or state.title, extra=state.extra)

@@ -104,6 +104,9 @@ def test_life_cycle_with_a_writer_and_a_kill(clerk, planning):
     wait_for(lambda: clerk.workspace()["finished"] == clerk.workspace()["waiting"] == 1)
     clerk.wait_until_idle()
     assert run.stat().st_mtime_ns == before["."][2]
+    write(planning / ".active_plan", "gone\n")  # The tool then takes the newest plan.
+    assert "the one in use" in clerk.json("runs")[0]["waiting"]
+    write(planning / "another/task_plan.md", plan("pending"))
     write(planning / ".active_plan", "another\n")
     wait_for(lambda: manifest_matches(planning / "completed/dark"))
     assert live_codes(clerk) == []
