@@ -45,6 +45,7 @@ BENCHMARKS = {
     "burst": growth.burst,
     "roots": growth.many_roots,
     "projects": projects.folder_of_projects,
+    "monorepo": projects.monorepo,
     "append": growth.appended_log,
     "small-files": cost.small_files,
     "large-run": cost.write_in_large_run,

@@ -76,6 +76,33 @@ def _search(top: Path, count: int) -> float:
     return took
 
 
+def _find(top: Path) -> float:
+    pruned = ["(", "-name", ".*", "-o", "-name", "node_modules", ")", "-prune", "-print"]
+    return timed(["find", str(top), "-mindepth", "1", *pruned, "-o", "-print"])
+
+
+def monorepo(bench: Bench) -> Iterator[Row]:
+    """Time the search of one repository of 500 packages, of which every 25th has a workspace."""
+    require("find", "git")
+    count = bench.scaled(500, 25)
+
+    def make(path: Path, _: Random) -> None:
+        for number in range(count):
+            sources = {f"src/part{index // 4}/unit{index}/main.js": "" for index in range(16)}
+            plans = _WORKSPACES[2] if number % 25 == 0 else {}
+            for name, text in {**_SOURCES, **sources, **plans}.items():
+                file = path / f"packages/package{number}" / name
+                file.parent.mkdir(parents=True, exist_ok=True)
+                file.write_text(text)
+        subprocess.run(["git", "init", "--quiet", "--template=", path], check=True)
+        subprocess.run(["git", "-C", path, "add", "."], check=True)
+
+    top = bench.generated("monorepo", make)
+    rounds = [(_find(top), _search(top, len(range(0, count, 25)))) for _ in bench.rounds]
+    theirs, ours = zip(*rounds, strict=True)
+    yield Row(f"Search of {count} packages", seconds, ours, "find, pruned alike", theirs, must=5)
+
+
 def folder_of_projects(bench: Bench) -> Iterator[Row]:
     require("find", "git")
     count = bench.scaled(_PROJECTS, 4)
@@ -85,22 +112,7 @@ def folder_of_projects(bench: Bench) -> Iterator[Row]:
 
     top, clerk, output = bench.generated("projects", make), bench.clerk(), bench.folder() / "output"
     clerk.timed("sync", top)
-    pruned = [
-        "(",
-        "-name",
-        ".*",
-        "-o",
-        "-name",
-        "node_modules",
-        "-o",
-        "-name",
-        "src",
-        ")",
-        "-prune",
-        "-print",
-    ]
-    find = ["find", str(top), "-mindepth", "1", "-maxdepth", "5", *pruned, "-o", "-print"]
-    rounds = [(timed(find), _search(top, count)) for _ in bench.rounds]
+    rounds = [(_find(top), _search(top, count)) for _ in bench.rounds]
     theirs, ours = zip(*rounds, strict=True)
     yield Row(f"Search of {count} projects", seconds, ours, "find, pruned alike", theirs, must=5)
 

@@ -83,7 +83,9 @@ def reconcile(
 def _is_part_of_another(workspace: Workspace, relative: str) -> bool:
     """Return whether a folder has become a group of runs, or its group has become a run."""
     parent = relative.rpartition("/")[0]
-    return relative in workspace.layout.run_places.groups or parent in workspace.table.runs
+    groups = workspace.layout.run_places.groups
+    # A new group stays in the table until its own pass, which may come after those of its runs.
+    return relative in groups or (parent in workspace.table.runs and parent not in groups)
 
 
 def _reconcile(

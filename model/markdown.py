@@ -17,7 +17,9 @@ HEADING_LIMIT = 100_000
 HEADING_LINE = re.compile(r" {0,3}(#{1,6})\s+(.*)")
 LINE_LIMIT = 1000
 _TITLE_LIMIT = 65536
-_FRONT_MATTER = re.compile(rb"\A---\r?\n(?:(?:#[^\n]*|\r)?\n)*+[\w-]+:.*?\n---", re.DOTALL)
+_FRONT_MATTER = re.compile(
+    rb"\A---[ \t\r]*\n(?:(?:#[^\n]*|[ \t\r]*)\n)*+[\w-]+:.*?\n---", re.DOTALL
+)
 _ODD_SPACE = re.compile(r"[^\S ]")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _COMMENT = re.compile(

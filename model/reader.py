@@ -172,16 +172,17 @@ class Reader:
         return document
 
     def as_utf8(self, path: str, data: bytes, *, whole: bool = True) -> bytes:
-        """Return a text file's content in UTF-8, without a byte order mark.
+        """Return a text file's content in UTF-8, with LF for line ends and no byte order mark.
 
         If it cannot be read as text, report that and return nothing. That keeps a run open.
         """
         try:
-            return decoding.decode(data, whole=whole).encode()
+            text = decoding.decode(data, whole=whole)
         except decoding.NotText as error:
             self.report("bad-encoding", path, str(error), decoding.FIX)
             self.unreadable = path
             return b""
+        return text.replace("\r\n", "\n").replace("\r", "\n").encode()
 
     def check(
         self, path: str, document: Any, schema: str, code: str = "bad-state", fix: str = ""

@@ -82,6 +82,14 @@ def test_each_convention_is_read_and_nothing_is_written(clerk, shop):
     assert snapshot(shop) == before
 
 
+@pytest.mark.parametrize("line_end", ["\r\n", "\r", "  \n", "\n\n"])
+def test_front_matter_is_read_with_any_line_ends(clerk, shop, line_end):
+    plan = "---\nstatus: blocked\n---\n# Weir\n## Progress\n- [x] a\n- [ ] b\n"
+    write(shop / "docs/exec-plans/active/a.md", plan.replace("\n", line_end))
+    [row] = rows_in(clerk, shop)
+    assert (row["title"], row["status"], row["progress"]["done"]) == ("Weir", "blocked", 1)
+
+
 def test_a_layout_of_the_users_may_have_files_for_runs(clerk, shop):
     layout = {"workspace": ".jobs", "runs": "*.json", "tasks_field": "steps.*.done"}
     clerk.configure(layouts={"jobs": layout})
