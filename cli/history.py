@@ -1,5 +1,6 @@
 """Commands for earlier versions of a run's files."""
 
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -139,7 +140,10 @@ def restore(
     from runclerk.commands.session import Session
 
     with Session() as session:
+        names_version = bool(file or at or os.path.isfile(run))
         located, file = run_and_file(session, run, file)
+        if located.run.is_file and not names_version and command.is_intact(session, located):
+            file = None
         _require_file(file, at)
         restored = command.restore(session, located, file, at)
         others = [] if restored or file else stored_runs.deleted_namesakes(session, run)

@@ -58,7 +58,7 @@ def _entries(
     for entry in activity.read(places, follow=follow, transitions=transitions):
         kind = entry.get("transition")
         if kind:
-            run = os.path.basename(entry["path"])
+            run = os.path.basename(entry["path"]).removesuffix(".md")
             status = entry["status"]
             detail = kind
             if kind == "moved":

@@ -276,7 +276,11 @@ class LiveWorkspace:
             self.router.forget(relative)
             self._tasks.cancel_timer(relative)
         is_no_run = outcome.record and outcome.record.identity and not outcome.record.summary
-        if is_no_run and self.workspace.layout.groups_runs(self.workspace.top, relative):
+        layout = self.workspace.layout
+        # A folder that has become a group has just lost its watch as a run, and needs another.
+        if relative in layout.run_places.groups or (
+            is_no_run and layout.groups_runs(self.workspace.top, relative)
+        ):
             self._tasks.put(LIST_RUNS, Lane.EVENT)
         if self.workspace.displaced.crowded:
             self._sweep_displaced()

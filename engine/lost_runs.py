@@ -36,7 +36,7 @@ class LostRuns:
         with closing(Database(self._environment.places)) as store, suppress(Problem):
             found = self._find(store, {each.address: each for each in workspaces}, roots)
             return [
-                {"id": each.run.name, "path": each.path, "project": each.workspace.project}
+                {"id": each.run.short_name, "path": each.path, "project": each.workspace.project}
                 for each in found
             ]
         return []

@@ -44,7 +44,7 @@ def reconcile(
     path = workspace.top.path_of(relative)
     index = workspace.environment.indexes.take(path)
     try:
-        if _is_part_of_another(workspace, relative):
+        if workspace.is_part_of_another(relative):
             return Outcome(relative, None)
         with workspace.run_folder(relative) as folder:
             return _reconcile(
@@ -78,14 +78,6 @@ def reconcile(
         manifests=previous.manifests,
     )
     return Outcome(relative, record)
-
-
-def _is_part_of_another(workspace: Workspace, relative: str) -> bool:
-    """Return whether a folder has become a group of runs, or its group has become a run."""
-    parent = relative.rpartition("/")[0]
-    groups = workspace.layout.run_places.groups
-    # A new group stays in the table until its own pass, which may come after those of its runs.
-    return relative in groups or (parent in workspace.table.runs and parent not in groups)
 
 
 def _reconcile(

@@ -42,9 +42,6 @@ def list_runs(workspace: Workspace, mode: Mode, watch: Watch | None = None) -> s
     digest = _settings_digest(workspace, context)
     all_due = digest != workspace.settings_digest
     workspace.settings_digest = digest
-    if all_due:
-        with context.guard("list its runs"):
-            _drop_former_runs(workspace, table.paths() - found.keys(), mode)
     due = {
         relative
         for relative, inode in found.items()
@@ -52,6 +49,9 @@ def list_runs(workspace: Workspace, mode: Mode, watch: Watch | None = None) -> s
     }
     for relative in due:
         table.register(relative, found[relative])
+    if all_due:
+        with context.guard("list its runs"):
+            _drop_former_runs(workspace, table.paths() - found.keys(), mode)
     return due | (table.paths() - found.keys())
 
 
@@ -150,6 +150,8 @@ def _drop_former_runs(workspace: Workspace, paths: set[str], mode: Mode) -> None
     The current layout must give them no pass.
     """
     for relative in paths:
+        if workspace.is_part_of_another(relative):
+            continue  # Its next pass drops it. One that is under way would bring it back.
         container = os.path.dirname(relative) or "."
         name = os.path.basename(relative)
         is_run = container in workspace.containers and workspace.layout.is_run_name(container, name)

@@ -178,6 +178,15 @@ class Workspace:
     def has_run(self, relative: str) -> bool:
         return has_run(self.top, self.layout, relative)
 
+    def is_part_of_another(self, relative: str) -> bool:
+        """Return whether a folder has become a group of runs, or its group has become a run."""
+        groups = self.layout.run_places.groups
+        above = (relative.rsplit("/", up + 1)[0] for up in range(relative.count("/")))
+        # A new group stays in the table until its own pass, which may come after those of its runs.
+        return relative in groups or any(
+            folder in self.table.runs and folder not in groups for folder in above
+        )
+
     def run_folder(self, relative: str, *, may_be_absent: bool = False) -> Folder:
         """Open a run's folder, or the one that holds its single file. The caller closes it."""
         if not self.run_file(relative):

@@ -4,7 +4,7 @@ It comes from a `[layouts.NAME]` table of the settings, or is a built-in one tha
 """
 
 import os
-from contextlib import suppress
+import re
 from typing import Any, Literal
 
 from runclerk.layouts import state_fields
@@ -23,6 +23,7 @@ from runclerk.storage import documents
 from runclerk.storage.folder import changed_at
 from runclerk.storage.writes import replace
 
+_SAYS_IN_PROGRESS = re.compile(rb"(?im)^[>* ]*status[:* ]+[^\w\n]*in.progress")
 _DOCUMENTS = (".json", ".yaml", ".yml", ".toml")
 
 
@@ -91,7 +92,7 @@ class Custom(Layout):
             (("id", str(run.id)),) if run.relative == "." or run.file else (),
             progress=progress,
             says_nothing=says_nothing,
-            why=self._other_open_boxes(run) if is_all_done and life == "finished" else "",
+            why=self._other_open_work(run) if is_all_done and life == "finished" else "",
         )
 
     def _has_stopped(self, status: str) -> bool:
@@ -104,10 +105,7 @@ class Custom(Layout):
         """
         spec = self.spec
         if run.file and not run.file.lower().endswith(_DOCUMENTS):
-            header = markdown.front_matter(run.markdown(run.file))
-            with suppress(ValueError):  # Much front matter is not strict YAML, and no tool minds.
-                return documents.parse("header.yaml", header) if header else None, None
-            return None, None
+            return self._front_matter(run, run.file), None
         name = run.file or spec.state_file
         loaded = run.load(name) if name else None
         if not loaded:
@@ -118,6 +116,20 @@ class Custom(Layout):
             message = f"field {spec.state_field}: it should be a word in a table of fields"
             raise self._bad_state(run, message, "state_field")
         return document, changed_at(content.status)
+
+    def _front_matter(self, run: Run, name: str) -> Any:
+        """Return what a Markdown file's front matter holds, or None.
+
+        Much front matter is not strict YAML. That is a fault only if it has a status.
+        """
+        header = markdown.front_matter(run.markdown(name))
+        try:
+            return documents.parse("header.yaml", header) if header else None
+        except ValueError as error:
+            if b"status:" in header.lower():
+                run.report("bad-state", name, f"its front matter: {error}", "Correct it.")
+                run.unreadable = name
+            return None
 
     def _title_by_name(self, run: Run) -> str:
         """Return the title of an observed run whose files give none."""
@@ -133,9 +145,12 @@ class Custom(Layout):
             name = None if run.file.lower().endswith(_DOCUMENTS) else run.file
         return run.markdown(name) if name else b""
 
-    def _other_open_boxes(self, run: Run) -> str:
-        """Return a few words on the open boxes that do not have the form of a task, if any."""
-        count = tasks.count_open_boxes(self._markdown(run, self.spec.tasks_file), self.spec)
+    def _other_open_work(self, run: Run) -> str:
+        """Return a few words on what shows open work although each task is ticked, if anything."""
+        text = self._markdown(run, self.spec.tasks_file)
+        if run.file and _SAYS_IN_PROGRESS.search(text[:2000]):
+            return "it says that it is in progress"
+        count = tasks.count_open_boxes(text, self.spec)
         name = run.file or self.spec.tasks_file
         return f"{name} has {count:,} open {'box' if count == 1 else 'boxes'}" if count else ""
 

@@ -70,7 +70,11 @@ def _matches(
     """Yield each matching line that its file no longer has, in the newest version with it."""
     for located, stored in files_under(session, root):
         file = stored[0].file
-        where = {"id": located.run.name, "path": located.path, "workspace": located.workspace.path}
+        where = {
+            "id": located.run.short_name,
+            "path": located.path,
+            "workspace": located.workspace.path,
+        }
         current = located.if_readable(file) or b""
         seen = {text for _, text in search.matches(decoding.narrowed([current]))}
         for version, data in distinct_texts(session, stored, current):

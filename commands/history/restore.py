@@ -79,6 +79,16 @@ def restore(
     return restored
 
 
+def is_intact(session: Session, located: Located) -> bool:
+    """Return whether a run that is a single file is there, and has not been overwritten."""
+    file = located.run.name
+    if not session.environment.history.exists() or _has_gone(located, file):
+        return False
+    with session.environment.history.reading() as database:
+        last = versions.last_versions(database, located.run.id or 0, [file]).get(file)
+    return not (last and last.overwrote)
+
+
 def beyond_restoring(session: Session, located: Located) -> tuple[list[str], bool]:
     """Return the files that a run had, and that are neither on disk nor in the history.
 

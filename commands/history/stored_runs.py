@@ -220,7 +220,7 @@ def lost_runs(session: Session, root: str | None = None) -> list[dict[str, Any]]
         last = deleted_runs.best_versions(store, located)
         layout = layout_of(session, located.workspace)
         row = {
-            "id": located.run.name,
+            "id": located.run.short_name,
             "path": located.path,
             "workspace": located.workspace.path,
             "project": located.workspace.project,

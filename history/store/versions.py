@@ -54,6 +54,11 @@ class StoredRun(NamedTuple):
     def is_file(self) -> bool:
         return self.identity.startswith(SINGLE_FILE)
 
+    @property
+    def short_name(self) -> str:
+        """Its id, as `runs` gives it. That of a single file has no ending."""
+        return os.path.splitext(self.name)[0] if self.is_file else self.name
+
 
 def path_of_file(run: str, file: str) -> str:
     """Return where one of a run's files is, given the run's path. The run may be that file."""

@@ -64,9 +64,11 @@ def count_boxes(data: bytes, spec: LayoutSpec) -> Progress:
 def count_open_boxes(data: bytes, spec: LayoutSpec) -> int:
     """Count the open boxes that are not optional, whether or not they have a task's form.
 
-    Where the spec names the sections that hold tasks, other boxes are no work.
+    Where the spec names the sections that hold tasks, a box elsewhere needs their tasks' form.
     """
-    return 0 if spec.task_sections else _count_matches(data, _OPEN_BOX, spec)[1]
+    patterns = [*map(re.compile, spec.task_sections.values())] or [_OPEN_BOX]
+    counts = (_count_matches(data, pattern, spec) for pattern in patterns)
+    return sum(total - done for done, total, _ in counts)
 
 
 def _count_matches(data: bytes, task: re.Pattern[str], spec: LayoutSpec) -> tuple[int, int, bool]:
@@ -100,14 +102,15 @@ def _with_sections(
     """Yield each line with the one of these headings that it lies under, or else with "".
 
     A section goes down to the next heading of its level or above. Its heading may end in a remark
-    in brackets.
+    in brackets. Inside a section of tasks, a line with one `#` is a comment in a script.
     """
     by_lower_case = {name.lower(): name for name in names}
     section = ""
     level = 0
     for line in lines_of(data, fenced=spec.tasks_in_fences):
         heading = markdown.HEADING_LINE.match(line) if by_lower_case else None
-        if heading and not (section and len(heading[1]) > level):
+        is_comment = heading and section in spec.task_sections and level > len(heading[1]) == 1
+        if heading and not (is_comment or (section and len(heading[1]) > level)):
             section = by_lower_case.get(heading[2].partition("(")[0].strip().lower(), "")
             level = len(heading[1])
         yield line, section

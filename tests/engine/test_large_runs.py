@@ -25,14 +25,14 @@ from runclerk.storage.listing import Listing
 
 COUNTING = """
 import os
-from runclerk.engine import reconcile, run_index
+from runclerk.engine import run_index, workspace
 run_index.SMALLEST = 5
-scan = reconcile.scan
+scan = workspace.scan
 def counted(*arguments):
     with open(os.environ["RUNCLERK_HOME"] + "/scans", "a") as file:
         file.write(".")
     return scan(*arguments)
-reconcile.scan = counted
+workspace.scan = counted
 """
 
 

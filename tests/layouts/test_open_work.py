@@ -11,6 +11,7 @@ from support.repositories import sync
 from runclerk.storage import documents
 
 GSD = {".planning/PROJECT.md": "", ".planning/ROADMAP.md": "- [x] **Phase 2: B**\n- [ ] Phase 1\n"}
+SHIPPED = {".planning/milestones/v1-ROADMAP.md": "- [x] Phase 1\n- [x] Phase 3\n"}
 RALPH = {".ralph/fix_plan.md": "- [x] a\n- [ ] b\n"}
 TRACK = {"conductor/tracks/a/plan.md": "- [x] a\n"}
 LISTED = "- [x] **Track: A** [link](./tracks/a/)\n"
@@ -53,6 +54,12 @@ CASES = {
         {name.replace(".planning", ".planning/shop"): text for name, text in phase("02").items()},
         "finished",
     ),
+    "a shipped phase": (phase("03") | SHIPPED, "finished"),
+    "a number used again": (phase("01") | SHIPPED, "idle"),
+    "a comment": ({".omo/plans/a.md": "## TODOs\n- [x] 1. a\n# c\n- [ ] 2a. b\n"}, "idle"),
+    "a later wave": ({".omo/plans/a.md": "## TODOs\n- [x] 1. a\n## B\n- [ ] 2. b\n"}, "idle"),
+    "bad front matter": ({"docs/plans/a.md": "---\na: b: c\nstatus: x\n---\n- [x] a\n"}, "idle"),
+    "a status line": ({"docs/plans/a.md": "**Status:** In progress\n- [x] a\n"}, "idle"),
     "a ticked track": (TRACK | {"conductor/tracks.md": LISTED}, "finished"),
     "with an open task": (
         {"conductor/tracks/a/plan.md": "- [ ] a\n", "conductor/tracks.md": LISTED},

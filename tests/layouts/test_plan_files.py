@@ -107,6 +107,8 @@ def test_a_plan_in_an_added_folder_is_restored_and_searched(clerk, tmp_path):
     (finding,) = clerk.sync()["findings"]
     assert (finding["code"], finding["path"]) == ("overwritten", str(plan))
     clerk.run("restore", "weir")
+    clerk.sync()
+    assert clerk.json("restore", "weir", code=0) == []
     assert clerk.run("grep", "needle").stdout.startswith("weir:weir.md:")
     plan.unlink()
     assert [row["path"] for row in clerk.json("runs", "--deleted")] == [str(plan)]

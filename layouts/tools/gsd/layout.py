@@ -68,6 +68,16 @@ def _verdict(run: Run) -> str | None:
     return _status(run.markdown(min(reports, key=len)), anywhere=True)
 
 
+def _closed_phases(context: PassContext, home: str) -> frozenset[str]:
+    """Return the numbers of the closed phases, by the roadmaps in this folder."""
+    top = context.top
+    archive = joined(home, "milestones")
+    paths = [top.spelled(joined(home, _ROADMAP))]
+    paths += [f"{archive}/{name}" for name in top.names(archive) if name.endswith(_ROADMAP)]
+    current, *shipped = (context.as_utf8(path, top.read_bytes(path)) for path in paths)
+    return roadmap.closed_phases(current, shipped)
+
+
 class Gsd(Custom):
     spec = SPECS["gsd"]
     _early_spec = replace(spec, signs=_EARLY_SIGNS)
@@ -85,14 +95,12 @@ class Gsd(Custom):
             home, _, name = container.rpartition("/")
             if name.lower() == "phases":
                 with context.guard("read it", _ROADMAP, reading=True):
-                    path = context.top.spelled(joined(home or ".", _ROADMAP))
-                    text = context.as_utf8(path, context.top.read_bytes(path))
-                    closed[container] = roadmap.closed_phases(text)
+                    closed[container] = _closed_phases(context, home or ".")
         self._closed = closed
         return containers
 
     def notices(self, folder: str, name: str) -> bool:
-        return name.lower() == _ROADMAP.lower()
+        return name.lower().endswith(_ROADMAP.lower())
 
     def context(self) -> object:
         return {container: sorted(numbers) for container, numbers in self._closed.items()}
