@@ -1,12 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
-SOURCE := cli commands daemon engine git handlers history layouts model schemas storage systemd
+SOURCE := agents cli commands daemon engine git handlers history layouts model schemas storage systemd
 # The editable install links each source file, so it is redone when the set of files changes.
 STAMP := .venv/installed-$(shell (cat pyproject.toml; find $(SOURCE) -type f ! -name '*.pyc' | sort) | cksum | cut -d' ' -f1)
 # The tests start runclerk thousands of times, and without bytecode each start compiles it again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test check demo torture mutate guest-trials git-trials vm-test bench schemas install
+.PHONY: test check demo torture mutate agent-trials guest-trials git-trials vm-test bench schemas install
 
 # Many tests wait on a daemon, so there are more workers than a small machine has cores.
 test: $(STAMP)
@@ -32,6 +32,9 @@ vm-test: $(STAMP)
 
 guest-trials: $(STAMP)
 	$(BIN)/python tests/guest_trials.py $(ARGS)
+
+agent-trials: $(STAMP)
+	$(BIN)/python tests/agent_trials $(ARGS)
 
 git-trials: $(STAMP)
 	RUNCLERK_TEST_SEEDS=50 $(BIN)/pytest -n 2 tests/git/test_random_commands.py

@@ -14,6 +14,7 @@ import compressing
 import cost
 import growth
 import latency
+import many_agents
 import passes
 import projects
 import report
@@ -46,6 +47,7 @@ BENCHMARKS = {
     "roots": growth.many_roots,
     "projects": projects.folder_of_projects,
     "monorepo": projects.monorepo,
+    "agents": many_agents.beside_agents,
     "append": growth.appended_log,
     "small-files": cost.small_files,
     "large-run": cost.write_in_large_run,

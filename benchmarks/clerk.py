@@ -11,6 +11,7 @@ from programs import RUNCLERK, Failed, Server, check, serving, timed, wait_until
 
 from runclerk.daemon.control import client
 from runclerk.storage.state.app_paths import AppPaths
+from runclerk.systemd.environment import CLIENT_VARIABLES
 
 MANIFEST = "index.json"
 
@@ -39,8 +40,9 @@ def check_manifests(runs: list[Path], expected: dict[str, str]) -> None:
 class Clerk:
     def __init__(self, home: Path) -> None:
         self.home = home
-        self.environment = {**os.environ, "RUNCLERK_HOME": str(home)}
-        self.environment.pop("NOTIFY_SOCKET", None)
+        self.environment = {**os.environ, "RUNCLERK_HOME": str(home), "HOME": f"{home}/user"}
+        for name in ("NOTIFY_SOCKET", *CLIENT_VARIABLES):
+            self.environment.pop(name, None)
 
     def without_wait(self, wanted: bool = True) -> "Clerk":
         """Turn the daemon's wait for quiet off, or back to its default."""

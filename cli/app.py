@@ -36,7 +36,10 @@ def _options(
 
 for _panel, _commands in (
     ("Set up", (control.add, control.remove, eject.eject)),
-    ("Look", (look.status, look.runs, look.show, look.cat, grep.grep, wait.wait, log.log)),
+    (
+        "Look",
+        (look.status, look.runs, look.show, look.dismiss, look.cat, grep.grep, wait.wait, log.log),
+    ),
     ("History", (history.history, history.diff, history.restore)),
     ("Work", (work.watch, work.sync, control.pause, control.resume, control.reload, control.stop)),
     ("Check and tidy", (work.verify, work.doctor, edit_run.prune)),

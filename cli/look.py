@@ -1,4 +1,4 @@
-"""Commands that only look."""
+"""Commands that look at runs."""
 
 import json
 import sys
@@ -12,6 +12,12 @@ from runclerk.schemas.text import printable
 
 
 def status(
+    root: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[ROOT]", help="Only this project, by path or name.", show_default=False
+        ),
+    ] = None,
     as_json: options.Json = False,
     watch: Annotated[
         bool, typer.Option("--watch", help="Keep the view up to date until q or Ctrl-C.")
@@ -22,10 +28,10 @@ def status(
 ) -> None:
     """Show what needs you, is working, or has finished.
 
-    Example: runclerk status --watch
+    Example: runclerk status . --watch
     """
     raise typer.Exit(
-        status_view.follow(as_json) if watch else status_view.show(as_json, everything)
+        status_view.follow(as_json, root) if watch else status_view.show(as_json, everything, root)
     )
 
 
@@ -111,6 +117,29 @@ def show(run: options.Run, as_json: options.Json = False) -> None:
     with Session() as session:
         details = command.show(session, *find_run_or_offer_restore(session, run))
     terminal.show([json.dumps(details, indent=2)] if as_json else show_screen.run(details))
+
+
+def dismiss(run: options.Run, as_json: options.Json = False) -> None:
+    """Stop showing a run as needing you, until it changes.
+
+    This also accepts an overwrite in it. The lost text stays in the history.
+
+    Example: runclerk dismiss task-login
+    """
+    from runclerk.commands import dismiss as command
+    from runclerk.commands.history.stored_runs import find_run_or_offer_restore
+    from runclerk.commands.session import Session
+
+    with Session() as session:
+        facts = command.dismiss(session, *find_run_or_offer_restore(session, run))
+    if as_json:
+        terminal.show_json(facts)
+        return
+    lines = [
+        f"Accepted the overwrite of {terminal.short_path(path)}." for path in facts["accepted"]
+    ]
+    lines.append(f"{facts['name']} is dismissed until it changes again.")
+    terminal.show(map(printable, lines))
 
 
 def cat(

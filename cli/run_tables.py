@@ -50,10 +50,17 @@ def _cells(rows: Sequence[Row]) -> dict[str, Callable[[Row], str]]:
         name = "/".join(parts[-2:]) if names[parts[-1]] > 1 else parts[-1]
         return f"{name}@{os.path.basename(row['worktree'])}" if row["worktree"] else name
 
+    def run(row: Row) -> str:
+        """Return the run's name. Its group is shown too where that adds to the id."""
+        name = row.get("name", row["id"])
+        if name.startswith("/"):  # It lies under no root.
+            name = row["id"]
+        return f"{row['group']}/{name}" if row["group"] and name == row["id"] else str(name)
+
     return {
         "ACTIVITY": lambda row: "overwritten" if row.get("overwritten") else row["activity"],
         "<PROJECT": project,
-        "<RUN": lambda row: "/".join(filter(None, (row["group"], row["id"]))),
+        "<RUN": run,
         "~TITLE": lambda row: row["title"],
         "STATUS": lambda row: row["status"][:20],
         ">DONE": lambda row: "{done}/{total}".format(**row["progress"]) if row["progress"] else "",
@@ -74,16 +81,13 @@ def _table(rows: Sequence[Row], headings: Sequence[str]) -> list[str]:
     return table(list(filled), list(zip(*filled.values(), strict=True)), _STYLES, styled_column=0)
 
 
-def headline(counts: Mapping[str, int]) -> list[str]:
+def headline(counts: Mapping[str, int], agents: Sequence[Row] = ()) -> list[str]:
     """Return the sentence that counts the runs in each section of `status`."""
-    needs = counts["needs_you"]
     working = counts["working"]
     idle = counts["idle"]
-    parts = []
-    if needs:
-        parts.append(f"{counted(needs, 'run')} {'needs' if needs == 1 else 'need'} you")
-    else:
-        parts.append("No run needs you")
+    needs = {"run": counts["needs_you"], "agent": sum(agent["needs_you"] for agent in agents)}
+    who = " and ".join(counted(count, noun) for noun, count in needs.items() if count)
+    parts = [f"{who or 'No run'} {'need' if sum(needs.values()) > 1 else 'needs'} you"]
     if working > 1:
         parts.append(f"{working:,} are working")
     else:
@@ -92,7 +96,21 @@ def headline(counts: Mapping[str, int]) -> list[str]:
         parts.append(f"{idle:,} idle")
     if counts["finished"]:
         parts.append(f"{counts['finished']:,} finished in the last day")
-    return [styled(line, "bold") for line in wrapped(f"{', '.join(parts)}.", "")]
+    sentences = f"{', '.join(parts)}."
+    elsewhere = sum(agent["state"] == "working" and not agent["run"] for agent in agents)
+    if elsewhere:
+        sentences += f" At work outside any run: {counted(elsewhere, 'agent')}."
+    return [styled(line, "bold") for line in wrapped(sentences, "")]
+
+
+def _why_lines(row: Row) -> list[str]:
+    """Return the line that goes under a run that needs the user or is paused, if there is one."""
+    is_wanted = (
+        row["activity"] in ("blocked", "stalled", "failed") or row["status"].lower() == "paused"
+    )
+    if not (is_wanted and row.get("why")):
+        return []
+    return [styled(clipped(printable(f"    {row['why']}"), columns()), "dim")]
 
 
 def board(rows: Sequence[Row], counts: Mapping[str, int], height: int) -> list[str]:
@@ -102,12 +120,14 @@ def board(rows: Sequence[Row], counts: Mapping[str, int], height: int) -> list[s
     """
     sections = {name: [row for row in rows if row["section"] == name] for name in _REST}
     shown = dict.fromkeys(_REST, 0)
+    whys = [*map(_why_lines, sections["needs_you"])]
 
     def is_cut(name: str) -> bool:
         return shown[name] < counts[name]
 
     def lines_needed() -> int:
-        return 1 + sum(shown.values()) + sum(map(is_cut, _REST))
+        reasons = sum(map(len, whys[: shown["needs_you"]]))
+        return 1 + sum(shown.values()) + reasons + sum(map(is_cut, _REST))
 
     for name in _TURNS * min(height, max(map(len, sections.values()))):
         if shown[name] < len(sections[name]):
@@ -121,7 +141,8 @@ def board(rows: Sequence[Row], counts: Mapping[str, int], height: int) -> list[s
         head, *body = _table(chosen, ("ACTIVITY", "<PROJECT", "<RUN", "~TITLE", ">DONE", ">AGE"))
         lines.append(head)
     for name, options in _REST.items():
-        lines = lines + body[: shown[name]]
+        for index, line in enumerate(body[: shown[name]]):
+            lines += [line, *whys[index]] if name == "needs_you" else [line]
         body = body[shown[name] :]
         if is_cut(name):
             what = "more" if shown[name] else name.replace("needs_you", "for you")
@@ -162,6 +183,7 @@ def runs(rows: list[dict[str, Any]]) -> Iterator[str]:
     shared = {reason: count for reason, count in Counter(reasons).items() if count > _MOST_REPEATS}
     for row, line, reason in zip(rows, lines, reasons, strict=True):
         yield line
+        yield from _why_lines(row)
         labels = ("waiting",) if reason in shared else ("waiting", "stays")
         for label in labels:
             if row.get(label) not in (None, RELOCATION_OFF):

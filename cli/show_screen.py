@@ -37,7 +37,13 @@ def run(details: dict[str, Any]) -> Iterator[str]:
     """Yield the lines that describe one run."""
     yield styled(printable(": ".join(filter(None, (details["id"], details["title"])))), "bold")
     yield printable(_state(details))
-    yield printable(short_path(details["path"]))
+    branch = details["branch"] and f" (on {details['branch']})"
+    yield printable(short_path(details["path"]) + (branch or ""))
+    agent = details["agent"]
+    if agent:
+        pid = agent["pid"] and f" (pid {agent['pid']})"
+        since = duration(time.time() - agent["since"])
+        yield f"Agent: {agent['client']}{pid or ''}, {agent['state']} for {since}"
     for label in filter(details.get, ("why", "waiting", "stays")):
         yield from wrapped(f"{label.capitalize()}: {details[label]}", "")
     if details["finding_details"]:

@@ -3,6 +3,7 @@
 Details fill what room is left.
 """
 
+import os
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -37,11 +38,14 @@ def status(answer: dict[str, Any], height: int) -> list[str]:
     """Return the lines of the screen, fitted to `height`."""
     rows = answer["runs"]
     counts = answer["run_counts"]
-    headline = run_tables.headline(counts) if any(counts.values()) else []
-    top = [*headline, *_lost(answer.get("lost_runs", []))]
+    agents = answer.get("agents", [])
+    headline = run_tables.headline(counts, agents) if any(counts.values()) or agents else []
+    top = [*headline, *_asking(agents), *_lost(answer.get("lost_runs", []))]
+    if not answer.get("is_followed", True):
+        top += wrapped("This folder is not followed; `runclerk add` sets that up.", "")
     if top:
         top.append("")
-    wanted = len(rows) + 3 if top else 0
+    wanted = len(rows) + counts["needs_you"] + 3 if top else 0
     brief = _daemon(answer, hint=True)
     room = height - len(top) - len(brief)
     findings = _findings(answer, max(room - wanted, room // 3))
@@ -54,6 +58,17 @@ def status(answer: dict[str, Any], height: int) -> list[str]:
             if len(lines) <= height:
                 return lines
     return [*top, *brief, *findings]
+
+
+def _asking(agents: list[dict[str, Any]]) -> Iterator[str]:
+    """Yield a line for each agent that waits for the user, and has no open run to show that."""
+    for agent in agents:
+        if agent["needs_you"]:
+            title = agent["title"] and f": {agent['title']}"
+            where = f"{os.path.basename(agent['project'])} ({run_tables.age(agent['since'])})"
+            yield styled(
+                clipped(printable(f"{agent['why']} in {where}{title}"), columns()), "yellow"
+            )
 
 
 def _lost(runs: list[dict[str, Any]]) -> list[str]:

@@ -23,22 +23,36 @@ That is slow only without a daemon.
 """
 
 
-def _status() -> dict[str, Any]:
+def current(root: str | None = None) -> dict[str, Any]:
+    """Return the daemon's status, or else that from a look at the files."""
     from runclerk.daemon.control import client
     from runclerk.storage.state.app_paths import AppPaths
 
     places = AppPaths.find()
-    answer = client.status(places, with_runs=True)
+    path = root and _folder_or_name(root)
+    answer = client.status(places, with_runs=True, path=path)
     if answer and answer["version"] != VERSION:
         raise RunclerkError(
             f"the daemon is version {answer['version']}, and this command is {VERSION}; "
             "restart it with `runclerk service install`, or `runclerk stop` and `runclerk watch`"
         )
-    if answer:
+    if answer and answer.get("is_followed", True):
         return answer
     from runclerk.commands import status
 
-    return status.without_daemon(places)
+    looked = status.without_daemon(places, path)
+    return (
+        answer | {key: looked[key] for key in ("runs", "run_counts", "agents")}
+        if answer
+        else looked
+    )
+
+
+def _folder_or_name(root: str) -> str:
+    from runclerk.storage.system.spelling import real_path
+
+    path = os.path.expanduser(root)
+    return real_path(path) if os.path.isdir(path) else root
 
 
 def _screen(answer: dict[str, Any], *, everything: bool = False) -> list[str]:
@@ -47,23 +61,23 @@ def _screen(answer: dict[str, Any], *, everything: bool = False) -> list[str]:
     return status_screen.status(answer, height)
 
 
-def show(as_json: bool, everything: bool = False) -> int:
+def show(as_json: bool, everything: bool = False, root: str | None = None) -> int:
     """Print the status once, and return the exit code."""
-    answer = _status()
+    answer = current(root)
     terminal.show(
         [json.dumps(answer, indent=2)] if as_json else _screen(answer, everything=everything)
     )
     return 0 if answer["running"] else NoDaemonError.exit_code
 
 
-def follow(as_json: bool) -> int:
+def follow(as_json: bool, root: str | None = None) -> int:
     """Print the status over and over until interrupted, and return the exit code."""
     live = sys.stdout.isatty() and not as_json and os.environ.get("TERM") != "dumb"
     try:
         with _full_screen() if live else nullcontext(time.sleep) as pause:
             while True:
                 started = time.process_time()
-                answer = _status()
+                answer = current(root)
                 if live:
                     lines = _screen(answer)[: shutil.get_terminal_size().lines - 1]
                     print(

@@ -22,14 +22,15 @@ def wait(
     Example: runclerk wait task-login --timeout 2h
     """
     from runclerk.commands.history.stored_runs import find_run_or_offer_restore
+    from runclerk.commands.runs import run_facts
     from runclerk.commands.session import Session
     from runclerk.commands.wait import until_ended
-    from runclerk.engine.board import run_facts
 
     seconds = options.seconds("--timeout", timeout)
     with Session() as session:
         workspace, relative = find_run_or_offer_restore(session, run)
-        facts = run_facts(workspace, until_ended(workspace, relative, seconds), workspace.clock())
+        ended = until_ended(workspace, relative, seconds)
+        facts = run_facts(session).of(workspace, ended)
     if as_json:
         terminal.show_json(facts)
     else:

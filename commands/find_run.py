@@ -1,10 +1,8 @@
 """Finds the run that a person means by RUN: an id, the end of a path, or a path."""
 
 import os
-import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
-from typing import TypeVar
 
 from runclerk.commands.session import Session
 from runclerk.engine import copies
@@ -13,6 +11,7 @@ from runclerk.engine.copies import Place
 from runclerk.engine.discovery.search import Found
 from runclerk.engine.duplicates import last_moved_from, run_meant_by
 from runclerk.engine.run_listing import list_runs
+from runclerk.engine.run_names import RunNames, composed, ending_in, run_id, runs_named
 from runclerk.engine.workspace import Workspace
 from runclerk.layouts import recognition, registry
 from runclerk.layouts.projects import EVIDENCE, holds_any
@@ -21,7 +20,6 @@ from runclerk.schemas.errors import RunclerkError
 from runclerk.schemas.text import suggestion
 from runclerk.storage.system.spelling import real_path
 
-Candidate = TypeVar("Candidate")
 _CONTAINERS = ("tasks", "active", "completed")
 
 
@@ -50,7 +48,7 @@ def find_run(session: Session, name: str) -> Place:
         for workspace in session.search_roots(session.usual_roots())
         for run in _runs_of(workspace)
     ]
-    matches = ending_in(name, runs, _paths_of)
+    matches = runs_named(name, runs)
     matches = list(dict.fromkeys(_meant_by(name, *match) for match in matches))
     if len(matches) > 1:
         matches = copies.nearest(matches)
@@ -89,14 +87,23 @@ def _around(session: Session, path: str) -> Place | None:
     return None
 
 
+def run_names(session: Session) -> RunNames:
+    """Return the names of the runs under the usual roots."""
+    findings = list(session.root_findings)
+    workspaces = []
+    with suppress(OSError):
+        workspaces = session.search_roots(session.usual_roots())
+    session.root_findings[:] = findings  # They may be of roots that the command was not given.
+    for workspace in workspaces:
+        if not workspace.settings_digest:
+            list_runs(workspace, QUICK_LOOK)
+    return RunNames(workspaces)
+
+
 def run_ids(session: Session) -> set[str]:
     """Return the id of every run under the usual roots."""
     workspaces = session.search_roots(session.usual_roots())
-    return {
-        os.path.basename(_paths_of((workspace, run))[0])
-        for workspace in workspaces
-        for run in _runs_of(workspace)
-    }
+    return {run_id(workspace, run) for workspace in workspaces for run in _runs_of(workspace)}
 
 
 def _recognise(session: Session, folder: str) -> dict[str, Found]:
@@ -206,24 +213,9 @@ def _meant_by(name: str, workspace: Workspace, relative: str) -> Place:
     return workspace, relative if is_exact else run_meant_by(workspace, relative)
 
 
-def _paths_of(run: Place) -> tuple[str, ...]:
-    """Return the run's path, and its key as a path, which a move does not change.
-
-    A run that is a single file also goes by its path without the ending.
-    """
-    workspace, relative = run
-    short = os.path.splitext(relative)[0] if workspace.run_file(relative) else relative
-    return tuple(map(workspace.top.path_of, (short, relative, workspace.layout.key(relative))))
-
-
 def _runs_of(workspace: Workspace) -> list[str]:
     list_runs(workspace, QUICK_LOOK)
     return sorted(workspace.table.runs)
-
-
-def composed(text: str) -> str:
-    """Return the text in Unicode's composed form, NFC."""
-    return unicodedata.normalize("NFC", text)
 
 
 def as_on_disk(path: str) -> str:
@@ -237,25 +229,6 @@ def as_on_disk(path: str) -> str:
             if composed(entry) == composed(name):
                 return os.path.join(parent, entry)
     return os.path.join(parent, name)
-
-
-def ending_in(
-    name: str, candidates: Iterable[Candidate], paths_of: Callable[[Candidate], Sequence[str]]
-) -> list[Candidate]:
-    """Return the candidates with a path that ends in `name`.
-
-    Of two that differ only in Unicode form, return the one spelled as typed.
-    """
-    ending = f"/{os.path.normpath(name).strip('/')}"
-    wanted = composed(ending)
-    last = os.path.basename(ending)
-    matches = [
-        each
-        for each in candidates
-        if any(composed(path).endswith(wanted) for path in paths_of(each))
-    ]
-    as_typed = [each for each in matches if any(path.endswith(last) for path in paths_of(each))]
-    return as_typed or matches
 
 
 def place_now(workspace: Workspace, relative: str) -> str:

@@ -52,7 +52,9 @@ def _states(row: Row) -> set[str]:
 
 
 def _places(row: Row) -> list[str]:
-    return [path for path in (row["project"], row.get("worktree")) if path]
+    """Return the paths of a row's project and worktree, and the two joined as tables show them."""
+    project, worktree = row["project"], row.get("worktree")
+    return [project, worktree, f"{project}@{os.path.basename(worktree)}"] if worktree else [project]
 
 
 def one_of(option: str, word: str, choices: Collection[str]) -> str:

@@ -6,9 +6,10 @@ Why a run waits is learned from a dry run of the jobs that would act on it.
 import os
 from typing import Any
 
+from runclerk.commands.find_run import run_names
 from runclerk.commands.session import Session
 from runclerk.engine import batch, copies
-from runclerk.engine.board import is_overwritten, run_facts
+from runclerk.engine.board import RunFacts, is_overwritten
 from runclerk.engine.duplicates import late_folder_of
 from runclerk.engine.outcomes import load_records
 from runclerk.engine.reconcile import reconcile
@@ -80,7 +81,12 @@ def _left_to_its_tool(workspace: Workspace, run: Summary) -> str | None:
 
 
 def run_row(
-    session: Session, workspace: Workspace, run: Summary, record: Record, due: list[Action]
+    session: Session,
+    facts: RunFacts,
+    workspace: Workspace,
+    run: Summary,
+    record: Record,
+    due: list[Action],
 ) -> dict[str, Any]:
     """Return a run's row: its facts, and why it waits or stays."""
     late = late_folder_of(workspace, run.relative)
@@ -103,7 +109,7 @@ def run_row(
         elif run.finished or run.life == "unknown":
             stays = "its status is unknown"
     return {
-        **run_facts(workspace, run, workspace.clock()),
+        **facts.of(workspace, run),
         "finished": run.finished,
         "running": workspace.layout.is_running(run.status, finished=run.finished),
         "overwritten": is_overwritten(record),
@@ -119,6 +125,10 @@ def run_row(
     }
 
 
+def run_facts(session: Session) -> RunFacts:
+    return RunFacts(run_names(session), session.environment.clock())
+
+
 def look_at_runs(workspace: Workspace) -> list[Action]:
     """Fill the run table by a dry run, and return what is due."""
     load_records(workspace)
@@ -126,7 +136,7 @@ def look_at_runs(workspace: Workspace) -> list[Action]:
     return batch.reconcile_runs(workspace, workspace.table.paths(), QUICK_LOOK)
 
 
-def runs(session: Session, workspace: Workspace) -> list[dict[str, Any]]:
+def runs(session: Session, facts: RunFacts, workspace: Workspace) -> list[dict[str, Any]]:
     """Return a row for each run of one workspace."""
     due: dict[str | None, list[Action]] = {}
     for action in look_at_runs(workspace):
@@ -140,7 +150,7 @@ def runs(session: Session, workspace: Workspace) -> list[dict[str, Any]]:
                 for action in due.get(record.summary.id, ())
                 if is_within(action.path, folder)
             ]
-            rows.append(run_row(session, workspace, record.summary, record, own))
+            rows.append(run_row(session, facts, workspace, record.summary, record, own))
     return rows
 
 
@@ -149,10 +159,11 @@ def every_run(session: Session, workspaces: list[Workspace]) -> list[dict[str, A
 
     A run that is the same in several worktrees has one row, whose `copies` are its other paths.
     """
+    facts = run_facts(session)
     rows = {
         (workspace, os.path.relpath(row["path"], workspace.path)): row
         for workspace in workspaces
-        for row in runs(session, workspace)
+        for row in runs(session, facts, workspace)
     }
     others = {
         first: [rows[copy]["path"] for copy in rest] for first, *rest in copies.same_runs(rows)

@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cached_property
 from typing import Any, Self
 
+from runclerk.commands.agent_look import AgentLook
 from runclerk.daemon.control import client
 from runclerk.engine.config import config_file
 from runclerk.engine.config.config_file import Root
@@ -45,6 +46,7 @@ class Session:
         self.root_findings: list[Finding] = []
         self._open: dict[str, Workspace] = {}
         self._contents: dict[tuple[str, str], RootContents] = {}
+        self.environment.agents.look = AgentLook(self.environment, self._open.values())
 
     def __enter__(self) -> Self:
         return self

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
-from runclerk.commands.runs import run_row
+from runclerk.commands.runs import run_facts, run_row
 from runclerk.commands.session import Session
 from runclerk.engine.contexts import read_run
 from runclerk.engine.duplicates import late_folder_of
@@ -93,6 +93,7 @@ def _current_plan(plan: bytes, phase: str) -> list[str]:
 
 def show(session: Session, workspace: Workspace, relative: str) -> dict[str, Any]:
     """Return the details of a run: its row, findings, files, and the ends of its notes and logs."""
+    facts = run_facts(session)
     outcome = reconcile(workspace, relative, QUICK_LOOK, no_checkpoint)
     record = outcome.record
     layout = workspace.layout
@@ -109,7 +110,7 @@ def show(session: Session, workspace: Workspace, relative: str) -> dict[str, Any
             details["log_file"], details["log"] = _newest_log(run, layout)
         details["files"] = _files(run)
         logs = [path for path in sorted(run.listing.files) if layout.is_event_log(path)]
-        row = run_row(session, workspace, record.summary, record, list(outcome.actions))
+        row = run_row(session, facts, workspace, record.summary, record, list(outcome.actions))
         findings = dict.fromkeys([*record.findings, *run.findings])
         narrative = [] if run.file else _last_lines(run.folder, run.narrative_name, _TAIL)
         events = [line for path in logs for line in _last_lines(run.folder, path, _EVENTS)]

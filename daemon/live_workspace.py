@@ -106,6 +106,9 @@ class LiveWorkspace:
             self.router.start()  # The limit on watches may have been raised.
         self._tasks.put(RESCAN, Lane.SCAN)
 
+    def on_agent_change(self, relative: str) -> None:
+        self._tasks.put(relative, Lane.TIMER)
+
     def notice_new_repository(self) -> None:
         """Queue a workspace pass if a repository has appeared around the workspace.
 
@@ -208,6 +211,7 @@ class LiveWorkspace:
             due |= set(self.workspace.table.runs)
         if self._unscanned is None:
             self._unscanned = set(due)
+            self._services.place_agents()  # No first pass may move a run from under its agent.
             # A project's first run makes its workspace. Several at once are a copy.
             if self.came_later and len(due) == 1:
                 self.workspace.table.expect_new_runs()

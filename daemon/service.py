@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
+from runclerk.daemon.agent_watch import AgentWatch
 from runclerk.daemon.hash_pool import HashPool
 from runclerk.daemon.pauses import Pauses
 from runclerk.daemon.queue import WorkQueue
@@ -67,6 +68,8 @@ class Daemon:
         self.workers = Workers(self.queue)
         self.pauses = Pauses(places)
         self.workspaces = WorkspaceSet(self._services, self.pauses)
+        self.agents = AgentWatch(self._services, self.workspaces)
+        self._services.place_agents = self.agents.place
         self.recent: deque[Action] = deque(maxlen=10)
         self.watcher_finding: Finding | None = None
         self.settings_finding: Finding | None = None
@@ -87,6 +90,7 @@ class Daemon:
                     raise
 
     def start(self) -> None:
+        self.agents.start()
         self.workers.start()
         self.environment.hooks.resume()
 
@@ -97,6 +101,7 @@ class Daemon:
 
     def close(self) -> None:
         with self._lock:
+            self.agents.close()
             self.queue.close()
             watcher = self._services.watcher
             if watcher:

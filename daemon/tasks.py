@@ -46,6 +46,7 @@ class DaemonServices:
     awake: set[TaskRunner] = field(default_factory=set)
     """The workspaces that the next tick has to attend to. Any thread may add one."""
     on_watch_limit: Callable[[], None] = lambda: None
+    place_agents: Callable[[], None] = lambda: None
 
 
 class Tasks:

@@ -75,6 +75,7 @@ def _in_batches(
         return
     from runclerk.engine.forked import in_processes
 
+    workspace.environment.agents.look()
     workspace.environment.close()
     yield from in_processes(work_in_child, batches, min(workers, len(batches)), meanwhile)
 

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from runclerk.engine.config.config_file import Config
 from runclerk.engine.hooks.calls import Hooks
+from runclerk.engine.known_agents import KnownAgents
 from runclerk.engine.run_index import RunIndexes
 from runclerk.history.store.database import Database
 from runclerk.schemas.settings import Settings
@@ -24,6 +25,7 @@ class Environment:
     cache: Cache
     clock: Callable[[], float] = time.time
     indexes: RunIndexes = field(default_factory=RunIndexes)
+    agents: KnownAgents = field(default_factory=KnownAgents)
 
     def __post_init__(self) -> None:
         self.hooks = Hooks(self.places, lambda: self.config.hooks)

@@ -30,13 +30,15 @@ _PATIENCE = 3600
 _OF_THE_SERVICE = ("NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID", "JOURNAL_STREAM")
 
 
-def _environment(facts: dict[str, str]) -> dict[str, str]:
+def _environment(facts: dict[str, str | None]) -> dict[str, str]:
     environment = users_environment()
     for name in _OF_THE_SERVICE:
         environment.pop(name, None)
     for name, value in facts.items():
         # A title out of JSON may hold a NUL or half a surrogate pair, which no environment can.
-        text = os.fsdecode(value.encode(errors="replace")) if name in ("title", "status") else value
+        text = value or ""
+        if name in ("title", "status", "why"):
+            text = os.fsdecode(text.encode(errors="replace"))
         environment[f"RUNCLERK_{name.upper()}"] = text.replace("\0", "")
     return environment
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from runclerk.engine import copies
+from runclerk.engine.activity import Verdict
 from runclerk.engine.contexts import read_run
 from runclerk.engine.hooks.calls import Change
 from runclerk.engine.record import CACHE_KIND, Outcome, Record
@@ -14,7 +15,9 @@ from runclerk.engine.run_table import Applied
 from runclerk.engine.workspace import Workspace
 from runclerk.git import authorship
 from runclerk.model.mode import Mode
+from runclerk.model.state import WORKING_FOR
 from runclerk.schemas.errors import RunclerkError
+from runclerk.schemas.hook import EVENTS
 from runclerk.schemas.transition import Transition
 from runclerk.storage.folder import MIB, Stamp
 from runclerk.storage.state import activity
@@ -76,20 +79,38 @@ def log_activity(
         environment.hooks.fire([_change(workspace, transition) for transition in transitions])
 
 
+def _hook_event(transition: Transition, verdict: Verdict) -> str | None:
+    """Return the hook event that a run's transition amounts to, or None if there is none."""
+    if transition.transition == "appeared":  # It may need the user from its first moment.
+        is_news = 0 <= transition.time - verdict.since < WORKING_FOR
+        return verdict.stage if is_news and verdict.stage in ("blocked", "stalled") else None
+    return transition.transition if transition.transition in EVENTS else None
+
+
 def _change(workspace: Workspace, transition: Transition) -> Change:
     relative = transition.path[len(workspace.top.path) + 1 :] or "."
+    record = workspace.table.records.get(relative, Record())
+    run = record.summary
+    verdict = Verdict(*record.verdict)
+    name = (*workspace.shared_name, transition.key)
+    if run is None:
+        return Change(transition, None, "", "", workspace.project, name)
+    transition = transition._replace(status=run.status, title=run.title)
+    event = _hook_event(transition, verdict)
+    why = "" if event == "overwritten" else verdict.why
+    change = Change(transition, event, run.id, why, workspace.project, name)
+    agent = workspace.agent_of(relative)
+    if agent and agent.why == why:  # No checkout brings that, and no copy shares it.
+        return change
 
     def is_from_git() -> bool:
-        with suppress(OSError, RunclerkError), read_run(workspace, relative, Mode()) as run:
-            return authorship.run_written_by_git(run) is not None
+        with suppress(OSError, RunclerkError), read_run(workspace, relative, Mode()) as opened:
+            return authorship.run_written_by_git(opened) is not None
         return False
 
-    run = workspace.table.records.get(relative, Record()).summary
-
     def content_digest() -> str:
-        is_small = run is not None and run.size <= _LARGEST_COMPARED
+        is_small = run.size <= _LARGEST_COMPARED
         digest = copies.content_digest(workspace, relative) if is_small else None
         return digest.hex() if digest else ""
 
-    name = (*workspace.shared_name, transition.key)
-    return Change(transition, run, workspace.project, name, is_from_git, content_digest)
+    return change._replace(is_from_git=is_from_git, content_digest=content_digest)

@@ -6,6 +6,8 @@ Events, start-up, rescans, `sync` and dry runs all use it.
 import time
 
 from runclerk.engine import quiet
+from runclerk.engine.activity import judge
+from runclerk.engine.ages import age_of
 from runclerk.engine.contexts import run_context
 from runclerk.engine.extra_versions import keep_settled
 from runclerk.engine.indexing import Indexer
@@ -112,8 +114,10 @@ def _reconcile(
         if differs or mode.compress:
             index = None
         differs |= mode.live and index is None and _lacks_index(workspace, previous)
+    agent = workspace.agent_of(relative)
+    has_news = changes.git_changed or previous.agent != (agent.bearing if agent else "")
     must_recover = has_late_lines or (journalled and not (mode.live and previous.wake))
-    if not (differs or must_recover or changes.git_changed) and _has_nothing_due(
+    if not (differs or must_recover or has_news) and _has_nothing_due(
         previous, mode, workspace.clock()
     ):
         outcome = Outcome(relative, previous, unchanged=True)
@@ -184,6 +188,8 @@ def _run_jobs(
     workspace: Workspace, run: RunContext, previous: Record, indexer: Indexer, watch: Watch | None
 ) -> Outcome:
     pipeline = Pipeline(workspace, run, indexer, watch)
+    agent = workspace.agent_of(run.relative)
+    run.agent_in_turn = agent is not None and agent.is_in_turn
     scanned_whole = indexer.index is None
     wait = quiet.missing_manifest_wait(run, previous)
     if wait and wait.holds_every_write:
@@ -202,7 +208,12 @@ def _run_jobs(
     outcome = outcome._replace(transitions=tuple(run.transitions))
     if (pipeline.follow or not pipeline.is_run) and run.top.stat(run.relative) is None:
         return outcome
-    expires = check_stale(run, workspace.layout) if pipeline.is_run else None
+    summary = expires = None
+    if pipeline.is_run:
+        age = age_of(run, workspace.layout)
+        summary = summarize(run, workspace.layout, age, previous.summary)
+        times = age.next_look, check_stale(run, workspace.layout)
+        expires = min(filter(None, times), default=None)
     if pipeline.is_run and run.state.life == "broken":
         run.hold("its state file is faulty")
     # A failed write changes the run's stamps too. More passes on that account would retry it with
@@ -215,7 +226,7 @@ def _run_jobs(
     failures = schedule_retry(run, previous.failures)
     saw_every_file = scanned_whole and not indexer.incomplete
     record = Record(
-        summary=summarize(run, workspace.layout, previous.summary) if pipeline.is_run else None,
+        summary=summary,
         findings=tuple(dict.fromkeys(run.findings)),
         waiting=run.waiting,
         signature=run.listing.signature((workspace.settings_digest, run.duplicates))
@@ -235,5 +246,9 @@ def _run_jobs(
         stays=tuple(dict.fromkeys(run.stays)),
         manifests=tuple(hiding.manifest_verdicts(run).items()),
         ignore_lines=tuple(map(tuple, dict.fromkeys(run.ignore_lines))),
+        agent=agent.bearing if agent else "",
     )
+    if summary:
+        activity, why, since = judge(summary, agent, run.now)
+        record = record._replace(verdict=(activity, why, since))
     return outcome._replace(record=record)

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from runclerk.model.state import Summary
+from runclerk.model.state import Activity, Summary
 from runclerk.schemas.errors import Finding
 from runclerk.schemas.transition import Transition
 from runclerk.storage.folder import Stamp
@@ -57,6 +57,10 @@ class Record(NamedTuple):
     """Its files with a manifest's name, each with whether runclerk can make it again."""
     ignore_lines: tuple[tuple[str, ...], ...] = ()
     """The lines that `.gitignore` needs, each an `IgnoreLine` as a plain tuple."""
+    agent: str = ""
+    """The `bearing` of its agent at that pass. When that changes, it needs another."""
+    verdict: tuple[Activity, str, float] = ("idle", "", 0)
+    """Its `Verdict` at that pass, which transitions go by."""
 
     @property
     def reason(self) -> str | None:
@@ -75,9 +79,8 @@ class Record(NamedTuple):
         """
         run = self.summary
         if run and not run.finished:
-            run = run._replace(
-                last_change=run.last_change // 60, size=0, last_write=0, stalls_at=None
-            )
+            run = run._replace(last_change=run.last_change // 60, size=0, last_write=0)
+            run = run._replace(stalls_at=None, is_checkout_busy=False)
         return self.findings, self.manifests, self.ignore_lines, run
 
     def pack(self) -> bytes:

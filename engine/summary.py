@@ -2,6 +2,7 @@
 
 from itertools import dropwhile
 
+from runclerk.engine.ages import Age
 from runclerk.engine.run_state import finishes_at
 from runclerk.handlers import compression
 from runclerk.layouts.base import Layout
@@ -13,7 +14,7 @@ from runclerk.storage import decoding, modes
 from runclerk.storage.folder import SIZE, joined
 
 
-def summarize(run: RunContext, layout: Layout, before: Summary | None) -> Summary:
+def summarize(run: RunContext, layout: Layout, age: Age, before: Summary | None) -> Summary:
     """Return the run's summary.
 
     What comes from the narrative is taken from `before` if this pass did not read it.
@@ -26,7 +27,10 @@ def summarize(run: RunContext, layout: Layout, before: Summary | None) -> Summar
         title, heading = _title_and_heading(run, run.narrative or b"")
     elif before:
         extra = {**before.extra, **extra}
-    last_write = _last_write(run, layout)
+    condition = layout.condition(state.status, finished=state.life == "finished")
+    condition = "blocked" if state.waits_for_person else condition
+    # A tool may leave its last reason in place when it goes on.
+    has_reason = condition in ("blocked", "stopped", "failed") or state.status.lower() == "paused"
     packed = compression.originals(run) if any(path.endswith(".gz") for path in files) else {}
     manifest_size = files[run.manifest_name][SIZE] if run.manifest_name in files else 0
     return Summary(
@@ -38,16 +42,20 @@ def summarize(run: RunContext, layout: Layout, before: Summary | None) -> Summar
         heading=words(heading),
         has_narrative=run.narrative_name in files,
         artifacts=len(files) - (run.manifest_name in files),
-        last_change=run.last_change,
+        last_change=age.last_change,
         saved=sum(size - files[f"{path}.gz"][SIZE] for path, (_, size) in packed.items()),
         extra=extra,
         progress=state.progress,
         narrative=run.narrative_name,
-        condition=layout.condition(state.status, finished=state.life == "finished"),
+        condition=condition,
         why=state.why,
+        reason=state.reason if has_reason else "",
         size=sum(stamp[SIZE] for stamp in files.values()) - manifest_size,
-        last_write=last_write,
-        stalls_at=last_write + run.settings.stall_after if _can_stall(run, layout) else None,
+        last_write=age.last_write,
+        stalls_at=age.stalls_at,
+        is_from_git=age.is_from_git,
+        is_checkout_busy=age.is_checkout_busy,
+        dismissed=str(run.open_folder.metadata.get("dismissed", "")),
         denied=modes.denied_for(
             run.top, *(joined(run.relative, path) for path in {*run.sources, run.narrative_name})
         ),
@@ -76,43 +84,11 @@ def _latest_heading(narrative: bytes, title: str) -> str:
     return sections[-1].text if sections else ""
 
 
-def _last_write(run: RunContext, layout: Layout) -> float:
-    """Return the run's last change, counting the event logs that only its tool writes.
-
-    Some tools write nothing but events for a long time. Beside a narrative, though, runclerk may
-    have written them.
-    """
-    if run.state.life == "finished" or (
-        run.settings.events and run.narrative_name in run.listing.files
-    ):
-        return run.last_change
-    return max([run.last_change, *(run.mtime_of(path) or 0 for path in layout.spec.event_logs)])
-
-
-def _can_stall(run: RunContext, layout: Layout) -> bool:
-    is_live = (
-        run.state.life == "active"
-        and run.settings.stall_after
-        and not layout.in_completed(run.relative)
-    )
-    return bool(is_live) and layout.condition(run.state.status, finished=False) == "running"
-
-
 def check_stale(run: RunContext, layout: Layout) -> float | None:
     """Report an unfinished run that has been quiet for too long.
 
-    Return when quiet alone will next change the run, or None if it will not.
+    Return when quiet alone will finish the run or make it stale, or None if it will not.
     """
-    stalls_at = None
-    if _can_stall(run, layout):
-        deadline = _last_write(run, layout) + run.settings.stall_after
-        if deadline > run.now:
-            stalls_at = deadline
-    expires = _report_stale(run, layout)
-    return min(filter(None, (stalls_at, expires)), default=None)
-
-
-def _report_stale(run: RunContext, layout: Layout) -> float | None:
     ends = finishes_at(run)
     if ends:
         return ends

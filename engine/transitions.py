@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from runclerk.engine.activity import Verdict
 from runclerk.engine.record import Record
 from runclerk.layouts import same_run
 from runclerk.layouts.base import Layout
@@ -98,7 +99,12 @@ class TransitionTracker:
         if not record.identity:  # Its pass failed.
             return
         origin, before = self._earlier(relative, record.identity) or (None, None)
-        stage = before.stage if before and summary.life == "broken" else summary.stage_at(now)
+        verdict = Verdict(*record.verdict)
+        stage = verdict.stage
+        # Work elsewhere in the checkout comes and goes, and must not report one stall again.
+        is_excused = verdict.activity == "idle" and summary.is_checkout_busy
+        if before and (summary.life == "broken" or (is_excused and before.stage == "stalled")):
+            stage = before.stage
         if before is None or (before.gone_at and origin == relative):
             yield self._transition("appeared", relative, now, summary)
         # A run may have ended before its first pass.

@@ -11,6 +11,7 @@ from typing import Any
 
 from runclerk.engine.config.effective import allowed_jobs, settings_in_force
 from runclerk.engine.environment import Environment
+from runclerk.engine.known_agents import Agent
 from runclerk.engine.record import Record
 from runclerk.engine.run_table import RunTable
 from runclerk.engine.transitions import TransitionTracker
@@ -174,6 +175,9 @@ class Workspace:
     def run_file(self, relative: str) -> str | None:
         """Return the name of a run that is a single file, or None for a run that is a folder."""
         return os.path.basename(relative) if self.layout.run_places.is_run_file(relative) else None
+
+    def agent_of(self, relative: str) -> Agent | None:
+        return self.environment.agents.of_run(self.address, relative)
 
     def has_run(self, relative: str) -> bool:
         return has_run(self.top, self.layout, relative)

@@ -26,6 +26,8 @@ class Checkout:
     """The version of git's index last looked at, and whether runclerk's files are hidden for it."""
     shared_until: dict[str, float] = field(default_factory=dict)
     """By container, until when its shared manifest rule is assumed to exist."""
+    last_work: tuple[float, float] = (0, 0)
+    """When git was last asked for the checkout's last commit or changed file, and its answer."""
     old_rules_checked: object = None
     """The version of the ignore rules that an earlier release's rules were last compared with."""
 

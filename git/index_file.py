@@ -7,6 +7,7 @@ working file are used for that, since the others may start a filter that the rep
 import os
 import unicodedata
 from bisect import bisect_left
+from collections.abc import Collection
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
@@ -43,6 +44,14 @@ class Entry(NamedTuple):
     @property
     def is_sparse(self) -> bool:
         return bool(self.flags & _SKIP_WORKTREE)
+
+
+def _entry(row: tuple[bytes, ...]) -> Entry:
+    mode, blob, file, seconds, nanoseconds, size, flags = row
+    mtime_ns = int(seconds) * 10**9 + int(nanoseconds)
+    return Entry(
+        os.fsdecode(file), mode.decode(), blob.decode(), mtime_ns, int(size), int(flags, 16)
+    )
 
 
 def _folded(path: str) -> str:
@@ -83,20 +92,12 @@ class Index:
         found = {}
         for span in spans:
             start, end = (bisect_left(self._rows, (bound,)) for bound in span)
-            for _, (mode, blob, file, seconds, nanoseconds, size, flags) in self._rows[start:end]:
-                parts = os.fsdecode(file).split("/")
+            for _, row in self._rows[start:end]:
+                entry = _entry(row)
+                parts = entry.path.split("/")
                 spelled = "/".join(parts[:depth]) or "."
                 if spelled != name and _is_another_file(path, f"{self._repository.top}/{spelled}"):
                     continue
-                mtime_ns = int(seconds) * 10**9 + int(nanoseconds)
-                entry = Entry(
-                    os.fsdecode(file),
-                    mode.decode(),
-                    blob.decode(),
-                    mtime_ns,
-                    int(size),
-                    int(flags, 16),
-                )
                 found["/".join(parts[depth:])] = entry
         return found
 
@@ -198,6 +199,16 @@ def is_modified(repository: Repository, entry: Entry) -> bool:
             return False
         data = top.read_bytes(entry.path, NARRATIVE_LIMIT)
     return entry.blob not in blob_names(data, entry.blob)
+
+
+def changed_among(repository: Repository, paths: Collection[str]) -> set[str]:
+    """Return those of these files that are untracked, modified or staged."""
+    pathspecs = [*map(repository.pathspec, paths)]
+    rows = repository.records(_ENTRY, "ls-files", "-z", "--stage", "--debug", "--", *pathspecs)
+    entries = (entry for entry in map(_entry, rows) if not is_modified(repository, entry))
+    unmodified = {f"{repository.top}/{entry.path}" for entry in entries}
+    staged = repository.paths("diff", "--cached", "--name-only", "-z", "--", *pathspecs)
+    return {path for path in paths if path in staged or path not in unmodified}
 
 
 def is_committed(repository: Repository, workspace: str, folder: str) -> bool:

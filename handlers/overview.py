@@ -167,7 +167,7 @@ class Overview:
             lines += [words["newest"].format(MOST_FINISHED, len(finished)), ""]
         lines += self._table(finished[:MOST_FINISHED], outline.finished, language)
         lines += [f"## {words['attention']}", ""]
-        blocked = [run for run in active if run.stage == "blocked"]
+        blocked = [run for run in active if run.condition == "blocked"]
         for run in blocked:
             lines.append(
                 f"- **blocked** {_cell(run, 'run')}"

@@ -92,6 +92,7 @@ class Custom(Layout):
             (("id", str(run.id)),) if run.relative == "." or run.file else (),
             progress=progress,
             says_nothing=says_nothing,
+            reason=words(_field(document, spec.reason_field)),
             why=self._other_open_work(run) if is_all_done and life == "finished" else "",
         )
 

@@ -133,6 +133,8 @@ class RunContext(PassContext, Run):
     """Since when the narrative has had lines to move."""
     compress_at: float | None = None
     """From when the run has output to compress."""
+    agent_in_turn: bool = False
+    """Whether its agent is in the middle of a turn, and may rely on what it has read."""
     collides: bool = False
     """Whether another folder with its id keeps it from moving."""
     manifest_is_generated: bool = False

@@ -2,8 +2,6 @@
 
 from typing import Literal, NamedTuple
 
-from runclerk.schemas.transition import Stage
-
 Life = Literal["active", "finished", "unknown", "broken"]
 Condition = Literal["running", "blocked", "failed", "stopped"]
 """What a status says beyond active or finished, by its layout's words."""
@@ -41,6 +39,10 @@ class RunState(NamedTuple):
     """What keeps it open, in a few words. A run that has this is never finished."""
     overrules_tasks: bool = False
     """Whether it was closed on purpose, although tasks may be open."""
+    reason: str = ""
+    """Its tool's own words on why it is blocked, paused, stopped or failed."""
+    waits_for_person: bool = False
+    """Whether it is blocked although its status does not say so."""
 
 
 class Summary(NamedTuple):
@@ -71,29 +73,17 @@ class Summary(NamedTuple):
     denied: int = 0
     """The mode bits of those who may not read the files that this was taken from."""
     why: str = ""
+    reason: str = ""
+    is_from_git: bool = False
+    """Whether its last write, if that is recent, was git's."""
+    is_checkout_busy: bool = False
+    """Whether only the work elsewhere in its checkout keeps it from stalling."""
+    dismissed: str = ""
+    """How it stood when a person last dismissed it."""
 
     @property
     def finished(self) -> bool:
         return self.life == "finished"
-
-    @property
-    def stage(self) -> Stage:
-        if self.condition in ("blocked", "failed"):
-            return self.condition
-        if self.condition == "stopped":
-            return "stalled"
-        return "finished" if self.finished else "active"
-
-    def stage_at(self, now: float) -> Stage:
-        """Return the run's stage, or `stalled` once `stalls_at` has come."""
-        return "stalled" if self.stalls_at is not None and now >= self.stalls_at else self.stage
-
-    def activity(self, now: float) -> Activity:
-        """Return the run's stage, with `active` divided into `working` and `idle`."""
-        stage = self.stage_at(now)
-        if stage != "active":
-            return stage
-        return "working" if now - self.last_write < WORKING_FOR else "idle"
 
     @property
     def id(self) -> str:

@@ -31,6 +31,9 @@ MISSING_MANIFEST = 60.0
 BUSY_NARRATIVE_FACTOR = 10
 """A narrative that is never quiet is cleaned after this many times `progress_quiet`."""
 
+AGENT_TURN = 600.0
+"""Machine lines wait this long for an agent's turn to end. An edit may be anchored on one."""
+
 AGENT_SAVES_MANIFEST = 5.0
 """An agent may take this long from reading a manifest to saving it, and lose no row."""
 

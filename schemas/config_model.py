@@ -196,6 +196,7 @@ _LAYOUT_CHECKS = {
     "state_file": FileName | None,
     "state_field": StatusPath,
     "title_field": FieldPath,
+    "reason_field": FieldPath,
     "finished_values": Words,
     "active_values": Words,
     "marker_file": FileName | None,

@@ -64,6 +64,7 @@ class LayoutSpec:
     failed_values: tuple[str, ...] = ()
     stopped_values: tuple[str, ...] = ()
     """The values by which the tool says that it has stopped. With tasks open, that is a stall."""
+    reason_field: str = "reason"
     title_file: str | None = None
     title_prefixes: tuple[str, ...] = ()
     placeholder_titles: tuple[str, ...] = ()

@@ -46,6 +46,8 @@ class Metadata(TypedDict, total=False):
     """The status of a failed run that `run reopen` made active, which `run finish` gives back."""
     finished_by_hand: bool | None
     """True after `run finish`, so that open tasks do not keep the run open."""
+    dismissed: str
+    """How the run stood when a person dismissed it. That holds while it still stands so."""
     audited: list[str] | None
     """Harness: the compressed files that the audit log already names."""
     bundles: dict[str, list[Any]]

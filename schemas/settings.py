@@ -43,6 +43,7 @@ class Settings:
     history_keep: float = 30 * 86400
     history_max: int = 500_000_000
     stall_after: float = 1200
+    agents: bool = True
 
 
 DURATIONS = frozenset(

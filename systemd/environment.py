@@ -7,6 +7,8 @@ from pathlib import Path
 FOLDER_VARIABLES = ("RUNCLERK_HOME", "XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME")
 """They decide where the settings and the control socket are."""
 _GIT_VARIABLES = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM")
+CLIENT_VARIABLES = ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME", "XDG_DATA_HOME")
+"""They move the folders of agent clients."""
 
 
 def command() -> list[str]:
@@ -18,9 +20,9 @@ def command() -> list[str]:
 def variables() -> dict[str, str]:
     """Return the environment variables for the service.
 
-    With these, it finds the same settings, socket, git and hook programs as this shell.
+    With these, it finds the same settings, socket, agents, git and hook programs as this shell.
     """
-    names = (name for name in (*FOLDER_VARIABLES, *_GIT_VARIABLES) if os.environ.get(name))
+    names = filter(os.environ.get, (*FOLDER_VARIABLES, *_GIT_VARIABLES, *CLIENT_VARIABLES))
     found = {name: os.path.abspath(os.path.expanduser(os.environ[name])) for name in names}
     # A relative entry would mean another folder to the service.
     search_path = os.pathsep.join(dict.fromkeys(filter(os.path.isabs, os.get_exec_path())))

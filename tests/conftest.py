@@ -3,6 +3,8 @@ import os
 import pytest
 from support import Clerk
 
+from runclerk.systemd.environment import CLIENT_VARIABLES
+
 
 @pytest.fixture(autouse=True, scope="session")
 def scratch_home(tmp_path_factory):
@@ -16,6 +18,8 @@ def scratch_home(tmp_path_factory):
         patch.setenv("HOME", str(tmp_path_factory.mktemp("user")))
         for name in [name for name in os.environ if name.startswith("XDG_")]:
             patch.delenv(name)
+        for name in CLIENT_VARIABLES:
+            patch.delenv(name, raising=False)
         yield
 
 

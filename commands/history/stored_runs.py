@@ -5,12 +5,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any
 
-from runclerk.commands.find_run import AmbiguousRunError, NoSuchRunError, ending_in, find_run
+from runclerk.commands.find_run import AmbiguousRunError, NoSuchRunError, find_run
 from runclerk.commands.session import Session
 from runclerk.engine import copies
 from runclerk.engine.config.config_file import absolute
 from runclerk.engine.contexts import read_run
 from runclerk.engine.run_listing import list_runs
+from runclerk.engine.run_names import ending_in
 from runclerk.engine.workspace import Workspace
 from runclerk.history import deleted_runs
 from runclerk.history.located import Located, with_workspaces
@@ -111,7 +112,8 @@ def _named(session: Session, name: str) -> list[Located]:
         layout = layouts.get(each.workspace.layout)
         key = layout.key(each.run.relative) if layout else each.run.relative
         short = os.path.splitext(each.path)[0] if each.run.is_file else each.path
-        return each.path, short, f"{each.workspace.path}/{key}"
+        in_project = f"{each.workspace.project}/{each.run.short_name}"
+        return each.path, short, f"{each.workspace.path}/{key}", in_project
 
     return [each for each in every if each.path == path] or ending_in(name, every, paths_of)
 

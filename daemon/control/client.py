@@ -87,10 +87,12 @@ def ask(places: AppPaths, command: str, timeout: float = 60, **arguments: Any) -
         connection.close()
 
 
-def status(places: AppPaths, *, with_runs: bool = False) -> dict[str, Any] | None:
-    """Return the daemon's status, or None if there is no daemon."""
+def status(
+    places: AppPaths, *, with_runs: bool = False, path: str | None = None
+) -> dict[str, Any] | None:
+    """Return the daemon's status, or None if there is no daemon. A path limits it to a project."""
     try:
-        return ask(places, "status", timeout=10, with_runs=with_runs)
+        return ask(places, "status", timeout=10, with_runs=with_runs, path=path)
     except NoDaemonError:
         return None
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from runclerk.daemon.live_workspace import LiveWorkspace
 from runclerk.daemon.service import Daemon
-from runclerk.engine.board import board
 from runclerk.engine.discovery.followed_root import missing_finding
+from runclerk.engine.status_answer import with_runs
 from runclerk.schemas import VERSION
 from runclerk.schemas.errors import FAILURES, Finding, RunclerkError, UsageError
 
@@ -104,13 +104,15 @@ def answer(daemon: Daemon, request: dict[str, Any], loans: ExitStack) -> dict[st
     path = request.get("path")
     match command:
         case "status":
-            workspaces = [live.workspace for live in list(daemon.workspaces.live.values())]
             reply = status(daemon)
             if request.get("with_runs"):
-                reply |= board(workspaces, daemon.environment.clock())
-                roots = [followed.real_path for followed in daemon.workspaces.roots]
-                reply["lost_runs"] = daemon.workspaces.lost_runs.rows(workspaces, roots)
+                workspaces = [live.workspace for live in daemon.workspaces.live.values()]
+                roots = [followed.root for followed in daemon.workspaces.roots]
+                lost = daemon.workspaces.lost_runs
+                reply = with_runs(reply, daemon.environment, workspaces, roots, lost, path)
             return reply
+        case "sessions":
+            return {"sessions": daemon.agents.sessions()}
         case "pause" | "resume":
             return {"workspaces": daemon.set_paused(path, command == "pause")}
         case "reload" | "add" | "remove":

@@ -11,9 +11,8 @@ from typing import NamedTuple
 
 from runclerk.engine.hooks import hook_queue
 from runclerk.engine.hooks.hook_queue import Call, Event, HookQueue
-from runclerk.model.state import WORKING_FOR, Summary
 from runclerk.schemas.errors import Finding, finding_for
-from runclerk.schemas.hook import EVENTS, Hook
+from runclerk.schemas.hook import Hook
 from runclerk.schemas.transition import Transition
 from runclerk.storage.state.app_paths import AppPaths
 from runclerk.storage.system import locks
@@ -32,24 +31,16 @@ class Change(NamedTuple):
     """A transition, with what hooks need to know of its run."""
 
     transition: Transition
-    run: Summary | None
+    event: str | None
+    """The hook event that it amounts to, if any."""
+    id: str
+    why: str
     project: str
     name: tuple[str, ...]
     """A name that the run shares with its copies in other worktrees."""
-    is_from_git: Callable[[], bool]
-    content_digest: Callable[[], str]
+    is_from_git: Callable[[], bool] = lambda: False
+    content_digest: Callable[[], str] = lambda: ""
     """Equal for equal copies of the run; empty if that is not known."""
-
-    def event(self) -> str | None:
-        """Return the hook event that this transition amounts to, or None if there is none."""
-        kind = self.transition.transition
-        now = self.transition.time
-        run = self.run
-        if kind == "appeared" and run and not run.finished:
-            # It may need the user from its first moment.
-            since = run.last_write if run.stage == "blocked" else run.stalls_at or 0
-            return run.stage_at(now) if 0 <= now - since < WORKING_FOR else None
-        return kind if kind in EVENTS and run else None
 
 
 class _News(NamedTuple):
@@ -75,7 +66,7 @@ class Hooks:
     def fire(self, changes: Sequence[Change]) -> None:
         """Queue the calls that these changes need, and withdraw held calls that they outdate."""
         wanted = {event for hook in self._configured() for event in hook.on}
-        events = {(change.transition.path, change.event()): change for change in changes}
+        events = {(change.transition.path, change.event): change for change in changes}
         news = [
             _News(event, change, change.content_digest())
             for (_, event), change in events.items()
@@ -205,15 +196,15 @@ def _hold_name(change: Change, event: str) -> str:
 
 def _calls(hooks: Sequence[Hook], news: _News) -> list[Call]:
     """Return a call for each hook that wants this event."""
-    run = news.change.run
-    assert run
+    change = news.change
     facts = {
         "event": news.event,
-        "id": run.id,
-        "path": news.change.transition.path,
-        "title": run.title,
-        "status": run.status,
-        "project": news.change.project,
+        "id": change.id,
+        "path": change.transition.path,
+        "title": change.transition.title,
+        "status": change.transition.status,
+        "project": change.project,
+        "why": change.why or None,
     }
     return [Call(hook.run, hook.timeout, facts) for hook in hooks if news.event in hook.on]
 

@@ -51,7 +51,7 @@ class Call(NamedTuple):
 
     command: tuple[str, ...]
     timeout: float
-    facts: dict[str, str]
+    facts: dict[str, str | None]
 
 
 class HookQueue:

@@ -38,6 +38,12 @@ def is_due(run: RunContext, reason: str) -> bool:
     """Return whether the narrative has been quiet long enough, or work has waited too long."""
     quiet = run.settings.progress_quiet
     run.dirty_since = run.dirty_since or run.now
+    latest = run.dirty_since + waits.AGENT_TURN
+    if run.agent_in_turn and run.now < latest:
+        if reason:
+            run.hold(f"{run.narrative_name} is tidied once its agent's turn has ended", latest)
+        run.wake_at(latest)
+        return False
     since = min(
         run.mtime_of(run.narrative_name) or 0,
         run.dirty_since + (waits.BUSY_NARRATIVE_FACTOR - 1) * quiet,

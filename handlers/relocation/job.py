@@ -143,6 +143,9 @@ def _move_if_due(
         return None
     # Checked early as well, so that no futile wait is shown.
     require_git_unchanged(run, destination, run.listing, asked=asked)
+    if run.agent_in_turn and not run.mode.names_run:
+        run.hold("it moves once its agent's turn has ended")
+        return None
     wait = run.settings.relocate_after if leaving and not was_asked else run.short_wait
     if has_failed(run, layout) and run.settings.relocate_failed_after is not None:
         wait = run.settings.relocate_failed_after

@@ -13,6 +13,7 @@ from support.repositories import commit
 from runclerk.commands import wait
 from runclerk.commands.find_run import find_run
 from runclerk.commands.session import Session
+from runclerk.engine.activity import judge
 from runclerk.schemas.errors import RunclerkError
 
 
@@ -23,7 +24,7 @@ def waited(clerk, monkeypatch, run, *steps):
         patch.setattr(wait.time, "sleep", lambda seconds: left.pop(0)())
         ended = wait.until_ended(*find_run(session, str(run)), None)
     assert not left
-    return ended.relative, ended.stage
+    return ended.relative, judge(ended, None, 0).activity
 
 
 def test_the_exit_code_says_how_it_ended(clerk, workspace):

@@ -171,6 +171,7 @@ class Plain(Layout):
             declared_at,
             progress=progress,
             says_nothing=says_nothing,
+            reason=words(fields.get("reason")),
         )
 
     def refuses_move(self, run: RunContext) -> str | None:

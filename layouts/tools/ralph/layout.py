@@ -12,6 +12,7 @@ from runclerk.layouts.base import EventLog, Layout, OverviewSpec, Prunable, set_
 from runclerk.layouts.places import Look
 from runclerk.layouts.progress import rounds
 from runclerk.layouts.specs import SPECS
+from runclerk.layouts.state_fields import field_at
 from runclerk.layouts.statuses import status_word
 from runclerk.layouts.tools.ralph import (
     overview_page,
@@ -281,4 +282,12 @@ def _state(document: dict[str, Any], declared_at: float | None) -> RunState:
     status = words(document.get("status")) or "unknown"
     title = words(document.get("title"))
     phase = words(document.get("phase"))
-    return RunState(status, "finished" if status in _ENDS else "active", title, phase, declared_at)
+    return RunState(
+        status,
+        "finished" if status in _ENDS else "active",
+        title,
+        phase,
+        declared_at,
+        reason=words(field_at(document, ("intervention_needed", "reason"))),
+        waits_for_person=status == "PAUSED" and bool(document.get("intervention_needed")),
+    )

@@ -1,0 +1,44 @@
+"""Collects the paths that an agent has written to."""
+
+import os
+import re
+
+MOST_PATHS = 200
+_LONGEST_PATH = 1024
+_LONGEST_COMMAND = 4000
+_WORD = r"""(?:"([^"$\n]+)"|'([^'\n]+)'|([^\s"'$;&|<>()]+))"""
+_REDIRECTION = re.compile(rf"(?:(?<![-=<>])>>?|\btee(?: +-a)? )[ \t]*{_WORD}")
+_IN_PLACE = re.compile(rf"\bsed +-i[^\n]* {_WORD}[ \t]*$", re.MULTILINE)
+_PATCHED = re.compile(r"^\*\*\* (?:Add|Update) File: (.+)$", re.MULTILINE)
+
+
+class Edits:
+    """The last files that were written, each once. A relative path starts from `folder`."""
+
+    def __init__(self) -> None:
+        self.folder = "/"
+        self._paths: dict[str, None] = {}
+        self.newest_first: tuple[str, ...] = ()
+
+    def add(self, path: object) -> None:
+        """Note a path. Anything that is not one is passed over."""
+        if not isinstance(path, str) or "\0" in path or len(path) > _LONGEST_PATH:
+            return
+        path = os.path.normpath(os.path.join(self.folder, path))
+        self._paths.pop(path, None)
+        self._paths[path] = None
+        if len(self._paths) > MOST_PATHS:
+            del self._paths[next(iter(self._paths))]
+        self.newest_first = tuple(reversed(self._paths))
+
+    def add_command(self, command: object) -> None:
+        """Note the files that a shell command writes with `>`, `>>`, `tee` or `sed -i`."""
+        if isinstance(command, str):
+            for pattern in (_REDIRECTION, _IN_PLACE):
+                for spellings in pattern.findall(command[:_LONGEST_COMMAND]):
+                    self.add("".join(spellings))
+
+    def add_patch(self, patch: object) -> None:
+        if isinstance(patch, str):
+            for path in _PATCHED.findall(patch):
+                self.add(path)

@@ -1,0 +1,77 @@
+"""Adds the runs and agents to the answer for `status`, and limits that to one project if asked."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from runclerk.engine.agents.rows import agent_rows
+from runclerk.engine.board import board
+from runclerk.engine.config.config_file import Root
+from runclerk.engine.environment import Environment
+from runclerk.engine.lost_runs import LostRuns
+from runclerk.engine.run_names import RunNames
+from runclerk.engine.workspace import Workspace
+from runclerk.storage.folder import is_within
+from runclerk.storage.system.spelling import real_path
+
+
+def workspaces_at(workspaces: Sequence[Workspace], path: str) -> list[Workspace]:
+    """Return the workspaces below a folder, with their worktrees, or else those of its project."""
+    below = [
+        each
+        for each in workspaces
+        if is_within(each.link or each.path, path) or is_within(each.project, path)
+    ]
+    checkouts = (each.origin.checkout for each in workspaces)
+    around = max((each for each in checkouts if is_within(path, each)), key=len, default=None)
+    return below or (workspaces_at(workspaces, around) if around and around != path else [])
+
+
+def project_named(workspaces: Sequence[Workspace], name: str) -> str | None:
+    """Return the folder of the project or worktree that a table shows by this name."""
+    for workspace in workspaces:
+        folder = workspace.origin.worktree or workspace.project
+        label = workspace.project
+        if workspace.origin.worktree:
+            label += f"@{os.path.basename(folder)}"
+        if label.endswith(f"/{name}") or folder.endswith(f"/{name}"):
+            return folder
+    return None
+
+
+def with_runs(
+    answer: dict[str, Any],
+    environment: Environment,
+    workspaces: Sequence[Workspace],
+    roots: Sequence[Root],
+    lost_runs: LostRuns,
+    path: str | None,
+) -> dict[str, Any]:
+    """Return the answer with its runs, agents and lost runs. `path` may be a project's name.
+
+    With a path, `is_followed` says whether there is such a project under the roots.
+    """
+    root_paths = [real_path(root.path) for root in roots]
+    answer = {
+        **answer,
+        "agents": list(agent_rows(environment.agents.alive(), workspaces, roots)),
+        "lost_runs": lost_runs.rows(workspaces, root_paths),
+    }
+    shown = workspaces
+    if path:
+        path = path if os.path.isabs(path) else project_named(workspaces, path) or path
+        shown = workspaces_at(workspaces, path)
+        answer = _limited(answer, [path, *(each.origin.checkout for each in shown)])
+        answer["is_followed"] = bool(shown) or any(is_within(path, root) for root in root_paths)
+    return answer | board(shown, RunNames(workspaces), environment.clock())
+
+
+def _limited(answer: dict[str, Any], folders: list[str]) -> dict[str, Any]:
+    """Return the answer without what lies outside these folders."""
+
+    def is_inside(row: dict[str, Any]) -> bool:
+        paths = filter(None, map(row.get, ("path", "run", "project")))
+        return any(is_within(path, folder) for path in paths for folder in folders)
+
+    lists = answer.keys() & {"workspaces", "agents", "lost_runs", "recent"}
+    return answer | {key: [*filter(is_inside, answer[key])] for key in lists}

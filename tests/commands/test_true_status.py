@@ -1,0 +1,123 @@
+"""`status` beside git: ages, stalls, names, one project, reasons and `dismiss`."""
+
+import os
+import time
+
+import pytest
+from support import DAY, QUICK, age, append, git, make_run, wait_for, write
+from support.layouts import put
+from support.projects import rows_in
+from support.prose import prose
+
+
+def commit(project, seconds_ago=0):
+    git(project, "add", ".")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GIT_COMMITTER_DATE", f"{int(time.time() - seconds_ago)} +0000")
+        git(project, "commit", "-m", "work")
+
+
+@pytest.fixture
+def shop(tmp_path):
+    project = put(tmp_path.resolve() / "code/shop", {"app.py": "", "runs/weir/progress.md": "# W"})
+    git(project, "init")
+    return project
+
+
+def activities(clerk, root):
+    return {row["id"]: row["activity"] for row in rows_in(clerk, root)}
+
+
+def test_what_git_put_there_is_as_old_as_its_commit(clerk, shop):
+    make_run(shop / "runs/done", "done")
+    commit(shop, 400 * DAY)
+    make_run(shop / "runs/new", "pending")
+    commit(shop, 5)
+    clone = shop.parent / "clone"
+    git(shop, "clone", "--no-local", shop, clone)
+    counts = clerk.json("status", clone)["run_counts"]
+    assert counts == {"needs_you": 0, "working": 0, "idle": 2, "finished": 0, "older": 1}
+    append(clone / "runs/weir/progress.md", "more\n")
+    assert activities(clerk, clone)["weir"] == "working"
+    git(clone, "add", ".")
+    assert activities(clerk, clone)["weir"] == "working"
+
+
+@pytest.mark.parametrize(
+    ("work", "expected"),
+    [
+        (lambda shop: write(shop / "app.py", "edited"), "idle"),
+        (lambda shop: write(shop / "new.py"), "idle"),
+        (lambda shop: (write(shop / "new.py"), commit(shop)), "idle"),
+        (lambda shop: os.utime(shop / "app.py"), "stalled"),
+        (lambda shop: write(shop / "build/out"), "stalled"),
+        (lambda shop: write(shop / "runs/other/progress.md"), "stalled"),
+    ],
+)
+def test_a_run_stalls_only_if_its_checkout_is_quiet_too(clerk, shop, work, expected):
+    make_run(shop / "runs/weir")
+    write(shop / ".gitignore", "build\n")
+    age(shop, 3600)
+    commit(shop, 3600)
+    work(shop)
+    assert activities(clerk, shop)["weir"] == expected
+
+
+def test_work_elsewhere_ends_a_stall_but_does_not_report_it_again(clerk, shop):
+    commit(shop, 3600)
+    clerk.configure([shop], **QUICK, stall_after="1s")
+    age(make_run(shop / "runs/weir"), 0)
+    clerk.start()
+
+    def is_stalled():
+        return clerk.json("status")["runs"][0]["activity"] == "stalled"
+
+    wait_for(is_stalled)
+    age(shop / "runs", 200)
+    wait_for(lambda: write(shop / "app.py", "edited") and not is_stalled())
+    wait_for(is_stalled)
+    assert [each["detail"] for each in clerk.json("log", "--job", "state")].count("stalled") == 1
+
+
+def test_each_name_means_its_run_and_status_takes_a_project(clerk, shop):
+    commit(shop)
+    git(shop, "worktree", "add", "../wt", "-b", "try")
+    code = shop.parent
+    append(code / "wt/runs/weir/progress.md", "more\n")
+    put(code, {"a/shop/.git/HEAD": "", "a/shop/runs/weir/progress.md": "", "a/shop/TODO": ""})
+    put(shop, {"runs/solo/progress.md": "", "runs/completed/solo/DONE": "", "docs/plans/p.md": ""})
+    make_run(shop / "runs/solo")
+    clerk.configure([code])
+    rows = clerk.json("runs")
+    names = {row["name"]: row["path"] for row in rows}
+    assert set(names) == {
+        "code/shop/weir", "a/shop/weir", "shop@wt/weir", "runs/solo", "completed/solo", "p",
+    }  # fmt: skip
+    for name, path in [*names.items(), ("…p@wt/weir", f"{code}/wt/runs/weir")]:
+        assert clerk.json("show", name, code=0)["path"] == path
+    for place, folder in (("shop@wt", code), (".", code / "wt/runs/weir")):
+        shown = clerk.run("status", place, "--json", cwd=folder, code=3).stdout
+        assert shown.count('"name"') == 1 and '"branch": "try"' in shown
+
+
+def test_a_tools_reason_is_shown_and_a_run_left_part_way_has_a_row(clerk, shop):
+    write(shop / "runs/weir/run.json", {"status": "blocked", "reason": "needs\nthe key"})
+    write(shop / "runs/old/run.json", {"status": "pending", "reason": "that is over"})
+    put(shop / ".kiro/specs", {"a/tasks.md": "- [x] 1. a\n- [ ] 2. b", "b/tasks.md": "- [ ] 1. a"})
+    age(shop, 3600)
+    rows = clerk.json("status", shop)["runs"]
+    assert {row["id"]: row["why"] for row in rows} == {"weir": "needs the key", "a": None}
+    assert {row["why"] for row in rows_in(clerk, shop)} == {"needs the key", None}
+
+
+def test_dismiss_holds_until_the_run_changes_and_accepts_an_overwrite(clerk, shop):
+    notes = write(make_run(shop / "runs/weir", "blocked") / "progress.md", prose(1))
+    clerk.configure([shop])
+    clerk.sync()
+    write(notes, "# Other\n")
+    age(shop / "runs", 1)
+    assert clerk.json("dismiss", "weir", code=0)["accepted"] == [str(notes)]
+    assert clerk.json("status")["run_counts"]["needs_you"] == 0
+    assert clerk.run("cat", "weir", "progress.md", "--at", "1").stdout == prose(1)
+    append(notes, "more\n")
+    assert clerk.json("status")["run_counts"]["needs_you"] == 1
