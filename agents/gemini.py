@@ -68,10 +68,15 @@ class Gemini:
         self.folder = f"{home}/.gemini/tmp"
         self._files = RecentFiles(self.folder, ".*", "chats", r"session-.*\.jsonl")
         self._chats: dict[str, _Chat] = {}
+        self._has_read = False
         self._alive: set[str] = set()
         self._processes = ProgramProcesses("gemini")
 
     def sessions(self, now: float) -> list[Session]:
+        # A new process may have resumed a chat in any project. The first call scans anyway.
+        if self._has_read and self._processes.has_newcomer(now):
+            self._files.scan_soon()
+        self._has_read = True
         paths = self._files.newest_first(now)[:MOST_SESSIONS]
         self._chats = {path: self._chats.get(path) or _Chat(path) for path in paths}
         for chat in self._chats.values():

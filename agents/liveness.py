@@ -15,6 +15,8 @@ _START_SLACK = 10.0
 """A process's start is known only roughly."""
 _SETTLED = 5.0
 """A younger process may yet become another program."""
+_LOOK_EVERY = 1.0
+_LOOK_EVERY_FOR_NONE = 6.0
 _SERVER_WORDS = frozenset({"serve", "web", "acp", "--acp", "--experimental-acp"})
 
 
@@ -73,6 +75,7 @@ class _Process(NamedTuple):
     parent: int
     started: float
     folder: str
+    """Its working folder, or nothing if it is another program's."""
     is_server: bool
     """Whether it may hold any number of conversations, in any folder."""
 
@@ -82,16 +85,28 @@ class ProgramProcesses:
 
     def __init__(self, program: str) -> None:
         self._program = program
-        self._others: set[int] = set()
-        self._all_dead: list[Session] = []
+        self._settled: dict[int, _Process] = {}
+        self._found: list[_Process] = []
+        self._found_at = 0.0
+        self._newest_start = 0.0
+
+    def has_newcomer(self, now: float) -> bool:
+        """Return whether a process has started since the last call, and had time to write."""
+        starts = (each.started for each in self._running(now) if now - each.started > _SETTLED)
+        before = self._newest_start
+        self._newest_start = max([before, *starts])
+        return self._newest_start > before
 
     def pair(self, sessions: list[Session], now: float) -> list[Session]:
         """Return the sessions, with those alive that have a process.
 
         A process has the newest conversation in its folder that was written to since it started.
         """
-        if sessions == self._all_dead:
-            return sessions
+        if not sessions:
+            return []
+        newest = max(session.last_sign for session in sessions)
+        if not self._found and newest > self._found_at:
+            self._found_at = 0
         free = sorted(self._running(now), key=lambda process: -process.started)
         paired = []
         for session in sorted(sessions, key=lambda session: -session.last_sign):
@@ -99,31 +114,37 @@ class ProgramProcesses:
             if process and not process.is_server:
                 free.remove(process)
             paired.append(session._replace(is_alive=True, pid=process.pid) if process else session)
-        self._all_dead = [] if any(session.is_alive for session in paired) else sessions
         return paired
 
     def _running(self, now: float) -> list[_Process]:
         """Return the program's processes, without the helpers that each has started."""
+        if abs(now - self._found_at) > (_LOOK_EVERY if self._found else _LOOK_EVERY_FOR_NONE):
+            import psutil
+
+            self._found_at = now
+            pids = psutil.pids()
+            seen = {pid: self._settled.get(pid) or self._inspect(pid) for pid in pids}
+            self._settled = {
+                pid: each for pid, each in seen.items() if each and now - each.started > _SETTLED
+            }
+            ours = {pid: each for pid, each in seen.items() if each and each.folder}
+            tops = (each for each in ours.values() if each.parent not in ours)
+            self._found = [each for each in tops if is_running(each.pid, "", now)]
+        return self._found
+
+    def _inspect(self, pid: int) -> _Process | None:
         import psutil
 
-        pids = set(psutil.pids())
-        self._others &= pids
-        found = {}
-        for pid in pids - self._others:
-            with suppress(psutil.Error):
-                process = psutil.Process(pid)
-                with process.oneshot():
-                    started = process.create_time()
-                    if now - started > _SETTLED:
-                        self._others.add(pid)
-                    words = process.cmdline()
-                    if self._is_program(words):
-                        self._others.discard(pid)
-                        is_server = not _SERVER_WORDS.isdisjoint(words)
-                        found[pid] = _Process(
-                            pid, process.ppid(), started, process.cwd(), is_server
-                        )
-        return [each for each in found.values() if each.parent not in found]
+        try:
+            process = psutil.Process(pid)
+            words = process.cmdline()
+            folder = process.cwd() if self._is_program(words) else ""
+            is_server = not _SERVER_WORDS.isdisjoint(words)
+            return _Process(pid, process.ppid(), process.create_time(), folder, is_server)
+        except psutil.AccessDenied:
+            return _Process(pid, 0, 0, "", False)
+        except psutil.Error:
+            return None
 
     def _is_program(self, words: list[str]) -> bool:
         """Return whether a command line runs the program, itself or through an interpreter."""

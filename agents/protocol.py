@@ -8,7 +8,7 @@ Turn = Literal["working", "question", "permission", "ended"]
 
 RECENT = 3 * 86400
 """A conversation is read if it was written to within so many seconds."""
-MOST_SESSIONS = 50
+MOST_SESSIONS = 30
 """The most conversations that are read of one client, besides any that it is known to have open."""
 
 

@@ -6,8 +6,8 @@ from contextlib import suppress
 
 from runclerk.agents.protocol import RECENT
 
-_SCAN_EVERY = 30.0
-_MOST_WATCHED = 64
+_SCAN_EVERY = 120.0
+_MOST_WATCHED = 24
 
 
 def _mtime(path: str) -> float:

@@ -17,9 +17,9 @@ LABELS = {client.name: client.label for client in CLIENTS}
 
 TAKEOVER = 30.0
 """A loop has so many seconds to start its next client, and its run is working meanwhile."""
-_EXIT_TAKES = 2.5
+_EXIT_TAKES = 3.5
 """A client that does one turn is idle for a moment before it exits."""
-_MISSED_READS = 1.5
+_MISSED_READS = 2.0
 """For so many seconds, a session that is not found may only have a half-written file."""
 _ENDED_KEPT = 3600.0
 

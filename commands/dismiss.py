@@ -19,7 +19,7 @@ from runclerk.schemas.errors import RunclerkError
 
 
 def dismiss(session: Session, workspace: Workspace, relative: str) -> dict[str, Any]:
-    """Dismiss a run and accept its overwrites. Return its facts, and the files that were accepted."""
+    """Dismiss a run and accept its overwrites. Return its facts, with the accepted files."""
     with session.owning(workspace):
         load_records(workspace)
         list_runs(workspace, Mode())

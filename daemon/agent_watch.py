@@ -15,7 +15,7 @@ from runclerk.engine.known_agents import Agent
 from runclerk.schemas.transition import Transition, TransitionKind
 
 log = logging.getLogger("runclerk")
-_PAUSE = 1.0
+_PAUSE = 1.5
 _PAUSE_WITH_NO_AGENT = 2.0
 
 

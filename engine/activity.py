@@ -28,7 +28,7 @@ def judge(run: Summary, agent: Agent | None, now: float) -> Verdict:
     """Return a run's activity, from its own files, its checkout and its agent."""
     if run.finished and run.condition != "blocked":
         activity: Activity = "failed" if run.condition == "failed" else "finished"
-        return Verdict(activity, run.reason if activity == "failed" else "", run.last_write)
+        return Verdict(activity, run.reason, run.last_write)
     if agent and agent.state == "asking":
         return Verdict("blocked", agent.why, agent.since)
     if run.condition == "blocked":

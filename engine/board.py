@@ -73,10 +73,7 @@ class RunFacts:
 
 
 def _distinct(checkouts: list[Workspace]) -> Iterator[_Entry]:
-    """Yield each run once.
-
-    Of equal copies the oldest is taken, because a checkout gives the others its own time.
-    """
+    """Yield each run once, and only one of its equal copies."""
     maybe_copies: dict[Place, _Entry] = {}
     for workspace in checkouts:
         for relative, record in list(workspace.table.records.items()):
@@ -90,7 +87,12 @@ def _distinct(checkouts: list[Workspace]) -> Iterator[_Entry]:
             else:
                 maybe_copies[workspace, relative] = entry
     for copies in same_runs(maybe_copies):
-        yield min((maybe_copies[copy] for copy in copies), key=lambda entry: entry.run.last_write)
+        yield min((maybe_copies[copy] for copy in copies), key=_seniority)
+
+
+def _seniority(entry: _Entry) -> tuple[int, str]:
+    """Return a key that sorts the oldest copy first, then the main checkout's."""
+    return int(entry.run.last_write), entry.workspace.origin.worktree or ""
 
 
 def _section(entry: _Entry, now: float) -> str:

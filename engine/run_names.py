@@ -2,7 +2,7 @@
 
 import os
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import TypeVar
 
 from runclerk.engine.copies import Place
@@ -91,6 +91,7 @@ class RunNames:
 
     def __init__(self, workspaces: Iterable[Workspace]) -> None:
         self._by_last_part: dict[str, list[Place]] = {}
+        self._endings: dict[str, dict[str, set[Place]]] = {}
         self._workspaces = set(workspaces)
         for workspace in self._workspaces:
             for relative in list(workspace.table.runs):
@@ -111,10 +112,26 @@ class RunNames:
         for length in range(shortest, max(map(len, paths))):
             for parts in paths:
                 name = "/".join(parts[-length:])
-                rivals = self._by_last_part.get(composed(parts[-1]), ())
-                if runs_named(name, rivals) == [place] and not name.startswith("-"):
+                rivals = self._by_ending(composed(parts[-1])).get(composed(name), ())
+                if _is_only_one(name, place, rivals):
                     return name
         return workspace.address if relative == "." else workspace.top.path_of(relative)
+
+    def _by_ending(self, last_part: str) -> dict[str, set[Place]]:
+        """Return the runs that go by each name with this last part."""
+        if last_part not in self._endings:
+            endings = self._endings[last_part] = {}
+            for place in self._by_last_part.get(last_part, ()):
+                for path in map(composed, {*own_paths(place), _key_path(place)}):
+                    for start in (index + 1 for index, each in enumerate(path) if each == "/"):
+                        endings.setdefault(path[start:], set()).add(place)
+        return self._endings[last_part]
+
+
+def _is_only_one(name: str, place: Place, rivals: Collection[Place]) -> bool:
+    if name.startswith("-") or any(workspace is not place[0] for workspace, _ in rivals):
+        return False
+    return len(rivals) == 1 or runs_named(name, rivals) == [place]
 
 
 def _last_parts(workspace: Workspace, relative: str) -> set[str]:

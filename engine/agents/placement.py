@@ -18,7 +18,6 @@ _STATES: dict[str, tuple[AgentState, str]] = {
     "permission": ("asking", "is waiting for permission"),
     "ended": ("idle", "has ended its turn"),
 }
-_real_folder = lru_cache(maxsize=1024)(real_path)
 
 
 class Placement:
@@ -60,7 +59,12 @@ class Placement:
 
 def folders_above(path: str) -> list[str]:
     """Return the real folders that a file lies in, the nearest first."""
-    folder = _real_folder(os.path.dirname(path))
+    return _upwards(path.rpartition("/")[0])
+
+
+@lru_cache(maxsize=1024)
+def _upwards(folder: str) -> list[str]:
+    folder = real_path(folder or "/")
     return [folder.rsplit("/", up)[0] for up in range(folder.count("/"))]
 
 
@@ -142,7 +146,7 @@ def _agent(session: Session, run: RunKey | None, now: float) -> Agent:
         state=state,
         since=since,
         title=words(session.title),
-        folder=_real_folder(session.folder),
+        folder=next(iter(_upwards(session.folder)), "/"),
         run=run,
         keeps_run_working=state == "working" or (state != "asking" and now < session.works_until),
         why=f"{LABELS[session.client]} {doing}",

@@ -95,8 +95,9 @@ def test_a_later_process_does_not_revive_a_conversation(start):
 
 def test_a_database_in_use_is_read_and_left_as_it_is(start, home):
     agent = start(Opencode)
-    hold = f"import sqlite3; d = sqlite3.connect('{agent.transcript}'); d.execute('VACUUM'); input('.')"
-    with Popen([sys.executable, "-c", hold], stdin=PIPE, stdout=PIPE, stderr=PIPE) as holder:
+    hold = "import sqlite3, sys; d = sqlite3.connect(sys.argv[1]); d.execute('VACUUM'); input('.')"
+    command = [sys.executable, "-c", hold, agent.transcript]
+    with Popen(command, stdin=PIPE, stdout=PIPE, stderr=PIPE) as holder:
         holder.stdout.read(1)
         agent.begin_turn()
         before = contents(home)

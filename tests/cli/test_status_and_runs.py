@@ -80,7 +80,7 @@ def test_runs_are_sorted_and_filtered_across_projects(code, runs):
     age(write(code / "blog/runs/silent/progress.md", "x" * 5000).parent, 4000)
     head, *lines = runs().splitlines()
     assert "SIZE" in head
-    assert [line.split()[2] for line in lines[:5]] == [
+    assert [line.split()[2] for line in lines if line[0] != " "][:5] == [
         "busy",
         "task-x",
         "thinking",
@@ -112,6 +112,7 @@ def test_status_leads_with_the_same_runs_with_and_without_a_daemon(clerk, code):
         ("needs_you", "stuck"),
         ("working", "busy"),
         ("idle", "thinking"),
+        ("idle", "parked"),
         ("finished", "shipped"),
     ]
     assert alone["run_counts"] == {
@@ -133,7 +134,10 @@ def test_status_leads_with_the_same_runs_with_and_without_a_daemon(clerk, code):
     assert lines[0] == "3 runs need you, 1 is working, 2 idle, 1 finished in the last day."
     assert lines[3].split()[:4] == ["stalled", "blog", "hung", "入驻表单固定预设"]
     assert len(lines) < 24 and max(map(terminal.width, lines)) <= 80
-    assert [line.split()[2] for line in lines[3:10] if "more" not in line] == ids(alone["runs"])
+    assert lines[4] == "    it says running, but has been quiet for 30m"
+    assert [line.split()[2] for line in lines[3 : lines.index("", 3)] if line[0] != " "] == ids(
+        alone["runs"]
+    )
     assert "**blocked** [stuck](stuck/)" in (code / "shop/runs/index.md").read_text()
 
 
@@ -157,12 +161,12 @@ def test_a_new_worktrees_copies_are_not_shown_as_fresh_runs(clerk, code):
     ):
         git(code / "shop", *arguments)
     before = without_daemon(clerk.places)
-    assert [row["worktree"] for row in before["runs"]] == [None] * 6
+    assert [row["worktree"] for row in before["runs"]] == [None] * 7
     make_run(code / "tree/runs/busy", "blocked")
     assert status_screen.status(without_daemon(clerk.places), 23)[3].split()[:3] == [
         "blocked",
         "shop@tree",
-        "busy",
+        "shop@tree/busy",
     ]
 
 

@@ -4,10 +4,14 @@ import os
 import time
 
 import pytest
-from support import DAY, QUICK, age, append, git, make_run, wait_for, write
+from support import DAY, age, append, git, make_run, write
 from support.layouts import put
 from support.projects import rows_in
 from support.prose import prose
+
+from runclerk.commands.session import Session
+from runclerk.engine import batch
+from runclerk.model.mode import Mode
 
 
 def commit(project, seconds_ago=0):
@@ -65,18 +69,24 @@ def test_a_run_stalls_only_if_its_checkout_is_quiet_too(clerk, shop, work, expec
 
 def test_work_elsewhere_ends_a_stall_but_does_not_report_it_again(clerk, shop):
     commit(shop, 3600)
-    clerk.configure([shop], **QUICK, stall_after="1s")
-    age(make_run(shop / "runs/weir"), 0)
-    clerk.start()
+    clerk.configure([shop])
+    make_run(shop / "runs/weir")
 
-    def is_stalled():
-        return clerk.json("status")["runs"][0]["activity"] == "stalled"
+    def activity_after(hours):
+        with Session(clerk.places) as session:
+            session.environment.clock = lambda: time.time() + 3600 * hours
+            [workspace] = session.workspaces()
+            with session.owning(workspace):
+                batch.sweep(workspace, Mode())
+            return workspace.table.records["weir"].verdict[0]
 
-    wait_for(is_stalled)
-    age(shop / "runs", 200)
-    wait_for(lambda: write(shop / "app.py", "edited") and not is_stalled())
-    wait_for(is_stalled)
-    assert [each["detail"] for each in clerk.json("log", "--job", "state")].count("stalled") == 1
+    assert [activity_after(0), activity_after(1)] == ["working", "stalled"]
+    os.utime(write(shop / "app.py", "edited"), (time.time() + 7100,) * 2)
+    assert [activity_after(2), activity_after(3)] == ["idle", "stalled"]
+    assert [each["detail"] for each in clerk.json("log", "--job", "state")] == [
+        "appeared",
+        "stalled",
+    ]
 
 
 def test_each_name_means_its_run_and_status_takes_a_project(clerk, shop):

@@ -119,7 +119,7 @@ def test_each_change_is_reported_once_by_whoever_sees_it(clerk, workspace):
     last = calls(clerk)[-1]
     assert last.pop("path").endswith("/while-down")
     facts = {"event": "finished", "id": "while-down", "title": TITLE, "status": "done"}
-    assert last == {**facts, "project": str(workspace.parent)}
+    assert last == {**facts, "project": str(workspace.parent), "why": None}
 
 
 def test_the_daemon_tells_of_a_stall_with_no_event_and_once_for_each(clerk, workspace):

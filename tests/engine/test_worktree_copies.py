@@ -5,7 +5,10 @@ from support import age, git, make_run, wait_for, write
 
 
 @pytest.mark.parametrize("with_daemon", [False, True])
-def test_an_edit_that_keeps_the_size_makes_a_copy_its_own_run(clerk, tmp_path, with_daemon):
+def test_an_edit_that_keeps_the_size_makes_a_copy_its_own_run(
+    clerk, tmp_path, with_daemon, monkeypatch
+):
+    monkeypatch.setenv("GIT_COMMITTER_DATE", "2020-01-01T00:00:00")
     main = tmp_path.resolve() / "shop"
     tree = tmp_path.resolve() / "tree"
     make_run(main / "runs/a", **{"progress.md": "- [ ] ship\n"})

@@ -33,7 +33,8 @@ def listed(clerk, workspace):
     with Session(clerk.places) as session:
         (opened,) = session.workspaces([str(workspace)], "plain")
         return {
-            row["path"].removeprefix(f"{workspace}/"): row for row in runs.runs(session, opened)
+            row["path"].removeprefix(f"{workspace}/"): row
+            for row in runs.runs(session, runs.run_facts(session), opened)
         }
 
 
