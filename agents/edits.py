@@ -8,7 +8,9 @@ _LONGEST_PATH = 1024
 _LONGEST_COMMAND = 4000
 _WORD = r"""(?:"([^"$\n]+)"|'([^'\n]+)'|([^\s"'$;&|<>()]+))"""
 _REDIRECTION = re.compile(rf"(?:(?<![-=<>])>>?|\btee(?: +-a)? )[ \t]*{_WORD}")
-_IN_PLACE = re.compile(rf"\bsed +-i[^\n]* {_WORD}[ \t]*$", re.MULTILINE)
+_IN_PLACE = re.compile(rf"\bsed +-i.* {_WORD}\s*$")
+_CHANGE_OF_FOLDER = re.compile(rf"[\s(]*cd +{_WORD}")
+_HERE_DOCUMENT = re.compile(r"""<<-? *['"]?(\w+)['"]?([^\n]*).*?(?:\n\s*\1\b|\Z)""", re.DOTALL)
 _PATCHED = re.compile(r"^\*\*\* (?:Add|Update) File: (.+)$", re.MULTILINE)
 
 
@@ -18,7 +20,12 @@ class Edits:
     def __init__(self) -> None:
         self.folder = "/"
         self._paths: dict[str, None] = {}
-        self.newest_first: tuple[str, ...] = ()
+        self._newest_first: tuple[str, ...] = ()
+
+    @property
+    def newest_first(self) -> tuple[str, ...]:
+        self._newest_first = self._newest_first or tuple(reversed(self._paths))
+        return self._newest_first
 
     def add(self, path: object) -> None:
         """Note a path. Anything that is not one is passed over."""
@@ -29,14 +36,19 @@ class Edits:
         self._paths[path] = None
         if len(self._paths) > MOST_PATHS:
             del self._paths[next(iter(self._paths))]
-        self.newest_first = tuple(reversed(self._paths))
+        self._newest_first = ()
 
     def add_command(self, command: object) -> None:
         """Note the files that a shell command writes with `>`, `>>`, `tee` or `sed -i`."""
-        if isinstance(command, str):
-            for pattern in (_REDIRECTION, _IN_PLACE):
-                for spellings in pattern.findall(command[:_LONGEST_COMMAND]):
-                    self.add("".join(spellings))
+        if not isinstance(command, str):
+            return
+        folder = ""
+        for part in re.split(r"&&|; |\n", _HERE_DOCUMENT.sub(r"\2", command[:_LONGEST_COMMAND])):
+            entered = _CHANGE_OF_FOLDER.match(part)
+            if entered:
+                folder = os.path.join(folder, "".join(entered.groups("")))
+            for spellings in _REDIRECTION.findall(part) + _IN_PLACE.findall(part):
+                self.add(os.path.join(folder, "".join(spellings)))
 
     def add_patch(self, patch: object) -> None:
         if isinstance(patch, str):

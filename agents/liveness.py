@@ -5,6 +5,7 @@ import struct
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from runclerk.agents.protocol import Session
@@ -87,6 +88,8 @@ class ProgramProcesses:
         self._program = program
         self._settled: dict[int, _Process] = {}
         self._found: list[_Process] = []
+        self._paired: dict[str, tuple[int | None, float]] = {}
+        """By session: the pid that it last had, and when it had last been written to."""
         self._found_at = 0.0
         self._newest_start = 0.0
 
@@ -107,12 +110,19 @@ class ProgramProcesses:
         newest = max(session.last_sign for session in sessions)
         if not self._found and newest > self._found_at:
             self._found_at = 0
-        free = sorted(self._running(now), key=lambda process: -process.started)
+        free = list(self._running(now))
+        before = self._paired
+        self._paired = {}
         paired = []
         for session in sorted(sessions, key=lambda session: -session.last_sign):
-            process = next((each for each in free if _may_hold(each, session)), None)
+            had, last_sign = before.get(session.id, (None, 0.0))
+            fitting = [each for each in free if _may_hold(each, session)]
+            if had and last_sign == session.last_sign:  # Only a write shows that another has it.
+                fitting = [each for each in fitting if each.pid == had]
+            process = min(fitting, key=partial(_distance, session, had), default=None)
             if process and not process.is_server:
                 free.remove(process)
+            self._paired[session.id] = process.pid if process else had, session.last_sign
             paired.append(session._replace(is_alive=True, pid=process.pid) if process else session)
         return paired
 
@@ -156,3 +166,8 @@ class ProgramProcesses:
 def _may_hold(process: _Process, session: Session) -> bool:
     is_there = process.is_server or is_within(process.folder, session.folder)
     return is_there and process.started < session.last_sign + _START_SLACK
+
+
+def _distance(session: Session, had: int | None, process: _Process) -> float:
+    """Return how unlikely a process is to be a session's, of several that may be."""
+    return -1 if process.pid == had else abs(session.began - process.started)

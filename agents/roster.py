@@ -4,6 +4,7 @@ import os
 import sqlite3
 from collections.abc import Sequence
 from contextlib import suppress
+from math import isfinite
 
 from runclerk.agents.claude import Claude
 from runclerk.agents.codex import Codex
@@ -19,7 +20,7 @@ TAKEOVER = 30.0
 """A loop has so many seconds to start its next client, and its run is working meanwhile."""
 _EXIT_TAKES = 3.5
 """A client that does one turn is idle for a moment before it exits."""
-_MISSED_READS = 2.0
+_MISSED_READS = 2.5
 """For so many seconds, a session that is not found may only have a half-written file."""
 _ENDED_KEPT = 3600.0
 
@@ -55,7 +56,11 @@ def _sessions_of(client: Client, now: float) -> Sequence[Session]:
         for session in client.sessions(now):
             texts = session.id, session.folder, session.title
             is_text = all(isinstance(text, str) and "\0" not in text for text in texts)
-            if is_text and os.path.isabs(session.folder):
+            if (
+                is_text
+                and os.path.isabs(session.folder)
+                and isfinite(session.since + session.began)
+            ):
                 sessions.append(session)
     return sessions
 

@@ -10,6 +10,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
+import answers
 import compressing
 import cost
 import growth
@@ -48,6 +49,8 @@ BENCHMARKS = {
     "projects": projects.folder_of_projects,
     "monorepo": projects.monorepo,
     "agents": many_agents.beside_agents,
+    "answers": answers.quick_answers,
+    "ui": answers.browser,
     "append": growth.appended_log,
     "small-files": cost.small_files,
     "large-run": cost.write_in_large_run,

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sqlite3
 import sys
 import threading
@@ -61,13 +62,8 @@ def beside_agents(bench: Bench) -> Iterator[Row]:
         write(make_run(project / "runs/one") / "progress.md", "# One\n")
         write(project / "go.mod")
 
-    def time_status() -> list[float]:
-        return [
-            clerk.timed("status", "--json", output=output) for _ in range(4 * len(bench.rounds))
-        ]
-
-    with clerk.watching(top, workspaces=_AGENTS):
-        alone = time_status()
+    other_top, other = bench.folder() / "copy", bench.clerk()
+    shutil.copytree(top, other_top)
     with ExitStack() as stack:
         kinds = islice(cycle((Claude, Codex, Gemini, Opencode)), _AGENTS)
         agents = [kind(home, project) for kind, project in zip(kinds, projects, strict=True)]
@@ -87,7 +83,11 @@ def beside_agents(bench: Bench) -> Iterator[Row]:
         stack.callback(stop.set)
         with clerk.watching(top, workspaces=_AGENTS) as daemon:
             share = daemon.share_of_a_core(bench.scaled(60, 5))
-            beside = time_status()
+            alone, beside = [], []
+            with other.watching(other_top, workspaces=_AGENTS):
+                for _ in range(4 * len(bench.rounds)):
+                    alone.append(other.timed("status", "--json", output=output))
+                    beside.append(clerk.timed("status", "--json", output=output))
             found = [row["run"] for row in json.loads(output.read_bytes())["agents"]]
             check(sorted(found) == [f"{each}/runs/one" for each in projects], str(found))
             yield Row("CPU beside ten agents, share of a core", percent, [share], must=0.005)

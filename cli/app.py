@@ -4,11 +4,27 @@ from typing import Annotated
 
 import typer
 
-from runclerk.cli import control, edit_run, eject, grep, history, log, look, service, wait, work
+from runclerk.cli import (
+    changes,
+    control,
+    edit_run,
+    eject,
+    grep,
+    history,
+    log,
+    look,
+    service,
+    wait,
+    work,
+)
 from runclerk.schemas import VERSION
 
 app = typer.Typer(
-    help="Keeps coding agents' run directories in order.",
+    help=(
+        "Says which of your coding agents' runs needs you, and gives back what an agent overwrote."
+        "\n\nIt also keeps run folders in order: it lists their files, moves machine lines out of "
+        "their notes, writes an overview, moves finished runs and compresses old output."
+    ),
     epilog="Example: runclerk add ~/code/shop && runclerk service install",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -35,13 +51,14 @@ def _options(
 
 
 for _panel, _commands in (
+    ("See what needs you", (look.status, changes.changes, look.ui, look.dismiss)),
+    ("Get work back", (history.restore, history.history, history.diff)),
+    ("Look at runs", (look.runs, look.show, look.cat, grep.grep, wait.wait, log.log)),
     ("Set up", (control.add, control.remove, eject.eject)),
     (
-        "Look",
-        (look.status, look.runs, look.show, look.dismiss, look.cat, grep.grep, wait.wait, log.log),
+        "Run the jobs",
+        (work.watch, work.sync, control.pause, control.resume, control.reload, control.stop),
     ),
-    ("History", (history.history, history.diff, history.restore)),
-    ("Work", (work.watch, work.sync, control.pause, control.resume, control.reload, control.stop)),
     ("Check and tidy", (work.verify, work.doctor, edit_run.prune)),
 ):
     for _command in _commands:

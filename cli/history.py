@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from runclerk.cli import options, terminal
+from runclerk.cli import options, pager, quick, terminal
 from runclerk.schemas.errors import UsageError
-from runclerk.schemas.text import counted, duration, printable, shell_word, size
+from runclerk.schemas.text import counted, duration, printable, shell_word
 
 if TYPE_CHECKING:
     from runclerk.commands.history.forget import Forgotten
@@ -24,7 +24,6 @@ At = Annotated[
     typer.Option("--at", metavar="N", help="A version, as `runclerk history` numbers them."),
 ]
 _MOST_LISTED = 20
-_DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
 
 
 def history(
@@ -37,30 +36,15 @@ def history(
 
     Example: runclerk history task-login progress.md
     """
-    from runclerk.commands.history import file_versions as command
+    if not forget:
+        quick.history(run, file, as_json=as_json)
+        return
+    from runclerk.commands.history.file_versions import run_and_file
+    from runclerk.commands.history.forget import forget as drop_versions
     from runclerk.commands.session import Session
 
     with Session() as session:
-        located, file = command.run_and_file(session, run, file)
-        if forget:
-            from runclerk.commands.history.forget import forget as drop_versions
-
-            _show_forgotten(drop_versions(session, located, file), as_json=as_json)
-            return
-        rows = command.rows(session, located, file)
-    if as_json:
-        terminal.show_json(rows)
-        return
-    cells = [
-        [_local(row["time"]), str(row["version"]), size(row["size"]), row["file"]] for row in rows
-    ]
-    terminal.show(
-        terminal.table(["TIME", ">VERSION", ">SIZE", "<FILE"], cells) if rows else ["No versions."]
-    )
-
-
-def _local(when: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(when))
+        _show_forgotten(drop_versions(session, *run_and_file(session, run, file)), as_json=as_json)
 
 
 def _some_of(names: list[str], most: int) -> str:
@@ -113,18 +97,14 @@ def diff(
         began = command.history_began(session, located)
         if when is not None and when < began:
             when = began
-            print(f"runclerk: this history begins at {_local(began)}", file=sys.stderr)
-        for piece in command.diff(session, located, file, when, at):
-            if sys.stdout.isatty():
-                text = piece.decode(errors="surrogateescape").expandtabs()
-                lines = [line.rstrip("\r") for line in text.removesuffix("\n").split("\n")]
-                terminal.show(
-                    terminal.styled(printable(line), _DIFF_STYLES.get(line[:1], ""))
-                    for line in lines
-                )
-            else:
-                sys.stdout.buffer.write(piece)
-        sys.stdout.buffer.flush()
+            print(f"runclerk: this history begins at {quick.local_time(began)}", file=sys.stderr)
+        pieces = command.diff(session, located, file, when, at)
+        if not sys.stdout.isatty():
+            sys.stdout.buffer.writelines(pieces)
+            sys.stdout.buffer.flush()
+            return
+        lines = [terminal.styled(*line) for line in terminal.diff_lines(pieces)]
+    pager.show(lines)
 
 
 def restore(

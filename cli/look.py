@@ -1,12 +1,12 @@
 """Commands that look at runs."""
 
-import json
+import os
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from runclerk.cli import history, options, run_tables, show_screen, status_view, terminal
+from runclerk.cli import history, options, quick, status_view, terminal
 from runclerk.schemas.errors import UsageError
 from runclerk.schemas.text import printable
 
@@ -73,36 +73,26 @@ def runs(
     Example: runclerk runs --activity blocked,stalled --project shop
     """
     from runclerk.commands import run_filters
-    from runclerk.commands import runs as command
-    from runclerk.commands.session import Session
+    from runclerk.storage.system.spelling import real_path
 
-    min_age = options.seconds("--older-than", older_than)
-    max_age = options.seconds("--newer-than", newer_than)
-    activities = run_filters.activities(activity or [])
-    wanted = run_filters.Filter(state, activities, project, min_age, max_age)
-    order = sort and run_filters.one_of("--sort", sort, run_filters.ORDERS)
+    conditions: dict[str, Any] = {
+        "state": state,
+        "older_than": options.seconds("--older-than", older_than),
+        "newer_than": options.seconds("--newer-than", newer_than),
+        "activities": sorted(run_filters.activities(activity or [])),
+        "project": project,
+        "project_path": real_path(os.path.expanduser(project)) if project else "",
+    }
+    order = run_filters.one_of("--sort", sort, run_filters.ORDERS) if sort else ""
     if deleted:
         if activity or sort:
             raise UsageError("--activity and --sort do not apply to --deleted")
-        history.show_deleted(root, wanted.keeps, as_json=as_json)
+        history.show_deleted(root, run_filters.Filter(**conditions).keeps, as_json=as_json)
         return
-    with Session() as session:
-        every = command.every_run(session, session.workspaces([root] if root else []))
-        notes = [
-            line
-            for finding in session.root_findings
-            for line in terminal.finding_lines(finding._asdict())
-        ]
-        unsearched = session.unsearched()
-    rows = list(filter(wanted.keeps, every))
-    if order or not as_json:
-        rows = run_filters.in_order(rows, order)
-    notes += map(printable, wanted.hints(every))
-    terminal.show([json.dumps(rows, indent=2)] if as_json else [*run_tables.runs(rows), *notes])
-    if as_json:
-        for finding in unsearched:
-            print(printable(f"runclerk: {finding.path}: {finding.message}"), file=sys.stderr)
-    raise typer.Exit(1 if any(each.code == "open-files-limit" for each in unsearched) else 0)
+    is_sorted = order or not as_json
+    raise typer.Exit(
+        quick.runs(root, as_json=as_json, order=order if is_sorted else None, **conditions)
+    )
 
 
 def show(run: options.Run, as_json: options.Json = False) -> None:
@@ -110,13 +100,19 @@ def show(run: options.Run, as_json: options.Json = False) -> None:
 
     Example: runclerk show task-login
     """
-    from runclerk.commands import show as command
-    from runclerk.commands.history.stored_runs import find_run_or_offer_restore
-    from runclerk.commands.session import Session
+    quick.show(run, as_json=as_json)
 
-    with Session() as session:
-        details = command.show(session, *find_run_or_offer_restore(session, run))
-    terminal.show([json.dumps(details, indent=2)] if as_json else show_screen.run(details))
+
+def ui(root: options.Root = None) -> None:
+    """Browse the runs, their plans and their versions.
+
+    Example: runclerk ui
+    """
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        raise UsageError("`ui` needs a terminal; in a script, use `runclerk runs --json`")
+    from runclerk.cli.ui.app import browse
+
+    browse(root)
 
 
 def dismiss(run: options.Run, as_json: options.Json = False) -> None:

@@ -10,9 +10,7 @@ from runclerk.schemas.errors import RunclerkError, UsageError, fault_finding
 from runclerk.schemas.macos_privacy import is_protected, privacy_fix
 from runclerk.schemas.text import printable
 
-_PLAIN_STATUS = (["status"], ["status", "--json"])
-"""Prompts and scripts ask these often, and they need no parser."""
-_READ_ON_REQUEST = ("cat", "show", "diff", "restore")
+_READ_ON_REQUEST = ("cat", "show", "diff", "restore", "ui")
 """These commands read what a person has named, so they may download it from iCloud."""
 
 
@@ -21,15 +19,16 @@ def _dispatch(arguments: list[str]) -> None:
         import fcntl  # noqa: F401
     except ImportError:
         raise RunclerkError("Windows is not supported; use Linux, macOS or WSL") from None
-    if arguments in _PLAIN_STATUS:
-        from runclerk.cli import status_view
-
-        sys.exit(status_view.show(as_json="--json" in arguments))
-    from runclerk.cli.app import app
+    from runclerk.cli import quick
     from runclerk.storage.system import icloud
 
     if arguments[:1] and arguments[0] not in _READ_ON_REQUEST:
         icloud.refuse_downloads()
+    code = quick.try_plain_form(arguments)
+    if code is not None:
+        sys.exit(code)
+    from runclerk.cli.app import app
+
     app(arguments, prog_name="runclerk")
 
 

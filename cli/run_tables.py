@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from runclerk.cli.terminal import clipped, columns, for_any_run, short_path, styled, table, wrapped
-from runclerk.schemas.text import counted, duration, printable, size
+from runclerk.schemas.text import RELOCATION_OFF, counted, duration, printable, size
 
 Row = Mapping[str, Any]
 
-_STYLES = {
+STYLES = {
     "blocked": "yellow",
     "stalled": "yellow",
     "failed": "red",
@@ -78,10 +78,20 @@ def _table(rows: Sequence[Row], headings: Sequence[str]) -> list[str]:
         values = list(map(cells[heading], rows))
         if any(values):
             filled[heading] = values
-    return table(list(filled), list(zip(*filled.values(), strict=True)), _STYLES, styled_column=0)
+    return table(list(filled), list(zip(*filled.values(), strict=True)), STYLES, styled_column=0)
 
 
 def headline(counts: Mapping[str, int], agents: Sequence[Row] = ()) -> list[str]:
+    return [styled(line, "bold") for line in wrapped(summary(counts, agents), "")]
+
+
+def asking_line(agent: Row) -> str:
+    """Return the line for an agent that waits for the user, and has no open run to show that."""
+    title = agent["title"] and f": {agent['title']}"
+    return f"{agent['why']} in {os.path.basename(agent['project'])} ({age(agent['since'])}){title}"
+
+
+def summary(counts: Mapping[str, int], agents: Sequence[Row]) -> str:
     """Return the sentence that counts the runs in each section of `status`."""
     working = counts["working"]
     idle = counts["idle"]
@@ -100,17 +110,16 @@ def headline(counts: Mapping[str, int], agents: Sequence[Row] = ()) -> list[str]
     elsewhere = sum(agent["state"] == "working" and not agent["run"] for agent in agents)
     if elsewhere:
         sentences += f" At work outside any run: {counted(elsewhere, 'agent')}."
-    return [styled(line, "bold") for line in wrapped(sentences, "")]
+    return sentences
 
 
 def _why_lines(row: Row) -> list[str]:
     """Return the line that goes under a run that needs the user or is paused, if there is one."""
-    is_wanted = (
-        row["activity"] in ("blocked", "stalled", "failed") or row["status"].lower() == "paused"
-    )
-    if not (is_wanted and row.get("why")):
+    is_urgent = row["activity"] in ("blocked", "stalled", "failed") or row.get("overwritten")
+    if not (row.get("why") and (is_urgent or row["status"].lower() == "paused")):
         return []
-    return [styled(clipped(printable(f"    {row['why']}"), columns()), "dim")]
+    why = f"dismissed: {row['why']}" if row["dismissed"] else row["why"]
+    return [styled(clipped(printable(f"    {why}"), columns()), "dim")]
 
 
 def board(rows: Sequence[Row], counts: Mapping[str, int], height: int) -> list[str]:
@@ -156,8 +165,6 @@ def runs(rows: list[dict[str, Any]]) -> Iterator[str]:
 
     A narrow terminal has no room for each run's own word for its state.
     """
-    from runclerk.commands.runs import RELOCATION_OFF
-
     if not rows:
         yield "No runs."
         return

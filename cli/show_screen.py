@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from runclerk.cli.terminal import clipped, columns, grouped_findings, short_path, styled, wrapped
@@ -23,7 +23,7 @@ def _event(line: str) -> str:
         return line
 
 
-def _state(details: dict[str, Any]) -> str:
+def _state(details: Mapping[str, Any]) -> str:
     state = " / ".join(filter(None, (details["phase"], details["status"])))
     activity = details["activity"]
     parts = [state if activity == details["status"].lower() else f"{state} ({activity})"]
@@ -33,17 +33,22 @@ def _state(details: dict[str, Any]) -> str:
     return ", ".join([*parts, f"last changed {duration(time.time() - details['last_change'])} ago"])
 
 
-def run(details: dict[str, Any]) -> Iterator[str]:
-    """Yield the lines that describe one run."""
-    yield styled(printable(": ".join(filter(None, (details["id"], details["title"])))), "bold")
-    yield printable(_state(details))
+def facts(details: Mapping[str, Any]) -> Iterator[str]:
+    """Yield the lines on a run's state, its place and its agent."""
+    yield _state(details)
     branch = details["branch"] and f" (on {details['branch']})"
-    yield printable(short_path(details["path"]) + (branch or ""))
+    yield short_path(details["path"]) + (branch or "")
     agent = details["agent"]
     if agent:
         pid = agent["pid"] and f" (pid {agent['pid']})"
         since = duration(time.time() - agent["since"])
         yield f"Agent: {agent['client']}{pid or ''}, {agent['state']} for {since}"
+
+
+def run(details: dict[str, Any]) -> Iterator[str]:
+    """Yield the lines that describe one run."""
+    yield styled(printable(": ".join(filter(None, (details["id"], details["title"])))), "bold")
+    yield from map(printable, facts(details))
     for label in filter(details.get, ("why", "waiting", "stays")):
         yield from wrapped(f"{label.capitalize()}: {details[label]}", "")
     if details["finding_details"]:

@@ -3,7 +3,6 @@
 Details fill what room is left.
 """
 
-import os
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -60,15 +59,9 @@ def status(answer: dict[str, Any], height: int) -> list[str]:
     return [*top, *brief, *findings]
 
 
-def _asking(agents: list[dict[str, Any]]) -> Iterator[str]:
-    """Yield a line for each agent that waits for the user, and has no open run to show that."""
-    for agent in agents:
-        if agent["needs_you"]:
-            title = agent["title"] and f": {agent['title']}"
-            where = f"{os.path.basename(agent['project'])} ({run_tables.age(agent['since'])})"
-            yield styled(
-                clipped(printable(f"{agent['why']} in {where}{title}"), columns()), "yellow"
-            )
+def _asking(agents: list[dict[str, Any]]) -> list[str]:
+    lines = (run_tables.asking_line(agent) for agent in agents if agent["needs_you"])
+    return [styled(clipped(printable(line), columns()), "yellow") for line in lines]
 
 
 def _lost(runs: list[dict[str, Any]]) -> list[str]:

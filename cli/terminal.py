@@ -15,6 +15,7 @@ from typing import Any, TextIO
 from runclerk.schemas.text import printable, shell_word
 
 _CODES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33}
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
 _PROGRESS_AFTER = 0.3
 
 
@@ -108,6 +109,14 @@ def table(
             parts.append(padding + shown if mark == ">" else shown + padding)
         lines.append("  ".join(parts).rstrip())
     return [styled(lines[0], "dim"), *lines[1:]]
+
+
+def diff_lines(pieces: Iterable[bytes]) -> Iterator[tuple[str, str]]:
+    """Yield each line of a diff, made safe to show, with its style."""
+    for piece in pieces:
+        text = piece.decode(errors="surrogateescape").expandtabs()
+        for line in text.removesuffix("\n").split("\n"):
+            yield printable(line.rstrip("\r")), _DIFF_STYLES.get(line[:1], "")
 
 
 def finding_lines(finding: Mapping[str, str]) -> list[str]:

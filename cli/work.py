@@ -25,10 +25,11 @@ def watch(
 
     Example: runclerk watch ~/code/shop
     """
+    from runclerk.commands import daemon_queries
     from runclerk.daemon import process
     from runclerk.storage.state.app_paths import AppPaths
 
-    process.run(AppPaths.find(), roots or [], layout, poll=poll)
+    process.run(AppPaths.find(), roots or [], layout, poll=poll, answer_query=daemon_queries.answer)
 
 
 def sync(

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack, closing, suppress
+from functools import cached_property
 
 from runclerk.agents.protocol import Session
 from runclerk.agents.roster import Roster
@@ -30,8 +31,11 @@ class AgentLook:
         self._pid = os.getpid()
         self._expires = 0.0
         self._count = -1
-        self._placement = Placement()
         self._roster = Roster()
+
+    @cached_property
+    def _placement(self) -> Placement:
+        return Placement(self._environment.cache)
 
     def __call__(self) -> None:
         is_fresh = time.monotonic() < self._expires and len(self._workspaces) == self._count
@@ -43,9 +47,11 @@ class AgentLook:
         )
         now = self._environment.clock()
         sessions = self._sessions(now) if is_wanted else []
-        with ExitStack() as stack:
-            listed = self._listed(stack, sessions)
-            self._environment.agents.replace(self._placement.agents(sessions, listed, now))
+        agents = []
+        if sessions:
+            with ExitStack() as stack:
+                agents = self._placement.agents(sessions, self._listed(stack, sessions), now)
+        self._environment.agents.replace(agents)
         self._expires = time.monotonic() + _LASTS
 
     def _sessions(self, now: float) -> list[Session]:
@@ -59,7 +65,7 @@ class AgentLook:
 
         Each is opened anew, since the command may be in the middle of a pass over its own.
         """
-        paths = {path for session in sessions for path in session.paths}
+        paths = self._placement.paths_of(sessions)
         folders = {folder for path in paths for folder in folders_above(path)}
         listed = []
         for workspace in self._workspaces:

@@ -32,13 +32,13 @@ def actions(
         and all(entry["run"] != run for entry in _entries(places))
         and not (follow and "/" not in run)
     ):
-        from runclerk.commands.find_run import find_run
+        from runclerk.commands.history.stored_runs import locate
         from runclerk.commands.session import Session
 
         with Session(places) as session:
-            found, relative = find_run(session, run)
-            run = os.path.basename(found.top.path_of(relative))
-            workspace = found.path
+            located = locate(session, run)
+        run = located.run.name
+        workspace = located.workspace.path
     oldest = 0 if within is None else time.time() - within
     in_project = project and _project_test(project)
     for entry in _entries(places, follow=follow, transitions=transitions):

@@ -5,14 +5,11 @@ import time
 import unicodedata
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
-from runclerk.engine.config.config_file import absolute
 from runclerk.layouts.statuses import status_word
 from runclerk.schemas.errors import UsageError
 from runclerk.schemas.text import suggestion
-from runclerk.storage.system.spelling import real_path
 
 Row = dict[str, Any]
 
@@ -83,9 +80,11 @@ class Filter:
     """The options of `runs` that choose its rows."""
 
     state: str | None = None
-    activities: frozenset[str] = frozenset()
+    activities: Collection[str] = ()
     project: str | None = None
     """A project's or worktree's path, or the end of that."""
+    project_path: str = ""
+    """The folder that `project` is, if it is a path from the user's current folder."""
     older_than: float | None = None
     newer_than: float | None = None
 
@@ -94,20 +93,16 @@ class Filter:
         age = time.time() - row["last_change"]
         return (
             (not self.state or status_word(self.state) in _states(row))
-            and (not self.activities or bool(self.activities & _activities(row)))
+            and (not self.activities or not _activities(row).isdisjoint(self.activities))
             and (not self.project or self._is_in_project(row))
             and (self.older_than is None or age >= self.older_than)
             and (self.newer_than is None or age <= self.newer_than)
         )
 
-    @cached_property
-    def _project_path(self) -> str:
-        return real_path(absolute(self.project or ""))
-
     def _is_in_project(self, row: Row) -> bool:
         ending = _folded(f"/{self.project}".rstrip("/"))
         return any(
-            path == self._project_path or _folded(path).endswith(ending) for path in _places(row)
+            path == self.project_path or _folded(path).endswith(ending) for path in _places(row)
         )
 
     def hints(self, rows: list[Row]) -> Iterator[str]:

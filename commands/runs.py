@@ -3,13 +3,13 @@
 Why a run waits is learned from a dry run of the jobs that would act on it.
 """
 
-import os
 from typing import Any
 
+from runclerk.commands import run_filters
 from runclerk.commands.find_run import run_names
 from runclerk.commands.session import Session
 from runclerk.engine import batch, copies
-from runclerk.engine.board import RunFacts, is_overwritten
+from runclerk.engine.board import RunFacts
 from runclerk.engine.duplicates import late_folder_of
 from runclerk.engine.outcomes import load_records
 from runclerk.engine.reconcile import reconcile
@@ -21,11 +21,11 @@ from runclerk.model.mode import QUICK_LOOK
 from runclerk.model.state import Summary
 from runclerk.schemas import text
 from runclerk.schemas.errors import FAILURES, Finding
-from runclerk.schemas.text import shell_word
+from runclerk.schemas.text import RELOCATION_OFF, shell_word
 from runclerk.storage.folder import is_within
 from runclerk.storage.state.activity import Action
 
-RELOCATION_OFF = "relocation is off here"
+RowsByPlace = dict[copies.Place, dict[str, Any]]
 
 
 def _daemon_entry(session: Session, workspace: Workspace) -> dict[str, Any] | None:
@@ -112,7 +112,7 @@ def run_row(
         **facts.of(workspace, run),
         "finished": run.finished,
         "running": workspace.layout.is_running(run.status, finished=run.finished),
-        "overwritten": is_overwritten(record),
+        "overwritten": bool(record.overwrite),
         "waiting": waiting,
         "waiting_until": until,
         "stays": stays,
@@ -126,7 +126,7 @@ def run_row(
 
 
 def run_facts(session: Session) -> RunFacts:
-    return RunFacts(run_names(session), session.environment.clock())
+    return RunFacts(session.names or run_names(session), session.environment.clock())
 
 
 def look_at_runs(workspace: Workspace) -> list[Action]:
@@ -136,36 +136,56 @@ def look_at_runs(workspace: Workspace) -> list[Action]:
     return batch.reconcile_runs(workspace, workspace.table.paths(), QUICK_LOOK)
 
 
-def runs(session: Session, facts: RunFacts, workspace: Workspace) -> list[dict[str, Any]]:
-    """Return a row for each run of one workspace."""
-    due: dict[str | None, list[Action]] = {}
-    for action in look_at_runs(workspace):
-        due.setdefault(action.run, []).append(action)
-    rows = []
-    for relative, record in sorted(workspace.table.records.items()):
+def rows_of(
+    session: Session, facts: RunFacts, workspace: Workspace, due: list[Action]
+) -> RowsByPlace:
+    """Return a row for each run in a workspace's table. `due` is what a dry run would have done."""
+    by_id: dict[str | None, list[Action]] = {}
+    for action in due:
+        by_id.setdefault(action.run, []).append(action)
+    rows = {}
+    for relative, record in sorted(workspace.table.records.copy().items()):
         if record.summary:
             folder = workspace.top.path_of(relative)
             own = [
-                action
-                for action in due.get(record.summary.id, ())
-                if is_within(action.path, folder)
+                each for each in by_id.get(record.summary.id, ()) if is_within(each.path, folder)
             ]
-            rows.append(run_row(session, facts, workspace, record.summary, record, own))
+            rows[workspace, relative] = run_row(
+                session, facts, workspace, record.summary, record, own
+            )
     return rows
 
 
 def every_run(session: Session, workspaces: list[Workspace]) -> list[dict[str, Any]]:
-    """Return a row for each run of these workspaces.
-
-    A run that is the same in several worktrees has one row, whose `copies` are its other paths.
-    """
+    """Return a row for each run of these workspaces, as their files are now."""
     facts = run_facts(session)
-    rows = {
-        (workspace, os.path.relpath(row["path"], workspace.path)): row
-        for workspace in workspaces
-        for row in runs(session, facts, workspace)
-    }
+    rows: RowsByPlace = {}
+    for workspace in workspaces:
+        rows |= rows_of(session, facts, workspace, look_at_runs(workspace))
+    return without_copies(rows, copies.current_folder())
+
+
+def without_copies(rows: RowsByPlace, here: str) -> list[dict[str, Any]]:
+    """Return one row for a run that is the same in several worktrees, with its other `copies`."""
     others = {
-        first: [rows[copy]["path"] for copy in rest] for first, *rest in copies.same_runs(rows)
+        first: [rows[copy]["path"] for copy in rest]
+        for first, *rest in copies.same_runs(rows, here)
     }
     return [{**row, "copies": others[place]} for place, row in rows.items() if place in others]
+
+
+def listing(
+    session: Session, rows: list[dict[str, Any]], order: str | None = None, **conditions: Any
+) -> dict[str, Any]:
+    """Return the rows that meet a `Filter`'s conditions, with hints and the roots' findings.
+
+    An empty `order` is the usual one, and None leaves them in the order of their paths.
+    """
+    wanted = run_filters.Filter(**conditions)
+    kept = list(filter(wanted.keeps, rows)) if conditions else rows
+    return {
+        "rows": kept if order is None else run_filters.in_order(kept, order),
+        "hints": list(wanted.hints(rows)),
+        "findings": [finding._asdict() for finding in session.root_findings],
+        "unsearched": [finding._asdict() for finding in session.unsearched()],
+    }

@@ -14,6 +14,7 @@ from runclerk.engine.config.config_file import Root
 from runclerk.engine.discovery.followed_root import missing_finding
 from runclerk.engine.discovery.search import Found, RootContents, RootSearch, still_open
 from runclerk.engine.environment import Environment
+from runclerk.engine.run_names import RunNames
 from runclerk.engine.workspace import Workspace
 from runclerk.layouts import registry
 from runclerk.schemas.errors import (
@@ -44,6 +45,8 @@ class Session:
         cache = Cache(self.places.cache)
         self.environment = Environment(self.places, config_file.load(self.places, cache), cache)
         self.root_findings: list[Finding] = []
+        self.names: RunNames | None = None
+        """The runs' names, where the daemon has them already."""
         self._open: dict[str, Workspace] = {}
         self._contents: dict[tuple[str, str], RootContents] = {}
         self.environment.agents.look = AgentLook(self.environment, self._open.values())

@@ -26,6 +26,7 @@ from runclerk.storage.writes import compressed
 _CURRENT = re.compile(r"(?i)当前|current\b")
 _COLOUR = re.compile(rb"\x1b\[[\d;]*[mK]")
 _TAIL = 30
+_WHOLE_PLAN = 400
 _EVENTS = 10
 _LOG = 10
 
@@ -91,7 +92,9 @@ def _current_plan(plan: bytes, phase: str) -> list[str]:
     return _lines(plan)[:_TAIL]
 
 
-def show(session: Session, workspace: Workspace, relative: str) -> dict[str, Any]:
+def show(
+    session: Session, workspace: Workspace, relative: str, *, whole_plan: bool = False
+) -> dict[str, Any]:
     """Return the details of a run: its row, findings, files, and the ends of its notes and logs."""
     facts = run_facts(session)
     outcome = reconcile(workspace, relative, QUICK_LOOK, no_checkpoint)
@@ -105,7 +108,9 @@ def show(session: Session, workspace: Workspace, relative: str) -> dict[str, Any
         details: dict[str, Any] = {"plan": [], "files": [], "log_file": None, "log": []}
         plan_file = run.file or run.spelled(layout.plan_of(run))
         with run.guard("read it", plan_file, reading=True):
-            details["plan"] = _current_plan(run.markdown(plan_file), run.state.phase)
+            plan = run.markdown(plan_file)
+            whole = _lines(plan[:MIB])[:_WHOLE_PLAN] if whole_plan else None
+            details["plan"] = whole or _current_plan(plan, run.state.phase)
         with run.guard("read its newest log", reading=True):
             details["log_file"], details["log"] = _newest_log(run, layout)
         details["files"] = _files(run)

@@ -5,7 +5,6 @@ from typing import Any
 
 from runclerk.commands.runs import look_at_runs
 from runclerk.commands.session import Session
-from runclerk.engine.config.config_file import absolute
 from runclerk.engine.extra_versions import keep_own_files
 from runclerk.engine.lost_runs import LostRuns
 from runclerk.engine.run_listing import list_runs
@@ -37,7 +36,7 @@ def without_daemon(places: AppPaths, path: str | None = None) -> dict[str, Any]:
             "workspaces": [],
         }
         if path and not os.path.isabs(path):
-            path = project_named(workspaces, path) or absolute(path)
+            path = project_named(workspaces, path)
         is_followed = not path or bool(workspaces_at(workspaces, path))
         if path and not is_followed:
             roots += environment.config.given_roots([path])

@@ -15,18 +15,17 @@ from runclerk.engine.known_agents import Agent
 from runclerk.schemas.transition import Transition, TransitionKind
 
 log = logging.getLogger("runclerk")
-_PAUSE = 1.5
-_PAUSE_WITH_NO_AGENT = 2.0
+_PAUSE = 2.0
 
 
 class AgentWatch:
-    """Reads the clients' files every second or two. They lie outside every watched folder."""
+    """Reads the clients' files every two seconds. They lie outside every watched folder."""
 
     def __init__(self, services: DaemonServices, workspaces: WorkspaceSet) -> None:
         self._environment = services.environment
         self._workspaces = workspaces
         self._roster = Roster()
-        self._placement = Placement()
+        self._placement = Placement(self._environment.cache)
         self._sessions: list[Session] = []
         self._lock = threading.Lock()
         self._closed = threading.Event()
@@ -59,15 +58,13 @@ class AgentWatch:
             workspaces = [each.workspace for each in live.values()] if self._sessions else []
             agents = self._placement.agents(self._sessions, workspaces, self._environment.clock())
             changed = known.replace(agents)
+            self._placement.save()
         for address, relative in changed:
             if address in live:
                 live[address].on_agent_change(relative)
 
     def _follow(self) -> None:
-        while True:
-            is_anyone_there = any(session.is_alive for session in self._sessions)
-            if self._closed.wait(_PAUSE if is_anyone_there else _PAUSE_WITH_NO_AGENT):
-                return
+        while not self._closed.wait(_PAUSE):
             self._read()
 
     def _read(self) -> None:

@@ -95,6 +95,14 @@ class LiveWorkspace:
         """Return True until every run of the first listing has had its pass."""
         return self._unscanned is None or bool(self._unscanned)
 
+    @property
+    def is_up_to_date(self) -> bool:
+        """Return whether the records are as the files are, apart from any task that is due."""
+        is_blind = self.scanning or self._tasks.held or self.router.polling
+        records = list(self.workspace.table.records.values())
+        is_deferred = any(record.deferred_since or not record.identity for record in records)
+        return not (is_blind or self._pacing.has_changes or is_deferred)
+
     def findings(self) -> list[Finding]:
         return [
             *filter(None, (self.ownership.finding, self.router.finding)),

@@ -45,6 +45,10 @@ class Pacing:
         self._workspace_pass_put_off_since: float | None = None
         self.workspace_pass_delay = _SHORTEST_WORKSPACE_DELAY
 
+    @property
+    def has_changes(self) -> bool:
+        return bool(self._pending)
+
     def note_event(self) -> None:
         self._last_event = time.monotonic()
 

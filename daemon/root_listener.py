@@ -48,6 +48,12 @@ class RootListener:
         self._busy_until = self._searched_at = 0.0
         self._may_watch = True
         self._is_polled = False
+        self._is_searching = False
+
+    @property
+    def is_current(self) -> bool:
+        """Return whether its last search still holds, as far as events can show."""
+        return not (self.is_stale or self._is_searching or self._is_polled)
 
     def rest_left(self) -> float:
         """Return the seconds until the root may be searched again; 0 or less if it may be now."""
@@ -56,8 +62,12 @@ class RootListener:
     def search(self) -> None:
         """Search the root, update its watches, and work out how long to rest afterwards."""
         started = time.thread_time()
+        self._is_searching = True
         self.is_stale = False
-        self.followed.refresh()
+        try:
+            self.followed.refresh()
+        finally:
+            self._is_searching = False
         self.searches += 1
         with suppress(OSError):
             gives_no_events = mounts.hides_writers(mounts.kind_at(self.followed.real_path))

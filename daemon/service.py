@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import Any
 
 from runclerk.daemon.agent_watch import AgentWatch
 from runclerk.daemon.hash_pool import HashPool
@@ -47,11 +48,14 @@ class Daemon:
         clock: Callable[[], float] = time.time,
         make_watcher: Callable[[], Watcher] = best_watcher,
         ask_for_tick: Callable[[float], None] = lambda delay: None,
+        answer_query: "Callable[[Daemon, dict[str, Any]], dict[str, Any]]" = lambda *_: {},
     ) -> None:
         loaded = config_file.load(places)
         self.places = places
         self.started = clock()
         self.poll = poll
+        self.answer_query = answer_query
+        """Does a command's work in this process. The commands lie above the daemon."""
         self._layout = layout and loaded.check_layout(layout)
         self._given = [root.path for root in loaded.given_roots(paths, layout)]
         self._passed_over = {root.path for root in loaded.roots} if paths else set()
@@ -147,6 +151,16 @@ class Daemon:
             for live in self.workspaces.live.values():
                 live.rescan()
         log.info("the settings were reloaded")
+
+    def knows_every_workspace(self) -> bool:
+        """Return whether a search of the configured roots would find the workspaces that it has."""
+        listeners = self.workspaces.root_set.listeners
+        is_searched = all(each.followed.present and each.is_current for each in listeners)
+        is_whole = not (self._passed_over - set(self._given) or self.workspaces.arriving)
+        wanted = {address for each in listeners for address in each.followed.contents.workspaces}
+        return (
+            bool(listeners) and is_searched and is_whole and wanted == self.workspaces.live.keys()
+        )
 
     def save_state(self) -> None:
         """Write the state files again, after they were deleted."""

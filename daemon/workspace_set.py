@@ -51,7 +51,7 @@ class WorkspaceSet:
         self.arriving: dict[str, Found] = {}
         """The workspaces that have been found, but are still being copied or checked out."""
         self._arrivals: dict[str, Arrival] = {}
-        self._found: dict[str, Found] = {}
+        self.found: dict[str, Found] = {}
         self._refused: dict[str, Finding] = {}
         self._awaited_roots: set[RootListener] = set()
         self._just_searched: set[RootListener] = set()
@@ -157,7 +157,7 @@ class WorkspaceSet:
                 for address in self.live
                 if address in replaced
                 or address not in wanted
-                or wanted[address][0] != self._found[address]
+                or wanted[address][0] != self.found[address]
             }
         )
         arriving: dict[str, Found] = {}
@@ -219,7 +219,7 @@ class WorkspaceSet:
         self.scheduler.add_compression(
             address, settings.compress_schedule, last_compression, live.on_compression_due
         )
-        self._found[address] = found
+        self.found[address] = found
         self._services.awake.add(live)
         log.info("%s: keeping this %s workspace", printable(address), found.layout)
         return live
@@ -231,7 +231,7 @@ class WorkspaceSet:
         before = self.live
         self.live = {address: live for address, live in before.items() if address not in addresses}
         for address in sorted(addresses):
-            found = self._found.pop(address)
+            found = self.found.pop(address)
             self.scheduler.remove(address)
             log.info("%s: no longer kept", printable(address))
             before[address].close()

@@ -10,7 +10,6 @@ from runclerk.layouts.base import Layout
 from runclerk.layouts.projects import project_around
 from runclerk.model import waits
 from runclerk.model.context import RunContext
-from runclerk.model.state import WORKING_FOR
 from runclerk.schemas.errors import Busy, Problem
 from runclerk.storage.folder import MTIME_NS, is_within
 
@@ -79,8 +78,11 @@ def _by_commits(run: RunContext, layout: Layout, age: Age) -> Age:
         return age
     index = index_file.index_of(repository, run.top.path)
     tracked = index.under(run.path) if index else {}
-    if not (index and tracked) or index.has_staged_changes(run.path):
+    if not (index and tracked):
         return age
+    is_from_git = authorship.run_written_by_git(run) is not None
+    if index.has_staged_changes(run.path):
+        return age._replace(is_from_git=is_from_git)
     files = run.listing.files
     has_later_events = age.last_write > age.last_change
     counted = (
@@ -100,7 +102,6 @@ def _by_commits(run: RunContext, layout: Layout, age: Age) -> Age:
         # A commit's time has whole seconds only.
         newest = max(newest, committed if committed and committed + 1 < written else written)
     newest = newest or age.last_write
-    is_from_git = run.now - newest < WORKING_FOR and bool(authorship.run_written_by_git(run))
     return Age(min(newest, age.last_change), newest, is_from_git)
 
 

@@ -1,10 +1,10 @@
 """Passes over a whole workspace outside the daemon, for `sync`, `doctor` and `runs`."""
 
-import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 
+from runclerk.engine import forked
 from runclerk.engine.outcomes import apply_outcomes, load_records
 from runclerk.engine.reconcile import reconcile
 from runclerk.engine.record import Outcome
@@ -37,11 +37,7 @@ def _in_batches(
     groups: dict[str, list[str]] = {}  # Folders with one id must not be worked on at once.
     for relative in sorted(runs):
         groups.setdefault(workspace.layout.key(relative), []).append(relative)
-    if hasattr(os, "sched_getaffinity"):
-        cores = len(os.sched_getaffinity(0))
-    else:
-        cores = os.cpu_count() or 1
-    workers = min(8, cores)
+    workers = forked.cores()
     count = min(len(groups), 256 if len(groups) > 5000 else 64)
     ordered = list(groups.values())
     batches = [
@@ -73,11 +69,9 @@ def _in_batches(
     if workers == 1 or len(batches) < _WORTH_FORKING:
         yield from map(work, batches)
         return
-    from runclerk.engine.forked import in_processes
-
     workspace.environment.agents.look()
     workspace.environment.close()
-    yield from in_processes(work_in_child, batches, min(workers, len(batches)), meanwhile)
+    yield from forked.in_processes(work_in_child, batches, min(workers, len(batches)), meanwhile)
 
 
 def _save_history(workspace: Workspace, outcomes: list[Outcome]) -> list[Outcome]:

@@ -16,6 +16,7 @@ from runclerk.schemas.errors import Problem
 
 MOST_ROWS = 30
 """The most runs shown in each section."""
+_NO_RECORD = Record()
 _BEGUN = ("running", "in_progress", "paused")
 _SHOWN_FOR = 86400
 """For how many seconds a finished run is shown, or one that was left part-way."""
@@ -29,10 +30,6 @@ class _Entry(NamedTuple):
     overwritten: bool
 
 
-def is_overwritten(record: Record) -> bool:
-    return any(finding.code == "overwritten" for finding in record.findings)
-
-
 class RunFacts:
     """Makes the fields that every list of runs has, as of one moment."""
 
@@ -44,6 +41,7 @@ class RunFacts:
     def of(self, workspace: Workspace, run: Summary) -> dict[str, Any]:
         agent = workspace.agent_of(run.relative)
         verdict = judge(run, agent, self._now)
+        record = workspace.table.records.get(run.relative, _NO_RECORD)
         return {
             "id": run.id,
             "name": self._names.of(workspace, run.relative),
@@ -51,7 +49,7 @@ class RunFacts:
             "title": run.title,
             "status": run.status,
             "activity": verdict.activity,
-            "why": verdict.why or None,
+            "why": verdict.why or record.overwrite or None,
             "agent": agent and agent.facts(),
             "dismissed": is_dismissed(run, agent, verdict),
             "progress": run.progress and {"done": run.progress[0], "total": run.progress[1]},
@@ -79,9 +77,7 @@ def _distinct(checkouts: list[Workspace]) -> Iterator[_Entry]:
         for relative, record in list(workspace.table.records.items()):
             if record.summary is None:
                 continue
-            entry = _Entry(
-                workspace, record.summary, bool(record.findings) and is_overwritten(record)
-            )
+            entry = _Entry(workspace, record.summary, bool(record.findings and record.overwrite))
             if len(checkouts) == 1 or entry.overwritten or workspace.agent_of(relative):
                 yield entry
             else:
@@ -104,10 +100,9 @@ def _section(entry: _Entry, now: float) -> str:
         return "older"
     agent = workspace.agent_of(run.relative)
     verdict = judge(run, agent, now)
-    if verdict.activity in ("blocked", "stalled", "failed") and not is_dismissed(
-        run, agent, verdict
-    ):
-        return "needs_you"
+    if verdict.activity in ("blocked", "stalled", "failed"):
+        is_only_a_copy = workspace.origin.worktree and run.is_from_git and not agent
+        return "older" if is_only_a_copy or is_dismissed(run, agent, verdict) else "needs_you"
     if run.finished:
         return "finished" if age < _SHOWN_FOR else "older"
     return "working" if verdict.activity == "working" else "idle"

@@ -21,17 +21,16 @@ Place = tuple[Workspace, str]
 """A run: its workspace, and its path there."""
 
 
-def same_runs(places: Iterable[Place]) -> list[list[Place]]:
+def same_runs(places: Iterable[Place], here: str | None = None) -> list[list[Place]]:
     """Group the runs into equal copies. Each group begins with the nearest copy or the main one."""
     by_name: dict[Hashable, list[Place]] = {}
     for workspace, relative in places:
         name = workspace.shared_name, workspace.layout.key(relative)
         by_name.setdefault(name, []).append((workspace, relative))
-    here = current_folder()
+    here = here or current_folder()
     groups: list[list[Place]] = []
     for copies in by_name.values():
-        checkouts = {workspace.origin for workspace, _ in copies}
-        if len(copies) == 1 or len(checkouts) < len(copies):
+        if len(copies) == 1 or len({workspace.origin for workspace, _ in copies}) < len(copies):
             # Two folders with one id in one checkout are not copies.
             groups += ([copy] for copy in copies)
         else:

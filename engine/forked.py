@@ -12,6 +12,7 @@ import selectors
 import signal
 import struct
 import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NoReturn, TypeVar
@@ -25,6 +26,12 @@ _PIPE_SIZE = 1 << 20
 """With the usual 64 KiB, a worker waits after each batch until its result has been read."""
 
 
+def cores() -> int:
+    """Return how many workers are worth starting."""
+    usable = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+    return min(8, usable or 1)
+
+
 def in_processes(
     work: Callable[[Item], Result],
     items: Sequence[Item],
@@ -35,8 +42,9 @@ def in_processes(
 
     There may be 256 items at most, because each is handed out as a one-byte ticket.
     """
-    if sys.platform != "linux":
-        # On macOS Python loads CoreFoundation, after which a forked child can crash.
+    # On macOS Python loads CoreFoundation, after which a forked child can crash. So can the child
+    # of a process with busy threads, as the daemon and `ui` are.
+    if sys.platform != "linux" or threading.current_thread() is not threading.main_thread():
         yield from map(work, items)
         return
     tickets, dispenser = os.pipe()

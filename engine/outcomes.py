@@ -97,7 +97,7 @@ def _change(workspace: Workspace, transition: Transition) -> Change:
         return Change(transition, None, "", "", workspace.project, name)
     transition = transition._replace(status=run.status, title=run.title)
     event = _hook_event(transition, verdict)
-    why = "" if event == "overwritten" else verdict.why
+    why = record.overwrite if event == "overwritten" else verdict.why
     change = Change(transition, event, run.id, why, workspace.project, name)
     agent = workspace.agent_of(relative)
     if agent and agent.why == why:  # No checkout brings that, and no copy shares it.

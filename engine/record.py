@@ -1,6 +1,7 @@
 """The input of one pass over a run, and what it leaves for the next pass and for queries."""
 
 import marshal
+import os
 import zlib
 from collections.abc import Collection
 from typing import Any, NamedTuple
@@ -72,6 +73,12 @@ class Record(NamedTuple):
             return self.waiting[0] or None
         return None
 
+    @property
+    def overwrite(self) -> str:
+        """Return a sentence on the file that has been overwritten, or nothing if none has."""
+        paths = [finding.path for finding in self.findings if finding.code == "overwritten"]
+        return f"{os.path.basename(paths[0])} has lost most of its text" if paths else ""
+
     def shown(self) -> object:
         """Return the values that the overview and git's exclude rules depend on.
 
@@ -80,7 +87,7 @@ class Record(NamedTuple):
         run = self.summary
         if run and not run.finished:
             run = run._replace(last_change=run.last_change // 60, size=0, last_write=0)
-            run = run._replace(stalls_at=None, is_checkout_busy=False)
+            run = run._replace(stalls_at=None, is_checkout_busy=False, touched=0)
         return self.findings, self.manifests, self.ignore_lines, run
 
     def pack(self) -> bytes:

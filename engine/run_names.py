@@ -92,17 +92,19 @@ class RunNames:
     def __init__(self, workspaces: Iterable[Workspace]) -> None:
         self._by_last_part: dict[str, list[Place]] = {}
         self._endings: dict[str, dict[str, set[Place]]] = {}
-        self._workspaces = set(workspaces)
-        for workspace in self._workspaces:
+        self._workspaces = {workspace.address: workspace for workspace in workspaces}
+        for workspace in self._workspaces.values():
             for relative in list(workspace.table.runs):
                 for part in _last_parts(workspace, relative):
                     self._by_last_part.setdefault(part, []).append((workspace, relative))
 
     def of(self, workspace: Workspace, relative: str) -> str:
         """Return a run's shortest name. One outside these workspaces has only its path."""
-        place = workspace, relative
-        if workspace not in self._workspaces:
+        listed = self._workspaces.get(workspace.address)
+        if listed is None or relative not in listed.table.runs:
             return workspace.top.path_of(relative)
+        workspace = listed
+        place = workspace, relative
         id = run_id(*place)
         # An id that was used again means the last run that had it.
         shortest = 2 if f"{relative}.2" in workspace.table.runs else 1
@@ -116,6 +118,9 @@ class RunNames:
                 if _is_only_one(name, place, rivals):
                     return name
         return workspace.address if relative == "." else workspace.top.path_of(relative)
+
+    def runs_named(self, name: str) -> list[Place]:
+        return runs_named(name, self._by_last_part.get(composed(os.path.basename(name)), ()))
 
     def _by_ending(self, last_part: str) -> dict[str, set[Place]]:
         """Return the runs that go by each name with this last part."""

@@ -109,6 +109,12 @@ class RunTable:
                     transitions += self._tracker.observe(relative, record, now)
         return Applied(transitions, follow_ups, changed)
 
+    def unreported(self, now: float) -> Iterator[tuple[Record, Transition]]:
+        """Yield the transitions that a real pass would find. This is for a dry run's table."""
+        for relative, record in self.records.items():
+            for transition in self._tracker.observe(relative, record, now):
+                yield record, transition
+
     def conclude(self, now: float) -> tuple[set[str], list[Transition]]:
         """Return the paths that no longer hold a run, and the transitions of runs that have gone.
 

@@ -11,6 +11,8 @@ from runclerk.engine.environment import Environment
 from runclerk.engine.lost_runs import LostRuns
 from runclerk.engine.run_names import RunNames
 from runclerk.engine.workspace import Workspace
+from runclerk.schemas.errors import UsageError
+from runclerk.schemas.text import suggestion
 from runclerk.storage.folder import is_within
 from runclerk.storage.system.spelling import real_path
 
@@ -27,16 +29,21 @@ def workspaces_at(workspaces: Sequence[Workspace], path: str) -> list[Workspace]
     return below or (workspaces_at(workspaces, around) if around and around != path else [])
 
 
-def project_named(workspaces: Sequence[Workspace], name: str) -> str | None:
-    """Return the folder of the project or worktree that a table shows by this name."""
+def project_named(workspaces: Sequence[Workspace], name: str) -> str:
+    """Return the folder of the project or worktree that a table shows by this name, or raise."""
+    labels = {}
     for workspace in workspaces:
-        folder = workspace.origin.worktree or workspace.project
-        label = workspace.project
-        if workspace.origin.worktree:
-            label += f"@{os.path.basename(folder)}"
-        if label.endswith(f"/{name}") or folder.endswith(f"/{name}"):
-            return folder
-    return None
+        worktree = workspace.origin.worktree
+        folder = worktree or workspace.project
+        labels[folder] = f"{workspace.project}@{os.path.basename(folder)}" if worktree else folder
+    ending = f"/{name.strip('/')}"
+    folders = [each for each in labels if each.endswith(ending) or labels[each].endswith(ending)]
+    if len(folders) > 1:
+        raise UsageError(f'"{name}" is ambiguous; give one of these paths: {", ".join(folders)}')
+    if not folders:
+        hint = suggestion(name, map(os.path.basename, labels.values()), "give a folder's path")
+        raise UsageError(f'there is no folder or project "{name}"; {hint}')
+    return folders[0]
 
 
 def with_runs(
@@ -59,7 +66,7 @@ def with_runs(
     }
     shown = workspaces
     if path:
-        path = path if os.path.isabs(path) else project_named(workspaces, path) or path
+        path = path if os.path.isabs(path) else project_named(workspaces, path)
         shown = workspaces_at(workspaces, path)
         answer = _limited(answer, [path, *(each.origin.checkout for each in shown)])
         answer["is_followed"] = bool(shown) or any(is_within(path, root) for root in root_paths)

@@ -53,6 +53,7 @@ def summarize(run: RunContext, layout: Layout, age: Age, before: Summary | None)
         size=sum(stamp[SIZE] for stamp in files.values()) - manifest_size,
         last_write=age.last_write,
         stalls_at=age.stalls_at,
+        touched=run.last_change,
         is_from_git=age.is_from_git,
         is_checkout_busy=age.is_checkout_busy,
         dismissed=str(run.open_folder.metadata.get("dismissed", "")),

@@ -105,10 +105,11 @@ class TransitionTracker:
         is_excused = verdict.activity == "idle" and summary.is_checkout_busy
         if before and (summary.life == "broken" or (is_excused and before.stage == "stalled")):
             stage = before.stage
-        if before is None or (before.gone_at and origin == relative):
-            yield self._transition("appeared", relative, now, summary)
-        # A run may have ended before its first pass.
         is_new = not before and self.has_seen_workspace and now - summary.last_write < _STILL_NEWS
+        if before is None or (before.gone_at and origin == relative):
+            appeared = self._transition("appeared", relative, now, summary)
+            yield appeared._replace(is_news=appeared.is_news and is_new)
+        # A run may have ended before its first pass.
         if (before and before.stage != stage) or (is_new and stage != "active"):
             yield self._transition(stage, relative, now, summary)
         if origin and origin != relative:
@@ -144,7 +145,8 @@ class TransitionTracker:
     def _transition(
         self, kind: TransitionKind, relative: str, now: float, run: Summary | None = None
     ) -> Transition:
-        shown = (run.status, run.title) if run else ("", "")
-        return Transition(
-            now, kind, self._top.path, self._key_of(relative), self._top.path_of(relative), *shown
-        )
+        path = self._top.path_of(relative)
+        transition = Transition(now, kind, self._top.path, self._key_of(relative), path)
+        if run is None:
+            return transition
+        return transition._replace(status=run.status, title=run.title, is_news=not run.is_from_git)

@@ -6,8 +6,10 @@ import re
 import stat
 import time
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
+from runclerk.git import authorship
 from runclerk.history.store.versions import NewVersion, Version, stamp_text
 from runclerk.layouts.base import Layout, any_of
 from runclerk.model import waits
@@ -124,6 +126,17 @@ def read_versions(run: RunContext, paths: Collection[str], last: Mapping[str, Ve
         except (OSError, Problem, Busy):
             continue  # It has just gone, or cannot be opened. The scan reports either.
     return found
+
+
+def with_author(run: RunContext, new: NewVersion) -> NewVersion:
+    """Return a known run's new version, marked if git wrote it or if its file is new."""
+    version = new.version
+    if version.author or version.overwrote or run.mode.dry_run:
+        return new
+    with suppress(OSError, Problem, Busy):
+        if authorship.file_written_by_git(run, version.file):
+            return new._replace(version=version._replace(author="checkout"))
+    return new if new.before else new._replace(version=version._replace(author="added"))
 
 
 def _is_put_off(run: RunContext, path: str, last: Version | None) -> bool:

@@ -186,7 +186,8 @@ class Overwrites:
         # git's last.
         stashed = self._version(version.file, before.number - 1)
         if stashed is not None and stashed.sha == version.sha:
-            is_from_stash = not before.author and reflog.has_stashed(repository, stashed.time)
+            is_plain = before.author in ("", "checkout")
+            is_from_stash = is_plain and reflog.has_stashed(repository, stashed.time)
             if before.author == "git" or is_from_stash:
                 return True
         return run.folder.path_of(version.file) in index_file.conflicts(repository, run.top.path)

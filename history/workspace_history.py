@@ -238,6 +238,7 @@ class History:
                 version = overwrites.report(revised.get(path, last[path]))
                 if version != last[path]:
                     revised[path] = version
+            added = [capture.with_author(run, new) for new in added]
             overwritten = overwrites.count
             again = overwrites.to_read_again
         has_other_names = other_files != known.other_files

@@ -18,6 +18,7 @@ _AROUND_MATCH = 200
 """Of a line that is that long or holds a NUL, so many characters are shown around the match."""
 _LOOKS_AHEAD = re.compile(r"\$|\\[ZbB]|\(\?[=!]")
 _SHORTEST_NEEDLE = 3
+_SAMPLE = 16384
 
 
 class LineTooLong(RunclerkError):
@@ -30,8 +31,11 @@ class LineSearch:
         self._regex = re.compile(pattern, re.MULTILINE | (re.IGNORECASE if ignore_case else 0))
         self._folds_case = bool(self._regex.flags & re.IGNORECASE)
         parsed = _parser.parse(pattern)
-        needles = _needles(parsed)
-        self._needles = [(each.lower() if self._folds_case else each).encode() for each in needles]
+        self._choices = [
+            [(each.lower() if self._folds_case else each).encode() for each in choice]
+            for choice in _needle_choices(parsed)
+        ]
+        self._needles = self._choices[0] if self._choices else []
         self._looks_ahead = bool(_LOOKS_AHEAD.search(pattern))
         self._may_span_pieces = parsed.getwidth()[1] > _OVERLAP // 2
 
@@ -59,7 +63,7 @@ class LineSearch:
             lines = data[:end]
             rest = data[end:]
             yield from self._in_lines(lines, number)
-            number += lines.count(b"\n")
+            number += len(lines) - len(lines.replace(b"\n", b""))  # Twice as fast as `count`.
         yield from self._in_lines(rest, number)
         if doubtful:
             raise LineTooLong(f"line {doubtful} is too long to be sure that it has no match")
@@ -105,9 +109,14 @@ class LineSearch:
 
         Looking for fixed text is many times faster than trying the expression on each line.
         """
-        haystack = data.lower() if self._folds_case else data
+        needles = self._needles
+        if len(self._choices) > 1:
+            sample = data[:_SAMPLE].lower() if self._folds_case else data[:_SAMPLE]
+            needles = min(self._choices, key=lambda choice: sum(map(sample.count, choice)))
+        has_letters = any(needle != needle.upper() for needle in needles)
+        haystack = data.lower() if self._folds_case and has_letters else data
         spans = {}
-        for needle in self._needles:
+        for needle in needles:
             end = 0
             while (found := haystack.find(needle, end)) >= 0:
                 end = haystack.find(b"\n", found) + 1 or len(data)
@@ -150,10 +159,10 @@ def _excerpt(match: re.Match[str]) -> str:
     return before + text[match.start() : end] + after
 
 
-def _needles(parsed: Iterable[tuple[Any, Any]]) -> list[str]:
-    """Return pieces of ASCII text, one of which is in every match.
+def _needle_choices(parsed: Iterable[tuple[Any, Any]]) -> list[list[str]]:
+    """Return lists of ASCII text. Of each list, some piece is in every match.
 
-    The list is empty if the expression has no such pieces.
+    Those with the longest pieces come first. Which is the rarest depends on what is searched.
     """
     choices: list[list[str]] = []
     for is_text, items in groupby(parsed, lambda item: item[0] is ops.LITERAL and item[1] < 128):
@@ -162,10 +171,10 @@ def _needles(parsed: Iterable[tuple[Any, Any]]) -> list[str]:
             continue
         for kind, value in items:
             if kind is ops.SUBPATTERN and not value[1]:  # A group that sets no flags.
-                choices.append(_needles(value[3]))
+                choices += _needle_choices(value[3])
             elif kind is ops.BRANCH:
-                branches = [_needles(branch) for branch in value[1]]
+                branches = [_needle_choices(branch) for branch in value[1]]
                 if all(branches):
-                    choices.append([needle for branch in branches for needle in branch])
-    usable = [choice for choice in choices if choice and min(map(len, choice)) >= _SHORTEST_NEEDLE]
-    return max(usable, key=lambda choice: min(map(len, choice)), default=[])
+                    choices.append([needle for branch in branches for needle in branch[0]])
+    usable = [choice for choice in choices if min(map(len, choice)) >= _SHORTEST_NEEDLE]
+    return sorted(usable, key=lambda choice: -min(map(len, choice)))

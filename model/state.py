@@ -75,9 +75,11 @@ class Summary(NamedTuple):
     why: str = ""
     reason: str = ""
     is_from_git: bool = False
-    """Whether its last write, if that is recent, was git's."""
+    """Whether its last write was git's."""
     is_checkout_busy: bool = False
     """Whether only the work elsewhere in its checkout keeps it from stalling."""
+    touched: float = 0
+    """The newest mtime of its files, whoever wrote them."""
     dismissed: str = ""
     """How it stood when a person last dismissed it."""
 

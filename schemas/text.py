@@ -9,6 +9,7 @@ from collections.abc import Iterable
 # Controls, line separators, direction overrides, and the surrogates that stand for undecodable
 # bytes.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+RELOCATION_OFF = "relocation is off here"
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _MOST_DAYS = 36500
 """Timers overflow at about three times this."""

@@ -22,3 +22,5 @@ class Transition(NamedTuple):
     previous_key: str | None = None
     previous_path: str | None = None
     """Where it was before, for `moved`."""
+    is_news: bool = True
+    """False if git brought it about, or if it only says that runclerk has found the run."""

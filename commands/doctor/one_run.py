@@ -4,7 +4,14 @@ import os
 from typing import NamedTuple
 
 from runclerk.commands.doctor import secrets
-from runclerk.commands.find_run import NoSuchRunError, find_run, place_now, run_at
+from runclerk.commands.find_run import (
+    AmbiguousRunError,
+    NoSuchRunError,
+    find_run,
+    place_now,
+    run_at,
+    run_names,
+)
 from runclerk.commands.history.stored_runs import opened, run_with_versions_of
 from runclerk.commands.runs import daemon_findings
 from runclerk.commands.session import Session
@@ -63,6 +70,7 @@ def doctor(session: Session, name: str, *, fix: bool) -> Result | None:
 def _run_meant(session: Session, name: str, path: str) -> Place | None:
     """Return the run that `name` means. A folder that is its own workspace counts as a root."""
     if os.path.isdir(path):
+        _require_one_meaning(session, name, path)
         is_root = any(real_path(root.path) == path for root in session.usual_roots())
         place = None if is_root else run_at(session, path)
         return place if place and place[1] != "." else None
@@ -70,6 +78,15 @@ def _run_meant(session: Session, name: str, path: str) -> Place | None:
         return find_run(session, name)
     except NoSuchRunError:
         return None
+
+
+def _require_one_meaning(session: Session, name: str, folder: str) -> None:
+    """Raise if a bare name is both a folder here and a run elsewhere. `--fix` would hit one."""
+    if "/" in name or name in (".", "..", "~"):
+        return
+    runs = [workspace.top.path_of(run) for workspace, run in run_names(session).runs_named(name)]
+    if runs and folder not in runs:
+        raise AmbiguousRunError(name, [folder, *runs])
 
 
 def _one_pass(workspace: Workspace, relative: str, mode: Mode) -> list[Action]:

@@ -2,16 +2,19 @@
 
 import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
 from itertools import groupby
 from typing import Any
 
-from runclerk.commands.grep import grep, runs_under
-from runclerk.commands.history.stored_runs import stored_under, versions_of
+from runclerk.commands.grep import Query, grep, row_of, runs_under
+from runclerk.commands.history.stored_runs import locate, stored_under, versions_of
 from runclerk.commands.session import Session
 from runclerk.history.located import Located
 from runclerk.history.store import texts
 from runclerk.history.store.versions import Version
-from runclerk.model.line_search import LineSearch
+from runclerk.model.line_context import with_context
+from runclerk.schemas.errors import RunclerkError
 from runclerk.storage import decoding
 
 
@@ -43,14 +46,12 @@ def distinct_texts(
 
 
 def grep_with_history(
-    session: Session,
-    root: str | None,
-    search: LineSearch,
-    on_error: Callable[[str], None],
-    *,
-    first_only: bool,
+    session: Session, root: str | None, query: Query, on_error: Callable[[str], None]
 ) -> Iterator[dict[str, Any]]:
     """Yield the matches on disk, and then those in the history."""
+    if root and not os.path.lexists(os.path.expanduser(root)):
+        with suppress(RunclerkError):
+            root = locate(session, root).path
     # Where there is a history, it is no error that all else has gone.
     if not stored_under(session, root):
         runs = runs_under(session, root, on_error)
@@ -60,13 +61,11 @@ def grep_with_history(
         runs = runs_under(session, root, lambda message: None)
         for finding in session.unsearched():
             on_error(f"{finding.path}: {finding.message}")
-    yield from grep(runs, search, on_error, first_only=first_only)
-    yield from _matches(session, root, search, first_only=first_only)
+    yield from grep(runs, query, on_error)
+    yield from _matches(session, root, query)
 
 
-def _matches(
-    session: Session, root: str | None, search: LineSearch, *, first_only: bool
-) -> Iterator[dict[str, Any]]:
+def _matches(session: Session, root: str | None, query: Query) -> Iterator[dict[str, Any]]:
     """Yield each matching line that its file no longer has, in the newest version with it."""
     for located, stored in files_under(session, root):
         file = stored[0].file
@@ -74,17 +73,17 @@ def _matches(
             "id": located.run.short_name,
             "path": located.path,
             "workspace": located.workspace.path,
+            "project": located.workspace.project,
+            "file": file,
         }
         current = located.if_readable(file) or b""
-        seen = {text for _, text in search.matches(decoding.narrowed([current]))}
+        seen = {text for _, text in query.search.matches(decoding.narrowed([current]))}
         for version, data in distinct_texts(session, stored, current):
-            if first_only and seen:
+            if query.first_only and seen:
                 break
-            new = [
-                (line, text)
-                for line, text in search.matches(decoding.narrowed([data]))
-                if text not in seen
-            ]
+            read = partial(decoding.narrowed, [data])
+            new = [match for match in query.search.matches(read()) if match[1] not in seen]
             seen.update(text for _, text in new)
-            for line, text in new[: 1 if first_only else None]:
-                yield {**where, "file": file, "version": version.number, "line": line, "text": text}
+            wanted = (new[:1], 0) if query.first_only else (new, query.context)
+            for line in with_context(*wanted, read):
+                yield row_of({**where, "version": version.number}, line)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import cache
 from typing import Any
 
 from runclerk.commands.find_run import AmbiguousRunError, NoSuchRunError, find_run
@@ -20,8 +21,10 @@ from runclerk.history.store import texts, versions
 from runclerk.history.store.versions import StoredWorkspace, Version
 from runclerk.layouts import registry
 from runclerk.layouts.base import Layout
+from runclerk.layouts.projects import worktree_around
 from runclerk.model import markdown
 from runclerk.model.mode import QUICK_LOOK
+from runclerk.model.run import Run
 from runclerk.model.state import words
 from runclerk.schemas.errors import RunclerkError
 from runclerk.schemas.text import command
@@ -66,7 +69,7 @@ def stored_under(session: Session, root: str | None) -> list[Located]:
     return [each for each in all_stored(session) if each.lies_in(top)]
 
 
-def _deleted(session: Session, candidates: list[Located]) -> list[Located]:
+def deleted(session: Session, candidates: list[Located]) -> list[Located]:
     """Return the candidates that have gone from the disk."""
     environment = session.environment
     with ExitStack() as stack:
@@ -108,11 +111,15 @@ def _named(session: Session, name: str) -> list[Located]:
         name: make() for name, make in registry.layouts(session.environment.config.custom).items()
     }
 
+    worktree_at = cache(worktree_around)
+
     def paths_of(each: Located) -> tuple[str, ...]:
         layout = layouts.get(each.workspace.layout)
         key = layout.key(each.run.relative) if layout else each.run.relative
         short = os.path.splitext(each.path)[0] if each.run.is_file else each.path
-        in_project = f"{each.workspace.project}/{each.run.short_name}"
+        worktree = worktree_at(each.workspace.path)
+        project = each.workspace.project + (f"@{os.path.basename(worktree[0])}" if worktree else "")
+        in_project = f"{project}/{each.run.short_name}"
         return each.path, short, f"{each.workspace.path}/{key}", in_project
 
     return [each for each in every if each.path == path] or ending_in(name, every, paths_of)
@@ -120,7 +127,7 @@ def _named(session: Session, name: str) -> list[Located]:
 
 def deleted_namesakes(session: Session, name: str) -> list[Located]:
     """Return the deleted runs that `name` could mean."""
-    return _deleted(session, _named(session, name))
+    return deleted(session, _named(session, name))
 
 
 def _nearest(candidates: list[Located]) -> list[Located]:
@@ -143,7 +150,7 @@ def find_run_or_offer_restore(session: Session, name: str) -> tuple[Workspace, s
         # A store that cannot be read is not what the user asked about.
         with suppress(RunclerkError):
             named = _named(session, name)
-        gone = _deleted(session, named)
+        gone = deleted(session, named)
         if named and not gone:
             require_root(session, _nearest(named)[0])
         if not gone:
@@ -159,10 +166,10 @@ def locate(session: Session, name: str) -> Located:
     history.
     """
     named = _named(session, name)
-    deleted = _deleted(session, named)
+    gone = deleted(session, named)
     path = real_path(absolute(name))
-    if deleted and deleted[0].path == path:
-        return deleted[0]
+    if gone and gone[0].path == path:
+        return gone[0]
     if len(named) == 1 and named[0].path == path:
         (only,) = named
         if is_own_files(layout_of(session, only.workspace), only.run.relative):
@@ -177,12 +184,16 @@ def locate(session: Session, name: str) -> Located:
             raise AmbiguousRunError(name, (each.path for each in named)) from error
         return named[0]
     with read_run(workspace, relative, QUICK_LOOK) as run:
-        if not workspace.history.store.exists():
-            return Located(workspace.history.finder.describe(run), workspace.history.entry)
-        with workspace.history.store.reading() as database:
-            return Located(
-                workspace.history.finder.identify(database, run)[0], workspace.history.entry
-            )
+        return located_of(workspace, run)
+
+
+def located_of(workspace: Workspace, run: Run) -> Located:
+    """Return a run that is there as the history knows it. It has no id if it has no history."""
+    history = workspace.history
+    if not history.store.exists():
+        return Located(history.finder.describe(run), history.entry)
+    with history.store.reading() as database:
+        return Located(history.finder.identify(database, run)[0], history.entry)
 
 
 def run_with_versions_of(session: Session, path: str) -> Located | None:
@@ -216,7 +227,7 @@ def _narrative_title(session: Session, layout: Layout, stored: Iterable[Version]
 def lost_runs(session: Session, root: str | None = None) -> list[dict[str, Any]]:
     """Return a row for each deleted run below `root` that has text which is nowhere else."""
     store = session.environment.history
-    gone = _deleted(session, stored_under(session, root))
+    gone = deleted(session, stored_under(session, root))
     rows = []
     for located in deleted_runs.lost(store, gone):
         last = deleted_runs.best_versions(store, located)

@@ -111,6 +111,8 @@ def answer(daemon: Daemon, request: dict[str, Any], loans: ExitStack) -> dict[st
                 lost = daemon.workspaces.lost_runs
                 reply = with_runs(reply, daemon.environment, workspaces, roots, lost, path)
             return reply
+        case "query":
+            return daemon.answer_query(daemon, request)
         case "sessions":
             return {"sessions": daemon.agents.sessions()}
         case "pause" | "resume":

@@ -1,5 +1,6 @@
 """Finds each session's run, which is the one that it last wrote in."""
 
+import marshal
 import os
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
@@ -10,8 +11,10 @@ from runclerk.engine.known_agents import Agent, AgentState, RunKey
 from runclerk.engine.record import Record
 from runclerk.engine.workspace import Workspace
 from runclerk.model.state import words
+from runclerk.storage.state.cache import Cache
 from runclerk.storage.system.spelling import real_path
 
+_CACHE_KEY = "", "runs of agents", ""
 _STATES: dict[str, tuple[AgentState, str]] = {
     "working": ("working", "is in the middle of a turn"),
     "question": ("asking", "is waiting for an answer"),
@@ -23,9 +26,18 @@ _STATES: dict[str, tuple[AgentState, str]] = {
 class Placement:
     """Turns sessions into agents with runs. It remembers a run whose path a session has dropped."""
 
-    def __init__(self) -> None:
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
+        self._saved: dict[str, str] = cache.get(*_CACHE_KEY) or {}
         self._searched: dict[str, tuple[object, str | None]] = {}
         """By session: what was searched, and the last path that lay in a run."""
+
+    def save(self) -> None:
+        """Store the paths that gave the runs, since the end of a long transcript may lack them."""
+        paths = {id: path for id, (_, path) in self._searched.items() if path}
+        if paths != self._saved:
+            self._saved = paths
+            self._cache.put(*_CACHE_KEY, marshal.dumps(paths))
 
     def agents(
         self, sessions: Sequence[Session], workspaces: Sequence[Workspace], now: float
@@ -40,7 +52,7 @@ class Placement:
         self._searched = {}
         runs: dict[str, RunKey | None] = {}
         for session in sessions:
-            inputs, path = searched.get(session.id, (None, None))
+            inputs, path = searched.get(session.id, (None, self._saved.get(session.id)))
             if inputs != (session.paths, listings):
                 path = next(
                     (each for each in session.paths if any(_runs_at(each, by_folder))), path
@@ -55,6 +67,10 @@ class Placement:
         """Return a session with only the paths that another process needs to find its run."""
         path = self._searched.get(session.id, (None, None))[1]
         return session._replace(paths=(path,)) if path else session
+
+    def paths_of(self, sessions: Sequence[Session]) -> set[str]:
+        """Return every path that may give one of these sessions its run."""
+        return {*self._saved.values(), *(path for session in sessions for path in session.paths)}
 
 
 def folders_above(path: str) -> list[str]:
@@ -102,11 +118,12 @@ def _place_now(workspace: Workspace, relative: str) -> RunKey | None:
 
 
 def _hand_on_runs(sessions: Sequence[Session], runs: dict[str, RunKey | None]) -> None:
-    """Give a session that has no run the run of one that ended in its folder as it began."""
+    """Give a working session with no run the run of one that ended in its folder as it began."""
     last_ended: dict[str, Session] = {}
     for session in sorted(sessions, key=lambda session: session.began):
         before = last_ended.get(session.folder)
-        if before and before.last_sign - 5 <= session.began <= before.works_until:
+        has_worked = session.turn != "ended" or session.works_until
+        if before and has_worked and before.last_sign - 5 <= session.began <= before.works_until:
             runs[session.id] = runs[session.id] or runs[before.id]
         if runs[session.id] and not session.is_alive:
             last_ended[session.folder] = session

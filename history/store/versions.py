@@ -11,10 +11,10 @@ from runclerk.storage.folder import CTIME_NS, INODE, MTIME_NS, SIZE, Stamp
 NO_TEXT = b""
 SINGLE_FILE = "0 file "
 """Begins the identity of a run that is a single file."""
-Author = Literal["", "cleaning", "restore", "git"]
-"""Who wrote a version, where that is known to be no agent.
+Author = Literal["", "added", "cleaning", "restore", "git", "checkout"]
+"""Who wrote a version. The first two are anyone else, and `added` is a new file of a known run.
 
-Git is asked only about one that lost text.
+Git's version is `git` if it lost most of the text before it, and otherwise `checkout`.
 """
 
 

@@ -121,31 +121,40 @@ def count_items(document: Any, spec: LayoutSpec, finished: Container[str]) -> Pr
 
     Return None if it has none of them.
     """
+    items = items_in(document, spec)
+    if items is None:
+        return None
+    return sum(value is True or status_word(value) in finished for _, _, value in items), len(items)
+
+
+def items_in(document: Any, spec: LayoutSpec) -> list[tuple[Any, Any, Any]] | None:
+    """Return the key or index of each task in a document, the task itself, and its status."""
     fields = (spec.tasks_field,) if isinstance(spec.tasks_field, str) else spec.tasks_field
     for field in fields or ():
         above, _, below = field.rpartition("*")
         lists = _values_at([document], above.split(".")[:-1])
         lists = [each for each in lists if isinstance(each, list | dict)]
         if lists:
-            items = [item for each in lists for item in _members(each, spec.task_keys)]
-            values = _values_at(items, below.split(".")[1:])
-            done = sum(value is True or status_word(value) in finished for value in values)
-            return done, len(values)
+            return [
+                (key, item, _values_at([item], below.split(".")[1:])[0])
+                for each in lists
+                for key, item in _members(each, spec.task_keys)
+            ]
     return None
 
 
-def _members(container: Any, keys: str | None = None) -> list[Any]:
-    """Return the items of a list, or those values of a table whose keys match."""
+def _members(container: Any, keys: str | None = None) -> list[tuple[Any, Any]]:
+    """Return the numbered items of a list, or those items of a table whose keys match."""
     if isinstance(container, dict):
-        return [value for key, value in container.items() if re.match(keys or "", str(key))]
-    return container if isinstance(container, list) else []
+        return [(key, value) for key, value in container.items() if re.match(keys or "", str(key))]
+    return list(enumerate(container, 1)) if isinstance(container, list) else []
 
 
 def _values_at(values: list[Any], keys: Iterable[str]) -> list[Any]:
     """Follow a path of keys down from each value. A `*` stands for every member."""
     for key in keys:
         if key == "*":
-            values = [member for value in values for member in _members(value)]
+            values = [member for value in values for _, member in _members(value)]
         else:
             values = [value.get(key) if isinstance(value, dict) else None for value in values]
     return values

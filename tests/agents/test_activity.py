@@ -20,7 +20,7 @@ from runclerk.agents import roster
 from runclerk.daemon import agent_watch
 roster.TAKEOVER = 1.5
 roster._EXIT_TAKES = roster._MISSED_READS = 0.2
-agent_watch._PAUSE = agent_watch._PAUSE_WITH_NO_AGENT = 0.03
+agent_watch._PAUSE = 0.03
 """)
 
 
@@ -88,12 +88,14 @@ def test_a_prompt_and_a_death_each_call_one_hook_even_over_a_restart(clerk, shop
     assert "Claude Code is waiting for permission" in clerk.run("status").stdout
     watched.calls(1)
     clerk.stop()
+    append(agent.transcript, (b"x" * 1023 + b"\n") * 5000)
     clerk.start(command=HURRIED)
     agent.end_turn()
     watched.reaches("idle", "idle")
     agent.begin_turn()
     watched.reaches("working", "working")
     agent.kill()
+    start(Claude)  # It gets no prompt, so it has not taken over.
     watched.reaches("stalled", "gone")
     assert clerk.json("show", "weir")["activity"] == "stalled"
     assert watched.calls(2) == [

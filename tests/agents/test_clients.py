@@ -9,6 +9,7 @@ import pytest
 from support import append, contents, linux_only, snapshot, write
 from support.agents import KINDS, TITLE, Claude, Codex, Gemini, Opencode
 
+from runclerk.agents import liveness
 from runclerk.agents.edits import Edits
 from runclerk.agents.roster import Roster
 
@@ -93,6 +94,23 @@ def test_a_later_process_does_not_revive_a_conversation(start):
     assert [each.is_alive for each in read_once()] == [False]
 
 
+@pytest.mark.parametrize("kind", [Gemini, Opencode])
+@pytest.mark.parametrize("victim", [0, 1])
+def test_of_two_agents_in_one_folder_the_dead_one_is_known(kind, victim, start, monkeypatch):
+    monkeypatch.setattr(liveness, "_LOOK_EVERY", 0)
+    monkeypatch.setattr(
+        liveness, "_distance", lambda session, _, process: session.id != ids[process.pid]
+    )
+    agents = [start(kind), start(kind)]
+    ids = {agent.process.pid: agent.id for agent in agents}
+    roster = Roster()
+    roster.read(time.time())
+    agents[victim].kill()
+    assert [each.id for each in roster.read(time.time()) if not each.is_alive] == [
+        agents[victim].id
+    ]
+
+
 def test_a_database_in_use_is_read_and_left_as_it_is(start, home):
     agent = start(Opencode)
     hold = "import sqlite3, sys; d = sqlite3.connect(sys.argv[1]); d.execute('VACUUM'); input('.')"
@@ -128,6 +146,8 @@ def test_a_variable_moves_a_clients_folder(variable, kind, folder, start, home, 
         ("cat > 'a b.md' <<EOF", ["/a b.md"]),
         ("make 2>&1 | tee -a out/log", ["/out/log"]),
         ("sed -i 's/a/b/' runs/a/plan.md", ["/runs/a/plan.md"]),
+        ("cd runs/a && echo hi >> progress.md", ["/runs/a/progress.md"]),
+        ("cat <<'EOF' > a\necho > b\nEOF\necho > c", ["/c", "/a"]),
         ("cat runs/a/plan.md; echo a -> b > $OUT", []),
     ],
 )

@@ -131,3 +131,18 @@ def test_dismiss_holds_until_the_run_changes_and_accepts_an_overwrite(clerk, sho
     assert clerk.run("cat", "weir", "progress.md", "--at", "1").stdout == prose(1)
     append(notes, "more\n")
     assert clerk.json("status")["run_counts"]["needs_you"] == 1
+
+
+def test_a_worktrees_untouched_copy_never_needs_you(clerk, shop):
+    make_run(shop / "runs/weir", "blocked")
+    commit(shop, DAY)
+    git(shop, "worktree", "add", "../wt")
+    make_run(shop / "runs/weir", "done")
+    assert [row["activity"] for row in clerk.json("status", shop)["runs"]] == ["finished"]
+
+
+def test_a_name_that_is_unclear_is_refused(clerk, shop):
+    write(shop / "weir/app.py")
+    clerk.configure([shop])
+    assert "ambiguous" in clerk.run("doctor", "--fix", "weir", cwd=shop, code=1).stderr
+    assert 'did you mean "shop"' in clerk.run("status", "shpo", cwd=shop, code=2).stderr

@@ -34,7 +34,7 @@ def listed(clerk, workspace):
         (opened,) = session.workspaces([str(workspace)], "plain")
         return {
             row["path"].removeprefix(f"{workspace}/"): row
-            for row in runs.runs(session, runs.run_facts(session), opened)
+            for row in runs.every_run(session, [opened])
         }
 
 

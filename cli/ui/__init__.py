@@ -1,0 +1,1 @@
+"""`runclerk ui`, the terminal browser. Nothing else imports Textual."""

@@ -1,0 +1,1 @@
+"""`changes`: what agents did since a time."""
