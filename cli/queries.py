@@ -29,7 +29,8 @@ def runs(root: str | None = None, **options: Any) -> dict[str, Any]:
     listed: dict[str, Any] | None = None
     with suppress(OSError):  # The current folder may have been deleted.
         here = os.path.realpath(os.getcwd())
-        listed = None if root else _from_daemon("runs", here=here, options=options)
+        folder = root and os.path.realpath(os.path.expanduser(root))
+        listed = _from_daemon("runs", root=folder, here=here, options=options)
     if listed is not None:
         return listed
     from runclerk.commands import runs as command

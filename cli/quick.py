@@ -22,8 +22,8 @@ def try_plain_form(arguments: list[str]) -> int | None:
             from runclerk.cli import status_view
 
             return status_view.show(as_json, root=root[0] if root else None)
-        case ["runs"]:
-            return runs(None, as_json=as_json, order=None if as_json else "")
+        case ["runs", *root] if len(root) < 2:
+            return runs(root[0] if root else None, as_json=as_json, order=None if as_json else "")
         case ["show", run]:
             return show(run, as_json=as_json)
         case ["history", run, *file] if len(file) < 2:

@@ -13,9 +13,11 @@ from runclerk.commands.find_run import find_run
 from runclerk.commands.history import file_versions
 from runclerk.commands.session import Session
 from runclerk.daemon.control import requests
+from runclerk.daemon.live_workspace import LiveWorkspace
 from runclerk.daemon.service import Daemon
 from runclerk.engine.run_names import RunNames
 from runclerk.schemas.errors import RunclerkError
+from runclerk.storage.folder import is_within
 
 
 class _Declined(RunclerkError):
@@ -43,14 +45,28 @@ def _runs(daemon: Daemon, session: Session, request: dict[str, Any]) -> dict[str
     backlog = daemon.queue.backlog(0.1)
     facts = runs.run_facts(session)
     rows: runs.RowsByPlace = {}
-    for address, live in sorted(daemon.workspaces.live.items()):
+    for address, live in sorted(_workspaces_in(daemon, request.get("root")).items()):
         if live.is_up_to_date and not backlog.get(live):
             rows |= runs.rows_of(session, facts, live.workspace, [])
         else:
             workspace = session.open_workspace(address, daemon.workspaces.found[address])
             rows |= runs.rows_of(session, facts, workspace, runs.look_at_runs(workspace))
-    session.root_findings = daemon.workspaces.findings()
+    findings = daemon.workspaces.findings()
+    session.root_findings = [
+        each for each in findings if is_within(each.path, request.get("root") or "/")
+    ]
     return runs.listing(session, runs.without_copies(rows, request["here"]), **request["options"])
+
+
+def _workspaces_in(daemon: Daemon, root: str | None) -> dict[str, LiveWorkspace]:
+    """Return the workspaces of one of the daemon's roots, or of all."""
+    live = daemon.workspaces.live
+    if root is None:
+        return live
+    for followed in daemon.workspaces.roots:
+        if followed.real_path == root:
+            return {address: live[address] for address in followed.contents.workspaces}
+    raise _Declined
 
 
 def _path_of(daemon: Daemon, session: Session, name: str) -> str:

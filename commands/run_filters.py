@@ -7,7 +7,6 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from runclerk.layouts.statuses import status_word
 from runclerk.schemas.errors import UsageError
 from runclerk.schemas.text import suggestion
 
@@ -26,6 +25,13 @@ ORDERS: dict[str, Callable[[Row], Any]] = {
     ),
 }
 """The sort key for each value of `--sort`. Ties go to the newest run."""
+
+
+def status_word(status: str) -> str:
+    """Return a status in its usual spelling. The layouts are loaded only if this is needed."""
+    from runclerk.layouts import statuses
+
+    return statuses.status_word(status)
 
 
 def _activities(row: Row) -> set[str]:

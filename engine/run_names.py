@@ -2,7 +2,7 @@
 
 import os
 import unicodedata
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from runclerk.engine.copies import Place
@@ -94,9 +94,8 @@ class RunNames:
         self._endings: dict[str, dict[str, set[Place]]] = {}
         self._workspaces = {workspace.address: workspace for workspace in workspaces}
         for workspace in self._workspaces.values():
-            for relative in list(workspace.table.runs):
-                for part in _last_parts(workspace, relative):
-                    self._by_last_part.setdefault(part, []).append((workspace, relative))
+            for part, relative in _last_parts(workspace):
+                self._by_last_part.setdefault(part, []).append((workspace, relative))
 
     def of(self, workspace: Workspace, relative: str) -> str:
         """Return a run's shortest name. One outside these workspaces has only its path."""
@@ -139,10 +138,16 @@ def _is_only_one(name: str, place: Place, rivals: Collection[Place]) -> bool:
     return len(rivals) == 1 or runs_named(name, rivals) == [place]
 
 
-def _last_parts(workspace: Workspace, relative: str) -> set[str]:
-    """Return the words that a name of this run may end in."""
-    if relative == ".":
-        paths = own_paths((workspace, relative))
-    else:
-        paths = [relative, _without_ending(workspace, relative), workspace.layout.key(relative)]
-    return {composed(path.rpartition("/")[2]) for path in paths}
+def _last_parts(workspace: Workspace) -> Iterator[tuple[str, str]]:
+    """Yield each word that a run's name may end in, with that run."""
+    has_files = bool(workspace.layout.spec.file_globs)
+    for key, places in workspace.table.by_key():
+        for relative in places:
+            if relative == key and relative != "." and not has_files:  # The usual case.
+                yield composed(relative.rpartition("/")[2]), relative
+                continue
+            paths = [relative, _without_ending(workspace, relative), key]
+            if relative == ".":
+                paths = own_paths((workspace, relative))
+            for part in {path.rpartition("/")[2] for path in paths}:
+                yield composed(part), relative

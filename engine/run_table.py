@@ -52,6 +52,10 @@ class RunTable:
         """Return the path of every run that is there, or was at its last pass."""
         return {*self.runs, *self.records}
 
+    def by_key(self) -> list[tuple[str, tuple[str, ...]]]:
+        """Return each key with the folders that have it."""
+        return list(self._by_key.items())
+
     def has_key(self, key: str) -> bool:
         return key in self._by_key
 
