@@ -1,4 +1,4 @@
-"""Measures runclerk beside the tools that it replaces. docs/performance.md has the method."""
+"""Measures runclerk beside the tools that it replaces. docs/dev/benchmarks.md has the method."""
 
 import argparse
 import compileall

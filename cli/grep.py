@@ -75,6 +75,7 @@ def grep(
         form = _grouped if sys.stdout.isatty() else _piped
         for match in matches:
             if as_json:
+                del match["project"]  # It is there for the headings.
                 sys.stdout.write(f"{',' if previous else '['}\n  {json.dumps(match)}")
             elif files_only:
                 sys.stdout.write(f"{_place(match)}\n")

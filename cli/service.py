@@ -1,5 +1,6 @@
 """Defines `runclerk service`, which installs, removes or prints the user service."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import StrEnum
@@ -72,6 +73,10 @@ def uninstall(name: Choice = None) -> None:
     terminal.show(
         [printable(f"Removed {manager.path}.") if removed else "The service is not installed."]
     )
+    state = AppPaths.find().state
+    if os.path.isdir(f"{state}/history"):
+        stays = f"The history, with copies of your notes and plans, stays in {state}."
+        terminal.show([printable(stays), "Delete that folder when you no longer need it."])
     running = client.status(AppPaths.find())
     if running:
         terminal.show(

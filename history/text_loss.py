@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from itertools import pairwise
 
 _MOST = 0.6
-"""The share that has to be missing. docs/history.md has the edits that this was chosen on."""
+"""The share that has to be missing. docs/dev/history-store.md says how it was tried."""
 _MOST_BESIDE_TEMPLATE = 0.3
 """The share for a text that went back to its template, whose words it still contained."""
 _FEWEST_WORDS = 20

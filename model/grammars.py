@@ -1,4 +1,4 @@
-"""Tells machine lines from prose. docs/jobs.md states each grammar in words."""
+"""Tells machine lines from prose. docs/jobs.md describes each grammar."""
 
 import heapq
 import io

@@ -18,7 +18,7 @@ def matches_files(pattern: str) -> bool:
 
 @dataclass(frozen=True)
 class LayoutSpec:
-    """The keys that describe a layout. docs/writing-a-layout.md explains each one.
+    """The keys that describe a layout. docs/layout-keys.md explains each one.
 
     The first eleven must stay in this order, for callers that rely on it.
     """

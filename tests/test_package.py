@@ -11,6 +11,7 @@ from support import REPOSITORY, Clerk, git, make_run, manifest_matches
 
 from runclerk.layouts import registry
 from runclerk.schemas import VERSION, publish
+from runclerk.schemas.config_model import RootOptions
 
 
 def test_no_handler_names_a_layout():
@@ -82,13 +83,33 @@ def test_a_wheel_built_from_a_git_url_works_outside_the_checkout(tmp_path, works
 
 def test_the_demo_tells_the_whole_story():
     output = subprocess.check_output([sys.executable, REPOSITORY / "docs/demo.py"], text=True)
-    steps = "Projects Manifest Events Overview History Relocation Compression Eject"
+    steps = "Status Restore Changes Manifest Events Overview Relocation Compression Eject"
     assert re.findall(r"^\d\. (\w+):", output, re.MULTILINE) == steps.split()
     for text in (
         "openspec",
+        "which date format?",
+        "[x] Send reminder 8",
         "- [ ] Send reminder 1",
         "finished: Login reminder",
         "out/test.log:5000",
         "all match",
     ):
         assert text in output
+
+
+def test_every_link_in_the_manual_leads_somewhere():
+    broken = []
+    for page in [*REPOSITORY.glob("*.md"), *(REPOSITORY / "docs").rglob("*.md")]:
+        for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            text = target.read_text() if anchor and target.exists() else ""
+            headings = re.findall(r"(?m)^#+ (.*)", text.lower())
+            anchors = {re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings}
+            if not target.exists() or (anchor and anchor not in anchors):
+                broken.append((page.name, path, anchor))
+    assert broken == []
+
+
+def test_the_manual_has_every_setting():
+    page = (REPOSITORY / "docs/settings.md").read_text()
+    assert [key for key in RootOptions.model_fields if f"`{key}`" not in page] == []

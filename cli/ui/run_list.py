@@ -3,6 +3,7 @@
 from typing import ClassVar
 
 from rich.style import Style
+from rich.text import Text
 from textual import events
 from textual.binding import Binding, BindingType
 from textual.geometry import Region, Size
@@ -55,7 +56,7 @@ class RunList(ScrollView, can_focus=True):
     def action_move(self, by: int) -> None:
         self.index = max(0, min(self.index + by, len(self.rows) - 1))
         self.scroll_to_region(
-            Region(0, _LINES * self.index, 1, _LINES), animate=False, immediate=True
+            Region(0, _LINES * self.index, 1, _LINES), animate=False, immediate=True, force=True
         )
         self.refresh()
         self.post_message(self.Moved())
@@ -72,8 +73,8 @@ class RunList(ScrollView, can_focus=True):
         if index >= len(self.rows):
             return Strip.blank(width, self.rich_style)
         text = texts.run_lines(self.rows[index], width)[part]
-        if index == self.index and part == 0:
-            text.plain = f">{text.plain[1:]}"
-        strip = Strip(text.render(self.app.console)).adjust_cell_length(width)
         is_marked = index == self.index and part == 0
+        if is_marked:
+            text = Text(f">{text.plain[1:]}")
+        strip = Strip(text.render(self.app.console)).adjust_cell_length(width)
         return strip.apply_style(self.rich_style + Style(reverse=is_marked))

@@ -53,7 +53,7 @@ def run_lines(row: Row, width: int) -> tuple[Text, Text]:
         done, total = row["progress"]["done"], row["progress"]["total"]
         filled = min(_BAR, _BAR * done // (total or 1))
         progress = Text.assemble(
-            ("█" * filled, "green"), ("░" * (_BAR - filled), "dim"), f" {done}/{total}"
+            ("█" * filled, "green"), ("░" * (_BAR - filled), "dim"), f" {done}/{total}".rjust(6)
         )
     room = max(0, width - len(activity) - len(progress) - 6)
     project = _fitted(row["project"].rpartition("/")[2], room)

@@ -29,7 +29,7 @@ def test_every_command_has_an_example():
 
 def test_version_help_and_completion(clerk):
     assert re.fullmatch(r"runclerk \d+\.\d+\.\d+\n", clerk.run("--version").stdout)
-    assert all(group in clerk.run("--help").stdout for group in ("Set up", "Look", "Work"))
+    assert all(group in clerk.run("--help").stdout for group in ("needs you", "Set up", "Look"))
     asking = {"_RUNCLERK_COMPLETE": "complete_bash", "COMP_WORDS": "runclerk st", "COMP_CWORD": "1"}
     assert clerk.run(env={**clerk.environment, **asking}).stdout.split() == ["status", "stop"]
 

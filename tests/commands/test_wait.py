@@ -5,6 +5,8 @@ import os
 import re
 import shutil
 import subprocess
+import time
+from unittest.mock import Mock
 
 import pytest
 from support import COMMAND, QUICK, REPOSITORY, git, make_run, snapshot, wait_for, write
@@ -21,7 +23,7 @@ def waited(clerk, monkeypatch, run, *steps):
     """Each step is taken in one of the pauses between looks."""
     left = list(steps)
     with Session(clerk.places) as session, monkeypatch.context() as patch:
-        patch.setattr(wait.time, "sleep", lambda seconds: left.pop(0)())
+        patch.setattr(wait, "time", Mock(wraps=time, sleep=lambda seconds: left.pop(0)()))
         ended = wait.until_ended(*find_run(session, str(run)), None)
     assert not left
     return ended.relative, judge(ended, None, 0).activity

@@ -137,9 +137,8 @@ def test_finishing_a_run_that_has_only_tasks_names_the_fix(clerk, tmp_path):
 
 
 def manual_example(language):
-    return re.search(
-        f"```{language}\n(.*?)```", (REPOSITORY / "docs/layouts.md").read_text(), re.DOTALL
-    )[1]
+    page = REPOSITORY / "docs" / ("python.md" if language == "python" else "writing-a-layout.md")
+    return re.findall(f"```{language}\n(.*?)```", page.read_text(), re.DOTALL)[-1]
 
 
 def test_the_manuals_examples_work(clerk, tmp_path):

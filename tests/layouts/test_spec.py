@@ -32,7 +32,8 @@ def test_loading_the_layouts_needs_no_pydantic():
 
 def test_the_manual_explains_every_key_and_its_example_works(clerk, tmp_path):
     page = (REPOSITORY / "docs/writing-a-layout.md").read_text()
-    assert [key for key in LayoutEntry.model_fields if f"`{key}`" not in page] == []
+    keys = (REPOSITORY / "docs/layout-keys.md").read_text()
+    assert [key for key in LayoutEntry.model_fields if f"`{key}`" not in keys] == []
     write(clerk.home / "config.toml", page.split("```toml\n")[1].partition("```")[0])
     ticket = "# Ticket: Dark mode\n- [x] a\n- [ ] b\n"
     put(
