@@ -261,5 +261,5 @@ class Browser(App[None]):
 def browse(root: str | None) -> None:
     """Run the browser until the user quits. A faulty ROOT or settings file is reported first."""
     with Session() as session:
-        session.environment.config.given_roots([root] if root else [])
-    Browser(root).run()
+        given = session.environment.config.given_roots([root] if root else [])
+    Browser(given[0].path if given else None).run()

@@ -6,6 +6,7 @@ This module imports little, so that `status` starts quickly.
 import json
 import os
 import socket
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -16,6 +17,7 @@ from runclerk.storage.state.app_paths import AppPaths
 SOCKET_NAME = "control.sock"
 LOCK_NAME = "daemon.lock"
 _LONGEST_SOCKET_PATH = 100
+_changing_folder = threading.RLock()
 
 
 @contextmanager
@@ -30,13 +32,14 @@ def socket_address(places: AppPaths) -> Iterator[str]:
     if len(os.fsencode(path)) <= _LONGEST_SOCKET_PATH:
         yield path
         return
-    here = os.open(".", getattr(os, "O_PATH", os.O_RDONLY))
-    try:
-        os.chdir(places.state)
-        yield SOCKET_NAME
-    finally:
-        os.fchdir(here)
-        os.close(here)
+    with _changing_folder:
+        here = os.open(".", getattr(os, "O_PATH", os.O_RDONLY))
+        try:
+            os.chdir(places.state)
+            yield SOCKET_NAME
+        finally:
+            os.fchdir(here)
+            os.close(here)
 
 
 class Connection:
