@@ -23,7 +23,7 @@ def _page(pager: str, lines: list[str]) -> bool:
     import subprocess
 
     text = "".join(f"{line}\n" for line in lines).encode(sys.stdout.encoding, "backslashreplace")
-    environment = {"LESS": "FRX", **os.environ}
+    environment = {**os.environ, "LESS": f"{os.environ.get('LESS', '-FX')} -R"}
     # Ctrl-C is for the pager, which would be left holding the terminal.
     before = signal.signal(signal.SIGINT, lambda *_: None)
     try:

@@ -74,12 +74,13 @@ class TransitionTracker:
         if here and here.identity == identity:
             return relative, here
         key = self._key_of(relative)
-        places = (self._places.get(identity), relative, self._places.get(f"/{key}"))
+        unarchived = same_run.places_before_archive(self._layout, relative)
+        places = (self._places.get(identity), relative, self._places.get(f"/{key}"), *unarchived)
         earlier = {place: self._known[place] for place in places if place in self._known}
         if self.has_seen_workspace:
             layout = self._layout
             homes = {relative, key, layout.live_path(relative), layout.completed_path(relative)}
-            gone = self._store.gone(self._address, [*filter(None, homes)], identity)
+            gone = self._store.gone(self._address, [*filter(None, homes), *unarchived], identity)
             earlier |= {place: gone[place] for place in gone if place not in self._known}
         candidates = [
             Sighting(place, run.identity)

@@ -112,6 +112,14 @@ def lost(store: Database, deleted: Collection[Located], since: float = 0) -> lis
     return found
 
 
+def is_renamed(store: Database, located: Located) -> bool:
+    """Return whether a single file that has gone is there under another name."""
+    last = best_versions(store, located)[0]
+    with store.reading() as database:
+        data = texts.read(database, last.sha)
+    return data is not None and _was_renamed(store, located, last, data)
+
+
 def _was_renamed(store: Database, located: Located, version: Version, data: bytes) -> bool:
     """Return whether another single file of its project has this text now."""
     with store.reading() as database:

@@ -43,6 +43,15 @@ def earlier_names(layout: Layout, relative: str) -> set[str]:
     return {name}
 
 
+def places_before_archive(layout: Layout, relative: str) -> list[str]:
+    """Return where a run that lies in its tool's archive may have been before."""
+    if not layout.run_places.is_archived(relative):
+        return []
+    folders = {posixpath.dirname(glob) for glob in layout.spec.run_globs}
+    names = earlier_names(layout, relative)
+    return [posixpath.join(folder, name) for folder in folders for name in names]
+
+
 def matches(layout: Layout, run: Sighting, others: Iterable[Sighting]) -> list[Sighting]:
     """Return the sightings that may be of this run, the likeliest first.
 

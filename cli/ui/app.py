@@ -56,7 +56,8 @@ class Browser(App[None]):
         Binding("q", "quit"),
         Binding("ctrl+c", "quit", priority=True),
         Binding("question_mark", "help"),
-        Binding("slash", "filter"),
+        # This takes effect before the next key is read, so typed-ahead letters are no commands.
+        Binding("slash", "filter", priority=True),
         Binding("escape", "clear_filter"),
         Binding("v", "versions"),
         Binding("r", "restore"),
@@ -67,7 +68,7 @@ class Browser(App[None]):
     ]
 
     def __init__(self, root: str | None = None) -> None:
-        super().__init__()
+        super().__init__(ansi_color=True)  # Otherwise NO_COLOR gives black on black.
         self.theme = "ansi-dark"
         self._root = root
         self._feed = Feed(root)
@@ -77,7 +78,7 @@ class Browser(App[None]):
         self.headline = Static(Text("Reading the runs…"), id="headline")
         self.runs = RunList()
         self.pane = Pane()
-        self.filter = Input(placeholder="Filter", compact=True)
+        self.filter = Input(placeholder="Filter", compact=True, select_on_focus=False)
 
     def compose(self) -> ComposeResult:
         yield self.headline
@@ -92,6 +93,8 @@ class Browser(App[None]):
         self._follow()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action == "filter":
+            return len(self.screen_stack) == 1 and self.focused is not self.filter
         return action not in _NEEDS_RUN or self.runs.selected is not None
 
     @work
@@ -170,7 +173,7 @@ class Browser(App[None]):
 
     def action_filter(self) -> None:
         self.filter.display = True
-        self.filter.focus()
+        self.screen.set_focus(self.filter)
 
     def action_clear_filter(self) -> None:
         self.filter.value = ""

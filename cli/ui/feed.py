@@ -53,13 +53,13 @@ class Feed:
         status = self._status
         live = sorted(status["runs"], key=lambda row: _SECTIONS.index(row["section"]))
         # A run that has just moved is still at its old path in the list.
-        taken = {(row["project"], row["worktree"], row["name"]) for row in live}
-        paths = {row["path"] for row in live}
+        names = {(row["project"], row["name"]) for row in live}
+        places = {(row["path"], row["title"]) for row in live}
         rest = [
             row
             for row in self._listed
-            if (row["project"], row["worktree"], row["name"]) not in taken
-            and paths.isdisjoint((row["path"], *row["copies"]))
+            if (row["project"], row["name"]) not in names
+            and not any((path, row["title"]) in places for path in (row["path"], *row["copies"]))
         ]
         first = [row for row in live if row["section"] == "needs_you"]
         is_cut = len(first) < status["run_counts"]["needs_you"]

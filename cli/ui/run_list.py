@@ -18,6 +18,15 @@ _LINES = 2
 _FAR = 10**9
 
 
+def _index_of(run: Row, rows: list[Row]) -> int | None:
+    """Return where a run is in the list. It may share its folder, or have moved to another."""
+    for keys in (("path", "name"), ("path",), ("id", "project", "worktree")):
+        for index, row in enumerate(rows):
+            if row[keys[0]] == run[keys[0]] and all(row[key] == run[key] for key in keys):
+                return index
+    return None
+
+
 class RunList(ScrollView, can_focus=True):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("down,j", "move(1)", show=False),
@@ -43,13 +52,12 @@ class RunList(ScrollView, can_focus=True):
     def show(self, rows: list[Row]) -> None:
         """Replace the rows. The selection stays on its run, wherever that has gone in the list."""
         before = self.selected
-        path = before and before["path"]
-        index = next((index for index, row in enumerate(rows) if row["path"] == path), self.index)
+        index = _index_of(before, rows) if before else None
         has_moved = index != self.index
         self.rows = rows
-        self.index = max(0, min(index, len(rows) - 1))
+        self.index = max(0, min(self.index if index is None else index, len(rows) - 1))
         self.virtual_size = Size(0, _LINES * len(rows))
-        if has_moved or not rows or rows[self.index]["path"] != path:
+        if has_moved:
             self.call_after_refresh(self.action_move, 0)
         self.refresh()
 

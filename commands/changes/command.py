@@ -1,11 +1,13 @@
 """Collects what agents did, from the activity log, the history and the files as they are now."""
 
+import hashlib
+import math
 import os
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from runclerk.commands.changes.ticked import ticked
+from runclerk.commands.changes.ticked import Tick, ticked
 from runclerk.commands.history import stored_runs
 from runclerk.commands.runs import look_at_runs, run_facts
 from runclerk.commands.session import Session
@@ -14,10 +16,13 @@ from runclerk.engine.record import Record
 from runclerk.engine.workspace import Workspace
 from runclerk.git import reflog, repositories
 from runclerk.history import deleted_runs
-from runclerk.history.located import Located
+from runclerk.history.located import Located, with_workspaces
+from runclerk.history.store import versions
 from runclerk.model.mode import QUICK_LOOK
+from runclerk.model.run import Run
 from runclerk.schemas.errors import RunclerkError
 from runclerk.schemas.transition import Transition
+from runclerk.storage.folder import is_within
 from runclerk.storage.state import activity
 
 Event = dict[str, Any]
@@ -45,7 +50,7 @@ def changes(session: Session, root: str | None, since: float) -> list[dict[str, 
                 events = _run_events(session, workspace, record, own, since)
                 if events:
                     items.append({**facts.of(workspace, record.summary), "events": events})
-    items += _deleted(session, root, since)
+    items += _gone_runs(session, root, logged, since)
     return sorted(items, key=lambda item: (item["project"], -item["events"][-1]["time"]))
 
 
@@ -98,46 +103,92 @@ def _run_events(
         logged = events.get("overwritten", {"time": run.last_write})
         file = os.path.basename(overwrites[0])
         events["overwritten"] = _event("overwritten", logged["time"], file=file)
+    elif "overwritten" in events:
+        events["overwritten"] = events["overwritten"] | {"text": "since restored or accepted"}
     if "end" in events:
         events["end"] = events["end"] | {"text": run.reason or None}
-    ticks = []
-    with suppress(OSError, RunclerkError):  # `status` reports a run that cannot be read.
-        if run.touched >= since:
-            with read_run(workspace, run.relative, QUICK_LOOK) as opened:
-                located = stored_runs.located_of(workspace, opened)
-                spec = workspace.layout.spec
-                ticks = ticked(session, opened, located, spec, since, is_new="started" in events)
-    started = [events.pop("started")] if "started" in events else []
+    if run.touched < since:
+        return _in_order(events, [])
+    with suppress(OSError, RunclerkError), read_run(workspace, run.relative, QUICK_LOOK) as opened:
+        return _with_ticks(
+            session, opened, stored_runs.located_of(workspace, opened), events, since
+        )
+    return _in_order(events, [])  # `status` reports a run that cannot be read.
+
+
+def _with_ticks(
+    session: Session, run: Run | None, located: Located, events: dict[str, Event], since: float
+) -> list[Event]:
+    if "started" in events and _is_renamed_plan(session, run, located):
+        events = {name: event for name, event in events.items() if name != "started"}
+    return _in_order(events, ticked(session, run, located, since, is_new="started" in events))
+
+
+def _in_order(events: dict[str, Event], ticks: list[Tick]) -> list[Event]:
+    """Return a run's start, then its ticks, and then the rest by time."""
+    ordered = sorted(
+        events.values(), key=lambda event: (event["event"] != "started", event["time"])
+    )
     middle = [_event("ticked", tick.time, tick.text, tick.file) for tick in ticks]
-    return [*started, *middle, *sorted(events.values(), key=lambda event: event["time"])]
+    count = int("started" in events)
+    return [*ordered[:count], *middle, *ordered[count:]]
 
 
-def _deleted(session: Session, root: str | None, since: float) -> Iterator[dict[str, Any]]:
-    """Yield an item for each run that someone deleted. Git's doings are no news."""
+def _is_renamed_plan(session: Session, run: Run | None, located: Located) -> bool:
+    """Return whether a single file began with a text that one of its project's had before."""
+    if not (located.run.is_file and session.environment.history.exists()):
+        return False
+    stored = stored_runs.versions_of(session, located)
+    sha = stored[0].sha if stored else hashlib.sha256(run.text() if run else b"").digest()
+    with session.environment.history.reading() as database:
+        others = with_workspaces(database, versions.runs_with(database, sha))
+    return any(
+        each.run.address == located.run.address
+        and (each.run.id or 0) < (located.run.id or math.inf)
+        and not os.path.lexists(each.path)
+        for each in others
+    )
+
+
+def _gone_runs(
+    session: Session, root: str | None, logged: dict[str, list[Transition]], since: float
+) -> Iterator[dict[str, Any]]:
+    """Yield an item for each run that has gone, with what was done in it before that."""
     store = session.environment.history
-    gone = stored_runs.deleted(session, stored_runs.stored_under(session, root))
-    for located in gone:
+    by_key = {workspace: _events_by_key(transitions) for workspace, transitions in logged.items()}
+    for located in stored_runs.deleted(session, stored_runs.stored_under(session, root)):
         last = deleted_runs.best_versions(store, located)
         when = max((version.ended or session.environment.clock() for version in last), default=0)
-        if when >= since and not _was_taken_by_git(session, located, last[0].file, since):
+        if not last or when < since:
+            continue
+        key = stored_runs.layout_of(session, located.workspace).key(located.run.relative)
+        events = dict(by_key.get(located.workspace.path, {}).get(key, {}))
+        if _was_deleted(session, located, last[0].file):
+            events["deleted"] = _event("deleted", when)
+        ordered = _with_ticks(session, None, located, events, since)
+        if ordered:
             yield {
                 "id": located.run.short_name,
                 "name": located.run.short_name,
                 "path": located.path,
                 "project": located.workspace.project,
-                "worktree": None,
                 "title": located.run.title,
                 "progress": None,
-                "events": [_event("deleted", when)],
+                "events": ordered,
             }
 
 
-def _was_taken_by_git(session: Session, located: Located, file: str, since: float) -> bool:
-    """Return whether a checkout took the run away, or it went with a worktree and lost nothing."""
+def _was_deleted(session: Session, located: Located, file: str) -> bool:
+    """Return whether someone deleted a run, which did not go by a checkout, stash or rename."""
+    store = session.environment.history
+    since = max(version.time for version in stored_runs.versions_of(session, located))
     repository = repositories.repository_of(located.folder)
+    is_worktree = not is_within(located.path, located.workspace.project)
+    may_be_elsewhere = is_worktree and not os.path.isdir(located.workspace.path)
     with suppress(RunclerkError):
         if repository and reflog.taken_away(repository, [f"{located.folder}/{file}"], since):
-            return True
-    is_worktree = not located.path.startswith(located.workspace.project)
-    has_gone_whole = is_worktree and not os.path.isdir(located.workspace.path)
-    return has_gone_whole and not deleted_runs.lost(session.environment.history, [located])
+            return False
+        may_be_elsewhere |= bool(repository and reflog.has_stashed(repository, since))
+    if located.run.is_file and deleted_runs.is_renamed(store, located):
+        return False
+    return not may_be_elsewhere or bool(deleted_runs.lost(store, [located]))

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from runclerk.layouts.progress import phases, tasks
 from runclerk.layouts.statuses import FAILED, FINISHED, status_word
+from runclerk.model import markdown
 from runclerk.model.state import words
 from runclerk.schemas.layout_spec import LayoutSpec
 from runclerk.storage import decoding, documents
@@ -29,7 +30,7 @@ def tasks_in(file: str, data: bytes, spec: LayoutSpec) -> Tasks | None:
         if file.lower().endswith(_DOCUMENTS):
             return _items(documents.parse(file, data) if data else None, spec)
         if tasks.task_files([file], spec)[1]:  # Such a file is itself the end of a task.
-            return [(file, True)] if data else []
+            return [(words(markdown.title(data)) or file, True)] if data else []
         text = decoding.decode(data).encode()
         lines = tasks.lines_of(text, fenced=spec.tasks_in_fences)
         boxes = [(words(box[2]), box[1] in ("x", "X")) for box in map(_BOX.match, lines) if box]

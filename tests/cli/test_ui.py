@@ -1,6 +1,7 @@
 """`runclerk ui`, driven by Textual's pilot, and once on a real terminal."""
 
 import asyncio
+import re
 import shutil
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from support.prose import prose
 
 from runclerk.cli.ui import texts
 from runclerk.cli.ui.app import Browser
+from runclerk.cli.ui.run_list import _index_of
 
 NASTY = "[bold red]x[/] [@click=app.quit]y[/] \x1b]0;z\x07"
 
@@ -103,6 +105,14 @@ def test_versions_restore_and_the_editor(runs, clerk, monkeypatch):
     drive(script)
 
 
+def test_the_selection_follows_its_run():
+    def row(id, path):
+        return {"id": id, "name": id, "path": path, "project": "/p", "worktree": None}
+
+    rows = [row("a", "/p"), row("b", "/p"), row("c", "/p/completed/c")]
+    assert [_index_of(each, rows) for each in (rows[1], row("c", "/p/c"))] == [1, 2]
+
+
 def test_only_the_rows_in_view_are_drawn(runs, monkeypatch):
     drawn = []
     run_lines = texts.run_lines
@@ -136,8 +146,11 @@ def test_on_a_real_terminal_without_colour(runs, clerk):
     tmux("new-session", "-d", "-x", "80", "-y", "24", *COMMAND, "ui")
     try:
         wait_for(lambda: "Notes: progress.md" in tmux("capture-pane", "-p").stdout)
-        assert "\x1b[33m" not in tmux("capture-pane", "-p", "-e").stdout
-        tmux("send-keys", "q")
-        wait_for(lambda: tmux("has-session").returncode)
+        assert not re.search(r"[\[;][34][0-8][;m]", tmux("capture-pane", "-p", "-e").stdout)
+        tmux("send-keys", "-l", "/dq/")
+        wait_for(lambda: "dq/" in tmux("capture-pane", "-p").stdout)
+        assert clerk.json("status")["run_counts"]["needs_you"] == 1
+        tmux("send-keys", "Enter")
+        wait_for(lambda: tmux("send-keys", "q").returncode)
     finally:
         tmux("kill-server")

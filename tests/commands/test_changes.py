@@ -127,3 +127,29 @@ def test_it_fits_a_screen_and_keeps_the_failures(runs):
 def test_tasks_are_compared_by_their_text(layout, file, before, after, expected):
     versions = (ticks.tasks_in(file, text.encode(), SPECS[layout]) for text in (before, after))
     assert ticks.newly_done(*versions) == expected
+
+
+def test_work_in_a_worktree_is_still_told_once_that_has_gone(clerk, shop):
+    git(shop, "worktree", "add", "../wt", "-b", "try")
+    sync(clerk)
+    write(shop.parent / "wt" / TASKS, boxes("xx  ") + "- [x] Test\n" * 2)
+    sync(clerk)
+    commit(shop.parent / "wt")
+    git(shop, "merge", "try")
+    git(shop, "worktree", "remove", "--force", "../wt")
+    sync(clerk)
+    assert news(clerk) == {"weir": ["2. Step", "Test", "Test"]}
+
+
+def test_a_stash_or_a_plans_new_name_is_no_news(clerk, shop):
+    put(shop / "docs/plans", {"a.md": "# A\n- [x] a\n- [ ] b\n", "b.md": "# B\n- [x] c\n- [ ] d\n"})
+    commit(shop)
+    sync(clerk)
+    make_run(shop / "runs/new", **{"progress.md": "# New\n"})
+    sync(clerk)
+    git(shop, "stash", "--include-untracked")
+    (shop / "docs/plans/a.md").rename(shop / "docs/plans/c.md")
+    (shop / "docs/plans/done").mkdir()
+    (shop / "docs/plans/b.md").rename(shop / "docs/plans/done/b.md")
+    sync(clerk)
+    assert news(clerk) == {"new": ["started"], "b": ["finished"]}
