@@ -32,6 +32,10 @@ class Roster:
         self._clients = [client() for client in CLIENTS]
         self._known: dict[tuple[str, str], Session] = {}
 
+    @property
+    def has_clients(self) -> bool:
+        return any(os.access(client.folder, os.F_OK) for client in self._clients)
+
     def read(self, now: float) -> list[Session]:
         """Read the clients' files again, and return the sessions."""
         before = self._known

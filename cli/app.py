@@ -1,5 +1,6 @@
 """The table of commands. Each imports what it needs when it runs, which keeps start-up short."""
 
+import copy
 from typing import Annotated
 
 import typer
@@ -65,3 +66,17 @@ for _panel, _commands in (
         app.command(rich_help_panel=_panel)(_command)
 app.add_typer(service.app, name="service", rich_help_panel="Set up")
 app.add_typer(edit_run.app, name="run", rich_help_panel="Check and tidy")
+
+
+def run(arguments: list[str]) -> None:
+    """Run a command. Typer is given only that one, since it would read the signature of each."""
+    named = [
+        each
+        for each in app.registered_commands
+        if each.callback and [each.callback.__name__] == arguments[:1]
+    ]
+    chosen = copy.copy(app)
+    if named:
+        chosen.registered_commands = named
+        chosen.registered_groups = []
+    chosen(arguments, prog_name="runclerk")

@@ -27,9 +27,9 @@ def _dispatch(arguments: list[str]) -> None:
     code = quick.try_plain_form(arguments)
     if code is not None:
         sys.exit(code)
-    from runclerk.cli.app import app
+    from runclerk.cli import app
 
-    app(arguments, prog_name="runclerk")
+    app.run(arguments)
 
 
 def _describe(error: Exception) -> str:

@@ -29,13 +29,17 @@ class AgentWatch:
         self._sessions: list[Session] = []
         self._lock = threading.Lock()
         self._closed = threading.Event()
+        self._is_started = False
         self._started_at = self._environment.clock()
         self._reported: dict[tuple[str, float], dict[str, Any]] = {}
         """The prompts of agents without a run, for which the hooks have been called."""
 
     def start(self) -> None:
-        self._read()
-        threading.Thread(target=self._follow, name="agents", daemon=True).start()
+        """Begin to follow the agents, once some client has been installed."""
+        if not self._is_started and self._roster.has_clients:
+            self._is_started = True
+            self._read()
+            threading.Thread(target=self._follow, name="agents", daemon=True).start()
 
     def close(self) -> None:
         self._closed.set()

@@ -129,6 +129,7 @@ class Daemon:
             if self.tick_finding is None:
                 log.exception("fault in a tick")
             self.tick_finding = fault_finding(error, self.places.state)
+        self.agents.start()
         self.environment.cache.flush()
         self.environment.run_states.flush()
         self.environment.hooks.retry()

@@ -5,7 +5,7 @@ from support import age, git, make_run, write
 @pytest.fixture
 def home(tmp_path, clerk, monkeypatch):
     folder = tmp_path.resolve() / "home"
-    folder.mkdir()
+    (folder / ".claude").mkdir(parents=True)
     monkeypatch.setenv("HOME", str(folder))
     clerk.environment["HOME"] = str(folder)
     return folder

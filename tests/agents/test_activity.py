@@ -137,6 +137,13 @@ def test_an_asking_agent_needs_you_even_without_a_run(clerk, shop, start, home):
     assert clerk.run("status").stdout.startswith("1 agent needs you")
 
 
+def test_a_client_that_is_installed_later_is_followed(clerk, shop, start, home):
+    (home / ".claude").rmdir()
+    watched = Watched(clerk, shop)
+    at_work(start, shop, Codex)
+    watched.reaches("working", "working")
+
+
 def test_the_setting_turns_it_off(clerk, shop, start):
     at_work(start, shop).ask()
     watched = Watched(clerk, shop, agents=False)
