@@ -70,7 +70,7 @@ def _by_commits(run: RunContext, layout: Layout, age: Age) -> Age:
     """Return the age with each file that is as git has it counted from its last commit."""
     repository = repositories.repository_of(run.folder.path)
     lock = repository and repositories.stamp_at(f"{repository.git_folder}/index.lock")
-    locked_for = lock and run.now - lock[MTIME_NS] / 1e9
+    locked_for = lock and abs(run.now - lock[MTIME_NS] / 1e9)
     if locked_for is not None and locked_for < waits.TOOL_FINISHES:
         run.wake_at(run.now + max(1, locked_for))  # The index lacks what git is still writing.
     index_stamp = repository and repository.index_stamp

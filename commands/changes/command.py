@@ -60,6 +60,8 @@ def _logged(session: Session, since: float) -> dict[str, list[Transition]]:
     for entry in activity.read(session.places, transitions=True):
         if "transition" in entry and entry["time"] >= since:
             fields = {name: entry[name] for name in Transition._fields if name in entry}
+            # An older line does not say whether its run was new, or only newly found.
+            fields.setdefault("is_news", entry["transition"] != "appeared")
             found.setdefault(entry["workspace"], []).append(Transition(**fields))
     return found
 
