@@ -47,7 +47,7 @@ class AgentWatch:
     def sessions(self) -> list[Session]:
         """Return the sessions for a command, which would see less by a single look."""
         with self._lock:
-            return [*map(self._placement.with_run_path, self._sessions)]
+            return [*map(self._placement.with_run_paths, self._sessions)]
 
     def rows(self, agents: list[Agent]) -> list[dict[str, Any]]:
         workspaces = [live.workspace for live in self._workspaces.live.values()]

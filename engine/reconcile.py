@@ -114,8 +114,8 @@ def _reconcile(
         if differs or mode.compress:
             index = None
         differs |= mode.live and index is None and _lacks_index(workspace, previous)
-    agent = workspace.agent_of(relative)
-    has_news = changes.git_changed or previous.agent != (agent.bearing if agent else "")
+    bearing = workspace.environment.agents.bearing(workspace.address, relative)
+    has_news = changes.git_changed or previous.agent != bearing
     must_recover = has_late_lines or (journalled and not (mode.live and previous.wake))
     if not (differs or must_recover or has_news) and _has_nothing_due(
         previous, mode, workspace.clock()
@@ -188,8 +188,11 @@ def _run_jobs(
     workspace: Workspace, run: RunContext, previous: Record, indexer: Indexer, watch: Watch | None
 ) -> Outcome:
     pipeline = Pipeline(workspace, run, indexer, watch)
+    agents = workspace.environment.agents
+    bearing = agents.bearing(workspace.address, run.relative)
     agent = workspace.agent_of(run.relative)
     run.agent_in_turn = agent is not None and agent.is_in_turn
+    run.may_be_edited = run.agent_in_turn or agents.is_in_use(workspace.address, run.relative)
     scanned_whole = indexer.index is None
     wait = quiet.missing_manifest_wait(run, previous)
     if wait and wait.holds_every_write:
@@ -246,7 +249,7 @@ def _run_jobs(
         stays=tuple(dict.fromkeys(run.stays)),
         manifests=tuple(hiding.manifest_verdicts(run).items()),
         ignore_lines=tuple(map(tuple, dict.fromkeys(run.ignore_lines))),
-        agent=agent.bearing if agent else "",
+        agent=bearing,
     )
     if summary:
         activity, why, since = judge(summary, agent, run.now)

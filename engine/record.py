@@ -59,7 +59,7 @@ class Record(NamedTuple):
     ignore_lines: tuple[tuple[str, ...], ...] = ()
     """The lines that `.gitignore` needs, each an `IgnoreLine` as a plain tuple."""
     agent: str = ""
-    """The `bearing` of its agent at that pass. When that changes, it needs another."""
+    """The `bearing` of the agents on it at that pass. When that changes, it needs another."""
     verdict: tuple[Activity, str, float] = ("idle", "", 0)
     """Its `Verdict` at that pass, which transitions go by."""
 

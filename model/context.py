@@ -134,7 +134,9 @@ class RunContext(PassContext, Run):
     compress_at: float | None = None
     """From when the run has output to compress."""
     agent_in_turn: bool = False
-    """Whether its agent is in the middle of a turn, and may rely on what it has read."""
+    """Whether its agent is in the middle of a turn."""
+    may_be_edited: bool = False
+    """Whether any agent that has written in it is in a turn, and may rely on what it has read."""
     collides: bool = False
     """Whether another folder with its id keeps it from moving."""
     manifest_is_generated: bool = False

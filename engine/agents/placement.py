@@ -14,6 +14,7 @@ from runclerk.model.state import words
 from runclerk.storage.state.cache import Cache
 from runclerk.storage.system.spelling import real_path
 
+_MOST_RUNS = 20
 _CACHE_KEY = "", "runs of agents", ""
 _STATES: dict[str, tuple[AgentState, str]] = {
     "working": ("working", "is in the middle of a turn"),
@@ -29,12 +30,12 @@ class Placement:
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
         self._saved: dict[str, str] = cache.get(*_CACHE_KEY) or {}
-        self._searched: dict[str, tuple[object, str | None]] = {}
-        """By session: what was searched, and the last path that lay in a run."""
+        self._searched: dict[str, tuple[object, list[str]]] = {}
+        """By session: what was searched, and a path in each of its runs, the newest first."""
 
     def save(self) -> None:
         """Store the paths that gave the runs, since the end of a long transcript may lack them."""
-        paths = {id: path for id, (_, path) in self._searched.items() if path}
+        paths = {id: paths[0] for id, (_, paths) in self._searched.items() if paths}
         if paths != self._saved:
             self._saved = paths
             self._cache.put(*_CACHE_KEY, marshal.dumps(paths))
@@ -51,22 +52,24 @@ class Placement:
         searched = self._searched
         self._searched = {}
         runs: dict[str, RunKey | None] = {}
+        written: dict[str, frozenset[RunKey]] = {}
         for session in sessions:
-            inputs, path = searched.get(session.id, (None, self._saved.get(session.id)))
+            saved = [self._saved[session.id]] if session.id in self._saved else []
+            inputs, paths = searched.get(session.id, (None, saved))
             if inputs != (session.paths, listings):
-                path = next(
-                    (each for each in session.paths if any(_runs_at(each, by_folder))), path
-                )
-            self._searched[session.id] = (session.paths, listings), path
-            places = _runs_at(path, by_folder) if path else ()
-            runs[session.id] = next(filter(None, (_place_now(*place) for place in places)), None)
+                paths = _one_in_each_run(session.paths, by_folder) or paths
+            self._searched[session.id] = (session.paths, listings), paths
+            places = [_run_of(path, by_folder) for path in paths[: None if session.is_alive else 1]]
+            runs[session.id] = places[0] if places else None
+            written[session.id] = frozenset(filter(None, places))
         _hand_on_runs(sessions, runs)
-        return _agents(sessions, runs, now)
+        agents = _agents(sessions, runs, now)
+        return [agent._replace(written=written[agent.session]) for agent in agents]
 
-    def with_run_path(self, session: Session) -> Session:
-        """Return a session with only the paths that another process needs to find its run."""
-        path = self._searched.get(session.id, (None, None))[1]
-        return session._replace(paths=(path,)) if path else session
+    def with_run_paths(self, session: Session) -> Session:
+        """Return a session with only the paths that another process needs to find its runs."""
+        paths = self._searched.get(session.id, (None, []))[1]
+        return session._replace(paths=tuple(paths)) if paths else session
 
     def paths_of(self, sessions: Sequence[Session]) -> set[str]:
         """Return every path that may give one of these sessions its run."""
@@ -82,6 +85,20 @@ def folders_above(path: str) -> list[str]:
 def _upwards(folder: str) -> list[str]:
     folder = real_path(folder or "/")
     return [folder.rsplit("/", up)[0] for up in range(folder.count("/"))]
+
+
+def _one_in_each_run(paths: Sequence[str], by_folder: dict[str, list[Workspace]]) -> list[str]:
+    """Return the first path in each of the first few runs that these paths lie in."""
+    found: dict[tuple[Workspace, str], str] = {}
+    for path in paths:
+        place = next(_runs_at(path, by_folder), None)
+        if place and len(found) < _MOST_RUNS:
+            found.setdefault(place, path)
+    return list(found.values())
+
+
+def _run_of(path: str, by_folder: dict[str, list[Workspace]]) -> RunKey | None:
+    return next(filter(None, (_place_now(*place) for place in _runs_at(path, by_folder))), None)
 
 
 def _runs_at(path: str, by_folder: dict[str, list[Workspace]]) -> Iterator[tuple[Workspace, str]]:

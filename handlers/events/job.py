@@ -39,7 +39,7 @@ def is_due(run: RunContext, reason: str) -> bool:
     quiet = run.settings.progress_quiet
     run.dirty_since = run.dirty_since or run.now
     latest = run.dirty_since + waits.AGENT_TURN
-    if run.agent_in_turn and run.now < latest:
+    if run.may_be_edited and run.now < latest:
         if reason:
             run.hold(f"{run.narrative_name} is tidied once its agent's turn has ended", latest)
         run.wake_at(latest)

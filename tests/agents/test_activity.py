@@ -167,9 +167,10 @@ def test_a_run_and_its_machine_lines_stay_until_the_turn_has_ended(clerk, shop, 
     wait_for(lambda: event() not in (shop / "runs/completed/weir/progress.md").read_text())
 
 
-def test_machine_lines_wait_ten_minutes_at_most(clerk, shop, start):
+@pytest.mark.parametrize("run", ["weir", "lock"])
+def test_machine_lines_of_each_run_it_wrote_in_wait_ten_minutes_at_most(clerk, shop, start, run):
     at_work(start, shop)
-    notes = shop / "runs/weir/progress.md"
+    notes = shop / f"runs/{run}/progress.md"
     append(notes, event())
     for seconds, stays in ((0, True), (590, True), (610, False)):
         with Session(clerk.places) as session:
