@@ -12,8 +12,8 @@ MOST_LINES = 20_000
 
 class Phase(NamedTuple):
     name: str
-    closed: bool
-    """Complete, or given up on purpose: skipped, superseded or cancelled."""
+    closed: bool | None
+    """Complete, or given up on purpose, as when skipped. It is None if the phase bears no mark."""
 
 
 def read(plan: bytes) -> list[Phase]:
@@ -24,7 +24,7 @@ def read(plan: bytes) -> list[Phase]:
     from runclerk.layouts.progress import phase_search
 
     found = phase_search.phases_in(plan) if plan.count(b"\n") <= MOST_LINES else []
-    return [Phase(name, bool(closed)) for name, closed in found]
+    return [Phase(name, closed) for name, closed in found]
 
 
 def title(plan: bytes) -> str:

@@ -39,7 +39,7 @@ def tasks_in(file: str, data: bytes, spec: LayoutSpec) -> Tasks | None:
             with suppress(ValueError):
                 boxes += _items(documents.parse("header.yaml", header), spec)
         if file.lower() == LayoutSpec.plan_file and not boxes:
-            return [(words(phase.name), phase.closed) for phase in phases.read(text)]
+            return [(words(phase.name), bool(phase.closed)) for phase in phases.read(text)]
         return boxes
     return None
 

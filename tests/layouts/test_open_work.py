@@ -69,6 +69,8 @@ CASES = {
     "a checklist": ({".planning/a/Task_Plan.md": "# A\n- [x] a\n- [x] b\n"}, "finished"),
     "that says otherwise": ({".planning/a/task_plan.md": "Status: pending\n- [x] a\n"}, "idle"),
     "an open phase": ({"runs/a/DONE": "", "runs/a/task_plan.md": plan("done", "pending")}, "idle"),
+    "nothing ticked": ({"runs/a/DONE": "", "runs/a/task_plan.md": "- [ ] a\n"}, "idle"),
+    "nothing to tick": ({"runs/a/DONE": "", "runs/a/task_plan.md": "## Phase 1\n"}, "finished"),
     "another case": ({"runs/a/PROGRESS.md": "", "runs/a/Run.json": {"status": "error"}}, "failed"),
 }
 

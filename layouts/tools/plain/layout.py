@@ -50,16 +50,16 @@ def _keys(document: dict[str, Any]) -> dict[str, str]:
 
 
 def _progress_of_plan(run: Run) -> tuple[int, int] | None:
-    """Return the progress of the run's plan, unless it has none or nobody has ticked any of it."""
+    """Return the progress of the run's plan, unless no part of that has a box or a status."""
     plan = run.markdown(Plain.plan_file)
     return _count_phases(plan) if 0 < len(plan) <= MIB else None
 
 
 @lru_cache(maxsize=8)
 def _count_phases(plan: bytes) -> tuple[int, int] | None:
-    found = phases.read(plan)
-    done = sum(phase.closed for phase in found)
-    return (done, len(found)) if done else None
+    marks = [phase.closed for phase in phases.read(plan)]
+    is_marked = any(mark is not None for mark in marks)
+    return (marks.count(True), len(marks)) if is_marked else None
 
 
 def _title_of_plan(run: Run) -> str:
