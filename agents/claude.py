@@ -10,6 +10,7 @@ from typing import Any
 
 from runclerk.agents import liveness
 from runclerk.agents.protocol import RECENT, Session, Turn
+from runclerk.agents.recent_files import RecentFiles
 from runclerk.agents.transcript import DAMAGE, LONGEST_ROW, Transcript, opened
 
 _TURNS: dict[str, Turn] = {"busy": "working", "idle": "ended", "waiting": "question"}
@@ -17,6 +18,7 @@ _WAITS: dict[str, Turn] = {"permission prompt": "permission", "dialog open": "en
 """A dialog is a menu that the user has opened, or a notice at the start."""
 _EDIT_TOOLS = ("Write", "Edit", "MultiEdit", "NotebookEdit")
 _LONGEST_FOLDER_NAME = 200
+_MOST_SUBAGENTS = 10
 
 
 class _Edits(Transcript):
@@ -24,11 +26,29 @@ class _Edits(Transcript):
 
     def take(self, row: Any) -> None:
         self.edits.folder = row.get("cwd", self.edits.folder)
+        self.edits.timestamp = str(row.get("timestamp", self.edits.timestamp))
         for item in row["message"]["content"]:
             if item.get("name") in _EDIT_TOOLS:
                 self.edits.add(item["input"].get("file_path") or item["input"].get("notebook_path"))
             elif item.get("name") == "Bash":
                 self.edits.add_command(item["input"].get("command"))
+
+
+class _Conversation(_Edits):
+    """The main transcript. Each subagent has one of its own, whose edits count as this one's."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__(path)
+        self._files = RecentFiles(f"{path.removesuffix('.jsonl')}/subagents", r"agent-.*\.jsonl")
+        self._subagents: dict[str, _Edits] = {}
+
+    def update_subagents(self, now: float) -> None:
+        paths = self._files.newest_first(now)[:_MOST_SUBAGENTS]
+        self._subagents = {path: self._subagents.get(path) or _Edits(path) for path in paths}
+        for subagent in self._subagents.values():
+            subagent.edits = self.edits
+            subagent.update()
+            self.changed = max(self.changed, subagent.changed)
 
 
 class Claude:
@@ -37,7 +57,7 @@ class Claude:
 
     def __init__(self) -> None:
         self.folder = os.environ.get("CLAUDE_CONFIG_DIR") or os.path.expanduser("~/.claude")
-        self._transcripts: dict[str, _Edits] = {}
+        self._transcripts: dict[str, _Conversation] = {}
 
     def sessions(self, now: float) -> Iterator[Session]:
         folder = f"{self.folder}/sessions"
@@ -48,7 +68,7 @@ class Claude:
             with suppress(*DAMAGE), opened(f"{folder}/{name}") as file:
                 session = self._session(json.loads(file.read(LONGEST_ROW)))
                 if session and (session.is_alive or now - session.last_sign < RECENT):
-                    yield self._with_edits(session, earlier.get(session.id))
+                    yield self._with_edits(session, earlier.get(session.id), now)
 
     def _session(self, fields: dict[str, Any]) -> Session | None:
         """Return what a process's file says, or None for a process in another container."""
@@ -73,13 +93,16 @@ class Claude:
             paths=(),
         )
 
-    def _with_edits(self, session: Session, transcript: _Edits | None) -> Session:
+    def _with_edits(
+        self, session: Session, transcript: _Conversation | None, now: float
+    ) -> Session:
         if not (transcript and transcript.changed):
-            transcript = _Edits(self._transcript_path(session))
+            transcript = _Conversation(self._transcript_path(session))
             transcript.edits.folder = session.folder
             transcript.look_further_back()
         self._transcripts[session.id] = transcript
         transcript.update()
+        transcript.update_subagents(now)
         last_sign = max(session.last_sign, transcript.changed)
         return session._replace(paths=transcript.edits.newest_first, last_sign=last_sign)
 

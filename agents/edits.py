@@ -19,12 +19,16 @@ class Edits:
 
     def __init__(self) -> None:
         self.folder = "/"
-        self._paths: dict[str, None] = {}
+        self.timestamp = ""
+        """When the next paths were written, for edits that do not come in order."""
+        self._paths: dict[str, str] = {}
         self._newest_first: tuple[str, ...] = ()
 
     @property
     def newest_first(self) -> tuple[str, ...]:
-        self._newest_first = self._newest_first or tuple(reversed(self._paths))
+        if not self._newest_first:
+            oldest_first = sorted(self._paths, key=self._paths.__getitem__)
+            self._newest_first = tuple(reversed(oldest_first))
         return self._newest_first
 
     def add(self, path: object) -> None:
@@ -32,10 +36,9 @@ class Edits:
         if not isinstance(path, str) or "\0" in path or len(path) > _LONGEST_PATH:
             return
         path = os.path.normpath(os.path.join(self.folder, path))
-        self._paths.pop(path, None)
-        self._paths[path] = None
+        self._paths[path] = max(self._paths.pop(path, ""), self.timestamp)
         if len(self._paths) > MOST_PATHS:
-            del self._paths[next(iter(self._paths))]
+            del self._paths[min(self._paths, key=self._paths.__getitem__)]
         self._newest_first = ()
 
     def add_command(self, command: object) -> None:

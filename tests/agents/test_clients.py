@@ -52,6 +52,17 @@ def test_each_state_is_read_and_nothing_is_written(kind, start, shop, home):
     assert [(each.is_alive, each.turn) for each in read_once()] == [(False, "working")]
 
 
+def test_the_edits_of_claudes_subagents_are_its_own_in_order(start, shop):
+    agent = start(Claude)
+    roster = Roster()
+    agent.begin_turn()
+    expected = ()
+    for name, edit in zip("abcd", [agent.edit, agent.edit_by_subagent] * 2, strict=True):
+        edit(shop / name)
+        expected = (str(shop / name), *expected)
+        assert roster.read(time.time())[0].paths == read_once()[0].paths == expected
+
+
 @pytest.mark.parametrize("kind", [Claude, Codex, Gemini])
 def test_a_huge_or_damaged_transcript_is_read_at_its_end(kind, start, shop):
     agent = start(kind)

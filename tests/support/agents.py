@@ -74,7 +74,13 @@ class Claude(_Agent):
 
     def _call(self, tool, **arguments):
         item = {"type": "tool_use", "name": tool, "input": arguments}
-        self._log({"type": "assistant", "message": {"content": [item]}})
+        self._log({"type": "assistant", "message": {"content": [item]}, "timestamp": _now()})
+
+    def edit_by_subagent(self, path):
+        main = self.transcript
+        self.transcript = main.with_suffix("") / "subagents/agent-a1.jsonl"
+        self.edit(path)
+        self.transcript = main
 
     def begin_turn(self):
         self.say(status="busy")
