@@ -123,11 +123,10 @@ def dismiss(run: options.Run, as_json: options.Json = False) -> None:
     Example: runclerk dismiss task-login
     """
     from runclerk.commands import dismiss as command
-    from runclerk.commands.history.stored_runs import find_run_or_offer_restore
     from runclerk.commands.session import Session
 
     with Session() as session:
-        facts = command.dismiss(session, *find_run_or_offer_restore(session, run))
+        facts = command.dismiss(session, run)
     if as_json:
         terminal.show_json(facts)
         return

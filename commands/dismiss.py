@@ -3,7 +3,8 @@
 from typing import Any
 
 from runclerk.commands.doctor import one_run
-from runclerk.commands.find_run import place_now
+from runclerk.commands.find_run import AmbiguousRunError, place_now
+from runclerk.commands.history.stored_runs import DeletedRunError, find_run_or_offer_restore
 from runclerk.commands.runs import run_facts
 from runclerk.commands.session import Session
 from runclerk.engine import batch
@@ -13,13 +14,36 @@ from runclerk.engine.outcomes import load_records
 from runclerk.engine.record import Record
 from runclerk.engine.run_listing import list_runs
 from runclerk.engine.workspace import Workspace
+from runclerk.history.located import Located
 from runclerk.model.mode import Mode
 from runclerk.model.state import Summary
 from runclerk.schemas.errors import RunclerkError
+from runclerk.storage.state import dismissed_deletions
 
 
-def dismiss(session: Session, workspace: Workspace, relative: str) -> dict[str, Any]:
-    """Dismiss a run and accept its overwrites. Return its facts, with the accepted files."""
+def dismiss(session: Session, name: str) -> dict[str, Any]:
+    """Dismiss a run, even a deleted one. Return its facts, with the accepted overwrites."""
+    try:
+        workspace, relative = find_run_or_offer_restore(session, name)
+    except DeletedRunError as error:
+        if len(error.runs) > 1:
+            raise AmbiguousRunError(name, (each.path for each in error.runs)) from error
+        return _dismiss_deleted(session, error.runs[0])
+    return _dismiss_present(session, workspace, relative)
+
+
+def _dismiss_deleted(session: Session, located: Located) -> dict[str, Any]:
+    dismissed_deletions.note(session.places, located.path, session.environment.clock())
+    return {
+        "id": located.run.short_name,
+        "name": located.run.short_name,
+        "path": located.path,
+        "project": located.workspace.project,
+        "accepted": [],
+    }
+
+
+def _dismiss_present(session: Session, workspace: Workspace, relative: str) -> dict[str, Any]:
     with session.owning(workspace):
         load_records(workspace)
         list_runs(workspace, Mode())

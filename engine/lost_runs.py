@@ -14,6 +14,7 @@ from runclerk.history.store import versions
 from runclerk.history.store.database import Database
 from runclerk.history.store.versions import StoredRun, StoredWorkspace
 from runclerk.schemas.errors import Problem
+from runclerk.storage.state import dismissed_deletions
 from runclerk.storage.system.spelling import exists_in_any_case
 
 _VERDICT_LASTS = 60
@@ -37,9 +38,20 @@ class LostRuns:
             found = self._find(store, {each.address: each for each in workspaces}, roots)
             return [
                 {"id": each.run.short_name, "path": each.path, "project": each.workspace.project}
-                for each in found
+                for each in self._not_dismissed(store, found)
             ]
         return []
+
+    def _not_dismissed(self, store: Database, runs: list[Located]) -> list[Located]:
+        """Return the runs that nobody has dismissed since their newest version."""
+        dismissed = dismissed_deletions.times(self._environment.places) if runs else {}
+
+        def has_changed(run: Located) -> bool:
+            with store.reading() as database:
+                stored = versions.all_versions(database, run.run.id or 0)
+            return any(version.time > dismissed[run.path] for version in stored)
+
+        return [each for each in runs if each.path not in dismissed or has_changed(each)]
 
     def _find(
         self, store: Database, opened: dict[str, Workspace], roots: Collection[str]

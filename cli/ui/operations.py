@@ -7,7 +7,6 @@ from runclerk.cli import changes_screen, terminal
 from runclerk.cli.ui.texts import Row
 from runclerk.commands import dismiss as dismiss_command
 from runclerk.commands.changes import command as changes_command
-from runclerk.commands.find_run import find_run
 from runclerk.commands.history import file_versions
 from runclerk.commands.history import restore as restore_command
 from runclerk.commands.history.stored_runs import locate
@@ -44,7 +43,7 @@ def restore(run: str, file: str | None, number: int | None) -> str:
 
 def dismiss(run: str) -> str:
     with Session() as session:
-        facts = dismiss_command.dismiss(session, *find_run(session, run))
+        facts = dismiss_command.dismiss(session, run)
     return f"{facts['id']} is dismissed until it changes again."
 
 

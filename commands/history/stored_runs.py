@@ -32,6 +32,15 @@ from runclerk.storage.folder import is_within
 from runclerk.storage.system.spelling import real_path
 
 
+class DeletedRunError(RunclerkError):
+    """A name means only runs that were deleted."""
+
+    def __init__(self, name: str, runs: list[Located]) -> None:
+        restore = command("restore", runs[0].path)
+        super().__init__(f'the run "{name}" was deleted; {restore} brings it back')
+        self.runs = runs
+
+
 def versions_of(session: Session, located: Located) -> list[Version]:
     if located.run.id is None:
         return []
@@ -155,8 +164,7 @@ def find_run_or_offer_restore(session: Session, name: str) -> tuple[Workspace, s
             require_root(session, _nearest(named)[0])
         if not gone:
             raise
-        restore = command("restore", _nearest(gone)[0].path)
-        raise RunclerkError(f'the run "{name}" was deleted; {restore} brings it back') from error
+        raise DeletedRunError(name, _nearest(gone)) from error
 
 
 def locate(session: Session, name: str) -> Located:

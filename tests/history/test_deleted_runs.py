@@ -48,6 +48,26 @@ def test_only_a_run_whose_text_is_nowhere_else_is_lost(clerk, tmp_path, with_dae
     assert deleted(clerk) == lost(clerk) == []
 
 
+@pytest.mark.parametrize("with_daemon", [False, True])
+def test_a_dismissed_deletion_keeps_its_text_and_hides_no_later_one(clerk, workspace, with_daemon):
+    run = make_run(workspace / "a", **{"notes.md": "First\n"})
+    clerk.configure([workspace], **QUICK)
+    clerk.sync()
+    if with_daemon:
+        clerk.start()
+    shutil.rmtree(run)
+    wait_for(lambda: lost(clerk) == ["a"])
+    assert clerk.json("dismiss", "a", code=0)["path"] == str(run)
+    clerk.sync()
+    assert (lost(clerk), deleted(clerk)) == ([], ["a"])
+    clerk.run("restore", "a")
+    assert (run / "notes.md").read_text() == "First\n"
+    write(run / "notes.md", "First\nSecond\n")
+    clerk.sync()
+    shutil.rmtree(run)
+    wait_for(lambda: lost(clerk) == ["a"])
+
+
 def test_status_names_a_deleted_run_before_and_after_a_pass_but_no_renamed_one(clerk, workspace):
     for name in ("gone", "renamed"):
         make_run(workspace / name, **{"notes.md": name})
