@@ -76,8 +76,6 @@ class LiveWorkspace:
         )
         self.compression = CompressionRounds(workspace, self._tasks, last_compression)
         self.overview_behind = False
-        self.came_later = False
-        """Whether it appeared while its root was being followed."""
         self._unscanned: set[str] | None = None
         """The runs of the first listing that have not had their pass."""
         self._overview_stamps: object = None
@@ -220,9 +218,6 @@ class LiveWorkspace:
         if self._unscanned is None:
             self._unscanned = set(due)
             self._services.place_agents()  # No first pass may move a run from under its agent.
-            # A project's first run makes its workspace. Several at once are a copy.
-            if self.came_later and len(due) == 1:
-                self.workspace.table.expect_new_runs()
         if everything:
             self._recheck_withheld(with_index=True)
         lane = Lane.SCAN if everything or len(due) > _MOST_URGENT_RUNS else Lane.EVENT

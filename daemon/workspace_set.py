@@ -192,8 +192,9 @@ class WorkspaceSet:
                     self._awaited_roots.add(listener)
                     self._services.ask_for_tick(left)
                 else:
-                    live[address] = self._take_on(address, found, arrival)
-                    live[address].came_later = listener.searches > 1
+                    live[address] = self._take_on(
+                        address, found, arrival, came_later=listener.searches > 1
+                    )
             except (FileNotFoundError, NotADirectoryError):
                 listener.mark_stale()
             except OSError as error:
@@ -205,12 +206,15 @@ class WorkspaceSet:
         self._refused = refused
         self._arrivals = {address: self._arrivals[address] for address in arriving}
 
-    def _take_on(self, address: str, found: Found, arrival: Arrival | None) -> LiveWorkspace:
+    def _take_on(
+        self, address: str, found: Found, arrival: Arrival | None, *, came_later: bool
+    ) -> LiveWorkspace:
         last_compression = self._compressed.get(address, self._environment.clock())
         live = LiveWorkspace(address, found.layout, found.options, self._services, last_compression)
         live.workspace.link = found.link
         live.workspace.is_given = found.is_given
         live.workspace.named = found.named
+        live.workspace.came_later = came_later
         live.ownership.arrival = arrival
         live.ownership.set_paused(self._pauses.is_paused(live.path))
         live.router.start()

@@ -1,5 +1,6 @@
 """What all the workspaces of one process share: the settings, the clock, and runclerk's stores."""
 
+import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -52,6 +53,16 @@ class Environment:
     def away_roots(self) -> list[str]:
         """Return the real paths of the roots that are missing or unmounted."""
         return root_folders.away(self.places, (real_path(root.path) for root in self.config.roots))
+
+    @cached_property
+    def _roots_seen_at(self) -> dict[str, float]:
+        return root_folders.first_seen(self.places)
+
+    def followed_since(self, path: str) -> float | None:
+        """Return since when the nearest root around this path is known, or None if none is."""
+        while path not in self._roots_seen_at and path != "/":
+            path = os.path.dirname(path)
+        return self._roots_seen_at.get(path)
 
     def close(self) -> None:
         """Save and close the databases, as is also needed before a fork. Later use reopens them."""

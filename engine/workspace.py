@@ -96,6 +96,8 @@ class Workspace:
         """The path by which its project reaches it, if that goes through a link."""
         self.named = False
         """Whether the user named its layout, which then never gives way to another."""
+        self.came_later = False
+        """Whether the daemon saw it appear under a root that it was following."""
         self.is_given = True
         """Whether the user named it or its project.
 

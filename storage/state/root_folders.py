@@ -42,6 +42,11 @@ def away(places: AppPaths, configured: Iterable[str]) -> list[str]:
     return sorted(path for path in {*noted, *configured} if _is_away(path, noted))
 
 
+def first_seen(places: AppPaths) -> dict[str, float]:
+    """Return since when each root has been known, by real path."""
+    return {path: seen_at for path, (_, seen_at) in _noted(places).items()}
+
+
 def note(places: AppPaths, path: str) -> None:
     """Record the folder that a root is now, unless the root is away."""
     noted = _noted(places)

@@ -48,13 +48,15 @@ def identity_of(descriptor: int) -> Identity:
     return [os.fstat(descriptor).st_ino, _birth_reader()(descriptor)]
 
 
+def birth_of(descriptor: int) -> float:
+    """Return when an open file or folder was made, or 0 where that is not known."""
+    return getattr(os.fstat(descriptor), "st_birthtime", 0) or _birth_reader()(descriptor) / 1e9
+
+
 def born_at(folder: Folder, path: str) -> float:
     """Return when a file was made, or 0 where that is not known."""
     try:
         with folder.open_file(path) as descriptor:
-            return (
-                getattr(os.fstat(descriptor), "st_birthtime", 0)
-                or _birth_reader()(descriptor) / 1e9
-            )
+            return birth_of(descriptor)
     except (OSError, RunclerkError):
         return 0

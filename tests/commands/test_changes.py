@@ -31,7 +31,7 @@ def shop(clerk, tmp_path):
     git(project, "init")
     commit(project)
     clerk.configure([project])
-    sync(clerk)
+    clerk.sync()
     return project
 
 
@@ -76,6 +76,21 @@ def test_each_kind_of_event_is_told_with_or_without_a_pass(clerk, shop, is_synce
         "goes": ["deleted"],
     }
     assert news(clerk, time.time() + 5) == {}
+
+
+@pytest.mark.parametrize("is_synced", [True, False])
+def test_the_run_that_makes_a_workspace_is_news_without_a_daemon(clerk, shop, is_synced):
+    write(shop / "openspec/changes/sluice/tasks.md", boxes("x "))
+    if is_synced:
+        sync(clerk)
+    assert news(clerk) == {"sluice": ["started", "1. Step"]}
+
+
+def test_a_lone_run_that_was_there_before_its_root_was_followed_is_no_news(clerk, tmp_path):
+    project = put(tmp_path.resolve() / "shop", {"go.mod": "", TASKS: boxes("x ")})
+    clerk.configure([project])
+    clerk.sync()
+    assert news(clerk) == {}
 
 
 def test_what_git_checked_out_is_no_news_and_hides_none(clerk, shop):
