@@ -34,13 +34,7 @@ def dismiss(session: Session, name: str) -> dict[str, Any]:
 
 def _dismiss_deleted(session: Session, located: Located) -> dict[str, Any]:
     dismissed_deletions.note(session.places, located.path, session.environment.clock())
-    return {
-        "id": located.run.short_name,
-        "name": located.run.short_name,
-        "path": located.path,
-        "project": located.workspace.project,
-        "accepted": [],
-    }
+    return {**located.facts(), "name": located.run.short_name, "accepted": []}
 
 
 def _dismiss_present(session: Session, workspace: Workspace, relative: str) -> dict[str, Any]:

@@ -36,10 +36,7 @@ class LostRuns:
         # A connection of its own, so that the answer never waits for a pass.
         with closing(Database(self._environment.places)) as store, suppress(Problem):
             found = self._find(store, {each.address: each for each in workspaces}, roots)
-            return [
-                {"id": each.run.short_name, "path": each.path, "project": each.workspace.project}
-                for each in self._not_dismissed(store, found)
-            ]
+            return [each.facts() for each in self._not_dismissed(store, found)]
         return []
 
     def _not_dismissed(self, store: Database, runs: list[Located]) -> list[Located]:
@@ -48,8 +45,8 @@ class LostRuns:
 
         def has_changed(run: Located) -> bool:
             with store.reading() as database:
-                stored = versions.all_versions(database, run.run.id or 0)
-            return any(version.time > dismissed[run.path] for version in stored)
+                last = versions.last_versions(database, run.run.id or 0)
+            return any(version.time > dismissed[run.path] for version in last.values())
 
         return [each for each in runs if each.path not in dismissed or has_changed(each)]
 

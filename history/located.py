@@ -27,6 +27,10 @@ class Located(NamedTuple):
         """The folder that holds its files. That is its path, unless it is a single file."""
         return os.path.dirname(self.path) if self.run.is_file else self.path
 
+    def facts(self) -> dict[str, str]:
+        """Return the keys that say which run a row of JSON is about."""
+        return {"id": self.run.short_name, "path": self.path, "project": self.workspace.project}
+
     def lies_in(self, top: str) -> bool:
         """Return whether it lies below a folder. A project's worktrees do, wherever they are."""
         return is_within(self.path, top) or is_within(self.workspace.project, top)

@@ -170,10 +170,8 @@ def _gone_runs(
         ordered = _with_ticks(session, None, located, events, since)
         if ordered:
             yield {
-                "id": located.run.short_name,
+                **located.facts(),
                 "name": located.run.short_name,
-                "path": located.path,
-                "project": located.workspace.project,
                 "title": located.run.title,
                 "progress": None,
                 "events": ordered,

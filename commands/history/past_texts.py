@@ -70,10 +70,8 @@ def _matches(session: Session, root: str | None, query: Query) -> Iterator[dict[
     for located, stored in files_under(session, root):
         file = stored[0].file
         where = {
-            "id": located.run.short_name,
-            "path": located.path,
+            **located.facts(),
             "workspace": located.workspace.path,
-            "project": located.workspace.project,
             "file": file,
         }
         current = located.if_readable(file) or b""

@@ -241,10 +241,8 @@ def lost_runs(session: Session, root: str | None = None) -> list[dict[str, Any]]
         last = deleted_runs.best_versions(store, located)
         layout = layout_of(session, located.workspace)
         row = {
-            "id": located.run.short_name,
-            "path": located.path,
+            **located.facts(),
             "workspace": located.workspace.path,
-            "project": located.workspace.project,
             "layout": located.workspace.layout,
             "status": located.run.status,
             "running": layout.is_running(located.run.status, finished=False),
