@@ -18,11 +18,11 @@ from runclerk.schemas.errors import Problem
 
 BEFORE_ASKING_GIT = 2000
 MOST_WITHOUT_GIT = 50_000
-"""So many folders are listed in a git repository, and in any other project."""
+"""So many folders are listed before git is asked, and where git knows nothing of them."""
 _FRESH_FOR = 60
 _STALE_AFTER = 600
 """An earlier result serves for this many seconds while git's index stays the same."""
-_ENTRY = rb"(\d{6}(?= ))?(?: \w+ \d\t)?([^\0]+)\0"
+_ENTRY = rb"(?:(\d{6}) \w+ \d\t)?([^\0]+)\0"
 
 
 class Deep(NamedTuple):
@@ -64,19 +64,18 @@ class DeepSearch:
         repository = repositories.repository_of(project)
         index = repository and f"{repository.git_folder}/index"
         deep = Deep([], [], None, index, stamp_at(index) if index else None, time.monotonic())
-        if self._list(deep, unlisted, BEFORE_ASKING_GIT if repository else MOST_WITHOUT_GIT):
+        if repository:
+            if self._list(deep, unlisted, BEFORE_ASKING_GIT):
+                return deep
+            try:
+                unlisted = self._ask_git(deep, repository, project)
+            except Problem as problem:
+                return deep._replace(
+                    trouble=f"only a part of it was searched: {problem.finding.message}"
+                )
+        if self._list(deep, unlisted, MOST_WITHOUT_GIT):
             return deep
-        if repository is None:
-            return deep._replace(
-                trouble=f"the search of it ends after {MOST_WITHOUT_GIT:,} folders"
-            )
-        try:
-            self._ask_git(deep, repository, project)
-        except Problem as problem:
-            return deep._replace(
-                trouble=f"only a part of it was searched: {problem.finding.message}"
-            )
-        return deep
+        return deep._replace(trouble=f"the search of it ends after {MOST_WITHOUT_GIT:,} folders")
 
     def _list(self, deep: Deep, unlisted: list[str], most: int) -> bool:
         """List the folders, the shallowest first. Return False if there are more than `most`."""
@@ -98,27 +97,31 @@ class DeepSearch:
                 waiting += (f"{path}/{name}" for name in below if is_entered_in_project(name))
         return not waiting
 
-    def _ask_git(self, deep: Deep, repository: repositories.Repository, project: str) -> None:
-        """Add the folders in which git knows of a marker, tracked or not.
+    def _ask_git(self, deep: Deep, repository: repositories.Repository, project: str) -> list[str]:
+        """Add the folders in which git knows of a marker, whether tracked, new or ignored.
 
-        Git does not list an ignored workspace, so the packages that may have one are added too.
+        Return the ignored folders, which git does not look into.
         """
-        which = ("--stage", "--others", "--exclude-standard", "--", repository.pathspec(project))
+        others = ("-z", "--others", "--exclude-standard", "--", repository.pathspec(project))
         start = len(project) + 1
         seen = set()
-        for mode, raw_name in repository.records(_ENTRY, "ls-files", "-z", *which):
-            path = os.path.join(repository.top, os.fsdecode(raw_name))
-            is_repository = mode == b"160000" or path.endswith("/")
-            path = path.rstrip("/")
-            if is_repository and _is_reached(path[start:]):
-                deep.repositories.append(path)
-            while len(path) > start and path not in seen:
-                folder, _, name = path.rpartition("/")
-                is_marker = name in projects.PROJECT_FILES or self._is_marker(name)
-                if is_marker and _is_reached(folder[start:]):
-                    deep.folders.append(folder)
-                seen.add(path)
-                path = folder
+        ignored: list[str] = []
+        # A listing names a folder only where git does not go into it.
+        listings = ((["--stage"], deep.repositories), (["--ignored", "--directory"], ignored))
+        for options, closed_folders in listings:
+            for mode, raw_name in repository.records(_ENTRY, "ls-files", *options, *others):
+                path = os.path.join(repository.top, os.fsdecode(raw_name))
+                is_folder = mode == b"160000" or path.endswith("/")
+                path = path.rstrip("/")
+                if is_folder and _is_reached(path[start:]):
+                    closed_folders.append(path)
+                while len(path) > start and path not in seen:
+                    folder, _, name = path.rpartition("/")
+                    if self._is_marker(name) and _is_reached(folder[start:]):
+                        deep.folders.append(folder)
+                    seen.add(path)
+                    path = folder
+        return ignored
 
 
 def _is_reached(relative: str) -> bool:

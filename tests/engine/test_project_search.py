@@ -91,9 +91,12 @@ def test_projects_are_found_at_any_depth_whatever_their_tool(code):
 def test_workspaces_are_found_wherever_they_lie_in_a_project(code, monkeypatch, how):
     mono = code / "github.com/org/mono"
     wanted = ["docs", "src/Api", "a/b/c/d/e/f", "packages/ignored", "packages/inner/lib"]
+    wanted += ["src/notes", "scratch/deep/idea", "202612 work/a"]
     for place in (*wanted, "src/tests/x", "src/node_modules/x"):
         put(mono / place, PLANNING)
     put(mono, {".gitignore": "/packages/ignored/.planning\n", "packages/ignored/go.mod": ""})
+    put(mono, {"src/.gitignore": "/notes/.planning\n", "scratch/.gitignore": "/deep\n/link\n"})
+    (mono / "scratch/link").symlink_to(put(code.parent / "elsewhere/a", PLANNING).parent)
     git(mono, "init")
     git(mono, "add", "docs")
     git(mono / "packages/inner", "init")
@@ -105,8 +108,12 @@ def test_workspaces_are_found_wherever_they_lie_in_a_project(code, monkeypatch, 
     assert notes(code) == []
 
 
-def test_a_search_that_ends_inside_a_project_says_so(code, monkeypatch):
-    put(project(code / "shop"), {"a/x/file": "", "b/file": ""})
+@pytest.mark.parametrize("is_ignored", [False, True])
+def test_a_search_that_ends_inside_a_project_says_so(code, monkeypatch, is_ignored):
+    shop = put(project(code / "shop"), {"a/x/file": "", "b/file": ""})
+    if is_ignored:
+        git(put(shop, {".gitignore": "/a\n/b\n"}), "init")
+        monkeypatch.setattr(deep_search, "BEFORE_ASKING_GIT", 1)
     monkeypatch.setattr(walk, "MOST_IN_A_PROJECT", 1)
     monkeypatch.setattr(deep_search, "MOST_WITHOUT_GIT", 2)
     assert notes(code) == [("unsearched", "shop")]
