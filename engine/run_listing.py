@@ -16,7 +16,7 @@ from runclerk.schemas.errors import Finding
 from runclerk.storage.folder import ABSENT, joined
 from runclerk.storage.listing import Watch
 from runclerk.storage.state.run_states import LONG_GONE
-from runclerk.storage.system import identity, mounts
+from runclerk.storage.system import mounts
 from runclerk.storage.writes.journal import rebind_journal
 from runclerk.storage.writes.sidecar import fingerprint
 
@@ -39,9 +39,6 @@ def list_runs(workspace: Workspace, mode: Mode, watch: Watch | None = None) -> s
             )
     workspace.listing_findings = (*context.findings, *_renew_settings(workspace))
     workspace.checkout.count_runs(found, layout.in_completed)
-    # A project's first run makes its workspace. Several at once are a copy.
-    if not workspace.settings_digest and len(found) == 1 and _is_newer_than_root(workspace):
-        table.expect_new_runs()
     digest = _settings_digest(workspace, context)
     all_due = digest != workspace.settings_digest
     workspace.settings_digest = digest
@@ -108,14 +105,6 @@ def _list_runs(workspace: Workspace, context: PassContext, watch: Watch | None) 
     workspace.containers = frozenset(containers)
     workspace.structure = structure
     return runs
-
-
-def _is_newer_than_root(workspace: Workspace) -> bool:
-    """Return whether a workspace was made after runclerk began to follow its root."""
-    if workspace.came_later:
-        return True
-    since = workspace.environment.followed_since(workspace.path)
-    return since is not None and identity.birth_of(workspace.top.descriptor) > since
 
 
 def _take_over(workspace: Workspace, context: PassContext, inodes: Iterable[int]) -> None:

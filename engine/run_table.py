@@ -44,10 +44,6 @@ class RunTable:
             self.records = records
             self._tracker.reload()
 
-    def expect_new_runs(self) -> None:
-        """Have the runs of the first listing count as new, so that their ends are reported."""
-        self._tracker.has_seen_workspace = True
-
     def paths(self) -> set[str]:
         """Return the path of every run that is there, or was at its last pass."""
         return {*self.runs, *self.records}

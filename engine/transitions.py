@@ -1,6 +1,6 @@
 """Finds transitions by comparing the results of passes with each run's last place and stage."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from runclerk.engine.activity import Verdict
 from runclerk.engine.record import Record
@@ -24,8 +24,17 @@ class TransitionTracker:
     Runs that have gone are only in the store, so that they take no memory.
     """
 
-    def __init__(self, top: Folder, layout: Layout, store: RunStates, address: str = "") -> None:
-        self._address = address or top.path
+    def __init__(
+        self,
+        top: Folder,
+        layout: Layout,
+        store: RunStates,
+        address: str,
+        is_new: Callable[[], bool],
+    ) -> None:
+        """`is_new` is asked of a workspace that was never seen. If so, its first runs are news."""
+        self._address = address
+        self._is_new = is_new
         self._top = top
         self._layout = layout
         self._key_of = layout.key
@@ -47,7 +56,9 @@ class TransitionTracker:
     def _known(self) -> dict[str, KnownRun]:
         if self._loaded is None:
             self._loaded = self._store.present(self._address)
-            self.has_seen_workspace |= bool(self._loaded) or self._store.knows(self._address)
+            if not self.has_seen_workspace:
+                is_known = bool(self._loaded) or self._store.knows(self._address)
+                self.has_seen_workspace = is_known or self._is_new()
             self._places = {}
             for relative, run in self._loaded.items():
                 self._places[run.identity] = self._places[f"/{self._key_of(relative)}"] = relative

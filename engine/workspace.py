@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
+from runclerk.engine import first_runs
 from runclerk.engine.config.effective import allowed_jobs, settings_in_force
 from runclerk.engine.environment import Environment
 from runclerk.engine.known_agents import Agent
@@ -77,7 +78,9 @@ class Workspace:
         self.retired = RetiredFiles(self.sidecar)
         self.sidecar.assume_local_writers = self.settings.assume_local_writers
         self.ignore = Ignore(self.settings.ignore, self.layout.spec.run_files)
-        tracker = TransitionTracker(self.top, self.layout, environment.run_states, path)
+        tracker = TransitionTracker(
+            self.top, self.layout, environment.run_states, path, self._is_new
+        )
         self.table = RunTable(self.layout.key, tracker)
         self.overview = Overview()
         opted_in = frozenset(key for key, value in options.items() if value is True)
@@ -103,6 +106,14 @@ class Workspace:
 
         That is not so for a worktree, or for a project found in a folder of projects.
         """
+
+    def _is_new(self) -> bool:
+        """Return whether an agent began this workspace while its root was being followed."""
+        runs = list(self.table.runs)
+        if self.came_later and len(runs) == 1:
+            return True
+        since = self.environment.followed_since(self.path)
+        return since is not None and first_runs.began_after(since, self.top, runs)
 
     @cached_property
     def origin(self) -> projects.Origin:

@@ -54,3 +54,6 @@ TOOL_FINISHES = 60.0
 
 WRITTEN_TOGETHER = 0.5
 """A checkout or a copy may write a run's files this far apart, and in any order."""
+
+RUNS_COPIED_TOGETHER = 10.0
+"""A copy of a workspace may make its first two runs this far apart."""

@@ -4,7 +4,7 @@ import shutil
 import time
 
 import pytest
-from support import age, git, make_run, write
+from support import age, git, make_run, wait_for, write
 from support.layouts import put
 from support.prose import prose
 
@@ -14,6 +14,7 @@ from runclerk.commands.session import Session
 from runclerk.engine import batch
 from runclerk.layouts.progress import ticks
 from runclerk.layouts.specs import SPECS
+from runclerk.model import waits
 from runclerk.model.mode import Mode
 
 TASKS = ".kiro/specs/weir/tasks.md"
@@ -84,6 +85,19 @@ def test_the_run_that_makes_a_workspace_is_news_without_a_daemon(clerk, shop, is
     if is_synced:
         sync(clerk)
     assert news(clerk) == {"sluice": ["started", "1. Step"]}
+
+
+@pytest.mark.parametrize("is_copy", [False, True])
+@pytest.mark.parametrize("place", ["openspec/changes/{}/tasks.md", "docs/plans/{}.md"])
+def test_a_new_workspaces_runs_are_news_unless_they_came_at_once(
+    clerk, shop, monkeypatch, place, is_copy
+):
+    first = write(shop / place.format("sluice"), boxes(" "))
+    if not is_copy:
+        monkeypatch.setattr(waits, "RUNS_COPIED_TOGETHER", 0.01)
+        wait_for(lambda: time.time() > first.stat().st_mtime + 0.05)
+    write(shop / place.format("gate"), boxes("  "))
+    assert news(clerk) == ({} if is_copy else {"sluice": ["started"], "gate": ["started"]})
 
 
 def test_a_lone_run_that_was_there_before_its_root_was_followed_is_no_news(clerk, tmp_path):
