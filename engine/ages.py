@@ -14,6 +14,8 @@ from runclerk.schemas.errors import Busy, Problem
 from runclerk.storage.folder import MTIME_NS, is_within
 
 _SLOWEST_FIRST_LOOK = 30.0
+_LOOK_IS_OVERDUE = 60.0
+"""If no look has come after so many seconds, as in a paused workspace, the clock decides."""
 _MOST_COMMITTED = 2000
 
 
@@ -27,7 +29,7 @@ class Age(NamedTuple):
     is_checkout_busy: bool = False
     """Whether only the work elsewhere in its checkout keeps it from stalling."""
     next_look: float | None = None
-    """When it will stall, or when a change in its checkout may have ended its stall."""
+    """When it may stall, or when a change in its checkout may have ended its stall."""
 
 
 def age_of(run: RunContext, layout: Layout) -> Age:
@@ -40,17 +42,22 @@ def age_of(run: RunContext, layout: Layout) -> Age:
     stall_after = run.settings.stall_after
     stalls_at = age.last_write + stall_after
     if run.now < stalls_at:
-        return age._replace(stalls_at=stalls_at, next_look=stalls_at)
+        return _until_look(age, stalls_at)
     repository = repositories.repository_of(run.top.path)
     if repository is None:
         return age._replace(stalls_at=stalls_at)
     with suppress(OSError, Problem, Busy):
         stalls_at = max(stalls_at, _last_work_in_checkout(run, layout, repository) + stall_after)
     if run.now < stalls_at:
-        return age._replace(stalls_at=stalls_at, next_look=stalls_at, is_checkout_busy=True)
+        return _until_look(age, stalls_at)._replace(is_checkout_busy=True)
     # Old runs that say "running" are common, so the longer a stall, the rarer the looks.
     pause = max(min(stall_after / 2, _SLOWEST_FIRST_LOOK), (run.now - stalls_at) / 10)
     return age._replace(stalls_at=stalls_at, next_look=run.now + pause)
+
+
+def _until_look(age: Age, due: float) -> Age:
+    """Return the age of a run that may stall at `due`. The look at its checkout then decides."""
+    return age._replace(stalls_at=due + _LOOK_IS_OVERDUE, next_look=due)
 
 
 def _last_write(run: RunContext, layout: Layout) -> float:

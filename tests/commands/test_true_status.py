@@ -9,8 +9,10 @@ from support.layouts import put
 from support.projects import rows_in
 from support.prose import prose
 
+from runclerk.commands.runs import look_at_runs
 from runclerk.commands.session import Session
 from runclerk.engine import batch
+from runclerk.engine.activity import judge
 from runclerk.model.mode import Mode
 
 
@@ -65,6 +67,18 @@ def test_a_run_stalls_only_if_its_checkout_is_quiet_too(clerk, shop, work, expec
     commit(shop, 3600)
     work(shop)
     assert activities(clerk, shop)["weir"] == expected
+
+
+@pytest.mark.parametrize("quiet_for", [0, 3600])
+def test_a_stall_waits_for_the_next_look_at_the_checkout(clerk, shop, quiet_for):
+    age(make_run(shop / "runs/weir"), quiet_for)
+    with Session(clerk.places) as session:
+        (workspace,) = session.workspaces([str(shop)])
+        look_at_runs(workspace)
+        (run,) = workspace.table.summaries()
+        due = time.time() + workspace.settings.stall_after
+    assert judge(run, None, due + 1).activity == "idle"
+    assert judge(run, None, due + 120).activity == "stalled"  # No look came, as in a pause.
 
 
 def test_work_elsewhere_ends_a_stall_but_does_not_report_it_again(clerk, shop):
